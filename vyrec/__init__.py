@@ -1,0 +1,3 @@
+"""vyrec: an MLIR-style compiler for DeepSeek-style inference."""
+
+from vyrec.errors import Error

@@ -1,0 +1,33 @@
+"""Builds `nn` programs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from xdsl.ir import Block, SSAValue
+
+from vyrec.dialects import nn
+from vyrec.dialects.syntax import Op
+
+
+class Graph:
+    """Appends ops to a program under construction."""
+
+    def __init__(self, name: str, bounds: Mapping[str, int]) -> None:
+        self.name, self.bounds = name, bounds
+        self.block = Block()
+        self.inputs: list[str] = []
+
+    def input(self, name: str, type: nn.Tensor) -> SSAValue:
+        value = self.block.insert_arg(type, len(self.inputs))
+        value.name_hint = name
+        self.inputs.append(name)
+        return value
+
+    def add(self, kind: type[Op], result: nn.Tensor, /, *operands: Any, **named: Any) -> SSAValue:
+        self.block.add_op(op := kind.of(result, *operands, **named))
+        return op.results[0]
+
+    def finish(self, **outputs: SSAValue) -> nn.ProgramOp:
+        self.block.add_op(nn.OutputOp.of(None, list(outputs.values())))
+        names = {"sym_name": self.name, "inputs": self.inputs, "outputs": list(outputs)}
+        return nn.ProgramOp.of(None, **names, bounds=tuple(self.bounds.items()), body=self.block)

@@ -1,0 +1,49 @@
+"""The `nn` dialect: layers and their primitives, on tensors."""
+
+from xdsl.ir import Dialect
+
+from vyrec.dialects.nn.base import NnOp, RowWise, StoresAnyFormat
+from vyrec.dialects.nn.layers import (
+    AddOp,
+    AttendOp,
+    EmbedOp,
+    GqaOp,
+    LatentAttentionOp,
+    LmHeadOp,
+    MlaOp,
+    MlpOp,
+    MoeOp,
+    RmsNormOp,
+    RopeAnglesOp,
+    RoutingOp,
+    SelfAttentionOp,
+    TakeRowsOp,
+)
+from vyrec.dialects.nn.primitives import (
+    AttentionOp,
+    CacheWriteOp,
+    CombineOp,
+    ConvertOp,
+    MatmulOp,
+    RopeOp,
+    RouteOp,
+    SortByExpertOp,
+    SwigluOp,
+)
+from vyrec.dialects.nn.structure import (
+    PAGE,
+    CacheOp,
+    ConstantOp,
+    OutputOp,
+    ProgramLike,
+    ProgramOp,
+    ReshapeOp,
+    SliceOp,
+    TransposeOp,
+    ViewOp,
+    WeightOp,
+)
+from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of, tensor_of
+from vyrec.dialects.syntax import ops_in
+
+NN = Dialect("nn", ops_in(globals()), [Tensor])

@@ -1,0 +1,56 @@
+"""What `nn` ops share: traits that passes ask about, and checks for their verifiers."""
+
+from typing import Any
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import OpTrait, SSAValue
+from xdsl.irdl import AttrSizedOperandSegments, result_def, traits_def
+from xdsl.traits import Pure
+
+from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of, show_shape
+from vyrec.dialects.syntax import Op
+from vyrec.formats.catalogue import ACTIVATIONS, U32
+
+OPTIONAL_OPERANDS = (AttrSizedOperandSegments(as_property=True),)
+
+
+class RowWise(OpTrait):
+    """Row `t` of the result depends only on row `t` of the operands whose first size is the result's."""
+
+
+class StoresAnyFormat(OpTrait):
+    """The op's kernel can round its result to any activation format as it stores it."""
+
+
+class NnOp(Op):
+    """An op without side effects that gives one tensor."""
+
+    result = result_def(Tensor)
+    traits = traits_def(Pure())
+
+    def sizes(self, name: str, *expected: Any, indices: bool = False) -> Shape:
+        """Check an operand's shape, where `None` allows any size, and whether it holds indices or numbers."""
+        value: SSAValue | None = getattr(self, name)
+        if value is None:
+            return ()
+        shape, format = shape_of(value), format_of(value)
+        fits = len(shape) == len(expected) and all(
+            want in (None, got) for want, got in zip(expected, shape, strict=True)
+        )
+        if not fits:
+            wanted = tuple("any" if size is None else size for size in expected)
+            self.require(False, f"{name} has shape {show_shape(shape)}, expected {show_shape(wanted)}")
+        self.require((format is U32) == indices, f"{name} is {format}, expected {'u32' if indices else 'numbers'}")
+        self.require(all(isinstance(size, int) for size in shape[1:]), f"only the first size of {name} may be named")
+        if name == "result" and format.is_quantised:
+            allowed = self.has_trait(StoresAnyFormat) and format in ACTIVATIONS.values()
+            self.require(allowed, f"the result cannot be {format}")
+        return shape
+
+    def choice(self, name: str, *allowed: str) -> None:
+        setting: StringAttr = getattr(self, name)
+        self.require(setting.data in allowed, f"{name} is '{setting.data}', expected one of {', '.join(allowed)}")
+
+    def together(self, *names: str) -> None:
+        present = {getattr(self, name) is None for name in names}
+        self.require(len(present) == 1, f"{', '.join(names)} go together")

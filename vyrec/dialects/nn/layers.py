@@ -1,0 +1,312 @@
+"""One op for each type of layer. Matrices are `[outputs, inputs]`."""
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, prop_def, traits_def
+
+from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp, RowWise, StoresAnyFormat
+from vyrec.dialects.nn.tensor import Tensor, shape_of
+from vyrec.dialects.syntax import Flag, Int, Real
+
+ONE = Real(1.0)
+PAIRINGS = ("adjacent", "halves")
+
+
+@irdl_op_definition
+class EmbedOp(NnOp):
+    """`result[t] = scale * table[tokens[t]]`"""
+
+    name = "nn.embed"
+    table = operand_def(Tensor)
+    tokens = operand_def(Tensor)
+    scale = prop_def(Real, default_value=ONE)
+
+    def verify_(self) -> None:
+        (tokens,) = self.sizes("tokens", None, indices=True)
+        self.sizes("result", tokens, self.sizes("table", None, None)[1])
+
+
+@irdl_op_definition
+class RmsNormOp(NnOp):
+    """`result[t] = gain * x[t] / sqrt(mean(x[t]²) + eps)`"""
+
+    name = "nn.rms_norm"
+    x = operand_def(Tensor)
+    gain = opt_operand_def(Tensor)
+    eps = prop_def(Real)
+    traits = traits_def(RowWise(), StoresAnyFormat())
+
+    def verify_(self) -> None:
+        tokens, width = self.sizes("x", None, None)
+        self.sizes("gain", width)
+        self.sizes("result", tokens, width)
+
+
+@irdl_op_definition
+class AddOp(NnOp):
+    """`result = residual + scale * branch`"""
+
+    name = "nn.add"
+    residual = operand_def(Tensor)
+    branch = operand_def(Tensor)
+    scale = prop_def(Real, default_value=ONE)
+    traits = traits_def(RowWise())
+
+    def verify_(self) -> None:
+        shape = self.sizes("residual", None, None)
+        self.sizes("branch", *shape)
+        self.sizes("result", *shape)
+
+
+@irdl_op_definition
+class TakeRowsOp(NnOp):
+    """`result[i] = x[rows[i]]`: picks the tokens that asked for logits."""
+
+    name = "nn.take_rows"
+    x = operand_def(Tensor)
+    rows = operand_def(Tensor)
+
+    def verify_(self) -> None:
+        (rows,) = self.sizes("rows", None, indices=True)
+        self.sizes("result", rows, self.sizes("x", None, None)[1])
+
+
+@irdl_op_definition
+class RopeAnglesOp(NnOp):
+    """The rotations of RoPE over `r` values, `[tokens, 2, r]`, shared by every layer.
+
+    Pair `i` turns by `a = positions[t] * (frequencies[i] / divisors[i])`, each step rounded to float32. It is values
+    `2i, 2i + 1` when `pairs` is "adjacent" and `i, i + r/2` when it is "halves". For both values, `result[t, 0]` holds
+    `magnitude * cos a`. `result[t, 1]` holds `magnitude * sin a`, negated for the first of the two. So a rotation is
+    `x * result[t, 0] + partner(x) * result[t, 1]`.
+    """
+
+    name = "nn.rope_angles"
+    positions = operand_def(Tensor)
+    frequencies = operand_def(Tensor)
+    divisors = opt_operand_def(Tensor)
+    pairs = prop_def(StringAttr)
+    magnitude = prop_def(Real, default_value=ONE)
+
+    def verify_(self) -> None:
+        (tokens,) = self.sizes("positions", None, indices=True)
+        (half,) = self.sizes("frequencies", None)
+        self.sizes("divisors", half)
+        self.sizes("result", tokens, 2, 2 * half)
+        self.choice("pairs", *PAIRINGS)
+
+
+class SelfAttentionOp(NnOp):
+    """Causal attention over a paged cache that belongs to the layer.
+
+    Token `t` stands at `positions[t]` of its sequence. Position `u` of that sequence lies in row `u % PAGE` of page
+    `pages[tables[t] + u // PAGE]`. All tokens write their rows first; each then attends to positions up to its own.
+    """
+
+    x = operand_def(Tensor)
+    angles = operand_def(Tensor)
+    positions = operand_def(Tensor)
+    tables = operand_def(Tensor)
+    pages = operand_def(Tensor)
+    scale = prop_def(Real)
+    pairs = prop_def(StringAttr)
+
+    def hidden_and_rotated(self) -> tuple[int, int]:
+        tokens, hidden = self.sizes("x", None, None)
+        self.sizes("positions", tokens, indices=True)
+        self.sizes("tables", tokens, indices=True)
+        self.sizes("pages", None, indices=True)
+        self.sizes("result", tokens, hidden)
+        self.choice("pairs", *PAIRINGS)
+        return hidden, self.sizes("angles", tokens, 2, None)[2]
+
+
+@irdl_op_definition
+class GqaOp(SelfAttentionOp):
+    """Grouped-query attention with RoPE over the whole head, whose width is that of `angles`."""
+
+    name = "nn.gqa"
+    query = operand_def(Tensor)
+    key = operand_def(Tensor)
+    value = operand_def(Tensor)
+    output = operand_def(Tensor)
+
+    def verify_(self) -> None:
+        hidden, head = self.hidden_and_rotated()
+        queries, keys = self.sizes("query", None, hidden)[0], self.sizes("key", None, hidden)[0]
+        self.require(keys % head == 0 and queries % keys == 0, "query heads must share key heads evenly")
+        self.sizes("value", keys, hidden)
+        self.sizes("output", hidden, queries)
+
+
+@irdl_op_definition
+class MlaOp(SelfAttentionOp):
+    """Multi-head latent attention, with H heads, a latent of C, N plain and R rotated key values, and V values.
+
+        q[h] = qn[N] | qr[R] = query (norm(query_down x), or x without query_down)
+        c[C] | kr[R] = kv_down x;  c = norm(c);  rotate qr and kr;  cache c and kr
+        result = output (join over h of latent_attention(qn, qr, c, kr, key_up, value_up))
+
+    `key_up` is `[H, C, N]` and `value_up` is `[H, V, C]`. Both norms use `eps`.
+    """
+
+    name = "nn.mla"
+    query = operand_def(Tensor)
+    kv_down = operand_def(Tensor)
+    kv_gain = operand_def(Tensor)
+    key_up = operand_def(Tensor)
+    value_up = operand_def(Tensor)
+    output = operand_def(Tensor)
+    query_down = opt_operand_def(Tensor)
+    query_gain = opt_operand_def(Tensor)
+    eps = prop_def(Real)
+    irdl_options = OPTIONAL_OPERANDS
+
+    def verify_(self) -> None:
+        hidden, rotated = self.hidden_and_rotated()
+        heads, latent, plain = self.sizes("key_up", None, None, None)
+        self.together("query_down", "query_gain")
+        rank = hidden if self.query_down is None else self.sizes("query_down", None, hidden)[0]
+        self.sizes("query_gain", rank)
+        self.sizes("query", heads * (plain + rotated), rank)
+        self.sizes("kv_down", latent + rotated, hidden)
+        self.sizes("kv_gain", latent)
+        self.sizes("output", hidden, heads * self.sizes("value_up", heads, None, latent)[1])
+
+
+class AttendOp(NnOp):
+    """Causal attention over rows that are already written.
+
+    With `positions`, `tables` and `pages`, the rows lie in paged caches as for `nn.mla`. Without them they are plain
+    `[rows, heads, width]` tensors of one sequence, whose last rows belong to the queries.
+    """
+
+    scale = prop_def(Real)
+
+    def cache_sizes(self, name: str, heads: int | None, width: int | None) -> tuple[int, int]:
+        """Check a cache operand and give its heads and width."""
+        self.together("positions", "tables", "pages")
+        tokens = shape_of(self.result)[0]
+        paged = self.sizes("positions", tokens, indices=True)
+        self.sizes("tables", tokens, indices=True)
+        self.sizes("pages", None, indices=True)
+        shape = self.sizes(name, None, heads, None, width) if paged else self.sizes(name, None, heads, width)
+        return (shape[1], shape[-1]) if shape else (0, 0)
+
+
+@irdl_op_definition
+class LatentAttentionOp(AttendOp):
+    """The core of MLA, where every head expands the same latent rows:
+
+    score[h, u] = scale * (query[h] · key_up[h]ᵀ latents[u] + rope_query[h] · rope_keys[u])
+    result[h] = sum over u of softmax(score[h])[u] * value_up[h] latents[u]
+    """
+
+    name = "nn.latent_attention"
+    query = operand_def(Tensor)
+    rope_query = operand_def(Tensor)
+    latents = operand_def(Tensor)
+    rope_keys = operand_def(Tensor)
+    key_up = operand_def(Tensor)
+    value_up = operand_def(Tensor)
+    positions = opt_operand_def(Tensor)
+    tables = opt_operand_def(Tensor)
+    pages = opt_operand_def(Tensor)
+    irdl_options = OPTIONAL_OPERANDS
+
+    def verify_(self) -> None:
+        tokens, heads, plain = self.sizes("query", None, None, None)
+        latent = self.sizes("key_up", heads, None, plain)[1]
+        self.cache_sizes("latents", 1, latent)
+        self.cache_sizes("rope_keys", 1, self.sizes("rope_query", tokens, heads, None)[2])
+        self.sizes("result", tokens, heads, self.sizes("value_up", heads, None, latent)[1])
+
+
+@irdl_op_definition
+class MlpOp(NnOp):
+    """`result = down (silu(gate x) * (up x))`, each product plus its bias if it has one."""
+
+    name = "nn.mlp"
+    x = operand_def(Tensor)
+    gate = operand_def(Tensor)
+    up = operand_def(Tensor)
+    down = operand_def(Tensor)
+    gate_bias = opt_operand_def(Tensor)
+    up_bias = opt_operand_def(Tensor)
+    down_bias = opt_operand_def(Tensor)
+    irdl_options = OPTIONAL_OPERANDS
+    traits = traits_def(RowWise())
+
+    def verify_(self) -> None:
+        tokens, hidden = self.sizes("x", None, None)
+        width = self.sizes("gate", None, hidden)[0]
+        self.sizes("up", width, hidden)
+        self.sizes("down", hidden, width)
+        self.sizes("gate_bias", width)
+        self.sizes("up_bias", width)
+        self.sizes("down_bias", hidden)
+        self.sizes("result", tokens, hidden)
+
+
+class RoutingOp(NnOp):
+    """An op that chooses `top_k` experts a token from a router's logits `z`.
+
+    Scores `s` are `softmax(z)` or `sigmoid(z)`, by `scoring`. Experts rank by `s + bias`, and ties go to the lower
+    index. They form `groups` consecutive runs, each ranked by the sum of its `group_top` best; only the `kept_groups`
+    best runs compete. A chosen expert weighs `scale * s`, after division by `sum of chosen s + 1e-20` if `normalise`.
+    """
+
+    top_k = prop_def(Int)
+    scoring = prop_def(StringAttr, default_value=StringAttr("softmax"))
+    groups = prop_def(Int, default_value=Int(1))
+    kept_groups = prop_def(Int, default_value=Int(1))
+    group_top = prop_def(Int, default_value=Int(1))
+    normalise = prop_def(Flag, default_value=Flag(False))
+    scale = prop_def(Real, default_value=ONE)
+
+    def verify_routing(self, experts: int) -> None:
+        groups, kept = self.groups.data, self.kept_groups.data
+        self.sizes("bias", experts)
+        self.choice("scoring", "softmax", "sigmoid")
+        self.require(1 <= kept <= groups and experts % groups == 0, f"cannot keep {kept} of {groups} equal groups")
+        self.require(1 <= self.group_top.data <= experts // groups, "group_top exceeds a group's experts")
+        self.require(1 <= self.top_k.data <= experts // groups * kept, "top_k exceeds the experts to choose from")
+
+
+@irdl_op_definition
+class MoeOp(RoutingOp):
+    """The weighted sum, best expert first, of the chosen experts' `nn.mlp`. Their matrices are stacked."""
+
+    name = "nn.moe"
+    x = operand_def(Tensor)
+    router = operand_def(Tensor)
+    gate = operand_def(Tensor)
+    up = operand_def(Tensor)
+    down = operand_def(Tensor)
+    bias = opt_operand_def(Tensor)
+    traits = traits_def(RowWise())
+
+    def verify_(self) -> None:
+        tokens, hidden = self.sizes("x", None, None)
+        experts = self.sizes("router", None, hidden)[0]
+        width = self.sizes("gate", experts, None, hidden)[1]
+        self.sizes("up", experts, width, hidden)
+        self.sizes("down", experts, hidden, width)
+        self.sizes("result", tokens, hidden)
+        self.verify_routing(experts)
+
+
+@irdl_op_definition
+class LmHeadOp(NnOp):
+    """`result = scale * (weight x + bias)`"""
+
+    name = "nn.lm_head"
+    x = operand_def(Tensor)
+    weight = operand_def(Tensor)
+    bias = opt_operand_def(Tensor)
+    scale = prop_def(Real, default_value=ONE)
+
+    def verify_(self) -> None:
+        tokens, hidden = self.sizes("x", None, None)
+        vocabulary = self.sizes("weight", None, hidden)[0]
+        self.sizes("bias", vocabulary)
+        self.sizes("result", tokens, vocabulary)

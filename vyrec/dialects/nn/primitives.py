@@ -1,0 +1,204 @@
+"""The ops that layers decompose into. Each becomes one kernel."""
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, prop_def, result_def, traits_def
+
+from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp, StoresAnyFormat
+from vyrec.dialects.nn.layers import ONE, PAIRINGS, AttendOp, RoutingOp
+from vyrec.dialects.nn.structure import PAGE
+from vyrec.dialects.nn.tensor import Tensor, format_of, shape_of
+from vyrec.dialects.syntax import Flag, Real
+from vyrec.formats.catalogue import ACTIVATIONS
+
+
+@irdl_op_definition
+class MatmulOp(NnOp):
+    """`result = residual + scale * y`, where `y = weight x + bias`, times `silu(gate x + gate_bias)` with a `gate`.
+
+    The shapes choose among three forms:
+
+        dense      x [T, in]               weight [out, in]      result [T, out]
+        per head   x [T, H, in]            weight [H, out, in]   result [T, H, out]
+        routed     x [T, in] or [T, K, in] weight [E, out, in]   result [T, K, out]
+
+    The routed form takes `order` and `runs` from `nn.sort_by_expert`. With `precise`, no pass rounds `x` or `weight`.
+    """
+
+    name = "nn.matmul"
+    x = operand_def(Tensor)
+    weight = operand_def(Tensor)
+    bias = opt_operand_def(Tensor)
+    gate = opt_operand_def(Tensor)
+    gate_bias = opt_operand_def(Tensor)
+    order = opt_operand_def(Tensor)
+    runs = opt_operand_def(Tensor)
+    residual = opt_operand_def(Tensor)
+    scale = prop_def(Real, default_value=ONE)
+    precise = prop_def(Flag, default_value=Flag(False))
+    irdl_options = OPTIONAL_OPERANDS
+    traits = traits_def(StoresAnyFormat())
+
+    def verify_(self) -> None:
+        stacked = len(shape_of(self.weight)) > 2
+        *stack, outputs, inputs = self.sizes("weight", *[None] * (2 + stacked))
+        self.together("order", "runs")
+        self.require(stacked or self.order is None, "a routed weight must be a stack of matrices")
+        rows = self.sizes("order", None, None, indices=True) or (shape_of(self.x)[0], *stack)
+        self.sizes("runs", *stack, 3, indices=True)
+        shared_input = self.order is not None and len(shape_of(self.x)) == 2
+        self.sizes("x", *(rows[:1] if shared_input else rows), inputs)
+        self.sizes("gate", *stack, outputs, inputs)
+        self.require(self.gate is not None or self.gate_bias is None, "gate_bias needs a gate")
+        for name in ("bias", "gate_bias"):
+            self.sizes(name, outputs)
+        for name in ("residual", "result"):
+            self.sizes(name, *rows, outputs)
+        if (format := format_of(self.x)).is_quantised:
+            for weight in filter(None, (self.weight, self.gate)):
+                self.require(format is ACTIVATIONS.get(format_of(weight).group), f"{format} cannot meet {weight.type}")
+
+
+@irdl_op_definition
+class SwigluOp(NnOp):
+    """`result = silu(gate) * up`"""
+
+    name = "nn.swiglu"
+    gate = operand_def(Tensor)
+    up = operand_def(Tensor)
+    traits = traits_def(StoresAnyFormat())
+
+    def verify_(self) -> None:
+        shape = self.sizes("gate", *shape_of(self.up))
+        self.sizes("up", *shape)
+        self.sizes("result", *shape)
+
+
+@irdl_op_definition
+class ConvertOp(NnOp):
+    """`x`, rounded to the result's format."""
+
+    name = "nn.convert"
+    x = operand_def(Tensor)
+    traits = traits_def(StoresAnyFormat())
+
+    def verify_(self) -> None:
+        self.sizes("x", *self.sizes("result", *shape_of(self.x)))
+
+
+@irdl_op_definition
+class RopeOp(NnOp):
+    """Rotates each head of `x [tokens, heads, r]` by `angles` from `nn.rope_angles`."""
+
+    name = "nn.rope"
+    x = operand_def(Tensor)
+    angles = operand_def(Tensor)
+    pairs = prop_def(StringAttr)
+
+    def verify_(self) -> None:
+        tokens, heads, width = self.sizes("x", None, None, None)
+        self.sizes("angles", tokens, 2, width)
+        self.sizes("result", tokens, heads, width)
+        self.choice("pairs", *PAIRINGS)
+
+
+@irdl_op_definition
+class CacheWriteOp(NnOp):
+    """Writes `x [tokens, heads, width]` to each token's row of `cache`, in place, after `nn.rope` if it has `angles`."""
+
+    name = "nn.cache_write"
+    x = operand_def(Tensor)
+    cache = operand_def(Tensor)
+    positions = operand_def(Tensor)
+    tables = operand_def(Tensor)
+    pages = operand_def(Tensor)
+    angles = opt_operand_def(Tensor)
+    pairs = prop_def(StringAttr, default_value=StringAttr("adjacent"))
+
+    def verify_(self) -> None:
+        tokens, heads, width = self.sizes("x", None, None, None)
+        self.sizes("cache", None, heads, PAGE, width)
+        self.sizes("positions", tokens, indices=True)
+        self.sizes("tables", tokens, indices=True)
+        self.sizes("pages", None, indices=True)
+        self.sizes("angles", tokens, 2, width)
+        self.choice("pairs", *PAIRINGS)
+        self.require(self.result.type == self.cache.type, "the result is the cache")
+
+
+@irdl_op_definition
+class AttentionOp(AttendOp):
+    """`result[h] = sum over u of softmax(scale * (query[h] · keys[u] + rope_query[h] · rope_keys[u])) * values[u]`
+
+    Consecutive query heads share each head of the caches.
+    """
+
+    name = "nn.attention"
+    query = operand_def(Tensor)
+    keys = operand_def(Tensor)
+    values = operand_def(Tensor)
+    rope_query = opt_operand_def(Tensor)
+    rope_keys = opt_operand_def(Tensor)
+    positions = opt_operand_def(Tensor)
+    tables = opt_operand_def(Tensor)
+    pages = opt_operand_def(Tensor)
+    irdl_options = OPTIONAL_OPERANDS
+    traits = traits_def(StoresAnyFormat())
+
+    def verify_(self) -> None:
+        tokens, heads, width = self.sizes("query", None, None, None)
+        shared, _ = self.cache_sizes("keys", None, width)
+        self.require(heads % shared == 0, "query heads must share key heads evenly")
+        self.together("rope_query", "rope_keys")
+        if self.rope_query is not None:
+            self.cache_sizes("rope_keys", shared, self.sizes("rope_query", tokens, heads, None)[2])
+        self.sizes("result", tokens, heads, self.cache_sizes("values", shared, None)[1])
+
+
+@irdl_op_definition
+class RouteOp(RoutingOp):
+    """Gives the weights (`result`) and the indices (`experts`) of each token's chosen experts, best first."""
+
+    name = "nn.route"
+    logits = operand_def(Tensor)
+    bias = opt_operand_def(Tensor)
+    experts = result_def(Tensor)
+
+    def verify_(self) -> None:
+        tokens, experts = self.sizes("logits", None, None)
+        self.sizes("result", tokens, self.top_k.data)
+        self.sizes("experts", tokens, self.top_k.data, indices=True)
+        self.verify_routing(experts)
+
+
+@irdl_op_definition
+class SortByExpertOp(NnOp):
+    """Sorts the slots `t * K + k` of `experts [T, K]` by expert, so that each expert's matrices are read once.
+
+    `result`, read flat, lists the slots in that order. `runs [E, 3]` has a row `(expert, start, end)` into that list for
+    each expert in use, then empty runs.
+    """
+
+    name = "nn.sort_by_expert"
+    experts = operand_def(Tensor)
+    runs = result_def(Tensor)
+
+    def verify_(self) -> None:
+        self.sizes("result", *self.sizes("experts", None, None, indices=True), indices=True)
+        self.sizes("runs", None, 3, indices=True)
+
+
+@irdl_op_definition
+class CombineOp(NnOp):
+    """`result[t] = residual[t] + scale * sum over k of weights[t, k] * outputs[t, k]`, added in the order of `k`."""
+
+    name = "nn.combine"
+    outputs = operand_def(Tensor)
+    weights = operand_def(Tensor)
+    residual = opt_operand_def(Tensor)
+    scale = prop_def(Real, default_value=ONE)
+
+    def verify_(self) -> None:
+        tokens, chosen, width = self.sizes("outputs", None, None, None)
+        self.sizes("weights", tokens, chosen)
+        self.sizes("residual", tokens, width)
+        self.sizes("result", tokens, width)

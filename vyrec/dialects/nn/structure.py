@@ -1,0 +1,167 @@
+"""Programs, the data that they hold, and views that move no data."""
+
+import math
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, region_def, result_def, traits_def, var_operand_def
+from xdsl.traits import IsolatedFromAbove, IsTerminator, MemoryAllocEffect, SymbolOpInterface
+
+from vyrec.dialects.nn.base import NnOp
+from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of, tensor_of
+from vyrec.dialects.syntax import Flag, Int, Items, Op
+
+PAGE = 64
+"""Positions in a page of the cache."""
+
+
+class ProgramLike(Op):
+    """An entry point. `bounds` lists each named size with its largest value, as in `[["tokens", 512]]`."""
+
+    sym_name = prop_def(StringAttr)
+    inputs = prop_def(Items)
+    outputs = prop_def(Items)
+    bounds = prop_def(Items, default_value=Items(()))
+    body = region_def("single_block")
+
+    @property
+    def largest(self) -> dict[str, int]:
+        return dict(self.bounds.data)
+
+
+@irdl_op_definition
+class ProgramOp(ProgramLike):
+    """A graph of layers. `inputs` and `outputs` name the buffers of its arguments and of `nn.output`'s operands."""
+
+    name = "nn.program"
+    traits = traits_def(IsolatedFromAbove(), SymbolOpInterface())
+
+    def verify_(self) -> None:
+        block = self.body.block
+        self.require(len(block.args) == len(self.inputs.data), "each argument needs a name in `inputs`")
+        self.require(isinstance(block.last_op, OutputOp), "the body must end in nn.output")
+        assert block.last_op is not None
+        self.require(len(block.last_op.operands) == len(self.outputs.data), "each output needs a name in `outputs`")
+        pairs = all(isinstance(pair, tuple) and list(map(type, pair)) == [str, int] for pair in self.bounds.data)
+        self.require(pairs, 'bounds must look like [["tokens", 512]]')
+        for argument in block.args:
+            size = shape_of(argument)[0]
+            self.require(isinstance(size, int) or size in self.largest, f"the size '{size}' is not in `bounds`")
+
+
+@irdl_op_definition
+class OutputOp(Op):
+    """Ends a program with its results."""
+
+    name = "nn.output"
+    values = var_operand_def(Tensor)
+    traits = traits_def(IsTerminator())
+
+
+@irdl_op_definition
+class WeightOp(NnOp):
+    """A vector, a matrix or a stack of matrices, cut from the checkpoint's tensor `source` of type `stored`.
+
+    The stored tensor counts as a list of rows. Matrix `m` of a stack starts at row `first_row + m * row_step`.
+    If `source` holds `{}`, matrix `m` comes from a tensor of its own, named with `m` in that place.
+    With `transposed`, each matrix is cut out and then transposed. Where the result's format is not the stored one,
+    the values are converted while loading.
+    """
+
+    name = "nn.weight"
+    source = prop_def(StringAttr)
+    stored = prop_def(Tensor)
+    first_row = prop_def(Int, default_value=Int(0))
+    row_step = prop_def(Int, default_value=Int(0))
+    transposed = prop_def(Flag, default_value=Flag(False))
+
+    def verify_(self) -> None:
+        shape, stored = shape_of(self.result), self.stored.shape
+        static = all(isinstance(size, int) for size in shape + stored)
+        self.require(static and len(shape) <= 3, "a weight has one to three fixed sizes")
+        self.require(len(shape) > 1 or not self.transposed.data, "a vector cannot be transposed")
+        matrices, rows, width = (1, 1, *shape)[-3:]
+        if self.transposed.data:
+            rows, width = width, rows
+        self.require(width == stored[-1], f"rows of {width} cannot be cut from stored rows of {stored[-1]}")
+        end = self.first_row.data + (matrices - 1) * self.row_step.data + rows
+        inside = min(self.first_row.data, self.row_step.data) >= 0 and end <= math.prod(stored[:-1])
+        self.require(inside, f"{self.source.data} has {math.prod(stored[:-1])} rows, but {end} are needed")
+
+
+@irdl_op_definition
+class ConstantOp(NnOp):
+    """A short float32 vector that comes from the config, not from the checkpoint."""
+
+    name = "nn.constant"
+    values = prop_def(Items)
+
+    def verify_(self) -> None:
+        self.require(all(type(value) in (int, float) for value in self.values.data), "values must be numbers")
+        self.require(tensor_of(self.result) == Tensor.of([len(self.values.data)]), "the result must fit the values")
+
+
+@irdl_op_definition
+class CacheOp(Op):
+    """Memory that outlives a step, `[cache_pages, heads, PAGE, width]`. Each of these ops is a cache of its own."""
+
+    name = "nn.cache"
+    result = result_def(Tensor)
+    traits = traits_def(MemoryAllocEffect())
+
+    def verify_(self) -> None:
+        shape = shape_of(self.result)
+        fixed = all(isinstance(size, int) for size in shape[1:])
+        self.require(len(shape) == 4 and fixed and shape[2] == PAGE, f"expected [cache_pages, heads, {PAGE}, width]")
+        self.require(not format_of(self.result).is_quantised, "a cache cannot be quantised")
+
+
+class ViewOp(NnOp):
+    """Another way to index the memory of `x`."""
+
+    x = operand_def(Tensor)
+
+    def verify_(self) -> None:
+        self.require(format_of(self.x) is format_of(self.result), "a view keeps its format")
+        self.require(
+            self.fits(shape_of(self.x), shape_of(self.result)), f"{self.result.type} is no view of {self.x.type}"
+        )
+
+    def fits(self, before: Shape, after: Shape) -> bool:
+        raise NotImplementedError
+
+
+@irdl_op_definition
+class ReshapeOp(ViewOp):
+    """Splits or joins the axes after the first."""
+
+    name = "nn.reshape"
+
+    def fits(self, before: Shape, after: Shape) -> bool:
+        fixed = all(isinstance(size, int) for size in before[1:] + after[1:])
+        return fixed and before[0] == after[0] and math.prod(before[1:]) == math.prod(after[1:])
+
+
+@irdl_op_definition
+class SliceOp(ViewOp):
+    """`x[..., start : start + width]`, where `width` is the result's last size."""
+
+    name = "nn.slice"
+    start = prop_def(Int, default_value=Int(0))
+
+    def fits(self, before: Shape, after: Shape) -> bool:
+        if before[:-1] != after[:-1] or not isinstance(before[-1], int) or not isinstance(after[-1], int):
+            return False
+        return 0 <= self.start.data <= before[-1] - after[-1] and self.start.data % format_of(self.x).weights == 0
+
+
+@irdl_op_definition
+class TransposeOp(ViewOp):
+    """Axis `i` of the result is axis `axes[i]` of `x`, which must not be quantised."""
+
+    name = "nn.transpose"
+    axes = prop_def(Items)
+
+    def fits(self, before: Shape, after: Shape) -> bool:
+        axes = self.axes.data
+        permutes = len(axes) == len(before) and set(axes) == set(range(len(before)))
+        return permutes and after == tuple(before[axis] for axis in axes) and not format_of(self.x).is_quantised

@@ -1,0 +1,241 @@
+"""The constructor and the text form that all of vyrec's ops share.
+
+    %y = nn.matmul %x, %w residual %skip {scale = 0.5} : !nn.tensor<[tokens, 64], f32>
+
+An op's definition decides its syntax: a symbol, required operands, operand lists in brackets, optional operands
+after their names, the settings that differ from their defaults, result types, and a body.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any, ClassVar, Self
+
+from xdsl.dialects.builtin import DenseArrayBase, StringAttr, i32
+from xdsl.ir import Attribute, Block, Data, Dialect, Operation, Region, SSAValue
+from xdsl.irdl import BaseAttr, IRDLOperation, OpDef, OptionalDef, VariadicDef, irdl_attr_definition
+from xdsl.parser import AttrParser, Parser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+
+SEGMENTS = "operandSegmentSizes"
+
+
+def print_literal(printer: Printer, value: Any) -> None:
+    match value:
+        case Setting() | StringAttr():
+            print_literal(printer, value.data)
+        case Attribute():
+            printer.print_attribute(value)
+        case bool():
+            printer.print_string("true" if value else "false")
+        case str():
+            printer.print_string_literal(value)
+        case tuple():
+            with printer.in_square_brackets():
+                printer.print_list(value, lambda item: print_literal(printer, item))
+        case float() if math.isfinite(value) and "." not in repr(value):
+            printer.print_string(repr(value).replace("e", ".0e"))  # The lexer needs a point in 1e-06.
+        case _:
+            printer.print_string(repr(value))
+
+
+def parse_literal(parser: AttrParser) -> Any:
+    if (
+        items := parser.parse_optional_comma_separated_list(parser.Delimiter.SQUARE, lambda: parse_literal(parser))
+    ) is not None:
+        return tuple(items)
+    sign = -1 if parser.parse_optional_punctuation("-") else 1
+    if parser.parse_optional_keyword("inf"):
+        return sign * math.inf
+    if (number := parser.parse_optional_number(allow_boolean=False)) is not None:
+        return sign * number
+    if (flag := parser.parse_optional_boolean()) is not None:
+        return flag
+    text = parser.parse_optional_str_literal()
+    return parser.parse_attribute() if text is None else text
+
+
+class Setting(Data[Any]):
+    """A compile-time setting of an op: a plain Python value, read as `op.setting.data`."""
+
+    accepts: ClassVar[tuple[type, ...]]
+
+    def verify(self) -> None:
+        if type(self.data) not in self.accepts:
+            raise VerifyException(f"expected {self.accepts[0].__name__}, got {self.data!r}")
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Any:
+        with parser.in_angle_brackets():
+            return parse_literal(parser)
+
+    def print_parameter(self, printer: Printer) -> None:
+        with printer.in_angle_brackets():
+            print_literal(printer, self.data)
+
+
+@irdl_attr_definition
+class Int(Setting):
+    name = "setting.int"
+    accepts = (int,)
+
+
+@irdl_attr_definition
+class Real(Setting):
+    name = "setting.real"
+    accepts = (float, int)
+
+
+@irdl_attr_definition
+class Flag(Setting):
+    name = "setting.flag"
+    accepts = (bool,)
+
+
+@irdl_attr_definition
+class Items(Setting):
+    name = "setting.items"
+    accepts = (tuple,)
+
+
+@cache
+def segment_sizes(sizes: tuple[int, ...]) -> Attribute:
+    return DenseArrayBase.from_list(i32, sizes)
+
+
+def as_property(definition: OpDef, name: str, value: Any) -> Attribute:
+    if isinstance(value, Attribute):
+        return value
+    constraint = definition.properties[name].constr
+    if not isinstance(constraint, BaseAttr) or not issubclass(constraint.attr, Data):
+        raise VerifyException(f"{name} must be an attribute, got {value!r}")
+    if constraint.attr is StringAttr and not isinstance(value, str):
+        raise VerifyException(f"{name} must be a string, got {value!r}")
+    setting = constraint.attr.new(tuple(value) if isinstance(value, list) else value)
+    setting.verify()
+    return setting
+
+
+class Op(IRDLOperation):
+    """Base of vyrec's ops."""
+
+    @classmethod
+    def of(cls, result: Attribute | Sequence[Attribute] | None, /, *operands: Any, **named: Any) -> Self:
+        """Build the op from its result types, then operands in order, then operands, settings and `body` by name."""
+        definition = cls.get_irdl_definition()
+        groups = [*operands, *(named.pop(name, None) for name, _ in definition.operands[len(operands) :])]
+        groups = [() if group is None else (group,) if isinstance(group, SSAValue) else group for group in groups]
+        regions = [Region(named.pop(name, None) or Block()) for name, _ in definition.regions]
+        properties = {name: as_property(definition, name, value) for name, value in named.items() if value is not None}
+        for name, setting in definition.properties.items():
+            if setting.default_value is not None:
+                properties.setdefault(name, setting.default_value)
+        if SEGMENTS in definition.properties:
+            properties[SEGMENTS] = segment_sizes(tuple(map(len, groups)))
+        results = () if result is None else (result,) if isinstance(result, Attribute) else result
+        flat = [operand for group in groups for operand in group]
+        return cls.create(operands=flat, result_types=results, properties=properties, regions=regions)
+
+    def named_operands(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name, _ in self.get_irdl_definition().operands}
+
+    def settings(self) -> dict[str, Attribute]:
+        return {name: value for name, value in self.properties.items() if name != SEGMENTS}
+
+    def but(self, result: Attribute | None = None, /, **changes: Any) -> Self:
+        """A new op like this one, without its body, but with another result type, operands or settings."""
+        return self.of(result or self.result_types, **self.named_operands() | self.settings() | changes)
+
+    def require(self, condition: object, message: str) -> None:
+        if not condition:
+            raise VerifyException(f"{self.name}: {message}")
+
+    @classmethod
+    def symbol_property(cls) -> str | None:
+        return next((name for name in ("sym_name", "callee") if name in cls.get_irdl_definition().properties), None)
+
+    def print(self, printer: Printer) -> None:
+        definition, settings = self.get_irdl_definition(), self.settings()
+        if (symbol := self.symbol_property()) is not None:
+            printer.print_string(" ")
+            printer.print_symbol_name(getattr(self, symbol).data)
+            del settings[symbol]
+        separator = " "
+        for name, operand in definition.operands:
+            value = getattr(self, name)
+            if isinstance(operand, OptionalDef):
+                if value is not None:
+                    printer.print_string(f" {name} ")
+                    printer.print_ssa_value(value)
+            elif isinstance(operand, VariadicDef):
+                with printer.in_square_brackets():
+                    printer.print_list(value, printer.print_ssa_value)
+            else:
+                printer.print_string(separator)
+                printer.print_ssa_value(value)
+            separator = ", "
+        shown = [
+            name
+            for name, known in definition.properties.items()
+            if settings.get(name) not in (None, known.default_value)
+        ]
+        for position, name in enumerate(shown):
+            printer.print_string(f"{', ' if position else ' {'}{name} = ")
+            print_literal(printer, settings[name])
+        printer.print_string("}" if shown else "")
+        printer.print_op_attributes(self.attributes, print_keyword=True)
+        if self.results:
+            printer.print_string(" : ")
+            printer.print_list(self.result_types, printer.print_attribute)
+        for region in self.regions:
+            printer.print_string(" (")
+            printer.print_list(region.block.args, printer.print_block_argument)
+            printer.print_string(") ")
+            printer.print_region(region, print_entry_block_args=False)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        definition, named = cls.get_irdl_definition(), dict[str, Any]()
+        if (symbol := cls.symbol_property()) is not None:
+            named[symbol] = parser.parse_symbol_name()
+        for position, (name, operand) in enumerate(definition.operands):
+            if isinstance(operand, OptionalDef):
+                named[name] = parser.parse_operand() if parser.parse_optional_keyword(name) else None
+            elif isinstance(operand, VariadicDef):
+                named[name] = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_operand)
+            else:
+                if position:
+                    parser.parse_punctuation(",")
+                named[name] = parser.parse_operand()
+
+        def parse_setting() -> None:
+            start, name = parser.pos, parser.parse_identifier()
+            if name not in definition.properties or name == SEGMENTS:
+                parser.raise_error(f"{cls.name} has no setting '{name}'", start)
+            parser.parse_punctuation("=")
+            try:
+                named[name] = as_property(definition, name, parse_literal(parser))
+            except VerifyException as error:
+                parser.raise_error(f"{cls.name} setting '{name}': {error}", start)
+
+        parser.parse_optional_comma_separated_list(parser.Delimiter.BRACES, parse_setting)
+        attributes = parser.parse_optional_attr_dict_with_keyword()
+        results: list[Attribute] = []
+        if definition.results and parser.parse_optional_punctuation(":"):
+            results = parser.parse_comma_separated_list(parser.Delimiter.NONE, parser.parse_type)
+        for name, _ in definition.regions:
+            arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_argument)
+            region = parser.parse_region(arguments)
+            named[name] = region.detach_block(0) if region.blocks else None
+        op = cls.of(results, **named)
+        op.attributes.update(attributes.data if attributes else {})
+        return op
+
+
+def ops_in(namespace: Mapping[str, Any]) -> list[type[Operation]]:
+    """The ops that a dialect's module defines or imports, without their nameless bases."""
+    return [op for op in namespace.values() if isinstance(op, type) and issubclass(op, Op) and "name" in vars(op)]
+
+
+Settings = Dialect("setting", [], [Int, Real, Flag, Items])

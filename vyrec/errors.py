@@ -1,0 +1,29 @@
+"""The exceptions that vyrec raises for anything a user can cause."""
+
+
+class Error(Exception):
+    """Base of all vyrec errors. The message names the place, the cause and the cure."""
+
+
+class ConfigError(Error):
+    """A config or an option is invalid, or asks for something unsupported."""
+
+
+class CheckpointError(Error):
+    """Weights or tokenizer files are missing, damaged or do not match their config."""
+
+
+class CompileError(Error):
+    """IR is invalid, or cannot be compiled for the target."""
+
+
+class ArtifactError(Error):
+    """A compiled artifact cannot be written, read or run on this machine."""
+
+
+class InputError(Error, ValueError):
+    """Tokens, buffers or messages given to a compiled program are invalid."""
+
+
+class ContextError(InputError):
+    """A sequence would grow past the model's context."""
