@@ -1,0 +1,218 @@
+"""The metadata and tensor index of GGUF files.
+
+Headers are read here because `gguf.GGUFReader` makes NumPy arrays for every string: a vocabulary of 128,000 tokens
+costs it ten seconds and 600 MB.
+"""
+
+import math
+import mmap
+import re
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from gguf.constants import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFValueType
+
+from vyrec.errors import CheckpointError
+from vyrec.formats.checkpoint import Checkpoint, StoredTensor
+from vyrec.formats.files import DOWNLOAD_AGAIN, check_within_file, mapped
+
+MAGIC = b"GGUF"
+VERSIONS = (2, 3)
+MOST_AXES = 4
+LONG_ARRAY = 1024
+SHARD_NAME = re.compile(r"(?P<stem>.+)-\d{5}-of-\d{5}\.gguf")
+STRING_LENGTH = struct.Struct("<Q")
+STRUCT_CODES: dict[int, str] = {
+    GGUFValueType.UINT8: "B",
+    GGUFValueType.INT8: "b",
+    GGUFValueType.UINT16: "H",
+    GGUFValueType.INT16: "h",
+    GGUFValueType.UINT32: "I",
+    GGUFValueType.INT32: "i",
+    GGUFValueType.UINT64: "Q",
+    GGUFValueType.INT64: "q",
+    GGUFValueType.FLOAT32: "f",
+    GGUFValueType.FLOAT64: "d",
+    GGUFValueType.BOOL: "?",
+}
+
+
+def read_gguf(path: Path) -> Checkpoint:
+    """The model in `path`, which may be any shard of a split file."""
+    checkpoint = read_file(path)
+    count = checkpoint.metadata.get("split.count", 0)
+    if not isinstance(count, int) or count <= 1:
+        return checkpoint
+    if not (name := SHARD_NAME.fullmatch(path.name)):
+        raise CheckpointError(
+            f"{path} is one of {count} shards, but its name does not lead to the others. "
+            f"Name them NAME-00001-of-{count:05}.gguf and so on."
+        )
+
+    shards = []
+    for number in range(1, count + 1):
+        shard = path.with_name(f"{name['stem']}-{number:05}-of-{count:05}.gguf")
+        if not shard.exists():
+            raise CheckpointError(f"{shard} is missing. Put all {count} shards in one folder.")
+        shards.append(checkpoint if shard == path else read_file(shard))
+
+    first = shards[0]
+    tensors = {name: tensor for shard in shards for name, tensor in shard.tensors.items()}
+    if (expected := first.metadata.get("split.tensors.count", len(tensors))) != len(tensors):
+        raise CheckpointError(
+            f"{first.path} announces {expected} tensors, but its shards hold {len(tensors)}. "
+            "Use shards that were written together."
+        )
+    return Checkpoint("gguf", first.path, first.metadata, tensors)
+
+
+def read_file(path: Path) -> Checkpoint:
+    with mapped(path) as data:
+        if data[: len(MAGIC)] != MAGIC:
+            raise CheckpointError(f"{path} starts with {data[: len(MAGIC)]!r}, not with GGUF. {DOWNLOAD_AGAIN}")
+        header = Cursor(path, data, position=len(MAGIC))
+        if (version := header.number("I")) not in VERSIONS:
+            raise CheckpointError(
+                f"{path} has GGUF version {version}; vyrec reads little-endian files of version 2 or 3. "
+                "Convert the model again."
+            )
+        tensor_count, key_count = header.count("tensors"), header.count("metadata keys")
+        metadata = dict(header.key_and_value() for _ in range(key_count))
+        entries = [header.tensor_entry() for _ in range(tensor_count)]
+        file_size = len(data)
+
+    alignment = metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT)
+    if not isinstance(alignment, int) or alignment <= 0:
+        raise CheckpointError(f"{path}: general.alignment is {alignment!r}, not a positive integer. {DOWNLOAD_AGAIN}")
+    start = header.position + -header.position % alignment
+    tensors: dict[str, StoredTensor] = {}
+    for entry in entries:
+        if entry.name in tensors:
+            raise CheckpointError(f"{path} lists {entry.name} twice. {DOWNLOAD_AGAIN}")
+        tensors[entry.name] = entry.locate(path, start, file_size)
+    return Checkpoint("gguf", path, metadata, tensors)
+
+
+@dataclass(frozen=True)
+class TensorEntry:
+    name: str
+    shape: tuple[int, ...]
+    type_id: int
+    offset: int
+    """From the start of the data section."""
+
+    def locate(self, path: Path, start: int, file_size: int) -> StoredTensor:
+        if self.type_id not in GGML_QUANT_SIZES:
+            # A type newer than the `gguf` library is refused later, and only if the model uses the tensor.
+            return StoredTensor(self.name, path, start + self.offset, self.shape, f"type {self.type_id}")
+        kind = GGMLQuantizationType(self.type_id)
+        block_weights, block_size = GGML_QUANT_SIZES[kind]
+        if (width := math.prod(self.shape[-1:])) % block_weights:
+            raise CheckpointError(
+                f"{path}: {self.name} has rows of {width} values, but {kind.name} holds blocks of {block_weights}. "
+                f"{DOWNLOAD_AGAIN}"
+            )
+        size = math.prod(self.shape) // block_weights * block_size
+        check_within_file(path, self.name, start + self.offset + size, file_size)
+        return StoredTensor(self.name, path, start + self.offset, self.shape, kind.name.lower())
+
+
+@dataclass
+class Cursor:
+    """Reads the items of a header in order, and never past the end of `data`."""
+
+    path: Path
+    data: bytes | mmap.mmap
+    position: int = 0
+    place: str = "the header"
+    """The key or tensor reached last, for errors."""
+
+    def damaged(self, finding: str) -> CheckpointError:
+        return CheckpointError(f"{self.path}: at {self.place}, {finding}. {DOWNLOAD_AGAIN}")
+
+    def take(self, size: int) -> bytes:
+        start, self.position = self.position, self.position + size
+        if self.position > len(self.data):
+            raise self.damaged(f"the file ends early, after {len(self.data):,} bytes")
+        return self.data[start : self.position]
+
+    def numbers(self, code: str, count: int) -> list[Any]:
+        return list(struct.unpack(f"<{count}{code}", self.take(count * struct.calcsize(f"<{code}"))))
+
+    def number(self, code: str) -> Any:
+        return self.numbers(code, 1)[0]
+
+    def count(self, what: str) -> int:
+        count: int = self.number("Q")
+        if count > len(self.data) - self.position:
+            raise self.damaged(f"{count:,} {what} are announced, more than the file can hold")
+        return count
+
+    def string(self) -> str:
+        (length,) = STRING_LENGTH.unpack(self.take(STRING_LENGTH.size))
+        try:
+            return self.take(length).decode()
+        except UnicodeDecodeError as error:
+            raise self.damaged("a string is not UTF-8") from error
+
+    def strings(self, count: int) -> Sequence[str]:
+        if count < LONG_ARRAY:
+            return [self.string() for _ in range(count)]
+        end, data, length_at = self.position, self.data, STRING_LENGTH.unpack_from
+        try:
+            for _ in range(count):
+                end += STRING_LENGTH.size + length_at(data, end)[0]
+        except (struct.error, OverflowError) as error:
+            raise self.damaged(f"the file ends early, after {len(data):,} bytes") from error
+        return LazyStrings(self.path, self.place, count, self.take(end - self.position))
+
+    def values(self, kind: int, count: int) -> Sequence[Any]:
+        if kind in STRUCT_CODES:
+            return self.numbers(STRUCT_CODES[kind], count)
+        if kind == GGUFValueType.STRING:
+            return self.strings(count)
+        if kind == GGUFValueType.ARRAY:
+            return [self.values(self.number("I"), self.count("array items")) for _ in range(count)]
+        raise self.damaged(f"the value has the unknown type {kind}")
+
+    def key_and_value(self) -> tuple[str, Any]:
+        self.place = key = self.string()
+        try:
+            return key, self.values(self.number("I"), 1)[0]
+        except RecursionError as error:
+            raise self.damaged("arrays are nested too deeply") from error
+
+    def tensor_entry(self) -> TensorEntry:
+        self.place = name = self.string()
+        if (axes := self.number("I")) > MOST_AXES:
+            raise self.damaged(f"the tensor has {axes:,} axes, where GGUF allows {MOST_AXES}")
+        shape = tuple(reversed(self.numbers("Q", axes)))
+        return TensorEntry(name, shape, type_id=self.number("I"), offset=self.number("Q"))
+
+
+@dataclass(frozen=True)
+class LazyStrings(Sequence[str]):
+    """A vocabulary or its merges, left encoded because compiling never looks at them."""
+
+    path: Path
+    key: str
+    length: int
+    encoded: bytes = field(repr=False)
+
+    def __len__(self) -> int:
+        return self.length
+
+    def __iter__(self) -> Iterator[str]:
+        cursor = Cursor(self.path, self.encoded, place=self.key)
+        return (cursor.string() for _ in range(self.length))
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._decoded[index]
+
+    @cached_property
+    def _decoded(self) -> list[str]:
+        return list(self)

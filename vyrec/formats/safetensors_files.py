@@ -1,0 +1,101 @@
+"""The index of a Hugging Face folder's safetensors files.
+
+Headers are read here because the `safetensors` library does not tell where in its file a tensor lies.
+"""
+
+import json
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+from vyrec.errors import CheckpointError
+from vyrec.formats.checkpoint import StoredTensor
+from vyrec.formats.files import DOWNLOAD_AGAIN, check_within_file, mapped, read_json
+
+SINGLE_FILE = "model.safetensors"
+SHARD_INDEX = "model.safetensors.index.json"
+SHARD_NAME = re.compile(r".+-\d+-of-(?P<count>\d+)\.safetensors")
+LENGTH_BYTES = 8
+LONGEST_HEADER = 100_000_000  # The format's own limit.
+DTYPE_BITS = re.compile(r"[A-Z]+(\d+)")  # As in F32, BF16 and F8_E4M3.
+
+
+def index_folder(folder: Path) -> dict[str, StoredTensor]:
+    """Every tensor of the model in `folder`; none if it has no safetensors files."""
+    if (folder / SINGLE_FILE).exists():
+        return index_file(folder / SINGLE_FILE)
+    if (folder / SHARD_INDEX).exists():
+        return index_listed_shards(folder / SHARD_INDEX)
+    return index_unlisted_shards(folder)
+
+
+def index_listed_shards(listing: Path) -> dict[str, StoredTensor]:
+    homes = read_json(listing).get("weight_map")
+    if not isinstance(homes, dict) or not all(isinstance(shard, str) for shard in homes.values()):
+        raise CheckpointError(f"{listing} has no weight_map from tensor names to file names. {DOWNLOAD_AGAIN}")
+
+    shards: dict[str, dict[str, StoredTensor]] = {}
+    for name, shard in homes.items():
+        if shard not in shards:
+            if Path(shard).name != shard:
+                raise CheckpointError(f"{listing} puts {name} in {shard}. Shards must lie beside their index.")
+            if not (path := listing.parent / shard).exists():
+                raise CheckpointError(f"{path} is missing, and {listing.name} puts {name} in it. Download that shard.")
+            shards[shard] = index_file(path)
+        if name not in shards[shard]:
+            raise CheckpointError(
+                f"{listing.parent / shard} lacks {name}, which {listing.name} puts in it. "
+                "Use an index and shards from the same revision of the model."
+            )
+    return {name: shards[shard][name] for name, shard in homes.items()}
+
+
+def index_unlisted_shards(folder: Path) -> dict[str, StoredTensor]:
+    paths = sorted(folder.glob("[!.]*.safetensors"))
+    tensors: dict[str, StoredTensor] = {}
+    for path in paths:
+        if (shard := SHARD_NAME.fullmatch(path.name)) and len(paths) < int(shard["count"]):
+            raise CheckpointError(f"{folder} has {len(paths)} of {int(shard['count'])} shards. Download the others.")
+        for name, tensor in index_file(path).items():
+            if tensors.setdefault(name, tensor) is not tensor:
+                raise CheckpointError(
+                    f"{folder}: {name} is in both {tensors[name].file.name} and {path.name}. "
+                    "Keep one set of weights in the folder."
+                )
+    return tensors
+
+
+def index_file(path: Path) -> dict[str, StoredTensor]:
+    with mapped(path) as data:
+        file_size = len(data)
+        length = int.from_bytes(data[:LENGTH_BYTES], "little")
+        start = LENGTH_BYTES + length
+        if length > LONGEST_HEADER or start > file_size:
+            raise CheckpointError(
+                f"{path} claims a safetensors header of {length:,} bytes, in a file of {file_size:,}. {DOWNLOAD_AGAIN}"
+            )
+        try:
+            header = json.loads(data[LENGTH_BYTES:start].decode())
+        except (ValueError, RecursionError) as error:
+            raise CheckpointError(f"{path}: the header is not valid JSON: {error}. {DOWNLOAD_AGAIN}") from error
+    if not isinstance(header, dict):
+        raise CheckpointError(f"{path}: the header is not a JSON object. {DOWNLOAD_AGAIN}")
+    header.pop("__metadata__", None)
+    return {name: locate(path, name, entry, start, file_size) for name, entry in header.items()}
+
+
+def locate(path: Path, name: str, entry: Any, start: int, file_size: int) -> StoredTensor:
+    """The tensor that a header's `entry` describes. Its offsets count from `start`."""
+    match entry:
+        case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [begin, end]} if all(
+            type(number) is int and number >= 0 for number in (*shape, begin, end)
+        ):
+            if (bits := DTYPE_BITS.match(dtype)) and math.prod(shape) * int(bits[1]) != 8 * (end - begin):
+                raise CheckpointError(
+                    f"{path}: {name} takes {end - begin:,} bytes, which does not fit {dtype} of shape {shape}. "
+                    f"{DOWNLOAD_AGAIN}"
+                )
+            check_within_file(path, name, start + end, file_size)
+            return StoredTensor(name, path, start + begin, tuple(shape), dtype.lower())
+    raise CheckpointError(f"{path}: {name} has no valid dtype, shape and data_offsets. {DOWNLOAD_AGAIN}")
