@@ -1,0 +1,102 @@
+"""What the configs of all families share. Fields have the names of Hugging Face's keys, whatever the file."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ValidationError
+
+from vyrec.errors import ConfigError
+from vyrec.formats.catalogue import BF16
+from vyrec.formats.checkpoint import Checkpoint
+from vyrec.formats.encoding import Format
+from vyrec.models.decoder import Decoder, Gqa, Mla, Moe, Pairs
+from vyrec.models.rope import RopeParameters
+from vyrec.models.tensor_names import Names
+from vyrec.models.validation import STRICT, Count, HeadWidth, Length, Positive, Width, explain, show
+
+
+class Config(BaseModel):
+    model_config = STRICT
+
+    prefix: ClassVar[str] = ""
+    """Of every key in the file."""
+    tensor_names: ClassVar[Names]
+    gqa_pairs: ClassVar[Pairs]
+
+    vocab_size: Length
+    hidden_size: Width
+    intermediate_size: Width
+    num_hidden_layers: Count
+    num_attention_heads: Count
+    num_key_value_heads: Count | None = None
+    head_dim: HeadWidth | None = None
+    max_position_embeddings: Length
+    rms_norm_eps: Positive
+    tie_word_embeddings: bool = False
+
+    @classmethod
+    def read(cls, checkpoint: Checkpoint) -> Self:
+        try:
+            return cls.model_validate(cls.entries(checkpoint))
+        except ValidationError as error:
+            raise ConfigError(explain(error, cls.prefix)) from None
+
+    @classmethod
+    def entries(cls, checkpoint: Checkpoint) -> Mapping[str, Any]:
+        return dict(checkpoint.metadata)
+
+    @abstractmethod
+    def decoder(self) -> Decoder: ...
+
+    @abstractmethod
+    def rotation(self) -> RopeParameters: ...
+
+    @property
+    def layers(self) -> int:
+        return self.num_hidden_layers
+
+    @property
+    def assumed_format(self) -> Format:
+        """Of the weights, when there are none to look at."""
+        return BF16
+
+    def quote(self, *fields: str) -> str:
+        """Those of `fields` that have a value, as the file spells them: `a = 1, b = 2 and c = 3`."""
+        known = type(self).model_fields
+        *others, last = (
+            f"{self.prefix}{known[field].alias or field} = {show(getattr(self, field))}"
+            for field in fields
+            if field in known and getattr(self, field) is not None
+        )
+        return f"{', '.join(others)} and {last}" if others else last
+
+    def require(self, condition: bool, rule: str, *fields: str) -> None:
+        if not condition:
+            raise ConfigError(f"{rule}, but {self.quote(*fields)}. Correct the config, or use another model.")
+
+    def gqa(self, scale: float | None = None) -> Gqa:
+        heads, key_heads = self.num_attention_heads, self.num_key_value_heads or self.num_attention_heads
+        head = self.head_dim or self.hidden_size // heads
+        self.require(
+            heads % key_heads == 0,
+            "query heads must share key heads evenly",
+            "num_attention_heads",
+            "num_key_value_heads",
+        )
+        sized_by = ["head_dim"] if self.head_dim else ["hidden_size", "num_attention_heads"]
+        self.require(head > 0 and head % 2 == 0, "RoPE needs heads of even width", *sized_by)
+        return Gqa(heads, key_heads, self.rotation().rope(head, self.gqa_pairs), scale or head**-0.5)
+
+    def decoder_with(self, attention: Gqa | Mla, moe: Moe | None = None, **scales: float) -> Decoder:
+        return Decoder(
+            vocabulary=self.vocab_size,
+            hidden=self.hidden_size,
+            layers=self.layers,
+            eps=self.rms_norm_eps,
+            attention=attention,
+            mlp_width=self.intermediate_size,
+            moe=moe,
+            tied=self.tie_word_embeddings,
+            **scales,
+        )

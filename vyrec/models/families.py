@@ -1,0 +1,68 @@
+"""Finds the family of a checkpoint and builds its programs."""
+
+from dataclasses import dataclass
+
+from vyrec.dialects import nn
+from vyrec.errors import ConfigError
+from vyrec.formats.catalogue import BF16
+from vyrec.formats.checkpoint import Checkpoint
+from vyrec.models.building_blocks import router_program, seed_programs
+from vyrec.models.config import Config
+from vyrec.models.deepseek import GgufDeepSeek, HubDeepSeekV2, HubDeepSeekV3
+from vyrec.models.ds4_flash import Ds4FlashConfig
+from vyrec.models.granite import GgufGranite, HubGranite
+from vyrec.models.llama import GgufLlama, HubLlama
+from vyrec.models.step import build_step
+from vyrec.models.tensor_index import AssumedTensors, StoredTensors
+from vyrec.models.tensor_names import HUB
+from vyrec.models.validation import show
+
+FAMILY_KEYS = {"hub": "model_type", "gguf": "general.architecture"}
+FAMILIES: dict[str, dict[str, type[Config]]] = {
+    "hub": {
+        "deepseek_v2": HubDeepSeekV2,
+        "deepseek_v3": HubDeepSeekV3,
+        "kimi_k2": HubDeepSeekV3,
+        "granitemoe": HubGranite,
+        "llama": HubLlama,
+    },
+    "gguf": {"deepseek2": GgufDeepSeek, "granitemoe": GgufGranite, "llama": GgufLlama},
+}
+
+
+@dataclass(frozen=True)
+class ModelGraph:
+    programs: list[nn.ProgramOp]
+    context: int
+    """The longest sequence that the model was made for."""
+
+
+def family_of(checkpoint: Checkpoint) -> type[Config]:
+    key, families = FAMILY_KEYS[checkpoint.kind], FAMILIES[checkpoint.kind]
+    name = checkpoint.metadata.get(key)
+    if isinstance(name, str) and name in families:
+        return families[name]
+    found = "missing" if name is None else f"{show(name)}, which vyrec does not support"
+    raise ConfigError(f"{key} is {found}. Use a model where it is one of {', '.join(families)}.")
+
+
+def build_model(checkpoint: Checkpoint) -> ModelGraph:
+    """The step of a checkpoint's model. If the checkpoint has weights, they must be just those that the step needs."""
+    try:
+        config = family_of(checkpoint).read(checkpoint)
+        decoder = config.decoder()
+    except ConfigError as error:
+        raise ConfigError(f"{checkpoint.path}: {error}") from None
+    if checkpoint.tensors:
+        tensors = StoredTensors(checkpoint, config)
+        step = build_step(decoder, config.tensor_names, tensors)
+        tensors.refuse_unclaimed()
+    else:
+        step = build_step(decoder, config.tensor_names, AssumedTensors(config.assumed_format))
+    return ModelGraph([step], config.max_position_embeddings)
+
+
+def build_default_model(config: Ds4FlashConfig) -> ModelGraph:
+    """The seven programs, the router, and the step of a whole model of those sizes."""
+    step = build_step(config.decoder(), HUB, AssumedTensors(BF16))
+    return ModelGraph([*seed_programs(config), router_program(config), step], config.max_seq_len)

@@ -1,0 +1,140 @@
+"""The step of a decoder: from tokens of any sequences to the logits of the rows that asked for them."""
+
+from dataclasses import asdict
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from vyrec.dialects import nn
+from vyrec.dialects.graph import Graph
+from vyrec.dialects.syntax import Op
+from vyrec.formats.catalogue import U32
+from vyrec.models.decoder import Decoder, Gqa, Mla, Moe, Rope
+from vyrec.models.tensor_index import TensorIndex
+from vyrec.models.tensor_names import Names
+from vyrec.models.weights import Weights
+
+BOUNDS = {"tokens": 512, "outputs": 512, "page_entries": 2**31 - 1}
+INPUTS = {"tokens": "tokens", "positions": "tokens", "tables": "tokens", "pages": "page_entries", "rows": "outputs"}
+
+LATENT_EPS = 1e-6
+"""MLA's two inner norms ignore the config's `rms_norm_eps`."""
+
+
+def build_step(model: Decoder, names: Names, index: TensorIndex) -> nn.ProgramOp:
+    return Step(model, names, index).build()
+
+
+class Step:
+    def __init__(self, model: Decoder, names: Names, index: TensorIndex) -> None:
+        self.model, self.hidden = model, model.hidden
+        self.graph = Graph("step", BOUNDS)
+        self.weights = Weights(self.graph, names, index)
+        self.inputs = {name: self.graph.input(name, nn.Tensor.of([size], U32)) for name, size in INPUTS.items()}
+        self.angles = self.rope_angles(model.attention.rope)
+
+    def build(self) -> nn.ProgramOp:
+        model, graph, weights = self.model, self.graph, self.weights
+        embedding = weights("embedding", model.vocabulary, self.hidden)
+        stream = nn.Tensor.of(["tokens", self.hidden])
+        h = graph.add(nn.EmbedOp, stream, table=embedding, tokens=self.inputs["tokens"], scale=model.embedding_scale)
+        for layer in range(model.layers):
+            h = self.layer(h, layer)
+        h = graph.add(nn.TakeRowsOp, nn.Tensor.of(["outputs", self.hidden]), x=h, rows=self.inputs["rows"])
+        h = self.norm(h, weights("final_gain", self.hidden))
+        head = embedding if model.tied and not weights.has("head") else weights("head", model.vocabulary, self.hidden)
+        logits = nn.Tensor.of(["outputs", model.vocabulary])
+        return graph.finish(logits=graph.add(nn.LmHeadOp, logits, x=h, weight=head, scale=model.logit_scale))
+
+    def layer(self, h: SSAValue, layer: int) -> SSAValue:
+        weights, attention, moe = self.weights.of_layer(layer), self.model.attention, self.model.moe
+        x = self.norm(h, weights("attention_gain", self.hidden))
+        attended = self.mla(x, weights, attention) if isinstance(attention, Mla) else self.gqa(x, weights, attention)
+        h = self.add(h, attended)
+        x = self.norm(h, weights("mlp_gain", self.hidden))
+        if moe is None or layer < moe.first_layer:
+            return self.add(h, self.mlp(x, weights, "mlp", self.model.mlp_width))
+        if moe.shared_width:
+            h = self.add(h, self.mlp(x, weights, "shared", moe.shared_width))
+        return self.add(h, self.moe(x, weights, moe))
+
+    def rope_angles(self, rope: Rope) -> SSAValue:
+        pairs = len(rope.frequencies)
+        return self.graph.add(
+            nn.RopeAnglesOp,
+            nn.Tensor.of(["tokens", 2, rope.width]),
+            positions=self.inputs["positions"],
+            frequencies=self.graph.add(nn.ConstantOp, nn.Tensor.of([pairs]), values=rope.frequencies),
+            divisors=self.weights("rope_divisors", pairs) if self.weights.has("rope_divisors") else None,
+            pairs=rope.pairs,
+            magnitude=rope.magnitude,
+        )
+
+    def apply(self, kind: type[Op], x: SSAValue, **named: Any) -> SSAValue:
+        return self.graph.add(kind, nn.tensor_of(x), x=x, **named)
+
+    def norm(self, x: SSAValue, gain: SSAValue) -> SSAValue:
+        return self.apply(nn.RmsNormOp, x, gain=gain, eps=self.model.eps)
+
+    def add(self, h: SSAValue, branch: SSAValue) -> SSAValue:
+        return self.graph.add(nn.AddOp, nn.tensor_of(h), residual=h, branch=branch, scale=self.model.residual_scale)
+
+    def attend(self, kind: type[Op], x: SSAValue, attention: Gqa | Mla, **named: Any) -> SSAValue:
+        paging = {name: self.inputs[name] for name in ("positions", "tables", "pages")}
+        named |= {"angles": self.angles, "pairs": attention.rope.pairs, "scale": attention.scale}
+        return self.apply(kind, x, **paging, **named)
+
+    def gqa(self, x: SSAValue, weights: Weights, gqa: Gqa) -> SSAValue:
+        hidden, queries, keys = self.hidden, gqa.heads * gqa.rope.width, gqa.key_heads * gqa.rope.width
+        if weights.joins("query_key_value", "query"):
+            joined = "query_key_value", (queries + 2 * keys, hidden)
+            query = weights.cut(*joined, (queries, hidden))
+            key = weights.cut(*joined, (keys, hidden), first_row=queries)
+            value = weights.cut(*joined, (keys, hidden), first_row=queries + keys)
+        else:
+            query = weights("query", queries, hidden)
+            key, value = weights("key", keys, hidden), weights("value", keys, hidden)
+        output = weights("output", hidden, queries)
+        return self.attend(nn.GqaOp, x, gqa, query=query, key=key, value=value, output=output)
+
+    def mla(self, x: SSAValue, weights: Weights, mla: Mla) -> SSAValue:
+        hidden, heads, latent, rotated = self.hidden, mla.heads, mla.latent, mla.rope.width
+        queries = heads * (mla.plain + rotated)
+        if mla.query_rank is None:
+            matrices = {"query": weights("query", queries, hidden)}
+        else:
+            matrices = {
+                "query_down": weights("query_down", mla.query_rank, hidden),
+                "query_gain": weights("query_gain", mla.query_rank),
+                "query": weights("query_up", queries, mla.query_rank),
+            }
+        matrices["kv_down"] = weights("kv_down", latent + rotated, hidden)
+        matrices["kv_gain"] = weights("kv_gain", latent)
+        key_up, value_up = (heads, latent, mla.plain), (heads, mla.value, latent)
+        if weights.joins("kv_up", "key_up"):
+            rows = mla.plain + mla.value  # Of one head: its keys, then its values.
+            joined = "kv_up", (heads * rows, latent)
+            matrices["key_up"] = weights.cut(*joined, key_up, row_step=rows, transposed=True)
+            matrices["value_up"] = weights.cut(*joined, value_up, first_row=mla.plain, row_step=rows)
+        else:
+            matrices["key_up"], matrices["value_up"] = weights("key_up", *key_up), weights("value_up", *value_up)
+        matrices["output"] = weights("output", hidden, heads * mla.value)
+        return self.attend(nn.MlaOp, x, mla, **matrices, eps=LATENT_EPS)
+
+    def mlp(self, x: SSAValue, weights: Weights, kind: str, width: int) -> SSAValue:
+        gate, up = weights(f"{kind}_gate", width, self.hidden), weights(f"{kind}_up", width, self.hidden)
+        return self.apply(nn.MlpOp, x, gate=gate, up=up, down=weights(f"{kind}_down", self.hidden, width))
+
+    def moe(self, x: SSAValue, weights: Weights, moe: Moe) -> SSAValue:
+        experts, width, hidden = moe.experts, moe.width, self.hidden
+        router = weights("router", experts, hidden)
+        bias = weights("router_bias", experts) if moe.biased else None
+        stack = (experts, width, hidden)
+        if weights.joins("experts_gate_up", "experts_gate"):
+            joined = "experts_gate_up", (experts, 2 * width, hidden)
+            gate = weights.cut(*joined, stack, row_step=2 * width)
+            up = weights.cut(*joined, stack, first_row=width, row_step=2 * width)
+        else:
+            gate, up = weights("experts_gate", *stack), weights("experts_up", *stack)
+        down = weights("experts_down", experts, hidden, width)
+        return self.apply(nn.MoeOp, x, router=router, bias=bias, gate=gate, up=up, down=down, **asdict(moe.routing))

@@ -1,0 +1,104 @@
+"""Checks the tensors that a model needs against those that a checkpoint has."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from vyrec.dialects.nn import Shape
+from vyrec.errors import CheckpointError, ConfigError
+from vyrec.formats.checkpoint import Checkpoint, StoredTensor
+from vyrec.formats.encoding import Format
+from vyrec.models.config import Config
+
+
+class TensorIndex(Protocol):
+    def __contains__(self, name: str) -> bool: ...
+
+    def claim(self, names: Sequence[str], shape: Shape, role: str) -> Format:
+        """The format of the tensors that together play `role`, each of which must have `shape`."""
+
+
+@dataclass(frozen=True)
+class AssumedTensors:
+    """For a config without weights: each tensor that is needed exists, and no optional one does."""
+
+    format: Format
+
+    def __contains__(self, name: str) -> bool:
+        return False
+
+    def claim(self, names: Sequence[str], shape: Shape, role: str) -> Format:
+        return self.format
+
+
+HEADS = ("num_attention_heads", "head_dim", "qk_nope_head_dim", "qk_rope_head_dim", "key_length_mla")
+VALUES = ("num_attention_heads", "head_dim", "v_head_dim", "value_length_mla")
+EXPERTS = ("n_routed_experts", "num_local_experts")
+SIZED_BY = {
+    "embedding|head": ("vocab_size", "hidden_size"),
+    "(final|attention|mlp)_gain": ("hidden_size",),
+    "rope_divisors": (*HEADS, "hidden_size"),
+    "query_gain": ("q_lora_rank",),
+    "query_down": ("q_lora_rank", "hidden_size"),
+    "query_up": (*HEADS, "q_lora_rank"),
+    "query": (*HEADS, "hidden_size"),
+    "key|value|query_key_value": ("num_key_value_heads", *HEADS, "hidden_size"),
+    "kv_gain": ("kv_lora_rank",),
+    "kv_down": ("kv_lora_rank", "qk_rope_head_dim", "hidden_size"),
+    "(kv|key|value)_up": (*dict.fromkeys(HEADS + VALUES), "kv_lora_rank"),
+    "output": ("hidden_size", *VALUES),
+    "mlp_.*": ("intermediate_size", "hidden_size"),
+    "shared_.*": ("n_shared_experts", "moe_intermediate_size", "hidden_size"),
+    "router_bias": EXPERTS,
+    "router": (*EXPERTS, "hidden_size"),
+    "experts_.*": (*EXPERTS, "moe_intermediate_size", "intermediate_size", "hidden_size"),
+}
+"""The keys to blame for a wrong shape, by a pattern of roles. No family has all of them."""
+
+
+@dataclass(frozen=True)
+class StoredTensors:
+    checkpoint: Checkpoint
+    config: Config
+    claimed: set[str] = field(default_factory=set)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.checkpoint.tensors
+
+    def claim(self, names: Sequence[str], shape: Shape, role: str) -> Format:
+        first, *others = (self.find(name, shape, role) for name in names)
+        for other in others:
+            if other.encoding != first.encoding:
+                raise CheckpointError(
+                    f"{other.file}: {other.name} is stored as {other.encoding.upper()}, but {first.name} as "
+                    f"{first.encoding.upper()}. Save the experts of a layer in one format."
+                )
+        self.claimed.update(names)
+        return first.format
+
+    def find(self, name: str, shape: Shape, role: str) -> StoredTensor:
+        path, tensor = self.checkpoint.path, self.checkpoint.tensors.get(name)
+        if tensor is not None and tensor.shape == shape:
+            return tensor
+        is_hub = self.checkpoint.kind == "hub"
+        cure = "Use the config.json that came with these weights." if is_hub else "Convert or fetch the file again."
+        if tensor is None:
+            raise CheckpointError(f"{path}: the model needs {name}, which is not among the weights. {cure}")
+        keys = next(keys for roles, keys in SIZED_BY.items() if re.fullmatch(roles, role))
+        raise CheckpointError(
+            f"{tensor.file}: {name} has shape {list(tensor.shape)}, but with {self.config.quote(*keys)} in {path} "
+            f"it should be {list(shape)}. {cure}"
+        )
+
+    def refuse_unclaimed(self) -> None:
+        """A tensor that the graph leaves out stands for a feature that the graph lacks."""
+        in_layer = re.compile(re.escape(self.config.tensor_names["layer"][0]) + r"(\d{1,9})\.")
+        for name in sorted(self.checkpoint.tensors.keys() - self.claimed):
+            tensor, layer = self.checkpoint.tensors[name], in_layer.match(name)
+            is_draft = layer is not None and int(layer[1]) >= self.config.layers
+            if not (is_draft or name.endswith(".rotary_emb.inv_freq") or 0 in tensor.shape):
+                raise ConfigError(
+                    f"{tensor.file}: vyrec does not support {name}, and leaving it out could change the results. "
+                    "Use a model without it, or the config that came with these weights."
+                )

@@ -1,0 +1,55 @@
+"""Gives each role in a model its `nn.weight`."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from xdsl.ir import SSAValue
+
+from vyrec.dialects import nn
+from vyrec.dialects.graph import Graph
+from vyrec.formats.catalogue import F32
+from vyrec.models.tensor_index import TensorIndex
+from vyrec.models.tensor_names import Names
+
+
+@dataclass(frozen=True)
+class Weights:
+    graph: Graph
+    names: Names
+    index: TensorIndex
+    prefix: str = ""
+
+    def of_layer(self, layer: int) -> Self:
+        return replace(self, prefix=f"{self.names['layer'][0]}{layer}.")
+
+    def stored_name(self, role: str) -> str | None:
+        names = (self.prefix + name for name in self.names.get(role, ()))
+        return next((name for name in names if name.format(0) in self.index), None)
+
+    def source(self, role: str) -> str:
+        return self.stored_name(role) or self.prefix + self.names[role][0]
+
+    def has(self, role: str) -> bool:
+        return self.stored_name(role) is not None
+
+    def joins(self, whole: str, part: str) -> bool:
+        """Whether `part` lies among the rows of `whole`, not in a tensor of its own."""
+        return self.has(whole) or not self.names.get(part)
+
+    def __call__(self, role: str, *shape: int) -> SSAValue:
+        """A whole vector, matrix or stack of matrices."""
+        if "{}" in self.source(role):
+            return self.cut(role, shape[1:], shape)
+        return self.cut(role, shape, shape, row_step=shape[1] if len(shape) == 3 else 0)
+
+    def cut(self, role: str, stored: nn.Shape, shape: nn.Shape, **where: Any) -> SSAValue:
+        """The part of a tensor of shape `stored` that `where` selects, in the settings of `nn.weight`."""
+        source = self.source(role)
+        names = [source.format(expert) for expert in range(shape[0])] if "{}" in source else [source]
+        format = self.index.claim(names, stored, role)
+        # Blocks run along the rows of a matrix; a vector or a transposed matrix cannot keep them.
+        decoded = format.is_quantised and (len(shape) == 1 or where.get("transposed"))
+        result = nn.Tensor.of(shape, F32 if decoded else format)
+        weight = self.graph.add(nn.WeightOp, result, source=source, stored=nn.Tensor.of(stored, format), **where)
+        weight.name_hint = role
+        return weight
