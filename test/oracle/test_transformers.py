@@ -1,0 +1,123 @@
+"""Logits against transformers in float32. Needs the `oracle` extra, and downloads two trained models."""
+
+import itertools
+import json
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from support import VARIANTS, write_hub
+from support.logits import TOKENS, assert_close, reference_logits
+
+import vyrec
+from vyrec.dialects import nn
+from vyrec.formats.sources import open_checkpoint
+from vyrec.models import build_model
+
+YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
+TINY = {variant: (variant, {}) for variant in VARIANTS} | {
+    "f16": ("llama", {"dtype": "f16"}),
+    "bf16-sharded": ("v3", {"dtype": "bf16", "shards": 3}),
+    "linear-rope": ("llama", {"rope_scaling": {"type": "linear", "factor": 3.0}}),
+    "llama-yarn": ("llama", {"rope_scaling": YARN | {"truncate": False}}),
+    "given-magnitude": ("v3", {"rope_scaling": YARN | {"attention_factor": 0.8}}),
+    "unequal-mscales": ("v2", {"rope_scaling": YARN | {"mscale": 1.0, "mscale_all_dim": 0.5}}),
+    "halves": ("v3", {"rope_interleave": False}),
+    "v3-unnormalised": ("v3", {"norm_topk_prob": False}),
+    "v2-ignores-normalising": ("v2", {"norm_topk_prob": True}),
+    "greedy-ignores-groups": ("v2", {"topk_method": "greedy"}),
+}
+TRAINED = ["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-3.1-1b-a400m-instruct"]
+TEXT = (
+    "The lighthouse keeper counted 214 steps on the way up, wound the clockwork, and wrote in the log that the wind "
+    "had backed to the south-west. Two trawlers passed before midnight. By dawn the fog had lifted, and he could see "
+    "the mainland: a grey line, a church tower, and the smoke of the first train."
+)
+SPLITS = {"prefill": [10**6], "decode": [1], "uneven": [3, 1, 17, 2, 43]}
+
+
+def hub_config(config):
+    return transformers.AutoConfig.for_model(
+        **config | {"model_type": config["model_type"].replace("kimi_k2", "deepseek_v3")}
+    )
+
+
+def hub_model(source):
+    config = hub_config(dict(open_checkpoint(source).metadata))
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        source, config=config, dtype=torch.float32, experts_implementation="eager", output_loading_info=True
+    )
+    assert not any(report.values())
+    return model
+
+
+def hub_logits(source, tokens):
+    with torch.no_grad():
+        return hub_model(source)(torch.tensor([tokens])).logits[0].numpy()
+
+
+def assert_every_split_matches(source, tokens):
+    expected, model = hub_logits(source, tokens), vyrec.load(source, precision="exact")
+    for sizes in SPLITS.values():
+        sequence, found = model.sequence(), []
+        for size in itertools.cycle(sizes):
+            if len(sequence) == len(tokens):
+                break
+            found.extend(sequence.feed(tokens[len(sequence) :][:size], all_logits=True))
+        assert_close(np.array(found), expected)
+
+
+@pytest.fixture(params=TINY)
+def tiny(request, tmp_path):
+    variant, options = TINY[request.param]
+    return write_hub(tmp_path, variant, **options)
+
+
+def test_reference(tiny):
+    assert_close(reference_logits(tiny), hub_logits(tiny, TOKENS))
+
+
+@pytest.mark.parametrize("original_names", [True, False])
+@pytest.mark.parametrize("variant", ["llama-tied", "granitemoe", "v2", "v3"])
+def test_reference_reads_what_transformers_saves(tmp_path, variant, original_names):
+    written = write_hub(tmp_path / "written", variant)
+    hub_model(written).save_pretrained(tmp_path / "saved", save_original_format=original_names)
+    np.testing.assert_array_equal(reference_logits(tmp_path / "saved"), reference_logits(written))
+
+
+def step_of(folder, config):
+    (path := folder / "alone.json").write_text(json.dumps(config))
+    return build_model(open_checkpoint(path)).programs[0]
+
+
+@pytest.mark.parametrize("family", ["llama", "granitemoe", "deepseek_v2", "deepseek_v3"])
+def test_missing_keys_take_transformers_defaults(tmp_path, family):
+    bare = {"model_type": family, "num_experts_per_tok": 2} if family == "deepseek_v2" else {"model_type": family}
+    assert step_of(tmp_path, bare).is_structurally_equivalent(step_of(tmp_path, hub_config(bare).to_dict()))
+
+
+@pytest.mark.parametrize(
+    "scaling",
+    [
+        {"rope_type": "default", "rope_theta": 100_000.0},
+        {"rope_type": "linear", "factor": 3.0},
+        {"rope_type": "yarn", "factor": 40.0, "original_max_position_embeddings": 4096},
+        VARIANTS["llama3"]["rope_scaling"] | {"rope_theta": 500_000.0, "original_max_position_embeddings": 8192},
+    ],
+    ids=lambda scaling: scaling["rope_type"],
+)
+def test_frequencies_have_the_same_bits(tmp_path, scaling):
+    config = {"model_type": "llama", "head_dim": 64, "max_position_embeddings": 163840, "rope_parameters": scaling}
+    (constant,) = (op for op in step_of(tmp_path, config).walk() if isinstance(op, nn.ConstantOp))
+    expected = transformers.models.llama.modeling_llama.LlamaRotaryEmbedding(hub_config(config)).inv_freq
+    np.testing.assert_array_equal(constant.values.data, expected.numpy())
+
+
+def test_compiled_tiny(tiny):
+    assert_every_split_matches(tiny, TOKENS)
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_compiled_trained(name):
+    assert_every_split_matches(name, transformers.AutoTokenizer.from_pretrained(name).encode(TEXT))

@@ -1,0 +1,85 @@
+"""A config for each family and variant. Sizes are odd and unlike each other, so tails run and mix-ups show."""
+
+COMMON = {
+    "vocab_size": 101,
+    "hidden_size": 42,
+    "intermediate_size": 53,
+    "num_hidden_layers": 2,
+    "max_position_embeddings": 1024,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 5000.0,
+    "tie_word_embeddings": False,
+}
+LLAMA = COMMON | {"model_type": "llama", "num_attention_heads": 6, "num_key_value_heads": 2, "head_dim": 10}
+DEEPSEEK = COMMON | {
+    "num_attention_heads": 3,
+    "num_key_value_heads": 3,
+    "q_lora_rank": 23,
+    "kv_lora_rank": 19,
+    "qk_nope_head_dim": 13,
+    "qk_rope_head_dim": 10,
+    "v_head_dim": 11,
+    "first_k_dense_replace": 1,
+    "moe_intermediate_size": 17,
+    "n_routed_experts": 12,
+    "n_shared_experts": 1,
+    "num_experts_per_tok": 3,
+    "n_group": 4,
+    "topk_group": 2,
+    "routed_scaling_factor": 2.5,
+}
+
+
+def yarn(mscale, **others):
+    scaling = {"type": "yarn", "factor": 8.0, "original_max_position_embeddings": 128}
+    return scaling | {"mscale": mscale, "mscale_all_dim": mscale} | others
+
+
+V2 = DEEPSEEK | {"model_type": "deepseek_v2", "n_shared_experts": 2, "norm_topk_prob": False}
+V2 |= {"kv_lora_rank": 22, "qk_nope_head_dim": 14}  # Transformers views V2's pairs as complex numbers, at even offsets.
+V3 = DEEPSEEK | {"model_type": "deepseek_v3", "norm_topk_prob": True, "scoring_func": "sigmoid"}
+
+VARIANTS = {
+    "llama": LLAMA,
+    "llama-tied": LLAMA | {"tie_word_embeddings": True, "num_key_value_heads": 3},
+    "llama3": LLAMA
+    | {
+        "rope_scaling": {
+            "rope_type": "llama3",
+            "factor": 8.0,
+            "low_freq_factor": 1.0,
+            "high_freq_factor": 4.0,
+            "original_max_position_embeddings": 128,
+        }
+    },
+    "granitemoe": COMMON
+    | {
+        "model_type": "granitemoe",
+        "num_attention_heads": 3,
+        "num_key_value_heads": 1,
+        "intermediate_size": 17,
+        "num_local_experts": 7,
+        "num_experts_per_tok": 3,
+        "tie_word_embeddings": True,
+        "embedding_multiplier": 3.0,
+        "attention_multiplier": 0.125,
+        "residual_multiplier": 0.75,
+        "logits_scaling": 6.0,
+    },
+    "v2-lite": V2
+    | {"q_lora_rank": None, "topk_method": "greedy", "n_group": 1, "topk_group": 1, "routed_scaling_factor": 1.0},
+    "v2": V2 | {"topk_method": "group_limited_greedy", "rope_scaling": yarn(0.707)},
+    "v3": V3 | {"num_hidden_layers": 4, "first_k_dense_replace": 2, "rope_scaling": yarn(1.0)},
+    "kimi-k2": V3
+    | {
+        "model_type": "kimi_k2",
+        "n_routed_experts": 11,
+        "n_group": 1,
+        "topk_group": 1,
+        "rope_scaling": yarn(1.0, beta_fast=1.0, beta_slow=1.0),
+    },
+}
+
+
+def head_width(config):
+    return config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]

@@ -1,0 +1,83 @@
+"""Runs an `nn` program one op at a time."""
+
+import inspect
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from xdsl.ir import Data, Operation, SSAValue
+
+from vyrec.dialects import nn
+from vyrec.dialects.syntax import Op
+from vyrec.errors import CheckpointError, CompileError, InputError
+from vyrec.formats.checkpoint import Checkpoint
+from vyrec.reference.meanings import MEANINGS
+from vyrec.reference.numbers import Array, round_result
+from vyrec.reference.paging import Cache
+from vyrec.reference.weights import read_weight
+
+
+class Interpreter:
+    """Call it with a program's inputs by name to get its outputs by name. Caches last from call to call."""
+
+    def __init__(self, program: nn.ProgramOp, checkpoint: Checkpoint | None = None) -> None:
+        self.program, self.checkpoint = program, checkpoint
+        self.caches: defaultdict[Op, Cache] = defaultdict(Cache)
+
+    def __call__(self, **inputs: ArrayLike) -> dict[str, Array]:
+        *body, output = self.program.body.block.ops
+        values = self.bind(inputs)
+        # Dropping each value after its last use keeps one layer's weights in memory, not the model's.
+        readers = Counter(operand for op in (*body, output) for operand in op.operands)
+        for op in body:
+            values.update(self.evaluate(op, values))
+            readers.subtract(op.operands)
+            for finished in {operand for operand in op.operands if not readers[operand]}:
+                del values[finished]
+        results = (np.asarray(values[operand]) for operand in output.operands)
+        return dict(zip(self.program.outputs.data, results, strict=True))
+
+    def bind(self, inputs: dict[str, ArrayLike]) -> dict[SSAValue, Any]:
+        place, names = f"@{self.program.sym_name.data}", self.program.inputs.data
+        if inputs.keys() != set(names):
+            raise InputError(f"{place} was given {', '.join(inputs) or 'nothing'}. Pass {', '.join(names)}.")
+        values, sizes = dict[SSAValue, Any](), dict[str, int]()
+        for name, argument in zip(names, self.program.body.block.args, strict=True):
+            type = nn.tensor_of(argument)
+            array = np.asarray(inputs[name], np.uint32 if type.format.is_integer else np.float64)
+            expected = [
+                sizes.setdefault(size, found) if isinstance(size, str) else size
+                for size, found in zip(type.shape, array.shape, strict=False)
+            ]
+            if array.ndim != len(type.shape) or list(array.shape) != expected:
+                wanted = nn.Tensor.of([sizes.get(size, size) for size in type.shape], type.format)
+                raise InputError(f"{place}: {name} has shape {list(array.shape)}. Pass a {wanted}.")
+            values[argument] = array
+        return values
+
+    def evaluate(self, op: Operation, values: dict[SSAValue, Any]) -> dict[SSAValue, Any]:
+        if isinstance(op, nn.WeightOp):
+            if self.checkpoint is None:
+                raise CheckpointError(f"the program reads {op.source.data}. Give the interpreter its checkpoint.")
+            return {op.result: read_weight(op, self.checkpoint)}
+        if not isinstance(op, Op) or type(op) not in MEANINGS:
+            raise CompileError(f"the reference does not know {op.name}. Add its meaning to vyrec.reference.meanings.")
+        meaning = MEANINGS[type(op)]
+        arguments = {name: values.get(operand) for name, operand in op.named_operands().items()}
+        arguments |= {name: setting.data for name, setting in op.settings().items() if isinstance(setting, Data)}
+        extras, wanted = {"op": op, "own_cache": self.caches[op]}, inspect.signature(meaning).parameters
+        outcome = meaning(**arguments, **{name: extra for name, extra in extras.items() if name in wanted})
+        named = outcome if isinstance(outcome, dict) else {"result": outcome}
+        results = {getattr(op, name): value for name, value in named.items()}
+        if isinstance(op, nn.ViewOp) or isinstance(outcome, Cache):
+            return results
+        return {result: round_result(nn.format_of(result), value) for result, value in results.items()}
+
+
+def logits(program: nn.ProgramOp, checkpoint: Checkpoint, tokens: Sequence[int] | Array) -> Array:
+    """The logits `[len(tokens), vocabulary]` that a model's step gives after each token of a new sequence."""
+    positions, pages = np.arange(len(tokens)), np.arange(len(tokens) // nn.PAGE + 1)
+    step = Interpreter(program, checkpoint)
+    return step(tokens=tokens, positions=positions, tables=0 * positions, pages=pages, rows=positions)["logits"]

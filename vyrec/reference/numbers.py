@@ -1,0 +1,64 @@
+"""What the bytes of each format mean, and what is left of a value that is stored in it."""
+
+from typing import Any
+
+import gguf
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from vyrec.errors import CompileError
+from vyrec.formats.catalogue import ACTIVATIONS, BF16, F16, F32, Q4_0, Q5_0, Q8_0, U32
+from vyrec.formats.encoding import Bits, Field, Format
+
+Array = NDArray[Any]
+
+FLOATS: dict[str, Any] = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
+
+
+def read_bits(blocks: Array, bits: Bits, count: int) -> Array:
+    entries = np.arange(count)
+    first, shift = bits.byte(entries), np.asarray(bits.shift(entries), np.uint32)
+    word = np.zeros((len(blocks), count), np.uint32)
+    for byte in range(-(-(int(shift.max()) + bits.width) // 8)):
+        word |= blocks[:, first + byte].astype(np.uint32) << 8 * byte
+    return word >> shift & (1 << bits.width) - 1
+
+
+def read_field(blocks: Array, field: Field) -> Array:
+    """A field's entries in each block, as float32."""
+    word, filled = np.zeros((len(blocks), field.count), np.uint32), 0
+    for piece in field.pieces:
+        word |= read_bits(blocks, piece, field.count) << filled
+        filled += piece.width
+    if not field.is_integer:
+        return word.astype(f"u{field.width // 8}").view(FLOATS[field.kind]).astype(np.float32)
+    return ((word.astype(np.int64) - field.lowest) % (1 << field.width) + field.lowest).astype(np.float32)
+
+
+def decode(format: Format, data: bytes | Array) -> NDArray[np.float32]:
+    """The values of whole blocks, flat."""
+    blocks = np.frombuffer(data, np.uint8).reshape(-1, format.size)
+    fields = {name: read_field(blocks, field).repeat(format.span(name), 1) for name, field in format.fields.items()}
+    return format.value(fields).ravel()
+
+
+def round_to(format: Format, values: Array) -> Array:
+    """`values` as they read back from `format`, in float64. Blocks run along the last axis."""
+    if format in (F32, F16, BF16):
+        return values.astype(FLOATS[format.name]).astype(np.float64)
+    if format in ACTIVATIONS.values():
+        blocks = values.reshape(-1, format.weights)
+        scale = round_to(F32, np.abs(blocks).max(1, keepdims=True) / 127)
+        return (scale * np.rint(blocks / np.where(scale, scale, 1))).reshape(values.shape)
+    if format in (Q8_0, Q4_0, Q5_0):
+        encoded = gguf.quantize(
+            np.ascontiguousarray(values, np.float32), gguf.GGMLQuantizationType[format.name.upper()]
+        )
+        return decode(format, encoded).reshape(values.shape).astype(np.float64)
+    raise CompileError(f"values cannot be converted to {format}. Use q8_0, q5_0, q4_0 or a float format.")
+
+
+def round_result(format: Format, result: Array) -> Array:
+    """Rounds to the narrow formats. Float32 stands for real numbers, whose rounding is the compiled code's affair."""
+    return result if format in (F32, U32) else round_to(format, result)
