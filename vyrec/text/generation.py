@@ -1,0 +1,175 @@
+"""From a prompt to a stream of text."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from vyrec.errors import CheckpointError, ConfigError, ContextError, InputError
+from vyrec.text.chat import Messages
+from vyrec.text.sampling import Sampler, Sampling, check_count
+from vyrec.text.streaming import StopFilter, StreamDecoder
+from vyrec.text.tokenizer import Tokenizer
+
+FinishReason = Literal["stop", "length"]
+Progress = Callable[[int], Any]
+
+
+class TokenSequence(Protocol):
+    @property
+    def tokens(self) -> Sequence[int]: ...
+
+    def feed(self, tokens: list[int], *, progress: Progress | None = None) -> np.ndarray: ...
+
+    def truncate(self, length: int, /) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class LanguageModel(Protocol):
+    @property
+    def tokenizer(self) -> Tokenizer | None: ...
+
+    @property
+    def context(self) -> int: ...
+
+    @property
+    def vocab_size(self) -> int: ...
+
+    def sequence(self) -> TokenSequence: ...
+
+
+def generate(
+    model: LanguageModel,
+    prompt: str | Messages,
+    *,
+    max_tokens: int | None = None,
+    stop: str | Iterable[str] | None = (),
+    sequence: TokenSequence | None = None,
+    progress: Progress | None = None,
+    **sampling: Any,
+) -> "Generation":
+    """Continue a string, or answer a list of messages. The other keywords are the fields of `Sampling`.
+
+    The request is checked now; the model runs as the result is iterated. A `sequence` keeps the tokens that it
+    shares with the prompt and is left open. `progress` gets counts of prompt tokens that add up to the whole prompt.
+    """
+    options, stops = checked_sampling(sampling), checked_stops(stop)
+    if max_tokens is not None:
+        check_count("max_tokens", max_tokens)
+    if (tokenizer := model.tokenizer) is None:
+        raise CheckpointError(
+            "This model has no tokenizer, so it cannot read or write text. Use a checkpoint with a tokenizer.json, "
+            "a tiktoken.model or a GGUF vocabulary, or feed token ids to model.sequence()."
+        )
+    prompt_tokens = checked_prompt(model, tokenizer, prompt)
+    room = model.context - len(prompt_tokens)
+    answer = Answer(
+        model,
+        tokenizer,
+        prompt_tokens,
+        limit=room if max_tokens is None else min(room, max_tokens),
+        sampler=Sampler(options, prompt_tokens),
+        decoder=StreamDecoder(tokenizer.decode, after=prompt_tokens if isinstance(prompt, str) else ()),
+        stops=StopFilter(stops),
+    )
+    return Generation(answer.pieces(sequence, progress), prompt_tokens, answer.tokens)
+
+
+class Generation(Iterator[str]):
+    """The pieces of an answer's text. Dropping it, or `close()`, ends the work and frees its sequence."""
+
+    def __init__(self, pieces: Generator[str, None, FinishReason], prompt_tokens: list[int], tokens: list[int]) -> None:
+        self._pieces = pieces
+        self.prompt_tokens = prompt_tokens
+        self.tokens = tokens
+        """The ids chosen so far, without the end-of-text token."""
+        self.finish_reason: FinishReason | None = None
+        """Set once the last piece has been read."""
+
+    def __next__(self) -> str:
+        try:
+            return next(self._pieces)
+        except StopIteration as end:
+            self.finish_reason = self.finish_reason or end.value
+            raise
+
+    def close(self) -> None:
+        self._pieces.close()
+
+
+@dataclass
+class Answer:
+    """The work behind a `Generation`. Kept apart so that no reference cycle delays freeing the sequence."""
+
+    model: LanguageModel
+    tokenizer: Tokenizer
+    prompt: list[int]
+    limit: int
+    sampler: Sampler
+    decoder: StreamDecoder
+    stops: StopFilter
+    tokens: list[int] = field(default_factory=list)
+
+    def pieces(self, given: TokenSequence | None, progress: Progress | None) -> Generator[str, None, FinishReason]:
+        with closing(self.model.sequence()) if given is None else nullcontext(given) as sequence:
+            while len(self.tokens) < self.limit and not self.stops.stopped:
+                logits = sequence.feed(self.tokens[-1:]) if self.tokens else prefill(sequence, self.prompt, progress)
+                # A head may be padded with rows that are no token.
+                token = self.sampler.choose(logits[: self.tokenizer.vocab_size])
+                if token in self.tokenizer.end_ids:
+                    break
+                self.tokens.append(token)
+                if piece := self.stops.push(self.decoder.push(token)):
+                    yield piece
+        if piece := self.stops.push(self.decoder.finish()) + self.stops.finish():
+            yield piece
+        return "length" if len(self.tokens) == self.limit and not self.stops.stopped else "stop"
+
+
+def prefill(sequence: TokenSequence, prompt: list[int], progress: Progress | None) -> np.ndarray:
+    """Make `sequence` hold `prompt`, feeding only what it lacks, and return the logits that follow."""
+    shared = 0
+    for held, wanted in zip(sequence.tokens, prompt[:-1], strict=False):  # The last token is fed for its logits.
+        if held != wanted:
+            break
+        shared += 1
+    sequence.truncate(shared)
+    if progress and shared:
+        progress(shared)
+    return sequence.feed(prompt[shared:], progress=progress)
+
+
+def checked_prompt(model: LanguageModel, tokenizer: Tokenizer, prompt: str | Messages) -> list[int]:
+    tokens = tokenizer.encode_prompt(prompt) if isinstance(prompt, str) else tokenizer.encode_chat(prompt)
+    if not prompt or not tokens:
+        raise InputError("The prompt is empty. Give some text to continue.")
+    if len(tokens) > model.context:
+        raise ContextError(
+            f"The prompt has {len(tokens):,} tokens, but the context holds {model.context:,}. "
+            "Shorten the prompt, or load the model with a larger context (--context)."
+        )
+    if max(tokens) >= model.vocab_size:
+        raise CheckpointError(
+            f"The prompt holds token {max(tokens)}, but the model has only {model.vocab_size} tokens. "
+            "Use the tokenizer that came with these weights."
+        )
+    return tokens
+
+
+def checked_sampling(options: dict[str, Any]) -> Sampling:
+    known = [option.name for option in fields(Sampling)]
+    if unknown := sorted(options.keys() - known):
+        raise ConfigError(f"generate has no option {unknown[0]}. It takes max_tokens, stop, {', '.join(known)}.")
+    return Sampling(**{name: value for name, value in options.items() if value is not None})
+
+
+def checked_stops(stop: str | Iterable[str] | None) -> list[str]:
+    if stop is None:
+        return []
+    stops = list(stop) if isinstance(stop, Iterable) and not isinstance(stop, str) else [stop]
+    if not all(isinstance(text, str) and text for text in stops):
+        raise ConfigError(f"stop is {stop!r}, but must be a non-empty string or a list of them.")
+    return stops

@@ -1,0 +1,20 @@
+"""What a checkpoint says about its text, in one shape whichever files it came from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import tokenizers
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    path: Path
+    backend: tokenizers.Tokenizer
+    named_tokens: Mapping[str, str]
+    """The text of `bos_token`, `eos_token` and their like, under the names by which templates know them."""
+    automatic_bos: int | None
+    """The token that every prompt starts with, if the model wants one."""
+    end_ids: frozenset[int]
+    template: str | None
+    template_path: Path
