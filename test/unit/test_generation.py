@@ -1,0 +1,145 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from vyrec.errors import CheckpointError, ConfigError, ContextError, InputError
+from vyrec.text.byte_level import GPT2, byte_level_bpe, spell
+from vyrec.text.generation import generate
+from vyrec.text.tokenizer import Tokenizer
+from vyrec.text.vocabulary import Vocabulary
+
+BOS, EOS, PADDING = 256, 257, 258
+
+
+class ScriptedModel:
+    """Says `script` a byte a token, then ends the text."""
+
+    context = 32
+    vocab_size = PADDING + 1
+
+    def __init__(self, script, bos=None):
+        ids = {spell(bytes([byte])): byte for byte in range(256)} | {"<s>": BOS, "</s>": EOS}
+        backend = byte_level_bpe(ids, [], GPT2, [("<s>", True), ("</s>", True)])
+        template = "{% for m in messages %}[{{ m.content }}]{% endfor %}["
+        self.tokenizer = Tokenizer(Vocabulary(Path(), backend, {}, bos, frozenset([EOS]), template, Path()))
+        self.script = iter(script.encode())
+        self.sequences = []
+
+    def sequence(self):
+        self.sequences.append(ScriptedSequence(self))
+        return self.sequences[-1]
+
+
+class ScriptedSequence:
+    def __init__(self, model):
+        self.model, self.tokens, self.feeds, self.closed = model, (), [], False
+
+    def __len__(self):
+        return len(self.tokens)
+
+    def feed(self, tokens, progress=None):
+        assert 0 < len(tokens) <= self.model.context - len(self)
+        self.tokens += tuple(tokens)
+        self.feeds.append(tokens)
+        if progress:
+            progress(len(tokens))
+        logits = np.zeros(self.model.vocab_size, np.float32)
+        logits[next(self.model.script, EOS)] = 100
+        logits[PADDING] = 200
+        return logits
+
+    def truncate(self, length):
+        self.tokens = self.tokens[:length]
+
+    def close(self):
+        self.closed = True
+
+
+def test_text_streams_in_whole_characters_until_the_end_token():
+    model = ScriptedModel("a中🙂", bos=BOS)
+    generation = generate(model, "hi")
+    assert generation.finish_reason is None
+    assert list(generation) == ["a", "中", "🙂"]
+    assert list(generation) == []
+    assert generation.finish_reason == "stop"
+    assert (generation.prompt_tokens, generation.tokens) == ([BOS, *b"hi"], list("a中🙂".encode()))
+    assert model.sequences[0].closed
+
+
+@pytest.mark.parametrize(("max_tokens", "text"), [(0, ""), (1, "a"), (2, "a\ufffd"), (3, "aé")])
+def test_max_tokens(max_tokens, text):
+    generation = generate(ScriptedModel("aébc"), "hi", max_tokens=max_tokens)
+    assert ("".join(generation), generation.finish_reason) == (text, "length")
+
+
+@pytest.mark.parametrize(
+    ("stop", "pieces", "tokens"),
+    [("bbc", ["a", "b"], 5), (["d", "bc"], ["a", "b", "b"], 5), (["bx", "de"], ["a", "b", "b", "bc", "d"], 6)],
+)
+def test_stop_strings(stop, pieces, tokens):
+    generation = generate(ScriptedModel("abbbcd"), "hi", stop=stop)
+    assert (list(generation), len(generation.tokens), generation.finish_reason) == (pieces, tokens, "stop")
+
+
+def test_stop_string_on_the_last_token_is_a_stop():
+    generation = generate(ScriptedModel("abc"), "hi", stop="b", max_tokens=2)
+    assert ("".join(generation), generation.finish_reason) == ("a", "stop")
+
+
+def test_full_context_ends_the_answer_and_spoils_nothing():
+    model = ScriptedModel("abcd")
+    generation = generate(model, "x" * 30, max_tokens=10)
+    assert ("".join(generation), generation.finish_reason) == ("ab", "length")
+    with pytest.raises(ContextError, match="33 tokens.*holds 32"):
+        generate(model, "x" * 33)
+    assert "".join(generate(model, "x")) == "cd"
+
+
+@pytest.mark.parametrize(("prompt", "fed"), [("[q][ab][r][", "][r]["), ("[q][", "["), ("[z][", "z]["), ("x", "x")])
+def test_sequence_is_fed_only_what_it_lacks(prompt, fed):
+    model = ScriptedModel("ab")
+    sequence, done = model.sequence(), []
+    assert "".join(generate(model, [{"role": "user", "content": "q"}], sequence=sequence)) == "ab"
+    list(generate(model, prompt, sequence=sequence, progress=done.append))
+    assert (bytes(sequence.tokens), bytes(sequence.feeds[-1])) == (prompt.encode(), fed.encode())
+    assert sum(done) == len(prompt)
+    assert model.sequences == [sequence] and not sequence.closed
+
+
+def test_abandoned_generation_frees_its_sequence():
+    model = ScriptedModel("abcd")
+    closed, dropped = generate(model, "hi"), generate(model, "hi")
+    next(closed), next(dropped)
+    closed.close()
+    del dropped
+    assert [sequence.closed for sequence in model.sequences] == [True, True]
+
+
+@pytest.mark.parametrize(
+    ("prompt", "options", "error", "message"),
+    [
+        ("", {}, InputError, "empty"),
+        (None, {}, InputError, "list of one or more messages"),
+        ("a" * 150_000, {}, ContextError, "150,001 tokens"),
+        ("a", {"max_tokens": -1}, ConfigError, "max_tokens"),
+        ("a", {"temperature": -1}, ConfigError, "temperature"),
+        ("a", {"temprature": 1}, ConfigError, "no option temprature"),
+        ("a", {"stop": [""]}, ConfigError, "stop"),
+        ("a", {"stop": 5}, ConfigError, "stop"),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_bad_requests_fail_at_the_call(prompt, options, error, message):
+    model = ScriptedModel("a", bos=BOS)
+    with pytest.raises(error, match=message):
+        generate(model, prompt, **options)
+    assert model.sequences == []
+
+
+@pytest.mark.parametrize(("name", "value", "message"), [("tokenizer", None, "no tokenizer"), ("vocab_size", 9, "97")])
+def test_model_and_tokenizer_must_fit(name, value, message):
+    model = ScriptedModel("a")
+    setattr(model, name, value)
+    with pytest.raises(CheckpointError, match=message):
+        generate(model, "a")
