@@ -14,6 +14,7 @@ from typing import Any, ClassVar, Self
 from xdsl.dialects.builtin import DenseArrayBase, StringAttr, i32
 from xdsl.ir import Attribute, Block, Data, Dialect, Operation, Region, SSAValue
 from xdsl.irdl import BaseAttr, IRDLOperation, OpDef, OptionalDef, VariadicDef, irdl_attr_definition
+from xdsl.irdl.operations import _OpDefField
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
@@ -119,6 +120,15 @@ def as_property(definition: OpDef, name: str, value: Any) -> Attribute:
 
 class Op(IRDLOperation):
     """Base of vyrec's ops."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """Put inherited operands, results and settings before an op's own. xDSL would put them last."""
+        super().__init_subclass__(**options)
+        members = [member for base in reversed(cls.__mro__) for member in vars(base).items()]
+        for name, field in {name: field for name, field in members if isinstance(field, _OpDefField)}.items():
+            if name in vars(cls):
+                delattr(cls, name)
+            setattr(cls, name, field)
 
     @classmethod
     def of(cls, result: Attribute | Sequence[Attribute] | None, /, *operands: Any, **named: Any) -> Self:

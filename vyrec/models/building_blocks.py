@@ -101,7 +101,5 @@ def router_program(config: Ds4FlashConfig) -> nn.ProgramOp:
     """Each token's best experts and their shares of the softmax over all experts."""
     graph, chosen = Graph("softmax_top_k", {"tokens": config.max_seq_len}), tensor("tokens", config.moe_top_k)
     scores = graph.input("scores", tensor("tokens", config.num_experts))
-    types = {"result": chosen, "experts": chosen.stored_as(U32)}
-    results = [types[name] for name, _ in nn.RouteOp.get_irdl_definition().results]
-    graph.block.add_op(route := nn.RouteOp.of(results, logits=scores, top_k=config.moe_top_k))
+    graph.block.add_op(route := nn.RouteOp.of([chosen, chosen.stored_as(U32)], logits=scores, top_k=config.moe_top_k))
     return graph.finish(expert_indices=route.experts, expert_weights=route.result)

@@ -41,6 +41,7 @@ from vyrec.dialects.nn.structure import (
     SliceOp,
     TransposeOp,
     ViewOp,
+    WeightLike,
     WeightOp,
 )
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of, tensor_of

@@ -103,7 +103,7 @@ class RopeOp(NnOp):
 
 @irdl_op_definition
 class CacheWriteOp(NnOp):
-    """Writes `x [tokens, heads, width]` to each token's row of `cache`, in place, after `nn.rope` if it has `angles`."""
+    """Writes `x [tokens, heads, width]` to each token's row of `cache`, in place, rotated if it has `angles`."""
 
     name = "nn.cache_write"
     x = operand_def(Tensor)
@@ -174,8 +174,8 @@ class RouteOp(RoutingOp):
 class SortByExpertOp(NnOp):
     """Sorts the slots `t * K + k` of `experts [T, K]` by expert, so that each expert's matrices are read once.
 
-    `result`, read flat, lists the slots in that order. `runs [E, 3]` has a row `(expert, start, end)` into that list for
-    each expert in use, then empty runs.
+    `result`, read flat, lists the slots in that order. The first `min(T * K, E)` rows of `runs [E, 3]` are
+    `(expert, start, end)` into that list: one for each expert in use, in any order, and empty runs for the rest.
     """
 
     name = "nn.sort_by_expert"

@@ -57,8 +57,7 @@ class OutputOp(Op):
     traits = traits_def(IsTerminator())
 
 
-@irdl_op_definition
-class WeightOp(NnOp):
+class WeightLike(Op):
     """A vector, a matrix or a stack of matrices, cut from the checkpoint's tensor `source` of type `stored`.
 
     The stored tensor counts as a list of rows. Matrix `m` of a stack starts at row `first_row + m * row_step`.
@@ -67,15 +66,14 @@ class WeightOp(NnOp):
     the values are converted while loading.
     """
 
-    name = "nn.weight"
     source = prop_def(StringAttr)
     stored = prop_def(Tensor)
     first_row = prop_def(Int, default_value=Int(0))
     row_step = prop_def(Int, default_value=Int(0))
     transposed = prop_def(Flag, default_value=Flag(False))
 
-    def verify_(self) -> None:
-        shape, stored = shape_of(self.result), self.stored.shape
+    def verify_cut(self, shape: Shape) -> None:
+        stored = self.stored.shape
         static = all(isinstance(size, int) for size in shape + stored)
         self.require(static and len(shape) <= 3, "a weight has one to three fixed sizes")
         self.require(len(shape) > 1 or not self.transposed.data, "a vector cannot be transposed")
@@ -86,6 +84,18 @@ class WeightOp(NnOp):
         end = self.first_row.data + (matrices - 1) * self.row_step.data + rows
         inside = min(self.first_row.data, self.row_step.data) >= 0 and end <= math.prod(stored[:-1])
         self.require(inside, f"{self.source.data} has {math.prod(stored[:-1])} rows, but {end} are needed")
+
+
+@irdl_op_definition
+class WeightOp(NnOp, WeightLike):
+    """A weight from the checkpoint. `panels = [rows, unit]` asks for the layout of that name in `!exec.buffer`."""
+
+    name = "nn.weight"
+    panels = prop_def(Items, default_value=Items(()))
+
+    def verify_(self) -> None:
+        self.verify_cut(shape_of(self.result))
+        self.require(list(map(type, self.panels.data)) in ([], [int, int]), "panels must be [rows, unit]")
 
 
 @irdl_op_definition

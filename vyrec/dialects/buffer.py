@@ -1,0 +1,164 @@
+"""The buffer type: a tensor in memory, and the formulas that say where each of its bits lies."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from xdsl.ir import Data, SSAValue, TypeAttribute
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+
+from vyrec.dialects.nn.tensor import Shape, Tensor, parse_shape_and_format, show_shape
+from vyrec.formats.encoding import Format
+
+
+class Panels(NamedTuple):
+    """`rows` rows of a matrix are interleaved, `unit` bytes at a time, so that one vector load serves many outputs.
+
+    Each block of a quantised format keeps its scales first, as whole bytes. Each piece of its codes follows, made
+    unsigned: four consecutive codes lie in the four bytes of a word at the same shift, ready for a byte dot product.
+    """
+
+    rows: int
+    unit: int
+
+
+class Place(NamedTuple):
+    """`width` bits at byte `address`, starting at bit `shift`."""
+
+    address: Any
+    shift: Any
+    width: int
+
+
+@dataclass(frozen=True)
+class Layout:
+    shape: Shape
+    format: Format
+    strides: tuple[int, ...] = ()
+    """Bytes between neighbours on each axis (between blocks on the last); empty when the buffer is contiguous."""
+    panels: Panels | None = None
+
+    @cached_property
+    def panel_fields(self) -> tuple[dict[str, int], int]:
+        """Where each field starts in one row's share of a block, and the size of that share."""
+        starts, size = {}, 0
+        for name, field in sorted(self.format.fields.items(), key=lambda item: item[0] == "codes"):
+            starts[name] = size
+            size += field.count * (field.width if name == "codes" else 8 * math.ceil(field.width / 8)) // 8
+        return starts, size
+
+    def byte_strides(self, sizes: Mapping[str, Any]) -> list[Any]:
+        """The stride of each axis. With panels, the last two are those of a panel and of a block in it."""
+        if self.strides:
+            return list(self.strides)
+        shape = [sizes.get(size, size) if axis else 1 for axis, size in enumerate(self.shape)]
+        shape[-1] //= self.format.weights
+        strides = [self.format.size]
+        if self.panels:
+            shape[-2] = (shape[-2] + self.panels.rows - 1) // self.panels.rows
+            strides = [self.panel_fields[1] * self.panels.rows]
+        for size in reversed(shape[1:]):
+            strides.insert(0, strides[0] * size)
+        return strides
+
+    def size(self, sizes: Mapping[str, int]) -> int:
+        """Bytes from the first value to the end of the last."""
+        counts = [sizes.get(size, size) for size in self.shape]
+        counts[-1] //= self.format.weights
+        strides = self.byte_strides(sizes)
+        if self.panels:
+            counts[-2] = math.ceil(counts[-2] / self.panels.rows)
+        last = strides[-1] if self.panels else self.format.size
+        return sum((count - 1) * stride for count, stride in zip(counts, strides, strict=True)) + last
+
+    def locate(self, name: str, index: Sequence[Any], sizes: Mapping[str, Any]) -> Iterator[Place]:
+        """The pieces, lowest bits first, of the entry of field `name` that covers the value at `index`."""
+        format, field, strides = self.format, self.format.fields[name], self.byte_strides(sizes)
+        *outer, column = index
+        block, entry = column // format.weights, column % format.weights // format.span(name)
+        if self.panels is None:
+            start = sum(i * stride for i, stride in zip((*outer, block), strides, strict=True))
+            yield from (Place(start + piece.byte(entry), piece.shift(entry), piece.width) for piece in field.pieces)
+            return
+        rows, unit = self.panels
+        panel, row = outer[-1] // rows, outer[-1] % rows
+        start = sum(i * stride for i, stride in zip((*outer[:-1], panel), strides[:-1], strict=True))
+
+        def interleaved(byte: Any, unit: int) -> Any:
+            return byte // unit * (rows * unit) + row * unit + byte % unit
+
+        if not format.is_quantised:
+            yield Place(start + interleaved(column * format.size, unit), 0, field.width)
+            return
+        start += block * strides[-1] + self.panel_fields[0][name] * rows
+        if name != "codes":
+            size = math.ceil(field.width / 8)
+            yield Place(start + interleaved(entry * size, size), 0, 8 * size)
+            return
+        for piece in field.pieces:
+            size, quads = field.count * piece.width // 8, 8 // piece.width
+            byte = entry // (4 * quads) * 4 + entry % 4
+            yield Place(start + interleaved(byte, min(unit, size)), entry // 4 % quads * piece.width, piece.width)
+            start += size * rows
+
+
+@irdl_attr_definition
+class Buffer(Data[Layout], TypeAttribute):
+    """`!exec.buffer<[tokens, 64], f32>`, optionally followed by `strides [256, 4]` or by `panels [32, 4]`."""
+
+    name = "exec.buffer"
+
+    @staticmethod
+    def of(tensor: Tensor, strides: Sequence[int] = (), panels: Sequence[int] = ()) -> "Buffer":
+        contiguous = strides and list(strides) == Layout(tensor.shape, tensor.format).byte_strides({})
+        layout = Layout(
+            tensor.shape, tensor.format, () if contiguous else tuple(strides), Panels(*panels) if panels else None
+        )
+        return Buffer(layout)
+
+    @property
+    def tensor(self) -> Tensor:
+        return Tensor.of(self.data.shape, self.data.format)
+
+    def verify(self) -> None:
+        shape, format, strides, panels = self.data.shape, self.data.format, self.data.strides, self.data.panels
+        if strides and (panels or len(strides) != len(shape)):
+            raise VerifyException("a buffer has one stride for each axis, or panels")
+        if panels:
+            smallest = 4 if format.is_quantised else format.size
+            if len(shape) < 2 or panels.rows < 1 or panels.unit < smallest or panels.unit.bit_count() != 1:
+                raise VerifyException(f"panels need a matrix, and a unit of {smallest} bytes or a larger power of two")
+            if not format.is_quantised and isinstance(shape[-1], int) and shape[-1] * format.size % panels.unit:
+                raise VerifyException(f"rows of {shape[-1]} do not fill whole units of {panels.unit} bytes")
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Layout:
+        def parse_numbers(keyword: str) -> tuple[int, ...]:
+            if not parser.parse_optional_keyword(keyword):
+                return ()
+            return tuple(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer))
+
+        with parser.in_angle_brackets():
+            shape, format = parse_shape_and_format(parser)
+            parser.parse_optional_punctuation(",")
+            strides, panels = parse_numbers("strides"), parse_numbers("panels")
+            if len(panels) not in (0, 2):
+                parser.raise_error("expected panels [rows, unit]")
+            return Layout(shape, format, strides, Panels(*panels) if panels else None)
+
+    def print_parameter(self, printer: Printer) -> None:
+        layout = self.data
+        details = {"strides": layout.strides, "panels": layout.panels}
+        shown = "".join(f", {name} {show_shape(numbers)}" for name, numbers in details.items() if numbers)
+        printer.print_string(f"<{show_shape(layout.shape)}, {layout.format}{shown}>")
+
+
+def layout_of(value: SSAValue) -> Layout:
+    if not isinstance(value.type, Buffer):
+        raise VerifyException(f"expected a buffer, got {value.type}")
+    return value.type.data

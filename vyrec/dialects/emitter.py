@@ -1,0 +1,238 @@
+"""Builds `alu` and `scf` IR from Python expressions, for kernels and for the passes that lower them."""
+
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import i1
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+
+from vyrec.dialects import alu
+from vyrec.dialects.syntax import Op, Real
+
+Number = int | float
+FOLDS: dict[type[Op], Callable[[int, int], int]] = {
+    alu.AddOp: operator.add, alu.SubOp: operator.sub, alu.MulOp: operator.mul, alu.DivOp: operator.floordiv,
+    alu.RemOp: operator.mod, alu.MinOp: min, alu.MaxOp: max,
+}  # fmt: skip
+RIGHT_IDENTITIES = {alu.AddOp: 0, alu.SubOp: 0, alu.OrOp: 0, alu.XorOp: 0, alu.ShlOp: 0, alu.ShrOp: 0}
+RIGHT_IDENTITIES |= {alu.MulOp: 1, alu.DivOp: 1}
+
+
+def binary(kind: type[Op], reflected: bool = False) -> Callable[["Value", Any], "Value"]:
+    def method(self: "Value", other: Any) -> "Value":
+        return self.emitter.binary(kind, other, self) if reflected else self.emitter.binary(kind, self, other)
+
+    return method
+
+
+class Value:
+    """An SSA value whose Python operators emit ops. Plain numbers take the type of the other operand."""
+
+    def __init__(self, emitter: "Emitter", ssa: SSAValue) -> None:
+        self.emitter, self.ssa = emitter, ssa
+
+    @property
+    def type(self) -> Attribute:
+        return self.ssa.type
+
+    @property
+    def element(self) -> Attribute:
+        return alu.element_of(self.ssa.type)
+
+    @property
+    def constant(self) -> Any:
+        """The number in every element, if that is known; else None."""
+        return owner.value.data if isinstance(owner := self.ssa.owner, alu.ConstantOp) else None
+
+    __add__ = __radd__ = binary(alu.AddOp)
+    __mul__ = __rmul__ = binary(alu.MulOp)
+    __sub__, __rsub__ = binary(alu.SubOp), binary(alu.SubOp, reflected=True)
+    __truediv__, __rtruediv__ = binary(alu.DivOp), binary(alu.DivOp, reflected=True)
+    __floordiv__, __mod__ = binary(alu.DivOp), binary(alu.RemOp)
+    __and__, __xor__ = binary(alu.AndOp), binary(alu.XorOp)
+    __or__ = __ror__ = binary(alu.OrOp)
+    __lshift__, __rshift__ = binary(alu.ShlOp), binary(alu.ShrOp)
+    min, max = binary(alu.MinOp), binary(alu.MaxOp)
+
+    def __lt__(self, other: Any) -> "Value":
+        return self.emitter.compare("lt", self, other)
+
+    def __le__(self, other: Any) -> "Value":
+        return self.emitter.compare("le", self, other)
+
+    def __gt__(self, other: Any) -> "Value":
+        return self.emitter.compare("lt", other, self)
+
+    def __ge__(self, other: Any) -> "Value":
+        return self.emitter.compare("le", other, self)
+
+    def equals(self, other: Any) -> "Value":
+        return self.emitter.compare("eq", self, other)
+
+    def differs(self, other: Any) -> "Value":
+        return self.emitter.compare("ne", self, other)
+
+    def __neg__(self) -> "Value":
+        return self * -1
+
+    def __abs__(self) -> "Value":
+        return self.apply(alu.AbsOp)
+
+    def __bool__(self) -> bool:
+        raise TypeError("an IR value is not known while compiling; use select")
+
+    def apply(self, kind: type[Op]) -> "Value":
+        return self.emitter.pure(kind, self.type, self)
+
+    def fma(self, factor: Any, addend: Any) -> "Value":
+        """`self * factor + addend`, rounded once."""
+        operands, type = self.emitter.unify(self.element, self, factor, addend)
+        return self.emitter.pure(alu.FmaOp, type, *operands)
+
+    def select(self, chosen: Any, otherwise: Any, element: Attribute | None = None) -> "Value":
+        """`chosen` where this condition holds. `element` is needed only between two plain numbers."""
+        element = element or (chosen if isinstance(chosen, Value) else otherwise).element
+        operands, type = self.emitter.unify(element, self, chosen, otherwise)
+        return self.emitter.pure(alu.SelectOp, type, *operands)
+
+    def to(self, element: Attribute, signed: bool = True) -> "Value":
+        if element == self.element:
+            return self
+        return self.emitter.pure(alu.ConvertOp, self.emitter.like(self.type, element), self, signed=signed)
+
+    def bitcast(self, element: Attribute) -> "Value":
+        return self.emitter.pure(alu.BitcastOp, self.emitter.like(self.type, element), self)
+
+
+class Variable:
+    """A value that loops carry from one turn to the next. Its type never changes."""
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+
+class Emitter:
+    """Appends ops to a block. Equal pure ops are built once, and arithmetic on known integers is folded."""
+
+    index: Attribute
+    """The type of loop counters."""
+
+    def __init__(self, block: Block) -> None:
+        self.root = self.block = block
+        self.scopes: list[dict[Any, Value]] = [{}]
+
+    def like(self, type: Attribute, element: Attribute) -> Attribute:
+        """The type with the shape of `type` and other elements."""
+        raise NotImplementedError
+
+    def unify(self, element: Attribute, *values: Any) -> tuple[list[Value], Attribute]:
+        """Operands that one op can take, with plain numbers as `element`, and the type of such an op's result."""
+        raise NotImplementedError
+
+    def insert(self, op: Operation) -> list[Value]:
+        self.block.add_op(op)
+        return [Value(self, result) for result in op.results]
+
+    def emit(self, kind: type[Op], result: Attribute | None, /, *operands: Any, **named: Any) -> Any:
+        def unwrap(item: Any) -> Any:
+            return item.ssa if isinstance(item, Value) else list(map(unwrap, item)) if isinstance(item, list) else item
+
+        op = kind.of(result, *map(unwrap, operands), **{name: unwrap(item) for name, item in named.items()})
+        return next(iter(self.insert(op)), None)
+
+    def pure(self, kind: type[Op], result: Attribute, /, *operands: Value, **settings: Any) -> Value:
+        key = (kind, id(result), *(operand.ssa for operand in operands), *settings.items())
+        for scope in self.scopes:
+            if key in scope:
+                return scope[key]
+        if len(operands) == len(kind.get_irdl_definition().operands):
+            value = self.emit(kind, result, *operands, **settings)
+        else:
+            value = self.emit(kind, result, list(operands), **settings)
+        self.scopes[-1][key] = value
+        return value
+
+    def constant(self, number: Number, type: Attribute) -> Value:
+        """Constants stand at the top of the function, where every loop can share them."""
+        number = float(number) if alu.is_float(type) else int(number)
+        if (key := (repr(number), id(type))) not in self.scopes[0]:
+            op = alu.ConstantOp.create(result_types=[type], properties={"value": Real(number)})
+            if self.root.first_op is None:
+                self.root.add_op(op)
+            else:
+                self.root.insert_op_before(op, self.root.first_op)
+            self.scopes[0][key] = Value(self, op.result)
+        return self.scopes[0][key]
+
+    def scalar(self, value: Value | Number, type: Attribute | None = None) -> Value:
+        return value if isinstance(value, Value) else self.constant(value, type or self.index)
+
+    def binary(self, kind: type[Op], lhs: Any, rhs: Any) -> Value:
+        if not isinstance(lhs, Value | Number) or not isinstance(rhs, Value | Number):
+            return NotImplemented
+        (lhs, rhs), type = self.unify((lhs if isinstance(lhs, Value) else rhs).element, lhs, rhs)
+        if (right := rhs.constant) is not None:
+            if right == RIGHT_IDENTITIES.get(kind) and lhs.type is type:
+                return lhs
+            if isinstance(right, int) and lhs.constant is not None and kind in FOLDS:
+                return self.constant(FOLDS[kind](lhs.constant, right), type)
+        return self.pure(kind, type, lhs, rhs)
+
+    def compare(self, predicate: str, lhs: Any, rhs: Any) -> Value:
+        operands, type = self.unify((lhs if isinstance(lhs, Value) else rhs).element, lhs, rhs)
+        return self.pure(alu.CompareOp, self.like(type, i1), *operands, predicate=predicate)
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[list[Value]]:
+        outer, self.block = self.block, block
+        self.scopes.append({})
+        yield [Value(self, argument) for argument in block.args]
+        self.scopes.pop()
+        self.block = outer
+
+    def loop(self, start: Value | int, end: Value | int, carry: Sequence[Variable] = ()) -> Iterator[Value]:
+        """`for i in emitter.loop(0, n)` emits its body once, inside an `scf.for`."""
+        first, last = self.scalar(start), self.scalar(end)
+        if first.constant is not None and last.constant is not None and last.constant - first.constant <= 1:
+            if last.constant > first.constant:
+                yield first
+            return
+        initial = [variable.value.ssa for variable in carry]
+        body = Block(arg_types=[first.type, *(value.type for value in initial)])
+        with self.inside(body) as (counter, *arguments):
+            assign(carry, arguments)
+            yield counter
+            self.insert(scf.YieldOp(*(variable.value.ssa for variable in carry)))
+        assign(carry, self.insert(scf.ForOp(first.ssa, last.ssa, self.constant(1, first.type).ssa, initial, body)))
+
+    def repeat(self, condition: Callable[[], Value], carry: Sequence[Variable] = ()) -> Iterator[None]:
+        """`for _ in emitter.repeat(condition)` emits its body once, inside an `scf.while`."""
+        initial = [variable.value.ssa for variable in carry]
+        types = [value.type for value in initial]
+        before, after = Block(arg_types=types), Block(arg_types=types)
+        with self.inside(before) as arguments:
+            assign(carry, arguments)
+            self.insert(scf.ConditionOp(condition().ssa, *(variable.value.ssa for variable in carry)))
+        with self.inside(after) as arguments:
+            assign(carry, arguments)
+            yield
+            self.insert(scf.YieldOp(*(variable.value.ssa for variable in carry)))
+        assign(carry, self.insert(scf.WhileOp(initial, types, Region(before), Region(after))))
+
+    @contextmanager
+    def when(self, condition: Value, carry: Sequence[Variable] = ()) -> Iterator[None]:
+        """Emits the body inside an `scf.if`."""
+        skipped = Block([scf.YieldOp(*(variable.value.ssa for variable in carry))])
+        with self.inside(taken := Block()):
+            yield
+            self.insert(scf.YieldOp(*(variable.value.ssa for variable in carry)))
+        types = [variable.value.type for variable in carry]
+        assign(carry, self.insert(scf.IfOp(condition.ssa, types, Region(taken), Region(skipped))))
+
+
+def assign(variables: Sequence[Variable], values: Sequence[Value]) -> None:
+    for variable, value in zip(variables, values, strict=True):
+        variable.value = value

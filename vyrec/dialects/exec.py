@@ -1,0 +1,262 @@
+"""The `exec` dialect: kernels, and the programs that give them memory and dispatch them."""
+
+from dataclasses import asdict, dataclass, fields
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Data, Dialect, SSAValue
+from xdsl.irdl import (
+    AttrSizedOperandSegments,
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.traits import IsolatedFromAbove, NoTerminator, SymbolOpInterface
+from xdsl.utils.exceptions import VerifyException
+
+from vyrec.dialects import nn
+from vyrec.dialects.buffer import Buffer, layout_of
+from vyrec.dialects.syntax import Flag, Int, Items, Op, ops_in, parse_literal, print_literal
+
+SYMBOL = (IsolatedFromAbove(), SymbolOpInterface(), NoTerminator())
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How a kernel's work is cut. Apart from `columns` in a sum along a row, no choice changes a result's bits."""
+
+    columns: int
+    """Width of a block."""
+    rows: tuple[int, ...] = (1,)
+    """Heights of blocks: each is used while that many rows remain, and the last takes the rest."""
+    task_rows: int = 1
+    """Rows that one task covers."""
+    dot_columns: int = 0
+    """Columns whose sums a dot product keeps in registers at once; 0 means all of a block's."""
+    keys: int = 0
+    """Keys that attention scores at once."""
+    key_dot_columns: int = 0
+    """As `dot_columns`, for the dot products with keys."""
+    unroll: int = 1
+    """Steps of a dot product in one turn of its loop."""
+    prefetch: int = 0
+    """How many bytes ahead a dot product asks for packed weights."""
+
+
+@irdl_attr_definition
+class Schedule(Data[Tiling]):
+    """`#exec.schedule<columns = 32, rows = [6, 2, 1]>`"""
+
+    name = "exec.schedule"
+
+    def verify(self) -> None:
+        tiling = self.data
+        if not isinstance(tiling.rows, tuple) or not tiling.rows:
+            raise VerifyException("a schedule's rows are a list of heights")
+        counts = (tiling.columns, tiling.task_rows, tiling.unroll, *tiling.rows)
+        optional = (tiling.dot_columns, tiling.keys, tiling.key_dot_columns, tiling.prefetch)
+        if any(type(size) is not int or size < 0 for size in counts + optional) or 0 in counts:
+            raise VerifyException("a schedule's sizes are positive integers")
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Tiling:
+        def parse_entry() -> tuple[str, object]:
+            name = parser.parse_keyword_in([field.name for field in fields(Tiling)])
+            parser.parse_punctuation("=")
+            return name, parse_literal(parser)
+
+        entries: dict = dict(parser.parse_comma_separated_list(parser.Delimiter.ANGLE, parse_entry))
+        if "columns" not in entries:
+            parser.raise_error("a schedule needs columns")
+        return Tiling(**entries)
+
+    def print_parameter(self, printer: Printer) -> None:
+        def print_entry(name: str) -> None:
+            printer.print_string(f"{name} = ")
+            print_literal(printer, entries[name])
+
+        entries = asdict(self.data)
+        with printer.in_angle_brackets():
+            printer.print_list(
+                (field.name for field in fields(Tiling) if entries[field.name] != field.default), print_entry
+            )
+
+
+@irdl_op_definition
+class KernelOp(Op):
+    """Work for all workers, on the buffers that it reads and then those that it writes.
+
+    At the `exec` level the body is one `nn` op between `exec.read` and `exec.write`; tiling replaces it with a grid.
+    """
+
+    name = "exec.kernel"
+    sym_name = prop_def(StringAttr)
+    schedule = opt_prop_def(Schedule)
+    body = region_def("single_block")
+    traits = traits_def(*SYMBOL)
+
+    def verify_(self) -> None:
+        for argument in self.body.block.args:
+            layout_of(argument)
+
+    @property
+    def work(self) -> Op:
+        """The op that says what an untiled kernel computes."""
+        ops = [op for op in self.body.block.ops if not isinstance(op, ReadOp | WriteOp)]
+        self.require(len(ops) == 1, f"@{self.sym_name.data} must hold one op besides reads and writes")
+        assert isinstance(ops[0], Op)
+        return ops[0]
+
+    def buffers(self) -> dict[str, SSAValue]:
+        """The buffer behind each operand and result of `work`, by its name in the op."""
+        work = self.work
+        buffers = {name: value for name, value in work.named_operands().items() if value is not None}
+        for name, value in buffers.items():
+            buffers[name] = value.owner.buffer if isinstance(value.owner, ReadOp) else value
+        for name, _ in work.get_irdl_definition().results:
+            write = getattr(work, name).get_user_of_unique_use()
+            self.require(isinstance(write, WriteOp), f"@{self.sym_name.data} must write each result once")
+            buffers[name] = write.buffer
+        return buffers
+
+
+@irdl_op_definition
+class ReadOp(Op):
+    """A buffer's contents as a tensor."""
+
+    name = "exec.read"
+    buffer = operand_def(Buffer)
+    result = result_def(nn.Tensor)
+
+    def verify_(self) -> None:
+        self.require(self.buffer.type.tensor == self.result.type, "the tensor must match its buffer")  # type: ignore[attr-defined]
+
+
+@irdl_op_definition
+class WriteOp(Op):
+    """Puts a tensor in a buffer."""
+
+    name = "exec.write"
+    value = operand_def(nn.Tensor)
+    buffer = operand_def(Buffer)
+
+    def verify_(self) -> None:
+        self.require(self.buffer.type.tensor == self.value.type, "the tensor must match its buffer")  # type: ignore[attr-defined]
+
+
+@irdl_op_definition
+class PackOp(Op):
+    """Copies a stored matrix, or its transpose, into the format and layout that kernels read."""
+
+    name = "exec.pack"
+    stored = operand_def(Buffer)
+    packed = operand_def(Buffer)
+    transposed = prop_def(Flag, default_value=Flag(False))
+
+    def verify_(self) -> None:
+        stored, packed = layout_of(self.stored).shape, layout_of(self.packed).shape
+        self.require(len(stored) == 2 and packed == stored[:: -1 if self.transposed.data else 1], "the shapes differ")
+
+
+@irdl_op_definition
+class ProgramOp(nn.ProgramLike):
+    """Dispatches kernels on its arguments, inputs then outputs, and on memory of its own.
+
+    The runtime checks two kinds of promise before a call: `index_limits = [["tokens", 100]]` keeps the values of an
+    input below a limit, and `at_most = [["tokens", "cache_rows"]]` keeps one named size within another.
+    """
+
+    name = "exec.program"
+    index_limits = prop_def(Items, default_value=Items(()))
+    at_most = prop_def(Items, default_value=Items(()))
+    traits = traits_def(*SYMBOL)
+
+    def verify_(self) -> None:
+        names = self.inputs.data + self.outputs.data
+        self.require(len(names) == len(self.body.block.args), "each argument needs a name in `inputs` or `outputs`")
+
+
+class MemoryOp(Op):
+    """A buffer at byte `offset` of one of the program's regions of memory."""
+
+    offset = opt_prop_def(Int)
+    result = result_def(Buffer)
+
+
+@irdl_op_definition
+class AllocOp(MemoryOp):
+    """Scratch memory in the arena. Buffers that are never in use between the same two barriers may overlap."""
+
+    name = "exec.alloc"
+
+
+@irdl_op_definition
+class CacheOp(MemoryOp):
+    """A layer's share of each page of the cache. Its first stride is the size of a whole page."""
+
+    name = "exec.cache"
+
+
+@irdl_op_definition
+class WeightOp(MemoryOp, nn.WeightLike):
+    """A weight, filled at load by calls of the program `loader`, or by a plain copy if it has none."""
+
+    name = "exec.weight"
+    loader = opt_prop_def(StringAttr)
+
+    def verify_(self) -> None:
+        self.verify_cut(layout_of(self.result).shape)
+
+
+@irdl_op_definition
+class ConstantOp(MemoryOp):
+    """Float32 values that lie among the weights."""
+
+    name = "exec.constant"
+    values = prop_def(Items)
+
+
+@irdl_op_definition
+class ViewOp(Op):
+    """The memory of `buffer` from byte `offset` on, with another shape and strides."""
+
+    name = "exec.view"
+    buffer = operand_def(Buffer)
+    offset = prop_def(Int, default_value=Int(0))
+    result = result_def(Buffer)
+
+
+@irdl_op_definition
+class DispatchOp(Op):
+    """Starts a kernel: `exec.dispatch @add[%x, %y][%sum]`. Dispatches between two barriers may run at the same time."""
+
+    name = "exec.dispatch"
+    callee = prop_def(StringAttr)
+    reads = var_operand_def(Buffer)
+    writes = var_operand_def(Buffer)
+    irdl_options = (AttrSizedOperandSegments(as_property=True),)
+
+
+@irdl_op_definition
+class BarrierOp(Op):
+    """Waits until every earlier dispatch has finished."""
+
+    name = "exec.barrier"
+
+
+def root_of(buffer: SSAValue) -> tuple[SSAValue, int]:
+    """The argument or memory op that a buffer is a view of, and the view's offset in it."""
+    offset = 0
+    while isinstance(view := buffer.owner, ViewOp):
+        buffer, offset = view.buffer, offset + view.offset.data
+    return buffer, offset
+
+
+Exec = Dialect("exec", ops_in(globals()), [Buffer, Schedule])

@@ -1,0 +1,216 @@
+"""The `loop` dialect: a kernel as a grid of tasks that work on fixed-size blocks.
+
+Loops are `scf.for` and arithmetic is `alu`. Buffers are indexed as in NumPy, by scalars and blocks that broadcast.
+"""
+
+from xdsl.dialects.builtin import StringAttr, f32
+from xdsl.ir import Dialect
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_operand_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import MemoryAllocEffect, MemoryReadEffect, MemoryWriteEffect, NoTerminator, Pure
+
+from vyrec.dialects.alu import element_of
+from vyrec.dialects.block import BlockType, broadcast, index
+from vyrec.dialects.buffer import Buffer, layout_of
+from vyrec.dialects.nn.base import OPTIONAL_OPERANDS
+from vyrec.dialects.syntax import Int, Op, ops_in
+
+ZERO = Int(0)
+
+
+@irdl_op_definition
+class GridOp(Op):
+    """Runs its body once for each combination of indices below `counts`, in any order and on any worker.
+
+    A kernel ends in one grid. Its counts may depend only on named sizes.
+    """
+
+    name = "loop.grid"
+    counts = var_operand_def(index)
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+    def verify_(self) -> None:
+        self.require(self.body.block.arg_types == tuple(self.operand_types), "the body takes an index for each count")
+        self.require(self.next_op is None, "nothing may follow the grid")
+
+
+@irdl_op_definition
+class SizeOp(Op):
+    """The run-time value of a named size."""
+
+    name = "loop.size"
+    named = prop_def(StringAttr)
+    result = result_def(index)
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class LocalOp(Op):
+    """Scratch memory of the current task."""
+
+    name = "loop.local"
+    result = result_def(Buffer)
+    traits = traits_def(MemoryAllocEffect())
+
+    def verify_(self) -> None:
+        self.require(all(isinstance(size, int) for size in layout_of(self.result).shape), "sizes must be fixed")
+
+
+@irdl_op_definition
+class RangeOp(Op):
+    """0, 1, 2 ... down a block of one column, or along a block of one row."""
+
+    name = "loop.range"
+    result = result_def(BlockType)
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        self.require(1 in broadcast(self.result_types), "the result has one row or one column")
+        self.require(element_of(self.result.type) == index, "the result holds indices")
+
+
+class BlockOp(Op):
+    x = operand_def()
+    result = result_def()
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class BroadcastOp(BlockOp):
+    """`x`, repeated to the result's shape."""
+
+    name = "loop.broadcast"
+
+    def verify_(self) -> None:
+        self.require(broadcast([self.x.type, self.result.type]) == broadcast(self.result_types), "x is too large")
+
+
+@irdl_op_definition
+class SliceOp(BlockOp):
+    """The part of `x` that starts at `row` and `column`."""
+
+    name = "loop.slice"
+    row = prop_def(Int, default_value=ZERO)
+    column = prop_def(Int, default_value=ZERO)
+
+    def verify_(self) -> None:
+        starts = (self.row.data, self.column.data)
+        sizes = zip(starts, broadcast(self.result_types), broadcast(self.operand_types), strict=True)
+        self.require(all(0 <= start <= whole - part for start, part, whole in sizes), "the part lies outside x")
+
+
+@irdl_op_definition
+class SwapPairsOp(BlockOp):
+    """`x` with columns `2i` and `2i + 1` exchanged."""
+
+    name = "loop.swap_pairs"
+
+    def verify_(self) -> None:
+        self.require(self.x.type == self.result.type, "the result has the type of x")
+
+
+@irdl_op_definition
+class ReduceOp(BlockOp):
+    """The "add", "max" or "min" of each row, in an order that depends only on the block's width and the target."""
+
+    name = "loop.reduce"
+    kind = prop_def(StringAttr)
+
+    def verify_(self) -> None:
+        self.require(self.kind.data in ("add", "max", "min"), "the kind must be add, max or min")
+        self.require(broadcast(self.result_types) == (broadcast(self.operand_types)[0], 1), "gives one value a row")
+
+
+def verify_access(op: "LoadOp | StoreOp") -> None:
+    layout = layout_of(op.buffer)
+    op.require(len(op.indices) == len(layout.shape), f"the buffer needs {len(layout.shape)} indices")
+    op.require(all(element_of(value.type) == index for value in op.indices), "indices must be of type index")
+    op.require(op.field.data in layout.format.fields, f"{layout.format} has no field '{op.field.data}'")
+
+
+@irdl_op_definition
+class LoadOp(Op):
+    """One field of the format, for each indexed value: as f32, or as index if the field holds integers.
+
+    Columns that `mask` leaves out are not read, and their values are unspecified.
+    """
+
+    name = "loop.load"
+    buffer = operand_def(Buffer)
+    indices = var_operand_def()
+    mask = opt_operand_def()
+    field = prop_def(StringAttr, default_value=StringAttr("value"))
+    result = result_def()
+    irdl_options = OPTIONAL_OPERANDS
+    traits = traits_def(MemoryReadEffect())
+
+    def verify_(self) -> None:
+        verify_access(self)
+        self.require(broadcast(self.indices.types) == broadcast(self.result_types), "the result has the indices' shape")
+
+
+@irdl_op_definition
+class StoreOp(Op):
+    """The inverse of `loop.load`. Values that share a byte, or a word of a panel, must be stored by one op."""
+
+    name = "loop.store"
+    value = operand_def()
+    buffer = operand_def(Buffer)
+    indices = var_operand_def()
+    mask = opt_operand_def()
+    field = prop_def(StringAttr, default_value=StringAttr("value"))
+    irdl_options = OPTIONAL_OPERANDS
+    traits = traits_def(MemoryWriteEffect())
+
+    def verify_(self) -> None:
+        verify_access(self)
+        shape = broadcast(self.indices.types)
+        self.require(broadcast([self.value.type, *self.indices.types]) == shape, "the value outgrows the indices")
+
+
+@irdl_op_definition
+class DotOp(Op):
+    """`result[r, c] = start[r, c] + sum over k < depth of a[r][k] * b[c][k]`, with both sides read from memory.
+
+    `a_indices` broadcast to a column and `b_indices` to a row. `k` is added to the last index of `a` and to index
+    `b_axis` of `b`. Columns whose index reaches `limit` are not read, and their results are unspecified. The order of
+    each sum depends only on the depth, the layouts and the target. The other settings are those of the schedule.
+    """
+
+    name = "loop.dot"
+    start = operand_def()
+    depth = operand_def(index)
+    a = operand_def(Buffer)
+    a_indices = var_operand_def()
+    b = operand_def(Buffer)
+    b_indices = var_operand_def()
+    limit = opt_operand_def(index)
+    b_axis = prop_def(Int)
+    columns = prop_def(Int, default_value=ZERO)
+    unroll = prop_def(Int, default_value=Int(1))
+    prefetch = prop_def(Int, default_value=ZERO)
+    result = result_def(BlockType)
+    irdl_options = OPTIONAL_OPERANDS
+    traits = traits_def(MemoryReadEffect())
+
+    def verify_(self) -> None:
+        rows, columns = broadcast(self.result_types)
+        ranks = len(layout_of(self.a).shape), len(layout_of(self.b).shape)
+        self.require((len(self.a_indices), len(self.b_indices)) == ranks, "each axis needs an index")
+        self.require(0 <= self.b_axis.data < ranks[1], "b has no such axis")
+        self.require(broadcast(self.a_indices.types) == (rows, 1), f"a's indices must form a column of {rows}")
+        self.require(broadcast(self.b_indices.types) == (1, columns), f"b's indices must form a row of {columns}")
+        self.require(self.start.type == self.result.type and element_of(self.result.type) == f32, "sums are f32 blocks")
+        self.require(self.unroll.data > 0 and self.columns.data >= 0, "unroll and columns must be positive")
+
+
+Loop = Dialect("loop", ops_in(globals()), [BlockType])

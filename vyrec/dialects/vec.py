@@ -1,0 +1,273 @@
+"""The `vec` dialect: what a translator can print without deciding anything.
+
+Control flow is `scf` and arithmetic is `alu`. A vector has one element for each lane of the target: a SIMD register on
+a CPU, the invocations of a subgroup on a GPU. A scalar is the same in every lane.
+"""
+
+from functools import cache
+
+from xdsl.dialects.builtin import StringAttr, VectorType, i64
+from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, TypeAttribute
+from xdsl.irdl import (
+    irdl_attr_definition,
+    irdl_op_definition,
+    operand_def,
+    opt_operand_def,
+    opt_result_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import (
+    IsolatedFromAbove,
+    IsTerminator,
+    MemoryAllocEffect,
+    MemoryReadEffect,
+    MemoryWriteEffect,
+    Pure,
+    SymbolOpInterface,
+)
+
+from vyrec.dialects.alu import element_of, lanes_of
+from vyrec.dialects.nn.base import OPTIONAL_OPERANDS
+from vyrec.dialects.syntax import Int, Items, Op, ops_in
+
+DOTS = ("quads", "pairs", "add_pairs", "widen_pairs", "bf16_pairs")
+
+
+@irdl_attr_definition
+class Pointer(ParametrizedAttribute, TypeAttribute):
+    """The address of a byte."""
+
+    name = "vec.ptr"
+
+
+pointer = Pointer()
+
+
+@cache
+def vector(lanes: int, element: Attribute) -> Attribute:
+    return VectorType(element, [lanes]) if lanes else element
+
+
+@irdl_op_definition
+class FunctionOp(Op):
+    """A function, whose `role` is "kernel", "entry" (called by the runtime) or "helper".
+
+    A kernel takes a pointer for each buffer, the value of each of its `sizes`, and a range of tasks to run. It returns
+    how many tasks there are in all.
+    """
+
+    name = "vec.function"
+    sym_name = prop_def(StringAttr)
+    role = prop_def(StringAttr, default_value=StringAttr("helper"))
+    sizes = prop_def(Items, default_value=Items(()))
+    body = region_def("single_block")
+    traits = traits_def(IsolatedFromAbove(), SymbolOpInterface())
+
+    def verify_(self) -> None:
+        self.require(self.role.data in ("kernel", "entry", "helper"), "the role must be kernel, entry or helper")
+        self.require(isinstance(self.body.block.last_op, ReturnOp), "the body must end in vec.return")
+
+
+@irdl_op_definition
+class ReturnOp(Op):
+    """Ends a function. Every function gives one i64."""
+
+    name = "vec.return"
+    value = operand_def(i64)
+    traits = traits_def(IsTerminator())
+
+
+@irdl_op_definition
+class CallOp(Op):
+    """Calls a function of the module."""
+
+    name = "vec.call"
+    callee = prop_def(StringAttr)
+    arguments = var_operand_def()
+    result = result_def(i64)
+
+
+@irdl_op_definition
+class LocalOp(Op):
+    """`size` bytes of scratch memory, aligned to a cache line, for as long as the function runs."""
+
+    name = "vec.local"
+    size = prop_def(Int)
+    result = result_def(Pointer)
+    traits = traits_def(MemoryAllocEffect())
+
+
+class AccessOp(Op):
+    """Memory at `base + offset + plus`, at any alignment.
+
+    The lanes of a vector lie side by side, or `spread` bytes further on each. Lanes outside `mask` touch no memory.
+    """
+
+    base = operand_def(Pointer)
+    offset = operand_def(i64)
+    plus = prop_def(Int, default_value=Int(0))
+
+    def verify_lanes(self, data: Attribute) -> None:
+        lanes = {lanes_of(type) for type in self.operand_types[2:]}
+        self.require(lanes <= {lanes_of(data)}, "mask and spread need the lanes of the data")
+
+
+@irdl_op_definition
+class LoadOp(AccessOp):
+    """Reads a scalar or a vector. Lanes outside `mask` are zero."""
+
+    name = "vec.load"
+    spread = opt_operand_def(VectorType)
+    mask = opt_operand_def(VectorType)
+    result = result_def()
+    irdl_options = OPTIONAL_OPERANDS
+    traits = traits_def(MemoryReadEffect())
+
+    def verify_(self) -> None:
+        self.verify_lanes(self.result.type)
+
+
+@irdl_op_definition
+class StoreOp(AccessOp):
+    """Writes a scalar or a vector."""
+
+    name = "vec.store"
+    value = operand_def()
+    spread = opt_operand_def(VectorType)
+    mask = opt_operand_def(VectorType)
+    irdl_options = OPTIONAL_OPERANDS
+    traits = traits_def(MemoryWriteEffect())
+
+    def verify_(self) -> None:
+        self.verify_lanes(self.value.type)
+
+
+@irdl_op_definition
+class PrefetchOp(AccessOp):
+    """Asks for a cache line that will be read soon. Any address is allowed."""
+
+    name = "vec.prefetch"
+
+
+@irdl_op_definition
+class AtomicOp(AccessOp):
+    """A sequentially consistent access to an aligned i64, which gives the value that was there.
+
+    The `kind` is "load", "swap" or "add" with one value, or "compare_swap" with the expected and the new value.
+    """
+
+    name = "vec.atomic"
+    values = var_operand_def(i64)
+    kind = prop_def(StringAttr)
+    result = result_def(i64)
+
+    def verify_(self) -> None:
+        needed = {"load": 0, "swap": 1, "add": 1, "compare_swap": 2}.get(self.kind.data)
+        self.require(len(self.values) == needed, f"'{self.kind.data}' with {len(self.values)} values is unknown")
+
+
+@irdl_op_definition
+class SystemOp(Op):
+    """Asks the machine to "pause" in a spin loop, to "yield" the core to another thread, or for its "clock"."""
+
+    name = "vec.system"
+    kind = prop_def(StringAttr)
+    result = opt_result_def(i64)
+
+    def verify_(self) -> None:
+        self.require(self.kind.data in ("pause", "yield", "clock"), "the kind must be pause, yield or clock")
+        self.require((self.result is not None) == (self.kind.data == "clock"), "only the clock has a result")
+
+
+class LaneOp(Op):
+    result = result_def()
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class LanesOp(LaneOp):
+    """Each lane's own number."""
+
+    name = "vec.lanes"
+
+    def verify_(self) -> None:
+        self.require(lanes_of(self.result.type), "the result is a vector")
+
+
+@irdl_op_definition
+class SplatOp(LaneOp):
+    """A scalar in every lane."""
+
+    name = "vec.splat"
+    x = operand_def()
+
+    def verify_(self) -> None:
+        self.require(lanes_of(self.result.type) and element_of(self.result.type) == self.x.type, "the types differ")
+
+
+@irdl_op_definition
+class ShuffleOp(LaneOp):
+    """Lane `i` takes element `picks[i]` of `lhs` and `rhs` laid end to end."""
+
+    name = "vec.shuffle"
+    lhs = operand_def(VectorType)
+    rhs = operand_def(VectorType)
+    picks = prop_def(Items)
+
+    def verify_(self) -> None:
+        lanes, picks = lanes_of(self.result.type), self.picks.data
+        self.require(self.lhs.type == self.rhs.type == self.result.type, "the types differ")
+        self.require(len(picks) == lanes and all(pick in range(2 * lanes) for pick in picks), "each lane picks one")
+
+
+@irdl_op_definition
+class ReduceOp(LaneOp):
+    """The "add", "max" or "min" of all lanes, in an order that is fixed for the target."""
+
+    name = "vec.reduce"
+    x = operand_def(VectorType)
+    kind = prop_def(StringAttr)
+
+    def verify_(self) -> None:
+        self.require(self.kind.data in ("add", "max", "min"), "the kind must be add, max or min")
+        self.require(element_of(self.x.type) == self.result.type, "the result is one element")
+
+
+@irdl_op_definition
+class FirstLaneOp(LaneOp):
+    """The value in lane 0."""
+
+    name = "vec.first_lane"
+    x = operand_def(VectorType)
+
+    def verify_(self) -> None:
+        self.require(element_of(self.x.type) == self.result.type, "the result is one element")
+
+
+@irdl_op_definition
+class DotOp(LaneOp):
+    """A dot-product instruction. Each 32-bit lane packs several numbers, and lanes do not mix.
+
+    | kind | operands | each lane |
+    |---|---|---|
+    | "quads" | sum, u, s | `sum` plus the four products of unsigned bytes `u` and signed bytes `s` |
+    | "pairs" | u, s | those products added in pairs, as two 16-bit sums that saturate |
+    | "add_pairs" | a, b | the 16-bit halves of `a` and `b`, added |
+    | "widen_pairs" | a, b | the two products of the signed 16-bit halves, added |
+    | "bf16_pairs" | sum, a, b | the f32 `sum` plus the two products of the bfloat16 halves |
+    """
+
+    name = "vec.dot"
+    arguments = var_operand_def(VectorType)
+    kind = prop_def(StringAttr)
+
+    def verify_(self) -> None:
+        self.require(self.kind.data in DOTS, f"the kind must be one of {', '.join(DOTS)}")
+        self.require(len(self.arguments) == 2 + (self.kind.data in ("quads", "bf16_pairs")), "wrong operand count")
+
+
+Vec = Dialect("vec", ops_in(globals()), [Pointer])

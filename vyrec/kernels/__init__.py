@@ -1,0 +1,26 @@
+"""The algorithm of each primitive op, written once against blocks. None names a target or a tile size."""
+
+from collections.abc import Callable
+
+from vyrec.dialects import exec, nn
+from vyrec.dialects.syntax import Op
+from vyrec.kernels import attention, experts, matmul, pack, rope, rows
+
+KERNELS: dict[type[Op], Callable[..., None]] = {
+    nn.AddOp: rows.add,
+    nn.AttentionOp: attention.attention,
+    nn.CacheWriteOp: rope.cache_write,
+    nn.CombineOp: experts.combine,
+    nn.ConvertOp: rows.convert,
+    nn.EmbedOp: rows.embed,
+    nn.MatmulOp: matmul.matmul,
+    nn.RmsNormOp: rows.rms_norm,
+    nn.RopeAnglesOp: rope.rope_angles,
+    nn.RopeOp: rope.rope,
+    nn.RouteOp: experts.route,
+    nn.SortByExpertOp: experts.sort_by_expert,
+    nn.SwigluOp: rows.swiglu,
+    nn.TakeRowsOp: rows.take_rows,
+    exec.PackOp: pack.pack,
+}
+"""Each takes the `Kernel`, the op, and a `Ref` for each of the op's operands and results, by name."""

@@ -1,0 +1,110 @@
+"""Choosing experts, sorting tokens by them, and adding up their outputs."""
+
+import math
+
+from vyrec.dialects import nn
+from vyrec.dialects.block import index
+from vyrec.dialects.emitter import Value, Variable
+from vyrec.kernels.language import Kernel, Ref, ceil_div, exp, sigmoid
+from vyrec.kernels.rows import each_block
+
+
+class Ranking:
+    """Draws the columns of a block best first, ties to the lower one. Even NaNs give distinct, open columns."""
+
+    def __init__(self, k: Kernel, ranks: Value, columns: Value, is_open: Value, count: int) -> None:
+        self.k, self.ranks, self.count = k, ranks.equals(ranks).select(ranks, -math.inf), count
+        self.open = Variable(is_open.select(columns, count))
+        """Each column's index while it can be drawn, else `count`."""
+
+    def draw(self) -> tuple[Value, Value]:
+        """Close the best open column, and give its index and rank."""
+        ranks = (self.open.value < self.count).select(self.ranks, -math.inf)
+        best = self.k.reduce("max", ranks)
+        column = self.k.reduce("min", ranks.equals(best).select(self.open.value, self.count))
+        self.open.value = self.open.value.equals(column).select(self.count, self.open.value)
+        return column, best
+
+
+def in_best_groups(k: Kernel, op: nn.RouteOp, ranks: Value, columns: Value, experts: int, width: int) -> Value:
+    groups, size = op.groups.data, experts // op.groups.data
+    group_of = columns // size
+    group_ranks = Variable(k.full(0.0, columns=width))
+    for group in k.loop(0, groups, [group_ranks]):
+        members = Ranking(k, ranks, columns, group_of.equals(group), experts)
+        total = sum(members.draw()[1] for _ in range(op.group_top.data))
+        group_ranks.value = columns.equals(group).select(total, group_ranks.value)
+    ranking = Ranking(k, group_ranks.value, columns, columns < groups, groups)
+    kept = Variable(k.full(0, columns=width, element=index))
+    for _ in k.loop(0, op.kept_groups.data, [ranking.open, kept]):
+        kept.value = group_of.equals(ranking.draw()[0]).select(1, kept.value)
+    return kept.value > 0
+
+
+def route(k: Kernel, op: nn.RouteOp, logits: Ref, result: Ref, experts: Ref, bias: Ref | None = None) -> None:
+    """One block holds all of a token's scores."""
+    tokens, count = logits.shape
+    width = ceil_div(count, k.tiling.columns) * k.tiling.columns
+    with k.grid(tokens) as (token,):
+        columns = k.columns(0, count, width)
+        z = columns.outside(logits[token, columns], -math.inf)
+        if op.scoring.data == "softmax":
+            powers = exp(z - k.reduce("max", z))
+            scores = powers / k.reduce("add", powers)
+        else:
+            scores = sigmoid(z)
+        # Both scorings keep the order of `z`, but rounding can make distinct scores equal.
+        ranks = scores + bias[columns] if bias is not None else z if op.group_top.data == 1 else scores
+        is_open = columns < count
+        if op.kept_groups.data < op.groups.data:
+            is_open = in_best_groups(k, op, ranks, columns, count, width)
+
+        top_k = op.top_k.data
+        slots_wide = ceil_div(top_k, k.tiling.columns) * k.tiling.columns
+        slots, ranking = k.columns(0, top_k, slots_wide), Ranking(k, ranks, columns, is_open, count)
+        chosen, weights = (Variable(k.full(0, columns=slots_wide, element=kind)) for kind in (index, z.element))
+        for slot in k.loop(0, top_k, [ranking.open, chosen, weights]):
+            expert, _ = ranking.draw()
+            weight = k.reduce("add", columns.equals(expert).select(scores, 0.0))
+            chosen.value = slots.equals(slot).select(expert, chosen.value)
+            weights.value = slots.equals(slot).select(weight, weights.value)
+        if op.normalise.data:
+            weights.value = weights.value / (k.reduce("add", weights.value) + 1e-20)
+        experts[token, slots] = chosen.value
+        result[token, slots] = weights.value * op.scale.data
+
+
+def sort_by_expert(k: Kernel, op: nn.SortByExpertOp, experts: Ref, result: Ref, runs: Ref) -> None:
+    """A slot's place is the number of slots that sort before it, so no task waits for another."""
+    tokens, chosen = experts.shape
+    slots, count = k.scalar(tokens * chosen), runs.shape[0]
+
+    def places_before(*keys: Value) -> list[Value]:
+        """How many slots have `expert * slots + slot` below each key."""
+        counts = [Variable(k.full(0, columns=k.tiling.columns, element=index)) for _ in keys]
+        for others in k.column_blocks(slots, counts):
+            theirs = others.outside(experts[0, others], count) * slots + others
+            for key, counted in zip(keys, counts, strict=True):
+                counted.value = (theirs < key).select(counted.value + 1, counted.value)
+        return [k.reduce("add", counted.value) for counted in counts]
+
+    with k.grid(slots) as (slot,):
+        mine = experts[0, slot]
+        (place,) = places_before(mine * slots + slot)
+        result[0, place] = slot
+        # With few slots, the first slot of each expert names its run. With many, every expert has a run.
+        for run in k.loop(slot, (slot + 1).min(count)):
+            few = slots < count
+            expert = few.select(mine, run)
+            start, end = places_before(expert * slots, (expert + 1) * slots)
+            runs[run, 0], runs[run, 1] = expert, start
+            runs[run, 2] = (few & (start < place)).select(start, end)
+
+
+def combine(k: Kernel, op: nn.CombineOp, outputs: Ref, weights: Ref, result: Ref, residual: Ref | None = None) -> None:
+    for token, columns in each_block(k, result):
+        total = Variable(k.full(0.0, columns=k.tiling.columns))
+        for slot in k.loop(0, weights.shape[1], [total]):
+            total.value = outputs[token, slot, columns].fma(weights[token, slot], total.value)
+        y = total.value * op.scale.data
+        result[token, columns] = y if residual is None else residual[token, columns] + y

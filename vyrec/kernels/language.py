@@ -1,0 +1,226 @@
+"""The language that kernels are written in: Python that emits `loop` IR."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.dialects.builtin import f32
+from xdsl.ir import Attribute, Block, SSAValue
+
+from vyrec.dialects import alu, loop, nn
+from vyrec.dialects.block import block, broadcast, index
+from vyrec.dialects.buffer import Buffer, layout_of
+from vyrec.dialects.emitter import Emitter, Value, Variable
+from vyrec.dialects.exec import Tiling
+from vyrec.errors import CompileError
+
+Size = Value | int
+
+
+@dataclass(frozen=True)
+class Depth:
+    """Marks the axis that a dot product sums over, as in `k.dot(x.at(rows, DEPTH), ...)`."""
+
+    start: Size = 0
+
+    def shifted(self, distance: Size) -> "Depth":
+        return Depth(self.start + distance)
+
+
+DEPTH = Depth()
+
+
+def ceil_div(size: Any, step: int) -> Any:
+    return (size + step - 1) // step
+
+
+def exp(x: Value) -> Value:
+    return x.apply(alu.ExpOp)
+
+
+def sigmoid(x: Value) -> Value:
+    return 1.0 / (1.0 + exp(-x))
+
+
+def silu(x: Value) -> Value:
+    return x / (1.0 + exp(-x))
+
+
+class Columns(Value):
+    """Consecutive indices along a row. Those at or past `limit` are a tail, which loads and stores leave out."""
+
+    def __init__(self, indices: Value, start: Value, limit: Value | None, mask: Value | None) -> None:
+        super().__init__(indices.emitter, indices.ssa)
+        self.start, self.limit, self.mask = start, limit, mask
+
+    def shifted(self, distance: Size) -> "Columns":
+        limit = None if self.limit is None else self.limit + distance
+        return Columns(self + distance, self.start + distance, limit, self.mask)
+
+    @property
+    def whole(self) -> Value:
+        """The same indices, tail included."""
+        return Value(self.emitter, self.ssa)
+
+    def outside(self, value: Value, filler: float) -> Value:
+        """`value`, with `filler` in the tail."""
+        return value if self.mask is None else self.mask.select(value, filler)
+
+
+class Kernel(Emitter):
+    index = index
+
+    def __init__(self, body: Block, tiling: Tiling) -> None:
+        super().__init__(body)
+        self.tiling = tiling
+
+    def like(self, type: Attribute, element: Attribute) -> Attribute:
+        return block(*broadcast([type]), element)
+
+    def unify(self, element: Attribute, *values: Any) -> tuple[list[Value], Attribute]:
+        operands = [self.scalar(value, element) for value in values]
+        return operands, block(*broadcast(operand.type for operand in operands), element)
+
+    def size(self, size: int | str) -> Any:
+        return size if isinstance(size, int) else self.pure(loop.SizeOp, index, named=size)
+
+    @contextmanager
+    def grid(self, *counts: Size) -> Iterator[list[Value]]:
+        """One task for each combination of indices. Neighbours in the last index tend to run on one worker."""
+        bounds = [self.scalar(count) for count in counts]
+        with self.inside(body := Block(arg_types=[index] * len(counts))) as indices:
+            yield indices
+        self.emit(loop.GridOp, None, bounds, body=body)
+
+    def rows(self, count: int) -> Value:
+        return self.constant(0, index) if count == 1 else self.pure(loop.RangeOp, block(count, 1, index))
+
+    def row_blocks(self, start: Size, end: Size) -> Iterator[Value]:
+        """Loops over rows, in the schedule's heights. A last block that is too tall repeats its final row."""
+        *heights, lowest = self.tiling.rows
+        for height in heights:
+            count = (end - start) // height
+            for number in self.loop(0, count):
+                yield number * height + start + self.rows(height)
+            start = start + count * height
+        for number in self.loop(0, ceil_div(end - start, lowest)):
+            rows = number * lowest + start + self.rows(lowest)
+            yield rows if lowest == 1 else rows.min(end - 1)
+
+    def column_count(self, size: Size) -> Size:
+        return ceil_div(size, self.tiling.columns)
+
+    def columns(self, number: Size, size: Size, width: int | None = None) -> Columns:
+        """Block `number` of a row of `size` values."""
+        width = width or self.tiling.columns
+        start = self.scalar(number * width)
+        indices = self.pure(loop.RangeOp, block(1, width, index)) + start
+        if isinstance(size, int) and size % width == 0:
+            return Columns(indices, start, None, None)
+        return Columns(indices, start, self.scalar(size), indices < size)
+
+    def column_blocks(self, size: Size, carry: Sequence[Variable] = (), width: int | None = None) -> Iterator[Columns]:
+        """Loops over a row of `size` values."""
+        for number in self.loop(0, ceil_div(size, width or self.tiling.columns), carry):
+            yield self.columns(number, size, width)
+
+    def full(self, value: Value | float, rows: int = 1, columns: int = 1, element: Attribute = f32) -> Value:
+        value = self.scalar(value, element)
+        type = block(rows, columns, value.element)
+        return value if value.type == type else self.pure(loop.BroadcastOp, type, value)
+
+    def part(self, x: Value, row: int, column: int, rows: int, columns: int) -> Value:
+        if (rows, columns) == broadcast([x.type]):
+            return x
+        return self.pure(loop.SliceOp, block(rows, columns, x.element), x, row=row, column=column)
+
+    def reduce(self, kind: str, x: Value) -> Value:
+        """The "add", "max" or "min" of each row."""
+        return self.pure(loop.ReduceOp, block(broadcast([x.type])[0], 1, x.element), x, kind=kind)
+
+    def swap_pairs(self, x: Value) -> Value:
+        return self.pure(loop.SwapPairsOp, x.type, x)
+
+    def local(self, *shape: int) -> "Ref":
+        return Ref(self, self.emit(loop.LocalOp, Buffer.of(nn.Tensor.of(shape))).ssa)
+
+    def dot(self, a: "Slab", b: "Slab", depth: Size, start: Value | None = None, columns: int | None = None) -> Value:
+        """`start + a @ b.T`, where `a` picks rows and `b` picks columns."""
+        a_indices, b_indices = (
+            [self.scalar(i.start if isinstance(i, Depth) else i) for i in side.indices] for side in (a, b)
+        )
+        shape = broadcast(value.type for value in a_indices + b_indices)
+        limit = next(i.limit for i in b.indices if isinstance(i, Columns))
+        axis = next(axis for axis, i in enumerate(b.indices) if isinstance(i, Depth))
+        operands = (self.full(0.0 if start is None else start, *shape), self.scalar(depth), a.ref.buffer, a_indices)
+        tiling = self.tiling
+        return self.emit(
+            loop.DotOp, block(*shape, f32), *operands, b.ref.buffer, b_indices, limit, b_axis=axis,
+            columns=tiling.dot_columns if columns is None else columns, unroll=tiling.unroll, prefetch=tiling.prefetch,
+        )  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Slab:
+    """One side of a dot product: indices into a buffer, one of which is `DEPTH`."""
+
+    ref: "Ref"
+    indices: tuple[Any, ...]
+
+
+class Ref:
+    """A buffer. Indexing decodes its format, and assignment encodes it."""
+
+    def __init__(self, kernel: Kernel, buffer: SSAValue) -> None:
+        self.k, self.buffer, self.layout = kernel, buffer, layout_of(buffer)
+        self.format = self.layout.format
+
+    @property
+    def shape(self) -> list[Any]:
+        return [self.k.size(size) for size in self.layout.shape]
+
+    def at(self, *indices: Any) -> Slab:
+        return Slab(self, indices)
+
+    def address(self, indices: Any) -> dict[str, Any]:
+        indices = indices if isinstance(indices, tuple) else (indices,)
+        mask = next((i.mask for i in indices if isinstance(i, Columns)), None)
+        return {"buffer": self.buffer, "indices": [self.k.scalar(i) for i in indices], "mask": mask}
+
+    def load(self, field: str, indices: Any) -> Value:
+        address = self.address(indices)
+        element = index if self.format.fields[field].is_integer else f32
+        type = block(*broadcast(i.type for i in address["indices"]), element)
+        return self.k.emit(loop.LoadOp, type, **address, field=field)
+
+    def store(self, field: str, indices: Any, value: Value) -> None:
+        self.k.emit(loop.StoreOp, None, value, **self.address(indices), field=field)
+
+    def __getitem__(self, indices: Any) -> Value:
+        if not self.format.is_quantised:
+            return self.load("value", indices)
+        return self.format.value({field: self.load(field, indices).to(f32) for field in self.format.fields})
+
+    def __setitem__(self, indices: Any, value: Value) -> None:
+        if self.format.is_quantised:
+            self.quantise(indices, value)
+        else:
+            self.store("value", indices, value)
+
+    def quantise(self, indices: tuple[Any, ...], value: Value) -> None:
+        """Store 8-bit activations: each group's largest magnitude becomes 127."""
+        k, group, (*outer, columns) = self.k, self.format.group, indices
+        rows, width = broadcast([value.type])
+        if width % group or columns.mask is not None:
+            raise CompileError(
+                f"a kernel cannot store {self.format} rows of {self.layout.shape[-1]} in blocks of {width} columns. "
+                f"Its schedule needs a multiple of {group} that divides the row."
+            )
+        for first in range(0, width, group):
+            values = k.part(value, 0, first, rows, group)
+            scale = k.reduce("max", abs(values)) / 127.0
+            codes = (values * (scale > 0.0).select(1.0 / scale, 0.0)).apply(alu.RoundOp)
+            self.store("codes", (*outer, k.part(columns, 0, first, 1, group)), codes.to(index))
+            self.store("scale", (*outer, columns.start + first), scale)
+            self.store("total", (*outer, columns.start + first), scale * k.reduce("add", codes))

@@ -1,0 +1,54 @@
+"""Kernels that treat each row by itself."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from vyrec.dialects import alu, nn
+from vyrec.dialects.emitter import Variable
+from vyrec.kernels.language import Kernel, Ref, silu
+
+
+def each_block(k: Kernel, ref: Ref) -> Iterator[tuple[Any, ...]]:
+    """The indices of every block of a buffer, with a task for each row."""
+    *outer, width = ref.shape
+    with k.grid(*outer) as row:
+        for columns in k.column_blocks(width):
+            yield (*row, columns)
+
+
+def add(k: Kernel, op: nn.AddOp, residual: Ref, branch: Ref, result: Ref) -> None:
+    for at in each_block(k, result):
+        result[at] = residual[at] + branch[at] * op.scale.data
+
+
+def convert(k: Kernel, op: nn.ConvertOp, x: Ref, result: Ref) -> None:
+    for at in each_block(k, result):
+        result[at] = x[at]
+
+
+def swiglu(k: Kernel, op: nn.SwigluOp, gate: Ref, up: Ref, result: Ref) -> None:
+    for at in each_block(k, result):
+        result[at] = silu(gate[at]) * up[at]
+
+
+def embed(k: Kernel, op: nn.EmbedOp, table: Ref, tokens: Ref, result: Ref) -> None:
+    for token, columns in each_block(k, result):
+        result[token, columns] = table[tokens[token], columns] * op.scale.data
+
+
+def take_rows(k: Kernel, op: nn.TakeRowsOp, x: Ref, rows: Ref, result: Ref) -> None:
+    for row, columns in each_block(k, result):
+        result[row, columns] = x[rows[row], columns]
+
+
+def rms_norm(k: Kernel, op: nn.RmsNormOp, x: Ref, result: Ref, gain: Ref | None = None) -> None:
+    tokens, width = x.shape
+    with k.grid(tokens) as (token,):
+        squares = Variable(k.full(0.0, columns=k.tiling.columns))
+        for columns in k.column_blocks(width, [squares]):
+            values = columns.outside(x[token, columns], 0.0)
+            squares.value = values.fma(values, squares.value)
+        factor = 1.0 / (k.reduce("add", squares.value) / width + op.eps.data).apply(alu.SqrtOp)
+        for columns in k.column_blocks(width):
+            unit = x[token, columns] * factor
+            result[token, columns] = unit if gain is None else unit * gain[columns]

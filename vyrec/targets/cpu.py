@@ -1,0 +1,75 @@
+"""CPUs, described by the few instruction-set features that change the generated code."""
+
+import platform
+from dataclasses import dataclass
+from functools import cache
+from typing import Literal
+
+from vyrec.errors import ConfigError
+
+AVX2 = frozenset({"avx", "avx2", "bmi", "bmi2", "f16c", "fma"})
+AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
+AVX512_VNNI = AVX512 | {"avx512vnni", "avx512bf16"}
+NEON = frozenset({"neon"})
+KNOWN_FEATURES = {"x86_64": AVX512_VNNI | {"avxvnni"}, "aarch64": NEON}
+
+
+@dataclass(frozen=True)
+class Cpu:
+    architecture: str
+    features: frozenset[str]
+
+    def __post_init__(self) -> None:
+        if self.architecture not in KNOWN_FEATURES:
+            raise ConfigError(f"vyrec has no code generator for {self.architecture} CPUs, only x86_64 and aarch64.")
+        if unknown := self.features - KNOWN_FEATURES[self.architecture]:
+            raise ConfigError(f"unknown {self.architecture} features: {', '.join(sorted(unknown))}.")
+        if missing := (AVX2 if self.architecture == "x86_64" else NEON) - self.features:
+            raise ConfigError(f"vyrec needs a CPU with {', '.join(sorted(missing))}.")
+
+    @property
+    def lanes(self) -> int:
+        """32-bit values in a vector register."""
+        return 16 if self.features >= AVX512 else 8 if self.features >= AVX2 else 4
+
+    @property
+    def registers(self) -> int:
+        return 16 if self.lanes == 8 else 32
+
+    @property
+    def byte_dot(self) -> Literal["quads", "pairs"]:
+        """Whether byte products sum in fours into 32 bits, or only in pairs into 16 bits that saturate."""
+        vnni = {"avx512vnni"} if self.lanes == 16 else {"avx512vnni", "avxvnni"}
+        return "quads" if self.features & vnni or self.architecture != "x86_64" else "pairs"
+
+    @property
+    def has_bf16_dot(self) -> bool:
+        return self.lanes == 16 and "avx512bf16" in self.features
+
+    def __str__(self) -> str:
+        return " ".join((self.architecture, *sorted(self.features)))
+
+
+NAMED_CPUS = {
+    "avx2": Cpu("x86_64", AVX2),
+    "avx512": Cpu("x86_64", AVX512),
+    "avx512-vnni": Cpu("x86_64", AVX512_VNNI),
+    "aarch64": Cpu("aarch64", NEON),
+}
+CPU_NAMES = ("cpu", *NAMED_CPUS)
+
+
+@cache
+def host() -> Cpu:
+    from llvmlite import binding
+
+    machine = platform.machine().lower()
+    architecture = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
+    if architecture == "aarch64":
+        return NAMED_CPUS["aarch64"]
+    present = {name for name, is_present in binding.get_host_cpu_features().items() if is_present}
+    return Cpu(architecture, KNOWN_FEATURES.get(architecture, frozenset()) & present)
+
+
+def describe_cpu(name: str) -> Cpu:
+    return host() if name == "cpu" else NAMED_CPUS[name]
