@@ -32,7 +32,7 @@ def lanes_of(type: Attribute) -> int:
 class AluOp(Op):
     result = result_def()
     traits = traits_def(Pure())
-    takes: ClassVar[str] = "numbers"
+    TAKES: ClassVar[str] = "numbers"
     """"floats", "integers" or "numbers"."""
 
     def verify_shapes(self) -> None:
@@ -48,7 +48,7 @@ class AluOp(Op):
         if any(operand.type is not result for operand in self.operands):
             self.verify_shapes()
             self.require(all(element_of(type) == element_of(result) for type in self.operand_types), "the types differ")
-        self.require(self.takes in ("numbers", "floats" if is_float(result) else "integers"), f"takes {self.takes}")
+        self.require(self.TAKES in ("numbers", "floats" if is_float(result) else "integers"), f"takes {self.TAKES}")
 
 
 @irdl_op_definition
@@ -64,7 +64,7 @@ class ConstantOp(AluOp):
 
 class UnaryOp(AluOp):
     x = operand_def()
-    takes = "floats"
+    TAKES: ClassVar[str] = "floats"
 
 
 class BinaryOp(AluOp):
@@ -73,7 +73,7 @@ class BinaryOp(AluOp):
 
 
 class BitwiseOp(BinaryOp):
-    takes = "integers"
+    TAKES: ClassVar[str] = "integers"
 
 
 def define(base: type[AluOp], name: str, meaning: str) -> type[AluOp]:
@@ -107,7 +107,7 @@ class FmaOp(BinaryOp):
 
     name = "alu.fma"
     addend = operand_def()
-    takes = "floats"
+    TAKES: ClassVar[str] = "floats"
 
 
 @irdl_op_definition
