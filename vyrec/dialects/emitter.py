@@ -1,5 +1,8 @@
 """Builds `alu` and `scf` IR from Python expressions, for kernels and for the passes that lower them."""
 
+from __future__ import annotations
+
+import builtins
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,8 +24,8 @@ RIGHT_IDENTITIES = {alu.AddOp: 0, alu.SubOp: 0, alu.OrOp: 0, alu.XorOp: 0, alu.S
 RIGHT_IDENTITIES |= {alu.MulOp: 1, alu.DivOp: 1}
 
 
-def binary(kind: type[Op], reflected: bool = False) -> Callable[["Value", Any], "Value"]:
-    def method(self: "Value", other: Any) -> "Value":
+def binary(kind: type[Op], reflected: bool = False) -> Callable[[Value, Any], Value]:
+    def method(self: Value, other: Any) -> Value:
         return self.emitter.binary(kind, other, self) if reflected else self.emitter.binary(kind, self, other)
 
     return method
@@ -31,7 +34,7 @@ def binary(kind: type[Op], reflected: bool = False) -> Callable[["Value", Any], 
 class Value:
     """An SSA value whose Python operators emit ops. Plain numbers take the type of the other operand."""
 
-    def __init__(self, emitter: "Emitter", ssa: SSAValue) -> None:
+    def __init__(self, emitter: Emitter, ssa: SSAValue) -> None:
         self.emitter, self.ssa = emitter, ssa
 
     @property
@@ -57,53 +60,53 @@ class Value:
     __lshift__, __rshift__ = binary(alu.ShlOp), binary(alu.ShrOp)
     min, max = binary(alu.MinOp), binary(alu.MaxOp)
 
-    def __lt__(self, other: Any) -> "Value":
+    def __lt__(self, other: Any) -> Value:
         return self.emitter.compare("lt", self, other)
 
-    def __le__(self, other: Any) -> "Value":
+    def __le__(self, other: Any) -> Value:
         return self.emitter.compare("le", self, other)
 
-    def __gt__(self, other: Any) -> "Value":
+    def __gt__(self, other: Any) -> Value:
         return self.emitter.compare("lt", other, self)
 
-    def __ge__(self, other: Any) -> "Value":
+    def __ge__(self, other: Any) -> Value:
         return self.emitter.compare("le", other, self)
 
-    def equals(self, other: Any) -> "Value":
+    def equals(self, other: Any) -> Value:
         return self.emitter.compare("eq", self, other)
 
-    def differs(self, other: Any) -> "Value":
+    def differs(self, other: Any) -> Value:
         return self.emitter.compare("ne", self, other)
 
-    def __neg__(self) -> "Value":
+    def __neg__(self) -> Value:
         return self * -1
 
-    def __abs__(self) -> "Value":
+    def __abs__(self) -> Value:
         return self.apply(alu.AbsOp)
 
     def __bool__(self) -> bool:
         raise TypeError("an IR value is not known while compiling; use select")
 
-    def apply(self, kind: type[Op]) -> "Value":
+    def apply(self, kind: builtins.type[Op]) -> Value:
         return self.emitter.pure(kind, self.type, self)
 
-    def fma(self, factor: Any, addend: Any) -> "Value":
+    def fma(self, factor: Any, addend: Any) -> Value:
         """`self * factor + addend`, rounded once."""
         operands, type = self.emitter.unify(self.element, self, factor, addend)
         return self.emitter.pure(alu.FmaOp, type, *operands)
 
-    def select(self, chosen: Any, otherwise: Any, element: Attribute | None = None) -> "Value":
+    def select(self, chosen: Any, otherwise: Any, element: Attribute | None = None) -> Value:
         """`chosen` where this condition holds. `element` is needed only between two plain numbers."""
         element = element or (chosen if isinstance(chosen, Value) else otherwise).element
         operands, type = self.emitter.unify(element, self, chosen, otherwise)
         return self.emitter.pure(alu.SelectOp, type, *operands)
 
-    def to(self, element: Attribute, signed: bool = True) -> "Value":
+    def to(self, element: Attribute, signed: bool = True) -> Value:
         if element == self.element:
             return self
         return self.emitter.pure(alu.ConvertOp, self.emitter.like(self.type, element), self, signed=signed)
 
-    def bitcast(self, element: Attribute) -> "Value":
+    def bitcast(self, element: Attribute) -> Value:
         return self.emitter.pure(alu.BitcastOp, self.emitter.like(self.type, element), self)
 
 

@@ -34,7 +34,7 @@ from vyrec.dialects.alu import element_of, lanes_of
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS
 from vyrec.dialects.syntax import Int, Items, Op, ops_in
 
-DOTS = ("quads", "pairs", "add_pairs", "widen_pairs", "bf16_pairs")
+DOTS = ("quads", "signed_quads", "pairs", "add_pairs", "widen_pairs", "bf16_pairs")
 
 
 @irdl_attr_definition
@@ -99,6 +99,29 @@ class LocalOp(Op):
     size = prop_def(Int)
     result = result_def(Pointer)
     traits = traits_def(MemoryAllocEffect())
+
+
+@irdl_op_definition
+class TableOp(Op):
+    """Read-only i64 values."""
+
+    name = "vec.table"
+    values = prop_def(Items)
+    result = result_def(Pointer)
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        self.require(all(type(value) is int for value in self.values.data), "the values must be integers")
+
+
+@irdl_op_definition
+class AddressOp(Op):
+    """The pointer with that number."""
+
+    name = "vec.address"
+    number = operand_def(i64)
+    result = result_def(Pointer)
+    traits = traits_def(Pure())
 
 
 class AccessOp(Op):
@@ -255,6 +278,7 @@ class DotOp(LaneOp):
     | kind | operands | each lane |
     |---|---|---|
     | "quads" | sum, u, s | `sum` plus the four products of unsigned bytes `u` and signed bytes `s` |
+    | "signed_quads" | sum, a, b | the same, with signed bytes on both sides |
     | "pairs" | u, s | those products added in pairs, as two 16-bit sums that saturate |
     | "add_pairs" | a, b | the 16-bit halves of `a` and `b`, added |
     | "widen_pairs" | a, b | the two products of the signed 16-bit halves, added |
@@ -267,7 +291,10 @@ class DotOp(LaneOp):
 
     def verify_(self) -> None:
         self.require(self.kind.data in DOTS, f"the kind must be one of {', '.join(DOTS)}")
-        self.require(len(self.arguments) == 2 + (self.kind.data in ("quads", "bf16_pairs")), "wrong operand count")
+        self.require(
+            len(self.arguments) == 2 + (self.kind.data in ("quads", "signed_quads", "bf16_pairs")),
+            "wrong operand count",
+        )
 
 
 Vec = Dialect("vec", ops_in(globals()), [Pointer])

@@ -10,7 +10,7 @@ from vyrec.errors import ConfigError
 AVX2 = frozenset({"avx", "avx2", "bmi", "bmi2", "f16c", "fma"})
 AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 AVX512_VNNI = AVX512 | {"avx512vnni", "avx512bf16"}
-NEON = frozenset({"neon"})
+NEON = frozenset({"neon", "dotprod"})
 KNOWN_FEATURES = {"x86_64": AVX512_VNNI | {"avxvnni"}, "aarch64": NEON}
 
 
@@ -18,6 +18,7 @@ KNOWN_FEATURES = {"x86_64": AVX512_VNNI | {"avxvnni"}, "aarch64": NEON}
 class Cpu:
     architecture: str
     features: frozenset[str]
+    loads_unaligned = True
 
     def __post_init__(self) -> None:
         if self.architecture not in KNOWN_FEATURES:
@@ -37,10 +38,11 @@ class Cpu:
         return 16 if self.lanes == 8 else 32
 
     @property
-    def byte_dot(self) -> Literal["quads", "pairs"]:
-        """Whether byte products sum in fours into 32 bits, or only in pairs into 16 bits that saturate."""
-        vnni = {"avx512vnni"} if self.lanes == 16 else {"avx512vnni", "avxvnni"}
-        return "quads" if self.features & vnni or self.architecture != "x86_64" else "pairs"
+    def byte_dot(self) -> Literal["quads", "signed_quads", "pairs"]:
+        """The kind of `vec.dot` that multiplies bytes."""
+        if self.architecture == "aarch64":
+            return "signed_quads"
+        return "quads" if ("avx512vnni" if self.lanes == 16 else "avxvnni") in self.features else "pairs"
 
     @property
     def has_bf16_dot(self) -> bool:
@@ -65,8 +67,6 @@ def host() -> Cpu:
 
     machine = platform.machine().lower()
     architecture = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
-    if architecture == "aarch64":
-        return NAMED_CPUS["aarch64"]
     present = {name for name, is_present in binding.get_host_cpu_features().items() if is_present}
     return Cpu(architecture, KNOWN_FEATURES.get(architecture, frozenset()) & present)
 

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 class Gpu:
     lanes: int = 32
     """Invocations in a subgroup."""
+    registers = 32
+    byte_dot = "quads"
+    has_bf16_dot = loads_unaligned = False
 
     def __str__(self) -> str:
         return f"vulkan lanes={self.lanes}"

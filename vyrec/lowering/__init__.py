@@ -1,0 +1,1 @@
+"""Translators from the `vec` level. They decide nothing: every choice is already in the IR."""

@@ -1,0 +1,38 @@
+"""How LLVM spells each CPU's own instructions."""
+
+from typing import Any
+
+from vyrec.errors import CompileError
+from vyrec.targets import Cpu
+
+
+def triple(cpu: Cpu) -> str:
+    return f"{cpu.architecture}-unknown-linux-gnu"
+
+
+def dot_instruction(cpu: Cpu, kind: str, lanes: int) -> tuple[str, ...]:
+    """The intrinsic or instruction for a `vec.dot`, then the types of its result and its operands."""
+    bits, is_x86 = 32 * lanes, cpu.architecture == "x86_64"
+    bytes_, shorts, words = (f"<{bits // width} x i{width}>" for width in (8, 16, 32))
+    floats, bfloats = f"<{lanes} x float>", f"<{2 * lanes} x bfloat>"
+    packed = "llvm.x86.avx512.{}.512" if lanes == 16 else "llvm.x86.avx2.{}"
+    available, *spelling = {
+        "quads": (cpu.byte_dot == kind, f"llvm.x86.avx512.vpdpbusd.{bits}", words, words, bytes_, bytes_),
+        "signed_quads": (cpu.byte_dot == kind, "llvm.aarch64.neon.sdot.v4i32.v16i8", words, words, bytes_, bytes_),
+        "pairs": (is_x86, packed.format("pmaddubs.w" if lanes == 16 else "pmadd.ub.sw"), shorts, bytes_, bytes_),
+        "add_pairs": (True, "add", shorts, shorts, shorts),
+        "widen_pairs": (is_x86, packed.format("pmaddw.d" if lanes == 16 else "pmadd.wd"), words, shorts, shorts),
+        "bf16_pairs": (cpu.has_bf16_dot, f"llvm.x86.avx512bf16.dpbf16ps.{bits}", floats, floats, bfloats, bfloats),
+    }[kind]
+    if not available or lanes != cpu.lanes:  # LLVM would abort the process.
+        raise CompileError(f"the target '{cpu}' has no '{kind}' dot product on {lanes} lanes")
+    return tuple(map(str, spelling))
+
+
+def system_call(cpu: Cpu, kind: str) -> tuple[Any, ...]:
+    """The result type, name and arguments of the call behind a `vec.system`."""
+    if kind == "yield":
+        return "i32", "sched_yield"
+    if cpu.architecture == "x86_64":
+        return ("void", "llvm.x86.sse2.pause") if kind == "pause" else ("i64", "llvm.readcyclecounter")
+    return ("void", "llvm.aarch64.hint", ("i32", "1")) if kind == "pause" else ("i64", "llvm.readsteadycounter")

@@ -1,0 +1,30 @@
+"""Ask for matrices in panels, where one vector load serves many outputs and no horizontal sum is needed."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from vyrec.dialects import nn
+from vyrec.dialects.module import setting
+from vyrec.dialects.syntax import Items
+from vyrec.formats.catalogue import BF16
+from vyrec.targets import from_text
+
+
+@dataclass(frozen=True)
+class ChooseLayouts(ModulePass):
+    name = "choose-layouts"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = from_text(setting(op, "target"))
+        for matmul in [matmul for matmul in op.walk() if isinstance(matmul, nn.MatmulOp)]:
+            for matrix in filter(None, (matmul.weight, matmul.gate)):
+                weight, format = matrix.owner, nn.format_of(matrix)
+                if not isinstance(weight, nn.WeightOp) or weight.panels.data:
+                    continue
+                if any(isinstance(use.operation, nn.ViewOp) for use in matrix.uses):
+                    continue  # Strides cannot describe a part of a panel.
+                in_words = format.is_quantised or format is nn.format_of(matmul.x) is BF16
+                weight.panels = Items((2 * target.lanes, 4 if in_words else format.size))

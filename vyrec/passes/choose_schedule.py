@@ -1,0 +1,93 @@
+"""Choose each kernel's tile sizes from the target's registers and the kernel's shapes. A given schedule stays."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from vyrec.dialects import exec, loop, nn
+from vyrec.dialects.exec import Tiling
+from vyrec.dialects.module import setting
+from vyrec.formats.catalogue import ACTIVATIONS
+from vyrec.targets import Target, from_text
+
+GROUP = max(ACTIVATIONS)
+"""A block that may be stored quantised spans whole groups."""
+ACTIVATION_BYTES = 256 * 1024
+"""Of one task: they stay in a core's second-level cache while columns of weights pass by."""
+PREFETCH_BYTES = 2048
+
+
+def sums_in_registers(target: Target) -> int:
+    return target.registers * 3 // 4
+
+
+def for_rows(op: Any, target: Target) -> Tiling:
+    return Tiling(columns=max(GROUP, target.lanes))
+
+
+def for_lanes(op: Any, target: Target) -> Tiling:
+    return Tiling(columns=target.lanes)
+
+
+def for_heads(op: nn.RopeOp | nn.CacheWriteOp, target: Target) -> Tiling:
+    return Tiling(columns=target.lanes, task_rows=nn.shape_of(op.x)[1])
+
+
+def for_matmul(op: nn.MatmulOp, target: Target) -> Tiling:
+    vectors, x = 2, nn.tensor_of(op.x)
+    height = sums_in_registers(target) // vectors
+    if x.format.is_quantised:
+        height = max(height // 2, 4)  # Each float sum has an integer one beside it.
+    columns = vectors * target.lanes
+    if nn.format_of(op.result).is_quantised:
+        columns = max(GROUP, target.lanes)
+    blocks = max(ACTIVATION_BYTES // x.format.row_bytes(x.shape[-1]) // height, 8)
+    return Tiling(
+        columns=columns,
+        rows=(height, max(height // 3, 2), 1),
+        task_rows=blocks * height,
+        dot_columns=vectors * target.lanes if columns > vectors * target.lanes else 0,
+        unroll=1 if x.format.is_quantised else 8 if nn.format_of(op.weight).is_quantised else 2,
+        prefetch=PREFETCH_BYTES,
+    )
+
+
+def for_attention(op: nn.AttentionOp, target: Target) -> Tiling:
+    (_, heads, width), budget = nn.shape_of(op.result), sums_in_registers(target)
+    group = heads // nn.shape_of(op.keys)[1]
+    height = math.ceil(group / math.ceil(group / (budget // 3)))
+    vectors = 1 << (budget // height).bit_length() - 1
+    columns = math.gcd(vectors * target.lanes, math.ceil(width / target.lanes) * target.lanes)
+    whole = max(columns, GROUP) if nn.format_of(op.result).is_quantised else columns
+    keys = min(target.lanes, nn.PAGE)
+    return Tiling(whole, (height,), dot_columns=columns, keys=keys, key_dot_columns=min(vectors, 4))
+
+
+SCHEDULES: dict[type, Callable[[Any, Target], Tiling]] = {
+    nn.MatmulOp: for_matmul,
+    nn.AttentionOp: for_attention,
+    nn.RopeOp: for_heads,
+    nn.CacheWriteOp: for_heads,
+    nn.RopeAnglesOp: for_lanes,
+    nn.RouteOp: for_lanes,
+    nn.SortByExpertOp: for_lanes,
+    exec.PackOp: for_lanes,
+}
+
+
+@dataclass(frozen=True)
+class ChooseSchedule(ModulePass):
+    name = "choose-schedule"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = from_text(setting(op, "target"))
+        for kernel in op.ops:
+            if not isinstance(kernel, exec.KernelOp) or isinstance(kernel.body.block.last_op, loop.GridOp):
+                continue
+            if kernel.schedule is None:
+                kernel.schedule = exec.Schedule(SCHEDULES.get(type(kernel.work), for_rows)(kernel.work, target))

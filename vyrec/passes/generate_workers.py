@@ -1,0 +1,192 @@
+"""Generate the loop that CPU workers run, so that a whole program is one native call.
+
+Each program becomes a table, with a row for each dispatch: the kernel's number, whether a barrier stands before it,
+the row's length, and a slot and an offset for each argument. Every worker walks that table. A dispatch's tasks are cut
+into shares, numbered through the whole program; a worker draws the next number, waits until the shares before the last
+barrier are done, and runs its own. No worker is needed for progress, so one that sleeps or comes late costs nothing.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, i64
+from xdsl.ir import Attribute, Block, BlockArgument
+from xdsl.passes import ModulePass
+
+from vyrec.dialects import exec, vec
+from vyrec.dialects.emitter import Value, Variable
+from vyrec.dialects.module import setting
+from vyrec.dialects.vec_emitter import VecEmitter
+from vyrec.errors import CompileError
+from vyrec.targets import Cpu, from_text
+
+# Bytes of the control block that workers share. What they contend for has a cache line of its own.
+GATE, TICKET, DONE, TABLE, SLOTS, WORKERS, PROFILE, STOP = 0, 128, 256, 384, 392, 400, 408, 448
+OPEN, RUN = 1 << 20, 1 << 21
+"""The gate counts the helpers inside in its low bits, then says whether more may enter, then numbers the runs."""
+
+REGIONS = {exec.AllocOp: 0, exec.WeightOp: 1, exec.ConstantOp: 1, exec.CacheOp: 2}
+FIRST_ARGUMENT = 3
+KERNEL, WAITS, LENGTH, ARGUMENTS = 0, 8, 16, 24
+END = -1
+SHARES_A_WORKER = 8
+SPINS_BEFORE_YIELDING = 256
+IDLE_SPINS = 20_000
+
+
+def table_of(program: exec.ProgramOp, kernels: Mapping[str, vec.FunctionOp]) -> list[int]:
+    numbers = {name: number for number, name in enumerate(kernels)}
+    first_size = FIRST_ARGUMENT + len(program.body.block.args)
+    size_slots = {name: first_size + number for number, name in enumerate(program.largest)}
+    table, waits = [], False
+    for op in program.body.block.ops:
+        waits |= isinstance(op, exec.BarrierOp)
+        if not isinstance(op, exec.DispatchOp):
+            continue
+        place, kernel = f"@{program.sym_name.data}", kernels.get(op.callee.data)
+        if kernel is None or len(kernel.body.block.args) != len(op.operands) + len(kernel.sizes.data) + 2:
+            raise CompileError(f"{place}: no kernel @{op.callee.data} takes {len(op.operands)} buffers")
+        if unknown := set(kernel.sizes.data) - size_slots.keys():
+            raise CompileError(f"{place}: @{op.callee.data} needs the size '{min(unknown)}', which is not in `bounds`")
+        arguments: list[int] = []
+        for root, offset in map(exec.root_of, op.operands):
+            if isinstance(root, BlockArgument):
+                arguments += FIRST_ARGUMENT + root.index, offset
+            elif isinstance(root.owner, exec.MemoryOp) and root.owner.offset is not None:
+                arguments += REGIONS[type(root.owner)], root.owner.offset.data + offset
+            else:
+                raise CompileError(f"{place}: a buffer has no offset; run plan-memory first")
+        for size in kernel.sizes.data:
+            arguments += size_slots[size], 0
+        table += numbers[op.callee.data], int(waits), ARGUMENTS + 8 * len(arguments), *arguments
+        waits = False
+    return [*table, END]
+
+
+def function(*types: Attribute) -> VecEmitter:
+    return VecEmitter(Block(arg_types=types))
+
+
+def pointer_at(e: VecEmitter, number: Value) -> Value:
+    return e.pure(vec.AddressOp, vec.pointer, number)
+
+
+def relax(e: VecEmitter, spins: Variable) -> None:
+    """One turn of a wait. A long wait gives the core away, in case the awaited worker needs it."""
+    e.emit(vec.SystemOp, None, kind="pause")
+    with e.when(spins.value > SPINS_BEFORE_YIELDING):
+        e.emit(vec.SystemOp, None, kind="yield")
+    spins.value += 1
+
+
+def wait_while(e: VecEmitter, condition: Callable[[], Value]) -> None:
+    spins = Variable(e.scalar(0))
+    for _ in e.repeat(condition, [spins]):
+        relax(e, spins)
+
+
+def call_kernel(kernels: Mapping[str, vec.FunctionOp]) -> vec.FunctionOp:
+    """Runs a range of the tasks of the dispatch in a row, and gives how many it has."""
+    e = function(vec.pointer, i64, vec.pointer, i64, i64)
+    table, row, slots, begin, end = e.arguments
+    wanted, tasks = e.load(i64, table, row, plus=KERNEL), Variable(e.scalar(0))
+
+    def arguments(kernel: vec.FunctionOp) -> Iterator[Value]:
+        for number, type in enumerate(kernel.body.block.arg_types[:-2]):
+            slot, offset = (e.load(i64, table, row, plus=ARGUMENTS + 16 * number + part) for part in (0, 8))
+            value = e.load(i64, slots, slot * 8) + offset
+            yield pointer_at(e, value) if type == vec.pointer else value
+
+    for number, (name, kernel) in enumerate(kernels.items()):
+        with e.when(wanted.equals(number), [tasks]):
+            tasks.value = e.call(name, *arguments(kernel), begin, end)
+    return e.finish("vyrec_call_kernel", tasks.value)
+
+
+def first_task(share: Value, shares: Value, tasks: Value) -> Value:
+    """Shares shrink steadily, so that workers end together, and none is empty."""
+    later = shares - share
+    return tasks - later - (tasks - shares) * later * later // (shares * shares)
+
+
+def work() -> vec.FunctionOp:
+    """Walks the current program, and gives the number of its shares."""
+    e = function(vec.pointer)
+    (control,) = e.arguments
+    table, slots = (pointer_at(e, e.load(i64, control, field)) for field in (TABLE, SLOTS))
+    most_shares, profile = e.load(i64, control, WORKERS) * SHARES_A_WORKER, e.load(i64, control, PROFILE)
+    row, dispatch, first_share, barrier = (Variable(e.scalar(0)) for _ in range(4))
+    ticket = Variable(e.atomic("add", control, TICKET, 1))
+
+    def has_rows() -> Value:
+        return e.load(i64, table, row.value, plus=KERNEL).differs(END)
+
+    for _ in e.repeat(has_rows, [row, dispatch, first_share, barrier, ticket]):
+        barrier.value = e.load(i64, table, row.value, plus=WAITS).equals(0).select(barrier.value, first_share.value)
+        tasks = e.call("vyrec_call_kernel", table, row.value, slots, 0, 0)
+        shares = tasks.min(most_shares)
+        end = first_share.value + shares
+        for _ in e.repeat(lambda end=end: ticket.value < end, [ticket]):  # type: ignore[misc]
+            wait_while(e, lambda: e.atomic("load", control, DONE) < barrier.value)
+            share, started = ticket.value - first_share.value, Variable(e.scalar(0))
+            with e.when(profile.differs(0), [started]):
+                started.value = e.emit(vec.SystemOp, i64, kind="clock")
+            span = first_task(share, shares, tasks), first_task(share + 1, shares, tasks)
+            e.call("vyrec_call_kernel", table, row.value, slots, *span)
+            with e.when(profile.differs(0)):
+                ticks = e.emit(vec.SystemOp, i64, kind="clock") - started.value
+                e.atomic("add", pointer_at(e, profile), dispatch.value * 8, ticks)
+            e.atomic("add", control, DONE, 1)
+            ticket.value = e.atomic("add", control, TICKET, 1)
+        first_share.value, dispatch.value = end, dispatch.value + 1
+        row.value += e.load(i64, table, row.value, plus=LENGTH)
+    return e.finish("vyrec_work", first_share.value)
+
+
+def run(tables: list[list[int]]) -> vec.FunctionOp:
+    """`vyrec_run(control, program, slots, workers, profile)` opens the gate, works, and waits until all have left."""
+    e = function(vec.pointer, i64, vec.pointer, i64, vec.pointer)
+    control, program, slots, workers, profile = e.arguments
+    for number, table in enumerate(tables):
+        with e.when(program.equals(number)):
+            e.store(e.emit(vec.TableOp, vec.pointer, values=table), control, TABLE)
+    for field, value in {SLOTS: slots, WORKERS: workers, PROFILE: profile, TICKET: 0, DONE: 0}.items():
+        e.store(e.scalar(value), control, field)
+    e.atomic("add", control, GATE, RUN + OPEN)
+    shares = e.call("vyrec_work", control)
+    wait_while(e, lambda: e.atomic("load", control, DONE) < shares)
+    e.atomic("add", control, GATE, -OPEN)
+    wait_while(e, lambda: (e.atomic("load", control, GATE) & (OPEN - 1)).differs(0))
+    return e.finish("vyrec_run", role="entry")
+
+
+def help_out() -> vec.FunctionOp:
+    """`vyrec_help(control)` joins each run once, and returns when it has been idle for a while or is told to stop."""
+    e = function(vec.pointer)
+    (control,) = e.arguments
+    spins, joined = Variable(e.scalar(0)), Variable(e.scalar(0))
+    for _ in e.repeat(lambda: (spins.value < IDLE_SPINS) & e.atomic("load", control, STOP).equals(0), [spins, joined]):
+        gate = e.atomic("load", control, GATE)
+        with (
+            e.when((gate & OPEN).differs(0) & (gate // RUN).differs(joined.value), [spins, joined]),
+            e.when(e.atomic("compare_swap", control, GATE, gate, gate + 1).equals(gate), [spins, joined]),
+        ):
+            e.call("vyrec_work", control)
+            e.atomic("add", control, GATE, -1)
+            spins.value, joined.value = e.scalar(0), gate // RUN
+        relax(e, spins)
+    return e.finish("vyrec_help", role="entry")
+
+
+@dataclass(frozen=True)
+class GenerateWorkers(ModulePass):
+    name = "generate-workers"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        functions = [function for function in op.ops if isinstance(function, vec.FunctionOp)]
+        if not isinstance(from_text(setting(op, "target")), Cpu) or any(f.role.data == "entry" for f in functions):
+            return
+        kernels = {function.sym_name.data: function for function in functions if function.role.data == "kernel"}
+        tables = [table_of(program, kernels) for program in op.ops if isinstance(program, exec.ProgramOp)]
+        op.body.block.add_ops([call_kernel(kernels), work(), run(tables), help_out()])

@@ -1,0 +1,85 @@
+"""Spell out the ops that a target has no instruction for."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, f32, i32
+from xdsl.ir import Block, Operation
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from vyrec.dialects import alu, vec
+from vyrec.dialects.emitter import Value
+from vyrec.dialects.module import setting
+from vyrec.dialects.vec_emitter import VecEmitter
+from vyrec.targets import Cpu, Target, from_text
+
+EXP_RANGE = (-87.0, 88.0)
+"""Where the result and its power of two are normal floats."""
+
+
+def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
+    """Lowest degree first."""
+    total = x.fma(coefficients[-1], coefficients[-2])
+    for coefficient in reversed(coefficients[:-2]):
+        total = total.fma(x, coefficient)
+    return total
+
+
+def reduce_range(x: Value, period: float, parts: int) -> tuple[Value, Value]:
+    """`n` and `x - n * period`. The period is subtracted in float32 parts, which together are far more exact."""
+    n = (x * (1 / period)).apply(alu.RoundOp)
+    for _ in range(parts):
+        part = float(np.float32(period))
+        x, period = n.fma(-part, x), period - part
+    return n.to(i32), x
+
+
+def exp(e: VecEmitter, op: Any, x: Value) -> Value:
+    lowest, highest = (e.constant(bound, f32) for bound in EXP_RANGE)
+    n, rest = reduce_range(lowest.max(highest.min(x)), math.log(2), parts=2)
+    power = polynomial(rest, [1 / math.factorial(degree) for degree in range(8)]) * ((n + 127) << 23).bitcast(f32)
+    return (x < lowest).select(0.0, power)
+
+
+def sine(e: VecEmitter, op: Any, x: Value) -> Value:
+    quarters, rest = reduce_range(x, math.pi / 2, parts=3)
+    quarters += int(isinstance(op, alu.CosOp))
+    even, odd = ([(-1) ** n / math.factorial(2 * n + first) for n in range(6)] for first in (0, 1))
+    magnitude = (quarters & 1).equals(0).select(polynomial(rest * rest, odd) * rest, polynomial(rest * rest, even))
+    return (quarters & 2).equals(0).select(magnitude, -magnitude)
+
+
+def butterfly(e: VecEmitter, op: vec.ReduceOp, x: Value) -> Value:
+    join = {"add": alu.AddOp, "max": alu.MaxOp, "min": alu.MinOp}[op.kind.data]
+    for level in reversed(range(e.lanes.bit_length() - 1)):
+        x = e.binary(join, x, e.shuffle(x, x, [lane ^ 1 << level for lane in range(e.lanes)]))
+    return e.pure(vec.FirstLaneOp, x.element, x)
+
+
+def expansion(op: Operation, target: Target) -> Callable[..., Value] | None:
+    # A GPU's own sine is too coarse for the angles of long contexts.
+    if isinstance(op, alu.SinOp | alu.CosOp):
+        return sine
+    if isinstance(target, Cpu):
+        return exp if isinstance(op, alu.ExpOp) else butterfly if isinstance(op, vec.ReduceOp) else None
+    return None
+
+
+@dataclass(frozen=True)
+class Legalise(ModulePass):
+    name = "legalise"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target = from_text(setting(op, "target"))
+        for function in [function for function in op.ops if isinstance(function, vec.FunctionOp)]:
+            e = VecEmitter(function.body.block, target.lanes)
+            for illegal in list(function.walk()):
+                if expand := expansion(illegal, target):
+                    with e.inside(spelt := Block()):
+                        result = expand(e, illegal, *(Value(e, operand) for operand in illegal.operands))
+                    Rewriter.replace_op(illegal, [spelt.detach_op(new) for new in list(spelt.ops)], [result.ssa])

@@ -1,0 +1,244 @@
+"""Each `loop` op, in terms of the vectors that hold its blocks."""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import f32, i1, i32, i64
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+
+from vyrec.dialects import alu, exec, loop, vec
+from vyrec.dialects.block import broadcast, index
+from vyrec.dialects.buffer import layout_of
+from vyrec.dialects.emitter import Value, Variable
+from vyrec.errors import CompileError
+from vyrec.passes.vectorise.affine import Index, IndexEmitter
+from vyrec.passes.vectorise.dot import accumulate
+from vyrec.passes.vectorise.memory import Memory, Reader
+from vyrec.passes.vectorise.product import Product
+from vyrec.targets import Target
+
+Registers = list[list[Any]]
+"""A block: for each row, an `Index` or a `Value` for each vector of columns. A scalar stands for equal lanes."""
+
+AFFINE: dict[type, Callable[[Index, Index], Index]] = {
+    alu.AddOp: operator.add,
+    alu.SubOp: operator.sub,
+    alu.MulOp: operator.mul,
+    alu.DivOp: operator.floordiv,
+    alu.RemOp: operator.mod,
+    alu.MinOp: Index.min,
+}
+JOINS = {"add": alu.AddOp, "max": alu.MaxOp, "min": alu.MinOp}
+
+
+def named_sizes(kernel: exec.KernelOp) -> list[str]:
+    in_types = [size for argument in kernel.body.block.args for size in layout_of(argument).shape[1:]]
+    asked = [op.named.data for op in kernel.walk() if isinstance(op, loop.SizeOp) and op.result.first_use]
+    return sorted({size for size in in_types + asked if isinstance(size, str)})
+
+
+class KernelLowering:
+    def __init__(self, kernel: exec.KernelOp, target: Target) -> None:
+        self.kernel, self.target, self.names = kernel, target, named_sizes(kernel)
+        buffers = kernel.body.block.args
+        self.e = e = IndexEmitter(
+            Block(arg_types=[vec.pointer] * len(buffers) + [i64] * (len(self.names) + 2)), target.lanes
+        )
+        *sizes, self.begin, self.end = e.arguments[len(buffers) :]
+        self.sizes = {name: e.affine(size) for name, size in zip(self.names, sizes, strict=True)}
+        self.values: dict[SSAValue, Any] = {}
+        for buffer, base in zip(buffers, e.arguments, strict=False):
+            self.values[buffer], base.ssa.name_hint = Memory(e, base, layout_of(buffer), self.sizes), buffer.name_hint
+        for name, argument in zip((*self.names, "begin", "end"), e.arguments[len(buffers) :], strict=True):
+            argument.ssa.name_hint = name
+        self.tasks = e.affine(0)
+
+    def function(self) -> vec.FunctionOp:
+        self.lower_all(self.kernel.body.block)
+        return self.e.finish(self.kernel.sym_name.data, self.tasks.value(), role="kernel", sizes=self.names)
+
+    def lower_all(self, block: Block) -> None:
+        for op in block.ops:
+            lower = KernelLowering.arithmetic if isinstance(op, alu.AluOp) else LOWERINGS.get(type(op))
+            if lower is None:
+                raise CompileError(f"{op.name} cannot be vectorised; a kernel must be tiled first")
+            if (result := lower(self, op)) is not None:
+                self.values[op.results[0]] = result
+
+    # Blocks
+
+    def shape(self, *types: Attribute) -> tuple[int, int]:
+        rows, columns = broadcast(types)
+        if columns > 1 and columns % self.e.lanes:
+            raise CompileError(f"a block of {columns} columns does not fill vectors of {self.e.lanes} lanes")
+        return rows, max(columns // self.e.lanes, 1)
+
+    def at(self, value: SSAValue, row: int = 0, vector: int = 0) -> Any:
+        rows = self.values[value]
+        vectors = rows[row if len(rows) > 1 else 0]
+        return vectors[vector if len(vectors) > 1 else 0]
+
+    def each(self, shape: tuple[int, int], values: Sequence[SSAValue | None], make: Callable[..., Any]) -> Registers:
+        """`make` applied to the corresponding parts of `values`, which broadcast."""
+        return [
+            [make(*(None if v is None else self.at(v, row, vector) for v in values)) for vector in range(shape[1])]
+            for row in range(shape[0])
+        ]
+
+    def typed(self, item: Index | Value, type: Attribute) -> Value:
+        """A part of a block in the one type that every such part can have."""
+        if broadcast([type])[1] == 1:
+            return item.value() if isinstance(item, Index) else item
+        return self.e.splat(item.narrow() if isinstance(item, Index) else item)
+
+    def item(self, value: Value, type: Attribute) -> Index | Value:
+        if alu.element_of(type) != index:
+            return value
+        return self.e.affine(value if alu.lanes_of(value.type) else value.to(i64))
+
+    def flatten(self, value: SSAValue) -> list[Value]:
+        rows = self.each(self.shape(value.type), [value], lambda item: self.typed(item, value.type))
+        return [part for row in rows for part in row]
+
+    def bind(self, values: Sequence[SSAValue], carried: Sequence[Variable]) -> None:
+        parts = (variable.value for variable in carried)
+        for value in values:
+            self.values[value] = self.each(self.shape(value.type), [], lambda v=value: self.item(next(parts), v.type))
+
+    # Control
+
+    def grid(self, op: loop.GridOp) -> None:
+        counts = [self.at(count) for count in op.counts]
+        self.tasks = math.prod(counts, start=self.e.affine(1))
+        for task in self.e.loop(self.begin, self.end):
+            rest = self.e.affine(task, below=self.tasks.largest)
+            for count, argument in reversed(list(zip(counts, op.body.block.args, strict=True))):
+                number, rest = (rest % count, rest // count) if argument.index else (rest, rest)
+                self.values[argument] = [[number]]
+            self.lower_all(op.body.block)
+
+    def for_loop(self, op: scf.ForOp) -> None:
+        start, end, step = (self.at(bound) for bound in (op.lb, op.ub, op.step))
+        if step.known != 1:
+            raise CompileError("a loop must count in steps of 1")
+        counter, *arguments = op.body.block.args
+        carried = [Variable(part) for value in op.iter_args for part in self.flatten(value)]
+        for turn in self.e.loop(start.value(), end.value(), carried):
+            self.values[counter] = [[self.e.affine(turn, below=end.largest)]]
+            self.bind(arguments, carried)
+            self.lower_all(op.body.block)
+            assert op.body.block.last_op is not None
+            passed_on = [part for value in op.body.block.last_op.operands for part in self.flatten(value)]
+            for variable, part in zip(carried, passed_on, strict=True):
+                variable.value = part
+        self.bind(op.results, carried)
+
+    # Arithmetic
+
+    def arithmetic(self, op: Any) -> Registers:
+        e, kind, element = self.e, type(op), alu.element_of(op.result.type)
+        if isinstance(op, alu.ConstantOp):
+            number = op.value.data
+            return [[e.affine(number) if element == index else e.constant(number, f32 if element == f32 else i1)]]
+        settings = {name: setting.data for name, setting in op.settings().items()}
+
+        def apply(*items: Any) -> Index | Value:
+            if element == index and kind in AFFINE:
+                return AFFINE[kind](*items)
+            wide = all(item.is_uniform if isinstance(item, Index) else not alu.lanes_of(item.type) for item in items)
+            values = [(item.value() if wide else item.narrow()) if isinstance(item, Index) else item for item in items]
+            scalar = (i64 if wide else i32) if element == index else f32 if element == f32 else i1
+            operands, type = e.unify(scalar, *values)
+            return self.item(e.pure(kind, type, *operands, **settings), element)
+
+        return self.each(self.shape(op.result.type), op.operands, apply)
+
+    def range(self, op: loop.RangeOp) -> Registers:
+        e, (rows, vectors) = self.e, self.shape(op.result.type)
+        if rows > 1:
+            return [[e.affine(row)] for row in range(rows)]
+        return [[Index(e, {}, vector * e.lanes, stride=1) for vector in range(vectors)]]
+
+    def slice(self, op: loop.SliceOp) -> Registers:
+        (rows, vectors), lanes = self.shape(op.result.type), self.e.lanes
+        if op.column.data % lanes or (broadcast(op.result_types)[1] == 1) != (broadcast(op.operand_types)[1] == 1):
+            raise CompileError(f"a slice must hold whole vectors of {lanes} lanes")
+        top, left = op.row.data, op.column.data // lanes
+        return [[self.at(op.x, top + row, left + vector) for vector in range(vectors)] for row in range(rows)]
+
+    def swap_pairs(self, op: loop.SwapPairsOp) -> Registers:
+        def swap(item: Any) -> Index | Value:
+            x = self.typed(item, op.x.type)
+            return self.item(self.e.shuffle(x, x, [lane ^ 1 for lane in range(self.e.lanes)]), op.x.type)
+
+        return self.each(self.shape(op.x.type), [op.x], swap)
+
+    def reduce(self, op: loop.ReduceOp) -> Registers:
+        def join(row: list[Value]) -> Index | Value:
+            x = reduce(lambda lhs, rhs: self.e.binary(JOINS[op.kind.data], lhs, rhs), row)
+            x = self.e.pure(vec.ReduceOp, x.element, x, kind=op.kind.data) if alu.lanes_of(x.type) else x
+            return self.item(x, op.x.type)
+
+        return [[join(row)] for row in self.each(self.shape(op.x.type), [op.x], lambda x: self.typed(x, op.x.type))]
+
+    # Memory
+
+    def local(self, op: loop.LocalOp) -> Memory:
+        layout = layout_of(op.result)
+        return Memory(self.e, self.e.emit(vec.LocalOp, vec.pointer, size=layout.size({})), layout, self.sizes)
+
+    def load(self, op: loop.LoadOp) -> Registers:
+        reader, field, shape = Reader(self.values[op.buffer]), op.field.data, self.shape(op.result.type)
+        if shape[0] >= 4 and self.target.loads_unaligned:
+            reader.expect(field, (at for row in self.each(shape, op.indices, lambda *at: at) for at in row))
+
+        def read(mask: Value | None, *at: Index) -> Index | Value:
+            return self.item(reader.field(field, at, mask), op.result.type)
+
+        return self.each(shape, [op.mask, *op.indices], read)
+
+    def store(self, op: loop.StoreOp) -> None:
+        def entry(item: Index | Value, mask: Value | None, *at: Index) -> tuple[Any, ...]:
+            return at, item.narrow() if isinstance(item, Index) else item, mask
+
+        entries = self.each(self.shape(*op.indices.types), [op.value, op.mask, *op.indices], entry)
+        self.values[op.buffer].write(op.field.data, (entry for row in entries for entry in row))
+
+    def dot(self, op: loop.DotOp) -> Registers:
+        height, width = shape = self.shape(op.result.type)
+        product = Product(
+            self.e,
+            a=self.values[op.a],
+            rows=[[self.at(i, row=row) for i in op.a_indices] for row in range(height)],
+            b=self.values[op.b],
+            vectors=[[self.at(i, vector=vector) for i in op.b_indices] for vector in range(width)],
+            masks=[None] * width,
+            depth=self.at(op.depth),
+            b_axis=op.b_axis.data,
+            unroll=op.unroll.data,
+            prefetch=op.prefetch.data,
+        )
+        sums = self.each(shape, [op.start], lambda start: Variable(self.e.splat(start)))
+        accumulate(product, sums, None if op.limit is None else self.at(op.limit), op.columns.data, self.target)
+        return [[total.value for total in row] for row in sums]
+
+
+LOWERINGS: dict[type[Operation], Callable[[KernelLowering, Any], Any]] = {
+    scf.ForOp: KernelLowering.for_loop,
+    scf.YieldOp: lambda self, op: None,
+    loop.GridOp: KernelLowering.grid,
+    loop.SizeOp: lambda self, op: [[self.sizes.get(op.named.data)]],
+    loop.LocalOp: KernelLowering.local,
+    loop.RangeOp: KernelLowering.range,
+    loop.BroadcastOp: lambda self, op: self.values[op.x],
+    loop.SliceOp: KernelLowering.slice,
+    loop.SwapPairsOp: KernelLowering.swap_pairs,
+    loop.ReduceOp: KernelLowering.reduce,
+    loop.LoadOp: KernelLowering.load,
+    loop.StoreOp: KernelLowering.store,
+    loop.DotOp: KernelLowering.dot,
+}

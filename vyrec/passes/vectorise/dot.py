@@ -1,0 +1,96 @@
+"""The one generator of dot products: the layouts and the target decide how lanes are used."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from vyrec.dialects.emitter import Value
+from vyrec.errors import CompileError
+from vyrec.formats.catalogue import ACTIVATIONS, BF16
+from vyrec.passes.vectorise import float_dots, integer_dots
+from vyrec.passes.vectorise.affine import Index
+from vyrec.passes.vectorise.product import Product, Sums
+from vyrec.targets import Target
+
+
+def accumulate(p: Product, sums: Sums, limit: Index | None, columns: int, target: Target) -> None:
+    """Add the product to `sums`, keeping `columns` columns in registers at once."""
+    axis = column_axis(p)
+    limit = None if limit is None or is_padded(p, axis) else limit
+    if runs_along_depth(p):
+        accumulate_along(p, sums, axis, limit, columns)
+        return
+    if limit is not None:
+        p = within(p, axis, limit)
+    method, together = method_for(p, target), max(columns // p.e.lanes, 1) if columns else len(p.vectors)
+    for first in range(0, len(p.vectors), together):
+        part = slice(first, first + together)
+        method(replace(p, vectors=p.vectors[part], masks=p.masks[part]), [row[part] for row in sums])
+
+
+def column_axis(p: Product) -> int:
+    varying = [axis for axis, index in enumerate(p.vectors[0]) if not index.is_uniform]
+    if len(varying) != 1 or any(v[varying[0]].stride != 1 or v[varying[0]].is_scattered for v in p.vectors):
+        raise CompileError("the columns of a loop.dot must be consecutive indices on one axis of b")
+    return varying[0]
+
+
+def is_padded(p: Product, axis: int) -> bool:
+    """Whether all the columns lie inside the buffer whenever the first does."""
+    layout, width = p.b.layout, len(p.vectors) * p.e.lanes
+    extent = layout.panels.rows if layout.panels and axis == len(layout.shape) - 2 else layout.shape[axis]
+    return isinstance(extent, int) and extent % width == 0 and p.vectors[0][axis].uniform.is_multiple_of(width)
+
+
+def has_whole_vectors(p: Product) -> bool:
+    """Whether each vector of columns lies in one panel, whose rows run along the depth."""
+    panels, lanes = p.b.layout.panels, p.e.lanes
+    in_rows = p.b_axis == len(p.b.layout.shape) - 1 == column_axis(p) + 1
+    aligned = in_rows and all(vector[-2].uniform.is_multiple_of(lanes) for vector in p.vectors)
+    return panels is not None and panels.rows % lanes == 0 and aligned
+
+
+def within(p: Product, axis: int, limit: Index) -> Product:
+    """A product that reads no column at or past `limit`, but for a panel's spare rows."""
+    lanes = p.e.lanes
+    if not has_whole_vectors(p):
+        return replace(p, masks=[vector[axis].value() < limit.narrow() for vector in p.vectors])
+    starts = [(vector[axis].uniform // lanes).min((limit - 1) // lanes) * lanes for vector in p.vectors]
+    vectors = [[*v[:axis], start + v[axis].varying, v[-1]] for v, start in zip(p.vectors, starts, strict=True)]
+    return replace(p, vectors=vectors)
+
+
+def runs_along_depth(p: Product) -> bool:
+    layout = p.b.layout
+    return layout.panels is None and layout.byte_strides(p.b.sizes)[p.b_axis] == layout.format.size
+
+
+def method_for(p: Product, target: Target) -> Callable[[Product, Sums], None]:
+    a, b = p.a.layout, p.b.layout
+    if not has_whole_vectors(p) or a.panels or a.byte_strides(p.a.sizes)[-1] != a.format.size:
+        return float_dots.across
+
+    def starts_and_ends_at(size: int) -> bool:
+        return all(index.is_multiple_of(size) for index in (p.depth, *(at[-1] for at in (*p.rows, *p.vectors))))
+
+    if b.format.is_quantised and a.format is ACTIVATIONS.get(b.format.group) and starts_and_ends_at(b.format.weights):
+        return partial(integer_dots.by_groups, instruction=target.byte_dot)
+    in_pairs = b.panels is not None and b.panels.unit >= 4 and starts_and_ends_at(2)
+    if a.format is b.format is BF16 and target.has_bf16_dot and in_pairs:
+        return float_dots.across_bf16_pairs
+    return float_dots.across
+
+
+def accumulate_along(p: Product, sums: Sums, axis: int, limit: Index | None, columns: int) -> None:
+    lanes = p.e.lanes
+    together = min(1 << (columns or lanes).bit_length() - 1, lanes)
+    for number, vector in enumerate(p.vectors):
+        indices = [vector[axis].uniform + lane for lane in range(lanes)]
+        indices = indices if limit is None else [index.min(limit - 1) for index in indices]
+        positions = [[*vector[:axis], index, *vector[axis + 1 :]] for index in indices]
+        folded: list[list[Value]] = [[] for _ in sums]
+        for first in range(0, lanes, together):
+            for parts, row in zip(folded, float_dots.along(p, positions[first : first + together]), strict=True):
+                parts.append(float_dots.fold(p.e, row))
+        for totals, parts in zip(sums, folded, strict=True):
+            totals[number].value = totals[number].value + float_dots.fold(p.e, parts)

@@ -1,0 +1,66 @@
+"""Dot products of decoded values, for any formats and layouts."""
+
+from collections.abc import Sequence
+
+from xdsl.dialects.builtin import f32
+
+from vyrec.dialects.emitter import Value, Variable
+from vyrec.dialects.vec_emitter import VecEmitter
+from vyrec.passes.vectorise.affine import Index
+from vyrec.passes.vectorise.memory import Position, Reader
+from vyrec.passes.vectorise.product import Product, Sums, flat, moved
+
+
+def across(p: Product, sums: Sums) -> None:
+    """Each lane owns a column: one value of `a` meets a vector of `b`."""
+    for steps in p.sweep(1, flat(sums)):
+        a, b = Reader(p.a), Reader(p.b)
+        for k in steps:
+            weights = [b.value(at, mask) for at, mask in zip(p.b_at(k), p.masks, strict=True)]
+            for row, at in zip(sums, p.a_at(k), strict=True):
+                for total, weight in zip(row, weights, strict=True):
+                    total.value = weight.fma(a.value(at), total.value)
+
+
+def across_bf16_pairs(p: Product, sums: Sums) -> None:
+    """As `across`, two inputs at a time."""
+    for steps in p.sweep(2, flat(sums)):
+        a, b = Reader(p.a), Reader(p.b)
+        for k in steps:
+            weights = [b.word("value", at) for at in p.b_at(k)]
+            for row, at in zip(sums, p.a_at(k), strict=True):
+                for total, weight in zip(row, weights, strict=True):
+                    total.value = p.e.dot("bf16_pairs", total.value, weight, a.word("value", at))
+
+
+def along(p: Product, columns: Sequence[Position]) -> list[list[Value]]:
+    """Lanes run along the depth. Gives, for each row and column, a vector that is still to be summed."""
+    e = p.e
+    sums = [[Variable(e.constant(0, e.vector(f32))) for _ in columns] for _ in p.rows]
+
+    def step(k: Index, mask: Value | None = None) -> None:
+        def read(reader: Reader, at: Position) -> Value:
+            value = reader.value(at, mask)
+            return value if mask is None else mask.select(value, 0.0)
+
+        a, b = Reader(p.a), Reader(p.b)
+        weights = [read(b, moved(column, p.b_axis, k)) for column in columns]
+        for row, at in zip(sums, p.a_at(k), strict=True):
+            x = read(a, at)
+            for total, weight in zip(row, weights, strict=True):
+                total.value = weight.fma(x, total.value)
+
+    lanes = Index(e, {}, stride=1)
+    for turn in p.count(p.depth // e.lanes, flat(sums)):
+        step(turn * e.lanes + lanes)
+    if not p.depth.is_multiple_of(e.lanes):
+        step(p.depth // e.lanes * e.lanes + lanes, lanes.value() < (p.depth % e.lanes).narrow())
+    return [[total.value for total in row] for row in sums]
+
+
+def fold(e: VecEmitter, vectors: list[Value]) -> Value:
+    """One vector whose `n` consecutive parts add up as the `n` given vectors do."""
+    if len(vectors) == 1:
+        return vectors[0]
+    left, right = fold(e, vectors[: len(vectors) // 2]), fold(e, vectors[len(vectors) // 2 :])
+    return e.shuffle(left, right, range(0, 2 * e.lanes, 2)) + e.shuffle(left, right, range(1, 2 * e.lanes, 2))

@@ -1,0 +1,83 @@
+"""Dot products of 8-bit activations with the codes of quantised panels."""
+
+from xdsl.dialects.builtin import f32, i32
+
+from vyrec.dialects.emitter import Value
+from vyrec.passes.vectorise.affine import Index
+from vyrec.passes.vectorise.memory import Reader
+from vyrec.passes.vectorise.product import Product, Sums, flat
+
+LARGEST_ACTIVATION = 127
+LARGEST_PAIR_SUM = 2**15 - 1
+
+
+def by_groups(p: Product, sums: Sums, instruction: str) -> None:
+    """Codes meet as integers. Scales apply once a group, and so do zero and offset, through the activations' total."""
+    format = p.b.layout.format
+    flipped = 0x80 if instruction == "signed_quads" and format.fields["codes"].width == 8 else 0
+    zero = format.zero - p.b.bias("codes") - flipped
+    scales = [name for name in format.fields if name != "codes"]
+
+    def read(k: Index, names: list[str]) -> list[dict[str, Value]]:
+        b = Reader(p.b)
+        return [{name: b.field(name, at).to(f32) for name in names} for at in p.b_at(k)]
+
+    for block in p.count(p.depth // format.weights, flat(sums)):
+        shared = read(block * format.weights, [name for name in scales if format.span(name) > format.group])
+        for group in p.count(format.weights // format.group, flat(sums)):
+            k = block * format.weights + group * format.group
+            p.ask_ahead(k, format.group)
+            products, a = (
+                in_pairs(p, k) if instruction == "pairs" else in_quads(p, k, instruction, flipped),
+                Reader(p.a),
+            )
+            own = read(k, [name for name in scales if name not in shared[0]])
+            for row, integers, at in zip(sums, products, p.a_at(k), strict=True):
+                step, total = (p.e.splat(a.field(name, at)) for name in ("scale", "total"))
+                for running, integer, outer, inner in zip(row, integers, shared, own, strict=True):
+                    unscaled = integer.to(f32).fma(step, total * -zero) if zero else integer.to(f32) * step
+                    running.value = unscaled.fma(format.scale(outer | inner), running.value)
+                    if format.offset:
+                        running.value = total.fma(-format.offset(outer | inner), running.value)
+
+
+def in_quads(p: Product, first: Index, instruction: str, flipped: int) -> list[list[Value]]:
+    """The sums of the products of codes in the group that starts at `first`, with bit `flipped` of each inverted."""
+    e, a, b = p.e, Reader(p.a), Reader(p.b)
+    sums = [[e.constant(0, e.vector(i32)) for _ in p.vectors] for _ in p.rows]
+    for step in range(0, p.b.layout.format.group, 4):
+        quads = [b.quad(at) ^ flipped * 0x01010101 for at in p.b_at(first + step)]
+        for row, at in zip(sums, p.a_at(first + step), strict=True):
+            row[:] = [
+                e.dot(instruction, total, quad, a.word("codes", at)) for total, quad in zip(row, quads, strict=True)
+            ]
+    return sums
+
+
+def in_pairs(p: Product, first: Index) -> list[list[Value]]:
+    """Sums stay in 16 bits for as long as they cannot overflow. Codes that would at once go as two digits."""
+    e, format = p.e, p.b.layout.format
+    width = format.fields["codes"].width
+
+    def safe_steps(bits: int) -> int:
+        return LARGEST_PAIR_SUM // (2 * LARGEST_ACTIVATION * ((1 << bits) - 1))
+
+    digit = width if safe_steps(width) else width // 2
+    steps = range(0, format.group, 4)
+    wide: dict[tuple[int, int], Value] = {}
+    for low in range(0, width, digit):
+        a, b = Reader(p.a), Reader(p.b)
+        for start in range(0, len(steps), safe_steps(digit)):
+            narrow: dict[tuple[int, int], Value] = {}
+            for step in steps[start : start + safe_steps(digit)]:
+                quads = [b.quad(at) for at in p.b_at(first + step)]
+                if digit < width:
+                    quads = [(quad >> low) & ((1 << digit) - 1) * 0x01010101 for quad in quads]
+                for row, at in enumerate(p.a_at(first + step)):
+                    for column, quad in enumerate(quads):
+                        pairs, key = e.dot("pairs", quad, a.word("codes", at)), (row, column)
+                        narrow[key] = e.dot("add_pairs", narrow[key], pairs) if key in narrow else pairs
+            for key, pairs in narrow.items():
+                widened = e.dot("widen_pairs", pairs, e.constant(0x00010001 << low, i32))
+                wide[key] = wide[key] + widened if key in wide else widened
+    return [[wide[row, column] for column in range(len(p.vectors))] for row in range(len(p.rows))]

@@ -1,0 +1,72 @@
+"""What every way to compute a `loop.dot` starts from."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from vyrec.dialects.emitter import Value, Variable
+from vyrec.passes.vectorise.affine import Index, IndexEmitter
+from vyrec.passes.vectorise.memory import Memory, Position
+
+CACHE_LINE = 64
+Sums = list[list[Variable]]
+"""For each row, one for each vector of columns."""
+
+
+def moved(position: Position, axis: int, distance: Index | int) -> Position:
+    return [index + distance if at == axis % len(position) else index for at, index in enumerate(position)]
+
+
+def flat(sums: Sums) -> list[Variable]:
+    return [total for row in sums for total in row]
+
+
+@dataclass(frozen=True)
+class Product:
+    """Rows of `a` against vectors of columns of `b`."""
+
+    e: IndexEmitter
+    a: Memory
+    rows: Sequence[Position]
+    b: Memory
+    vectors: Sequence[Position]
+    masks: Sequence[Value | None]
+    depth: Index
+    b_axis: int
+    unroll: int
+    prefetch: int
+
+    def a_at(self, k: Index) -> list[Position]:
+        return [moved(row, -1, k) for row in self.rows]
+
+    def b_at(self, k: Index) -> list[Position]:
+        return [moved(vector, self.b_axis, k) for vector in self.vectors]
+
+    def count(self, turns: Index | int, carry: Sequence[Variable]) -> Iterator[Index]:
+        turns = self.e.affine(turns)
+        for turn in self.e.loop(0, turns.value(), carry):
+            yield self.e.affine(turn, below=turns.largest)
+
+    def sweep(self, stride: int, carry: Sequence[Variable]) -> Iterator[list[Index]]:
+        """Loops over whole strides of the depth. Each turn gets `unroll` of them, and the last turns one."""
+        steps = self.depth // stride
+        for turn in self.count(steps // self.unroll, carry):
+            self.ask_ahead(turn * (self.unroll * stride), self.unroll * stride)
+            yield [(turn * self.unroll + step) * stride for step in range(self.unroll)]
+        for turn in self.count(steps % self.unroll, carry):
+            yield [(steps // self.unroll * self.unroll + turn) * stride]
+
+    def ask_ahead(self, k: Index, span: int) -> None:
+        """Prefetch as many bytes of each panel as `span` inputs take, from `prefetch` bytes past input `k`."""
+        layout = self.b.layout
+        if not self.prefetch or layout.panels is None:
+            return
+        *strides, block = layout.byte_strides(self.b.sizes)
+        size = block * span // layout.format.weights
+        starts = {}
+        for *outer, column, first in self.vectors:
+            start = sum(i * n for i, n in zip((*outer, column.uniform // layout.panels.rows), strides, strict=True))
+            start += (first + k) // span * size
+            starts[start.symbols, start.constant] = start
+        for start in starts.values():
+            for line in range(0, size, CACHE_LINE):
+                self.b.prefetch(start + self.prefetch + line)
