@@ -1,0 +1,53 @@
+"""From any source to an artifact: its own, the cache's or a new one."""
+
+from dataclasses import replace
+
+from vyrec.driver import cache
+from vyrec.driver.digests import digest_config
+from vyrec.driver.options import Options
+from vyrec.driver.plugins import find_plugins
+from vyrec.driver.sources import ArtifactSource, CheckpointSource, IrSource, Source
+from vyrec.driver.terminal import status
+from vyrec.errors import ArtifactError
+from vyrec.runtime.artifact import Artifact
+from vyrec.targets import describe
+
+DEFAULTS = Options(target="cpu", precision="fast")
+
+
+def artifact_for(source: Source, options: Options, *, reuse: bool = True, progress: bool = False) -> Artifact:
+    if isinstance(source, ArtifactSource):
+        check_agrees(source, options)
+        return with_manifest(source.artifact, context=options.context or source.artifact.manifest.context)
+    if not isinstance(source, IrSource):
+        options = options.over(DEFAULTS)
+    plugins = find_plugins(options.plugins)
+    entry = cache.cache_entry(source, options, plugins)
+    artifact = cache.fetch(entry) if reuse else None
+    if artifact is None:
+        with status("compiling", wanted=progress):
+            from vyrec.driver.compiler import compile_source
+
+            artifact = compile_source(source, options, plugins)
+        cache.store(artifact, entry)
+    if isinstance(source, CheckpointSource):  # Equal checkpoints in other places share the entry.
+        return with_manifest(artifact, checkpoint=source.name, config_digest=digest_config(source.checkpoint))
+    return artifact
+
+
+def with_manifest(artifact: Artifact, **changes: object) -> Artifact:
+    return replace(artifact, manifest=artifact.manifest.model_copy(update=changes))
+
+
+def check_agrees(source: ArtifactSource, options: Options) -> None:
+    """What was compiled in cannot be changed. The target "cpu" accepts any code that this machine runs."""
+    manifest = source.artifact.manifest
+    if options.plugins:
+        raise ArtifactError(f"{source.name} is already compiled, so no plugin applies. Compile its source with them.")
+    target = None if options.target in (None, "cpu") else str(describe(str(options.target)))
+    for name, asked in (("target", target), ("precision", options.precision), ("weights", options.weights)):
+        if asked is not None and asked != (compiled := getattr(manifest, name)):
+            raise ArtifactError(
+                f"{source.name} was compiled with {name} {compiled or 'as stored'}, not {getattr(options, name)}. "
+                "Leave the option out, or compile its source again with it."
+            )

@@ -1,0 +1,71 @@
+"""Reads config.toml."""
+
+import os
+import tomllib
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from vyrec.driver.options import Options
+from vyrec.driver.plugins import is_file_name
+from vyrec.errors import CheckpointError, ConfigError
+from vyrec.formats.files import read_text
+from vyrec.formats.sources import SOURCES, is_hub_id
+
+TABLES = ("model", "compile")
+
+
+@dataclass(frozen=True)
+class ConfigFile:
+    source: str | None
+    """An absolute path or a hub id."""
+    sizes: dict[str, Any]
+    """In place of a source: fields of `Ds4FlashConfig`, not yet checked."""
+    options: Options
+
+
+def read_config_file(path: Path) -> ConfigFile:
+    if path.stat().st_size == 0:
+        raise ConfigError(f"{path} is empty. Give it a [model] table with a source, or with the model's sizes.")
+    try:
+        text = read_text(path, ConfigError)
+    except CheckpointError as error:
+        raise ConfigError(str(error)) from None
+    try:
+        return interpret(tomllib.loads(text), path.parent.absolute())
+    except (ValueError, RecursionError) as error:
+        hint = "Write a path with backslashes in 'single quotes'." if "\\" in text else "Correct it."
+        raise ConfigError(f"{path} is not valid TOML: {error}. {hint}") from None
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
+
+
+def interpret(tables: dict[str, Any], folder: Path) -> ConfigFile:
+    for name, table in tables.items():
+        if name not in TABLES or not isinstance(table, dict):
+            raise ConfigError(f"{name} is not expected at the top. Put each key under [model] or [compile].")
+    if "model" not in tables:
+        raise ConfigError("there is no [model] table. Add one with a source, or with the model's sizes.")
+    options = Options.checked(**tables.get("compile", {}))
+    plugins = tuple(beside(folder, name) if is_file_name(name) else name for name in options.plugins)
+    sizes = tables["model"]
+    source = sizes.pop("source", None)
+    if source is not None and sizes:
+        key = next(iter(sizes))
+        cure = "Move it to [compile]." if key in vars(options) else "Give a source or sizes, not both."
+        raise ConfigError(f"[model] has {key} beside source. {cure}")
+    return ConfigFile(None if source is None else locate(source, folder), sizes, replace(options, plugins=plugins))
+
+
+def beside(folder: Path, name: str) -> str:
+    return os.path.join(folder, os.path.expanduser(name))
+
+
+def locate(source: Any, folder: Path) -> str:
+    if not isinstance(source, str) or not source or source.lower().endswith(".toml"):
+        raise ConfigError(f"source is {source!r:.60}. {SOURCES}")
+    if os.path.exists(path := beside(folder, source)):
+        return path
+    if is_hub_id(source) and not os.path.isdir(os.path.dirname(path)):
+        return source
+    raise ConfigError(f"source is {source!r}, but there is no {path}. A path is relative to the config file.")

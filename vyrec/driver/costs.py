@@ -1,0 +1,32 @@
+"""What a token costs in each dispatch. These counts set the limits on speed."""
+
+import math
+
+from xdsl.ir import SSAValue
+
+from vyrec.dialects import exec
+from vyrec.dialects.buffer import Layout, layout_of
+from vyrec.runtime.manifest import Dispatch
+
+
+def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
+    arguments = program.body.block.args
+    names = dict[SSAValue, str](zip(arguments, program.inputs.data + program.outputs.data, strict=True))
+    reads, writes = ([exec.root_of(buffer)[0] for buffer in buffers] for buffers in (op.reads, op.writes))
+    looks_up = any(names.get(buffer) == "tokens" for buffer in reads)
+    is_head = any(names.get(buffer) == "logits" for buffer in writes)  # It sees only a prompt's last token.
+    size = operations = 0.0
+    for weight in (layout_of(buffer) for buffer in dict.fromkeys(reads) if isinstance(buffer.owner, exec.WeightOp)):
+        share = 1 / weight.shape[0] if looks_up else routed_share(op, weight)
+        size += share * weight.size({})
+        operations += 0 if looks_up or is_head else 2 * share * math.prod(weight.shape)
+    return Dispatch(kernel=op.callee.data, weight_bytes=round(size), operations=round(operations))
+
+
+def routed_share(op: exec.DispatchOp, weight: Layout) -> float:
+    """A stack of experts comes with indices `[tokens, chosen]`. Any other weight is read whole."""
+    for layout in map(layout_of, op.reads):
+        match layout.shape, weight.shape:
+            case (str(), int(chosen)), (experts, _, _) if layout.format.is_integer:
+                return chosen / experts
+    return 1.0

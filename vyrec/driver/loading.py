@@ -1,0 +1,96 @@
+"""From any source to a running model."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+
+from vyrec.driver.artifacts import artifact_for
+from vyrec.driver.digests import digest_config
+from vyrec.driver.model import Model
+from vyrec.driver.options import Options
+from vyrec.driver.sources import ArtifactSource, CheckpointSource, SizesSource, Source, open_source
+from vyrec.driver.terminal import progress_bar
+from vyrec.errors import ArtifactError, CheckpointError
+from vyrec.formats.checkpoint import Checkpoint
+from vyrec.formats.sources import open_checkpoint
+from vyrec.runtime.devices import open_device
+from vyrec.runtime.manifest import Manifest
+from vyrec.runtime.step import step_of
+from vyrec.runtime.weights import StoredWeights, WeightSource
+from vyrec.targets import describe, from_text
+
+PathName = str | os.PathLike[str]
+
+
+def load(
+    source: PathName,
+    *,
+    target: str | None = None,
+    precision: str | None = None,
+    weights: str | None = None,
+    context: int | None = None,
+    threads: int | None = None,
+    plugins: PathName | Iterable[PathName] = (),
+    progress: bool = False,
+) -> Model:
+    """Compile `source`, or reuse the compile cache, and load its weights.
+
+    `source` is a config.toml, a Hugging Face folder, config.json or hub id, a GGUF file or an artifact. An option
+    left out comes from the config.toml or the artifact, or else is: target "cpu", precision "fast", weights as
+    stored, the longest context that fits the model and the memory, and a thread for each usable core.
+    With `progress`, long work shows a bar on a terminal.
+    """
+    options = Options.checked(
+        target=target, precision=precision, weights=weights, context=context, threads=threads, plugins=plugins
+    )
+    return load_model(source, options, progress=progress)
+
+
+def load_model(name: PathName, options: Options, *, progress: bool, stand_in: WeightSource | None = None) -> Model:
+    """`stand_in` gives the weights of a source that has none."""
+    source, options = open_source(name, options, download=True)
+    # Whatever is sure to fail does so before the wait for the compiler.
+    if options.target and not isinstance(source, ArtifactSource):
+        open_device(describe(options.target), options.threads)
+    if isinstance(source, SizesSource | CheckpointSource):
+        weights_of(source, source.checkpoint if isinstance(source, CheckpointSource) else None, stand_in)
+
+    # The context only limits sequences at run time, so one compile serves them all.
+    artifact = artifact_for(source, replace(options, context=None), progress=progress)
+    try:
+        device = open_device(from_text(artifact.manifest.target), options.threads)
+    except ArtifactError as error:
+        raise ArtifactError(f"{source.name}: {error}") from None
+    size = step_of(artifact.manifest).weight_bytes
+    checkpoint = checkpoint_of(source, artifact.manifest)
+    weights = weights_of(source, checkpoint, stand_in)
+    with progress_bar("loading weights", wanted=progress, total=size, unit="B", unit_scale=True) as bar:
+        model = Model(artifact, weights, device, options.context, bar.update)
+    model.checkpoint = None if weights is stand_in else checkpoint
+    return model
+
+
+def checkpoint_of(source: Source, manifest: Manifest) -> Checkpoint | None:
+    if isinstance(source, CheckpointSource):
+        return source.checkpoint
+    if (place := manifest.checkpoint) is None:
+        return None
+    if os.path.isabs(place) and not os.path.exists(place):
+        raise CheckpointError(
+            f"{source.name} takes its weights from {place}, which is gone. Put it back, or compile from its new place."
+        )
+    checkpoint = open_checkpoint(place)
+    if manifest.config_digest not in (None, digest_config(checkpoint)):
+        raise ArtifactError(f"{checkpoint.path} has changed since {source.name} was compiled. Compile it again.")
+    return checkpoint
+
+
+def weights_of(source: Source, checkpoint: Checkpoint | None, stand_in: WeightSource | None) -> WeightSource:
+    if checkpoint and checkpoint.tensors:
+        return StoredWeights(checkpoint)
+    if stand_in is None:
+        raise CheckpointError(
+            f"{source.name} has no weights, so it can be compiled and benchmarked, but not run. "
+            "Use a folder with safetensors files, a GGUF file or a hub id; in a config.toml, name it as source."
+        )
+    return stand_in

@@ -1,0 +1,105 @@
+"""Reads the manifest off a lowered module."""
+
+import math
+from collections.abc import Mapping
+
+from xdsl.dialects.builtin import ModuleOp
+
+from vyrec.dialects import exec, nn
+from vyrec.dialects.buffer import Layout, layout_of
+from vyrec.dialects.module import setting
+from vyrec.driver.costs import describe_dispatch
+from vyrec.driver.options import LONGEST_CONTEXT
+from vyrec.errors import CompileError
+from vyrec.runtime.manifest import Buffer, Constant, Entry, Manifest, Weight
+
+
+def build_manifest(module: ModuleOp) -> Manifest:
+    programs = [op for op in module.ops if isinstance(op, exec.ProgramOp)]
+    manifest = Manifest(
+        target=setting(module, "target"),
+        precision=setting(module, "precision"),
+        weights=setting(module, "weights") or None,
+        context=context_of(module),
+        checkpoint=setting(module, "checkpoint") or None,
+        programs={op.sym_name.data: describe_program(op, number) for number, op in enumerate(programs)},
+    )
+    for name in manifest.loaders:
+        loader = manifest.programs.get(name)
+        if loader is None or len(loader.buffers) != 2 or not loader.bounds.keys() <= {"rows", "width"}:
+            raise CompileError(f"@{name} loads a weight, so it must be a program from `stored` to `packed`.")
+    return manifest
+
+
+def context_of(module: ModuleOp) -> int | None:
+    text = setting(module, "context")
+    if text and not (text.isdecimal() and 1 <= int(text) <= LONGEST_CONTEXT):
+        raise CompileError(f"vyrec.context is {text!r}. Use an integer from 1 to {LONGEST_CONTEXT:,}.")
+    return int(text) if text else None
+
+
+def describe_program(program: exec.ProgramOp, number: int) -> Entry:
+    ops = list(program.body.block.ops)
+    layouts = [layout_of(argument) for argument in program.body.block.args]
+    pages = (layout_of(op.result).byte_strides({})[0] for op in ops if isinstance(op, exec.CacheOp))
+    return Entry(
+        name=program.sym_name.data,
+        number=number,
+        buffers=describe_buffers(program, [nn.Tensor.of(layout.shape, layout.format) for layout in layouts]),
+        bounds=program.largest,
+        index_limits=program.index_limits.data,
+        at_most=program.at_most.data,
+        weights=tuple(describe_weight(op) for op in ops if isinstance(op, exec.WeightOp)),
+        constants=tuple(
+            Constant(offset=offset_of(op), values=op.values.data) for op in ops if isinstance(op, exec.ConstantOp)
+        ),
+        dispatches=tuple(describe_dispatch(op, program) for op in ops if isinstance(op, exec.DispatchOp)),
+        weight_bytes=extent([op for op in ops if isinstance(op, exec.WeightOp | exec.ConstantOp)], program.largest),
+        arena_bytes=extent([op for op in ops if isinstance(op, exec.AllocOp)], program.largest),
+        page_positions=nn.PAGE,
+        page_bytes=max(pages, default=0),
+    )
+
+
+def describe_buffers(program: nn.ProgramLike, types: list[nn.Tensor]) -> tuple[Buffer, ...]:
+    inputs = program.inputs.data
+    return tuple(
+        Buffer(name=name, role="input" if name in inputs else "output", format=type.format.name, shape=type.shape)
+        for name, type in zip(inputs + program.outputs.data, types, strict=True)
+    )
+
+
+def describe_weight(op: exec.WeightOp) -> Weight:
+    layout = layout_of(op.result)
+    matrices, rows, width = (1, 1, *layout.shape)[-3:]
+    as_stored = layout == Layout(layout.shape, op.stored.format) and not op.transposed.data
+    if layout.strides or not (op.loader or as_stored):
+        raise CompileError(f"{op.source.data} does not lie as it is stored. Give it a loader, and no strides.")
+    panel_rows = layout.panels.rows if layout.panels else 1
+    matrix_bytes = layout.size({}) // matrices
+    return Weight(
+        source=op.source.data,
+        stored_format=op.stored.format.name,
+        stored_shape=op.stored.shape,
+        first_row=op.first_row.data,
+        row_step=op.row_step.data,
+        transposed=op.transposed.data,
+        matrices=matrices,
+        rows=rows,
+        width=width,
+        offset=offset_of(op),
+        matrix_bytes=matrix_bytes,
+        panel_rows=panel_rows,
+        panel_bytes=matrix_bytes // math.ceil(rows / panel_rows),
+        loader=op.loader.data if op.loader else None,
+    )
+
+
+def extent(ops: list[exec.MemoryOp], sizes: Mapping[str, int]) -> int:
+    return max((offset_of(op) + layout_of(op.result).size(sizes) for op in ops), default=0)
+
+
+def offset_of(op: exec.MemoryOp) -> int:
+    if op.offset is None or op.offset.data < 0:
+        raise CompileError(f"An {op.name} has no place in memory. Give it an offset from 0 up.")
+    return op.offset.data

@@ -1,0 +1,33 @@
+"""A model that also reads and writes text."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from vyrec.formats.checkpoint import Checkpoint
+from vyrec.runtime.model import TokenModel
+
+if TYPE_CHECKING:
+    from vyrec.text.chat import Messages
+    from vyrec.text.generation import Generation
+    from vyrec.text.tokenizer import Tokenizer
+
+
+class Model(TokenModel):
+    """What `vyrec.load` returns. Closing or dropping it frees its threads and memory."""
+
+    checkpoint: Checkpoint | None = None
+    """Where the weights came from; None for random ones."""
+
+    @cached_property
+    def tokenizer(self) -> "Tokenizer | None":
+        """Read on first use, so that a model whose tokenizer is unsupported can still be fed."""
+        from vyrec.text.tokenizer import load_tokenizer
+
+        return load_tokenizer(self.checkpoint) if self.checkpoint else None
+
+    def generate(self, prompt: "str | Messages", **options: Any) -> "Generation":
+        """Continue a string or answer a list of messages, piece by piece. The options are in docs/text.md."""
+        from vyrec.text.generation import generate
+
+        self._check_open()
+        return generate(self, prompt, **options)

@@ -1,0 +1,69 @@
+"""The options that the command line, `[compile]` in config.toml and `vyrec.load` share."""
+
+import os
+from collections.abc import Collection
+from dataclasses import dataclass, fields, replace
+from numbers import Integral
+from typing import Any, Self
+
+from vyrec.errors import ConfigError
+from vyrec.targets import TARGET_NAMES
+
+PRECISIONS = ("fast", "exact")
+CONVERSIONS = ("f32", "f16", "bf16", "q8_0", "q4_0")
+LONGEST_CONTEXT = 1 << 24
+"""Larger positions are not exact in float32."""
+MOST_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Options:
+    """None means that an option was not given, so that a config file, IR text or an artifact decides."""
+
+    target: str | None = None
+    precision: str | None = None
+    weights: str | None = None
+    context: int | None = None
+    threads: int | None = None
+    plugins: tuple[str, ...] = ()
+
+    @classmethod
+    def checked(cls, **given: Any) -> Self:
+        known = [field.name for field in fields(cls)]
+        if unknown := [name for name in given if name not in known]:
+            raise ConfigError(f"{unknown[0]} is not an option. Use any of {', '.join(known)}.")
+        return cls(
+            target=choice("target", given.get("target"), TARGET_NAMES),
+            precision=choice("precision", given.get("precision"), PRECISIONS),
+            weights=choice("weights", given.get("weights"), CONVERSIONS),
+            context=count("context", given.get("context"), LONGEST_CONTEXT),
+            threads=count("threads", given.get("threads"), MOST_THREADS),
+            plugins=names("plugins", given.get("plugins")),
+        )
+
+    def over(self, defaults: "Options") -> "Options":
+        """These options, and `defaults` for those not given. Plugins add up."""
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        given["plugins"] = defaults.plugins + self.plugins
+        return replace(defaults, **given)
+
+
+def choice(option: str, value: Any, allowed: Collection[str]) -> str | None:
+    if value is not None and not (isinstance(value, str) and value.lower() in allowed):
+        raise ConfigError(f"{option} is {value!r:.60}. Use one of {', '.join(allowed)}.")
+    return value and value.lower()
+
+
+def count(option: str, value: Any, largest: int) -> int | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= largest:
+        raise ConfigError(f"{option} is {value!r:.60}. Use an integer from 1 to {largest:,}.")
+    return int(value)
+
+
+def names(option: str, value: Any) -> tuple[str, ...]:
+    values = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    if not all(isinstance(name, str | os.PathLike) and name for name in values):
+        raise ConfigError(f"{option} is {value!r:.60}. Use a list of Python files or module names.")
+    return tuple(map(os.fspath, values))

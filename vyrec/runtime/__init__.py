@@ -1,0 +1,1 @@
+"""Runs compiled programs: artifacts, weights, the cache of pages and the workers. Nothing here imports xDSL."""

@@ -1,0 +1,110 @@
+"""Compiled code with its manifest, and the folder that holds the two."""
+
+import hashlib
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from vyrec.errors import ArtifactError
+from vyrec.runtime.manifest import Manifest
+
+FORMAT_VERSION = 1
+"""Raise it with any change to the manifest or to the way that code is called."""
+VERSION_KEY = "vyrec_format"
+MANIFEST = "manifest.json"
+CODE_NAME = re.compile(r"code-[0-9a-f]{16}\.o")
+COMPILE_AGAIN = "Compile it again with `vyrec compile`."
+
+
+@dataclass(frozen=True)
+class Artifact:
+    manifest: Manifest
+    code: bytes
+
+
+def checksum(manifest: Any, code: bytes) -> str:
+    """Native code trusts the manifest's sizes, so neither may change without the other."""
+    return hashlib.sha256(json.dumps(manifest).encode() + code).hexdigest()
+
+
+def code_name(digest: str) -> str:
+    return f"code-{digest[:16]}.o"
+
+
+def read_header(folder: Path) -> dict[str, Any] | None:
+    """The contents of the folder's manifest.json, if vyrec wrote it."""
+    try:
+        header = json.loads((folder / MANIFEST).read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return None
+    return header if isinstance(header, dict) and VERSION_KEY in header else None
+
+
+def code_files(folder: Path) -> list[Path]:
+    return [path for path in folder.glob("code-*.o") if CODE_NAME.fullmatch(path.name)]
+
+
+def is_artifact(folder: Path) -> bool:
+    """Either of the two files is enough, so that a damaged artifact can be reported and replaced."""
+    return os.path.isdir(folder) and (bool(code_files(folder)) or read_header(folder) is not None)
+
+
+def read_artifact(folder: Path) -> Artifact:
+    if (header := read_header(folder)) is None:
+        raise ArtifactError(f"{folder / MANIFEST} is missing, unreadable or damaged. {COMPILE_AGAIN}")
+    if (version := header.pop(VERSION_KEY)) != FORMAT_VERSION:
+        raise ArtifactError(
+            f"{folder} has artifact format {version}, but this vyrec reads format {FORMAT_VERSION}. {COMPILE_AGAIN}"
+        )
+    digest = str(header.pop("checksum", ""))
+    try:
+        code = (folder / code_name(digest)).read_bytes()
+    except (OSError, ValueError):
+        raise ArtifactError(f"{folder / code_name(digest)} is missing or unreadable. {COMPILE_AGAIN}") from None
+    if checksum(header, code) != digest:
+        raise ArtifactError(f"{folder} is damaged or was edited: its checksum does not match. {COMPILE_AGAIN}")
+    return Artifact(Manifest.model_validate(header), code)
+
+
+def check_destination(folder: Path) -> None:
+    if not os.path.lexists(folder) or is_artifact(folder):
+        return
+    if not os.path.isdir(folder) or any(folder.glob("*")):
+        raise ArtifactError(f"{folder} exists and is not a vyrec artifact. Choose a new or empty folder with -o.")
+
+
+def write_artifact(artifact: Artifact, folder: Path) -> None:
+    """A reader finds the old artifact or the new one, never a mixture. Other files in the folder stay."""
+    check_destination(folder)
+    manifest = artifact.manifest.model_dump()
+    digest = checksum(manifest, artifact.code)
+    header = {VERSION_KEY: FORMAT_VERSION, "checksum": digest, **manifest}
+    # The code's name is new, and the manifest comes last: that one rename is the switch.
+    files = {code_name(digest): artifact.code, MANIFEST: f"{json.dumps(header, indent=1)}\n".encode()}
+    try:
+        publish(files, folder)
+        for path in code_files(folder):
+            if path.name not in files:
+                path.unlink(missing_ok=True)
+    except OSError as error:
+        raise ArtifactError(f"{folder} cannot be written: {error.strerror}. Choose another folder.") from error
+
+
+def publish(files: dict[str, bytes], folder: Path) -> None:
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".vyrec-", dir=folder if folder.exists() else folder.parent) as scratch:
+        staged = Path(scratch, "artifact")  # Unlike `scratch`, it has the user's usual permissions.
+        staged.mkdir()
+        for name, content in files.items():
+            (staged / name).write_bytes(content)
+        try:
+            staged.rename(folder)
+        except OSError:
+            if not folder.is_dir():
+                raise
+            for name in files:
+                (staged / name).replace(folder / name)

@@ -1,0 +1,59 @@
+"""One program with its memory, ready to run on the workers."""
+
+from collections.abc import Mapping, Sequence
+from ctypes import c_int64
+from itertools import chain
+
+import numpy as np
+
+from vyrec.runtime.cpu.memory import GrowingMemory, address_of, allocate
+from vyrec.runtime.cpu.workers import Workers
+from vyrec.runtime.device import Progress
+from vyrec.runtime.manifest import Entry
+from vyrec.runtime.weights import WeightSource, pieces
+
+REGIONS = 3
+"""The slots start with the addresses of the arena, the weights and the cache. Arguments and sizes follow."""
+
+
+class CpuExecutable:
+    def __init__(self, entry: Entry, workers: Workers) -> None:
+        self._entry, self._workers = entry, workers
+        self._arena, self._weights = allocate(entry.arena_bytes), allocate(entry.weight_bytes)
+        self._cache = GrowingMemory()
+        self._slots = (c_int64 * (REGIONS + len(entry.buffers) + len(entry.bounds)))()
+        self._slots[:REGIONS] = [address_of(self._arena), address_of(self._weights), self._cache.address]
+        self.profile: np.ndarray | None = None
+        for constant in entry.constants:
+            self._write(constant.offset, np.array(constant.values, np.float32).view(np.uint8))
+
+    def load_weights(self, source: WeightSource, programs: Mapping[str, Entry], progress: Progress | None) -> None:
+        source.check(self._entry.weights)
+        names = {weight.loader for weight in self._entry.weights if weight.loader}
+        loaders = {name: CpuExecutable(programs[name], self._workers) for name in names}
+        for piece in chain.from_iterable(map(pieces, self._entry.weights)):
+            if (name := piece.weight.loader) is None:
+                self._write(piece.offset, source.read(piece))
+            else:
+                sizes = {"rows": piece.rows, "width": piece.weight.width}
+                arguments = (source.read(piece), self._weights[piece.offset :])
+                loaders[name].run(arguments, [sizes[size] for size in programs[name].bounds])
+            if progress:
+                progress(piece.packed_bytes)
+
+    def grow_cache(self, pages: int) -> None:
+        try:
+            self._cache.grow(pages * self._entry.page_bytes)
+        finally:  # Even after Ctrl-C, the slot must follow the memory.
+            self._slots[REGIONS - 1] = self._cache.address
+
+    def run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
+        self._slots[REGIONS:] = [*map(address_of, arguments), *sizes]
+        self._workers.run(self._entry.number, self._slots, self.profile)
+
+    def close(self) -> None:
+        self._workers.close()
+        del self._workers, self._arena, self._weights, self._cache
+
+    def _write(self, offset: int, content: np.ndarray) -> None:
+        self._weights[offset : offset + len(content)] = content

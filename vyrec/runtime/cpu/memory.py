@@ -1,0 +1,59 @@
+"""Anonymous memory. It starts as zeros, and costs nothing until it is touched."""
+
+import mmap
+from contextlib import suppress
+
+import numpy as np
+
+from vyrec.errors import ConfigError
+from vyrec.runtime.machine import show_bytes
+
+HUGE_PAGE = 2 << 20
+
+
+def address_of(array: np.ndarray) -> int:
+    return array.ctypes.data
+
+
+def refusal(size: int) -> ConfigError:
+    return ConfigError(
+        f"The system refused {show_bytes(size)} of memory. Free some, raise this process's limit (ulimit -v), "
+        "or use a smaller model or context."
+    )
+
+
+def reserve(size: int) -> mmap.mmap:
+    try:
+        mapping = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+    except (OSError, OverflowError):
+        raise refusal(size) from None
+    with suppress(OSError):  # Some kernels are built without huge pages.
+        mapping.madvise(mmap.MADV_HUGEPAGE)
+    return mapping
+
+
+def allocate(size: int) -> np.ndarray:
+    """At least `size` bytes in whole huge pages, which spare the TLB when weights stream by."""
+    size += HUGE_PAGE - size % HUGE_PAGE
+    memory = np.frombuffer(reserve(size + HUGE_PAGE), np.uint8)
+    start = -address_of(memory) % HUGE_PAGE
+    return memory[start : start + size]
+
+
+class GrowingMemory:
+    """It may move as it grows, but the kernel only remaps its pages: nothing is copied."""
+
+    def __init__(self) -> None:
+        self._mapping = reserve(HUGE_PAGE)
+
+    @property
+    def address(self) -> int:
+        return address_of(np.frombuffer(self._mapping, np.uint8))
+
+    def grow(self, size: int) -> None:
+        if size >= len(self._mapping):
+            size += size // 4
+            try:
+                self._mapping.resize(size + HUGE_PAGE - size % HUGE_PAGE)
+            except OSError:
+                raise refusal(size) from None

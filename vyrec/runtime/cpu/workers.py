@@ -1,0 +1,74 @@
+"""Threads that help with each run. They spin in generated code between close runs, and otherwise sleep here."""
+
+import weakref
+from ctypes import Array, c_int64
+from threading import Condition, Thread
+
+import numpy as np
+
+from vyrec.errors import ConfigError
+from vyrec.runtime.cpu.code import Code
+from vyrec.runtime.cpu.memory import address_of
+
+CONTROL_BYTES = 512
+CACHE_LINE = 64
+LEAVE_AT = 448
+"""Helpers leave the generated code at once when the control block is not 0 here."""
+
+
+class Crew:
+    """What the threads share. It does not refer to `Workers`, so they keep no model alive."""
+
+    def __init__(self, code: Code) -> None:
+        self.code = code
+        memory = np.zeros(CONTROL_BYTES + CACHE_LINE, np.uint8)
+        self._control = memory[-address_of(memory) % CACHE_LINE :]
+        self.control = address_of(self._control)
+        self.changed = Condition()
+        self.running = self.dismissed = False
+
+    def serve(self) -> None:
+        while True:
+            with self.changed:
+                self.changed.wait_for(lambda: self.running or self.dismissed)
+            if self.dismissed:
+                return
+            self.code.help(self.control)
+
+    def dismiss(self) -> None:
+        self._control[LEAVE_AT] = 1
+        with self.changed:
+            self.dismissed = True
+            self.changed.notify_all()
+
+
+class Workers:
+    """`count` threads, of which the caller is one. They do one run at a time."""
+
+    def __init__(self, code: Code, count: int) -> None:
+        self._crew, self._count = Crew(code), count
+        self._dismiss = weakref.finalize(self, self._crew.dismiss)
+        self._helpers: list[Thread] = []
+        for number in range(1, count):
+            helper = Thread(target=self._crew.serve, name=f"vyrec-worker-{number}", daemon=True)
+            try:
+                helper.start()
+            except RuntimeError:
+                self.close()
+                raise ConfigError(f"The system refused to start {count} threads. Use fewer (--threads).") from None
+            self._helpers.append(helper)
+
+    def run(self, program: int, slots: "Array[c_int64]", profile: np.ndarray | None) -> None:
+        crew = self._crew
+        try:
+            with crew.changed:
+                crew.running = True
+                crew.changed.notify_all()
+            crew.code.run(crew.control, program, slots, self._count, None if profile is None else address_of(profile))
+        finally:
+            crew.running = False
+
+    def close(self) -> None:
+        self._dismiss()
+        for helper in self._helpers:
+            helper.join()

@@ -1,0 +1,36 @@
+"""What models and programs need from the hardware that runs them."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+import numpy as np
+
+from vyrec.runtime.artifact import Artifact
+from vyrec.runtime.weights import WeightSource
+
+Progress = Callable[[int], object]
+"""Told how much more work is done."""
+
+
+class Executable(Protocol):
+    """A program with its weights, arena and cache in place. Callers check all that they pass, and take turns."""
+
+    profile: np.ndarray | None
+    """If set, an int64 for each dispatch, to which runs add busy time in an unknown unit."""
+
+    def grow_cache(self, pages: int) -> None:
+        """Make room for at least `pages` pages, keeping what is in them."""
+
+    def run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
+        """`sizes` come in the order of the program's bounds. An array may be longer than they say."""
+
+    def close(self) -> None: ...
+
+
+class Device(Protocol):
+    def available_memory(self) -> int: ...
+
+    def load(
+        self, artifact: Artifact, program: str, weights: WeightSource | None = None, progress: Progress | None = None
+    ) -> Executable:
+        """`progress` counts the bytes of the program's weights."""

@@ -1,0 +1,147 @@
+"""A loaded model: from the tokens of any number of sequences to logits."""
+
+import operator
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from threading import RLock
+from typing import Any, Self
+
+import numpy as np
+
+from vyrec.errors import ContextError, InputError
+from vyrec.runtime.artifact import Artifact
+from vyrec.runtime.budget import plan_budget
+from vyrec.runtime.device import Device, Progress
+from vyrec.runtime.pages import PagePool
+from vyrec.runtime.sequence import Sequence
+from vyrec.runtime.step import Run, Step, step_of
+from vyrec.runtime.weights import WeightSource
+
+
+class TokenModel:
+    """Threads may share a model; their feeds take turns. Closing or dropping it frees its threads and memory."""
+
+    def __init__(
+        self,
+        artifact: Artifact,
+        weights: WeightSource,
+        device: Device,
+        context: int | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        self.manifest = artifact.manifest
+        entry = step_of(self.manifest)
+        budget = plan_budget(entry, device.available_memory(), context, self.manifest.context)
+        self._executable = device.load(artifact, entry.name, weights, progress)
+        self._step = Step(entry, self._executable)
+        self._pages = PagePool(self._executable, entry.page_positions, budget.pages)
+        self._context = budget.context
+        self._token_limit = dict(entry.index_limits).get("tokens", self.vocab_size)
+        self._lock = RLock()
+        self._feeding: Collection[Sequence] = ()
+        self._closed = False
+
+    @property
+    def context(self) -> int:
+        """The most tokens that one sequence can hold."""
+        return self._context
+
+    @property
+    def vocab_size(self) -> int:
+        return self._step.vocab_size
+
+    def sequence(self) -> Sequence:
+        self._check_open()
+        return Sequence(self)
+
+    def feed(
+        self, tokens: Mapping[Sequence, Iterable[int]], *, all_logits: bool = False, progress: Progress | None = None
+    ) -> dict[Sequence, np.ndarray]:
+        """Feed several sequences together, as `Sequence.feed` does one. After a failure, none has changed."""
+        if not isinstance(tokens, Mapping):
+            raise InputError("model.feed takes {sequence: tokens}. For one text, use model.sequence().feed(tokens).")
+        with self._lock:
+            self._check_idle()
+            try:
+                self._feeding = tokens
+                runs = {sequence: self._checked_run(sequence, new) for sequence, new in tokens.items()}
+                logits = self._advance(runs, all_logits, progress)
+            finally:
+                self._feeding = ()
+        if not all_logits:
+            return {sequence: logits[row] for row, sequence in enumerate(runs)}
+        ends = np.cumsum([len(run.tokens) for run in runs.values()], dtype=int)
+        return dict(zip(runs, np.split(logits, ends), strict=False))
+
+    @contextmanager
+    def profiling(self) -> Iterator[np.ndarray]:
+        """An array to which feeds add the busy time of each of the step's dispatches, in an unknown unit."""
+        self._executable.profile = ticks = np.zeros(len(step_of(self.manifest).dispatches), np.int64)
+        try:
+            yield ticks
+        finally:
+            self._executable.profile = None
+
+    def close(self) -> None:
+        with self._lock:
+            if not self._closed:
+                self._check_idle()
+                self._closed = True
+                self._executable.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _advance(self, runs: dict[Sequence, Run], all_logits: bool, progress: Progress | None) -> np.ndarray:
+        try:
+            for run in runs.values():
+                self._pages.extend(run.table, run.start + len(run.tokens))
+            logits = self._step(list(runs.values()), all_logits, progress)
+            for sequence, run in runs.items():
+                sequence._tokens += run.tokens
+        except BaseException:
+            for sequence, run in runs.items():
+                del sequence._tokens[run.start :]
+                self._pages.trim(run.table, run.start)
+            raise
+        return logits
+
+    def _checked_run(self, sequence: Sequence, tokens: Iterable[int]) -> Run:
+        if not isinstance(sequence, Sequence) or sequence._model is not self:
+            raise InputError(f"{sequence!r:.60} is not a sequence of this model. Start one with model.sequence().")
+        sequence._check_open()
+        ids = checked_ids(tokens, self._token_limit)
+        if len(sequence) + len(ids) > self._context:
+            raise ContextError(
+                f"The sequence has {len(sequence):,} tokens and cannot take {len(ids):,} more: the context holds "
+                f"{self._context:,}. Truncate it, or load the model with a larger context (--context)."
+            )
+        return Run(ids, len(sequence), sequence._table)
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise InputError("The model is closed. Load it again with vyrec.load.")
+
+    def _check_idle(self) -> None:
+        self._check_open()
+        if self._feeding:
+            raise InputError("The model is in the middle of a feed. Do not use it from a progress callback.")
+
+
+def checked_ids(tokens: Any, limit: int) -> list[int]:
+    try:
+        given = [] if isinstance(tokens, str | bytes | set | dict) else list(tokens)
+        ids = list(map(operator.index, given))
+    except TypeError:
+        ids = []
+    if not ids or bool in map(type, given):
+        raise InputError(
+            f"feed takes a list of one or more token ids, not {tokens!r:.60}. For text, use model.tokenizer.encode."
+        )
+    if min(ids) < 0 or max(ids) >= limit:
+        place = next(place for place, token in enumerate(ids) if not 0 <= token < limit)
+        raise InputError(f"tokens[{place}] is {ids[place]}, outside the vocabulary. Use ids from 0 to {limit - 1}.")
+    return ids

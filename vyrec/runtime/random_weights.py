@@ -1,0 +1,36 @@
+"""Seeded weights for timing a model that has none."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from vyrec.errors import CheckpointError
+from vyrec.runtime.manifest import DTYPES, Weight
+from vyrec.runtime.weights import Piece
+
+PERIOD = 1_000_003
+"""Drawing billions of values would take minutes, so they repeat. A prime period keeps the rows distinct."""
+
+
+class RandomWeights:
+    """Gains near 1 and matrices that keep a vector's size, so activations stay finite and all experts get work."""
+
+    def __init__(self, seed: int = 0) -> None:
+        self._random = np.random.default_rng(seed)
+        self._normal = self._random.standard_normal(PERIOD, np.float32)
+
+    def check(self, weights: Iterable[Weight]) -> None:
+        for weight in weights:
+            if weight.stored_format not in DTYPES:
+                raise CheckpointError(
+                    f"{weight.source} is stored as {weight.stored_format.upper()}, which vyrec cannot make up. "
+                    "Use a source that has weights."
+                )
+
+    def read(self, piece: Piece) -> np.ndarray:
+        weight = piece.weight
+        dtype = np.dtype(DTYPES[weight.stored_format])
+        count = piece.stored_bytes // dtype.itemsize
+        normal = np.roll(self._normal, self._random.integers(PERIOD))[:count]
+        values = 1 + normal / 100 if len(weight.stored_shape) == 1 else normal * weight.stored_shape[-1] ** -0.5
+        return np.resize(values.astype(dtype), count).view(np.uint8)

@@ -1,0 +1,64 @@
+"""One text's share of a model's cache."""
+
+import weakref
+from array import array
+from collections.abc import Iterable
+from numbers import Integral
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from vyrec.errors import InputError
+from vyrec.runtime.device import Progress
+
+if TYPE_CHECKING:
+    from vyrec.runtime.model import TokenModel
+
+
+class Sequence:
+    """The tokens fed so far. Closing or dropping it gives its pages back to the model."""
+
+    def __init__(self, model: "TokenModel") -> None:
+        self._model = model
+        self._tokens: list[int] = []
+        self._table = array("I")
+        self._release = weakref.finalize(self, model._pages.trim, self._table, 0)
+
+    @property
+    def tokens(self) -> list[int]:
+        return self._tokens.copy()
+
+    def __len__(self) -> int:
+        return len(self._tokens)
+
+    def feed(self, tokens: Iterable[int], *, all_logits: bool = False, progress: Progress | None = None) -> np.ndarray:
+        """Append `tokens`, and give the float32 logits after the last: `[vocab]`, or `[tokens, vocab]` for all."""
+        return self._model.feed({self: tokens}, all_logits=all_logits, progress=progress)[self]
+
+    def truncate(self, length: int) -> None:
+        """Keep only the first `length` tokens."""
+        with self._model._lock:
+            self._model._check_idle()
+            self._check_open()
+            if isinstance(length, bool) or not isinstance(length, Integral) or not 0 <= int(length) <= len(self):
+                raise InputError(f"Cannot truncate to {length!r}. Give a length from 0 to {len(self)}.")
+            del self._tokens[length:]
+            self._model._pages.trim(self._table, length)
+
+    def close(self) -> None:
+        # The garbage collector closes an abandoned answer's sequence at any moment, even in another's feed.
+        with self._model._lock:
+            if self in self._model._feeding:
+                raise InputError("The sequence is being fed. Close it after the feed has returned.")
+            self._tokens.clear()
+            self._release()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _check_open(self) -> None:
+        if not self._release.alive:
+            raise InputError("The sequence is closed. Start another with model.sequence().")
