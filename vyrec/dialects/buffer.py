@@ -15,6 +15,13 @@ from xdsl.utils.exceptions import VerifyException
 from vyrec.dialects.nn.tensor import Shape, Tensor, parse_shape_and_format, show_shape
 from vyrec.formats.encoding import Format
 
+ALIGNMENT = 64
+"""Planned buffers start at multiples of this: a cache line, and the widest vector."""
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
 
 class Panels(NamedTuple):
     """`rows` rows of a matrix are interleaved, `unit` bytes at a time, so that one vector load serves many outputs.

@@ -181,6 +181,12 @@ class ProgramOp(nn.ProgramLike):
     def verify_(self) -> None:
         names = self.inputs.data + self.outputs.data
         self.require(len(names) == len(self.body.block.args), "each argument needs a name in `inputs` or `outputs`")
+        self.verify_interface()
+        for argument in self.body.block.args:
+            layout_of(argument)
+        for name in ("index_limits", "at_most"):
+            pairs = all(isinstance(pair, tuple) and len(pair) == 2 for pair in getattr(self, name).data)
+            self.require(pairs, f"{name} must be a list of pairs")
 
 
 class MemoryOp(Op):

@@ -3,10 +3,12 @@
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Operation
 
-from vyrec.errors import CompileError
+from vyrec.errors import CompileError, ConfigError
 
 LEVELS = ("nn", "exec", "loop", "vec")
+PRECISIONS = ("fast", "exact")
 DEFAULTS = {"target": "cpu", "precision": "fast"}
 
 
@@ -20,3 +22,14 @@ def setting(module: ModuleOp, name: str) -> str:
 
 def configure(module: ModuleOp, **settings: Any) -> None:
     module.attributes.update({f"vyrec.{k}": StringAttr(str(v)) for k, v in settings.items() if v is not None})
+
+
+def is_exact(module: ModuleOp) -> bool:
+    if (precision := setting(module, "precision")) not in PRECISIONS:
+        raise ConfigError(f"unknown precision '{precision}'. Use one of {', '.join(PRECISIONS)}.")
+    return precision == "exact"
+
+
+def symbols(module: ModuleOp) -> dict[str, Operation]:
+    """The module's programs, kernels and functions by name. xDSL's own lookup is linear."""
+    return {name.data: op for op in module.ops if isinstance(name := op.properties.get("sym_name"), StringAttr)}

@@ -1,15 +1,19 @@
 """IR to text and back, and the checks that any module must pass."""
 
+from io import StringIO
+
 from xdsl.context import Context
 from xdsl.dialects.builtin import Builtin, ModuleOp
 from xdsl.dialects.scf import Scf
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.parser import Parser
+from xdsl.printer import Printer
 from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyException
 
 from vyrec.dialects.alu import Alu
-from vyrec.dialects.exec import Exec
+from vyrec.dialects.exec import DispatchOp, Exec, KernelOp, ProgramOp, WeightOp
 from vyrec.dialects.loop import Loop
+from vyrec.dialects.module import symbols
 from vyrec.dialects.nn import NN
 from vyrec.dialects.syntax import Settings
 from vyrec.dialects.vec import Vec
@@ -35,7 +39,9 @@ def parse(text: str, name: str = "<text>") -> ModuleOp:
 
 
 def show(op: Operation) -> str:
-    return f"{op}\n"
+    text = StringIO()
+    Printer(text).print_op(op)
+    return f"{text.getvalue()}\n"
 
 
 def verify(module: ModuleOp, blamed: str) -> None:
@@ -43,6 +49,7 @@ def verify(module: ModuleOp, blamed: str) -> None:
     try:
         module.verify()
         verify_dominance(module.body.block, set())
+        verify_references(module)
     except DiagnosticException as error:
         raise CompileError(f"{blamed}: {error}") from None
 
@@ -58,3 +65,17 @@ def verify_dominance(block: Block, defined: set[SSAValue]) -> None:
                 verify_dominance(inner, defined)
         defined.update(op.results)
     defined.difference_update(block.args, *(op.results for op in block.ops))
+
+
+def verify_references(module: ModuleOp) -> None:
+    """Dispatches and loaders must name what exists. One table serves all; each op's verifier would search."""
+    known = symbols(module)
+    for op in (op for program in known.values() if isinstance(program, ProgramOp) for op in program.body.block.ops):
+        if isinstance(op, DispatchOp):
+            kernel = known.get(op.callee.data)
+            op.require(kernel is not None and not isinstance(kernel, ProgramOp), f"@{op.callee.data} is no kernel")
+            if isinstance(kernel, KernelOp):
+                fits = kernel.body.block.arg_types == op.operand_types
+                op.require(fits, f"the buffers do not match the arguments of @{op.callee.data}")
+        elif isinstance(op, WeightOp) and op.loader is not None:
+            op.require(op.loader.data in known, f"the loader @{op.loader.data} does not exist")

@@ -75,14 +75,15 @@ class SwigluOp(NnOp):
 
 @irdl_op_definition
 class ConvertOp(NnOp):
-    """`x`, rounded to the result's format."""
+    """`x`, rounded to the result's format. Indices are only copied."""
 
     name = "nn.convert"
     x = operand_def(Tensor)
     traits = traits_def(StoresAnyFormat())
 
     def verify_(self) -> None:
-        self.sizes("x", *self.sizes("result", *shape_of(self.x)))
+        indices = format_of(self.x).is_integer
+        self.sizes("x", *self.sizes("result", *shape_of(self.x), indices=indices), indices=indices)
 
 
 @irdl_op_definition

@@ -27,6 +27,13 @@ class ProgramLike(Op):
     def largest(self) -> dict[str, int]:
         return dict(self.bounds.data)
 
+    def verify_interface(self) -> None:
+        names = self.inputs.data + self.outputs.data
+        distinct = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
+        self.require(distinct, "`inputs` and `outputs` must be distinct strings")
+        pairs = all(isinstance(pair, tuple) and list(map(type, pair)) == [str, int] for pair in self.bounds.data)
+        self.require(pairs, 'bounds must look like [["tokens", 512]]')
+
 
 @irdl_op_definition
 class ProgramOp(ProgramLike):
@@ -41,8 +48,7 @@ class ProgramOp(ProgramLike):
         self.require(isinstance(block.last_op, OutputOp), "the body must end in nn.output")
         assert block.last_op is not None
         self.require(len(block.last_op.operands) == len(self.outputs.data), "each output needs a name in `outputs`")
-        pairs = all(isinstance(pair, tuple) and list(map(type, pair)) == [str, int] for pair in self.bounds.data)
-        self.require(pairs, 'bounds must look like [["tokens", 512]]')
+        self.verify_interface()
         for argument in block.args:
             size = shape_of(argument)[0]
             self.require(isinstance(size, int) or size in self.largest, f"the size '{size}' is not in `bounds`")

@@ -1,0 +1,63 @@
+"""Pick the rows that want logits as early as possible, so that only they pass through the last layer's MLP."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from vyrec.dialects import nn
+from vyrec.passes.patterns import emit, rewrite_graphs
+
+
+def row_wise_tail(take: nn.TakeRowsOp) -> tuple[SSAValue, list[nn.NnOp]]:
+    """The longest run of row-wise ops that feeds only `take` and gets all its rows from one value, and that value.
+
+    Going further would need a `nn.take_rows` for each of several values, and would part an add from its matmul.
+    """
+    tokens = nn.shape_of(take.x)[0]
+    sources, tail = {take.x}, list[nn.NnOp]()
+    best, length = take.x, 0
+    op: Operation = take
+    while (earlier := op.prev_op) is not None:
+        op = earlier
+        if not isinstance(op, nn.NnOp) or op.result not in sources or not op.has_trait(nn.RowWise):
+            continue
+        if all(use.operation is take or use.operation in tail for use in op.result.uses):
+            tail.append(op)
+            sources.remove(op.result)
+            sources.update(operand for operand in op.operands if nn.shape_of(operand)[0] == tokens)
+            if len(sources) == 1:
+                (best,), length = sources, len(tail)
+    return best, tail[:length][::-1]
+
+
+class HoistAboveTail(RewritePattern):
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: nn.TakeRowsOp, rewriter: PatternRewriter) -> None:
+        if isinstance(nn.shape_of(op.x)[0], int):
+            return  # A weight could have that first size too, and would pass for rows.
+        source, tail = row_wise_tail(op)
+        if not tail or nn.format_of(op.result) is not nn.format_of(op.x) or nn.format_of(source).is_quantised:
+            return
+
+        def shortened(value: SSAValue) -> nn.Tensor:
+            return nn.Tensor.of([nn.shape_of(op.rows)[0], *nn.shape_of(value)[1:]], nn.format_of(value))
+
+        taken = {source: emit(rewriter, nn.TakeRowsOp, shortened(source), x=source, rows=op.rows)}
+        for member in tail:
+            operands = {name: taken.get(value, value) for name, value in member.named_operands().items()}
+            taken[member.result] = rewriter.insert(member.but(shortened(member.result), **operands)).result
+        rewriter.replace(op, [], [taken[op.x]])
+        for member in reversed(tail):
+            rewriter.erase(member)
+
+
+@dataclass(frozen=True)
+class HoistTakeRows(ModulePass):
+    name = "hoist-take-rows"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        rewrite_graphs(op, HoistAboveTail())

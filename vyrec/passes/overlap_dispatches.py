@@ -1,0 +1,66 @@
+"""Start each dispatch in the earliest phase that its buffers allow, and keep only the barrier that ends each phase."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+
+from vyrec.dialects import exec
+
+
+def earliest_phases(dispatches: Iterable[exec.DispatchOp]) -> list[list[exec.DispatchOp]]:
+    """A read waits for the last write of its buffer; a write also waits for the reads. A view counts as its root."""
+    phases = defaultdict[int, list[exec.DispatchOp]](list)
+    readable_from, writable_from = defaultdict[SSAValue, int](int), defaultdict[SSAValue, int](int)
+    for dispatch in dispatches:
+        reads, writes = ([exec.root_of(buffer)[0] for buffer in side] for side in (dispatch.reads, dispatch.writes))
+        phase = max([0, *(readable_from[root] for root in reads), *(writable_from[root] for root in writes)])
+        phases[phase].append(dispatch)
+        for root in reads + writes:
+            writable_from[root] = max(writable_from[root], phase + 1)
+        readable_from.update(dict.fromkeys(writes, phase + 1))
+    return [phases[phase] for phase in sorted(phases)]
+
+
+def hazards_are_visible(op: Operation) -> bool:
+    """Planned buffers may share memory, and an unknown op may touch any."""
+    if isinstance(op, exec.AllocOp):
+        return op.offset is None
+    return isinstance(op, exec.MemoryOp | exec.ViewOp | exec.DispatchOp | exec.BarrierOp)
+
+
+def overlap(body: Block) -> None:
+    moved = set[Operation]()
+
+    def move_to_end(op: Operation) -> None:
+        """Buffers come along, so that each is defined just before its first use."""
+        for owner in (operand.owner for operand in op.operands):
+            if isinstance(owner, Operation) and owner not in moved:
+                move_to_end(owner)
+        body.add_op(body.detach_op(op))
+        moved.add(op)
+
+    ops = list(body.ops)
+    for phase in earliest_phases(op for op in ops if isinstance(op, exec.DispatchOp)):
+        for dispatch in phase:
+            move_to_end(dispatch)
+        body.add_op(exec.BarrierOp.of(None))
+    for op in ops:
+        if isinstance(op, exec.BarrierOp):
+            body.erase_op(op)
+        elif op not in moved:
+            move_to_end(op)
+
+
+@dataclass(frozen=True)
+class OverlapDispatches(ModulePass):
+    name = "overlap-dispatches"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for program in op.ops:
+            if isinstance(program, exec.ProgramOp) and all(map(hazards_are_visible, program.body.block.ops)):
+                overlap(program.body.block)

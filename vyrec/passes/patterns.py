@@ -1,0 +1,28 @@
+"""What the passes on `nn` programs share."""
+
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, RewritePattern
+
+from vyrec.dialects import nn
+from vyrec.dialects.syntax import Op
+from vyrec.formats.catalogue import F32
+
+
+def rewrite_graphs(module: ModuleOp, pattern: RewritePattern) -> None:
+    """Offer each op of each `nn.program` to the pattern once, in order. The `nn` ops inside kernels are left alone."""
+    for program in module.ops:
+        if isinstance(program, nn.ProgramOp):
+            PatternRewriteWalker(pattern, apply_recursively=False).rewrite_region(program.body)
+
+
+def emit(rewriter: PatternRewriter, kind: type[Op], result: nn.Tensor, /, **named: Any) -> SSAValue:
+    """Insert an op before the matched one."""
+    return rewriter.insert(kind.of(result, **named)).results[0]
+
+
+def can_vanish(value: SSAValue) -> bool:
+    """Whether fusing a value's producer with its reader neither repeats work nor drops a rounding."""
+    return value.has_one_use() and nn.format_of(value) is F32

@@ -1,0 +1,76 @@
+"""Give each buffer its offset: weights one after another, and scratch buffers in the memory that others have left."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from vyrec.dialects import exec
+from vyrec.dialects.buffer import aligned, layout_of
+from vyrec.dialects.syntax import Int
+from vyrec.errors import CompileError
+
+
+def largest_size(op: exec.MemoryOp, program: exec.ProgramOp) -> int:
+    layout, bounds = layout_of(op.result), program.largest
+    for size in layout.shape:
+        if isinstance(size, str) and size not in bounds:
+            raise CompileError(f"@{program.sym_name.data}: {op.name} needs a limit for '{size}'. Add it to `bounds`.")
+    return aligned(layout.size(bounds))
+
+
+def lifetimes(program: exec.ProgramOp) -> dict[exec.AllocOp, range]:
+    """The phases from each scratch buffer's first use to its last. A barrier ends a phase."""
+    alive, phase = dict[exec.AllocOp, range](), 0
+    for op in program.body.block.ops:
+        phase += isinstance(op, exec.BarrierOp)
+        if isinstance(op, exec.AllocOp):
+            alive[op] = range(0)
+        elif not isinstance(op, exec.ViewOp):
+            for operand in op.operands:
+                if isinstance(alloc := exec.root_of(operand)[0].owner, exec.AllocOp):
+                    alive[alloc] = range(alive[alloc].start if alive[alloc] else phase, phase + 1)
+    return alive
+
+
+def lowest_gap(size: int, taken: Iterable[tuple[int, int]]) -> int:
+    offset = 0
+    for start, end in sorted(taken):
+        if offset + size <= start:
+            break
+        offset = max(offset, end)
+    return offset
+
+
+def plan_arena(program: exec.ProgramOp) -> None:
+    """The largest buffers go first, and the small ones fill the gaps between them."""
+    alive = lifetimes(program)
+    sizes = {alloc: largest_size(alloc, program) for alloc in alive}
+    taken = defaultdict[int, list[tuple[int, int]]](list)
+    for alloc in sorted(alive, key=lambda alloc: -sizes[alloc]):
+        offset = lowest_gap(sizes[alloc], {span for phase in alive[alloc] for span in taken[phase]})
+        alloc.offset = Int(offset)
+        for phase in alive[alloc]:
+            taken[phase].append((offset, offset + sizes[alloc]))
+
+
+def plan_weights(program: exec.ProgramOp) -> None:
+    offset = 0
+    for op in program.body.block.ops:
+        if isinstance(op, exec.WeightOp | exec.ConstantOp):
+            op.offset = Int(offset)
+            offset += largest_size(op, program)
+
+
+@dataclass(frozen=True)
+class PlanMemory(ModulePass):
+    name = "plan-memory"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for program in op.ops:
+            if isinstance(program, exec.ProgramOp):
+                plan_arena(program)
+                plan_weights(program)

@@ -1,0 +1,50 @@
+"""In `fast` precision, round each matmul's input to the format that the target multiplies with its weights fastest."""
+
+from dataclasses import dataclass, field
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
+
+from vyrec import targets
+from vyrec.dialects import nn
+from vyrec.dialects.module import is_exact, setting
+from vyrec.formats.catalogue import ACTIVATIONS, BF16, F32
+from vyrec.formats.encoding import Format
+from vyrec.passes.patterns import emit, rewrite_graphs
+
+
+def format_to_meet(weight: SSAValue, target: targets.Target) -> Format:
+    format, inputs = nn.format_of(weight), nn.shape_of(weight)[-1]
+    if format.is_quantised:
+        return ACTIVATIONS[format.group]
+    has_bf16_dot = isinstance(target, targets.Cpu) and target.has_bf16_dot
+    return BF16 if format is BF16 and has_bf16_dot and inputs % 2 == 0 else F32  # The instruction takes pairs.
+
+
+@dataclass
+class RoundInput(RewritePattern):
+    target: targets.Target
+    rounded: dict[tuple[SSAValue, Format], SSAValue] = field(default_factory=dict)
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: nn.MatmulOp, rewriter: PatternRewriter) -> None:
+        format = format_to_meet(op.weight, self.target)
+        if format is F32 or op.precise.data or nn.format_of(op.x) is not F32:
+            return
+        if op.gate is not None and format_to_meet(op.gate, self.target) is not format:
+            return  # Only float32 meets both matrices.
+        if (op.x, format) not in self.rounded:
+            self.rounded[op.x, format] = emit(rewriter, nn.ConvertOp, nn.tensor_of(op.x).stored_as(format), x=op.x)
+        rewriter.replace(op, op.but(x=self.rounded[op.x, format]))
+
+
+@dataclass(frozen=True)
+class QuantiseActivations(ModulePass):
+    name = "quantise-activations"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if not is_exact(op):
+            rewrite_graphs(op, RoundInput(targets.from_text(setting(op, "target"))))
