@@ -9,7 +9,6 @@ from typing import IO
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
-from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
@@ -23,8 +22,7 @@ class Opt(xDSLOptMain):
         self.ctx = new_context()
 
     def register_all_passes(self) -> None:
-        kinds: dict[str, type[ModulePass]] = {"cse": CommonSubexpressionElimination, "dce": DeadCodeElimination}
-        kinds |= PASSES
+        kinds: dict[str, type[ModulePass]] = {"cse": CommonSubexpressionElimination, **PASSES}
         for name in kinds:
             self.register_pass(name, partial(kinds.__getitem__, name))
 
@@ -35,7 +33,8 @@ class Opt(xDSLOptMain):
         try:
             super().setup_pipeline()
         except (ValueError, ArgSpecParseError) as error:
-            raise ConfigError(f"cannot read the pipeline: {error}. The passes are {', '.join(PASSES)}.") from None
+            known = ", ".join(self.available_passes)
+            raise ConfigError(f"cannot read the pipeline: {str(error).rstrip()}\nThe passes are {known}.") from None
         report = self.pipeline.callback
 
         def verify_and_report(previous: ModulePass | None, module: ModuleOp, following: ModulePass | None) -> None:

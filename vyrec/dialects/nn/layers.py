@@ -22,7 +22,9 @@ class EmbedOp(NnOp):
 
     def verify_(self) -> None:
         (tokens,) = self.sizes("tokens", None, indices=True)
-        self.sizes("result", tokens, self.sizes("table", None, None)[1])
+        vocabulary, width = self.sizes("table", None, None)
+        self.require(isinstance(vocabulary, int), "the table needs a fixed number of rows")
+        self.sizes("result", tokens, width)
 
 
 @irdl_op_definition
