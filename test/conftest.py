@@ -1,9 +1,52 @@
+import shutil
+
 import pytest
+from click.testing import CliRunner
+from support.tiny_runs import write_tiny
+
+import vyrec
+from vyrec.cli import main
 
 
 @pytest.fixture(scope="session", autouse=True)
 def session_cache(tmp_path_factory):
     """Tests share their compiles with each other, but not with the user."""
+    folder = tmp_path_factory.mktemp("compile-cache")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("VYREC_CACHE", str(tmp_path_factory.mktemp("compile-cache")))
-        yield
+        patch.setenv("VYREC_CACHE", str(folder))
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """The folder of a tiny model with a tokenizer. Do not change it."""
+    return write_tiny(tmp_path_factory.mktemp("models") / "tiny-1.5")
+
+
+@pytest.fixture(scope="session")
+def tiny_logits(tiny):
+    """After the tokens 1, 2 and 3, with the default options."""
+    with vyrec.load(tiny) as model:
+        return model.sequence().feed([1, 2, 3])
+
+
+@pytest.fixture
+def own_cache(session_cache, tiny_logits, tmp_path, monkeypatch):
+    """A cache to spoil, which already holds the tiny model."""
+    folder = shutil.copytree(session_cache, tmp_path / "cache")
+    monkeypatch.setenv("VYREC_CACHE", str(folder))
+    return folder
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs `vyrec` in an empty folder, and checks its exit code."""
+    (tmp_path / "cwd").mkdir()
+    monkeypatch.chdir(tmp_path / "cwd")
+
+    def invoke(*arguments, code=0, stdin=None):
+        result = CliRunner().invoke(main, list(map(str, arguments)), input=stdin, catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    return invoke

@@ -11,10 +11,11 @@ from vyrec.driver.manifests import build_manifest
 from vyrec.driver.options import Options
 from vyrec.driver.plugins import Plugin
 from vyrec.driver.sources import CheckpointSource, Compilable, IrSource, SizesSource
+from vyrec.driver.terminal import notify
 from vyrec.errors import ConfigError
 from vyrec.lowering import llvm, machine_code
 from vyrec.models import Ds4FlashConfig, build_default_model, build_model
-from vyrec.passes.pipeline import Placed, lower
+from vyrec.passes.pipeline import Placed, first_unfinished, lower, plan_with
 from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.devices import require_cpu
 from vyrec.targets import Cpu, Target, describe, from_text
@@ -27,7 +28,7 @@ def compile_source(source: Compilable, options: Options, plugins: Iterable[Plugi
 def compile_module(module: ModuleOp, plugins: Iterable[Plugin]) -> Artifact:
     """Lowers `module` in place."""
     cpu = require_cpu(target_of(module))
-    lower(module, extra=placed_passes(plugins))
+    lower(module, extra=placed_passes(plugins, module))
     return Artifact(build_manifest(module), machine_code.object_code(llvm.translate(module), cpu))
 
 
@@ -42,7 +43,7 @@ def emit(source: Compilable, options: Options, plugins: Iterable[Plugin], stage:
         raise ConfigError(
             f"--emit {stage} does not apply to the target {options.target or target}. Use --target {needed}."
         )
-    lower(module, until=stage if stage in LEVELS else LEVELS[-1], extra=placed_passes(plugins))
+    lower(module, until=stage if stage in LEVELS else LEVELS[-1], extra=placed_passes(plugins, module))
     if stage in LEVELS:
         return show(module)
     if not isinstance(target, Cpu):
@@ -109,5 +110,11 @@ def target_of(module: ModuleOp) -> Target:
     return from_text(setting(module, "target"))
 
 
-def placed_passes(plugins: Iterable[Plugin]) -> list[Placed]:
-    return [Placed(pass_, **placement) for plugin in plugins for pass_, placement in plugin.passes()]
+def placed_passes(plugins: Iterable[Plugin], module: ModuleOp) -> list[Placed]:
+    extra = [Placed(pass_, **placement) for plugin in plugins for pass_, placement in plugin.passes()]
+    plan = plan_with(extra)
+    for level in LEVELS[: first_unfinished(module)]:
+        for step in plan[level]:
+            if isinstance(step, Placed):
+                notify(f"the pass '{step.name}' does not run: the IR has finished the {level} level (vyrec.stage).")
+    return extra

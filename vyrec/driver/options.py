@@ -28,7 +28,7 @@ class Options:
     plugins: tuple[str, ...] = ()
 
     @classmethod
-    def checked(cls, **given: Any) -> Self:
+    def checked(cls, /, **given: Any) -> Self:
         known = [field.name for field in fields(cls)]
         if unknown := [name for name in given if name not in known]:
             raise ConfigError(f"{unknown[0]} is not an option. Use any of {', '.join(known)}.")

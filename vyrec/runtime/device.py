@@ -28,6 +28,10 @@ class Executable(Protocol):
 
 
 class Device(Protocol):
+    @property
+    def threads(self) -> int:
+        """How many of the host's threads work during a run."""
+
     def available_memory(self) -> int: ...
 
     def load(

@@ -29,7 +29,7 @@ class TokenModel:
         context: int | None = None,
         progress: Progress | None = None,
     ) -> None:
-        self.manifest = artifact.manifest
+        self.manifest, self.threads = artifact.manifest, device.threads
         entry = step_of(self.manifest)
         budget = plan_budget(entry, device.available_memory(), context, self.manifest.context)
         self._executable = device.load(artifact, entry.name, weights, progress)

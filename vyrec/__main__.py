@@ -1,0 +1,3 @@
+from vyrec.cli import main
+
+main(prog_name="vyrec")

@@ -1,0 +1,56 @@
+"""`vyrec bench`"""
+
+import json
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+import click
+
+from vyrec.cli.options import source_and_options
+from vyrec.driver.options import Options
+from vyrec.runtime.machine import show_bytes
+
+if TYPE_CHECKING:
+    from vyrec.driver.benchmark import Report
+
+COUNT = click.IntRange(1)
+
+
+@click.command()
+@source_and_options
+@click.option("--prefill", type=COUNT, default=512, show_default=True, metavar="N", help="Tokens in the prompt.")
+@click.option("--decode", type=COUNT, default=64, show_default=True, metavar="N", help="Tokens fed one at a time.")
+@click.option("--rounds", type=COUNT, default=3, show_default=True, metavar="N", help="The median is reported.")
+@click.option("--profile", is_flag=True, help="Also list each kernel's share of the time.")
+@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+def bench(source: str, options: Options, prefill: int, decode: int, rounds: int, profile: bool, as_json: bool) -> None:
+    """Measure the speed of prefill and decode.
+
+    A SOURCE without weights gets seeded random ones.
+    """
+    from vyrec.driver.benchmark import measure
+    from vyrec.driver.loading import load_model
+    from vyrec.driver.terminal import notify
+    from vyrec.runtime.random_weights import RandomWeights
+
+    with load_model(source, options, progress=True, stand_in=RandomWeights()) as model:
+        if model.checkpoint is None:
+            notify(f"{source} has no weights, so it runs on seeded random ones.")
+        report = measure(model, prefill=prefill, decode=decode, rounds=rounds, profile=profile)
+    click.echo(json.dumps(asdict(report), indent=2) if as_json else show(report))
+
+
+def show(report: "Report") -> str:
+    weights = f"{'random ' * report.random_weights}weights {report.weights or 'as stored'}"
+    lines = [
+        f"{report.target}; {report.threads} threads; precision {report.precision}; {weights}",
+        f"a token reads {show_bytes(report.bytes_per_token)} and takes {report.operations_per_token:,} operations",
+        "",
+    ]
+    phases = {"prefill": report.prefill, "decode": report.decode}
+    for name, phase in phases.items():
+        lines.append(f"{name:8}{phase.tokens:6} tokens {phase.tokens_per_second:12,.1f} tokens/s")
+    for name, phase in phases.items():
+        if phase.kernels:
+            lines += ["", f"{name}, by kernel", *(f"{share:7.1%}  {kernel}" for kernel, share in phase.kernels.items())]
+    return "\n".join(lines)

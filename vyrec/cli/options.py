@@ -1,0 +1,51 @@
+"""The options that all commands share."""
+
+from collections.abc import Callable
+from dataclasses import fields
+from functools import wraps
+from typing import Any
+
+import click
+
+from vyrec.driver.options import CONVERSIONS, LONGEST_CONTEXT, MOST_THREADS, PRECISIONS, Options
+from vyrec.targets import TARGET_NAMES
+
+Command = Callable[..., None]
+
+SHARED = (
+    click.argument("source"),
+    click.option("--target", type=click.Choice(TARGET_NAMES), help="Default: cpu, with all that this machine has."),
+    click.option("--precision", type=click.Choice(PRECISIONS), help="Default: fast. exact computes in float32."),
+    click.option(
+        "--weights",
+        type=click.Choice(CONVERSIONS, case_sensitive=False),
+        help="Convert the weights while loading. Default: as stored.",
+    ),
+    click.option(
+        "--context",
+        type=click.IntRange(1, LONGEST_CONTEXT),
+        metavar="N",
+        help="The longest sequence. Default: what fits the model and the memory.",
+    ),
+    click.option("--threads", type=click.IntRange(1, MOST_THREADS), metavar="N", help="Default: all usable cores."),
+    click.option(
+        "--plugin", "plugins", multiple=True, metavar="PLUGIN", help="A Python file or module of passes. May repeat."
+    ),
+)
+
+
+def source_and_options(command: Command) -> Command:
+    """Gives `command` the arguments `source` and `options`."""
+
+    @wraps(command)
+    def gathered(**arguments: Any) -> None:
+        shared = {field.name: arguments.pop(field.name) for field in fields(Options)}
+        command(options=Options.checked(**shared), **arguments)
+
+    return decorated(gathered, *SHARED)
+
+
+def decorated(command: Command, *decorators: Callable[[Command], Command]) -> Command:
+    for decorator in reversed(decorators):
+        command = decorator(command)
+    return command
