@@ -24,7 +24,7 @@ COUNT = click.IntRange(1)
 @click.option("--profile", is_flag=True, help="Also list each kernel's share of the time.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 def bench(source: str, options: Options, prefill: int, decode: int, rounds: int, profile: bool, as_json: bool) -> None:
-    """Measure the speed of prefill and decode.
+    """Measure the speed of prefill and decode, against the machine's limits.
 
     A SOURCE without weights gets seeded random ones.
     """
@@ -45,11 +45,14 @@ def show(report: "Report") -> str:
     lines = [
         f"{report.target}; {report.threads} threads; precision {report.precision}; {weights}",
         f"a token reads {show_bytes(report.bytes_per_token)} and takes {report.operations_per_token:,} operations",
+        f"the machine reads {show_bytes(report.limits.bytes_per_second)}/s "
+        f"and does {report.limits.operations_per_second / 1e9:,.0f} billion 8-bit operations a second",
         "",
     ]
     phases = {"prefill": report.prefill, "decode": report.decode}
     for name, phase in phases.items():
-        lines.append(f"{name:8}{phase.tokens:6} tokens {phase.tokens_per_second:12,.1f} tokens/s")
+        share = f"{phase.tokens_per_second / phase.limit:4.0%} of the limit of {phase.limit:,.0f}"
+        lines.append(f"{name:8}{phase.tokens:6} tokens {phase.tokens_per_second:12,.1f} tokens/s  {share}")
     for name, phase in phases.items():
         if phase.kernels:
             lines += ["", f"{name}, by kernel", *(f"{share:7.1%}  {kernel}" for kernel, share in phase.kernels.items())]

@@ -20,7 +20,14 @@ FOLDS: dict[type[Op], Callable[[int, int], int]] = {
     alu.AddOp: operator.add, alu.SubOp: operator.sub, alu.MulOp: operator.mul, alu.DivOp: operator.floordiv,
     alu.RemOp: operator.mod, alu.MinOp: min, alu.MaxOp: max,
 }  # fmt: skip
-RIGHT_IDENTITIES = {alu.AddOp: 0, alu.SubOp: 0, alu.OrOp: 0, alu.XorOp: 0, alu.ShlOp: 0, alu.ShrOp: 0}
+RIGHT_IDENTITIES: dict[type[Op], int] = {
+    alu.AddOp: 0,
+    alu.SubOp: 0,
+    alu.OrOp: 0,
+    alu.XorOp: 0,
+    alu.ShlOp: 0,
+    alu.ShrOp: 0,
+}
 RIGHT_IDENTITIES |= {alu.MulOp: 1, alu.DivOp: 1}
 
 
@@ -139,6 +146,12 @@ class Emitter:
         self.block.add_op(op)
         return [Value(self, result) for result in op.results]
 
+    def insert_first(self, op: Operation) -> None:
+        if self.root.first_op is None:
+            self.root.add_op(op)
+        else:
+            self.root.insert_op_before(op, self.root.first_op)
+
     def emit(self, kind: type[Op], result: Attribute | None, /, *operands: Any, **named: Any) -> Any:
         def unwrap(item: Any) -> Any:
             return item.ssa if isinstance(item, Value) else list(map(unwrap, item)) if isinstance(item, list) else item
@@ -163,10 +176,7 @@ class Emitter:
         number = float(number) if alu.is_float(type) else int(number)
         if (key := (repr(number), id(type))) not in self.scopes[0]:
             op = alu.ConstantOp.create(result_types=[type], properties={"value": Real(number)})
-            if self.root.first_op is None:
-                self.root.add_op(op)
-            else:
-                self.root.insert_op_before(op, self.root.first_op)
+            self.insert_first(op)
             self.scopes[0][key] = Value(self, op.result)
         return self.scopes[0][key]
 
@@ -174,8 +184,6 @@ class Emitter:
         return value if isinstance(value, Value) else self.constant(value, type or self.index)
 
     def binary(self, kind: type[Op], lhs: Any, rhs: Any) -> Value:
-        if not isinstance(lhs, Value | Number) or not isinstance(rhs, Value | Number):
-            return NotImplemented
         (lhs, rhs), type = self.unify((lhs if isinstance(lhs, Value) else rhs).element, lhs, rhs)
         if (right := rhs.constant) is not None:
             if right == RIGHT_IDENTITIES.get(kind) and lhs.type is type:

@@ -30,7 +30,7 @@ SYMBOL = (IsolatedFromAbove(), SymbolOpInterface(), NoTerminator())
 
 @dataclass(frozen=True)
 class Tiling:
-    """How a kernel's work is cut. Apart from `columns` in a sum along a row, no choice changes a result's bits."""
+    """How a kernel's work is cut. Only `ways`, `keys`, and `columns` in a sum along a row change a result's bits."""
 
     columns: int
     """Width of a block."""
@@ -48,6 +48,8 @@ class Tiling:
     """Steps of a dot product in one turn of its loop."""
     prefetch: int = 0
     """How many bytes ahead a dot product asks for packed weights."""
+    ways: tuple[int, ...] = (1, 1, 1)
+    """Among how many of a GPU's subgroups a task divides rows, columns and the depth of dot products."""
 
 
 @irdl_attr_definition
@@ -60,7 +62,9 @@ class Schedule(Data[Tiling]):
         tiling = self.data
         if not isinstance(tiling.rows, tuple) or not tiling.rows:
             raise VerifyException("a schedule's rows are a list of heights")
-        counts = (tiling.columns, tiling.task_rows, tiling.unroll, *tiling.rows)
+        if not isinstance(tiling.ways, tuple) or len(tiling.ways) != 3:
+            raise VerifyException("a schedule's ways are three counts: of rows, columns and depth")
+        counts = (tiling.columns, tiling.task_rows, tiling.unroll, *tiling.rows, *tiling.ways)
         optional = (tiling.dot_columns, tiling.keys, tiling.key_dot_columns, tiling.prefetch)
         if any(type(size) is not int or size < 0 for size in counts + optional) or 0 in counts:
             raise VerifyException("a schedule's sizes are positive integers")

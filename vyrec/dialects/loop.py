@@ -3,6 +3,8 @@
 Loops are `scf.for` and arithmetic is `alu`. Buffers are indexed as in NumPy, by scalars and blocks that broadcast.
 """
 
+from typing import NamedTuple
+
 from xdsl.dialects.builtin import StringAttr, f32
 from xdsl.ir import Dialect
 from xdsl.irdl import (
@@ -21,9 +23,17 @@ from vyrec.dialects.alu import element_of
 from vyrec.dialects.block import BlockType, broadcast, index
 from vyrec.dialects.buffer import Buffer, layout_of
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS
-from vyrec.dialects.syntax import Int, Op, ops_in
+from vyrec.dialects.syntax import Int, Items, Op, ops_in
 
 ZERO = Int(0)
+
+
+class Ways(NamedTuple):
+    """Among how many of a GPU's subgroups a task divides its blocks' rows, their columns, and a dot product's depth."""
+
+    rows: int = 1
+    columns: int = 1
+    depth: int = 1
 
 
 @irdl_op_definition
@@ -35,11 +45,14 @@ class GridOp(Op):
 
     name = "loop.grid"
     counts = var_operand_def(index)
+    ways = prop_def(Items, default_value=Items(tuple(Ways())))
     body = region_def("single_block")
     traits = traits_def(NoTerminator())
 
     def verify_(self) -> None:
         self.require(self.body.block.arg_types == tuple(self.operand_types), "the body takes an index for each count")
+        positive = all(type(count) is int and count > 0 for count in self.ways.data)
+        self.require(positive and len(self.ways.data) == 3, "ways are three counts: of rows, columns and depth")
         self.require(self.next_op is None, "nothing may follow the grid")
 
 
@@ -120,14 +133,21 @@ class SwapPairsOp(BlockOp):
 
 @irdl_op_definition
 class ReduceOp(BlockOp):
-    """The "add", "max" or "min" of each row, in an order that depends only on the block's width and the target."""
+    """The "add", "max" or "min" of each row, in an order that depends only on the block's width and the schedule.
+
+    With a `span`, each column instead gets that of the aligned run of `span` columns that it is in.
+    """
 
     name = "loop.reduce"
     kind = prop_def(StringAttr)
+    span = prop_def(Int, default_value=ZERO)
 
     def verify_(self) -> None:
+        (rows, columns), span = broadcast(self.operand_types), self.span.data
         self.require(self.kind.data in ("add", "max", "min"), "the kind must be add, max or min")
-        self.require(broadcast(self.result_types) == (broadcast(self.operand_types)[0], 1), "gives one value a row")
+        self.require(not span or (span.bit_count() == 1 and columns % span == 0), "a span is a power of two in the row")
+        self.require(not span or self.x.type == self.result.type, "with a span, the result has the type of x")
+        self.require(span or broadcast(self.result_types) == (rows, 1), "gives one value a row")
 
 
 def verify_access(op: "LoadOp | StoreOp") -> None:

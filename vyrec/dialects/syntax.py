@@ -57,6 +57,15 @@ def parse_literal(parser: AttrParser) -> Any:
     return parser.parse_attribute() if text is None else text
 
 
+def parse_operand(parser: Parser) -> SSAValue:
+    """Our syntax does not repeat an operand's type, so the value must be defined already."""
+    operand = parser.parse_unresolved_operand()
+    if not (defined := parser.ssa_values.get(operand.operand_name)):
+        parser.raise_error("SSA value used before assignment", operand.span)
+    # An index past the last result is for `resolve_operand` to report.
+    return parser.resolve_operand(operand, defined[min(operand.index, len(defined) - 1)].type)
+
+
 class Setting(Data[Any]):
     """A compile-time setting of an op: a plain Python value, read as `op.setting.data`."""
 
@@ -211,13 +220,13 @@ class Op(IRDLOperation):
             named[symbol] = parser.parse_symbol_name()
         for position, (name, operand) in enumerate(definition.operands):
             if isinstance(operand, OptionalDef):
-                named[name] = parser.parse_operand() if parser.parse_optional_keyword(name) else None
+                named[name] = parse_operand(parser) if parser.parse_optional_keyword(name) else None
             elif isinstance(operand, VariadicDef):
-                named[name] = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_operand)
+                named[name] = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, lambda: parse_operand(parser))
             else:
                 if position:
                     parser.parse_punctuation(",")
-                named[name] = parser.parse_operand()
+                named[name] = parse_operand(parser)
 
         def parse_setting() -> None:
             start, name = parser.pos, parser.parse_identifier()

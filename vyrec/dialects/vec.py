@@ -6,7 +6,7 @@ a CPU, the invocations of a subgroup on a GPU. A scalar is the same in every lan
 
 from functools import cache
 
-from xdsl.dialects.builtin import StringAttr, VectorType, i64
+from xdsl.dialects.builtin import IntegerType, StringAttr, VectorType, i64
 from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import (
     irdl_attr_definition,
@@ -19,6 +19,7 @@ from xdsl.irdl import (
     result_def,
     traits_def,
     var_operand_def,
+    var_result_def,
 )
 from xdsl.traits import (
     IsolatedFromAbove,
@@ -34,6 +35,7 @@ from vyrec.dialects.alu import element_of, lanes_of
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS
 from vyrec.dialects.syntax import Int, Items, Op, ops_in
 
+QUESTIONS, REQUESTS = ("clock", "task", "subgroup"), ("pause", "yield", "barrier")
 DOTS = ("quads", "signed_quads", "pairs", "add_pairs", "widen_pairs", "bf16_pairs")
 
 
@@ -57,13 +59,14 @@ class FunctionOp(Op):
     """A function, whose `role` is "kernel", "entry" (called by the runtime) or "helper".
 
     A kernel takes a pointer for each buffer, the value of each of its `sizes`, and a range of tasks to run. It returns
-    how many tasks there are in all.
+    how many tasks there are in all. On a GPU it takes no range: a workgroup of `subgroups` subgroups runs each task.
     """
 
     name = "vec.function"
     sym_name = prop_def(StringAttr)
     role = prop_def(StringAttr, default_value=StringAttr("helper"))
     sizes = prop_def(Items, default_value=Items(()))
+    subgroups = prop_def(Int, default_value=Int(1))
     body = region_def("single_block")
     traits = traits_def(IsolatedFromAbove(), SymbolOpInterface())
 
@@ -74,10 +77,10 @@ class FunctionOp(Op):
 
 @irdl_op_definition
 class ReturnOp(Op):
-    """Ends a function. Every function gives one i64."""
+    """Ends a function. Every function gives one integer."""
 
     name = "vec.return"
-    value = operand_def(i64)
+    value = operand_def(IntegerType)
     traits = traits_def(IsTerminator())
 
 
@@ -93,10 +96,14 @@ class CallOp(Op):
 
 @irdl_op_definition
 class LocalOp(Op):
-    """`size` bytes of scratch memory, aligned to a cache line, for as long as the function runs."""
+    """`size` bytes of scratch memory, aligned to a cache line, for as long as the function runs.
+
+    On a GPU a workgroup shares it, and each access to it moves `unit` bytes a lane.
+    """
 
     name = "vec.local"
     size = prop_def(Int)
+    unit = prop_def(Int, default_value=Int(4))
     result = result_def(Pointer)
     traits = traits_def(MemoryAllocEffect())
 
@@ -125,13 +132,13 @@ class AddressOp(Op):
 
 
 class AccessOp(Op):
-    """Memory at `base + offset + plus`, at any alignment.
+    """Memory at `base + offset + plus`, at any alignment on a CPU, and at the size of a lane's data on a GPU.
 
     The lanes of a vector lie side by side, or `spread` bytes further on each. Lanes outside `mask` touch no memory.
     """
 
     base = operand_def(Pointer)
-    offset = operand_def(i64)
+    offset = operand_def(IntegerType)
     plus = prop_def(Int, default_value=Int(0))
 
     def verify_lanes(self, data: Attribute) -> None:
@@ -170,6 +177,20 @@ class StoreOp(AccessOp):
 
 
 @irdl_op_definition
+class LoadWordsOp(AccessOp):
+    """Reads two or four consecutive i32 in each lane, with one access that is aligned to their whole size."""
+
+    name = "vec.load_words"
+    spread = opt_operand_def(VectorType)
+    words = var_result_def()
+    traits = traits_def(MemoryReadEffect())
+
+    def verify_(self) -> None:
+        self.require(len(self.words) in (2, 4), "gives two or four words")
+        self.verify_lanes(self.words[0].type)
+
+
+@irdl_op_definition
 class PrefetchOp(AccessOp):
     """Asks for a cache line that will be read soon. Any address is allowed."""
 
@@ -195,15 +216,21 @@ class AtomicOp(AccessOp):
 
 @irdl_op_definition
 class SystemOp(Op):
-    """Asks the machine to "pause" in a spin loop, to "yield" the core to another thread, or for its "clock"."""
+    """Asks the machine for something.
+
+    On a CPU: to "pause" in a spin loop, to "yield" the core to another thread, or for its "clock". On a GPU: for the
+    number of this workgroup's "task" or of this "subgroup", or to wait at a "barrier" for the whole workgroup.
+    """
 
     name = "vec.system"
     kind = prop_def(StringAttr)
-    result = opt_result_def(i64)
+    result = opt_result_def(IntegerType)
 
     def verify_(self) -> None:
-        self.require(self.kind.data in ("pause", "yield", "clock"), "the kind must be pause, yield or clock")
-        self.require((self.result is not None) == (self.kind.data == "clock"), "only the clock has a result")
+        self.require(
+            self.kind.data in QUESTIONS + REQUESTS, f"the kind must be one of {', '.join(QUESTIONS + REQUESTS)}"
+        )
+        self.require((self.result is not None) == (self.kind.data in QUESTIONS), "only a question has a result")
 
 
 class LaneOp(Op):
@@ -245,6 +272,19 @@ class ShuffleOp(LaneOp):
         lanes, picks = lanes_of(self.result.type), self.picks.data
         self.require(self.lhs.type == self.rhs.type == self.result.type, "the types differ")
         self.require(len(picks) == lanes and all(pick in range(2 * lanes) for pick in picks), "each lane picks one")
+
+
+@irdl_op_definition
+class SwapLanesOp(LaneOp):
+    """Lane `i` takes the value of lane `i ^ distance`."""
+
+    name = "vec.swap_lanes"
+    x = operand_def(VectorType)
+    distance = prop_def(Int)
+
+    def verify_(self) -> None:
+        self.require(self.x.type == self.result.type, "the types differ")
+        self.require(0 < self.distance.data < lanes_of(self.x.type), "the distance must stay inside the vector")
 
 
 @irdl_op_definition

@@ -14,11 +14,9 @@ from vyrec.dialects.emitter import Emitter, Value
 class VecEmitter(Emitter):
     """A scalar that meets a vector is splat first."""
 
-    index = i64
-
-    def __init__(self, block: Block, lanes: int = 0) -> None:
+    def __init__(self, block: Block, lanes: int = 0, index: Attribute = i64) -> None:
         super().__init__(block)
-        self.lanes = lanes
+        self.lanes, self.index = lanes, index
 
     @property
     def arguments(self) -> list[Value]:
@@ -47,6 +45,12 @@ class VecEmitter(Emitter):
 
     def shuffle(self, lhs: Value, rhs: Value, picks: Sequence[int]) -> Value:
         return self.pure(vec.ShuffleOp, lhs.type, lhs, rhs, picks=tuple(picks))
+
+    def swap_lanes(self, x: Value, distance: int) -> Value:
+        return self.pure(vec.SwapLanesOp, x.type, x, distance=distance)
+
+    def system(self, kind: str) -> Value:
+        return self.emit(vec.SystemOp, self.index if kind in vec.QUESTIONS else None, kind=kind)
 
     def dot(self, kind: str, *operands: Value) -> Value:
         vectors = list(map(self.splat, operands))

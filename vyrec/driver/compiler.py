@@ -1,6 +1,8 @@
 """From a source through the pipeline to text or to an artifact."""
 
-from collections.abc import Iterable
+import gc
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -13,7 +15,7 @@ from vyrec.driver.plugins import Plugin
 from vyrec.driver.sources import CheckpointSource, Compilable, IrSource, SizesSource
 from vyrec.driver.terminal import notify
 from vyrec.errors import ConfigError
-from vyrec.lowering import llvm, machine_code
+from vyrec.lowering import llvm, machine_code, spirv
 from vyrec.models import Ds4FlashConfig, build_default_model, build_model
 from vyrec.passes.pipeline import Placed, first_unfinished, lower, plan_with
 from vyrec.runtime.artifact import Artifact
@@ -25,6 +27,19 @@ def compile_source(source: Compilable, options: Options, plugins: Iterable[Plugi
     return compile_module(build_module(source, options), plugins)
 
 
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """IR is many small objects that live until the end. Searching them for garbage takes a third of a compile."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@without_collection()
 def compile_module(module: ModuleOp, plugins: Iterable[Plugin]) -> Artifact:
     """Lowers `module` in place."""
     cpu = require_cpu(target_of(module))
@@ -32,6 +47,7 @@ def compile_module(module: ModuleOp, plugins: Iterable[Plugin]) -> Artifact:
     return Artifact(build_manifest(module), machine_code.object_code(llvm.translate(module), cpu))
 
 
+@without_collection()
 def emit(source: Compilable, options: Options, plugins: Iterable[Plugin], stage: str) -> str:
     """The text of a level of IR, or of `llvm`, `asm` or `spirv`."""
     if stage == "spirv":
@@ -47,8 +63,6 @@ def emit(source: Compilable, options: Options, plugins: Iterable[Plugin], stage:
     if stage in LEVELS:
         return show(module)
     if not isinstance(target, Cpu):
-        from vyrec.lowering import spirv
-
         return "\n".join(f"; kernel {name}\n{text}" for name, text in spirv.translate(module).items())
     text = llvm.translate(module)
     return text if stage == "llvm" else machine_code.assembly(text, target)

@@ -91,7 +91,7 @@ class Kernel(Emitter):
         bounds = [self.scalar(count) for count in counts]
         with self.inside(body := Block(arg_types=[index] * len(counts))) as indices:
             yield indices
-        self.emit(loop.GridOp, None, bounds, body=body)
+        self.emit(loop.GridOp, None, bounds, ways=self.tiling.ways, body=body)
 
     def rows(self, count: int) -> Value:
         return self.constant(0, index) if count == 1 else self.pure(loop.RangeOp, block(count, 1, index))
@@ -135,9 +135,10 @@ class Kernel(Emitter):
             return x
         return self.pure(loop.SliceOp, block(rows, columns, x.element), x, row=row, column=column)
 
-    def reduce(self, kind: str, x: Value) -> Value:
-        """The "add", "max" or "min" of each row."""
-        return self.pure(loop.ReduceOp, block(broadcast([x.type])[0], 1, x.element), x, kind=kind)
+    def reduce(self, kind: str, x: Value, span: int = 0) -> Value:
+        """The "add", "max" or "min" of each row, or for each column that of its run of `span`."""
+        type = x.type if span else block(broadcast([x.type])[0], 1, x.element)
+        return self.pure(loop.ReduceOp, type, x, kind=kind, span=span)
 
     def swap_pairs(self, x: Value) -> Value:
         return self.pure(loop.SwapPairsOp, x.type, x)
@@ -210,17 +211,13 @@ class Ref:
 
     def quantise(self, indices: tuple[Any, ...], value: Value) -> None:
         """Store 8-bit activations: each group's largest magnitude becomes 127."""
-        k, group, (*outer, columns) = self.k, self.format.group, indices
-        rows, width = broadcast([value.type])
-        if width % group or columns.mask is not None:
+        k, group, width = self.k, self.format.group, broadcast([value.type])[1]
+        if width % group:
             raise CompileError(
-                f"a kernel cannot store {self.format} rows of {self.layout.shape[-1]} in blocks of {width} columns. "
-                f"Its schedule needs a multiple of {group} that divides the row."
+                f"{self.format} cannot be stored in blocks of {width} columns. Use a multiple of {group}."
             )
-        for first in range(0, width, group):
-            values = k.part(value, 0, first, rows, group)
-            scale = k.reduce("max", abs(values)) / 127.0
-            codes = (values * (scale > 0.0).select(1.0 / scale, 0.0)).apply(alu.RoundOp)
-            self.store("codes", (*outer, k.part(columns, 0, first, 1, group)), codes.to(index))
-            self.store("scale", (*outer, columns.start + first), scale)
-            self.store("total", (*outer, columns.start + first), scale * k.reduce("add", codes))
+        scale = k.reduce("max", abs(value), group) / 127.0
+        codes = (value * (scale > 0.0).select(1.0 / scale, 0.0)).apply(alu.RoundOp)
+        self.store("codes", indices, codes.to(index))
+        self.store("scale", indices, scale)
+        self.store("total", indices, scale * k.reduce("add", codes, group))

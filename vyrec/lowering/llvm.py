@@ -36,7 +36,12 @@ PREDICATES = {
     "ne": ("icmp ne", "fcmp une"),
     "gt": ("icmp sgt", "fcmp ogt"),
 }
-INTRINSICS = {alu.AbsOp: "fabs", alu.SqrtOp: "sqrt", alu.RoundOp: "roundeven", alu.FmaOp: "fma"}
+INTRINSICS: dict[type[Operation], str] = {
+    alu.AbsOp: "fabs",
+    alu.SqrtOp: "sqrt",
+    alu.RoundOp: "roundeven",
+    alu.FmaOp: "fma",
+}
 
 
 @cache
@@ -230,6 +235,10 @@ class Function:
         first = self.let(f"insertelement {type} poison, {self.typed(op.x)}, i32 0")
         return self.let(f"shufflevector {type} {first}, {type} poison, <{lanes} x i32> zeroinitializer")
 
+    def swap_lanes(self, op: vec.SwapLanesOp) -> str:
+        picks = [lane ^ op.distance.data for lane in range(alu.lanes_of(op.x.type))]
+        return self.let(f"shufflevector {self.typed(op.x, op.x)}, <{len(picks)} x i32> {numbers(picks)}")
+
     def dot(self, op: vec.DotOp) -> str:
         name, result, *types = dot_instruction(self.cpu, op.kind.data, alu.lanes_of(op.result.type))
         casts = [(t, self.let(f"bitcast {self.typed(v)} to {t}")) for t, v in zip(types, op.arguments, strict=True)]
@@ -326,6 +335,7 @@ RULES: dict[type[Operation], Callable[[Function, Any], str | None]] = {
     vec.ShuffleOp: lambda f, op: f.let(
         f"shufflevector {f.typed(op.lhs, op.rhs)}, <{len(op.picks.data)} x i32> {numbers(op.picks.data)}"
     ),
+    vec.SwapLanesOp: Function.swap_lanes,
     vec.FirstLaneOp: lambda f, op: f.let(f"extractelement {f.typed(op.x)}, i32 0"),
     vec.DotOp: Function.dot,
 }

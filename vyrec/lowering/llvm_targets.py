@@ -31,6 +31,8 @@ def dot_instruction(cpu: Cpu, kind: str, lanes: int) -> tuple[str, ...]:
 
 def system_call(cpu: Cpu, kind: str) -> tuple[Any, ...]:
     """The result type, name and arguments of the call behind a `vec.system`."""
+    if kind not in ("pause", "yield", "clock"):
+        raise CompileError(f"a CPU has no '{kind}'")
     if kind == "yield":
         return "i32", "sched_yield"
     if cpu.architecture == "x86_64":

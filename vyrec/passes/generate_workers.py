@@ -39,7 +39,7 @@ def table_of(program: exec.ProgramOp, kernels: Mapping[str, vec.FunctionOp]) -> 
     numbers = {name: number for number, name in enumerate(kernels)}
     first_size = FIRST_ARGUMENT + len(program.body.block.args)
     size_slots = {name: first_size + number for number, name in enumerate(program.largest)}
-    table, waits = [], False
+    table, waits = list[int](), False
     for op in program.body.block.ops:
         waits |= isinstance(op, exec.BarrierOp)
         if not isinstance(op, exec.DispatchOp):
@@ -74,9 +74,9 @@ def pointer_at(e: VecEmitter, number: Value) -> Value:
 
 def relax(e: VecEmitter, spins: Variable) -> None:
     """One turn of a wait. A long wait gives the core away, in case the awaited worker needs it."""
-    e.emit(vec.SystemOp, None, kind="pause")
+    e.system("pause")
     with e.when(spins.value > SPINS_BEFORE_YIELDING):
-        e.emit(vec.SystemOp, None, kind="yield")
+        e.system("yield")
     spins.value += 1
 
 
@@ -131,11 +131,11 @@ def work() -> vec.FunctionOp:
             wait_while(e, lambda: e.atomic("load", control, DONE) < barrier.value)
             share, started = ticket.value - first_share.value, Variable(e.scalar(0))
             with e.when(profile.differs(0), [started]):
-                started.value = e.emit(vec.SystemOp, i64, kind="clock")
+                started.value = e.system("clock")
             span = first_task(share, shares, tasks), first_task(share + 1, shares, tasks)
             e.call("vyrec_call_kernel", table, row.value, slots, *span)
             with e.when(profile.differs(0)):
-                ticks = e.emit(vec.SystemOp, i64, kind="clock") - started.value
+                ticks = e.system("clock") - started.value
                 e.atomic("add", pointer_at(e, profile), dispatch.value * 8, ticks)
             e.atomic("add", control, DONE, 1)
             ticket.value = e.atomic("add", control, TICKET, 1)
@@ -151,8 +151,9 @@ def run(tables: list[list[int]]) -> vec.FunctionOp:
     for number, table in enumerate(tables):
         with e.when(program.equals(number)):
             e.store(e.emit(vec.TableOp, vec.pointer, values=table), control, TABLE)
-    for field, value in {SLOTS: slots, WORKERS: workers, PROFILE: profile, TICKET: 0, DONE: 0}.items():
-        e.store(e.scalar(value), control, field)
+    zero = e.scalar(0)
+    for field, value in {SLOTS: slots, WORKERS: workers, PROFILE: profile, TICKET: zero, DONE: zero}.items():
+        e.store(value, control, field)
     e.atomic("add", control, GATE, RUN + OPEN)
     shares = e.call("vyrec_work", control)
     wait_while(e, lambda: e.atomic("load", control, DONE) < shares)

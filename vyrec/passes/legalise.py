@@ -57,7 +57,7 @@ def sine(e: VecEmitter, op: Any, x: Value) -> Value:
 def butterfly(e: VecEmitter, op: vec.ReduceOp, x: Value) -> Value:
     join = {"add": alu.AddOp, "max": alu.MaxOp, "min": alu.MinOp}[op.kind.data]
     for level in reversed(range(e.lanes.bit_length() - 1)):
-        x = e.binary(join, x, e.shuffle(x, x, [lane ^ 1 << level for lane in range(e.lanes)]))
+        x = e.binary(join, x, e.swap_lanes(x, 1 << level))
     return e.pure(vec.FirstLaneOp, x.element, x)
 
 

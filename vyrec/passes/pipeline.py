@@ -26,6 +26,7 @@ from vyrec.passes.fuse_rope import FuseRope
 from vyrec.passes.fuse_swiglu import FuseSwiglu
 from vyrec.passes.generate_workers import GenerateWorkers
 from vyrec.passes.hoist_take_rows import HoistTakeRows
+from vyrec.passes.insert_barriers import InsertBarriers
 from vyrec.passes.legalise import Legalise
 from vyrec.passes.overlap_dispatches import OverlapDispatches
 from vyrec.passes.plan_memory import PlanMemory
@@ -56,7 +57,14 @@ PIPELINE: dict[str, tuple[ModulePass, ...]] = {
         ChooseSchedule(),
     ),
     "loop": (Tile(),),
-    "vec": (Vectorise(), Legalise(), LoopInvariantCodeMotionPass(), DeadCodeElimination(), GenerateWorkers()),
+    "vec": (
+        Vectorise(),
+        Legalise(),
+        LoopInvariantCodeMotionPass(),
+        DeadCodeElimination(),
+        InsertBarriers(),
+        GenerateWorkers(),
+    ),
 }
 """The passes that produce each level."""
 
@@ -95,7 +103,8 @@ def lower(module: ModuleOp, until: str = "vec", extra: Sequence[Placed] = ()) ->
         for step in plan[level]:
             step.apply(ctx, module)
         verify(module, f"invalid IR at the {level} level")
-        configure(module, stage=level)
+        if level != LEVELS[0]:  # Printed layers stay open to a later compile's plugins.
+            configure(module, stage=level)
 
 
 def rank(level: str, place: str) -> int:

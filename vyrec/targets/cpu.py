@@ -19,6 +19,7 @@ class Cpu:
     architecture: str
     features: frozenset[str]
     loads_unaligned = True
+    subgroups = 1
 
     def __post_init__(self) -> None:
         if self.architecture not in KNOWN_FEATURES:

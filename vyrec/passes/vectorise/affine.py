@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 
 from xdsl.dialects.builtin import i32, i64
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Attribute, Block, SSAValue
 
 from vyrec.dialects.alu import lanes_of
 from vyrec.dialects.emitter import Value
@@ -16,13 +16,13 @@ from vyrec.dialects.vec_emitter import VecEmitter
 class IndexEmitter(VecEmitter):
     """Also knows the terms of its indices."""
 
-    def __init__(self, block: Block, lanes: int) -> None:
-        super().__init__(block, lanes)
+    def __init__(self, block: Block, lanes: int, index: Attribute) -> None:
+        super().__init__(block, lanes, index)
         self.largest: dict[SSAValue, float] = {}
         self.age: dict[SSAValue, int] = {}
 
     def affine(self, value: Index | Value | int, below: float = math.inf) -> Index:
-        """An index from a number, an i64 scalar or an i32 vector. `below` promises a bound."""
+        """An index from a number, a scalar or an i32 vector. `below` promises a bound."""
         if isinstance(value, Index):
             return value
         if isinstance(value, int) or value.constant is not None:
@@ -71,16 +71,24 @@ class Index:
         return Index(self.e, {term: n for term, n in self.terms.items() if lanes_of(term.type)}, 0, self.stride)
 
     def value(self) -> Value:
-        """An i64 scalar, or an i32 vector where lanes differ."""
+        """A scalar, or an i32 vector where lanes differ."""
         e = self.e
         # Older terms first, so that the sums of outer loops' terms are loop invariants.
         parts = [Value(e, term) * self.terms[term] for term in sorted(self.terms, key=e.age.__getitem__)]
         parts += [e.lane_numbers() * self.stride] if self.stride else []
         shared, own = ([part for part in parts if bool(lanes_of(part.type)) == kind] for kind in (False, True))
         if not own:
-            return sum(shared[1:], shared[0]) + self.constant if shared else e.constant(self.constant, i64)
+            return sum(shared[1:], shared[0]) + self.constant if shared else e.constant(self.constant, e.index)
         total = sum(own[1:], own[0]) + self.constant
         return total + sum(shared[1:], shared[0]).to(i32) if shared else total
+
+    def wide(self) -> Value:
+        """A uniform index as an i64, even where scalars have 32 bits: a large tensor's offsets do not fit them."""
+        if self.largest < 2**31 or self.e.index == i64:
+            return self.value().to(i64) if self.known is None else self.e.constant(self.constant, i64)
+        terms = sorted(self.terms, key=self.e.age.__getitem__)
+        parts = (Value(self.e, term).to(i64, signed=False) * self.terms[term] for term in terms)
+        return sum(parts, self.e.constant(self.constant, i64))
 
     def narrow(self) -> Value:
         """As an i32, to meet a vector."""

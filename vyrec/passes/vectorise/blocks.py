@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from xdsl.dialects import scf
@@ -19,7 +19,8 @@ from vyrec.passes.vectorise.affine import Index, IndexEmitter
 from vyrec.passes.vectorise.dot import accumulate
 from vyrec.passes.vectorise.memory import Memory, Reader
 from vyrec.passes.vectorise.product import Product
-from vyrec.targets import Target
+from vyrec.passes.vectorise.team import Team
+from vyrec.targets import Cpu, Target
 
 Registers = list[list[Any]]
 """A block: for each row, an `Index` or a `Value` for each vector of columns. A scalar stands for equal lanes."""
@@ -44,22 +45,30 @@ def named_sizes(kernel: exec.KernelOp) -> list[str]:
 class KernelLowering:
     def __init__(self, kernel: exec.KernelOp, target: Target) -> None:
         self.kernel, self.target, self.names = kernel, target, named_sizes(kernel)
-        buffers = kernel.body.block.args
-        self.e = e = IndexEmitter(
-            Block(arg_types=[vec.pointer] * len(buffers) + [i64] * (len(self.names) + 2)), target.lanes
-        )
-        *sizes, self.begin, self.end = e.arguments[len(buffers) :]
-        self.sizes = {name: e.affine(size) for name, size in zip(self.names, sizes, strict=True)}
-        self.values: dict[SSAValue, Any] = {}
-        for buffer, base in zip(buffers, e.arguments, strict=False):
-            self.values[buffer], base.ssa.name_hint = Memory(e, base, layout_of(buffer), self.sizes), buffer.name_hint
-        for name, argument in zip((*self.names, "begin", "end"), e.arguments[len(buffers) :], strict=True):
-            argument.ssa.name_hint = name
-        self.tasks = e.affine(0)
+        buffers, grid = kernel.body.block.args, kernel.body.block.last_op
+        if not isinstance(grid, loop.GridOp):
+            raise CompileError("a kernel must be tiled before it is vectorised")
+        is_cpu = isinstance(target, Cpu)
+        integer, scalars = (i64, [*self.names, "begin", "end"]) if is_cpu else (i32, self.names)
+        block = Block(arg_types=[vec.pointer] * len(buffers) + [integer] * len(scalars))
+        for argument, name in zip(block.args, [*(buffer.name_hint for buffer in buffers), *scalars], strict=True):
+            argument.name_hint = name
+        self.e = e = IndexEmitter(block, target.lanes, integer)
+        self.sizes = dict(zip(self.names, map(e.affine, e.arguments[len(buffers) :]), strict=False))
+        self.values: dict[SSAValue, Any] = {
+            buffer: Memory(e, base, layout_of(buffer), self.sizes)
+            for buffer, base in zip(buffers, e.arguments, strict=False)
+        }
+        self.tasks, self.team = e.affine(0), Team(e, loop.Ways(*grid.ways.data))
+        if self.team.size > target.subgroups:
+            raise CompileError(
+                f"the schedule's ways need {self.team.size} subgroups, but a task has {target.subgroups}"
+            )
 
     def function(self) -> vec.FunctionOp:
         self.lower_all(self.kernel.body.block)
-        return self.e.finish(self.kernel.sym_name.data, self.tasks.value(), role="kernel", sizes=self.names)
+        settings = {"role": "kernel", "sizes": self.names, "subgroups": self.team.size}
+        return self.e.finish(self.kernel.sym_name.data, self.tasks.value(), **settings)
 
     def lower_all(self, block: Block) -> None:
         for op in block.ops:
@@ -72,10 +81,13 @@ class KernelLowering:
     # Blocks
 
     def shape(self, *types: Attribute) -> tuple[int, int]:
-        rows, columns = broadcast(types)
-        if columns > 1 and columns % self.e.lanes:
-            raise CompileError(f"a block of {columns} columns does not fill vectors of {self.e.lanes} lanes")
-        return rows, max(columns // self.e.lanes, 1)
+        """How many rows and vectors of a block one member of the team holds."""
+        (rows, columns), ways = broadcast(types), self.team.ways
+        if columns > 1 and columns % (width := self.e.lanes * ways.columns):
+            raise CompileError(f"a block of {columns} columns does not fill vectors of {width} lanes")
+        if rows > 1 and rows % ways.rows:
+            raise CompileError(f"a block of {rows} rows cannot be divided {ways.rows} ways")
+        return max(rows // ways.rows, 1), max(columns // self.e.lanes // ways.columns, 1)
 
     def at(self, value: SSAValue, row: int = 0, vector: int = 0) -> Any:
         rows = self.values[value]
@@ -98,7 +110,7 @@ class KernelLowering:
     def item(self, value: Value, type: Attribute) -> Index | Value:
         if alu.element_of(type) != index:
             return value
-        return self.e.affine(value if alu.lanes_of(value.type) else value.to(i64))
+        return self.e.affine(value if alu.lanes_of(value.type) else value.to(self.e.index))
 
     def flatten(self, value: SSAValue) -> list[Value]:
         rows = self.each(self.shape(value.type), [value], lambda item: self.typed(item, value.type))
@@ -114,7 +126,12 @@ class KernelLowering:
     def grid(self, op: loop.GridOp) -> None:
         counts = [self.at(count) for count in op.counts]
         self.tasks = math.prod(counts, start=self.e.affine(1))
-        for task in self.e.loop(self.begin, self.end):
+        if isinstance(self.target, Cpu):
+            begin, end = self.e.arguments[-2:]
+        else:
+            begin = self.e.system("task")
+            end = (begin + 1).min(self.tasks.value())
+        for task in self.e.loop(begin, end):
             rest = self.e.affine(task, below=self.tasks.largest)
             for count, argument in reversed(list(zip(counts, op.body.block.args, strict=True))):
                 number, rest = (rest % count, rest // count) if argument.index else (rest, rest)
@@ -151,39 +168,57 @@ class KernelLowering:
                 return AFFINE[kind](*items)
             wide = all(item.is_uniform if isinstance(item, Index) else not alu.lanes_of(item.type) for item in items)
             values = [(item.value() if wide else item.narrow()) if isinstance(item, Index) else item for item in items]
-            scalar = (i64 if wide else i32) if element == index else f32 if element == f32 else i1
+            scalar = (e.index if wide else i32) if element == index else f32 if element == f32 else i1
             operands, type = e.unify(scalar, *values)
             return self.item(e.pure(kind, type, *operands, **settings), element)
 
         return self.each(self.shape(op.result.type), op.operands, apply)
 
     def range(self, op: loop.RangeOp) -> Registers:
-        e, (rows, vectors) = self.e, self.shape(op.result.type)
-        if rows > 1:
-            return [[e.affine(row)] for row in range(rows)]
-        return [[Index(e, {}, vector * e.lanes, stride=1) for vector in range(vectors)]]
+        e, team, (rows, vectors) = self.e, self.team, self.shape(op.result.type)
+        if broadcast(op.result_types)[0] > 1:
+            return [[team.row + row * team.ways.rows] for row in range(rows)]
+        first = team.column * (vectors * e.lanes) + Index(e, {}, stride=1)
+        return [[first + vector * e.lanes for vector in range(vectors)]]
 
     def slice(self, op: loop.SliceOp) -> Registers:
         (rows, vectors), lanes = self.shape(op.result.type), self.e.lanes
         if op.column.data % lanes or (broadcast(op.result_types)[1] == 1) != (broadcast(op.operand_types)[1] == 1):
             raise CompileError(f"a slice must hold whole vectors of {lanes} lanes")
+        if self.team.ways.rows * self.team.ways.columns > 1:
+            raise CompileError("a block that is divided among subgroups cannot be sliced")
         top, left = op.row.data, op.column.data // lanes
         return [[self.at(op.x, top + row, left + vector) for vector in range(vectors)] for row in range(rows)]
 
     def swap_pairs(self, op: loop.SwapPairsOp) -> Registers:
         def swap(item: Any) -> Index | Value:
             x = self.typed(item, op.x.type)
-            return self.item(self.e.shuffle(x, x, [lane ^ 1 for lane in range(self.e.lanes)]), op.x.type)
+            return self.item(self.e.swap_lanes(x, 1), op.x.type)
 
         return self.each(self.shape(op.x.type), [op.x], swap)
 
     def reduce(self, op: loop.ReduceOp) -> Registers:
-        def join(row: list[Value]) -> Index | Value:
-            x = reduce(lambda lhs, rhs: self.e.binary(JOINS[op.kind.data], lhs, rhs), row)
-            x = self.e.pure(vec.ReduceOp, x.element, x, kind=op.kind.data) if alu.lanes_of(x.type) else x
-            return self.item(x, op.x.type)
+        e, span, type = self.e, op.span.data, op.x.type
+        join = partial(e.binary, JOINS[op.kind.data])
 
-        return [[join(row)] for row in self.each(self.shape(op.x.type), [op.x], lambda x: self.typed(x, op.x.type))]
+        def whole(vectors: list[Value]) -> Value:
+            x = reduce(join, vectors)
+            return e.pure(vec.ReduceOp, x.element, x, kind=op.kind.data) if alu.lanes_of(x.type) else x
+
+        def in_runs(row: list[Value]) -> list[Value]:
+            if span < e.lanes:
+                distances = [1 << level for level in range(span.bit_length() - 1)]
+                return [reduce(lambda x, distance: join(x, e.swap_lanes(x, distance)), distances, x) for x in row]
+            if len(row) % (count := span // e.lanes):
+                raise CompileError(f"each subgroup must hold whole runs of {span} columns")
+            return [whole(row[at - at % count :][:count]) for at in range(len(row))]
+
+        rows = self.each(self.shape(type), [op.x], lambda x: self.typed(x, type))
+        if span:
+            return [[self.item(x, type) for x in in_runs(row)] for row in rows]
+        totals = list(map(whole, rows))
+        totals = self.team.join("columns", totals, join) if broadcast([type])[1] > 1 else totals
+        return [[self.item(total, type)] for total in totals]
 
     # Memory
 
@@ -206,7 +241,8 @@ class KernelLowering:
             return at, item.narrow() if isinstance(item, Index) else item, mask
 
         entries = self.each(self.shape(*op.indices.types), [op.value, op.mask, *op.indices], entry)
-        self.values[op.buffer].write(op.field.data, (entry for row in entries for entry in row))
+        with self.team.once(*broadcast(op.indices.types)):
+            self.values[op.buffer].write(op.field.data, (entry for row in entries for entry in row))
 
     def dot(self, op: loop.DotOp) -> Registers:
         height, width = shape = self.shape(op.result.type)

@@ -10,14 +10,14 @@ from vyrec.formats.catalogue import ACTIVATIONS, BF16
 from vyrec.passes.vectorise import float_dots, integer_dots
 from vyrec.passes.vectorise.affine import Index
 from vyrec.passes.vectorise.product import Product, Sums
-from vyrec.targets import Target
+from vyrec.targets import Cpu, Target
 
 
 def accumulate(p: Product, sums: Sums, limit: Index | None, columns: int, target: Target) -> None:
     """Add the product to `sums`, keeping `columns` columns in registers at once."""
     axis = column_axis(p)
     limit = None if limit is None or is_padded(p, axis) else limit
-    if runs_along_depth(p):
+    if isinstance(target, Cpu) and runs_along_depth(p):  # A GPU's lanes read apart at little cost.
         accumulate_along(p, sums, axis, limit, columns)
         return
     if limit is not None:

@@ -16,7 +16,7 @@ from vyrec.errors import CompileError
 from vyrec.passes.vectorise.affine import Index, IndexEmitter
 
 INTEGERS = {1: i8, 2: i16, 4: i32}
-SIZES = {i8: 1, i16: 2, i32: 4, f32: 4}
+SIZES: dict[Attribute, int] = {i8: 1, i16: 2, i32: 4, f32: 4}
 LARGEST_HALF = 65504.0
 Position = Sequence[Index]
 
@@ -57,7 +57,8 @@ class Memory:
     def operands(self, address: Index, size: int, is_vector: bool) -> dict[str, Any]:
         is_contiguous = address.stride == size and not address.is_scattered
         spread = self.e.splat(address.varying.narrow()) if is_vector and not is_contiguous else None
-        offset = (address.uniform - address.constant).value()
+        shared = address.uniform - address.constant
+        offset = shared.value() if isinstance(self.base.ssa.owner, vec.LocalOp) else shared.wide()
         return {"base": self.base, "offset": offset, "plus": address.constant, "spread": spread}
 
     def prefetch(self, address: Index) -> None:

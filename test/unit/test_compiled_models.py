@@ -1,0 +1,49 @@
+"""Whole models, compiled for each kind of CPU that this one can stand in for, against the NumPy reference."""
+
+import itertools
+
+import numpy as np
+import pytest
+from support import FORMATS, VARIANTS, write_gguf, write_hub
+from support.logits import TOKENS, assert_close, reference_logits
+
+import vyrec
+
+SPLITS = ([1], [3, 1, 17, 2, 43])
+
+
+def logits_in_pieces(model, sizes, tokens=TOKENS):
+    sequence, found = model.sequence(), []
+    for size in itertools.cycle(sizes):
+        if len(sequence) == len(tokens):
+            return np.array(found)
+        found.extend(sequence.feed(tokens[len(sequence) :][:size], all_logits=True))
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_exact_matches_the_reference(tmp_path, variant):
+    source = write_hub(tmp_path, variant)
+    with vyrec.load(source, precision="exact") as model:
+        assert_close(logits_in_pieces(model, [len(TOKENS)]), reference_logits(source))
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_exact_decodes_every_format(tmp_path, format):
+    source = write_gguf(tmp_path / "model.gguf", "llama-tied", format=format)
+    with vyrec.load(source, precision="exact") as model:
+        assert_close(logits_in_pieces(model, [len(TOKENS)]), reference_logits(source))
+
+
+@pytest.mark.parametrize(("variant", "format"), [("v3", "q4_k"), ("granitemoe", "q8_0"), ("v2-lite", "bf16")])
+@pytest.mark.parametrize("precision", ["fast", "exact"])
+def test_bits_do_not_depend_on_threads_split_or_batch(tmp_path, variant, format, precision):
+    source = write_gguf(tmp_path / "model.gguf", variant, format=format)
+    with vyrec.load(source, precision=precision, threads=1) as model:
+        expected = logits_in_pieces(model, [len(TOKENS)])
+    for threads, sizes in zip((2, 5), SPLITS, strict=True):
+        with vyrec.load(source, precision=precision, threads=threads) as model:
+            np.testing.assert_array_equal(logits_in_pieces(model, sizes), expected)
+            first, second = model.sequence(), model.sequence()
+            second.feed(TOKENS[:60])
+            together = model.feed({first: TOKENS[:9], second: TOKENS[60:]})
+            np.testing.assert_array_equal([together[first], together[second]], expected[[8, -1]])

@@ -1,0 +1,216 @@
+"""The SPIR-V for each `vec` op, and the frame of a kernel."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xdsl.dialects import scf
+from xdsl.ir import Block, Operation, SSAValue
+
+from vyrec.dialects import alu, vec
+from vyrec.errors import CompileError
+from vyrec.lowering.spirv import memory
+from vyrec.lowering.spirv.shader import Shader, held_as
+from vyrec.targets import Gpu
+
+WORKGROUP, SUBGROUP = 2, 3
+SHARED_MEMORY_ORDER = 0x8 | 0x100 | 0x2000 | 0x4000
+"""AcquireRelease, WorkgroupMemory, MakeAvailable and MakeVisible."""
+ARGUMENT_BYTES, MOST_ARGUMENTS = 8, 16
+"""Arguments are push constants, of which every device takes 128 bytes."""
+
+ARITHMETIC: dict[Any, tuple[str, ...]] = {
+    alu.AddOp: ("OpIAdd", "OpFAdd"),
+    alu.SubOp: ("OpISub", "OpFSub"),
+    alu.MulOp: ("OpIMul", "OpFMul"),
+    alu.DivOp: ("OpUDiv", "OpFDiv"),
+    alu.RemOp: ("OpUMod",),
+    alu.AndOp: ("OpBitwiseAnd", "", "OpLogicalAnd"),
+    alu.OrOp: ("OpBitwiseOr", "", "OpLogicalOr"),
+    alu.XorOp: ("OpBitwiseXor", "", "OpLogicalNotEqual"),
+    alu.ShlOp: ("OpShiftLeftLogical",),
+    alu.ShrOp: ("OpShiftRightLogical",),
+    alu.MinOp: ("SMin", "NMin"),
+    alu.MaxOp: ("SMax", "NMax"),
+    alu.AbsOp: ("", "FAbs"),
+    alu.SqrtOp: ("", "Sqrt"),
+    alu.RoundOp: ("", "RoundEven"),
+    alu.ExpOp: ("", "Exp"),
+    alu.FmaOp: ("", "Fma"),
+    "lt": ("OpSLessThan", "OpFOrdLessThan"),
+    "le": ("OpSLessThanEqual", "OpFOrdLessThanEqual"),
+    "eq": ("OpIEqual", "OpFOrdEqual", "OpLogicalEqual"),
+    "ne": ("OpINotEqual", "OpFUnordNotEqual", "OpLogicalNotEqual"),
+}
+"""For integers, floats and conditions. A name without `Op` is from GLSL.std.450."""
+REDUCTIONS = {"add": ("IAdd", "FAdd"), "min": ("SMin", "FMin"), "max": ("SMax", "FMax")}
+
+
+def translate_kernel(function: vec.FunctionOp, gpu: Gpu) -> str:
+    s, block = Shader(), function.body.block
+    try:
+        void = s.scalar("void")
+        s.body.append(f"%main = OpFunction {void} None {s.declare('kernel', f'OpTypeFunction {void}')}")
+        s.start("%entry")
+        bind_arguments(s, block.args)
+        translate(s, block)
+    except CompileError as error:
+        raise CompileError(f"@{function.sym_name.data}: {error}") from None
+    s.body.append("OpFunctionEnd")
+    s.sections["head"] = [
+        '%glsl = OpExtInstImport "GLSL.std.450"',
+        "OpMemoryModel PhysicalStorageBuffer64 Vulkan",
+        f'OpEntryPoint GLCompute %main "main" {" ".join(s.interface)}',
+        f"OpExecutionMode %main LocalSize {gpu.lanes * function.subgroups.data} 1 1",
+        "OpExecutionMode %main SignedZeroInfNanPreserve 32",
+    ]
+    return s.text()
+
+
+def bind_arguments(s: Shader, arguments: Sequence[SSAValue]) -> None:
+    if len(arguments) > MOST_ARGUMENTS:
+        raise CompileError(f"a GPU's kernel takes at most {MOST_ARGUMENTS} buffers and sizes")
+    types = [s.type(argument.type) for argument in arguments]
+    struct = s.declare("Arguments", f"OpTypeStruct {' '.join(types)}", "Block")
+    pushed = s.variable("arguments", "PushConstant", struct)
+    for number, (argument, type) in enumerate(zip(arguments, types, strict=True)):
+        s.once("decorations", f"OpMemberDecorate {struct} {number} Offset {ARGUMENT_BYTES * number}")
+        pointer = s.let("OpAccessChain", s.pointer("PushConstant", type), pushed, s.constant(number))
+        hint = argument.name_hint or ""
+        s.names[argument] = f"%{hint if hint.isascii() and hint.isidentifier() else ''}_{number}_"
+        s.do(s[argument], "= OpLoad", type, pointer)
+
+
+def translate(s: Shader, block: Block) -> list[str]:
+    """Gives the values that the block passes on."""
+    for op in block.ops:
+        if type(op) not in RULES:
+            raise CompileError(f"{op.name} has no form in SPIR-V; legalise it first")
+        if (name := RULES[type(op)](s, op)) is not None:
+            s.names[op.results[0]] = name
+    return [s[value] for value in block.last_op.operands] if block.last_op else []
+
+
+def phis(s: Shader, values: Sequence[SSAValue], *sources: tuple[list[str], str]) -> list[str]:
+    edges = (" ".join(f"{names[n]} {label}" for names, label in sources) for n in range(len(values)))
+    return [f"  {s[value]} = OpPhi {s.type(value.type)} {edge}" for value, edge in zip(values, edges, strict=True)]
+
+
+def for_loop(s: Shader, op: scf.ForOp) -> None:
+    head, body, again, after = map(s.fresh, ("loop", "body", "again", "after"))
+    counter, *carried = arguments = op.body.block.args
+    entry = [s[op.lb], *(s[value] for value in op.iter_args)], s.label
+    s.names |= {argument: s.fresh() for argument in arguments}
+    s.do("OpBranch", head)
+    s.start(head)
+    top, goes_on = len(s.body), s.let("OpSLessThan", s.scalar("bool"), s[counter], s[op.ub])
+    s.do("OpLoopMerge", after, again, "None")
+    s.do("OpBranchConditional", goes_on, body, after)
+    s.start(body)
+    passed = translate(s, op.body.block)
+    s.do("OpBranch", again)
+    s.start(again)
+    following = s.let("OpIAdd", s.type(counter.type), s[counter], s[op.step])
+    s.do("OpBranch", head)
+    s.body[top:top] = phis(s, arguments, entry, ([following, *passed], again))
+    s.start(after)
+    s.names.update(zip(op.results, (s[value] for value in carried), strict=True))
+
+
+def choice(s: Shader, op: scf.IfOp) -> None:
+    *sides, after = map(s.fresh, ("then", "else", "after"))
+    s.do("OpSelectionMerge", after, "None")
+    s.do("OpBranchConditional", s[op.cond], *sides)
+    sources = []
+    for label, region in zip(sides, op.regions, strict=True):
+        s.start(label)
+        sources.append((translate(s, region.block if region.blocks else Block()), s.label))
+        s.do("OpBranch", after)
+    s.start(after)
+    s.names |= {result: s.fresh() for result in op.results}
+    s.body += phis(s, op.results, *sources)
+
+
+def arithmetic(s: Shader, op: Any) -> str:
+    kind, spellings = op.operands[0].type, ARITHMETIC[op.predicate.data if isinstance(op, alu.CompareOp) else type(op)]
+    column = {"f32": 1, "bool": 2}.get(held_as(kind), 0)
+    if memory.size_of(kind) in (1, 2) or column >= len(spellings):
+        raise CompileError(f"{op.name} on {kind} has no form in SPIR-V")
+    emit = s.let if spellings[column].startswith("Op") else s.extended
+    result = emit(spellings[column], s.type(op.result.type), *(s[operand] for operand in op.operands))
+    if isinstance(op, alu.FmaOp):  # Keeps drivers from regrouping a chain of them.
+        s.once("decorations", f"OpDecorate {result} NoContraction")
+    return result
+
+
+def convert(s: Shader, op: alu.ConvertOp) -> str:
+    (old, new), x, type = (
+        (memory.size_of(value.type) * 8 for value in (op.x, op.result)),
+        s[op.x],
+        s.type(op.result.type),
+    )
+    floats, u32 = (alu.is_float(op.x.type), alu.is_float(op.result.type)), s.scalar("u32")
+    if floats == (True, True):
+        pair = s.scalar("f32", 2)
+        if new > old:
+            return s.let("OpCompositeExtract", type, s.extended("UnpackHalf2x16", pair, x), 0)
+        return s.extended("PackHalf2x16", u32, s.let("OpCompositeConstruct", pair, x, s.constant(0, "f32")))
+    if any(floats):
+        return s.let("OpConvertFToS" if floats[0] else "OpConvertSToF", type, x)
+    if old < min(new, 32) and op.signed.data:
+        x = s.let("OpBitFieldSExtract", u32, x, s.constant(0), s.constant(old))
+    if 64 in (old, new):
+        x = s.let("OpSConvert" if op.signed.data else "OpUConvert", type, x)
+    return s.let("OpBitwiseAnd", u32, x, s.constant((1 << new) - 1)) if new < 32 else x
+
+
+def system(s: Shader, op: vec.SystemOp) -> str | None:
+    u32 = s.scalar("u32")
+    match op.kind.data:
+        case "subgroup":
+            return s.built_in("SubgroupId")
+        case "task":  # Many tasks are folded into two axes.
+            earlier = s.let("OpIMul", u32, s.built_in("WorkgroupId", 1), s.built_in("NumWorkgroups", 0))
+            return s.let("OpIAdd", u32, earlier, s.built_in("WorkgroupId", 0))
+        case "barrier":
+            s.do("OpControlBarrier", s.constant(WORKGROUP), s.constant(WORKGROUP), s.constant(SHARED_MEMORY_ORDER))
+            return None
+    raise CompileError(f"a GPU has no '{op.kind.data}'")
+
+
+def across_lanes(s: Shader, op: Any, capability: str, instruction: str, *operands: str) -> str:
+    s.needs(f"GroupNonUniform{capability}")
+    return s.let(f"OpGroupNonUniform{instruction}", s.type(op.result.type), s.constant(SUBGROUP), *operands)
+
+
+def dot(s: Shader, op: vec.DotOp) -> str:
+    if op.kind.data != "quads":
+        raise CompileError(f"a GPU has no '{op.kind.data}' dot product")
+    s.needs("DotProduct", "DotProductInput4x8BitPacked")
+    (total, unsigned, signed), u32 = (s[value] for value in op.arguments), s.scalar("u32")
+    return s.let("OpIAdd", u32, total, s.let("OpSUDot", u32, signed, unsigned, "PackedVectorFormat4x8Bit"))
+
+
+RULES: dict[type[Operation], Callable[[Shader, Any], str | None]] = {
+    **{kind: arithmetic for kind in (*ARITHMETIC, alu.CompareOp) if not isinstance(kind, str)},
+    scf.ForOp: for_loop,
+    scf.IfOp: choice,
+    scf.YieldOp: lambda s, op: None,
+    alu.ConstantOp: lambda s, op: s.constant(op.value.data, held_as(op.result.type)),
+    alu.SelectOp: lambda s, op: s.let("OpSelect", s.type(op.result.type), *(s[value] for value in op.operands)),
+    alu.ConvertOp: convert,
+    alu.BitcastOp: lambda s, op: memory.recast(s, s[op.x], s.type(op.x.type), s.type(op.result.type)),
+    vec.ReturnOp: lambda s, op: s.do("OpReturn"),
+    vec.LocalOp: memory.local,
+    vec.LoadOp: memory.load,
+    vec.LoadWordsOp: memory.load_words,
+    vec.StoreOp: memory.store,
+    vec.PrefetchOp: lambda s, op: None,
+    vec.SystemOp: system,
+    vec.LanesOp: lambda s, op: s.built_in("SubgroupLocalInvocationId"),
+    vec.SplatOp: lambda s, op: s[op.x],
+    vec.SwapLanesOp: lambda s, op: across_lanes(s, op, "Shuffle", "ShuffleXor", s[op.x], s.constant(op.distance.data)),
+    vec.ReduceOp: lambda s, op: across_lanes(
+        s, op, "Arithmetic", REDUCTIONS[op.kind.data][alu.is_float(op.x.type)], "Reduce", s[op.x]
+    ),
+    vec.DotOp: dot,
+}
