@@ -103,7 +103,7 @@ def lower(module: ModuleOp, until: str = "vec", extra: Sequence[Placed] = ()) ->
         for step in plan[level]:
             step.apply(ctx, module)
         verify(module, f"invalid IR at the {level} level")
-        if level != LEVELS[0]:  # Printed layers stay open to a later compile's plugins.
+        if plan[level]:  # Layers that no pass has touched stay open to a later compile's plugins.
             configure(module, stage=level)
 
 
