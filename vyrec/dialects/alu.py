@@ -96,7 +96,7 @@ ShrOp = define(BitwiseOp, "shr", "`lhs >> rhs`, filling with zeros.")
 AbsOp = define(UnaryOp, "abs", "`|x|`")
 SqrtOp = define(UnaryOp, "sqrt", "The square root of `x`.")
 RoundOp = define(UnaryOp, "round", "The nearest whole number, ties to even.")
-ExpOp = define(UnaryOp, "exp", "`e` to the power of `x`; 0 where that is not a normal float.")
+ExpOp = define(UnaryOp, "exp", "`e` to the power of `x`; 0 below the normal floats, and infinite above 88.4.")
 SinOp = define(UnaryOp, "sin", "The sine of `x`.")
 CosOp = define(UnaryOp, "cos", "The cosine of `x`.")
 
@@ -163,6 +163,8 @@ class BitcastOp(AluOp):
 
     def verify_(self) -> None:
         self.verify_shapes()
+        old, new = (getattr(element_of(value.type), "bitwidth", None) for value in (self.x, self.result))
+        self.require(old == new, "the widths differ")
 
 
 Alu = Dialect("alu", ops_in(globals()), [])

@@ -5,8 +5,8 @@ Loops are `scf.for` and arithmetic is `alu`. Buffers are indexed as in NumPy, by
 
 from typing import NamedTuple
 
-from xdsl.dialects.builtin import StringAttr, f32
-from xdsl.ir import Dialect
+from xdsl.dialects.builtin import StringAttr, f32, i1
+from xdsl.ir import Attribute, Dialect
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -96,6 +96,9 @@ class BlockOp(Op):
     result = result_def()
     traits = traits_def(Pure())
 
+    def verify_(self) -> None:
+        self.require(element_of(self.x.type) == element_of(self.result.type), "the types differ")
+
 
 @irdl_op_definition
 class BroadcastOp(BlockOp):
@@ -104,6 +107,7 @@ class BroadcastOp(BlockOp):
     name = "loop.broadcast"
 
     def verify_(self) -> None:
+        BlockOp.verify_(self)
         self.require(broadcast([self.x.type, self.result.type]) == broadcast(self.result_types), "x is too large")
 
 
@@ -116,6 +120,7 @@ class SliceOp(BlockOp):
     column = prop_def(Int, default_value=ZERO)
 
     def verify_(self) -> None:
+        BlockOp.verify_(self)
         starts = (self.row.data, self.column.data)
         sizes = zip(starts, broadcast(self.result_types), broadcast(self.operand_types), strict=True)
         self.require(all(0 <= start <= whole - part for start, part, whole in sizes), "the part lies outside x")
@@ -143,6 +148,7 @@ class ReduceOp(BlockOp):
     span = prop_def(Int, default_value=ZERO)
 
     def verify_(self) -> None:
+        BlockOp.verify_(self)
         (rows, columns), span = broadcast(self.operand_types), self.span.data
         self.require(self.kind.data in ("add", "max", "min"), "the kind must be add, max or min")
         self.require(not span or (span.bit_count() == 1 and columns % span == 0), "a span is a power of two in the row")
@@ -150,11 +156,14 @@ class ReduceOp(BlockOp):
         self.require(span or broadcast(self.result_types) == (rows, 1), "gives one value a row")
 
 
-def verify_access(op: "LoadOp | StoreOp") -> None:
+def verify_access(op: "LoadOp | StoreOp", data: Attribute) -> None:
     layout = layout_of(op.buffer)
     op.require(len(op.indices) == len(layout.shape), f"the buffer needs {len(layout.shape)} indices")
     op.require(all(element_of(value.type) == index for value in op.indices), "indices must be of type index")
     op.require(op.field.data in layout.format.fields, f"{layout.format} has no field '{op.field.data}'")
+    element = index if layout.format.fields[op.field.data].is_integer else f32
+    op.require(element_of(data) == element, f"the field '{op.field.data}' holds {element}")
+    op.require(op.mask is None or element_of(op.mask.type) == i1, "the mask must be i1")
 
 
 @irdl_op_definition
@@ -174,7 +183,7 @@ class LoadOp(Op):
     traits = traits_def(MemoryReadEffect())
 
     def verify_(self) -> None:
-        verify_access(self)
+        verify_access(self, self.result.type)
         self.require(broadcast(self.indices.types) == broadcast(self.result_types), "the result has the indices' shape")
 
 
@@ -192,7 +201,7 @@ class StoreOp(Op):
     traits = traits_def(MemoryWriteEffect())
 
     def verify_(self) -> None:
-        verify_access(self)
+        verify_access(self, self.value.type)
         shape = broadcast(self.indices.types)
         self.require(broadcast([self.value.type, *self.indices.types]) == shape, "the value outgrows the indices")
 
@@ -226,6 +235,8 @@ class DotOp(Op):
         rows, columns = broadcast(self.result_types)
         ranks = len(layout_of(self.a).shape), len(layout_of(self.b).shape)
         self.require((len(self.a_indices), len(self.b_indices)) == ranks, "each axis needs an index")
+        indices = (*self.a_indices, *self.b_indices)
+        self.require(all(element_of(value.type) == index for value in indices), "indices must be of type index")
         self.require(0 <= self.b_axis.data < ranks[1], "b has no such axis")
         self.require(broadcast(self.a_indices.types) == (rows, 1), f"a's indices must form a column of {rows}")
         self.require(broadcast(self.b_indices.types) == (1, columns), f"b's indices must form a row of {columns}")

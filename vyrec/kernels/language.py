@@ -16,6 +16,7 @@ from vyrec.dialects.exec import Tiling
 from vyrec.errors import CompileError
 
 Size = Value | int
+SMALLEST_NORMAL = 2.0**-126
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,11 @@ def ceil_div(size: Any, step: int) -> Any:
 
 def exp(x: Value) -> Value:
     return x.apply(alu.ExpOp)
+
+
+def inverse(scale: Value) -> Value:
+    """`1 / scale`, or 0 for a scale so small that this could be infinite."""
+    return (abs(scale) < SMALLEST_NORMAL).select(0.0, 1.0 / scale)
 
 
 def sigmoid(x: Value) -> Value:
@@ -217,7 +223,7 @@ class Ref:
                 f"{self.format} cannot be stored in blocks of {width} columns. Use a multiple of {group}."
             )
         scale = k.reduce("max", abs(value), group) / 127.0
-        codes = (value * (scale > 0.0).select(1.0 / scale, 0.0)).apply(alu.RoundOp)
+        codes = (value * inverse(scale)).apply(alu.RoundOp)
         self.store("codes", indices, codes.to(index))
         self.store("scale", indices, scale)
         self.store("total", indices, scale * k.reduce("add", codes, group))

@@ -18,8 +18,8 @@ from vyrec.dialects.module import setting
 from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.targets import Cpu, Target, from_text
 
-EXP_RANGE = (-87.0, 88.0)
-"""Where the result and its power of two are normal floats."""
+EXP_RANGE = (-87.0, 89.0)
+"""Below it the result is no normal float. At its top the power of two is infinite, as the result should be."""
 
 
 def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
