@@ -2,6 +2,7 @@ import shutil
 
 import pytest
 from click.testing import CliRunner
+from support.targets import target  # noqa: F401 (a fixture)
 from support.tiny_runs import write_tiny
 
 import vyrec

@@ -1,0 +1,43 @@
+// RUN: vyrec-opt %s -p legalise --split-input-file | filecheck %s
+
+builtin.module attributes {vyrec.target = "avx2"} {
+  // CHECK-LABEL: @functions_become_polynomials
+  // CHECK-NOT: {{alu.(exp|sin|cos)}}
+  // CHECK: alu.fma
+  // CHECK-NOT: {{alu.(exp|sin|cos)}}
+  // CHECK: alu.sqrt
+  vec.function @functions_become_polynomials (%x: vector<8xf32>, %n: i64) {
+    %0 = alu.exp %x : vector<8xf32>
+    %1 = alu.sin %0 : vector<8xf32>
+    %2 = alu.cos %1 : vector<8xf32>
+    %3 = alu.sqrt %2 : vector<8xf32>
+    vec.return %n
+  }
+
+  // CHECK-LABEL: @a_reduction_becomes_a_butterfly
+  // CHECK-NEXT: vec.swap_lanes {{.*}} {distance = 4}
+  // CHECK-NEXT: alu.max
+  // CHECK-NEXT: vec.swap_lanes {{.*}} {distance = 2}
+  // CHECK-NEXT: alu.max
+  // CHECK-NEXT: vec.swap_lanes {{.*}} {distance = 1}
+  // CHECK-NEXT: alu.max
+  // CHECK-NEXT: vec.first_lane
+  vec.function @a_reduction_becomes_a_butterfly (%x: vector<8xf32>, %n: i64) {
+    %0 = vec.reduce %x {kind = "max"} : f32
+    vec.return %n
+  }
+}
+
+// -----
+builtin.module attributes {vyrec.target = "vulkan"} {
+  // CHECK-LABEL: @a_gpu_keeps_all_but_its_sine
+  // CHECK: vec.reduce
+  // CHECK-NEXT: alu.exp
+  // CHECK-NOT: alu.sin
+  vec.function @a_gpu_keeps_all_but_its_sine (%x: vector<32xf32>, %n: i64) {
+    %0 = vec.reduce %x {kind = "add"} : f32
+    %1 = alu.exp %0 : f32
+    %2 = alu.sin %1 : f32
+    vec.return %n
+  }
+}

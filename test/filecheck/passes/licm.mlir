@@ -1,0 +1,21 @@
+// RUN: vyrec-opt %s -p licm | filecheck %s
+
+// CHECK-LABEL: @only_invariant_arithmetic_moves
+// CHECK-NEXT: %square = alu.mul
+// CHECK-NEXT: %spread = vec.splat
+// CHECK-NEXT: scf.for
+// CHECK-NEXT: %varying = alu.add
+// CHECK-NEXT: %loaded = vec.load
+// CHECK-NEXT: %ticket = vec.atomic
+// CHECK-NEXT: vec.store
+vec.function @only_invariant_arithmetic_moves (%p: !vec.ptr, %first: i64, %n: i64, %step: i64, %x: f32) {
+  scf.for %i = %first to %n step %step : i64 {
+    %varying = alu.add %i, %n : i64
+    %square = alu.mul %x, %x : f32
+    %loaded = vec.load %p, %n : f32
+    %spread = vec.splat %square : vector<8xf32>
+    %ticket = vec.atomic %p, %n[] {kind = "load"} : i64
+    vec.store %p, %n, %spread
+  }
+  vec.return %n
+}

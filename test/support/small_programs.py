@@ -1,0 +1,181 @@
+"""Builds small `nn` programs, compiles many at once, and runs each beside the reference."""
+
+import tempfile
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import takewhile
+from pathlib import Path
+from unittest.mock import patch
+
+import gguf
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block
+
+from support.gguf_file import random_blocks
+from support.tensors import generator
+from vyrec import reference
+from vyrec.dialects import nn
+from vyrec.dialects.module import configure
+from vyrec.dialects.text import new_context, verify
+from vyrec.driver.compiler import compile_module
+from vyrec.formats.catalogue import ACTIVATIONS, FORMATS
+from vyrec.formats.checkpoint import Checkpoint, StoredTensor
+from vyrec.passes.pipeline import PIPELINE
+from vyrec.runtime.devices import open_device
+from vyrec.runtime.weights import StoredWeights
+from vyrec.targets import describe
+
+BOUND = 2048
+"""Of every named size."""
+MARGIN = 256
+"""Bytes on each side of an argument. They are all ones: a NaN if they are read, and seen if they are written."""
+
+
+@contextmanager
+def leaving_out(*names):
+    assert set(names) <= {pass_.name for passes in PIPELINE.values() for pass_ in passes}
+    kept = {level: tuple(p for p in passes if p.name not in names) for level, passes in PIPELINE.items()}
+    with patch.dict(PIPELINE, kept):
+        yield
+
+
+def with_roundings(module):
+    """A copy of the module as it is just before its kernels are formed, when every rounding is written out."""
+    module = module.clone()
+    for pass_ in takewhile(lambda pass_: pass_.name != "form-kernels", PIPELINE["exec"]):
+        pass_.apply(new_context(), module)
+    return module
+
+
+def tensor(shape, format="f32"):
+    return nn.Tensor.of(shape, FORMATS[format])
+
+
+def encoded(values, format):
+    return gguf.quantize(np.asarray(values, np.float32), gguf.GGMLQuantizationType[format.upper()])
+
+
+def random_weight(rng, shape, format):
+    deviation = shape[-1] ** -0.5
+    if format.endswith("_k"):
+        return random_blocks(rng, format, np.prod(shape) // FORMATS[format].weights, deviation)
+    return encoded(rng.normal(0, deviation, shape), format)
+
+
+def random_input(rng, shape):
+    """Normal values, but none so near a tie of an 8-bit rounding that float32 and float64 could part."""
+    values = rng.normal(size=shape).astype(np.float32)
+    for group in (group for group in ACTIVATIONS if shape[-1] % group == 0):
+        blocks = values.reshape(-1, group)
+        codes = 127 * blocks / np.abs(blocks).max(1, keepdims=True)
+        blocks[np.abs(codes % 1 - 0.5) < 1e-3] = 0
+    return values
+
+
+class Graph:
+    """A program being built."""
+
+    def __init__(self, name):
+        self.name, self.block, self.inputs, self.weights = name, Block(), [], {}
+
+    def input(self, name, shape, format="f32"):
+        self.inputs.append(name)
+        return self.block.insert_arg(tensor(shape, format), len(self.block.args))
+
+    def weight(self, shape, format="f32", *, stored_shape=None, data=None, **settings):
+        """Its bytes are `data`, or random."""
+        source, stored = f"{self.name}.{len(self.weights)}", tensor(stored_shape or shape, format)
+        data = random_weight(generator(0, source), stored.shape, format) if data is None else data
+        self.weights[source] = stored, data.tobytes()
+        return self.op(nn.WeightOp, tensor(shape, format), source=source, stored=stored, **settings)
+
+    def op(self, kind, types, /, *operands, **named):
+        """Adds an op and gives its results. A shape stands for a float32 tensor."""
+        self.block.add_op(op := kind.of(tensor(types) if isinstance(types, list) else types, *operands, **named))
+        return op.results[0] if len(op.results) == 1 else op.results
+
+    def finish(self, outputs):
+        self.block.add_op(nn.OutputOp.of(None, list(outputs.values())))
+        sizes = {size for argument in self.block.args for size in nn.shape_of(argument) if isinstance(size, str)}
+        interface = {"inputs": self.inputs, "outputs": list(outputs), "bounds": [(s, BOUND) for s in sorted(sizes)]}
+        return nn.ProgramOp.of(None, sym_name=self.name, body=self.block, **interface)
+
+
+class Suite:
+    """Programs that are compiled together, once for each target.
+
+    Each is a function that fills a `Graph` and gives its result, or a dictionary of results.
+    """
+
+    def __init__(self, builders, *, without=(), **settings):
+        self.builders, self.without, self.settings, self.compiled = builders, without, settings, {}
+
+    @cached_property
+    def built(self):
+        self.folder = tempfile.TemporaryDirectory()
+        path, programs, tensors = Path(self.folder.name) / "weights", [], {}
+        with path.open("wb") as file:
+            for name, build in self.builders.items():
+                outputs = build(graph := Graph(name))
+                programs.append(graph.finish(outputs if isinstance(outputs, dict) else {"y": outputs}))
+                for source, (stored, data) in graph.weights.items():
+                    tensors[source] = StoredTensor(source, path, file.tell(), stored.shape, stored.format.name)
+                    file.write(data)
+        verify(module := ModuleOp(programs), "a test's programs")
+        return module, Checkpoint("gguf", path, {}, tensors)
+
+    def load(self, name, target):
+        module, checkpoint = self.built
+        if target not in self.compiled:
+            configure(module := module.clone(), target=describe(target), **self.settings)
+            with leaving_out(*self.without):
+                graphs = {op.sym_name.data: op for op in with_roundings(module).ops}
+                self.compiled[target] = graphs, compile_module(module, ())
+        graphs, artifact = self.compiled[target]
+        executable = open_device(describe(target), 1).load(artifact, name, StoredWeights(checkpoint))
+        return Loaded(artifact.manifest.programs[name], executable, reference.Interpreter(graphs[name], checkpoint))
+
+
+class Loaded:
+    """A compiled program and its reference. A call gives named sizes and inputs; inputs left out are random."""
+
+    def __init__(self, entry, executable, interpreter):
+        self.entry, self.executable, self.interpreter = entry, executable, interpreter
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.executable.close()
+
+    def run(self, **given):
+        """Every argument by name, after the run."""
+        sizes = {name: given[name] for name in self.entry.bounds if name in given}
+        sizes |= {b.shape[0]: len(given[b.name]) for b in self.entry.buffers if b.name in given}
+        arguments, memories = {}, []
+        for buffer in self.entry.buffers:
+            shape = [sizes[size] if isinstance(size, str) else size for size in buffer.shape]
+            memories.append(memory := np.full(np.prod(shape) * buffer.dtype.itemsize + 2 * MARGIN, 0xFF, np.uint8))
+            arguments[buffer.name] = array = memory[MARGIN:-MARGIN].view(buffer.dtype).reshape(shape)
+            if buffer.name in given:
+                array[...] = given[buffer.name]
+            elif buffer.role == "input":
+                array[...] = random_input(generator(0, buffer.name), shape)
+        self.executable.run(list(arguments.values()), [sizes[name] for name in self.entry.bounds])
+        assert all((memory[:MARGIN] & memory[-MARGIN:]).min() == 0xFF for memory in memories), "a stray write"
+        return arguments
+
+    def check(self, tolerance=3e-6, step=0.0, **given):
+        """Compare each output with the reference, relative to its largest value, and give what `run` does.
+
+        A result that is rounded to a narrow format may fall the other way by one `step`, in a few places.
+        """
+        arguments = self.run(**given)
+        inputs = {buffer.name: arguments[buffer.name] for buffer in self.entry.buffers if buffer.role == "input"}
+        for name, expected in self.interpreter(**inputs).items():
+            assert np.isfinite(expected).all()
+            found, largest = arguments[name].astype(np.float64), np.abs(expected).max()
+            np.testing.assert_allclose(found, expected, rtol=0, atol=max(tolerance, step) * largest, err_msg=name)
+            assert (np.abs(found - expected) > tolerance * largest).sum() <= 1 + expected.size // 100, name
+        return arguments

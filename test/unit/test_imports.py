@@ -1,0 +1,63 @@
+"""Which parts of the package may import which."""
+
+import ast
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+from support.tiny_runs import imports_xdsl
+
+import vyrec
+
+ROOT = Path(vyrec.__file__).parent
+BELOW_THE_DRIVER = {
+    "errors": set(),
+    "formats": set(),
+    "targets": set(),
+    "dialects": {"formats"},
+    "models": {"dialects", "formats"},
+    "reference": {"dialects", "formats"},
+    "kernels": {"dialects", "formats"},
+    "passes": {"dialects", "formats", "kernels", "targets"},
+    "lowering": {"dialects", "formats", "targets"},
+    "runtime": {"formats", "targets"},
+    "text": {"formats"},
+}
+MAY_IMPORT = BELOW_THE_DRIVER | {"driver": set(BELOW_THE_DRIVER), "cli": {"driver", *BELOW_THE_DRIVER}}
+"""Besides itself and `errors`."""
+WITHOUT_XDSL = ("errors", "formats", "targets", "runtime", "text")
+PARTS = sorted({path.relative_to(ROOT).parts[0].removesuffix(".py") for path in ROOT.rglob("*.py")})
+
+
+def imports_of(part):
+    """Each file with each dotted name that it imports, inside functions too."""
+    for path in [*ROOT.glob(f"{part}.py"), *ROOT.glob(f"{part}/**/*.py")]:
+        file = path.relative_to(ROOT.parent)
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import):
+                yield from ((file, alias.name.split(".")) for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                module = resolve_name("." * node.level + (node.module or ""), ".".join(file.parent.parts))
+                yield from ((file, [*module.split("."), alias.name]) for alias in node.names)
+
+
+@pytest.mark.parametrize("part", [part for part in PARTS if not part.startswith("__")])
+def test_imports_point_down(part):
+    allowed = {part, "errors", *MAY_IMPORT[part]}
+    forbidden = {("vyrec", other) for other in PARTS if other not in allowed}
+    assert [f"{file}: {'.'.join(name)}" for file, name in imports_of(part) if tuple(name[:2]) in forbidden] == []
+
+
+@pytest.mark.parametrize("part", BELOW_THE_DRIVER)
+def test_nothing_reaches_the_driver_through_the_public_names(part):
+    ours = [(file, name) for file, name in imports_of(part) if name[0] == "vyrec"]
+    assert [file for file, name in ours if len(name) == 1 or name[1] not in PARTS] == []
+
+
+@pytest.mark.parametrize("part", WITHOUT_XDSL)
+def test_running_needs_no_xdsl(part):
+    assert [file for file, name in imports_of(part) if name[0] == "xdsl"] == []
+
+
+def test_importing_vyrec_leaves_the_compiler_alone():
+    assert not imports_xdsl("vyrec.load")

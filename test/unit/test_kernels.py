@@ -1,0 +1,522 @@
+"""Every kernel, dot product, format and loader, compiled for each target and held against the reference."""
+
+from functools import partial
+
+import gguf
+import ml_dtypes
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from support.small_programs import Suite, encoded, random_input, random_weight, tensor
+
+from vyrec import reference
+from vyrec.dialects import exec, nn
+from vyrec.formats.catalogue import FORMATS, WEIGHT_FORMATS
+from vyrec.kernels import KERNELS
+
+ROW_COUNTS = (*range(1, 15), 23, 25)
+"""Around every height of a tile, and its multiples."""
+QUANTISED = [name for name, format in WEIGHT_FORMATS.items() if format.is_quantised]
+STEPS = {"f32": 0, "f16": 2**-10, "bf16": 2**-7, "a8_16": 1.01 / 127, "a8_32": 1.01 / 127}
+"""The largest gap between neighbouring values of a format, relative to the largest value."""
+
+
+def rng():
+    return np.random.default_rng(0)
+
+
+def odd_depth(format):
+    """Three blocks, or an even number that fills no vector."""
+    return 3 * FORMATS[format].weights if format in QUANTISED else 46
+
+
+def widened(g, value):
+    return g.op(nn.ConvertOp, list(nn.shape_of(value)), value) if nn.format_of(value).is_quantised else value
+
+
+# Rows
+
+
+def add(g):
+    return g.op(nn.AddOp, ["n", 45], g.input("x", ["n", 45]), g.input("branch", ["n", 45]), scale=0.75)
+
+
+def swiglu(g, width=45, format="f32"):
+    sides = (g.input(name, ["n", 3, width]) for name in ("gate", "up"))
+    return widened(g, g.op(nn.SwigluOp, tensor(["n", 3, width], format), *sides))
+
+
+def rms_norm(g, width, gain=True, format="f32"):
+    x, gain = g.input("x", ["n", width]), g.weight([width]) if gain else None
+    return widened(g, g.op(nn.RmsNormOp, tensor(["n", width], format), x, gain, eps=0.01))
+
+
+def combine(g, residual):
+    operands = g.input("outputs", ["n", 3, 45]), g.input("weights", ["n", 3])
+    return g.op(nn.CombineOp, ["n", 45], *operands, g.input("x", ["n", 45]) if residual else None, scale=0.5)
+
+
+def rope(g, pairs, width):
+    x, angles = g.input("x", ["n", 3, width]), g.input("angles", ["n", 2, width])
+    return g.op(nn.RopeOp, ["n", 3, width], x, angles, pairs=pairs)
+
+
+def strided_copy(g):
+    part = g.op(nn.SliceOp, ["n", 5, 19], g.input("x", ["n", 5, 23]), start=3)
+    return g.op(nn.TransposeOp, ["n", 19, 5], part, axes=[0, 2, 1])
+
+
+ROWS = Suite(
+    {
+        "add": add,
+        "swiglu": swiglu,
+        "swiglu-a8_32": partial(swiglu, width=96, format="a8_32"),
+        "norm-of-one": partial(rms_norm, width=1, gain=False),
+        "norm": partial(rms_norm, width=77),
+        "norm-bf16": partial(rms_norm, width=77, format="bf16"),
+        "norm-a8_16": partial(rms_norm, width=96, format="a8_16"),
+        "combine": partial(combine, residual=False),
+        "combine-residual": partial(combine, residual=True),
+        **{f"rope-{p}{w}": partial(rope, pairs=p, width=w) for p in ("adjacent", "halves") for w in (2, 38)},
+        "strided-copy": strided_copy,
+    }
+)
+
+
+def step_of(name):
+    """A program that rounds its result ends its name with the format."""
+    return STEPS.get(name.rpartition("-")[2], 0)
+
+
+@pytest.mark.parametrize("name", ROWS.builders)
+def test_row_kernels(target, name):
+    with ROWS.load(name, target) as program:
+        for n in (1, 11):
+            program.check(n=n, step=step_of(name))
+
+
+# Numbers
+
+
+def convert(g, format, width=45):
+    return widened(g, g.op(nn.ConvertOp, tensor(["n", width], format), g.input("x", ["n", width])))
+
+
+def take_rows(g):
+    return g.op(nn.TakeRowsOp, ["m", 45], g.input("x", ["n", 45]), g.input("rows", ["m"], "u32"))
+
+
+def rope_angles(g, pairs, divided):
+    positions, frequencies = g.input("positions", ["n"], "u32"), g.input("frequencies", [19])
+    divisors = g.input("divisors", [19]) if divided else None
+    return g.op(nn.RopeAnglesOp, ["n", 2, 38], positions, frequencies, divisors, pairs=pairs, magnitude=1.25)
+
+
+NUMBERS = Suite(
+    {
+        **{format: partial(convert, format=format) for format in ("f16", "bf16")},
+        **{format: partial(convert, format=format, width=96) for format in ("a8_16", "a8_32")},
+        "a8_16-tail": partial(convert, format="a8_16", width=48),
+        "take_rows": take_rows,
+        "adjacent": partial(rope_angles, pairs="adjacent", divided=True),
+        "halves": partial(rope_angles, pairs="halves", divided=False),
+        "swiglu": swiglu,
+    }
+)
+
+
+def test_take_rows(target):
+    with NUMBERS.load("take_rows", target) as program:
+        found = program.run(n=9, rows=[8, 0, 3, 3])
+    assert_array_equal(found["y"], found["x"][[8, 0, 3, 3]])
+
+
+@pytest.mark.parametrize(("format", "dtype"), [("f16", np.float16), ("bf16", ml_dtypes.bfloat16)])
+def test_halves_round_to_nearest_even_and_only_f16_saturates(target, format, dtype):
+    ties = [1 + n * 2.0**-bits for bits in (8, 11) for n in (1, 3)]
+    special = [0, 6e-8, 3e-8, 1e-40, 65504, 65519, 65520, 1e9, 3.4e38, np.inf, np.nan, *ties]
+    x = (rng().normal(size=(40, 45)) * 10 ** rng().uniform(-9, 6, (40, 45))).astype(np.float32)
+    x[0, : 2 * len(special)] = [*special, *np.negative(special)]
+    x[1].view(np.uint32)[0] = 0x7FFFFFFF  # Rounding this NaN as a number would carry into the sign.
+    with NUMBERS.load(format, target) as program:
+        found = program.run(x=x)["y"]
+    expected = (x.clip(-65504, 65504) if format == "f16" else x).astype(dtype)
+    assert_array_equal(found.astype(np.float32), expected.astype(np.float32))
+
+
+@pytest.mark.parametrize("format", ["a8_16", "a8_32"])
+def test_activations_round_at_every_magnitude(target, format):
+    x = random_input(rng(), (6, 96)) * np.float32([[0], [1e-38], [1e-30], [1e-3], [1], [1e30]])
+    with NUMBERS.load(format, target) as program:
+        found = program.run(x=x)["y"]
+    expected = reference.round_to(FORMATS[format], x.astype(np.float64))
+    assert_allclose(found, expected, rtol=1e-6, atol=1e-35)
+
+
+def test_activations_may_end_inside_a_block(target):
+    with NUMBERS.load("a8_16-tail", target) as program:
+        program.check(n=3)
+
+
+@pytest.mark.parametrize("pairs", ["adjacent", "halves"])
+def test_sine_and_cosine_are_exact_to_the_longest_context(target, pairs):
+    near_zeros = np.rint(np.pi / 2 * rng().integers(1, 127_000, 500))
+    positions = [*range(200), *rng().integers(0, 200_000, 1000), *near_zeros, 200_000]
+    speeds = {"frequencies": 1e4 ** -np.linspace(0, 1, 19), "divisors": np.linspace(1, 8, 19)}
+    with NUMBERS.load(pairs, target) as program:
+        program.check(2e-7, positions=positions, **speeds)
+
+
+def test_exp_is_exact_over_its_range_and_saturates_beyond(target):
+    """`silu(x)` is `x * exp(x)` far below zero, so its relative error is that of `exp`."""
+    gate = np.linspace(-86, 100, 100 * 3 * 45, dtype=np.float32).reshape(100, 3, 45)
+    gate[0, 0, :8] = [-88, -89, -104, -1e4, -1e30, 1e4, 1e30, 0]
+    with NUMBERS.load("swiglu", target) as program:
+        found = program.run(gate=gate, up=np.ones_like(gate))["y"]
+    wide = gate.astype(np.float64)
+    assert_allclose(found, wide * np.exp(-np.logaddexp(0, -wide)), rtol=3e-7, atol=1e-36)
+
+
+# Matrix products
+
+
+def dense(g, format, depth=None, outputs=37, **weight):
+    depth = depth or odd_depth(format)
+    return g.op(nn.MatmulOp, ["n", outputs], g.input("x", ["n", depth]), g.weight([outputs, depth], format, **weight))
+
+
+def extreme_codes(format):
+    """Rows of one repeated byte, so that every code is its field's lowest or highest, with tame scales."""
+    layout = FORMATS[format]
+    blocks = np.empty((37, 3, layout.size), np.uint8)
+    blocks[:] = np.resize([0xFF, 0x00, 0x80, 0x7F], (37, 1, 1))
+    for field in (field for field in layout.fields.values() if field.kind == "f16"):
+        blocks[..., field.pieces[0].byte(0) :][..., :2].view(np.float16)[:] = 2**-6
+    return blocks
+
+
+def gated(g, format, outputs, result="f32"):
+    x, (up, gate) = g.input("x", ["n", 64]), (g.weight([outputs, 64], format) for _ in range(2))
+    operands = {"bias": g.weight([outputs]), "gate": gate, "gate_bias": g.weight([outputs])}
+    if result == "f32":
+        operands["residual"] = g.input("residual", ["n", outputs])
+    return widened(g, g.op(nn.MatmulOp, tensor(["n", outputs], result), x, up, **operands, scale=0.5))
+
+
+def per_head(g, format):
+    return g.op(nn.MatmulOp, ["n", 3, 19], g.input("x", ["n", 3, 32]), g.weight([3, 19, 32], format))
+
+
+def against_input(g, depth, transposed=False):
+    weight = g.input("w", [depth, 37] if transposed else [37, depth])
+    weight = g.op(nn.TransposeOp, [37, depth], weight, axes=[1, 0]) if transposed else weight
+    return g.op(nn.MatmulOp, ["n", 37], g.input("x", ["n", depth]), weight)
+
+
+def routed(g, format, shared_input):
+    x = g.input("x", ["n", 32] if shared_input else ["n", 3, 32])
+    order, runs = sort_by_expert(g, 7).values()
+    return g.op(nn.MatmulOp, ["n", 3, 19], x, g.weight([7, 19, 32], format), order=order, runs=runs)
+
+
+def sort_by_expert(g, count):
+    types = tensor(["n", 3], "u32"), tensor([count, 3], "u32")
+    order, runs = g.op(nn.SortByExpertOp, types, g.input("experts", ["n", 3], "u32"))
+    return {"order": order, "runs": runs}
+
+
+EACH_FORMAT = {format: partial(dense, format=format) for format in WEIGHT_FORMATS}
+FAST = Suite(
+    EACH_FORMAT
+    | {f"extreme-{format}": partial(dense, format=format, data=extreme_codes(format)) for format in QUANTISED}
+    | {"routed": partial(routed, format="q4_0", shared_input=True)}
+    | {"routed-slots": partial(routed, format="f16", shared_input=False)},
+    precision="fast",
+)
+EXACT = Suite(EACH_FORMAT, precision="exact")
+IN_PLACE = Suite(EACH_FORMAT, precision="fast", without=["choose-layouts"])
+FORMS = Suite(
+    {
+        "gated": partial(gated, format="f16", outputs=37),
+        "gated-a8_32": partial(gated, format="q4_0", outputs=96, result="a8_32"),
+        "gated-bf16": partial(gated, format="bf16", outputs=37, result="bf16"),
+        "per-head": partial(per_head, format="q4_0"),
+        "one-by-one": partial(dense, format="f32", depth=1, outputs=1),
+        "odd-pairs": partial(dense, format="bf16", depth=45, outputs=64),
+        "narrow-panels": partial(dense, format="f32", panels=[4, 8]),
+        "wide-panels": partial(dense, format="q4_0", panels=[64, 16]),
+        "along": partial(against_input, depth=45),
+        "along-short": partial(against_input, depth=3),
+        "across-masked": partial(against_input, depth=45, transposed=True),
+    },
+    precision="fast",
+)
+
+
+@pytest.mark.parametrize("format", WEIGHT_FORMATS)
+@pytest.mark.parametrize("suite", [FAST, EXACT, IN_PLACE], ids=["fast", "exact", "without-panels"])
+def test_matmul_reads_each_format(target, suite, format):
+    with suite.load(format, target) as program:
+        rows = program.check(n=250)
+        for n in ROW_COUNTS:
+            assert_array_equal(program.run(x=rows["x"][:n])["y"], rows["y"][:n])
+
+
+@pytest.mark.parametrize("format", QUANTISED)
+def test_integer_dots_do_not_saturate(target, format):
+    signs = [[1], [-1], [1, -1], [1, 1, -1, -1], [1] * 16 + [-1] * 16]
+    with FAST.load(f"extreme-{format}", target) as program:
+        program.check(x=[np.resize(pattern, odd_depth(format)) for pattern in signs])
+
+
+@pytest.mark.parametrize("name", FORMS.builders)
+def test_matmul_forms(target, name):
+    with FORMS.load(name, target) as program:
+        for n in ROW_COUNTS:
+            program.check(n=n, step=step_of(name))
+
+
+def test_rows_that_fill_several_tasks(target):
+    with FAST.load("q4_k", target) as program:
+        program.check(n=1100)
+
+
+@pytest.mark.parametrize("format", ["q8_0", "q4_0"])
+def test_vanishing_activations_do_not_spoil_a_product(target, format):
+    x = random_input(rng(), (2, odd_depth(format)))
+    x[0, :32], x[1, 32:64] = 1e-37, 0
+    with FAST.load(format, target) as program:
+        program.check(x=x)
+
+
+def choices(tokens, count):
+    """Each token's experts: at random, then the same for all."""
+    yield rng().random((tokens, count)).argsort()[:, :3]
+    yield np.tile([count - 1, 0, 2], (tokens, 1))
+
+
+@pytest.mark.parametrize("name", ["routed", "routed-slots"])
+def test_routed_matmul(target, name):
+    with FAST.load(name, target) as program:
+        for n in ROW_COUNTS:
+            for experts in choices(n, 7):
+                program.check(experts=experts)
+
+
+# Experts
+
+
+def route(g, count, top_k, biased=False, **rule):
+    logits, bias = g.input("logits", ["n", count]), g.input("bias", [count]) if biased else None
+    types = tensor(["n", top_k]), tensor(["n", top_k], "u32")
+    return dict(zip(("weights", "experts"), g.op(nn.RouteOp, types, logits, bias, top_k=top_k, **rule), strict=True))
+
+
+V3 = {"scoring": "sigmoid", "biased": True, "normalise": True, "scale": 2.5}
+RULES = {
+    "softmax": {"count": 7, "top_k": 3},
+    "softmax-of-all": {"count": 19, "top_k": 19, "normalise": True},
+    "one-expert": {"count": 1, "top_k": 1},
+    "sigmoid": {"count": 37, "top_k": 5, "scoring": "sigmoid"},
+    "groups-by-best": {"count": 35, "top_k": 6, "groups": 5, "kept_groups": 2, "scale": 16.0},
+    "biased": {"count": 37, "top_k": 5, **V3},
+    "groups-by-two": {"count": 40, "top_k": 4, "groups": 4, "kept_groups": 1, "group_top": 2, **V3},
+}
+EXPERTS = Suite(
+    {name: partial(route, **rule) for name, rule in RULES.items()} | {"sort": partial(sort_by_expert, count=19)}
+)
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_routing_rules_break_ties_to_the_lower_index(target, name):
+    count = RULES[name]["count"]
+    with EXPERTS.load(name, target) as program:
+        program.check(n=50, bias=rng().uniform(-3, -2, count))  # A dropped group must not win with a rank of zero.
+        program.check(logits=rng().integers(-1, 2, (50, count)), bias=np.resize([0, 0, 0.125], count))
+        program.check(logits=np.zeros((1, count)), bias=np.zeros(count))
+
+
+@pytest.mark.parametrize("name", RULES)
+def test_routing_chooses_distinct_experts_from_any_logits(target, name):
+    count = RULES[name]["count"]
+    logits = [np.resize(row, count) for row in ([np.nan], [-np.inf], [np.inf], [1, np.nan], [-1e30, 1e30, -np.inf])]
+    with EXPERTS.load(name, target) as program:
+        for experts in program.run(logits=logits)["experts"]:
+            assert len(set(experts)) == len(experts) and experts.max() < count
+
+
+def filled(runs):
+    return [(expert, start, end) for expert, start, end in runs.tolist() if start != end]
+
+
+@pytest.mark.parametrize("tokens", [1, 2, 6, 7, 50])
+def test_sort_gives_each_expert_one_run(target, tokens):
+    with EXPERTS.load("sort", target) as program:
+        for experts in choices(tokens, 19):
+            found, expected = program.run(experts=experts), program.interpreter(experts=experts)
+            assert_array_equal(found["order"], expected["order"])
+            runs = found["runs"][: experts.size]
+            assert sorted(filled(runs)) == filled(expected["runs"])
+
+
+# Attention
+
+
+def plain_attention(g, heads, shared, width, value_width, rope_width=0):
+    operands = {"query": ["n", heads, width], "keys": ["m", shared, width], "values": ["m", shared, value_width]}
+    if rope_width:
+        operands |= {"rope_query": ["n", heads, rope_width], "rope_keys": ["m", shared, rope_width]}
+    inputs = {name: g.input(name, shape) for name, shape in operands.items()}
+    return g.op(nn.AttentionOp, ["n", heads, value_width], **inputs, scale=0.3)
+
+
+def paged_attention(g, heads, shared, width, cache, pairs, result="f32"):
+    paging = {
+        name: g.input(name, ["m" if name == "pages" else "n"], "u32") for name in ("positions", "tables", "pages")
+    }
+    type = tensor(["cache_pages", shared, nn.PAGE, width], cache)
+
+    def written(name, **rotation):
+        rows = g.input(name, ["n", shared, width])
+        return g.op(nn.CacheWriteOp, type, rows, g.op(nn.CacheOp, type), **paging, **rotation)
+
+    keys, values = written("keys", angles=g.input("angles", ["n", 2, width]), pairs=pairs), written("values")
+    query, out = g.input("query", ["n", heads, width]), tensor(["n", heads, width], result)
+    return widened(g, g.op(nn.AttentionOp, out, query, keys, values, **paging, scale=0.3))
+
+
+PLAIN = {
+    "one-head": partial(plain_attention, heads=1, shared=1, width=3, value_width=1),
+    "grouped": partial(plain_attention, heads=6, shared=2, width=21, value_width=37),
+    "latent": partial(plain_attention, heads=11, shared=1, width=32, value_width=64, rope_width=6),
+}
+PAGED = {
+    "paged": partial(paged_attention, heads=6, shared=2, width=10, cache="f32", pairs="halves"),
+    "paged-half": partial(paged_attention, heads=3, shared=3, width=38, cache="f16", pairs="adjacent"),
+    "paged-a8_32": partial(paged_attention, heads=11, shared=1, width=32, cache="f16", pairs="halves", result="a8_32"),
+}
+ATTENTION = Suite(PLAIN | PAGED)
+
+
+@pytest.mark.parametrize("name", PLAIN)
+def test_attention_around_the_ends_of_pages(target, name):
+    with ATTENTION.load(name, target) as program:
+        for n, m in [(1, 1), (18, 18), (3, 65), (1, 128), (5, 131)]:
+            program.check(n=n, m=m)
+
+
+def test_attention_survives_scores_beyond_the_range_of_exp(target):
+    with ATTENTION.load("one-head", target) as program:
+        for scores in (np.linspace(-900, 900, 150), np.linspace(900, -900, 150), np.full(150, -5000)):
+            program.check(2e-4, query=np.ones((9, 1, 3)), keys=np.tile(scores[:, None, None], 3))
+
+
+@pytest.mark.parametrize("name", PAGED)
+def test_attention_follows_each_sequence_through_its_pages(target, name):
+    pages, tables = [4, 0, 2, 3, 1], [0, 3]
+    with ATTENTION.load(name, target) as program:
+        program.executable.grow_cache(len(pages))
+        for steps in ([range(63), range(2)], [range(63, 130), range(2, 65)], [[130], [65]]):
+            positions, count = np.concatenate(steps), sum(map(len, steps))
+            # These rotate without error, so the cache rounds the same values as the reference.
+            angles = rng().integers(-1, 2, (count, 2, PAGED[name].keywords["width"])) / 8
+            keys = rng().integers(-999, 999, (count, PAGED[name].keywords["shared"], angles.shape[2])) / 64
+            paging = {"positions": positions, "tables": np.repeat(tables, list(map(len, steps))), "pages": pages}
+            program.check(step=step_of(name), angles=angles, keys=keys, **paging)
+
+
+# Loaders
+
+
+def read_back(g, shape, format, **weight):
+    """An embedding gives a weight's values as they are. With panels it is one that is tied to a matmul."""
+    return g.op(nn.EmbedOp, ["n", shape[1]], g.weight(shape, format, **weight), g.input("tokens", ["n"], "u32"))
+
+
+def loaded_values(suite, name, target):
+    with suite.load(name, target) as program:
+        return program.run(tokens=np.arange(37))["y"]
+
+
+def decoded(data, format):
+    rows = np.ascontiguousarray(data).view(np.uint8).reshape(-1, FORMATS[format].size)
+    return gguf.dequantize(rows, gguf.GGMLQuantizationType[format.upper()]).ravel()
+
+
+STORED = {format: random_weight(rng(), [37, odd_depth(format)], format) for format in WEIGHT_FORMATS}
+LAYOUTS = {"rows": [], "panels": [32, 4]}
+COPIES = Suite(
+    {
+        f"{format}-{layout}": partial(read_back, shape=[37, odd_depth(format)], format=format, data=data, panels=panels)
+        for format, data in STORED.items()
+        for layout, panels in LAYOUTS.items()
+    }
+)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("format", WEIGHT_FORMATS)
+def test_loading_keeps_every_value(target, format, layout):
+    assert_array_equal(loaded_values(COPIES, f"{format}-{layout}", target).ravel(), decoded(STORED[format], format))
+
+
+def hard_to_quantise():
+    values = rng().normal(size=(37, 256))
+    values[0] = 0
+    values[1] = np.resize([2, -2, 1], 256)  # The first of two extremes sets the sign of a Q4_0 scale.
+    values[2] = np.resize([127, *np.arange(-15, 16) + 0.5], 256)  # Ties of Q8_0.
+    values[3] = np.resize([-8, *np.arange(-15, 16) / 2], 256)  # Ties of Q4_0.
+    values[4] *= 1e-5  # The scale is a subnormal f16.
+    values[5] *= 1e4
+    return values
+
+
+ORIGINALS = {format: encoded(hard_to_quantise(), format) for format in ("f32", "bf16")}
+ORIGINALS["q6_k"] = random_weight(rng(), [37, 256], "q6_k")
+SOURCES = {
+    f"{format}-{layout}": partial(
+        read_back, shape=[37, 256], format=format, data=ORIGINALS[format], panels=LAYOUTS[layout]
+    )
+    for format, layout in [("f32", "rows"), ("bf16", "panels"), ("q6_k", "rows")]
+}
+CONVERSIONS = {format: Suite(SOURCES, weights=format) for format in ("q8_0", "q4_0", "bf16")}
+
+
+@pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.parametrize("format", CONVERSIONS)
+def test_conversions_round_as_gguf_does(target, format, source):
+    stored = source.partition("-")[0]
+    expected = decoded(encoded(decoded(ORIGINALS[stored], stored), format), format)
+    assert_array_equal(loaded_values(CONVERSIONS[format], source, target).ravel(), expected)
+
+
+def cut(g, format, shape, stored_shape, **cut):
+    x = g.input("x", ["n", *shape[:-2], shape[-1]])
+    return g.op(nn.MatmulOp, ["n", *shape[:-1]], x, g.weight(shape, format, stored_shape=stored_shape, **cut))
+
+
+def scaled_embedding(g):
+    return g.op(nn.EmbedOp, ["n", 45], g.weight([37, 45], "f16"), g.input("tokens", ["n"], "u32"), scale=12.0)
+
+
+TURNED = {"first_row": 3, "transposed": True}
+CUTS = Suite(
+    {
+        "rows": partial(cut, format="f16", shape=[19, 45], stored_shape=[30, 45], first_row=7),
+        "transposed": partial(cut, format="f32", shape=[37, 19], stored_shape=[22, 37], **TURNED),
+        "transposed-pairs": partial(cut, format="bf16", shape=[2, 37, 6], stored_shape=[20, 37], row_step=9, **TURNED),
+        "requantised": partial(cut, format="q8_0", shape=[2, 96, 32], stored_shape=[80, 96], row_step=40, **TURNED),
+        "embedding": scaled_embedding,
+    }
+)
+
+
+@pytest.mark.parametrize("name", CUTS.builders)
+def test_weights_are_cut_and_transposed(target, name):
+    with CUTS.load(name, target) as program:
+        program.check(n=5, tokens=[36, 0, 7, 7, 19])
+
+
+def test_no_kernel_is_left_out():
+    suites = (ROWS, NUMBERS, FAST, EXPERTS, ATTENTION, COPIES)
+    assert {type(op) for suite in suites for op in suite.built[0].walk()} >= KERNELS.keys() - {exec.PackOp}
