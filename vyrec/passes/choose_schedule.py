@@ -19,7 +19,7 @@ GROUP = max(ACTIVATIONS)
 """A block that may be stored quantised spans whole groups."""
 ACTIVATION_BYTES = 256 * 1024
 """Of one task: they stay in a core's second-level cache while columns of weights pass by."""
-PREFETCH_BYTES = 2048
+PREFETCH_BYTES = 6144
 
 
 def sums_in_registers(target: Target) -> int:
