@@ -12,6 +12,7 @@ from vyrec.errors import ContextError, InputError
 from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.budget import plan_budget
 from vyrec.runtime.device import Device, Progress
+from vyrec.runtime.forks import SHARED
 from vyrec.runtime.pages import PagePool
 from vyrec.runtime.sequence import Sequence
 from vyrec.runtime.step import Run, Step, step_of
@@ -40,6 +41,7 @@ class TokenModel:
         self._lock = RLock()
         self._feeding: Collection[Sequence] = ()
         self._closed = False
+        SHARED.add(self)
 
     @property
     def context(self) -> int:
@@ -120,6 +122,9 @@ class TokenModel:
                 f"{self._context:,}. Truncate it, or load the model with a larger context (--context)."
             )
         return Run(ids, len(sequence), sequence._table)
+
+    def _forget_threads(self) -> None:
+        self._lock, self._feeding = RLock(), ()
 
     def _check_open(self) -> None:
         if self._closed:

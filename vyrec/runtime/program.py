@@ -8,6 +8,7 @@ import numpy as np
 
 from vyrec.errors import InputError
 from vyrec.runtime.device import Executable
+from vyrec.runtime.forks import SHARED
 from vyrec.runtime.manifest import Buffer, Entry
 
 Sizes = dict[str, tuple[int, str]]
@@ -20,6 +21,7 @@ class CompiledProgram:
     def __init__(self, entry: Entry, executable: Executable) -> None:
         self.name, self.buffers = entry.name, entry.buffers
         self._entry, self._executable, self._turn = entry, executable, Lock()
+        SHARED.add(self)
 
     def __call__(self, /, *unnamed: Any, **arrays: np.ndarray) -> None:
         try:
@@ -30,6 +32,9 @@ class CompiledProgram:
             raise InputError(f"{self.name}: {error}") from None
         with self._turn:
             self._executable.run([arrays[buffer.name] for buffer in self.buffers], sizes)
+
+    def _forget_threads(self) -> None:
+        self._turn = Lock()
 
 
 def checked_sizes(entry: Entry, arrays: Mapping[str, Any]) -> list[int]:

@@ -9,6 +9,7 @@ import numpy as np
 from vyrec.errors import ConfigError
 from vyrec.runtime.cpu.code import Code
 from vyrec.runtime.cpu.memory import address_of
+from vyrec.runtime.forks import SHARED
 
 CONTROL_BYTES = 512
 CACHE_LINE = 64
@@ -26,6 +27,7 @@ class Crew:
         self.control = address_of(self._control)
         self.changed = Condition()
         self.running = self.dismissed = False
+        SHARED.add(self)
 
     def serve(self) -> None:
         while True:
@@ -40,6 +42,10 @@ class Crew:
         with self.changed:
             self.dismissed = True
             self.changed.notify_all()
+
+    def _forget_threads(self) -> None:
+        self._control[:] = 0
+        self.changed = Condition()
 
 
 class Workers:
