@@ -30,7 +30,7 @@ SYMBOL = (IsolatedFromAbove(), SymbolOpInterface(), NoTerminator())
 
 @dataclass(frozen=True)
 class Tiling:
-    """How a kernel's work is cut. Only `ways`, `keys`, and `columns` in a sum along a row change a result's bits."""
+    """How a kernel's work is cut. Bits depend only on `ways`, `staged`, `keys`, and `columns` in a row's sum."""
 
     columns: int
     """Width of a block."""
@@ -50,6 +50,8 @@ class Tiling:
     """How many bytes ahead a dot product asks for packed weights."""
     ways: tuple[int, ...] = (1, 1, 1)
     """Among how many of a GPU's subgroups a task divides rows, columns and the depth of dot products."""
+    staged: int = 0
+    """If not 0, dot products round to float16 and use a GPU's cooperative matrices, on this much depth at a time."""
 
 
 @irdl_attr_definition
@@ -65,7 +67,7 @@ class Schedule(Data[Tiling]):
         if not isinstance(tiling.ways, tuple) or len(tiling.ways) != 3:
             raise VerifyException("a schedule's ways are three counts: of rows, columns and depth")
         counts = (tiling.columns, tiling.task_rows, tiling.unroll, *tiling.rows, *tiling.ways)
-        optional = (tiling.dot_columns, tiling.keys, tiling.key_dot_columns, tiling.prefetch)
+        optional = (tiling.dot_columns, tiling.keys, tiling.key_dot_columns, tiling.prefetch, tiling.staged)
         if any(type(size) is not int or size < 0 for size in counts + optional) or 0 in counts:
             raise VerifyException("a schedule's sizes are positive integers")
 
@@ -245,13 +247,24 @@ class ViewOp(Op):
 
 @irdl_op_definition
 class DispatchOp(Op):
-    """Starts a kernel: `exec.dispatch @add[%x, %y][%sum]`. Dispatches between two barriers may run at the same time."""
+    """Starts a kernel: `exec.dispatch @add[%x, %y][%sum]`. Dispatches between two barriers may run at the same time.
+
+    It is skipped unless each named size in `when = [["tokens", 1, 8]]` lies in its range, and also if each in `unless`
+    does. So one result can have a kernel for few tokens and another for many.
+    """
 
     name = "exec.dispatch"
     callee = prop_def(StringAttr)
     reads = var_operand_def(Buffer)
     writes = var_operand_def(Buffer)
+    when = prop_def(Items, default_value=Items(()))
+    unless = prop_def(Items, default_value=Items(()))
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
+
+    def verify_(self) -> None:
+        for limits in self.when.data + self.unless.data:
+            is_range = isinstance(limits, tuple) and list(map(type, limits)) == [str, int, int]
+            self.require(is_range, 'a condition must look like [["tokens", 1, 8]]')
 
 
 @irdl_op_definition

@@ -227,6 +227,7 @@ class DotOp(Op):
     columns = prop_def(Int, default_value=ZERO)
     unroll = prop_def(Int, default_value=Int(1))
     prefetch = prop_def(Int, default_value=ZERO)
+    staged = prop_def(Int, default_value=ZERO)
     result = result_def(BlockType)
     irdl_options = OPTIONAL_OPERANDS
     traits = traits_def(MemoryReadEffect())

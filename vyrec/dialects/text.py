@@ -13,13 +13,14 @@ from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyExcepti
 from vyrec.dialects.alu import Alu
 from vyrec.dialects.exec import DispatchOp, Exec, KernelOp, ProgramOp, WeightOp
 from vyrec.dialects.loop import Loop
+from vyrec.dialects.matrix import Matrix
 from vyrec.dialects.module import symbols
 from vyrec.dialects.nn import NN
 from vyrec.dialects.syntax import Settings
 from vyrec.dialects.vec import Vec
 from vyrec.errors import CompileError
 
-DIALECTS = (Builtin, Scf, Settings, NN, Exec, Alu, Loop, Vec)
+DIALECTS = (Builtin, Scf, Settings, NN, Exec, Alu, Loop, Vec, Matrix)
 
 
 def new_context() -> Context:

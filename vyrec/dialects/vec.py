@@ -98,7 +98,7 @@ class CallOp(Op):
 class LocalOp(Op):
     """`size` bytes of scratch memory, aligned to a cache line, for as long as the function runs.
 
-    On a GPU a workgroup shares it, and each access to it moves `unit` bytes a lane.
+    On a GPU a workgroup shares it, and each access to it moves a word, or `unit` bytes, a lane.
     """
 
     name = "vec.local"
@@ -187,6 +187,20 @@ class LoadWordsOp(AccessOp):
 
     def verify_(self) -> None:
         self.require(len(self.words) in (2, 4), "gives two or four words")
+        self.verify_lanes(self.words[0].type)
+
+
+@irdl_op_definition
+class StoreWordsOp(AccessOp):
+    """The inverse of `vec.load_words`, for vectors."""
+
+    name = "vec.store_words"
+    spread = operand_def(VectorType)
+    words = var_operand_def(VectorType)
+    traits = traits_def(MemoryWriteEffect())
+
+    def verify_(self) -> None:
+        self.require(len(self.words) in (2, 4), "takes two or four words")
         self.verify_lanes(self.words[0].type)
 
 
@@ -285,6 +299,15 @@ class SwapLanesOp(LaneOp):
     def verify_(self) -> None:
         self.require(self.x.type == self.result.type, "the types differ")
         self.require(0 < self.distance.data < lanes_of(self.x.type), "the distance must stay inside the vector")
+
+
+@irdl_op_definition
+class PairHalvesOp(LaneOp):
+    """Two floats as float16, in the low and the high half of an i32."""
+
+    name = "vec.pair_halves"
+    low = operand_def(VectorType)
+    high = operand_def(VectorType)
 
 
 @irdl_op_definition

@@ -9,6 +9,8 @@ from vyrec.kernels import attention, experts, matmul, pack, rope, rows
 KERNELS: dict[type[Op], Callable[..., None]] = {
     nn.AddOp: rows.add,
     nn.AttentionOp: attention.attention,
+    nn.AttentionPartsOp: attention.attention,
+    nn.JoinPartsOp: attention.join_parts,
     nn.CacheWriteOp: rope.cache_write,
     nn.CombineOp: experts.combine,
     nn.ConvertOp: rows.convert,

@@ -161,11 +161,9 @@ class Kernel(Emitter):
         limit = next(i.limit for i in b.indices if isinstance(i, Columns))
         axis = next(axis for axis, i in enumerate(b.indices) if isinstance(i, Depth))
         operands = (self.full(0.0 if start is None else start, *shape), self.scalar(depth), a.ref.buffer, a_indices)
-        tiling = self.tiling
-        return self.emit(
-            loop.DotOp, block(*shape, f32), *operands, b.ref.buffer, b_indices, limit, b_axis=axis,
-            columns=tiling.dot_columns if columns is None else columns, unroll=tiling.unroll, prefetch=tiling.prefetch,
-        )  # fmt: skip
+        settings = {name: getattr(self.tiling, name) for name in ("unroll", "prefetch", "staged")}
+        settings |= {"b_axis": axis, "columns": self.tiling.dot_columns if columns is None else columns}
+        return self.emit(loop.DotOp, block(*shape, f32), *operands, b.ref.buffer, b_indices, limit, **settings)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from vyrec.dialects import nn
 from vyrec.dialects.module import setting
 from vyrec.dialects.syntax import Items
 from vyrec.formats.catalogue import BF16
-from vyrec.targets import from_text
+from vyrec.targets import Cpu, from_text
 
 
 @dataclass(frozen=True)
@@ -27,4 +27,9 @@ class ChooseLayouts(ModulePass):
                 if any(isinstance(use.operation, nn.ViewOp) for use in matrix.uses):
                     continue  # Strides cannot describe a part of a panel.
                 in_words = format.is_quantised or format is nn.format_of(matmul.x) is BF16
-                weight.panels = Items((2 * target.lanes, 4 if in_words else format.size))
+                unit = 4 if in_words else format.size
+                if isinstance(target, Cpu):
+                    weight.panels = Items((2 * target.lanes, unit))
+                else:  # A lane loads several words at once, where a row has whole runs of them.
+                    is_whole = format.is_quantised or nn.shape_of(matrix)[-1] * format.size % target.widest_load == 0
+                    weight.panels = Items((max(target.lanes, 32), target.widest_load if is_whole else unit))

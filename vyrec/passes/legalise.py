@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, f32, i32
 from xdsl.ir import Block, Operation
@@ -30,24 +29,28 @@ def polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def reduce_range(x: Value, period: float, parts: int) -> tuple[Value, Value]:
-    """`n` and `x - n * period`. The period is subtracted in float32 parts, which together are far more exact."""
+def reduce_range(x: Value, period: float, short_parts: int = 0) -> tuple[Value, Value]:
+    """`n` and `x - n * period`. The period is subtracted in parts, which together are far more exact than a float.
+
+    A short part has four bits, so its product with `n` is exact even where `fma` rounds twice, as a GPU's may.
+    """
     n = (x * (1 / period)).apply(alu.RoundOp)
-    for _ in range(parts):
-        part = float(np.float32(period))
+    for bits in [4] * short_parts + [24, 24]:
+        fraction, exponent = math.frexp(period)
+        part = math.ldexp(round(fraction * 2**bits), exponent - bits)
         x, period = n.fma(-part, x), period - part
     return n.to(i32), x
 
 
 def exp(e: VecEmitter, op: Any, x: Value) -> Value:
     lowest, highest = (e.constant(bound, f32) for bound in EXP_RANGE)
-    n, rest = reduce_range(lowest.max(highest.min(x)), math.log(2), parts=2)
+    n, rest = reduce_range(lowest.max(highest.min(x)), math.log(2))
     power = polynomial(rest, [1 / math.factorial(degree) for degree in range(8)]) * ((n + 127) << 23).bitcast(f32)
     return (x < lowest).select(0.0, power)
 
 
 def sine(e: VecEmitter, op: Any, x: Value) -> Value:
-    quarters, rest = reduce_range(x, math.pi / 2, parts=3)
+    quarters, rest = reduce_range(x, math.pi / 2, short_parts=5)
     quarters += int(isinstance(op, alu.CosOp))
     even, odd = ([(-1) ** n / math.factorial(2 * n + first) for n in range(6)] for first in (0, 1))
     magnitude = (quarters & 1).equals(0).select(polynomial(rest * rest, odd) * rest, polynomial(rest * rest, even))

@@ -25,12 +25,14 @@ from vyrec.passes.fuse_residual import FuseResidual
 from vyrec.passes.fuse_rope import FuseRope
 from vyrec.passes.fuse_swiglu import FuseSwiglu
 from vyrec.passes.generate_workers import GenerateWorkers
+from vyrec.passes.hoist_loads import HoistLoads
 from vyrec.passes.hoist_take_rows import HoistTakeRows
 from vyrec.passes.insert_barriers import InsertBarriers
 from vyrec.passes.legalise import Legalise
 from vyrec.passes.overlap_dispatches import OverlapDispatches
 from vyrec.passes.plan_memory import PlanMemory
 from vyrec.passes.quantise_activations import QuantiseActivations
+from vyrec.passes.split_attention import SplitAttention
 from vyrec.passes.tile import Tile
 from vyrec.passes.vectorise import Vectorise
 
@@ -51,6 +53,7 @@ PIPELINE: dict[str, tuple[ModulePass, ...]] = {
         # Equal kernels merge here, so from now on compile time follows kernels, not layers.
         FormKernels(),
         FormLoaders(),
+        SplitAttention(),
         # Lifetimes are counted in phases, so the phases come first.
         OverlapDispatches(),
         PlanMemory(),
@@ -63,6 +66,7 @@ PIPELINE: dict[str, tuple[ModulePass, ...]] = {
         LoopInvariantCodeMotionPass(),
         DeadCodeElimination(),
         InsertBarriers(),
+        HoistLoads(),
         GenerateWorkers(),
     ),
 }

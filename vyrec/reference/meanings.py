@@ -226,6 +226,39 @@ def attention(
     return np.stack([attend(q, k, v, scale) for q, k, v in zip(query, *seen, strict=True)])
 
 
+@means(nn.AttentionPartsOp)
+def attention_parts(
+    query: Array,
+    keys: Array,
+    values: Array,
+    rope_query: Array | None,
+    rope_keys: Array | None,
+    scale: float,
+    op: nn.AttentionPartsOp,
+    **paging: Array,
+) -> dict[str, Array]:
+    if rope_query is not None and rope_keys is not None:
+        query, keys = np.concatenate([query, rope_query], -1), np.concatenate([keys, rope_keys], -1)
+    _, heads, parts, width = nn.shape_of(op.result)
+    result, sums = np.zeros((len(query), heads, parts, width)), np.zeros((len(query), heads, 2, parts))
+    seen = (visible_rows(rows, len(query), Paging(**paging)) for rows in (keys, values))
+    for token, (q, k, v) in enumerate(zip(query, *seen, strict=True)):
+        part_of = np.arange(len(k)) // nn.PAGE % parts
+        for part in np.unique(part_of):
+            result[token, :, part] = attend(q, k[part_of == part], v[part_of == part], scale)
+            scores = scale * np.einsum("hd,uhd->uh", q, k[part_of == part].repeat(heads // k.shape[1], 1))
+            sums[token, :, :, part] = np.stack([scores.max(0), np.exp(scores - scores.max(0)).sum(0)], 1)
+    return {"result": result, "softmax": sums}
+
+
+@means(nn.JoinPartsOp)
+def join_parts(parts: Array, softmax: Array, positions: Array) -> Array:
+    used = (np.arange(parts.shape[2]) <= positions[:, None] // nn.PAGE)[:, None]
+    peaks = np.where(used, softmax[:, :, 0], -np.inf)
+    masses = np.where(used, softmax[:, :, 1], 0) * np.exp(peaks - peaks.max(-1, keepdims=True))
+    return np.einsum("thp,thpw->thw", masses / masses.sum(-1, keepdims=True), np.where(used[..., None], parts, 0))
+
+
 @means(nn.LatentAttentionOp)
 def latent_attention(
     query: Array,

@@ -20,6 +20,8 @@ class Cpu:
     features: frozenset[str]
     loads_unaligned = True
     subgroups = 1
+    widest_load = 0
+    """Bytes that one lane can load at once, where that is more than a word."""
 
     def __post_init__(self) -> None:
         if self.architecture not in KNOWN_FEATURES:

@@ -21,9 +21,12 @@ from vyrec.dialects.nn.layers import (
 )
 from vyrec.dialects.nn.primitives import (
     AttentionOp,
+    AttentionPartsOp,
     CacheWriteOp,
     CombineOp,
     ConvertOp,
+    HeadsAttendOp,
+    JoinPartsOp,
     MatmulOp,
     RopeOp,
     RouteOp,

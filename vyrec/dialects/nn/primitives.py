@@ -6,7 +6,7 @@ from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, prop_def
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp, StoresAnyFormat
 from vyrec.dialects.nn.layers import ONE, PAIRINGS, AttendOp, RoutingOp
 from vyrec.dialects.nn.structure import PAGE
-from vyrec.dialects.nn.tensor import Tensor, format_of, shape_of
+from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of
 from vyrec.dialects.syntax import Flag, Real
 from vyrec.formats.catalogue import ACTIVATIONS
 
@@ -126,14 +126,9 @@ class CacheWriteOp(NnOp):
         self.require(self.result.type == self.cache.type, "the result is the cache")
 
 
-@irdl_op_definition
-class AttentionOp(AttendOp):
-    """`result[h] = sum over u of softmax(scale * (query[h] · keys[u] + rope_query[h] · rope_keys[u])) * values[u]`
+class HeadsAttendOp(AttendOp):
+    """Consecutive query heads share each head of the caches."""
 
-    Consecutive query heads share each head of the caches.
-    """
-
-    name = "nn.attention"
     query = operand_def(Tensor)
     keys = operand_def(Tensor)
     values = operand_def(Tensor)
@@ -143,16 +138,60 @@ class AttentionOp(AttendOp):
     tables = opt_operand_def(Tensor)
     pages = opt_operand_def(Tensor)
     irdl_options = OPTIONAL_OPERANDS
-    traits = traits_def(StoresAnyFormat())
 
-    def verify_(self) -> None:
+    def attended_sizes(self) -> Shape:
         tokens, heads, width = self.sizes("query", None, None, None)
         shared, _ = self.cache_sizes("keys", None, width)
         self.require(heads % shared == 0, "query heads must share key heads evenly")
         self.together("rope_query", "rope_keys")
         if self.rope_query is not None:
             self.cache_sizes("rope_keys", shared, self.sizes("rope_query", tokens, heads, None)[2])
-        self.sizes("result", tokens, heads, self.cache_sizes("values", shared, None)[1])
+        return tokens, heads, self.cache_sizes("values", shared, None)[1]
+
+
+@irdl_op_definition
+class AttentionOp(HeadsAttendOp):
+    """`result[h] = sum over u of softmax(scale * (query[h] · keys[u] + rope_query[h] · rope_keys[u])) * values[u]`"""
+
+    name = "nn.attention"
+    traits = traits_def(StoresAnyFormat())
+
+    def verify_(self) -> None:
+        self.sizes("result", *self.attended_sizes())
+
+
+@irdl_op_definition
+class AttentionPartsOp(HeadsAttendOp):
+    """`nn.attention` over each of `P` parts of a paged history alone. Part `p` has its pages `p, p + P, ...`.
+
+    `result` is `[tokens, heads, P, width]`. `softmax [tokens, heads, 2, P]` holds each part's highest score, and the
+    sum of `exp(score - highest)`. For a part with no page, both are unspecified.
+    """
+
+    name = "nn.attention_parts"
+    softmax = result_def(Tensor)
+
+    def verify_(self) -> None:
+        tokens, heads, width = self.attended_sizes()
+        self.require(self.pages is not None, "needs pages")
+        self.sizes("softmax", tokens, heads, 2, self.sizes("result", tokens, heads, None, width)[2])
+
+
+@irdl_op_definition
+class JoinPartsOp(NnOp):
+    """The result of `nn.attention`, from those of `nn.attention_parts`."""
+
+    name = "nn.join_parts"
+    parts = operand_def(Tensor)
+    softmax = operand_def(Tensor)
+    positions = operand_def(Tensor)
+    traits = traits_def(StoresAnyFormat())
+
+    def verify_(self) -> None:
+        tokens, heads, parts, width = self.sizes("parts", None, None, None, None)
+        self.sizes("softmax", tokens, heads, 2, parts)
+        self.sizes("positions", tokens, indices=True)
+        self.sizes("result", tokens, heads, width)
 
 
 @irdl_op_definition

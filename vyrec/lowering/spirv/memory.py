@@ -5,7 +5,7 @@ from typing import Any
 
 from xdsl.dialects.builtin import i64
 
-from vyrec.dialects import alu, vec
+from vyrec.dialects import alu, matrix, vec
 from vyrec.errors import CompileError
 from vyrec.lowering.spirv.shader import Shader, held_as
 
@@ -20,15 +20,11 @@ def unit_type(s: Shader, size: int) -> str:
 
 def local(s: Shader, op: vec.LocalOp) -> str:
     unit, count = op.unit.data, -(-op.size.data // op.unit.data)
-    if unit not in (2, 4, 8, 16):
+    if unit not in (4, 8, 16):
         raise CompileError(f"a GPU's scratch memory cannot have units of {unit} bytes")
-    element = stored_type(s, op)
+    element = unit_type(s, unit)
     array = s.declare(f"{element[1:]}_array{count}", f"OpTypeArray {element} {s.constant(count)}")
     return s.variable(s.fresh("shared")[1:], "Workgroup", array)
-
-
-def stored_type(s: Shader, local: vec.LocalOp) -> str:
-    return s.scalar("f16") if local.unit.data == 2 else unit_type(s, local.unit.data)
 
 
 def locate(s: Shader, op: Any, size: int, is_vector: bool) -> tuple[str, str, str]:
@@ -40,13 +36,15 @@ def locate(s: Shader, op: Any, size: int, is_vector: bool) -> tuple[str, str, st
     elif is_vector:
         apart = s.let("OpIMul", u32, s.built_in("SubgroupLocalInvocationId"), s.constant(size))
     if isinstance(owner := op.base.owner, vec.LocalOp):
-        if size != owner.unit.data or op.offset.type == i64:
-            raise CompileError(f"scratch memory in units of {owner.unit.data} bytes takes only those, at i32 offsets")
+        unit, type = owner.unit.data, unit_type(s, size)
+        if size not in (4, unit) or op.offset.type == i64:
+            raise CompileError(f"scratch memory in units of {unit} bytes takes only those or words, at i32 offsets")
         offset = s[op.offset] if apart is None else s.let("OpIAdd", u32, s[op.offset], apart)
         index = s.let("OpShiftRightLogical", u32, offset, s.constant(size.bit_length() - 1))
-        index = s.let("OpIAdd", u32, index, s.constant(op.plus.data // size)) if op.plus.data else index
-        type = stored_type(s, owner)
-        return type, s.let("OpAccessChain", s.pointer("Workgroup", type), s[op.base], index), "NonPrivatePointer"
+        path = [s.let("OpIAdd", u32, index, s.constant(op.plus.data // size)) if op.plus.data else index]
+        if size < unit:
+            path = [s.let(part, u32, path[0], s.constant(unit // size)) for part in ("OpUDiv", "OpUMod")]
+        return type, s.let("OpAccessChain", s.pointer("Workgroup", type), s[op.base], *path), "NonPrivatePointer"
     offset = s[op.offset] if op.offset.type == i64 else s.let("OpSConvert", u64, s[op.offset])
     address = s[op.base] if apart is None else s.let("OpIAdd", u64, s[op.base], s.let("OpSConvert", u64, apart))
     address = s.let("OpIAdd", u64, address, offset)
@@ -74,11 +72,6 @@ def recast(s: Shader, value: str, old: str, new: str) -> str:
     """The same bits, between the type that memory has and the one that holds the value."""
     if old == new:
         return value
-    if new == "%f16":
-        return s.let("OpCompositeExtract", new, s.let("OpBitcast", s.scalar("f16", 2), value), 0)
-    if old == "%f16":
-        pair = s.let("OpCompositeConstruct", s.scalar("f16", 2), value, s.declare("f16_0", f"OpConstant {old} 0"))
-        return s.let("OpBitcast", new, pair)
     return s.let("OpBitcast" if "%f32" in (old, new) else "OpUConvert", new, value)
 
 
@@ -103,3 +96,24 @@ def load_words(s: Shader, op: vec.LoadWordsOp) -> None:
     words = s.let("OpLoad", type, pointer, operands)
     for number, word in enumerate(op.words):
         s.names[word] = s.let("OpCompositeExtract", s.scalar("u32"), words, number)
+
+
+def store_words(s: Shader, op: vec.StoreWordsOp) -> None:
+    type, pointer, operands = locate(s, op, 4 * len(op.words), is_vector=True)
+    s.do("OpStore", pointer, s.let("OpCompositeConstruct", type, *(s[word] for word in op.words)), operands)
+
+
+def tile_operands(s: Shader, op: matrix.LoadOp | matrix.StoreOp, transposed: bool) -> tuple[str, ...]:
+    if not isinstance(owner := op.base.owner, vec.LocalOp) or op.stride.data % owner.unit.data:
+        raise CompileError(f"{op.name} needs scratch memory, and a stride of whole units")
+    _, pointer, operands = locate(s, op, owner.unit.data, is_vector=False)
+    return pointer, s.constant(int(transposed)), s.constant(op.stride.data // owner.unit.data), operands
+
+
+def load_tile(s: Shader, op: matrix.LoadOp) -> str:
+    return s.let("OpCooperativeMatrixLoadKHR", s.type(op.result.type), *tile_operands(s, op, op.transposed.data))
+
+
+def store_tile(s: Shader, op: matrix.StoreOp) -> None:
+    pointer, *rest = tile_operands(s, op, transposed=False)
+    s.do("OpCooperativeMatrixStoreKHR", pointer, s[op.value], *rest)

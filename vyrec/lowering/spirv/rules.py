@@ -6,13 +6,12 @@ from typing import Any
 from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
-from vyrec.dialects import alu, vec
+from vyrec.dialects import alu, matrix, vec
 from vyrec.errors import CompileError
 from vyrec.lowering.spirv import memory
-from vyrec.lowering.spirv.shader import Shader, held_as
+from vyrec.lowering.spirv.shader import SUBGROUP, WORKGROUP, Shader, held_as
 from vyrec.targets import Gpu
 
-WORKGROUP, SUBGROUP = 2, 3
 SHARED_MEMORY_ORDER = 0x8 | 0x100 | 0x2000 | 0x4000
 """AcquireRelease, WorkgroupMemory, MakeAvailable and MakeVisible."""
 ARGUMENT_BYTES, MOST_ARGUMENTS = 8, 16
@@ -51,6 +50,7 @@ def translate_kernel(function: vec.FunctionOp, gpu: Gpu) -> str:
         void = s.scalar("void")
         s.body.append(f"%main = OpFunction {void} None {s.declare('kernel', f'OpTypeFunction {void}')}")
         s.start("%entry")
+        check_shared_memory(function, gpu)
         bind_arguments(s, block.args)
         translate(s, block)
     except CompileError as error:
@@ -64,6 +64,11 @@ def translate_kernel(function: vec.FunctionOp, gpu: Gpu) -> str:
         "OpExecutionMode %main SignedZeroInfNanPreserve 32",
     ]
     return s.text()
+
+
+def check_shared_memory(function: vec.FunctionOp, gpu: Gpu) -> None:
+    if (size := sum(op.size.data for op in function.walk() if isinstance(op, vec.LocalOp))) > gpu.shared:
+        raise CompileError(f"the schedule needs {size:,} bytes of shared memory, but the device has {gpu.shared:,}")
 
 
 def bind_arguments(s: Shader, arguments: Sequence[SSAValue]) -> None:
@@ -142,6 +147,10 @@ def arithmetic(s: Shader, op: Any) -> str:
     return result
 
 
+def pair_halves(s: Shader, low: str, high: str) -> str:
+    return s.extended("PackHalf2x16", s.scalar("u32"), s.let("OpCompositeConstruct", s.scalar("f32", 2), low, high))
+
+
 def convert(s: Shader, op: alu.ConvertOp) -> str:
     (old, new), x, type = (
         (memory.size_of(value.type) * 8 for value in (op.x, op.result)),
@@ -150,10 +159,9 @@ def convert(s: Shader, op: alu.ConvertOp) -> str:
     )
     floats, u32 = (alu.is_float(op.x.type), alu.is_float(op.result.type)), s.scalar("u32")
     if floats == (True, True):
-        pair = s.scalar("f32", 2)
         if new > old:
-            return s.let("OpCompositeExtract", type, s.extended("UnpackHalf2x16", pair, x), 0)
-        return s.extended("PackHalf2x16", u32, s.let("OpCompositeConstruct", pair, x, s.constant(0, "f32")))
+            return s.let("OpCompositeExtract", type, s.extended("UnpackHalf2x16", s.scalar("f32", 2), x), 0)
+        return pair_halves(s, x, s.constant(0, "f32"))
     if any(floats):
         return s.let("OpConvertFToS" if floats[0] else "OpConvertSToF", type, x)
     if old < min(new, 32) and op.signed.data:
@@ -213,4 +221,14 @@ RULES: dict[type[Operation], Callable[[Shader, Any], str | None]] = {
         s, op, "Arithmetic", REDUCTIONS[op.kind.data][alu.is_float(op.x.type)], "Reduce", s[op.x]
     ),
     vec.DotOp: dot,
+    vec.PairHalvesOp: lambda s, op: pair_halves(s, s[op.low], s[op.high]),
+    vec.StoreWordsOp: memory.store_words,
+    matrix.ZeroOp: lambda s, op: s.declare(
+        f"{s.type(op.result.type)[1:]}_0", f"OpConstantNull {s.type(op.result.type)}"
+    ),
+    matrix.LoadOp: memory.load_tile,
+    matrix.StoreOp: memory.store_tile,
+    matrix.FmaOp: lambda s, op: s.let(
+        "OpCooperativeMatrixMulAddKHR", s.type(op.result.type), *(s[tile] for tile in op.operands)
+    ),
 }

@@ -10,9 +10,10 @@ import numpy as np
 from xdsl.dialects.builtin import Float16Type, Float32Type, IntegerType
 from xdsl.ir import Attribute, SSAValue
 
-from vyrec.dialects import alu, vec
+from vyrec.dialects import alu, matrix, vec
 from vyrec.errors import CompileError
 
+WORKGROUP, SUBGROUP = 2, 3
 SECTIONS = ("capabilities", "extensions", "head", "decorations", "globals", "body")
 CAPABILITIES = ("Shader", "Int64", "PhysicalStorageBufferAddresses", "VulkanMemoryModel", "SignedZeroInfNanPreserve")
 TYPES = {
@@ -78,7 +79,14 @@ class Shader:
         return type if count == 1 else self.declare(f"{name}x{count}", f"OpTypeVector {type} {count}")
 
     def type(self, type: Attribute) -> str:
-        return self.scalar(held_as(type))
+        if not isinstance(type, matrix.Tile):
+            return self.scalar(held_as(type))
+        role, rows, columns = type.data
+        self.needs("CooperativeMatrixKHR")
+        self.once("extensions", 'OpExtension "SPV_KHR_cooperative_matrix"')
+        element = self.scalar("f32" if role == "sum" else "f16")
+        sizes = " ".join(map(self.constant, (SUBGROUP, rows, columns, matrix.ROLES.index(role))))
+        return self.declare(f"{role}_{rows}x{columns}", f"OpTypeCooperativeMatrixKHR {element} {sizes}")
 
     def pointer(self, storage: str, type: str) -> str:
         return self.declare(f"{storage}_{type[1:]}", f"OpTypePointer {storage} {type}")

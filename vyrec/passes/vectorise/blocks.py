@@ -43,7 +43,7 @@ def named_sizes(kernel: exec.KernelOp) -> list[str]:
 
 
 class KernelLowering:
-    def __init__(self, kernel: exec.KernelOp, target: Target) -> None:
+    def __init__(self, kernel: exec.KernelOp, target: Target, alignments: Sequence[int]) -> None:
         self.kernel, self.target, self.names = kernel, target, named_sizes(kernel)
         buffers, grid = kernel.body.block.args, kernel.body.block.last_op
         if not isinstance(grid, loop.GridOp):
@@ -56,8 +56,8 @@ class KernelLowering:
         self.e = e = IndexEmitter(block, target.lanes, integer)
         self.sizes = dict(zip(self.names, map(e.affine, e.arguments[len(buffers) :]), strict=False))
         self.values: dict[SSAValue, Any] = {
-            buffer: Memory(e, base, layout_of(buffer), self.sizes)
-            for buffer, base in zip(buffers, e.arguments, strict=False)
+            buffer: Memory(e, base, layout_of(buffer), self.sizes, min(alignment, target.widest_load))
+            for buffer, base, alignment in zip(buffers, e.arguments, alignments, strict=False)
         }
         self.tasks, self.team = e.affine(0), Team(e, loop.Ways(*grid.ways.data))
         if self.team.size > target.subgroups:
@@ -248,6 +248,7 @@ class KernelLowering:
         height, width = shape = self.shape(op.result.type)
         product = Product(
             self.e,
+            self.team,
             a=self.values[op.a],
             rows=[[self.at(i, row=row) for i in op.a_indices] for row in range(height)],
             b=self.values[op.b],
@@ -257,6 +258,7 @@ class KernelLowering:
             b_axis=op.b_axis.data,
             unroll=op.unroll.data,
             prefetch=op.prefetch.data,
+            staged=op.staged.data,
         )
         sums = self.each(shape, [op.start], lambda start: Variable(self.e.splat(start)))
         accumulate(product, sums, None if op.limit is None else self.at(op.limit), op.columns.data, self.target)

@@ -1,16 +1,18 @@
 """The one generator of dot products: the layouts and the target decide how lanes are used."""
 
+import math
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from vyrec.dialects.emitter import Value
+from vyrec.dialects.emitter import Value, Variable
 from vyrec.errors import CompileError
 from vyrec.formats.catalogue import ACTIVATIONS, BF16
-from vyrec.passes.vectorise import float_dots, integer_dots
+from vyrec.passes.vectorise import float_dots, integer_dots, matrix_dots
 from vyrec.passes.vectorise.affine import Index
-from vyrec.passes.vectorise.product import Product, Sums
-from vyrec.targets import Cpu, Target
+from vyrec.passes.vectorise.product import Product, Sums, flat
+from vyrec.targets import Cpu, Gpu, Target
 
 
 def accumulate(p: Product, sums: Sums, limit: Index | None, columns: int, target: Target) -> None:
@@ -20,12 +22,34 @@ def accumulate(p: Product, sums: Sums, limit: Index | None, columns: int, target
     if isinstance(target, Cpu) and runs_along_depth(p):  # A GPU's lanes read apart at little cost.
         accumulate_along(p, sums, axis, limit, columns)
         return
-    if limit is not None:
-        p = within(p, axis, limit)
-    method, together = method_for(p, target), max(columns // p.e.lanes, 1) if columns else len(p.vectors)
+    together = max(columns // p.e.lanes, 1) if columns else len(p.vectors)
     for first in range(0, len(p.vectors), together):
         part = slice(first, first + together)
-        method(replace(p, vectors=p.vectors[part], masks=p.masks[part]), [row[part] for row in sums])
+        narrow, totals = replace(p, vectors=p.vectors[part], masks=p.masks[part]), [row[part] for row in sums]
+        if isinstance(target, Gpu) and (step := staged_step(narrow, target, limit)):
+            matrix_dots.staged(narrow, totals, target, step, axis, limit)
+        else:
+            narrow = narrow if limit is None else within(narrow, axis, limit)
+            divided(narrow, totals, method_for(narrow, target))
+
+
+def staged_step(p: Product, gpu: Gpu, limit: Index | None) -> int:
+    """How much depth to stage at a time, or 0 if this product cannot use cooperative matrices."""
+    readable = has_whole_vectors(p) if p.b.layout.panels else limit is None
+    step = math.gcd(p.staged, p.depth.known) if p.staged and p.depth.known else 0
+    return step if readable and matrix_dots.fits(p, gpu, step) else 0
+
+
+def divided(p: Product, sums: Sums, method: Callable[[Product, Sums], None]) -> None:
+    """Members that divide the depth each sum their share, and then add up all the shares."""
+    if p.team.ways.depth == 1:
+        method(p, sums)
+        return
+    shares = [[Variable(p.e.constant(0, total.value.type)) for total in row] for row in sums]
+    method(p, shares)
+    joined = p.team.join("depth", [share.value for share in flat(shares)], operator.add)
+    for total, product in zip(flat(sums), joined, strict=True):
+        total.value += product
 
 
 def column_axis(p: Product) -> int:

@@ -1,10 +1,12 @@
 """Dot products of 8-bit activations with the codes of quantised panels."""
 
+from collections.abc import Container, Iterator
+
 from xdsl.dialects.builtin import f32, i32
 
 from vyrec.dialects.emitter import Value
 from vyrec.passes.vectorise.affine import Index
-from vyrec.passes.vectorise.memory import Reader
+from vyrec.passes.vectorise.memory import Position, Reader
 from vyrec.passes.vectorise.product import Product, Sums, flat
 
 LARGEST_ACTIVATION = 127
@@ -16,34 +18,42 @@ def by_groups(p: Product, sums: Sums, instruction: str) -> None:
     format = p.b.layout.format
     flipped = 0x80 if instruction == "signed_quads" and format.fields["codes"].width == 8 else 0
     zero = format.zero - p.b.bias("codes") - flipped
-    scales = [name for name in format.fields if name != "codes"]
+    for k, a, b, scales in groups(p, sums):
+        products = in_pairs(p, k) if instruction == "pairs" else in_quads(p, k, a, b, instruction, flipped)
+        fields = [known | read_scales(b, at, known) for known, at in zip(scales, p.b_at(k), strict=True)]
+        for row, integers, at in zip(sums, products, p.a_at(k), strict=True):
+            step, total = (p.e.splat(a.field(name, at)) for name in ("scale", "total"))
+            for running, integer, own in zip(row, integers, fields, strict=True):
+                unscaled = integer.to(f32).fma(step, total * -zero) if zero else integer.to(f32) * step
+                running.value = unscaled.fma(format.scale(own), running.value)
+                if format.offset:
+                    running.value = total.fma(-format.offset(own), running.value)
 
-    def read(k: Index, names: list[str]) -> list[dict[str, Value]]:
-        b = Reader(p.b)
-        return [{name: b.field(name, at).to(f32) for name in names} for at in p.b_at(k)]
 
+def read_scales(b: Reader, at: Position, skipped: Container[str]) -> dict[str, Value]:
+    names = (name for name in b.memory.layout.format.fields if name != "codes" and name not in skipped)
+    return {name: b.field(name, at).to(f32) for name in names}
+
+
+def groups(p: Product, sums: Sums) -> Iterator[tuple[Index, Reader, Reader, list[dict[str, Value]]]]:
+    """Loops over groups. Gives each one's start, readers for both sides, and the scales that are already read."""
+    format = p.b.layout.format
+    if p.unroll > 1 or p.team.ways.depth > 1:
+        for starts in p.sweep(format.group, flat(sums)):
+            a, b = Reader(p.a), Reader(p.b)
+            yield from ((k, a, b, [dict[str, Value]() for _ in p.vectors]) for k in starts)
+        return
+    of_groups = [name for name in format.fields if format.span(name) <= format.group]
     for block in p.count(p.depth // format.weights, flat(sums)):
-        shared = read(block * format.weights, [name for name in scales if format.span(name) > format.group])
+        of_block = [read_scales(Reader(p.b), at, of_groups) for at in p.b_at(block * format.weights)]
         for group in p.count(format.weights // format.group, flat(sums)):
-            k = block * format.weights + group * format.group
-            p.ask_ahead(k, format.group)
-            products, a = (
-                in_pairs(p, k) if instruction == "pairs" else in_quads(p, k, instruction, flipped),
-                Reader(p.a),
-            )
-            own = read(k, [name for name in scales if name not in shared[0]])
-            for row, integers, at in zip(sums, products, p.a_at(k), strict=True):
-                step, total = (p.e.splat(a.field(name, at)) for name in ("scale", "total"))
-                for running, integer, outer, inner in zip(row, integers, shared, own, strict=True):
-                    unscaled = integer.to(f32).fma(step, total * -zero) if zero else integer.to(f32) * step
-                    running.value = unscaled.fma(format.scale(outer | inner), running.value)
-                    if format.offset:
-                        running.value = total.fma(-format.offset(outer | inner), running.value)
+            p.ask_ahead(k := block * format.weights + group * format.group, format.group)
+            yield k, Reader(p.a), Reader(p.b), of_block
 
 
-def in_quads(p: Product, first: Index, instruction: str, flipped: int) -> list[list[Value]]:
+def in_quads(p: Product, first: Index, a: Reader, b: Reader, instruction: str, flipped: int) -> list[list[Value]]:
     """The sums of the products of codes in the group that starts at `first`, with bit `flipped` of each inverted."""
-    e, a, b = p.e, Reader(p.a), Reader(p.b)
+    e = p.e
     sums = [[e.constant(0, e.vector(i32)) for _ in p.vectors] for _ in p.rows]
     for step in range(0, p.b.layout.format.group, 4):
         quads = [b.quad(at) ^ flipped * 0x01010101 for at in p.b_at(first + step)]

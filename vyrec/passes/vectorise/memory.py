@@ -37,6 +37,11 @@ class Memory:
     base: Value
     layout: Layout
     sizes: Mapping[str, Index]
+    alignment: int = 0
+    """If not 0, the base is a multiple of this, and a lane may load as many aligned bytes at once."""
+
+    def is_aligned(self, address: Index, size: int) -> bool:
+        return size <= self.alignment and address.is_multiple_of(size)
 
     def cells(self, field: str, position: Position) -> list[Cell]:
         panels, format = self.layout.panels, self.layout.format
@@ -111,16 +116,35 @@ class Reader:
     def __init__(self, memory: Memory) -> None:
         self.memory, self.e = memory, memory.e
         self.loaded: dict[Any, Value] = {}
+        self.runs: dict[Any, list[Value]] = {}
         self.word_of: dict[Any, int] = {}
 
     def load(self, address: Index, element: Attribute, mask: Value | None = None) -> Value:
         key = address.symbols, address.constant, id(element), None if mask is None else mask.ssa
+        if key not in self.loaded and mask is None and (value := self.load_widely(address, element)) is not None:
+            return value
         if key not in self.loaded:
             is_vector = not address.is_uniform or mask is not None
             where = self.memory.operands(address, SIZES[element], is_vector)
             type = self.e.vector(element) if is_vector else element
             self.loaded[key] = self.e.load(type, **where, mask=None if mask is None else self.e.splat(mask))
         return self.loaded[key]
+
+    def load_widely(self, address: Index, element: Attribute) -> Value | None:
+        """Take a value from the widest aligned run of words around it, whose rest its neighbours will want."""
+        e, memory = self.e, self.memory
+        width = next((n for n in (16, 8) if memory.is_aligned(address - address.constant, n)), 0)
+        if not width:
+            return None
+        word, byte = divmod(address.constant % width, 4)
+        start = address - address.constant % width
+        if (key := (start.symbols, start.constant)) not in self.runs:
+            where = memory.operands(start, width, not start.is_uniform)
+            types = [i32 if start.is_uniform else e.vector(i32)] * (width // 4)
+            operands = {name: item.ssa if isinstance(item, Value) else item for name, item in where.items()}
+            self.runs[key] = e.insert(vec.LoadWordsOp.of(types, **operands))
+        bits = self.runs[key][word]
+        return bits.bitcast(f32) if element == f32 else (bits >> 8 * byte).to(element)
 
     def expect(self, field: str, positions: Iterable[Position]) -> None:
         """Find scattered bytes that stand in runs of four: one gather of words will serve each run."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.passes.vectorise.affine import Index, IndexEmitter
 from vyrec.passes.vectorise.memory import Memory, Position
+from vyrec.passes.vectorise.team import Team
 
 CACHE_LINE = 64
 Sums = list[list[Variable]]
@@ -25,6 +26,7 @@ class Product:
     """Rows of `a` against vectors of columns of `b`."""
 
     e: IndexEmitter
+    team: Team
     a: Memory
     rows: Sequence[Position]
     b: Memory
@@ -34,6 +36,7 @@ class Product:
     b_axis: int
     unroll: int
     prefetch: int
+    staged: int
 
     def a_at(self, k: Index) -> list[Position]:
         return [moved(row, -1, k) for row in self.rows]
@@ -46,13 +49,20 @@ class Product:
         for turn in self.e.loop(0, turns.value(), carry):
             yield self.e.affine(turn, below=turns.largest)
 
+    def own(self, turns: Index, carry: Sequence[Variable]) -> Iterator[Index]:
+        """Loops over this member's share of the turns, where the team divides the depth."""
+        ways, member = self.team.ways.depth, self.team.depth
+        share = turns // ways if turns.is_multiple_of(ways) else (turns + (ways - 1) - member) // ways
+        for turn in self.count(share, carry):
+            yield turn * ways + member
+
     def sweep(self, stride: int, carry: Sequence[Variable]) -> Iterator[list[Index]]:
         """Loops over whole strides of the depth. Each turn gets `unroll` of them, and the last turns one."""
         steps = self.depth // stride
-        for turn in self.count(steps // self.unroll, carry):
+        for turn in self.own(steps // self.unroll, carry):
             self.ask_ahead(turn * (self.unroll * stride), self.unroll * stride)
             yield [(turn * self.unroll + step) * stride for step in range(self.unroll)]
-        for turn in self.count(steps % self.unroll, carry):
+        for turn in self.own(steps % self.unroll, carry):
             yield [(steps // self.unroll * self.unroll + turn) * stride]
 
     def ask_ahead(self, k: Index, span: int) -> None:

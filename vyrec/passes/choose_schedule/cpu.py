@@ -1,19 +1,13 @@
-"""Choose each kernel's tile sizes from the target's registers and the kernel's shapes. A given schedule stays."""
+"""Schedules for a CPU, where a task is one core's work and registers decide a tile's size."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
-
-from vyrec.dialects import exec, loop, nn
+from vyrec.dialects import exec, nn
 from vyrec.dialects.exec import Tiling
-from vyrec.dialects.module import setting
 from vyrec.formats.catalogue import ACTIVATIONS
-from vyrec.targets import Target, from_text
+from vyrec.targets import Cpu
 
 GROUP = max(ACTIVATIONS)
 """A block that may be stored quantised spans whole groups."""
@@ -22,23 +16,23 @@ ACTIVATION_BYTES = 256 * 1024
 PREFETCH_BYTES = 6144
 
 
-def sums_in_registers(target: Target) -> int:
+def sums_in_registers(target: Cpu) -> int:
     return target.registers * 3 // 4
 
 
-def for_rows(op: Any, target: Target) -> Tiling:
+def for_rows(op: Any, target: Cpu) -> Tiling:
     return Tiling(columns=max(GROUP, target.lanes))
 
 
-def for_lanes(op: Any, target: Target) -> Tiling:
+def for_lanes(op: Any, target: Cpu) -> Tiling:
     return Tiling(columns=target.lanes)
 
 
-def for_heads(op: nn.RopeOp | nn.CacheWriteOp, target: Target) -> Tiling:
+def for_heads(op: nn.RopeOp | nn.CacheWriteOp, target: Cpu) -> Tiling:
     return Tiling(columns=target.lanes, task_rows=nn.shape_of(op.x)[1])
 
 
-def for_matmul(op: nn.MatmulOp, target: Target) -> Tiling:
+def for_matmul(op: nn.MatmulOp, target: Cpu) -> Tiling:
     vectors, x = 2, nn.tensor_of(op.x)
     height = sums_in_registers(target) // vectors
     if x.format.is_quantised:
@@ -57,7 +51,7 @@ def for_matmul(op: nn.MatmulOp, target: Target) -> Tiling:
     )
 
 
-def for_attention(op: nn.AttentionOp, target: Target) -> Tiling:
+def for_attention(op: nn.AttentionOp, target: Cpu) -> Tiling:
     (_, heads, width), budget = nn.shape_of(op.result), sums_in_registers(target)
     group = heads // nn.shape_of(op.keys)[1]
     height = math.ceil(group / math.ceil(group / (budget // 3)))
@@ -68,7 +62,7 @@ def for_attention(op: nn.AttentionOp, target: Target) -> Tiling:
     return Tiling(whole, (height,), dot_columns=columns, keys=keys, key_dot_columns=min(vectors, 4))
 
 
-SCHEDULES: dict[type, Callable[[Any, Target], Tiling]] = {
+SCHEDULES: dict[type, Callable[[Any, Cpu], Tiling]] = {
     nn.MatmulOp: for_matmul,
     nn.AttentionOp: for_attention,
     nn.RopeOp: for_heads,
@@ -78,16 +72,3 @@ SCHEDULES: dict[type, Callable[[Any, Target], Tiling]] = {
     nn.SortByExpertOp: for_lanes,
     exec.PackOp: for_lanes,
 }
-
-
-@dataclass(frozen=True)
-class ChooseSchedule(ModulePass):
-    name = "choose-schedule"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target = from_text(setting(op, "target"))
-        for kernel in op.ops:
-            if not isinstance(kernel, exec.KernelOp) or isinstance(kernel.body.block.last_op, loop.GridOp):
-                continue
-            if kernel.schedule is None:
-                kernel.schedule = exec.Schedule(SCHEDULES.get(type(kernel.work), for_rows)(kernel.work, target))

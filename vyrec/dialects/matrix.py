@@ -1,0 +1,90 @@
+"""The `matrix` dialect: a GPU's cooperative matrices, which a subgroup holds in a layout of the device's choosing."""
+
+from typing import NamedTuple
+
+from xdsl.ir import Data, Dialect, TypeAttribute
+from xdsl.irdl import irdl_attr_definition, irdl_op_definition, operand_def, prop_def, result_def, traits_def
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
+
+from vyrec.dialects import vec
+from vyrec.dialects.syntax import Flag, Int, Op, ops_in
+
+ROLES = ("a", "b", "sum")
+
+
+class Form(NamedTuple):
+    role: str
+    rows: int
+    columns: int
+
+
+@irdl_attr_definition
+class Tile(Data[Form], TypeAttribute):
+    """`!matrix.tile<a, 16, 16>`. The factors `a` and `b` hold float16, and a `sum` float32."""
+
+    name = "matrix.tile"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Form:
+        def parse_size() -> int:
+            parser.parse_punctuation(",")
+            return parser.parse_integer(allow_boolean=False, allow_negative=False)
+
+        with parser.in_angle_brackets():
+            return Form(parser.parse_keyword_in(ROLES), parse_size(), parse_size())
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string("<{}, {}, {}>".format(*self.data))
+
+
+@irdl_op_definition
+class ZeroOp(Op):
+    """A tile of zeros."""
+
+    name = "matrix.zero"
+    result = result_def(Tile)
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class LoadOp(vec.AccessOp):
+    """Reads a tile from scratch memory, where its rows (or its columns, if `transposed`) are `stride` bytes apart."""
+
+    name = "matrix.load"
+    stride = prop_def(Int)
+    transposed = prop_def(Flag, default_value=Flag(False))
+    result = result_def(Tile)
+    traits = traits_def(MemoryReadEffect())
+
+
+@irdl_op_definition
+class StoreOp(vec.AccessOp):
+    """Writes a tile to scratch memory, with its rows `stride` bytes apart."""
+
+    name = "matrix.store"
+    value = operand_def(Tile)
+    stride = prop_def(Int)
+    traits = traits_def(MemoryWriteEffect())
+
+
+@irdl_op_definition
+class FmaOp(Op):
+    """`a @ b + addend`"""
+
+    name = "matrix.fma"
+    a = operand_def(Tile)
+    b = operand_def(Tile)
+    addend = operand_def(Tile)
+    result = result_def(Tile)
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        a, b, addend = (type.data for type in self.operand_types if isinstance(type, Tile))
+        self.require((a.role, b.role, addend.role) == ROLES, "the operands must be an a, a b and a sum")
+        self.require((a.rows, a.columns, b.columns) == (addend.rows, b.rows, addend.columns), "the shapes do not fit")
+        self.require(self.result.type == self.addend.type, "the result has the type of the addend")
+
+
+Matrix = Dialect("matrix", ops_in(globals()), [Tile])

@@ -1,0 +1,47 @@
+"""Choose each kernel's tile sizes from the target's description and the kernel's shapes. A given schedule stays."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from vyrec.dialects import exec, loop, nn
+from vyrec.dialects.module import is_exact, setting
+from vyrec.dialects.syntax import Items
+from vyrec.passes.choose_schedule import cpu, gpu
+from vyrec.passes.kernel_library import Names
+from vyrec.targets import Cpu, from_text
+
+
+def add_variant(kernel: exec.KernelOp, tiling: exec.Tiling, dispatches: list[exec.DispatchOp], names: Names) -> None:
+    """Give a kernel's dispatches a twin with another schedule, which takes over when there are few rows."""
+    size = nn.shape_of(kernel.work.results[0])[0]
+    twin, few = kernel.clone(), Items(((size, 1, gpu.FEW_ROWS),))
+    twin.sym_name, twin.schedule = StringAttr(names.fresh(f"{kernel.sym_name.data}_few")), exec.Schedule(tiling)
+    Rewriter.insert_op(twin, InsertPoint.after(kernel))
+    for dispatch in dispatches:
+        if dispatch.callee == kernel.sym_name and not (dispatch.when.data or dispatch.unless.data):
+            Rewriter.insert_op(dispatch.but(callee=twin.sym_name, when=few), InsertPoint.after(dispatch))
+            dispatch.unless = few
+
+
+@dataclass(frozen=True)
+class ChooseSchedule(ModulePass):
+    name = "choose-schedule"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target, names = from_text(setting(op, "target")), Names(op)
+        dispatches = [dispatch for dispatch in op.walk() if isinstance(dispatch, exec.DispatchOp)]
+        for kernel in [kernel for kernel in op.ops if isinstance(kernel, exec.KernelOp) and kernel.schedule is None]:
+            if isinstance(kernel.body.block.last_op, loop.GridOp):
+                continue
+            work = kernel.work
+            if isinstance(target, Cpu):
+                kernel.schedule = exec.Schedule(cpu.SCHEDULES.get(type(work), cpu.for_rows)(work, target))
+                continue
+            usable = gpu.without_matrices(target) if is_exact(op) else target
+            kernel.schedule = exec.Schedule(gpu.SCHEDULES.get(type(work), gpu.for_rows)(work, usable))
+            if isinstance(work, nn.MatmulOp) and isinstance(nn.shape_of(work.result)[0], str):
+                add_variant(kernel, gpu.for_few_rows(work, usable), dispatches, names)

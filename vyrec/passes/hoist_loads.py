@@ -1,0 +1,61 @@
+"""On a GPU, start loads from device memory before the barriers above them, so that other work hides their latency."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Block, Operation, OpResult
+from xdsl.passes import ModulePass
+from xdsl.traits import MemoryReadEffect, Pure
+
+from vyrec.dialects import vec
+from vyrec.dialects.module import setting
+from vyrec.targets import Gpu, from_text
+
+BARRIERS_CROSSED = 2
+"""Further up, the loaded values would hold too many registers."""
+
+
+def is_device_access(op: Operation) -> bool:
+    return isinstance(op, vec.AccessOp) and not isinstance(op.base.owner, vec.LocalOp)
+
+
+def is_device_load(op: Operation) -> bool:
+    return is_device_access(op) and op.has_trait(MemoryReadEffect)
+
+
+def hoist(block: Block) -> None:
+    """Barriers cut a block into stretches. A load goes to the head of an earlier one, with the ops that it needs."""
+    ops, place = list(block.ops), dict[Operation, tuple[int, bool]]()
+    """An op's stretch, and whether it stays behind the head."""
+    stretch = earliest = 0
+
+    def collect(op: Operation, goal: tuple[int, bool], found: set[Operation]) -> bool:
+        found.add(op)
+        owners = (operand.op for operand in op.operands if isinstance(operand, OpResult))
+        later = (owner for owner in owners if place.get(owner, goal) > goal and owner not in found)
+        return (op.has_trait(Pure) or is_device_load(op)) and all(collect(owner, goal, found) for owner in later)
+
+    for op in ops:
+        place[op] = stretch, True
+        if isinstance(op, vec.SystemOp) and op.kind.data == "barrier":
+            stretch += 1
+        elif is_device_load(op):
+            goal, found = (max(stretch - BARRIERS_CROSSED, earliest), False), set[Operation]()
+            if goal[0] < stretch and collect(op, goal, found):
+                place |= dict.fromkeys(found, goal)
+        elif op.regions or is_device_access(op):  # A store, a loop or a branch, which no load may cross.
+            earliest = stretch = stretch + 1
+    block.add_ops([block.detach_op(op) for op in sorted(ops, key=place.__getitem__)])
+
+
+@dataclass(frozen=True)
+class HoistLoads(ModulePass):
+    name = "hoist-loads"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if isinstance(from_text(setting(op, "target")), Gpu):
+            for function in op.ops:
+                if isinstance(function, vec.FunctionOp):
+                    for block in list(function.walk_blocks()):
+                        hoist(block)
