@@ -57,6 +57,19 @@ class GridOp(Op):
 
 
 @irdl_op_definition
+class SpreadOp(Op):
+    """Runs its body with all of the task's subgroups dividing the columns. No block enters or leaves it."""
+
+    name = "loop.spread"
+    body = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+    def verify_(self) -> None:
+        blocks = (operand for op in self.walk() for operand in op.operands if isinstance(operand.type, BlockType))
+        self.require(all(self.is_ancestor(block.owner) for block in blocks), "no block may enter")
+
+
+@irdl_op_definition
 class SizeOp(Op):
     """The run-time value of a named size."""
 

@@ -1,5 +1,6 @@
 """The language that kernels are written in: Python that emits `loop` IR."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from vyrec.dialects.buffer import Buffer, layout_of
 from vyrec.dialects.emitter import Emitter, Value, Variable
 from vyrec.dialects.exec import Tiling
 from vyrec.errors import CompileError
+from vyrec.formats.catalogue import F32
+from vyrec.formats.encoding import Format
 
 Size = Value | int
 SMALLEST_NORMAL = 2.0**-126
@@ -99,6 +102,16 @@ class Kernel(Emitter):
             yield indices
         self.emit(loop.GridOp, None, bounds, ways=self.tiling.ways, body=body)
 
+    @contextmanager
+    def spread(self, size: int) -> Iterator[int]:
+        """Puts all of a task's subgroups to work along a row of `size` values, and gives a width for its blocks."""
+        together = self.tiling.columns * math.prod(self.tiling.ways)
+        outer, self.scopes = self.scopes, self.scopes[:1]
+        with self.inside(body := Block()):
+            yield together * min(ceil_div(size, together), 8)
+        self.scopes = outer
+        self.emit(loop.SpreadOp, None, body=body)
+
     def rows(self, count: int) -> Value:
         return self.constant(0, index) if count == 1 else self.pure(loop.RangeOp, block(count, 1, index))
 
@@ -149,8 +162,8 @@ class Kernel(Emitter):
     def swap_pairs(self, x: Value) -> Value:
         return self.pure(loop.SwapPairsOp, x.type, x)
 
-    def local(self, *shape: int) -> "Ref":
-        return Ref(self, self.emit(loop.LocalOp, Buffer.of(nn.Tensor.of(shape))).ssa)
+    def local(self, *shape: int, format: Format = F32) -> "Ref":
+        return Ref(self, self.emit(loop.LocalOp, Buffer.of(nn.Tensor.of(shape, format))).ssa)
 
     def dot(self, a: "Slab", b: "Slab", depth: Size, start: Value | None = None, columns: int | None = None) -> Value:
         """`start + a @ b.T`, where `a` picks rows and `b` picks columns."""
@@ -213,7 +226,7 @@ class Ref:
         else:
             self.store("value", indices, value)
 
-    def quantise(self, indices: tuple[Any, ...], value: Value) -> None:
+    def quantise(self, indices: Any, value: Value) -> None:
         """Store 8-bit activations: each group's largest magnitude becomes 127."""
         k, group, width = self.k, self.format.group, broadcast([value.type])[1]
         if width % group:

@@ -6,7 +6,9 @@ from typing import Any
 
 from vyrec.dialects import nn
 from vyrec.dialects.emitter import Value
-from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, ceil_div, silu
+from vyrec.errors import CompileError
+from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, Slab, ceil_div, silu
+from vyrec.kernels.rows import normalised
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,40 @@ def routed_tiles(k: Kernel, result: Ref, order: Ref, runs: Ref) -> Iterator[Tile
             yield Tile((slots // chosen, slots % chosen), k.columns(column, outputs), (expert,))
 
 
+def slot_tiles(k: Kernel, result: Ref, experts: Ref) -> Iterator[Tile]:
+    """A task has one token and one of its experts."""
+    tokens, chosen, outputs = result.shape
+    with k.grid(tokens, chosen, k.column_count(outputs)) as (token, slot, column):
+        yield Tile((token, slot), k.columns(column, outputs), (experts[token, slot],))
+
+
+def tiles(k: Kernel, result: Ref, routing: dict[str, Ref]) -> Iterator[Tile]:
+    if "order" in routing:
+        return routed_tiles(k, result, routing["order"], routing["runs"])
+    return slot_tiles(k, result, routing["experts"]) if "experts" in routing else dense_tiles(k, result)
+
+
+def prepared(k: Kernel, op: nn.MatmulOp, x: Ref, row: tuple[Value, ...], gain: Ref | None) -> Slab:
+    """The task's own copy of a row of `x`, as it meets the weights."""
+    if k.tiling.rows != (1,):
+        raise CompileError("a matmul that prepares its input needs a schedule with rows = [1]")
+    width = x.shape[-1]
+    copy = k.local(width, format=op.input_format)
+    with k.spread(width) as wide:
+        plain = ((columns, x[*row, columns]) for columns in k.column_blocks(width, width=wide))
+        for columns, values in plain if op.eps is None else normalised(k, x, row, gain, op.eps.data, wide):
+            copy[columns] = values
+    return copy.at(DEPTH)
+
+
 def matmul(k: Kernel, op: nn.MatmulOp, x: Ref, weight: Ref, result: Ref, **optional: Any) -> None:
     def product(tile: Tile, matrix: Ref, bias: Ref | None) -> Value:
-        rows = tile.rows[: len(x.shape) - 1]
-        sums = k.dot(x.at(*rows, DEPTH), matrix.at(*tile.matrix, tile.columns, DEPTH), x.shape[-1])
+        sums = k.dot(inputs, matrix.at(*tile.matrix, tile.columns, DEPTH), x.shape[-1])
         return sums if bias is None else sums + bias[tile.columns]
 
-    routed = op.order is not None
-    for tile in routed_tiles(k, result, optional["order"], optional["runs"]) if routed else dense_tiles(k, result):
+    for tile in tiles(k, result, optional):
+        rows = tile.rows[: len(x.shape) - 1]
+        inputs = x.at(*rows, DEPTH) if op.prepare is None else prepared(k, op, x, rows, optional.get("gain"))
         y = product(tile, weight, optional.get("bias"))
         if op.gate is not None:
             y = silu(product(tile, optional["gate"], optional.get("gate_bias"))) * y

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from vyrec.dialects import alu, nn
-from vyrec.dialects.emitter import Variable
-from vyrec.kernels.language import Kernel, Ref, silu
+from vyrec.dialects.emitter import Value, Variable
+from vyrec.kernels.language import Columns, Kernel, Ref, silu
 
 
 def each_block(k: Kernel, ref: Ref) -> Iterator[tuple[Any, ...]]:
@@ -41,14 +41,21 @@ def take_rows(k: Kernel, op: nn.TakeRowsOp, x: Ref, rows: Ref, result: Ref) -> N
         result[row, columns] = x[rows[row], columns]
 
 
+def normalised(
+    k: Kernel, x: Ref, row: tuple[Value, ...], gain: Ref | None, eps: float, wide: int
+) -> Iterator[tuple[Columns, Value]]:
+    """The blocks, `wide` columns each, of one row after `nn.rms_norm`."""
+    width, squares = x.shape[-1], Variable(k.full(0.0, columns=wide))
+    for columns in k.column_blocks(width, [squares], wide):
+        values = columns.outside(x[*row, columns], 0.0)
+        squares.value = values.fma(values, squares.value)
+    factor = 1.0 / (k.reduce("add", squares.value) / width + eps).apply(alu.SqrtOp)
+    for columns in k.column_blocks(width, width=wide):
+        unit = (values if width <= wide else x[*row, columns]) * factor
+        yield columns, unit if gain is None else unit * gain[columns]
+
+
 def rms_norm(k: Kernel, op: nn.RmsNormOp, x: Ref, result: Ref, gain: Ref | None = None) -> None:
-    tokens, width = x.shape
-    with k.grid(tokens) as (token,):
-        squares = Variable(k.full(0.0, columns=k.tiling.columns))
-        for columns in k.column_blocks(width, [squares]):
-            values = columns.outside(x[token, columns], 0.0)
-            squares.value = values.fma(values, squares.value)
-        factor = 1.0 / (k.reduce("add", squares.value) / width + op.eps.data).apply(alu.SqrtOp)
-        for columns in k.column_blocks(width):
-            unit = x[token, columns] * factor
-            result[token, columns] = unit if gain is None else unit * gain[columns]
+    with k.grid(x.shape[0]) as (token,):
+        for columns, values in normalised(k, x, (token,), gain, op.eps.data, k.tiling.columns):
+            result[token, columns] = values

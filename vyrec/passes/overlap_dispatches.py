@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -12,17 +13,24 @@ from xdsl.passes import ModulePass
 from vyrec.dialects import exec
 
 
+def can_both_run(first: exec.DispatchOp, second: exec.DispatchOp) -> bool:
+    pairs = ((one, other) for one in first.when.data for other in second.when.data if one[0] == other[0])
+    return all(max(one[1], other[1]) <= min(one[2], other[2]) for one, other in pairs)
+
+
 def earliest_phases(dispatches: Iterable[exec.DispatchOp]) -> list[list[exec.DispatchOp]]:
-    """A read waits for the last write of its buffer; a write also waits for the reads. A view counts as its root."""
-    phases = defaultdict[int, list[exec.DispatchOp]](list)
-    readable_from, writable_from = defaultdict[SSAValue, int](int), defaultdict[SSAValue, int](int)
+    """A read waits for the writes of its buffer; a write also waits for the reads. A view counts as its root."""
+    phases, phase_of = defaultdict[int, list[exec.DispatchOp]](list), dict[exec.DispatchOp, int]()
+    readers, writers = (defaultdict[SSAValue, list[exec.DispatchOp]](list) for _ in range(2))
     for dispatch in dispatches:
         reads, writes = ([exec.root_of(buffer)[0] for buffer in side] for side in (dispatch.reads, dispatch.writes))
-        phase = max([0, *(readable_from[root] for root in reads), *(writable_from[root] for root in writes)])
+        earlier = chain(*(writers[root] for root in reads + writes), *(readers[root] for root in writes))
+        phase = max((phase_of[other] + 1 for other in earlier if can_both_run(dispatch, other)), default=0)
         phases[phase].append(dispatch)
-        for root in reads + writes:
-            writable_from[root] = max(writable_from[root], phase + 1)
-        readable_from.update(dict.fromkeys(writes, phase + 1))
+        phase_of[dispatch] = phase
+        for roots, users in ((reads, readers), (writes, writers)):
+            for root in roots:
+                users[root].append(dispatch)
     return [phases[phase] for phase in sorted(phases)]
 
 

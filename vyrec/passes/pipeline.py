@@ -21,6 +21,7 @@ from vyrec.passes.decompose import Decompose
 from vyrec.passes.form_kernels import FormKernels
 from vyrec.passes.form_loaders import FormLoaders
 from vyrec.passes.fuse_convert import FuseConvert
+from vyrec.passes.fuse_prologues import FusePrologues
 from vyrec.passes.fuse_residual import FuseResidual
 from vyrec.passes.fuse_rope import FuseRope
 from vyrec.passes.fuse_swiglu import FuseSwiglu
@@ -32,6 +33,8 @@ from vyrec.passes.legalise import Legalise
 from vyrec.passes.overlap_dispatches import OverlapDispatches
 from vyrec.passes.plan_memory import PlanMemory
 from vyrec.passes.quantise_activations import QuantiseActivations
+from vyrec.passes.skip_sorting import SkipSorting
+from vyrec.passes.specialise_for_few import SpecialiseForFew
 from vyrec.passes.split_attention import SplitAttention
 from vyrec.passes.tile import Tile
 from vyrec.passes.vectorise import Vectorise
@@ -53,7 +56,11 @@ PIPELINE: dict[str, tuple[ModulePass, ...]] = {
         # Equal kernels merge here, so from now on compile time follows kernels, not layers.
         FormKernels(),
         FormLoaders(),
+        # These four shape decoding on a GPU.
+        SpecialiseForFew(),
         SplitAttention(),
+        FusePrologues(),
+        SkipSorting(),
         # Lifetimes are counted in phases, so the phases come first.
         OverlapDispatches(),
         PlanMemory(),

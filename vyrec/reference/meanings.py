@@ -10,6 +10,7 @@ import numpy as np
 
 from vyrec.dialects import nn
 from vyrec.dialects.syntax import Op
+from vyrec.formats.catalogue import FORMATS
 from vyrec.reference.numbers import Array, round_result
 from vyrec.reference.paging import Cache, Paging, visible_rows
 
@@ -139,8 +140,18 @@ def matmul(
     residual: Array | None,
     scale: float,
     precise: bool,
+    experts: Array | None,
+    gain: Array | None,
+    prepare: str | None = None,
+    eps: float | None = None,
 ) -> Array:
+    if prepare is not None:
+        x = round_result(FORMATS[prepare], x if eps is None else rms_norm(x, gain, eps))
+
     def product(matrices: Array) -> Array:
+        if experts is not None:
+            slots = (linear(x[t] if x.ndim == 2 else x[t, k], matrices[e]) for (t, k), e in np.ndenumerate(experts))
+            return np.reshape(list(slots), (*experts.shape, -1))
         if order is None or runs is None:
             return linear(x, matrices) if x.ndim == 2 else np.einsum("thi,hoi->tho", x, matrices)
         y = np.full((*order.shape, matrices.shape[1]), np.nan)

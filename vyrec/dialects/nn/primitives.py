@@ -1,14 +1,15 @@
 """The ops that layers decompose into. Each becomes one kernel."""
 
 from xdsl.dialects.builtin import StringAttr
-from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, prop_def, result_def, traits_def
+from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, result_def, traits_def
 
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp, StoresAnyFormat
 from vyrec.dialects.nn.layers import ONE, PAIRINGS, AttendOp, RoutingOp
 from vyrec.dialects.nn.structure import PAGE
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of
 from vyrec.dialects.syntax import Flag, Real
-from vyrec.formats.catalogue import ACTIVATIONS
+from vyrec.formats.catalogue import ACTIVATIONS, F32, FORMATS
+from vyrec.formats.encoding import Format
 
 
 @irdl_op_definition
@@ -22,6 +23,9 @@ class MatmulOp(NnOp):
         routed     x [T, in] or [T, K, in] weight [E, out, in]   result [T, K, out]
 
     The routed form takes `order` and `runs` from `nn.sort_by_expert`. With `precise`, no pass rounds `x` or `weight`.
+
+    Two variations suit few tokens. The routed form may take the chosen `experts [T, K]` unsorted. And with `prepare`,
+    `x` is first rounded to that format, after `nn.rms_norm` with `gain` if there is an `eps`.
     """
 
     name = "nn.matmul"
@@ -33,19 +37,35 @@ class MatmulOp(NnOp):
     order = opt_operand_def(Tensor)
     runs = opt_operand_def(Tensor)
     residual = opt_operand_def(Tensor)
+    experts = opt_operand_def(Tensor)
+    gain = opt_operand_def(Tensor)
     scale = prop_def(Real, default_value=ONE)
     precise = prop_def(Flag, default_value=Flag(False))
+    prepare = opt_prop_def(StringAttr)
+    eps = opt_prop_def(Real)
     irdl_options = OPTIONAL_OPERANDS
     traits = traits_def(StoresAnyFormat())
 
+    @property
+    def input_format(self) -> Format:
+        """In which `x` meets the weights."""
+        return format_of(self.x) if self.prepare is None else FORMATS[self.prepare.data]
+
     def verify_(self) -> None:
+        if self.prepare is not None:
+            self.choice("prepare", F32.name, *(format.name for format in ACTIVATIONS.values()))
+        self.require(self.eps is None or self.prepare is not None, "eps needs prepare")
+        self.require(self.gain is None or self.eps is not None, "gain needs eps")
+        self.require(self.order is None or self.experts is None, "takes order or experts, not both")
+        slots = self.sizes("order", None, None, indices=True) or self.sizes("experts", None, None, indices=True)
         stacked = len(shape_of(self.weight)) > 2
         *stack, outputs, inputs = self.sizes("weight", *[None] * (2 + stacked))
         self.together("order", "runs")
-        self.require(stacked or self.order is None, "a routed weight must be a stack of matrices")
-        rows = self.sizes("order", None, None, indices=True) or (shape_of(self.x)[0], *stack)
+        self.require(stacked or not slots, "a routed weight must be a stack of matrices")
+        self.sizes("gain", inputs)
+        rows = slots or (shape_of(self.x)[0], *stack)
         self.sizes("runs", *stack, 3, indices=True)
-        shared_input = self.order is not None and len(shape_of(self.x)) == 2
+        shared_input = slots and len(shape_of(self.x)) == 2
         self.sizes("x", *(rows[:1] if shared_input else rows), inputs)
         self.sizes("gate", *stack, outputs, inputs)
         self.require(self.gate is not None or self.gate_bias is None, "gate_bias needs a gate")
@@ -53,7 +73,7 @@ class MatmulOp(NnOp):
             self.sizes(name, outputs)
         for name in ("residual", "result"):
             self.sizes(name, *rows, outputs)
-        if (format := format_of(self.x)).is_quantised:
+        if (format := self.input_format).is_quantised:
             for weight in filter(None, (self.weight, self.gate)):
                 self.require(format is ACTIVATIONS.get(format_of(weight).group), f"{format} cannot meet {weight.type}")
 

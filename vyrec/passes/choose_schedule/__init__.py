@@ -12,19 +12,25 @@ from vyrec.dialects.module import is_exact, setting
 from vyrec.dialects.syntax import Items
 from vyrec.passes.choose_schedule import cpu, gpu
 from vyrec.passes.kernel_library import Names
+from vyrec.passes.sites import FEW_ROWS, LARGEST_SIZE, narrowed
 from vyrec.targets import Cpu, from_text
 
 
 def add_variant(kernel: exec.KernelOp, tiling: exec.Tiling, dispatches: list[exec.DispatchOp], names: Names) -> None:
     """Give a kernel's dispatches a twin with another schedule, which takes over when there are few rows."""
     size = nn.shape_of(kernel.work.results[0])[0]
-    twin, few = kernel.clone(), Items(((size, 1, gpu.FEW_ROWS),))
+    twin = kernel.clone()
     twin.sym_name, twin.schedule = StringAttr(names.fresh(f"{kernel.sym_name.data}_few")), exec.Schedule(tiling)
+    own = [dispatch for dispatch in dispatches if dispatch.callee == kernel.sym_name]
     Rewriter.insert_op(twin, InsertPoint.after(kernel))
-    for dispatch in dispatches:
-        if dispatch.callee == kernel.sym_name and not (dispatch.when.data or dispatch.unless.data):
-            Rewriter.insert_op(dispatch.but(callee=twin.sym_name, when=few), InsertPoint.after(dispatch))
-            dispatch.unless = few
+    for variant, limits in ((kernel, (FEW_ROWS + 1, LARGEST_SIZE)), (twin, (1, FEW_ROWS))):
+        runs = [(dispatch, when) for dispatch in own if (when := narrowed(dispatch.when, size, *limits))]
+        for dispatch, when in runs:
+            Rewriter.insert_op(dispatch.but(callee=variant.sym_name, when=when), InsertPoint.before(dispatch))
+        if not runs and (own or variant is twin):
+            Rewriter.erase_op(variant)
+    for dispatch in own:
+        Rewriter.erase_op(dispatch)
 
 
 @dataclass(frozen=True)
@@ -43,5 +49,9 @@ class ChooseSchedule(ModulePass):
                 continue
             usable = gpu.without_matrices(target) if is_exact(op) else target
             kernel.schedule = exec.Schedule(gpu.SCHEDULES.get(type(work), gpu.for_rows)(work, usable))
-            if isinstance(work, nn.MatmulOp) and isinstance(nn.shape_of(work.result)[0], str):
+            if (
+                isinstance(work, nn.MatmulOp)
+                and not gpu.goes_by_row(work)
+                and isinstance(nn.shape_of(work.result)[0], str)
+            ):
                 add_variant(kernel, gpu.for_few_rows(work, usable), dispatches, names)

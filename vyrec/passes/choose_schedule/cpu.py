@@ -43,7 +43,7 @@ def for_matmul(op: nn.MatmulOp, target: Cpu) -> Tiling:
     blocks = max(ACTIVATION_BYTES // x.format.row_bytes(x.shape[-1]) // height, 8)
     return Tiling(
         columns=columns,
-        rows=(height, max(height // 3, 2), 1),
+        rows=(1,) if op.prepare else (height, max(height // 3, 2), 1),
         task_rows=blocks * height,
         dot_columns=vectors * target.lanes if columns > vectors * target.lanes else 0,
         unroll=1 if x.format.is_quantised else 8 if nn.format_of(op.weight).is_quantised else 2,

@@ -10,8 +10,6 @@ from vyrec.dialects.exec import Tiling
 from vyrec.formats.catalogue import ACTIVATIONS, F16, F32
 from vyrec.targets import Gpu
 
-FEW_ROWS = 16
-"""Up to here, reading the weights again for each row is quicker than filling a tall tile."""
 TILE_ROWS, TILE_COLUMNS, TILE_DEPTH = 64, 128, 64
 BUSY_SUBGROUPS = 4096
 """Enough loads in flight to use a large GPU's bandwidth."""
@@ -58,9 +56,13 @@ def unroll_for(op: nn.MatmulOp) -> int:
     return 1 if nn.format_of(op.x).is_quantised else 32 if nn.format_of(op.weight).is_quantised else 8
 
 
+def goes_by_row(op: nn.MatmulOp) -> bool:
+    return op.prepare is not None or op.experts is not None
+
+
 def for_few_rows(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
     """A task has one panel of weights, and its subgroups divide the depth."""
-    x, tasks = nn.tensor_of(op.x), math.prod(nn.shape_of(op.result)[1:]) / narrowest(gpu)
+    x, tasks = nn.tensor_of(op.x).stored_as(op.input_format), math.prod(nn.shape_of(op.result)[1:]) / narrowest(gpu)
     step = x.format.group if x.format.is_quantised else 1
     runs = max(x.shape[-1] // narrowest(gpu), 1)
     most = min(subgroups(gpu, 32 if tasks < 8 else 16), max(int(BUSY_SUBGROUPS / tasks), 4), runs)
@@ -70,6 +72,8 @@ def for_few_rows(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
 
 
 def for_matmul(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
+    if goes_by_row(op):
+        return for_few_rows(op, gpu)
     outputs, inputs = nn.shape_of(op.weight)[-2:]
     ways = subgroups(gpu, 8)
     rounds = not op.precise.data and nn.format_of(op.weight) is not F32

@@ -138,6 +138,12 @@ class KernelLowering:
                 self.values[argument] = [[number]]
             self.lower_all(op.body.block)
 
+    def spread(self, op: loop.SpreadOp) -> None:
+        whole = self.team
+        self.team = Team(self.e, loop.Ways(columns=whole.size), whole)
+        self.lower_all(op.body.block)
+        self.team = whole
+
     def for_loop(self, op: scf.ForOp) -> None:
         start, end, step = (self.at(bound) for bound in (op.lb, op.ub, op.step))
         if step.known != 1:
@@ -224,7 +230,9 @@ class KernelLowering:
 
     def local(self, op: loop.LocalOp) -> Memory:
         layout = layout_of(op.result)
-        return Memory(self.e, self.e.emit(vec.LocalOp, vec.pointer, size=layout.size({})), layout, self.sizes)
+        unit = max(min(16 if layout.format.weights == 1 else 8, self.target.widest_load), 4)
+        base = self.e.emit(vec.LocalOp, vec.pointer, size=layout.size({}), unit=unit)
+        return Memory(self.e, base, layout, self.sizes, unit if self.target.widest_load else 0)
 
     def load(self, op: loop.LoadOp) -> Registers:
         reader, field, shape = Reader(self.values[op.buffer]), op.field.data, self.shape(op.result.type)
@@ -269,6 +277,7 @@ LOWERINGS: dict[type[Operation], Callable[[KernelLowering, Any], Any]] = {
     scf.ForOp: KernelLowering.for_loop,
     scf.YieldOp: lambda self, op: None,
     loop.GridOp: KernelLowering.grid,
+    loop.SpreadOp: KernelLowering.spread,
     loop.SizeOp: lambda self, op: [[self.sizes.get(op.named.data)]],
     loop.LocalOp: KernelLowering.local,
     loop.RangeOp: KernelLowering.range,

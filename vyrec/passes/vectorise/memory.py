@@ -40,6 +40,11 @@ class Memory:
     alignment: int = 0
     """If not 0, the base is a multiple of this, and a lane may load as many aligned bytes at once."""
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether this is a GPU's scratch memory, which is accessed only in words and in units of `alignment`."""
+        return bool(self.alignment) and isinstance(self.base.ssa.owner, vec.LocalOp)
+
     def is_aligned(self, address: Index, size: int) -> bool:
         return size <= self.alignment and address.is_multiple_of(size)
 
@@ -88,12 +93,22 @@ class Memory:
                     raise CompileError(f"a store of {self.layout.format} {field} must fill whole bytes or words")
                 for _, piece, _ in parts[:-1]:
                     bits = bits | piece
+            if self.is_shared and cell.size < 4:
+                cell, bits = self.fill_word(cell, bits)
             bits = bits if bits.element == f32 else bits.to(INTEGERS[cell.size])
             is_vector = bool(lanes_of(bits.type)) or not cell.address.is_uniform or mask is not None
             where = self.operands(cell.address, cell.size, is_vector)
             self.e.store(
                 self.e.splat(bits) if is_vector else bits, **where, mask=None if mask is None else self.e.splat(mask)
             )
+
+    def fill_word(self, cell: Cell, bits: Value) -> tuple[Cell, Value]:
+        """Neighbouring lanes hold the parts of a word. Each of them gets it whole."""
+        byte = cell.address % 4
+        word = self.e.splat((bits.to(i32, signed=False) & (1 << 8 * cell.size) - 1) << (byte * 8).narrow())
+        for distance in (1, 2) if cell.size == 1 else (1,):
+            word |= self.e.swap_lanes(word, distance)
+        return Cell(cell.address - byte, 4, self.e.affine(0), 32), word
 
     def encode(self, field: str, value: Value) -> Value:
         match self.layout.format.fields[field].kind:
@@ -133,7 +148,8 @@ class Reader:
     def load_widely(self, address: Index, element: Attribute) -> Value | None:
         """Take a value from the widest aligned run of words around it, whose rest its neighbours will want."""
         e, memory = self.e, self.memory
-        width = next((n for n in (16, 8) if memory.is_aligned(address - address.constant, n)), 0)
+        widths = (memory.alignment,) if memory.is_shared else (16, 8)
+        width = next((n for n in widths if memory.is_aligned(address - address.constant, n)), 0)
         if not width:
             return None
         word, byte = divmod(address.constant % width, 4)
@@ -159,6 +175,8 @@ class Reader:
         address, size, shift = cell.address, cell.size, cell.shift
         if (start := self.word_of.get((address.symbols, address.constant))) is not None:
             address, size, shift = address + (start - address.constant), 4, shift + 8 * (address.constant - start)
+        if self.memory.is_shared and size < 4:
+            address, size, shift = address // 4 * 4, 4, shift + address % 4 * 8
         loaded = self.load(address, INTEGERS[size], mask)
         if cell.width == 8 * size:
             return loaded

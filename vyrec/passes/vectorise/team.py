@@ -18,12 +18,15 @@ class Team:
     Members that differ only in `depth` hold the same values, and divide the work of dot products.
     """
 
-    def __init__(self, e: IndexEmitter, ways: Ways) -> None:
+    def __init__(self, e: IndexEmitter, ways: Ways, whole: "Team | None" = None) -> None:
+        """`whole` is the same subgroups in other ways."""
         self.e, self.ways, self.size = e, ways, math.prod(ways)
-        self.number = e.affine(0 if self.size == 1 else e.system("subgroup"), below=self.size)
+        self.number: Index = (
+            whole.number if whole else e.affine(0 if self.size == 1 else e.system("subgroup"), below=self.size)
+        )
         self.strides = Ways(ways.columns * ways.depth, ways.depth, 1)
         self.row, self.column, self.depth = (self.number // s % n for s, n in zip(self.strides, ways, strict=True))
-        self.scratches: dict[tuple[str, int], vec.LocalOp] = {}
+        self.scratches: dict[tuple[str, int], vec.LocalOp] = whole.scratches if whole else {}
 
     def scratch(self, purpose: str, size: int, unit: int = 4) -> Value:
         """Shared memory. Requests for one purpose get the same."""

@@ -1,0 +1,32 @@
+"""With few tokens, let each slot read its own expert. Few would share one, and sorting them costs a phase."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from vyrec.dialects import nn
+from vyrec.passes.kernel_library import KernelLibrary
+from vyrec.passes.sites import erase_if_unread, sites
+
+
+@dataclass(frozen=True)
+class SkipSorting(ModulePass):
+    name = "skip-sorting"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        sorts = {site.writes["result"]: site for site in sites(op, nn.SortByExpertOp) if site.has_few_rows}
+        library = KernelLibrary(op)
+        for site in list(sites(op, nn.MatmulOp)) if sorts else ():
+            if site.work.order is None or (sort := sorts.get(site.reads["order"])) is None:
+                continue
+            reads = {name: buffer for name, buffer in site.reads.items() if name not in ("order", "runs")}
+            direct = library.dispatch(
+                nn.MatmulOp, site.work.settings(), {**reads, **sort.reads}, [site.writes["result"]]
+            )
+            direct.when = site.dispatch.when
+            Rewriter.replace_op(site.dispatch, direct)
+            erase_if_unread(sort.dispatch)
+        op.body.block.add_ops(library.unplaced())
