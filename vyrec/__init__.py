@@ -3,7 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from vyrec.errors import ArtifactError, CheckpointError, CompileError, ConfigError, ContextError, Error, InputError
+from vyrec.errors import (
+    ArtifactError,
+    CheckpointError,
+    CompileError,
+    ConfigError,
+    ContextError,
+    DeviceError,
+    Error,
+    InputError,
+)
 
 if TYPE_CHECKING:
     from vyrec.driver.forward_graph import Program, build_forward_graph, build_router
@@ -31,6 +40,7 @@ __all__ = [
     "CompileError",
     "ConfigError",
     "ContextError",
+    "DeviceError",
     "Ds4FlashConfig",
     "Error",
     "InputError",

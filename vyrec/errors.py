@@ -21,6 +21,10 @@ class ArtifactError(Error):
     """A compiled artifact cannot be written, read or run on this machine."""
 
 
+class DeviceError(Error):
+    """A GPU is absent, lacks a feature or memory, or has stopped working."""
+
+
 class InputError(Error, ValueError):
     """Tokens, buffers or messages given to a compiled program are invalid."""
 

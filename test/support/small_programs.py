@@ -19,12 +19,12 @@ from vyrec.dialects import nn
 from vyrec.dialects.module import configure
 from vyrec.dialects.text import new_context, verify
 from vyrec.driver.compiler import compile_module
+from vyrec.driver.options import Options
+from vyrec.driver.targets import device_for, target_for
 from vyrec.formats.catalogue import ACTIVATIONS, FORMATS
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
 from vyrec.passes.pipeline import PIPELINE
-from vyrec.runtime.devices import open_device
 from vyrec.runtime.weights import StoredWeights
-from vyrec.targets import describe
 
 BOUND = 2048
 """Of every named size."""
@@ -126,14 +126,14 @@ class Suite:
         return module, Checkpoint("gguf", path, {}, tensors)
 
     def load(self, name, target):
-        module, checkpoint = self.built
+        (module, checkpoint), options = self.built, Options(target=target, threads=1)
         if target not in self.compiled:
-            configure(module := module.clone(), target=describe(target), **self.settings)
+            configure(module := module.clone(), target=target_for(options), **self.settings)
             with leaving_out(*self.without):
                 graphs = {op.sym_name.data: op for op in with_roundings(module).ops}
                 self.compiled[target] = graphs, compile_module(module, ())
         graphs, artifact = self.compiled[target]
-        executable = open_device(describe(target), 1).load(artifact, name, StoredWeights(checkpoint))
+        executable = device_for(options).load(artifact, name, StoredWeights(checkpoint))
         return Loaded(artifact.manifest.programs[name], executable, reference.Interpreter(graphs[name], checkpoint))
 
 

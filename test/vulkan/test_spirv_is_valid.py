@@ -1,22 +1,59 @@
-"""Khronos' own tools accept every kernel. They must be on PATH."""
-
-import subprocess
+"""Khronos' own tools accept every kernel for many kinds of GPU, and assemble it as vyrec does."""
 
 import pytest
 from support import write_gguf
+from support.building_blocks import ODD
+from support.spirv_tools import faults_in, official_words
+from xdsl.dialects.builtin import ModuleOp
+
+from vyrec.dialects.module import configure
+from vyrec.driver.compiler import without_collection
+from vyrec.formats.sources import open_checkpoint
+from vyrec.lowering import spirv
+from vyrec.lowering.spirv.assembler import assemble
+from vyrec.models import Ds4FlashConfig, build_model, router_program, seed_programs
+from vyrec.passes.pipeline import lower
+from vyrec.targets import from_text
+
+pytestmark = pytest.mark.spirv_tools
+
+MATRICES = " matrix_rows={} matrix_columns={} matrix_depth={}".format
+ONE_LAYER = {"num_hidden_layers": 1, "first_k_dense_replace": 0}
 
 
-def modules_in(text):
-    return dict(part.split("\n", 1) for part in text.split("; kernel ")[1:])
+@without_collection()
+def valid_kernels(programs, profile, **settings):
+    configure(module := ModuleOp(list(programs)), target=from_text(f"vulkan {profile}"), **settings)
+    lower(module)
+    kernels = spirv.translate(module)
+    for name, text in kernels.items():
+        assert (words := assemble(text)) == official_words(text), name
+        assert not faults_in(words), name
+    return kernels
 
 
-@pytest.mark.parametrize(("variant", "format"), [("v3", "q4_k"), ("granitemoe", "q4_0"), ("llama-tied", "f16")])
-def test_every_kernel_of_a_model(tmp_path, cli, variant, format):
-    source = write_gguf(tmp_path / "model.gguf", variant, format=format)
-    modules = modules_in(cli("compile", source, "--emit", "spirv").stdout)
-    assert any(name.startswith(f"matmul_{format}") for name in modules)
-    assert any(name.startswith("attention") and "OpGroupNonUniformFMax" in text for name, text in modules.items())
-    for name, text in modules.items():
-        binary, environment = tmp_path / f"{name}.spv", ("--target-env", "vulkan1.3")
-        subprocess.run(["spirv-as", *environment, "-o", binary, "-"], input=text, text=True, check=True)
-        subprocess.run(["spirv-val", *environment, binary], check=True)
+@pytest.mark.parametrize(
+    ("profile", "variant", "format"),
+    [
+        ("lanes=8 subgroups=8 shared=16384", "llama-tied", "f16"),
+        ("lanes=8" + MATRICES(8, 8, 16), "llama-tied", "q8_0"),
+        ("lanes=32", "granitemoe", "q4_0"),
+        ("lanes=32 shared=49152" + MATRICES(16, 16, 16), "v3", "q4_k"),
+        ("lanes=64 subgroups=16 shared=65536", "v2-lite", "bf16"),
+        ("lanes=64 subgroups=16 shared=65536" + MATRICES(16, 16, 16), "llama-tied", "q6_k"),
+    ],
+)
+def test_every_kernel_of_a_model(tmp_path, profile, variant, format):
+    sizes = {"qk_rope_head_dim": 32} if variant == "v3" else {"head_dim": 64} if variant == "llama-tied" else {}
+    source = write_gguf(tmp_path / "model.gguf", variant, format=format, **ONE_LAYER, **sizes)
+    kernels = valid_kernels(build_model(open_checkpoint(source)).programs, profile, checkpoint=source)
+    for kind in (f"matmul_{format}", "attention"):
+        texts = [text for name, text in kernels.items() if name.startswith(kind)]
+        assert texts and any("OpCooperativeMatrixMulAddKHR" in text for text in texts) == ("matrix" in profile), kind
+
+
+@pytest.mark.parametrize("lanes", [8, 32, 64])
+def test_the_seven_programs_and_the_router(lanes):
+    config = Ds4FlashConfig(**ODD)
+    kernels = valid_kernels([*seed_programs(config), router_program(config)], f"lanes={lanes}", precision="exact")
+    assert {name.partition("_")[0] for name in kernels} >= {"embed", "attention", "combine", "matmul", "rms", "route"}

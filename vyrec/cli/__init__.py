@@ -9,6 +9,7 @@ import click
 
 from vyrec.cli.bench import bench
 from vyrec.cli.compile import compile_
+from vyrec.cli.devices import devices
 from vyrec.cli.run import run
 from vyrec.errors import Error
 
@@ -35,7 +36,9 @@ class Commands(click.Group):
         ctx.exit(1)
 
 
-@click.group(cls=Commands, commands=[compile_, run, bench], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=Commands, commands=[compile_, run, bench, devices], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="vyrec")
 def main() -> None:
     """Compile language models to machine code, and run them.

@@ -49,6 +49,7 @@ def write(name: str, options: Options, folder: Path | None) -> None:
     started = time.perf_counter()
     from vyrec.driver.artifacts import artifact_for
     from vyrec.driver.sources import default_artifact_name, open_source
+    from vyrec.driver.targets import gpu_for
     from vyrec.runtime.artifact import check_destination, write_artifact
 
     source, options = open_source(name, options, download=False)
@@ -57,6 +58,8 @@ def write(name: str, options: Options, folder: Path | None) -> None:
     artifact = artifact_for(source, options, reuse=False, progress=True)
     write_artifact(artifact, folder)
     click.echo(summary(artifact))
+    if options.target == "vulkan" and artifact.manifest.target == str((chosen := gpu_for(options.device))[0]):
+        click.echo(f"That is {chosen[1]}.")
     click.echo(f"wrote {folder} in {time.perf_counter() - started:.1f} s")
 
 

@@ -7,14 +7,29 @@ from typing import Any
 
 import click
 
-from vyrec.driver.options import CONVERSIONS, LONGEST_CONTEXT, MOST_THREADS, PRECISIONS, Options
+from vyrec.driver.options import CONVERSIONS, LONGEST_CONTEXT, MOST_THREADS, PRECISIONS, Options, target_name
+from vyrec.errors import ConfigError
 from vyrec.targets import TARGET_NAMES
 
 Command = Callable[..., None]
 
+
+def check_target(ctx: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    try:
+        return target_name(value)
+    except ConfigError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 SHARED = (
     click.argument("source"),
-    click.option("--target", type=click.Choice(TARGET_NAMES), help="Default: cpu, with all that this machine has."),
+    click.option(
+        "--target",
+        metavar="TARGET",
+        callback=check_target,
+        help=f"{', '.join(TARGET_NAMES)}, or a profile as `vyrec devices` prints it. Default: cpu.",
+    ),
+    click.option("--device", metavar="GPU", help="A number or a part of a name. Default: a discrete GPU."),
     click.option("--precision", type=click.Choice(PRECISIONS), help="Default: fast. exact computes in float32."),
     click.option(
         "--weights",

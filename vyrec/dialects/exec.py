@@ -249,8 +249,8 @@ class ViewOp(Op):
 class DispatchOp(Op):
     """Starts a kernel: `exec.dispatch @add[%x, %y][%sum]`. Dispatches between two barriers may run at the same time.
 
-    It is skipped unless each named size in `when = [["tokens", 1, 8]]` lies in its range, and also if each in `unless`
-    does. So one result can have a kernel for few tokens and another for many.
+    It is skipped unless each named size in `when = [["tokens", 1, 8]]` lies in its range. So one result can have a
+    kernel for few tokens and another for many.
     """
 
     name = "exec.dispatch"
@@ -258,11 +258,10 @@ class DispatchOp(Op):
     reads = var_operand_def(Buffer)
     writes = var_operand_def(Buffer)
     when = prop_def(Items, default_value=Items(()))
-    unless = prop_def(Items, default_value=Items(()))
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
 
     def verify_(self) -> None:
-        for limits in self.when.data + self.unless.data:
+        for limits in self.when.data:
             is_range = isinstance(limits, tuple) and list(map(type, limits)) == [str, int, int]
             self.require(is_range, 'a condition must look like [["tokens", 1, 8]]')
 

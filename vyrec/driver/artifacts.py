@@ -7,10 +7,11 @@ from vyrec.driver.digests import digest_config
 from vyrec.driver.options import Options
 from vyrec.driver.plugins import find_plugins
 from vyrec.driver.sources import ArtifactSource, CheckpointSource, IrSource, Source
+from vyrec.driver.targets import accepts
 from vyrec.driver.terminal import status
 from vyrec.errors import ArtifactError
 from vyrec.runtime.artifact import Artifact
-from vyrec.targets import describe
+from vyrec.targets import Cpu, from_text
 
 DEFAULTS = Options(target="cpu", precision="fast")
 
@@ -44,7 +45,9 @@ def check_agrees(source: ArtifactSource, options: Options) -> None:
     manifest = source.artifact.manifest
     if options.plugins:
         raise ArtifactError(f"{source.name} is already compiled, so no plugin applies. Compile its source with them.")
-    target = None if options.target in (None, "cpu") else str(describe(str(options.target)))
+    built_for = from_text(manifest.target)
+    suits = isinstance(built_for, Cpu) if options.target == "cpu" else accepts(options, built_for)
+    target = None if suits else options.target
     for name, asked in (("target", target), ("precision", options.precision), ("weights", options.weights)):
         if asked is not None and asked != (compiled := getattr(manifest, name)):
             raise ArtifactError(

@@ -13,6 +13,7 @@ from vyrec.driver.digests import digest, digest_config, digest_files, digest_ind
 from vyrec.driver.options import Options
 from vyrec.driver.plugins import Plugin
 from vyrec.driver.sources import CheckpointSource, Compilable, IrSource, SizesSource
+from vyrec.driver.targets import target_for
 from vyrec.driver.terminal import notify
 from vyrec.errors import ArtifactError
 from vyrec.runtime.artifact import Artifact, read_artifact, write_artifact
@@ -43,7 +44,7 @@ def source_digest(source: Compilable) -> str:
 
 
 def cache_entry(source: Compilable, options: Options, plugins: list[Plugin]) -> Path:
-    settings = [options.target and str(describe(options.target)), options.precision, options.weights, options.context]
+    settings = [options.target and str(target_for(options)), options.precision, options.weights, options.context]
     key = digest([compiler_digest(), source_digest(source), settings, [plugin.digest for plugin in plugins]])
     return cache_folder() / f"{key[:32]}.vyrec"
 

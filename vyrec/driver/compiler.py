@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -13,14 +14,15 @@ from vyrec.driver.manifests import build_manifest
 from vyrec.driver.options import Options
 from vyrec.driver.plugins import Plugin
 from vyrec.driver.sources import CheckpointSource, Compilable, IrSource, SizesSource
+from vyrec.driver.targets import accepts, target_for
 from vyrec.driver.terminal import notify
 from vyrec.errors import ConfigError
 from vyrec.lowering import llvm, machine_code, spirv
+from vyrec.lowering.spirv.assembler import assemble
 from vyrec.models import Ds4FlashConfig, build_default_model, build_model
 from vyrec.passes.pipeline import Placed, first_unfinished, lower, plan_with
 from vyrec.runtime.artifact import Artifact
-from vyrec.runtime.devices import require_cpu
-from vyrec.targets import Cpu, Target, describe, from_text
+from vyrec.targets import Cpu, Target, from_text
 
 
 def compile_source(source: Compilable, options: Options, plugins: Iterable[Plugin]) -> Artifact:
@@ -42,9 +44,12 @@ def without_collection() -> Iterator[None]:
 @without_collection()
 def compile_module(module: ModuleOp, plugins: Iterable[Plugin]) -> Artifact:
     """Lowers `module` in place."""
-    cpu = require_cpu(target_of(module))
+    target = target_of(module)
     lower(module, extra=placed_passes(plugins, module))
-    return Artifact(build_manifest(module), machine_code.object_code(llvm.translate(module), cpu))
+    if isinstance(target, Cpu):
+        return Artifact(build_manifest(module), machine_code.object_code(llvm.translate(module), target))
+    binaries = {name: assemble(text) for name, text in spirv.translate(module).items()}
+    return Artifact(build_manifest(module, binaries), b"".join(binaries.values()))
 
 
 @without_collection()
@@ -73,7 +78,9 @@ def build_module(source: Compilable, options: Options) -> ModuleOp:
     match source:
         case IrSource():
             module = parse(source.text, source.name)
-            check_still_open(module, options, source.name)
+            if is_lowered(module):
+                check_agrees(module, options, source.name)
+                options = replace(options, target=None)
         case CheckpointSource():
             graph = build_model(source.checkpoint)
             module = ModuleOp(list(graph.programs))
@@ -89,7 +96,7 @@ def build_module(source: Compilable, options: Options) -> ModuleOp:
 def apply_options(module: ModuleOp, options: Options) -> None:
     configure(
         module,
-        target=describe(options.target) if options.target else target_of(module),
+        target=target_for(options) if options.target else target_of(module),
         precision=options.precision or setting(module, "precision"),
         weights=options.weights,
         context=options.context,
@@ -103,12 +110,15 @@ def checked_sizes(source: SizesSource) -> Ds4FlashConfig:
         raise ConfigError(f"{source.name}: {error}") from None
 
 
-def check_still_open(module: ModuleOp, options: Options, name: str) -> None:
+def is_lowered(module: ModuleOp) -> bool:
     """Past the `nn` level, the target, the precision and the weights' format have shaped the IR."""
-    if not any(isinstance(op, exec.ProgramOp | exec.KernelOp) for op in module.ops):
-        return
+    return any(isinstance(op, exec.ProgramOp | exec.KernelOp) for op in module.ops)
+
+
+def check_agrees(module: ModuleOp, options: Options, name: str) -> None:
+    target = target_of(module)
     settings = {
-        "target": (options.target and str(describe(options.target)), str(target_of(module))),
+        "target": (None if accepts(options, target) else options.target, str(target)),
         "precision": (options.precision, setting(module, "precision")),
         "weights": (options.weights, setting(module, "weights")),
     }

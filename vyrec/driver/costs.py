@@ -6,6 +6,7 @@ from xdsl.ir import SSAValue
 
 from vyrec.dialects import exec
 from vyrec.dialects.buffer import Layout, layout_of
+from vyrec.driver.launches import condition_of
 from vyrec.runtime.manifest import Dispatch
 
 
@@ -20,7 +21,14 @@ def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
         share = 1 / weight.shape[0] if looks_up else routed_share(op, weight)
         size += share * weight.size({})
         operations += 0 if looks_up or is_head else 2 * share * math.prod(weight.shape)
-    return Dispatch(kernel=op.callee.data, weight_bytes=round(size), operations=round(operations))
+    decode = dict.fromkeys(program.largest, 1)
+    prefill = decode | {"tokens": program.largest.get("tokens", 1)}
+    condition = condition_of(op)  # Of the kernels for few tokens and for many, only one runs.
+    return Dispatch(
+        kernel=op.callee.data,
+        weight_bytes=round(size) if condition.holds(decode) else 0,
+        operations=round(operations) if condition.holds(prefill) else 0,
+    )
 
 
 def routed_share(op: exec.DispatchOp, weight: Layout) -> float:

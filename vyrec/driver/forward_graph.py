@@ -7,17 +7,18 @@ from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.dialects import nn
 from vyrec.dialects.text import verify
+from vyrec.driver.artifacts import DEFAULTS
 from vyrec.driver.compiler import apply_options, compile_module
 from vyrec.driver.loading import PathName
 from vyrec.driver.manifests import describe_buffers
 from vyrec.driver.options import Options
 from vyrec.driver.plugins import find_plugins
+from vyrec.driver.targets import device_for
 from vyrec.errors import CompileError, ConfigError
 from vyrec.models import Ds4FlashConfig, router_program, seed_programs
-from vyrec.runtime.devices import open_device
 from vyrec.runtime.manifest import DTYPES, Buffer
 from vyrec.runtime.program import CompiledProgram
-from vyrec.targets import Gpu, describe
+from vyrec.targets import Gpu
 
 
 @dataclass
@@ -42,11 +43,17 @@ class Program:
         return (Gpu().lanes, 1, 1)
 
     def compile(
-        self, target: str = "cpu", *, threads: int | None = None, plugins: PathName | Iterable[PathName] = ()
+        self,
+        target: str | None = None,
+        *,
+        device: int | str | None = None,
+        threads: int | None = None,
+        plugins: PathName | Iterable[PathName] = (),
     ) -> CompiledProgram:
-        """Compile a copy of the module, with float32 arithmetic."""
-        options = Options.checked(target=target, precision="exact", threads=threads, plugins=plugins)
-        device = open_device(describe(options.target or "cpu"), options.threads)
+        """Compile a copy of the module, with float32 arithmetic. The options are those of `vyrec.load`."""
+        options = Options.checked(target=target, device=device, precision="exact", threads=threads, plugins=plugins)
+        options = options.over(DEFAULTS)
+        runner = device_for(options)
         module = self.module.clone()
         verify(module, self.name)
         apply_options(module, options)
@@ -57,7 +64,7 @@ class Program:
                 f"{self.name} has weights, a cache or a quantised buffer, so it cannot be called with arrays. "
                 "Pass each as a plain input, or run a whole model with vyrec.load."
             )
-        return CompiledProgram(entry, device.load(artifact, self.name))
+        return CompiledProgram(entry, runner.load(artifact, self.name))
 
     @property
     def _op(self) -> nn.ProgramOp:

@@ -1,4 +1,4 @@
-"""Measures what a machine can do at best, with generated code on the workers that models use."""
+"""Measures what a device can do at best, with generated code that runs as a model's does."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -8,99 +8,148 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp, i32, i64
 from xdsl.ir import Block
 
-from vyrec.dialects import exec, nn, vec
+from vyrec.dialects import exec, matrix, nn, vec
 from vyrec.dialects.buffer import Buffer
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.dialects.module import configure
 from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.driver.compiler import compile_module
 from vyrec.formats.catalogue import U32
-from vyrec.runtime.devices import open_device
-from vyrec.targets import Target
+from vyrec.runtime.device import Device
+from vyrec.targets import Cpu, Gpu, Target
 
-TASKS, STREAMS, STREAM_BYTES = 256, 4, (1 << 19) + 4096 + 256
-"""Far more than any cache holds, in streams that fall in different sets of it."""
-PREFETCH_BYTES = 1024
-SUMS, DOT_STEPS = 12, 50_000
-ROUNDS = 7
+DATA_BYTES = 1 << 29
+"""Far more than any cache holds."""
+STREAMS, PREFETCH_BYTES = 4, 2048
+SUMS, STEPS = 12, 4096
+SHORTEST_SECONDS, ROUNDS = 0.03, 5
 
 
 @dataclass(frozen=True)
 class Limits:
     bytes_per_second: float
     operations_per_second: float
-    """In 8-bit dot products."""
+    """In cooperative matrices where the device has them, and otherwise in 8-bit dot products."""
 
 
-def positions(e: VecEmitter, start: Value, carry: list[Variable]) -> Iterator[Value]:
-    for step in e.loop(0, STREAM_BYTES // (4 * e.lanes), carry):
-        yield start + step * (4 * e.lanes)
+@dataclass(frozen=True)
+class Task:
+    """Emits the work of one task, whose streams of memory begin at `start`."""
+
+    e: VecEmitter
+    target: Target
+    data: Value
+    start: Value
+
+    def offsets(self, carry: list[Variable]) -> Iterator[Value]:
+        step = self.e.lanes * max(self.target.widest_load, 4)
+        for number in self.e.loop(0, stream_bytes(self.target) // step, carry):
+            yield self.start + number * step
+
+    def words(self, offset: Value, stream: int) -> list[Value]:
+        e, plus, size = self.e, stream * stream_bytes(self.target), self.target.widest_load
+        if size:
+            types = [e.vector(i32)] * (size // 4)
+            return e.insert(vec.LoadWordsOp.of(types, self.data.ssa, offset.ssa, plus=plus))
+        e.emit(vec.PrefetchOp, None, self.data, offset, plus=plus + PREFETCH_BYTES)
+        return [e.load(e.vector(i32), self.data, offset, plus=plus)]
+
+    def fill(self) -> Value:
+        for offset in self.offsets([]):
+            for stream in range(STREAMS):
+                self.e.store(self.e.lane_numbers(), self.data, offset, plus=stream * stream_bytes(self.target))
+        return self.e.lane_numbers()
+
+    def read(self) -> Value:
+        total = Variable(self.e.lane_numbers())
+        for offset in self.offsets([total]):
+            total.value = sum((word for stream in range(STREAMS) for word in self.words(offset, stream)), total.value)
+        return total.value
+
+    def multiply(self) -> Value:
+        if isinstance(self.target, Gpu) and self.target.matrix_rows:
+            return self.multiply_matrices(*self.target.matrix)
+        e, kind = self.e, self.target.byte_dot
+        factor, ones = e.load(e.vector(i32), self.data, self.start), e.constant(0x00010001, i32)
+        sums = [Variable(factor + number) for number in range(SUMS)]
+        for _ in e.loop(0, STEPS, sums):
+            for total in sums:  # Each is its own operand, so that no product can leave the loop.
+                if kind == "pairs":
+                    total.value += e.dot("widen_pairs", e.dot(kind, total.value, factor), ones)
+                else:
+                    total.value = e.dot(kind, total.value, total.value, factor)
+        return sum((total.value for total in sums), factor)
+
+    def multiply_matrices(self, rows: int, columns: int, depth: int) -> Value:
+        e, stride = self.e, 4 * max(rows, columns, depth)
+        shared, zero = e.emit(vec.LocalOp, vec.pointer, size=(SUMS + stride) * stride, unit=16), e.scalar(0)
+
+        def tile(*form: object, number: int = 0) -> Value:
+            type = matrix.Tile(matrix.Form(*form))  # type: ignore[arg-type]
+            return e.emit(matrix.LoadOp, type, shared, zero, plus=number * stride, stride=stride)
+
+        a, b = tile("a", rows, depth), tile("b", depth, columns)
+        sums = [Variable(tile("sum", rows, columns, number=number)) for number in range(SUMS)]
+        for _ in e.loop(0, STEPS, sums):
+            for total in sums:
+                total.value = e.emit(matrix.FmaOp, total.value.type, a, b, total.value)
+        for number, total in enumerate(sums):
+            e.emit(matrix.StoreOp, None, shared, zero, total.value, plus=number * stride, stride=stride)
+        return e.load(e.vector(i32), shared, self.start % (SUMS * stride))
 
 
-def fill(e: VecEmitter, data: Value, start: Value, target: Target) -> Value:
-    for offset in positions(e, start, []):
-        for stream in range(STREAMS):
-            e.store(e.lane_numbers(), data, offset, plus=stream * STREAM_BYTES)
-    return e.lane_numbers()
+WORK: dict[str, Callable[[Task], Value]] = {"fill": Task.fill, "read": Task.read, "multiply": Task.multiply}
 
 
-def read(e: VecEmitter, data: Value, start: Value, target: Target) -> Value:
-    total = Variable(e.lane_numbers())
-    for offset in positions(e, start, [total]):
-        for stream in range(STREAMS):
-            e.emit(vec.PrefetchOp, None, data, offset, plus=stream * STREAM_BYTES + PREFETCH_BYTES)
-            total.value ^= e.load(e.vector(i32), data, offset, plus=stream * STREAM_BYTES)
-    return total.value
+def stream_bytes(target: Target) -> int:
+    """A core's streams are long, and fall in different sets of its cache. A GPU needs very many."""
+    return (1 << 19) + 4096 + 256 if isinstance(target, Cpu) else 1 << 13
 
 
-def multiply(e: VecEmitter, data: Value, start: Value, target: Target) -> Value:
-    factor, ones = e.load(e.vector(i32), data, start), e.constant(0x00010001, i32)
-    sums = [Variable(factor + number) for number in range(SUMS)]
-    for _ in e.loop(0, DOT_STEPS, sums):
-        for total in sums:  # Each is its own operand, so that no product can leave the loop.
-            if target.byte_dot == "pairs":
-                total.value += e.dot("widen_pairs", e.dot("pairs", total.value, factor), ones)
-            else:
-                total.value = e.dot(target.byte_dot, total.value, total.value, factor)
-    return sum((total.value for total in sums), factor)
+def task_operations(target: Target) -> int:
+    rows, columns, depth = target.matrix if isinstance(target, Gpu) and target.matrix_rows else (1, target.lanes, 4)
+    return 2 * rows * columns * depth * SUMS * STEPS
 
 
-WORK: dict[str, Callable[[VecEmitter, Value, Value, Target], Value]] = {
-    "fill": fill,
-    "read": read,
-    "multiply": multiply,
-}
+def kernel(name: str, target: Target, regions: int) -> vec.FunctionOp:
+    scalars = [i64] * 3 if isinstance(target, Cpu) else [i32]
+    e = VecEmitter(Block(arg_types=[vec.pointer, *scalars]), target.lanes, scalars[0])
+    data, tasks, *span = e.arguments
+    begin, end = span or (e.system("task"), (e.system("task") + 1).min(tasks))
+    for number in e.loop(begin, end):
+        task = Task(e, target, data, number % regions * (STREAMS * stream_bytes(target)))
+        e.store(WORK[name](task), data, task.start)
+    return e.finish(name, tasks, role="kernel", sizes=[name])
 
 
-def limits_module(target: Target) -> ModuleOp:
+def limits_module(target: Target, regions: int) -> ModuleOp:
     """One program, whose named sizes say how many tasks of each kind of work to run."""
-    data = exec.AllocOp.of(Buffer.of(nn.Tensor.of([TASKS * STREAMS, STREAM_BYTES // 4], U32)), offset=0)
-    kernels, body = [], Block([data])
-    for name, work in WORK.items():
-        e = VecEmitter(Block(arg_types=[vec.pointer, i64, i64, i64]), target.lanes)
-        base, tasks, begin, end = e.arguments
-        for task in e.loop(begin, end):
-            start = task * (STREAMS * STREAM_BYTES)
-            e.store(work(e, base, start, target), base, start)
-        kernels.append(e.finish(name, tasks, role="kernel", sizes=[name]))
+    data = exec.AllocOp.of(Buffer.of(nn.Tensor.of([regions * STREAMS, stream_bytes(target) // 4], U32)), offset=0)
+    body = Block([data])
+    for name in WORK:
         body.add_ops([exec.DispatchOp.of(None, [], [data.result], callee=name), exec.BarrierOp.of(None)])
-    bounds = [(name, TASKS) for name in WORK]
-    module = ModuleOp(
-        [*kernels, exec.ProgramOp.of(None, sym_name="limits", inputs=[], outputs=[], bounds=bounds, body=body)]
-    )
-    configure(module, target=target, stage="loop")
+    bounds = [(name, 2**31 - 1) for name in WORK]
+    program = exec.ProgramOp.of(None, sym_name="limits", inputs=[], outputs=[], bounds=bounds, body=body)
+    configure(module := ModuleOp([*(kernel(name, target, regions) for name in WORK), program]), target=target)
+    configure(module, stage="loop")
     return module
 
 
-def measure_limits(target: Target, threads: int) -> Limits:
-    with closing(open_device(target, threads).load(compile_module(limits_module(target), []), "limits")) as program:
+def measure_limits(target: Target, device: Device) -> Limits:
+    region_bytes = STREAMS * stream_bytes(target)
+    regions = DATA_BYTES // region_bytes
+    with closing(device.load(compile_module(limits_module(target, regions), []), "limits")) as program:
 
-        def seconds(work: str) -> float:
+        def seconds(work: str, tasks: int) -> float:
             started = time.perf_counter()
-            program.run([], [TASKS if name == work else 0 for name in WORK])
+            program.run([], [tasks if name == work else 0 for name in WORK])
             return time.perf_counter() - started
 
-        seconds("fill")
-        reading, multiplying = (min(seconds(work) for _ in range(ROUNDS)) for work in ("read", "multiply"))
-    operations = TASKS * DOT_STEPS * SUMS * target.lanes * 8
-    return Limits(TASKS * STREAMS * STREAM_BYTES / reading, operations / multiplying)
+        def tasks_a_second(work: str, tasks: int) -> float:
+            while seconds(work, tasks) < SHORTEST_SECONDS:
+                tasks *= 2
+            return tasks / min(seconds(work, tasks) for _ in range(ROUNDS))
+
+        seconds("fill", regions)
+        reads, products = tasks_a_second("read", regions), tasks_a_second("multiply", 16)
+    return Limits(reads * region_bytes, products * task_operations(target))

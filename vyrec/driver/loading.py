@@ -9,15 +9,16 @@ from vyrec.driver.digests import digest_config
 from vyrec.driver.model import Model
 from vyrec.driver.options import Options
 from vyrec.driver.sources import ArtifactSource, CheckpointSource, SizesSource, Source, open_source
+from vyrec.driver.targets import device_for
 from vyrec.driver.terminal import progress_bar
-from vyrec.errors import ArtifactError, CheckpointError
+from vyrec.errors import ArtifactError, CheckpointError, DeviceError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.sources import open_checkpoint
 from vyrec.runtime.devices import open_device
 from vyrec.runtime.manifest import Manifest
 from vyrec.runtime.step import step_of
 from vyrec.runtime.weights import StoredWeights, WeightSource
-from vyrec.targets import describe, from_text
+from vyrec.targets import from_text
 
 PathName = str | os.PathLike[str]
 
@@ -26,6 +27,7 @@ def load(
     source: PathName,
     *,
     target: str | None = None,
+    device: int | str | None = None,
     precision: str | None = None,
     weights: str | None = None,
     context: int | None = None,
@@ -38,10 +40,17 @@ def load(
     `source` is a config.toml, a Hugging Face folder, config.json or hub id, a GGUF file or an artifact. An option
     left out comes from the config.toml or the artifact, or else is: target "cpu", precision "fast", weights as
     stored, the longest context that fits the model and the memory, and a thread for each usable core.
+    `device` picks a GPU for the target "vulkan", by its number or a part of its name; the default is a discrete one.
     With `progress`, long work shows a bar on a terminal.
     """
     options = Options.checked(
-        target=target, precision=precision, weights=weights, context=context, threads=threads, plugins=plugins
+        target=target,
+        device=device,
+        precision=precision,
+        weights=weights,
+        context=context,
+        threads=threads,
+        plugins=plugins,
     )
     return load_model(source, options, progress=progress)
 
@@ -51,16 +60,16 @@ def load_model(name: PathName, options: Options, *, progress: bool, stand_in: We
     source, options = open_source(name, options, download=True)
     # Whatever is sure to fail does so before the wait for the compiler.
     if options.target and not isinstance(source, ArtifactSource):
-        open_device(describe(options.target), options.threads)
+        device_for(options)
     if isinstance(source, SizesSource | CheckpointSource):
         weights_of(source, source.checkpoint if isinstance(source, CheckpointSource) else None, stand_in)
 
     # The context only limits sequences at run time, so one compile serves them all.
     artifact = artifact_for(source, replace(options, context=None), progress=progress)
     try:
-        device = open_device(from_text(artifact.manifest.target), options.threads)
-    except ArtifactError as error:
-        raise ArtifactError(f"{source.name}: {error}") from None
+        device = open_device(from_text(artifact.manifest.target), options.threads, options.device)
+    except (ArtifactError, DeviceError) as error:
+        raise type(error)(f"{source.name}: {error}") from None
     size = step_of(artifact.manifest).weight_bytes
     checkpoint = checkpoint_of(source, artifact.manifest)
     weights = weights_of(source, checkpoint, stand_in)

@@ -5,16 +5,19 @@ from collections.abc import Mapping
 
 from xdsl.dialects.builtin import ModuleOp
 
-from vyrec.dialects import exec, nn
+from vyrec.dialects import exec, nn, vec
 from vyrec.dialects.buffer import Layout, layout_of
 from vyrec.dialects.module import setting
 from vyrec.driver.costs import describe_dispatch
+from vyrec.driver.launches import describe_kernels, describe_launches, describe_scratch, functions_of, offset_of
 from vyrec.driver.options import LONGEST_CONTEXT
 from vyrec.errors import CompileError
 from vyrec.runtime.manifest import Buffer, Constant, Entry, Manifest, Weight
 
 
-def build_manifest(module: ModuleOp) -> Manifest:
+def build_manifest(module: ModuleOp, binaries: Mapping[str, bytes] | None = None) -> Manifest:
+    """`binaries` are the kernels of a GPU."""
+    functions = None if binaries is None else functions_of(module)
     programs = [op for op in module.ops if isinstance(op, exec.ProgramOp)]
     manifest = Manifest(
         target=setting(module, "target"),
@@ -22,7 +25,8 @@ def build_manifest(module: ModuleOp) -> Manifest:
         weights=setting(module, "weights") or None,
         context=context_of(module),
         checkpoint=setting(module, "checkpoint") or None,
-        programs={op.sym_name.data: describe_program(op, number) for number, op in enumerate(programs)},
+        programs={op.sym_name.data: describe_program(op, number, functions) for number, op in enumerate(programs)},
+        kernels=describe_kernels(module, binaries or {}),
     )
     for name in manifest.loaders:
         loader = manifest.programs.get(name)
@@ -38,7 +42,8 @@ def context_of(module: ModuleOp) -> int | None:
     return int(text) if text else None
 
 
-def describe_program(program: exec.ProgramOp, number: int) -> Entry:
+def describe_program(program: exec.ProgramOp, number: int, functions: Mapping[str, vec.FunctionOp] | None) -> Entry:
+    launches = () if functions is None else tuple(describe_launches(program, functions))
     ops = list(program.body.block.ops)
     layouts = [layout_of(argument) for argument in program.body.block.args]
     pages = (layout_of(op.result).byte_strides({})[0] for op in ops if isinstance(op, exec.CacheOp))
@@ -58,6 +63,8 @@ def describe_program(program: exec.ProgramOp, number: int) -> Entry:
         arena_bytes=extent([op for op in ops if isinstance(op, exec.AllocOp)], program.largest),
         page_positions=nn.PAGE,
         page_bytes=max(pages, default=0),
+        launches=launches,
+        scratch=describe_scratch(program) if launches else (),
     )
 
 
@@ -97,9 +104,3 @@ def describe_weight(op: exec.WeightOp) -> Weight:
 
 def extent(ops: list[exec.MemoryOp], sizes: Mapping[str, int]) -> int:
     return max((offset_of(op) + layout_of(op.result).size(sizes) for op in ops), default=0)
-
-
-def offset_of(op: exec.MemoryOp) -> int:
-    if op.offset is None or op.offset.data < 0:
-        raise CompileError(f"An {op.name} has no place in memory. Give it an offset from 0 up.")
-    return op.offset.data

@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import Any, Self
 
 from vyrec.errors import ConfigError
-from vyrec.targets import TARGET_NAMES
+from vyrec.targets import TARGET_NAMES, from_text
 
 PRECISIONS = ("fast", "exact")
 CONVERSIONS = ("f32", "f16", "bf16", "q8_0", "q4_0")
@@ -21,6 +21,8 @@ class Options:
     """None means that an option was not given, so that a config file, IR text or an artifact decides."""
 
     target: str | None = None
+    """A name, or a GPU's profile in full."""
+    device: str | None = None
     precision: str | None = None
     weights: str | None = None
     context: int | None = None
@@ -32,8 +34,10 @@ class Options:
         known = [field.name for field in fields(cls)]
         if unknown := [name for name in given if name not in known]:
             raise ConfigError(f"{unknown[0]} is not an option. Use any of {', '.join(known)}.")
+        device = device_name(given.get("device"))
         return cls(
-            target=choice("target", given.get("target"), TARGET_NAMES),
+            target=target_name(given.get("target")) or (None if device is None else "vulkan"),
+            device=device,
             precision=choice("precision", given.get("precision"), PRECISIONS),
             weights=choice("weights", given.get("weights"), CONVERSIONS),
             context=count("context", given.get("context"), LONGEST_CONTEXT),
@@ -46,6 +50,18 @@ class Options:
         given = {name: value for name, value in vars(self).items() if value is not None}
         given["plugins"] = defaults.plugins + self.plugins
         return replace(defaults, **given)
+
+
+def target_name(value: Any) -> str | None:
+    if isinstance(value, str) and value.lower().startswith("vulkan ") and value.split()[1:]:
+        return str(from_text(value.lower()))
+    return choice("target", value, TARGET_NAMES)
+
+
+def device_name(value: Any) -> str | None:
+    if value is not None and (isinstance(value, bool) or not isinstance(value, str | Integral) or value == ""):
+        raise ConfigError(f"device is {value!r:.60}. Use a number or a part of a name from `vyrec devices`.")
+    return None if value is None else str(value)
 
 
 def choice(option: str, value: Any, allowed: Collection[str]) -> str | None:

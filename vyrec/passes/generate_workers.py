@@ -49,7 +49,7 @@ def table_of(program: exec.ProgramOp, kernels: Mapping[str, vec.FunctionOp]) -> 
             raise CompileError(f"{place}: no kernel @{op.callee.data} takes {len(op.operands)} buffers")
         if unknown := set(kernel.sizes.data) - size_slots.keys():
             raise CompileError(f"{place}: @{op.callee.data} needs the size '{min(unknown)}', which is not in `bounds`")
-        if op.when.data or op.unless.data:
+        if op.when.data:
             raise CompileError(f"{place}: a CPU's dispatch cannot have a condition, as that of @{op.callee.data} does")
         arguments: list[int] = []
         for root, offset in map(exec.root_of, op.operands):

@@ -24,6 +24,7 @@ COMPILE_AGAIN = "Compile it again with `vyrec compile`."
 class Artifact:
     manifest: Manifest
     code: bytes
+    """Object code for a CPU; for a GPU, the SPIR-V modules of the manifest's kernels."""
 
 
 def checksum(manifest: Any, code: bytes) -> str:

@@ -16,7 +16,7 @@ class Executable(Protocol):
     """A program with its weights, arena and cache in place. Callers check all that they pass, and take turns."""
 
     profile: np.ndarray | None
-    """If set, an int64 for each dispatch, to which runs add busy time in an unknown unit."""
+    """If set, an int64 for each dispatch, to which runs add busy time: nanoseconds on a GPU, ticks on a CPU."""
 
     def grow_cache(self, pages: int) -> None:
         """Make room for at least `pages` pages, keeping what is in them."""
@@ -29,10 +29,16 @@ class Executable(Protocol):
 
 class Device(Protocol):
     @property
+    def name(self) -> str: ...
+
+    @property
     def threads(self) -> int:
         """How many of the host's threads work during a run."""
 
     def available_memory(self) -> int: ...
+
+    def largest_cache(self, spare: int) -> int:
+        """The bytes that a cache can grow to, with `spare` bytes of memory left beside the program."""
 
     def load(
         self, artifact: Artifact, program: str, weights: WeightSource | None = None, progress: Progress | None = None

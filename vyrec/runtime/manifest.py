@@ -1,16 +1,22 @@
 """All that the runtime must know about compiled programs, as plain data."""
 
-from typing import Literal
+import math
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 import ml_dtypes
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from vyrec.formats.catalogue import FORMATS
+from vyrec.runtime.formula import Formula
 
 DTYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16, "u32": np.uint32}
 STEP = "step"
 """The program that is a whole model."""
+
+Region = Literal["arguments", "arena", "weights", "cache"]
+Ranges = tuple[tuple[str, int, int], ...]
 
 
 class Record(BaseModel):
@@ -28,6 +34,11 @@ class Buffer(Record):
     @property
     def dtype(self) -> np.dtype:
         return np.dtype(DTYPES[self.format])
+
+    def size(self, sizes: Mapping[str, int]) -> int:
+        """In bytes."""
+        *outer, width = (size if isinstance(size, int) else sizes[size] for size in self.shape)
+        return math.prod(outer) * FORMATS[self.format].row_bytes(width)
 
 
 class Weight(Record):
@@ -72,6 +83,55 @@ class Dispatch(Record):
     """That a prefilled token spends on weights."""
 
 
+class Kernel(Record):
+    """A SPIR-V module in the artifact's code."""
+
+    sizes: tuple[str, ...]
+    """It takes their values after the addresses of its operands."""
+    tasks: Formula
+    code_offset: int
+    code_bytes: int
+
+
+class Operand(NamedTuple):
+    region: Region
+    start: int
+    """Of its buffer in the region; for an argument, its number."""
+    offset: int
+    """In that buffer."""
+
+
+class Condition(NamedTuple):
+    """As in `exec.dispatch`: named sizes, each with its least and greatest value."""
+
+    when: Ranges
+
+    def holds(self, sizes: Mapping[str, int]) -> bool:
+        return all(least <= sizes[name] <= greatest for name, least, greatest in self.when)
+
+
+class Launch(Record):
+    """How the runtime starts a dispatch on a GPU."""
+
+    kernel: str
+    phase: int
+    """The number of barriers before it."""
+    operands: tuple[Operand, ...]
+    condition: Condition
+
+
+class Span(NamedTuple):
+    """Bytes of a region that must stay together."""
+
+    name: str
+    offset: int
+    size: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size
+
+
 class Entry(Record):
     """One `exec.program`."""
 
@@ -91,6 +151,10 @@ class Entry(Record):
     page_positions: int
     page_bytes: int
     """0 for a program without a cache."""
+    launches: tuple[Launch, ...] = ()
+    """For a GPU, one for each dispatch."""
+    scratch: tuple[Span, ...] = ()
+    """For a GPU, the buffers of the arena."""
 
 
 class Manifest(Record):
@@ -104,6 +168,8 @@ class Manifest(Record):
     config_digest: str | None = None
     """Of the checkpoint's config. IR text stands for itself, and has none."""
     programs: dict[str, Entry]
+    kernels: dict[str, Kernel] = {}
+    """For a GPU."""
 
     @property
     def loaders(self) -> set[str]:

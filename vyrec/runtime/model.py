@@ -30,9 +30,9 @@ class TokenModel:
         context: int | None = None,
         progress: Progress | None = None,
     ) -> None:
-        self.manifest, self.threads = artifact.manifest, device.threads
+        self.manifest, self.device, self.threads = artifact.manifest, device, device.threads
         entry = step_of(self.manifest)
-        budget = plan_budget(entry, device.available_memory(), context, self.manifest.context)
+        budget = plan_budget(entry, device, context, self.manifest.context)
         self._executable = device.load(artifact, entry.name, weights, progress)
         self._step = Step(entry, self._executable)
         self._pages = PagePool(self._executable, entry.page_positions, budget.pages)
@@ -77,7 +77,7 @@ class TokenModel:
 
     @contextmanager
     def profiling(self) -> Iterator[np.ndarray]:
-        """An array to which feeds add the busy time of each of the step's dispatches, in an unknown unit."""
+        """An array to which feeds add the busy time of each of the step's dispatches: nanoseconds on a GPU."""
         self._executable.profile = ticks = np.zeros(len(step_of(self.manifest).dispatches), np.int64)
         try:
             yield ticks

@@ -44,8 +44,8 @@ class Piece:
         return (self.weight.width if self.weight.transposed else self.rows) * self.weight.stored_row_bytes
 
 
-def pieces(weight: Weight) -> Iterator[Piece]:
-    panels = max(1, PIECE_BYTES // (weight.panel_rows * weight.stored_row_bytes))
+def pieces(weight: Weight, most_bytes: int | None = None) -> Iterator[Piece]:
+    panels = max(1, (most_bytes or PIECE_BYTES) // (weight.panel_rows * weight.stored_row_bytes))
     height = weight.rows if weight.transposed else panels * weight.panel_rows
     for matrix in range(weight.matrices):
         for start in range(0, weight.rows, height):

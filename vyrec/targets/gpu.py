@@ -4,6 +4,9 @@ from dataclasses import asdict, dataclass
 
 from vyrec.errors import ConfigError
 
+LANE_COUNTS = (4, 8, 16, 32, 64)
+MATRIX_SIZES = (8, 16, 32)
+
 
 @dataclass(frozen=True)
 class Gpu:
@@ -25,11 +28,11 @@ class Gpu:
     widest_load = 16
 
     def __post_init__(self) -> None:
-        if self.lanes not in (4, 8, 16, 32, 64) or self.subgroups < 1 or self.shared < 16384:
+        if self.lanes not in LANE_COUNTS or self.subgroups < 1 or self.shared < 16384:
             raise ConfigError(
                 f"cannot compile for '{self}'. It needs 4, 8, 16, 32 or 64 lanes, a subgroup, and 16384 bytes shared."
             )
-        if any(self.matrix) and not all(size in (8, 16, 32) for size in self.matrix):
+        if any(self.matrix) and not all(size in MATRIX_SIZES for size in self.matrix):
             raise ConfigError(f"cannot compile for '{self}'. Give all three sizes of a matrix, each 8, 16 or 32.")
 
     @property

@@ -16,6 +16,7 @@ from vyrec.targets import Cpu, describe_cpu
 @dataclass(frozen=True)
 class CpuDevice:
     threads: int
+    name = "cpu"
 
     @staticmethod
     def check_runs(target: Cpu) -> None:
@@ -27,6 +28,9 @@ class CpuDevice:
 
     def available_memory(self) -> int:
         return machine.available_memory()
+
+    def largest_cache(self, spare: int) -> int:
+        return spare
 
     def load(
         self, artifact: Artifact, program: str, weights: WeightSource | None = None, progress: Progress | None = None

@@ -1,0 +1,32 @@
+// RUN: vyrec compile %s --emit spirv | filecheck %s --check-prefixes CHECK,MATRICES
+// RUN: sed 's/ matrix_[a-z]*=16//g' %s > %t.mlir
+// RUN: vyrec compile %t.mlir --emit spirv | filecheck %s --check-prefixes CHECK,BYTES
+// RUN: vyrec compile %s --precision exact --emit spirv | filecheck %s --check-prefix EXACT
+
+// CHECK-LABEL: ; kernel matmul_q4_0_64x64{{$}}
+// MATRICES: OpExtension "SPV_KHR_cooperative_matrix"
+// MATRICES: OpCooperativeMatrixLoadKHR %b_16x16
+// MATRICES: OpCooperativeMatrixMulAddKHR %sum_16x16
+// MATRICES: OpCooperativeMatrixStoreKHR
+// BYTES-NOT: {{Float16|CooperativeMatrix}}
+// BYTES: OpSUDot
+
+// Few rows are never worth a matrix.
+// CHECK: ; kernel matmul_{{.*}}q4_0_64x64{{.+}}
+// CHECK-NOT: {{Float16|CooperativeMatrix}}
+// CHECK: OpLoad %u32x4 %{{.*}} Aligned 16
+// CHECK: OpSUDot {{.*}} PackedVectorFormat4x8Bit
+
+// EXACT-NOT: {{OpSUDot|CooperativeMatrix}}
+// EXACT: OpExtInst %f32 %glsl Fma
+// EXACT-NOT: {{OpSUDot|CooperativeMatrix}}
+!x = !nn.tensor<[n, 64], f32>
+!w = !nn.tensor<[64, 64], q4_0>
+
+builtin.module attributes {vyrec.target = "vulkan matrix_rows=16 matrix_columns=16 matrix_depth=16"} {
+  nn.program @product {inputs = ["x"], outputs = ["y"], bounds = [["n", 512]]} (%x: !x) {
+    %w = nn.weight {source = "w", stored = !w} : !w
+    %y = nn.matmul %x, %w : !x
+    nn.output[%y]
+  }
+}

@@ -1,0 +1,49 @@
+// RUN: vyrec-opt %s -p form-kernels,specialise-for-few,split-attention | filecheck %s
+// RUN: sed s/vulkan/avx2/ %s | vyrec-opt -p form-kernels,specialise-for-few,split-attention | filecheck %s --check-prefix CPU
+!q = !nn.tensor<[n, 4, 32], f32>
+!w = !nn.tensor<[4, 32, 32], f32>
+!cache = !nn.tensor<[cache_pages, 2, 64, 32], f16>
+!each = !nn.tensor<[n], u32>
+
+// CPU: exec.program @paged
+// CPU-NOT: _parts
+builtin.module attributes {vyrec.target = "vulkan"} {
+  // Many tokens, and few with short histories, keep the whole. A weight gives a program its list for few tokens.
+  // CHECK-LABEL: exec.program @paged
+  // CHECK: exec.dispatch @[[WHOLE:attention_f32_4x32]]{{.*}}[%y] {when = {{.}}["n", {{[0-9]+}}, 2147483647]]}
+  // CHECK: exec.dispatch @[[WHOLE]]{{.*}}[%y] {when = {{.}}["n", 1, [[FEW:[0-9]+]]], ["m", 1, {{[0-9]+}}]]}
+  // CHECK-NEXT: exec.dispatch @attention_parts{{.*}}%pages][%[[PARTS:[0-9]+]], %[[SOFTMAX:[0-9]+]]] {when = {{.}}["n", 1, [[FEW]]], ["m", [[LONG:[0-9]+]], 2147483647]]}
+  // CHECK-NEXT: exec.barrier
+  // CHECK-NEXT: exec.dispatch @join_parts{{.*}}[%[[PARTS]], %[[SOFTMAX]], %positions][%y] {when = {{.}}["n", 1, [[FEW]]], ["m", [[LONG]], 2147483647]]}
+  nn.program @paged {inputs = ["q", "positions", "tables", "pages"], outputs = ["y"], bounds = [["n", 64], ["m", 64]]} (%q: !q, %positions: !each, %tables: !each, %pages: !nn.tensor<[m], u32>) {
+    %w = nn.weight {source = "w", stored = !w} : !w
+    %cache = nn.cache : !cache
+    %h = nn.matmul %q, %w : !q
+    %y = nn.attention %h, %cache, %cache positions %positions tables %tables pages %pages {scale = 0.5} : !q
+    nn.output[%y]
+  }
+
+  // CHECK-LABEL: exec.program @without_pages
+  // CHECK: {when = {{.}}["n", 1,
+  // CHECK-NOT: _parts
+  nn.program @without_pages {inputs = ["q"], outputs = ["y"], bounds = [["n", 64]]} (%q: !q) {
+    %w = nn.weight {source = "w", stored = !w} : !w
+    %h = nn.matmul %q, %w : !q
+    %y = nn.attention %h, %q, %q {scale = 0.5} : !q
+    nn.output[%y]
+  }
+
+  // CHECK-LABEL: exec.program @a_fixed_history
+  // CHECK: exec.dispatch @attention_f32{{.*}} {when = {{.}}["n", 1,
+  // CHECK-NOT: exec.dispatch
+  nn.program @a_fixed_history {inputs = ["q", "positions", "tables", "pages"], outputs = ["y"], bounds = [["n", 64]]} (%q: !q, %positions: !each, %tables: !each, %pages: !nn.tensor<[2], u32>) {
+    %w = nn.weight {source = "w", stored = !w} : !w
+    %cache = nn.cache : !cache
+    %h = nn.matmul %q, %w : !q
+    %y = nn.attention %h, %cache, %cache positions %positions tables %tables pages %pages {scale = 0.5} : !q
+    nn.output[%y]
+  }
+
+  // CHECK: nn.attention_parts
+  // CHECK: nn.join_parts
+}

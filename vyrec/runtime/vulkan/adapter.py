@@ -1,0 +1,77 @@
+"""A physical device as plain data: the profile that suits it, and whether it can run another."""
+
+from dataclasses import dataclass
+
+from vyrec.errors import DeviceError
+from vyrec.targets import Gpu
+
+Shape = tuple[int, int, int]
+
+PREFERRED_LANES = 32
+PREFERRED_MATRIX = (16, 16, 16)
+
+
+@dataclass(frozen=True)
+class Adapter:
+    handle: int
+    number: int
+    name: str
+    kind: str
+    memory: int
+    """Bytes in the heap that holds weights."""
+    lacks: tuple[str, ...]
+    """Features that all kernels need. With any here, the fields below mean nothing."""
+    lacks_for_matrices: tuple[str, ...] = ()
+    extensions: frozenset[str] = frozenset()
+    lane_counts: tuple[int, ...] = ()
+    """The sizes of subgroup that a kernel can count on."""
+    most_invocations: int = 0
+    most_subgroups: int | None = None
+    """In a workgroup whose size of subgroup is pinned; None where there is only one size."""
+    shared: int = 0
+    matrices: tuple[Shape, ...] = ()
+    most_workgroups: int = 0
+    """Along a dispatch's first axis."""
+    push_bytes: int = 0
+    allocation_limit: int = 0
+    queue_family: int = 0
+    timestamp_bits: int = 0
+    timestamp_period: float = 0
+    """In nanoseconds."""
+
+    @property
+    def profile(self) -> Gpu:
+        self._check_usable()
+        lanes = min(self.lane_counts, key=lambda count: abs(count - PREFERRED_LANES))
+        matrix = max(self.matrices, key=lambda shape: (shape == PREFERRED_MATRIX, shape), default=(0, 0, 0))
+        return Gpu(lanes, self._subgroups_of(lanes), self.shared, *matrix)
+
+    def check_runs(self, gpu: Gpu) -> None:
+        self._check_usable()
+        if lack := self._lack_for(gpu):
+            raise DeviceError(
+                f"{self.name} cannot run code for '{gpu}': it lacks {lack}. "
+                f"Compile with --target vulkan, which here means '{self.profile}'."
+            )
+
+    def _lack_for(self, gpu: Gpu) -> str | None:
+        if gpu.lanes not in self.lane_counts:
+            return f"subgroups of {gpu.lanes} lanes"
+        if gpu.subgroups > self._subgroups_of(gpu.lanes):
+            return f"workgroups of {gpu.subgroups} subgroups"
+        if gpu.shared > self.shared:
+            return f"{gpu.shared:,} bytes of shared memory"
+        if any(gpu.matrix) and gpu.matrix not in self.matrices:
+            return ", ".join(self.lacks_for_matrices) or f"cooperative matrices of {'x'.join(map(str, gpu.matrix))}"
+        return None
+
+    def _subgroups_of(self, lanes: int) -> int:
+        fitting = self.most_invocations // lanes
+        return min(fitting, self.most_subgroups or fitting)
+
+    def _check_usable(self) -> None:
+        if self.lacks:
+            raise DeviceError(
+                f"{self.name} lacks {', '.join(self.lacks)}, which vyrec needs. "
+                "Update its driver, choose another with --device (see `vyrec devices`), or use --target cpu."
+            )

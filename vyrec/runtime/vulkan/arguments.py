@@ -1,0 +1,56 @@
+"""An argument of a program: a buffer that kernels use, and a mapped twin through which it is copied."""
+
+import numpy as np
+
+from vyrec.runtime.manifest import Buffer
+from vyrec.runtime.vulkan.commands import Commands
+from vyrec.runtime.vulkan.context import Context
+from vyrec.runtime.vulkan.memory import DeviceBuffer, HostBuffer, largest_buffer
+from vyrec.runtime.vulkan.queue import Queue
+
+FIRST_BYTES = 4096
+
+
+class Argument:
+    """It grows with use: room for the logits of a whole batch is large, and seldom wanted."""
+
+    def __init__(self, context: Context, queue: Queue, buffer: Buffer) -> None:
+        self._context, self._queue, self.buffer = context, queue, buffer
+        self._device, self._host = self._allocate(FIRST_BYTES)
+
+    @property
+    def address(self) -> int:
+        return self._device.start.address
+
+    @property
+    def size(self) -> int:
+        return self._device.size
+
+    def grow(self, size: int) -> None:
+        old = self._device, self._host
+        self._device, self._host = self._allocate(max(size, min(2 * self.size, largest_buffer(self._context.adapter))))
+        for allocation in old:
+            allocation.free()
+
+    def record_copy(self, commands: Commands, size: int) -> None:
+        source, destination = (self._host, self._device) if self.buffer.role == "input" else (self._device, self._host)
+        commands.copy(source.start, destination.start, size)
+
+    def write(self, array: np.ndarray, size: int) -> None:
+        content = bytes_of(array)[:size]
+        self._host.bytes[: len(content)] = content
+
+    def read(self, array: np.ndarray, size: int) -> None:
+        bytes_of(array)[:size] = self._host.bytes[:size]
+
+    def _allocate(self, size: int) -> tuple[DeviceBuffer, HostBuffer]:
+        device = DeviceBuffer(self._context, self._queue, self.buffer.name, size)
+        try:
+            return device, HostBuffer(self._context, self.buffer.name, size)
+        except BaseException:
+            device.free()
+            raise
+
+
+def bytes_of(array: np.ndarray) -> np.ndarray:
+    return np.asarray(array).reshape(-1).view(np.uint8)

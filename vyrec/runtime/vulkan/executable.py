@@ -1,0 +1,127 @@
+"""One program with its memory on a device. A run replays commands that were recorded for its sizes."""
+
+import weakref
+from collections import OrderedDict
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from vyrec.runtime.manifest import Entry
+from vyrec.runtime.vulkan.arguments import Argument
+from vyrec.runtime.vulkan.cache import Cache
+from vyrec.runtime.vulkan.commands import Commands
+from vyrec.runtime.vulkan.context import Context
+from vyrec.runtime.vulkan.plan import Binding, Plan
+from vyrec.runtime.vulkan.queue import Queue
+from vyrec.runtime.vulkan.timestamps import Timestamps
+
+MOST_RECORDINGS = 32
+WORK_A_SUBMISSION = 512 * 48
+"""In rows times dispatches: about two layers of a full batch, so that no watchdog ends it, or all of a decode."""
+LEAST_COPIED = 1024
+"""A size that no kernel takes is rounded up to a power of two from this on, so that it seldom needs a new recording."""
+
+
+class Recording(NamedTuple):
+    submissions: list[Commands]
+    dispatches: list[int]
+    """The numbers of those that run."""
+
+
+class VulkanExecutable:
+    """It owns `context`, and closing or dropping it destroys all that was made there."""
+
+    def __init__(self, context: Context, queue: Queue, entry: Entry, plan: Plan) -> None:
+        self._context, self._queue, self._entry, self._plan = context, queue, entry, plan
+        self._cache = Cache(context, queue)
+        self._arguments = [Argument(context, queue, buffer) for buffer in entry.buffers]
+        self._recordings = OrderedDict[Hashable, Recording]()
+        self._timestamps: Timestamps | None = None
+        self._close = weakref.finalize(self, context.close)
+        self.profile: np.ndarray | None = None
+
+    def grow_cache(self, pages: int) -> None:
+        if (size := pages * self._entry.page_bytes) > self._cache.size:
+            self._queue.check_alive()
+            self._forget_recordings()
+            self._cache.grow(size)
+
+    def run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
+        self._queue.check_alive()
+        named = dict(zip(self._entry.bounds, sizes, strict=True))
+        recording = self._recording_for(named)
+        pairs = list(zip(self._arguments, arguments, strict=True))
+        for argument, array in pairs:
+            if argument.buffer.role == "input":
+                argument.write(array, argument.buffer.size(named))
+        self._queue.run(recording.submissions)
+        for argument, array in pairs:
+            if argument.buffer.role == "output":
+                argument.read(array, argument.buffer.size(named))
+        if self.profile is not None and self._timestamps:
+            self.profile[recording.dispatches] += self._timestamps.read(len(recording.dispatches))
+
+    def close(self) -> None:
+        self._arguments.clear()  # Their arrays are about to lose their memory.
+        self._close()
+
+    def _recording_for(self, sizes: Mapping[str, int]) -> Recording:
+        copied = {
+            name: size if name in self._plan.taken_sizes else self._rounded(name, size) for name, size in sizes.items()
+        }
+        key = (*copied.values(), *(condition.holds(sizes) for condition in self._plan.conditions), self.profile is None)
+        if key not in self._recordings:
+            recording = self._record(sizes, copied)
+            self._forget_recordings(keep=MOST_RECORDINGS - 1)
+            self._recordings[key] = recording
+        self._recordings.move_to_end(key)
+        return self._recordings[key]
+
+    def _rounded(self, name: str, size: int) -> int:
+        return min(max(1 << (size - 1).bit_length(), LEAST_COPIED), self._entry.bounds[name])
+
+    def _forget_recordings(self, keep: int = 0) -> None:
+        """Recordings hold addresses, so they must go before any buffer moves."""
+        while len(self._recordings) > keep:
+            for commands in self._recordings.popitem(last=False)[1].submissions:
+                self._queue.free(commands)
+
+    def _record(self, sizes: Mapping[str, int], copied: Mapping[str, int]) -> Recording:
+        for argument in self._arguments:
+            if (size := argument.buffer.size(copied)) > argument.size:
+                self._forget_recordings()
+                argument.grow(size)
+        if self.profile is not None and self._timestamps is None:
+            self._timestamps = Timestamps(self._context, len(self._entry.launches))
+        binding = self._plan.bind(sizes, [argument.address for argument in self._arguments], self._cache.address)
+        rows = max([1, *(sizes[name] for name in self._plan.taken_sizes)])
+        share = max(WORK_A_SUBMISSION // rows, 1)
+        starts = range(0, max(len(binding.calls), 1), share)
+        submissions = []
+        for start in starts:
+            with self._queue.recording() as commands:
+                if start == 0:
+                    self._record_copies(commands, "input", copied)
+                self._record_calls(commands, binding, start, start + share)
+                commands.barrier()
+                if start == starts[-1]:
+                    self._record_copies(commands, "output", copied)
+            submissions.append(commands)
+        return Recording(submissions, [call.number for call in binding.calls])
+
+    def _record_copies(self, commands: Commands, role: str, sizes: Mapping[str, int]) -> None:
+        for argument in self._arguments:
+            if argument.buffer.role == role:
+                argument.record_copy(commands, argument.buffer.size(sizes))
+        commands.barrier()
+
+    def _record_calls(self, commands: Commands, binding: Binding, start: int, end: int) -> None:
+        if self.profile is None or self._timestamps is None:
+            self._plan.record(commands, binding, binding.calls[start:end])
+            return
+        if start == 0:
+            self._timestamps.record_start(commands)
+        for done, call in enumerate(binding.calls[start:end], start + 1):
+            self._plan.record(commands, binding, [call])
+            self._timestamps.record_mark(commands, done)

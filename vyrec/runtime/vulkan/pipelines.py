@@ -1,0 +1,62 @@
+"""Has the driver compile kernels."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from ctypes import c_uint32
+
+from vyrec.errors import DeviceError
+from vyrec.runtime.artifact import Artifact
+from vyrec.runtime.machine import usable_cores
+from vyrec.runtime.manifest import Entry
+from vyrec.runtime.vulkan import binding as vk
+from vyrec.runtime.vulkan.api import array_of, chained
+from vyrec.runtime.vulkan.context import Context
+
+ARGUMENT_BYTES = 8
+
+
+class Pipelines:
+    """Those that `programs` dispatch. They share a layout of push constants alone."""
+
+    def __init__(self, context: Context, artifact: Artifact, programs: Iterable[Entry]) -> None:
+        self._context, self._code, api = context, artifact.code, context.api
+        self.kernels = artifact.manifest.kernels
+        counts = {
+            launch.kernel: len(launch.operands) + len(self.kernels[launch.kernel].sizes)
+            for entry in programs
+            for launch in entry.launches
+        }
+        size = ARGUMENT_BYTES * max([1, *counts.values()])
+        if size > context.adapter.push_bytes:
+            raise DeviceError(
+                f"{max(counts, key=counts.__getitem__)} takes {size} bytes of push constants, but "
+                f"{context.adapter.name} has {context.adapter.push_bytes}. Use another --device, or --target cpu."
+            )
+        pushed = array_of(vk.PushConstantRange, vk.PushConstantRange(vk.SHADER_STAGE_COMPUTE_BIT, 0, size))
+        layout = vk.PipelineLayoutCreateInfo(pushConstantRangeCount=1, pPushConstantRanges=pushed)
+        self.layout = context.create(api.vkCreatePipelineLayout, api.vkDestroyPipelineLayout, layout)
+        with ThreadPoolExecutor(usable_cores(), "vyrec-pipelines") as threads:  # ctypes releases the GIL.
+            self.handles = dict(zip(counts, threads.map(self._compile, counts), strict=True))
+
+    def _compile(self, name: str) -> int:
+        context, api, kernel = self._context, self._context.api, self.kernels[name]
+        words = (c_uint32 * (kernel.code_bytes // 4)).from_buffer_copy(self._code, kernel.code_offset)
+        source = vk.ShaderModuleCreateInfo(codeSize=kernel.code_bytes, pCode=words)
+        try:
+            module = context.create(api.vkCreateShaderModule, api.vkDestroyShaderModule, source)
+            pipeline = vk.ComputePipelineCreateInfo(stage=self._stage(module), layout=self.layout, basePipelineIndex=-1)
+            return context.create(api.vkCreateComputePipelines, api.vkDestroyPipeline, 0, 1, pipeline)
+        except DeviceError as error:
+            raise DeviceError(f"{context.adapter.name} cannot compile {name}. {error}") from None
+
+    def _stage(self, module: int) -> vk.PipelineShaderStageCreateInfo:
+        stage = vk.PipelineShaderStageCreateInfo(
+            flags=vk.PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT,
+            stage=vk.SHADER_STAGE_COMPUTE_BIT,
+            module=module,
+            pName=b"main",
+        )
+        if self._context.adapter.most_subgroups is None:
+            return stage
+        lanes = vk.PipelineShaderStageRequiredSubgroupSizeCreateInfo(requiredSubgroupSize=self._context.gpu.lanes)
+        return chained(stage, lanes)

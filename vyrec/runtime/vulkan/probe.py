@@ -1,0 +1,112 @@
+"""Asks the driver about a physical device."""
+
+from dataclasses import replace
+
+from vyrec.runtime.vulkan import binding as vk
+from vyrec.runtime.vulkan import features
+from vyrec.runtime.vulkan.adapter import Adapter, Shape
+from vyrec.runtime.vulkan.api import VERSION, Api, chained, listed
+from vyrec.targets.gpu import LANE_COUNTS, MATRIX_SIZES
+
+KINDS = {
+    vk.PHYSICAL_DEVICE_TYPE_DISCRETE_GPU: "discrete",
+    vk.PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU: "integrated",
+    vk.PHYSICAL_DEVICE_TYPE_VIRTUAL_GPU: "virtual",
+    vk.PHYSICAL_DEVICE_TYPE_OTHER: "other",
+    vk.PHYSICAL_DEVICE_TYPE_CPU: "software",
+}
+"""Best first."""
+BUDGET_EXTENSION = "VK_EXT_memory_budget"
+COMPUTE = vk.SHADER_STAGE_COMPUTE_BIT
+
+
+def probe(api: Api, handle: int, number: int) -> Adapter:
+    api.vkGetPhysicalDeviceProperties(handle, basics := vk.PhysicalDeviceProperties())
+    memory, name = memory_properties(api, handle), basics.deviceName.decode(errors="replace")
+    size = memory.memoryHeaps[local_heap(memory)].size
+    adapter = Adapter(handle, number, name, KINDS.get(basics.deviceType, "other"), size, lacks=("Vulkan 1.3",))
+    return adapter if basics.apiVersion < VERSION else with_abilities(api, adapter, basics.limits)
+
+
+def with_abilities(api: Api, adapter: Adapter, limits: vk.PhysicalDeviceLimits) -> Adapter:
+    handle = adapter.handle
+    v11, v12 = vk.PhysicalDeviceVulkan11Properties(), vk.PhysicalDeviceVulkan12Properties()
+    v13 = vk.PhysicalDeviceVulkan13Properties()
+    api.vkGetPhysicalDeviceProperties2(handle, chained(vk.PhysicalDeviceProperties2(), v11, v12, v13))
+    offered = listed(api.vkEnumerateDeviceExtensionProperties, vk.ExtensionProperties, handle, None)
+    extensions = frozenset(extension.extensionName.decode() for extension in offered)
+    families = listed(api.vkGetPhysicalDeviceQueueFamilyProperties, vk.QueueFamilyProperties, handle)
+    computing = [number for number, family in enumerate(families) if family.queueFlags & vk.QUEUE_COMPUTE_BIT]
+
+    varies = v13.minSubgroupSize != v13.maxSubgroupSize
+    lane_counts = tuple(count for count in LANE_COUNTS if v13.minSubgroupSize <= count <= v13.maxSubgroupSize)
+    operations = v11.subgroupSupportedOperations if v11.subgroupSupportedStages & COMPUTE else 0
+    has = {
+        **{name: operations & bit for name, bit in features.SUBGROUP_OPERATIONS.items()},
+        "a fixed size of subgroup": lane_counts and (not varies or v13.requiredSubgroupSizeStages & COMPUTE),
+        "shaderSignedZeroInfNanPreserveFloat32": v12.shaderSignedZeroInfNanPreserveFloat32,
+        "a compute queue": computing,
+    }
+    lacks_for_matrices = (
+        lacking(api, handle, features.WITH_MATRICES)
+        if features.MATRIX_EXTENSION in extensions
+        else (features.MATRIX_EXTENSION,)
+    )
+    return replace(
+        adapter,
+        lacks=(*lacking(api, handle, features.ALWAYS), *(name for name, present in has.items() if not present)),
+        lacks_for_matrices=lacks_for_matrices,
+        extensions=extensions,
+        lane_counts=lane_counts,
+        most_invocations=min(limits.maxComputeWorkGroupInvocations, limits.maxComputeWorkGroupSize[0]),
+        most_subgroups=v13.maxComputeWorkgroupSubgroups if varies else None,
+        shared=limits.maxComputeSharedMemorySize,
+        matrices=() if lacks_for_matrices else matrix_shapes(api, handle),
+        most_workgroups=limits.maxComputeWorkGroupCount[0],
+        push_bytes=limits.maxPushConstantsSize,
+        allocation_limit=min(v11.maxMemoryAllocationSize, v13.maxBufferSize),
+        queue_family=computing[0] if computing else 0,
+        timestamp_bits=families[computing[0]].timestampValidBits if computing else 0,
+        timestamp_period=limits.timestampPeriod,
+    )
+
+
+def lacking(api: Api, handle: int, wanted: features.Features) -> tuple[str, ...]:
+    chain = features.FeatureChain(wanted)
+    api.vkGetPhysicalDeviceFeatures2(handle, chain.head)
+    return tuple(chain.turned_off())
+
+
+def matrix_shapes(api: Api, handle: int) -> tuple[Shape, ...]:
+    """Of a subgroup's products of float16 matrices into float32 sums."""
+    products = listed(api.vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR, vk.CooperativeMatrixPropertiesKHR, handle)
+    return tuple(
+        (product.MSize, product.NSize, product.KSize)
+        for product in products
+        if product.AType == product.BType == vk.COMPONENT_TYPE_FLOAT16_KHR
+        and product.CType == product.ResultType == vk.COMPONENT_TYPE_FLOAT32_KHR
+        and product.scope == vk.SCOPE_SUBGROUP_KHR
+        and not product.saturatingAccumulation
+        and {product.MSize, product.NSize, product.KSize} <= set(MATRIX_SIZES)
+    )
+
+
+def memory_properties(api: Api, handle: int) -> vk.PhysicalDeviceMemoryProperties:
+    api.vkGetPhysicalDeviceMemoryProperties(handle, memory := vk.PhysicalDeviceMemoryProperties())
+    return memory
+
+
+def local_heap(memory: vk.PhysicalDeviceMemoryProperties) -> int:
+    """That of the first device-local type, which the specification orders before slower ones."""
+    local = (type for type in memory.memoryTypes if type.propertyFlags & vk.MEMORY_PROPERTY_DEVICE_LOCAL_BIT)
+    return next(local).heapIndex
+
+
+def free_memory(api: Api, adapter: Adapter) -> int:
+    """A driver that keeps no budget is taken to have all of its heap free."""
+    if BUDGET_EXTENSION not in adapter.extensions:
+        return adapter.memory
+    memory, budget = vk.PhysicalDeviceMemoryProperties2(), vk.PhysicalDeviceMemoryBudgetPropertiesEXT()
+    api.vkGetPhysicalDeviceMemoryProperties2(adapter.handle, chained(memory, budget))
+    heap = local_heap(memory.memoryProperties)
+    return max(budget.heapBudget[heap] - budget.heapUsage[heap], 0)

@@ -1,0 +1,108 @@
+"""Brings weights to the device. While it copies and packs one batch of pieces, the host reads the next."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import cycle
+
+import numpy as np
+
+from vyrec.runtime.device import Progress
+from vyrec.runtime.manifest import Entry
+from vyrec.runtime.vulkan.commands import Commands, Place
+from vyrec.runtime.vulkan.context import Context
+from vyrec.runtime.vulkan.memory import OVERREAD, DeviceBuffer, HostBuffer, aligned, check_fits, largest_buffer
+from vyrec.runtime.vulkan.plan import Plan
+from vyrec.runtime.vulkan.queue import Queue
+from vyrec.runtime.weights import PIECE_BYTES, Piece, WeightSource, pieces
+
+BATCH_BYTES = 64 << 20
+IN_FLIGHT = 2
+
+Batch = list[tuple[Piece, int]]
+"""Pieces with their offsets in a staging buffer."""
+
+
+def upload_constants(context: Context, queue: Queue, entry: Entry, places: Mapping[int, Place]) -> None:
+    for constant in entry.constants:
+        content = np.array(constant.values, np.float32).view(np.uint8)
+        staging = HostBuffer(context, "A constant", len(content))
+        staging.bytes[:] = content
+        with queue.at_once() as commands:
+            commands.copy(staging.start, places[constant.offset], len(content))
+        staging.free()
+
+
+def batches(all_pieces: Iterable[Piece], capacity: int) -> Iterator[Batch]:
+    batch: Batch = []
+    offset = 0
+    for piece in all_pieces:
+        if batch and offset + piece.stored_bytes > capacity:
+            yield batch
+            batch, offset = [], 0
+        batch.append((piece, offset))
+        offset += aligned(piece.stored_bytes + OVERREAD)
+    if batch:
+        yield batch
+
+
+def extent(batch: Batch) -> int:
+    last, offset = batch[-1]
+    return offset + last.stored_bytes
+
+
+class Upload:
+    """`loaders` are the plans of the programs that pack, and `places` tell where each weight lies by its offset."""
+
+    def __init__(
+        self, context: Context, queue: Queue, loaders: Mapping[str, Plan], places: Mapping[int, Place]
+    ) -> None:
+        self._context, self._queue, self._loaders, self._places = context, queue, loaders, places
+
+    def run(self, entry: Entry, source: WeightSource, progress: Progress | None) -> None:
+        context, queue = self._context, self._queue
+        capacity = min(BATCH_BYTES, largest_buffer(context.adapter))
+        all_pieces = [piece for weight in entry.weights for piece in pieces(weight, min(PIECE_BYTES, capacity))]
+        for piece in all_pieces:
+            check_fits(context.adapter, piece.weight.source, piece.stored_bytes)
+        work = list(batches(all_pieces, capacity))
+        size = max(map(extent, work), default=0)
+        stagings = [HostBuffer(context, "Loading weights", size) for _ in range(IN_FLIGHT)]
+        stored = DeviceBuffer(context, queue, "Loading weights", size)  # Loaders would read the host's memory slowly.
+        pending = deque[tuple[int, Commands, Batch]]()
+
+        def finish_oldest() -> None:
+            submission, commands, batch = pending.popleft()
+            queue.wait(submission)
+            queue.free(commands)
+            if progress:
+                progress(sum(piece.packed_bytes for piece, _ in batch))
+
+        for batch, staging in zip(work, cycle(stagings)):
+            if len(pending) == IN_FLIGHT:
+                finish_oldest()
+            for piece, offset in batch:
+                staging.bytes[offset : offset + piece.stored_bytes] = source.read(piece)
+            with queue.recording() as commands:
+                self._record(commands, batch, staging.start, stored.start)
+            pending.append((queue.submit(commands), commands, batch))
+        while pending:
+            finish_oldest()
+        for allocation in (*stagings, stored):
+            allocation.free()
+
+    def _record(self, commands: Commands, batch: Batch, staging: Place, stored: Place) -> None:
+        for piece, offset in batch:
+            destination = stored.plus(offset) if piece.weight.loader else self._place_of(piece)
+            commands.copy(staging.plus(offset), destination, piece.stored_bytes)
+        commands.barrier()
+        for piece, offset in batch:
+            if piece.weight.loader:
+                loader, sizes = self._loaders[piece.weight.loader], {"rows": piece.rows, "width": piece.weight.width}
+                binding = loader.bind(sizes, [stored.address + offset, self._place_of(piece).address])
+                loader.record(commands, binding, binding.calls)
+                if loader.regions["arena"]:  # The next piece would use the same scratch memory.
+                    commands.barrier()
+        commands.barrier()
+
+    def _place_of(self, piece: Piece) -> Place:
+        return self._places[piece.weight.offset].plus(piece.offset - piece.weight.offset)
