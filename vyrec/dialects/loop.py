@@ -223,9 +223,10 @@ class StoreOp(Op):
 class DotOp(Op):
     """`result[r, c] = start[r, c] + sum over k < depth of a[r][k] * b[c][k]`, with both sides read from memory.
 
-    `a_indices` broadcast to a column and `b_indices` to a row. `k` is added to the last index of `a` and to index
-    `b_axis` of `b`. Columns whose index reaches `limit` are not read, and their results are unspecified. The order of
-    each sum depends only on the depth, the layouts and the target. The other settings are those of the schedule.
+    `a_indices` broadcast to a column. `b_indices` broadcast to a row, or to the whole block if each row has a `b` of
+    its own. `k` is added to the last index of `a` and to index `b_axis` of `b`. Columns whose index reaches `limit` are
+    not read, and their results are unspecified. The order of each sum depends only on the depth, the layouts and the
+    target. The other settings are those of the schedule.
     """
 
     name = "loop.dot"
@@ -253,7 +254,8 @@ class DotOp(Op):
         self.require(all(element_of(value.type) == index for value in indices), "indices must be of type index")
         self.require(0 <= self.b_axis.data < ranks[1], "b has no such axis")
         self.require(broadcast(self.a_indices.types) == (rows, 1), f"a's indices must form a column of {rows}")
-        self.require(broadcast(self.b_indices.types) == (1, columns), f"b's indices must form a row of {columns}")
+        shapes = [(1, columns)] if self.staged.data else [(1, columns), (rows, columns)]
+        self.require(broadcast(self.b_indices.types) in shapes, f"b's indices must form a row of {columns}")
         self.require(self.start.type == self.result.type and element_of(self.result.type) == f32, "sums are f32 blocks")
         self.require(self.unroll.data > 0 and self.columns.data >= 0, "unroll and columns must be positive")
 

@@ -311,6 +311,16 @@ class PairHalvesOp(LaneOp):
 
 
 @irdl_op_definition
+class FmaHalvesOp(LaneOp):
+    """`x * factor + addend`, on the two float16 values in each i32."""
+
+    name = "vec.fma_halves"
+    x = operand_def(VectorType)
+    factor = operand_def(VectorType)
+    addend = operand_def(VectorType)
+
+
+@irdl_op_definition
 class ReduceOp(LaneOp):
     """The "add", "max" or "min" of all lanes, in an order that is fixed for the target."""
 
@@ -325,7 +335,7 @@ class ReduceOp(LaneOp):
 
 @irdl_op_definition
 class FirstLaneOp(LaneOp):
-    """The value in lane 0."""
+    """The value of a vector whose lanes are all equal."""
 
     name = "vec.first_lane"
     x = operand_def(VectorType)

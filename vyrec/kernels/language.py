@@ -127,6 +127,14 @@ class Kernel(Emitter):
             rows = number * lowest + start + self.rows(lowest)
             yield rows if lowest == 1 else rows.min(end - 1)
 
+    def chunk_blocks(self, number: Value, size: Size) -> Iterator[Value]:
+        """Loops over the `task_rows` rows of chunk `number`, of `size` in all."""
+        chunk = self.tiling.task_rows
+        if self.tiling.rows == (chunk,):
+            yield number if chunk == 1 else (number * chunk + self.rows(chunk)).min(size - 1)
+        else:
+            yield from self.row_blocks(number * chunk, (number * chunk + chunk).min(size))
+
     def column_count(self, size: Size) -> Size:
         return ceil_div(size, self.tiling.columns)
 

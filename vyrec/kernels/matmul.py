@@ -1,7 +1,9 @@
 """Matrix products: dense, one matrix a head, or one matrix an expert."""
 
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 from vyrec.dialects import nn
@@ -25,7 +27,7 @@ def dense_tiles(k: Kernel, result: Ref) -> Iterator[Tile]:
     tokens, *heads, outputs = result.shape
     chunk = k.tiling.task_rows
     with k.grid(ceil_div(tokens, chunk), *heads, k.column_count(outputs)) as (number, *head, column):
-        for rows in k.row_blocks(number * chunk, (number * chunk + chunk).min(tokens)):
+        for rows in k.chunk_blocks(number, tokens):
             yield Tile((rows, *head), k.columns(column, outputs), tuple(head))
 
 
@@ -46,10 +48,28 @@ def slot_tiles(k: Kernel, result: Ref, experts: Ref) -> Iterator[Tile]:
         yield Tile((token, slot), k.columns(column, outputs), (experts[token, slot],))
 
 
+def token_tiles(k: Kernel, result: Ref, experts: Ref) -> Iterator[Tile]:
+    """A task has one token, and a row for each of its experts."""
+    tokens, outputs = result.shape
+    with k.grid(tokens, k.column_count(outputs)) as (token, column):
+        slots = k.rows(experts.shape[1])
+        yield Tile((token, slots), k.columns(column, outputs), (experts[token, slots],))
+
+
 def tiles(k: Kernel, result: Ref, routing: dict[str, Ref]) -> Iterator[Tile]:
     if "order" in routing:
         return routed_tiles(k, result, routing["order"], routing["runs"])
-    return slot_tiles(k, result, routing["experts"]) if "experts" in routing else dense_tiles(k, result)
+    if "experts" in routing:
+        return (token_tiles if "shares" in routing else slot_tiles)(k, result, routing["experts"])
+    return dense_tiles(k, result)
+
+
+def combined(k: Kernel, tile: Tile, outputs: Value, shares: Ref) -> Value:
+    """The weighted sum of a block's rows, which may lie in different subgroups."""
+    count, width = shares.shape[1], k.tiling.columns
+    weighted, columns = k.local(count, width), k.columns(0, width)
+    weighted[k.rows(count), columns] = outputs * shares[tile.rows]
+    return reduce(operator.add, (weighted[slot, columns] for slot in range(count)))
 
 
 def prepared(k: Kernel, op: nn.MatmulOp, x: Ref, row: tuple[Value, ...], gain: Ref | None) -> Slab:
@@ -76,5 +96,7 @@ def matmul(k: Kernel, op: nn.MatmulOp, x: Ref, weight: Ref, result: Ref, **optio
         y = product(tile, weight, optional.get("bias"))
         if op.gate is not None:
             y = silu(product(tile, optional["gate"], optional.get("gate_bias"))) * y
-        y, at = y * op.scale.data, (*tile.rows, tile.columns)
+        if op.shares is not None:
+            y = combined(k, tile, y, optional["shares"])
+        y, at = y * op.scale.data, (*tile.rows[: len(result.shape) - 1], tile.columns)
         result[at] = y if op.residual is None else optional["residual"][at] + y

@@ -50,7 +50,7 @@ def each_head(k: Kernel, x: Ref) -> Iterator[tuple[Value, Value]]:
     tokens, heads, _ = x.shape
     together = k.tiling.task_rows
     with k.grid(tokens, (heads + together - 1) // together) as (token, part):
-        for head in k.row_blocks(part * together, (part * together + together).min(heads)):
+        for head in k.chunk_blocks(part, heads):
             yield token, head
 
 

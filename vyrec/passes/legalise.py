@@ -68,9 +68,10 @@ def expansion(op: Operation, target: Target) -> Callable[..., Value] | None:
     # A GPU's own sine is too coarse for the angles of long contexts.
     if isinstance(op, alu.SinOp | alu.CosOp):
         return sine
-    if isinstance(target, Cpu):
-        return exp if isinstance(op, alu.ExpOp) else butterfly if isinstance(op, vec.ReduceOp) else None
-    return None
+    # Drivers guard a GPU's own reductions with a branch each, which costs more than the shuffles.
+    if isinstance(op, vec.ReduceOp):
+        return butterfly
+    return exp if isinstance(op, alu.ExpOp) and isinstance(target, Cpu) else None
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from vyrec.passes.convert_weights import ConvertWeights
 from vyrec.passes.decompose import Decompose
 from vyrec.passes.form_kernels import FormKernels
 from vyrec.passes.form_loaders import FormLoaders
+from vyrec.passes.fuse_combine import FuseCombine
 from vyrec.passes.fuse_convert import FuseConvert
 from vyrec.passes.fuse_prologues import FusePrologues
 from vyrec.passes.fuse_residual import FuseResidual
@@ -56,11 +57,12 @@ PIPELINE: dict[str, tuple[ModulePass, ...]] = {
         # Equal kernels merge here, so from now on compile time follows kernels, not layers.
         FormKernels(),
         FormLoaders(),
-        # These four shape decoding on a GPU.
+        # These five shape decoding on a GPU.
         SpecialiseForFew(),
         SplitAttention(),
         FusePrologues(),
         SkipSorting(),
+        FuseCombine(),
         # Lifetimes are counted in phases, so the phases come first.
         OverlapDispatches(),
         PlanMemory(),

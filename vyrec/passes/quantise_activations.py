@@ -11,7 +11,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from vyrec import targets
 from vyrec.dialects import nn
 from vyrec.dialects.module import is_exact, setting
-from vyrec.formats.catalogue import ACTIVATIONS, BF16, F32
+from vyrec.formats.catalogue import ACTIVATIONS, BF16, F16, F32
 from vyrec.formats.encoding import Format
 from vyrec.passes.patterns import emit, rewrite_graphs
 
@@ -41,10 +41,24 @@ class RoundInput(RewritePattern):
         rewriter.replace(op, op.but(x=self.rounded[op.x, format]))
 
 
+class RoundQuery(RewritePattern):
+    """Cooperative matrices would round a query for each page of keys. A kernel that can do so at no cost does it once."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: nn.AttentionOp, rewriter: PatternRewriter) -> None:
+        is_free = isinstance(op.query.owner, nn.MatmulOp) and op.query.has_one_use()
+        if is_free and nn.format_of(op.query) is F32 and nn.format_of(op.keys) is F16:
+            query = emit(rewriter, nn.ConvertOp, nn.tensor_of(op.query).stored_as(F16), x=op.query)
+            rewriter.replace(op, op.but(query=query))
+
+
 @dataclass(frozen=True)
 class QuantiseActivations(ModulePass):
     name = "quantise-activations"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not is_exact(op):
-            rewrite_graphs(op, RoundInput(targets.from_text(setting(op, "target"))))
+        if is_exact(op):
+            return
+        rewrite_graphs(op, RoundInput(target := targets.from_text(setting(op, "target"))))
+        if isinstance(target, targets.Gpu) and target.matrix_rows:
+            rewrite_graphs(op, RoundQuery())

@@ -142,6 +142,7 @@ def matmul(
     precise: bool,
     experts: Array | None,
     gain: Array | None,
+    shares: Array | None,
     prepare: str | None = None,
     eps: float | None = None,
 ) -> Array:

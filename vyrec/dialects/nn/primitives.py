@@ -24,8 +24,9 @@ class MatmulOp(NnOp):
 
     The routed form takes `order` and `runs` from `nn.sort_by_expert`. With `precise`, no pass rounds `x` or `weight`.
 
-    Two variations suit few tokens. The routed form may take the chosen `experts [T, K]` unsorted. And with `prepare`,
-    `x` is first rounded to that format, after `nn.rms_norm` with `gain` if there is an `eps`.
+    Some variations suit few tokens. The routed form may take the chosen `experts [T, K]` unsorted; with their
+    `shares [T, K]`, `y [T, out]` is then the weighted sum of `nn.combine`. And with `prepare`, `x` is first rounded to
+    that format, after `nn.rms_norm` with `gain` if there is an `eps`.
     """
 
     name = "nn.matmul"
@@ -39,6 +40,7 @@ class MatmulOp(NnOp):
     residual = opt_operand_def(Tensor)
     experts = opt_operand_def(Tensor)
     gain = opt_operand_def(Tensor)
+    shares = opt_operand_def(Tensor)
     scale = prop_def(Real, default_value=ONE)
     precise = prop_def(Flag, default_value=Flag(False))
     prepare = opt_prop_def(StringAttr)
@@ -71,6 +73,9 @@ class MatmulOp(NnOp):
         self.require(self.gate is not None or self.gate_bias is None, "gate_bias needs a gate")
         for name in ("bias", "gate_bias"):
             self.sizes(name, outputs)
+        if self.shares is not None:
+            self.require(self.experts is not None and self.prepare is None, "shares need experts, and no prepare")
+            rows = self.sizes("shares", *rows)[:1]
         for name in ("residual", "result"):
             self.sizes(name, *rows, outputs)
         if (format := self.input_format).is_quantised:

@@ -41,7 +41,6 @@ ARITHMETIC: dict[Any, tuple[str, ...]] = {
     "ne": ("OpINotEqual", "OpFUnordNotEqual", "OpLogicalNotEqual"),
 }
 """For integers, floats and conditions. A name without `Op` is from GLSL.std.450."""
-REDUCTIONS = {"add": ("IAdd", "FAdd"), "min": ("SMin", "FMin"), "max": ("SMax", "FMax")}
 
 
 def translate_kernel(function: vec.FunctionOp, gpu: Gpu) -> str:
@@ -108,7 +107,7 @@ def for_loop(s: Shader, op: scf.ForOp) -> None:
     s.do("OpBranch", head)
     s.start(head)
     top, goes_on = len(s.body), s.let("OpSLessThan", s.scalar("bool"), s[counter], s[op.ub])
-    s.do("OpLoopMerge", after, again, "None")
+    s.do("OpLoopMerge", after, again, "DontUnroll")  # The schedule has decided that.
     s.do("OpBranchConditional", goes_on, body, after)
     s.start(body)
     passed = translate(s, op.body.block)
@@ -151,6 +150,13 @@ def pair_halves(s: Shader, low: str, high: str) -> str:
     return s.extended("PackHalf2x16", s.scalar("u32"), s.let("OpCompositeConstruct", s.scalar("f32", 2), low, high))
 
 
+def fma_halves(s: Shader, op: vec.FmaHalvesOp) -> str:
+    pair = s.scalar("f16", 2)
+    result = s.extended("Fma", pair, *(s.let("OpBitcast", pair, s[operand]) for operand in op.operands))
+    s.once("decorations", f"OpDecorate {result} NoContraction")
+    return s.let("OpBitcast", s.scalar("u32"), result)
+
+
 def convert(s: Shader, op: alu.ConvertOp) -> str:
     (old, new), x, type = (
         (memory.size_of(value.type) * 8 for value in (op.x, op.result)),
@@ -185,9 +191,10 @@ def system(s: Shader, op: vec.SystemOp) -> str | None:
     raise CompileError(f"a GPU has no '{op.kind.data}'")
 
 
-def across_lanes(s: Shader, op: Any, capability: str, instruction: str, *operands: str) -> str:
-    s.needs(f"GroupNonUniform{capability}")
-    return s.let(f"OpGroupNonUniform{instruction}", s.type(op.result.type), s.constant(SUBGROUP), *operands)
+def shuffle(s: Shader, op: Any, instruction: str, lane: int) -> str:
+    s.needs("GroupNonUniformShuffle")
+    operands = s.constant(SUBGROUP), s[op.x], s.constant(lane)
+    return s.let(f"OpGroupNonUniform{instruction}", s.type(op.result.type), *operands)
 
 
 def dot(s: Shader, op: vec.DotOp) -> str:
@@ -216,12 +223,11 @@ RULES: dict[type[Operation], Callable[[Shader, Any], str | None]] = {
     vec.SystemOp: system,
     vec.LanesOp: lambda s, op: s.built_in("SubgroupLocalInvocationId"),
     vec.SplatOp: lambda s, op: s[op.x],
-    vec.SwapLanesOp: lambda s, op: across_lanes(s, op, "Shuffle", "ShuffleXor", s[op.x], s.constant(op.distance.data)),
-    vec.ReduceOp: lambda s, op: across_lanes(
-        s, op, "Arithmetic", REDUCTIONS[op.kind.data][alu.is_float(op.x.type)], "Reduce", s[op.x]
-    ),
+    vec.SwapLanesOp: lambda s, op: shuffle(s, op, "ShuffleXor", op.distance.data),
+    vec.FirstLaneOp: lambda s, op: s[op.x],
     vec.DotOp: dot,
     vec.PairHalvesOp: lambda s, op: pair_halves(s, s[op.low], s[op.high]),
+    vec.FmaHalvesOp: fma_halves,
     vec.StoreWordsOp: memory.store_words,
     matrix.ZeroOp: lambda s, op: s.declare(
         f"{s.type(op.result.type)[1:]}_0", f"OpConstantNull {s.type(op.result.type)}"

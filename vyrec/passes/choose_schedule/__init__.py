@@ -49,9 +49,7 @@ class ChooseSchedule(ModulePass):
                 continue
             usable = gpu.without_matrices(target) if is_exact(op) else target
             kernel.schedule = exec.Schedule(gpu.SCHEDULES.get(type(work), gpu.for_rows)(work, usable))
-            if (
-                isinstance(work, nn.MatmulOp)
-                and not gpu.goes_by_row(work)
-                and isinstance(nn.shape_of(work.result)[0], str)
-            ):
-                add_variant(kernel, gpu.for_few_rows(work, usable), dispatches, names)
+            if type(work) in gpu.FOR_FEW and isinstance(nn.shape_of(work.results[0])[0], str):
+                few = gpu.FOR_FEW[type(work)](work, usable)
+                if few != kernel.schedule.data:
+                    add_variant(kernel, few, dispatches, names)

@@ -11,7 +11,10 @@ from vyrec.formats.catalogue import ACTIVATIONS, F16, F32
 from vyrec.targets import Gpu
 
 TILE_ROWS, TILE_COLUMNS, TILE_DEPTH = 64, 128, 64
-BUSY_SUBGROUPS = 4096
+BUSY_TASKS, USUAL_ROWS = 256, 512
+"""Tiles shrink until a batch of that many rows makes that many tasks."""
+SUMS_A_LANE = 64
+BUSY_SUBGROUPS = 8192
 """Enough loads in flight to use a large GPU's bandwidth."""
 
 
@@ -32,11 +35,16 @@ def subgroups(gpu: Gpu, of_32_lanes: int) -> int:
     return power_of_two(min(of_32_lanes * 32 // narrowest(gpu), gpu.subgroups))
 
 
+def scaled(size: int, gpu: Gpu) -> int:
+    """A size that suits 32 lanes. With fewer, each does more of a block, and the code would grow to match."""
+    return max(size * gpu.lanes // narrowest(gpu), 1)
+
+
 def along_row(width: int, gpu: Gpu) -> Tiling:
     """All of a row's loads start together, in as few subgroups as keep each one's work short."""
     runs = math.ceil(width / narrowest(gpu))
     ways = min(subgroups(gpu, 16), math.ceil(runs / 2))
-    return Tiling(columns=ways * min(math.ceil(runs / ways), 8) * narrowest(gpu), ways=(1, ways, 1))
+    return Tiling(columns=ways * min(math.ceil(runs / ways), scaled(8, gpu)) * narrowest(gpu), ways=(1, ways, 1))
 
 
 def for_rows(op: Any, gpu: Gpu) -> Tiling:
@@ -51,9 +59,9 @@ def for_sort(op: nn.SortByExpertOp, gpu: Gpu) -> Tiling:
     return Tiling(columns=4 * gpu.lanes)
 
 
-def unroll_for(op: nn.MatmulOp) -> int:
+def unroll_for(op: nn.MatmulOp, gpu: Gpu) -> int:
     """Steps that use all of what one wide load brings."""
-    return 1 if nn.format_of(op.x).is_quantised else 32 if nn.format_of(op.weight).is_quantised else 8
+    return 1 if op.input_format.is_quantised else scaled(32 if nn.format_of(op.weight).is_quantised else 8, gpu)
 
 
 def goes_by_row(op: nn.MatmulOp) -> bool:
@@ -66,41 +74,80 @@ def for_few_rows(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
     step = x.format.group if x.format.is_quantised else 1
     runs = max(x.shape[-1] // narrowest(gpu), 1)
     most = min(subgroups(gpu, 32 if tasks < 8 else 16), max(int(BUSY_SUBGROUPS / tasks), 4), runs)
+    slots = 1 if op.shares is None else nn.shape_of(op.shares)[1]
+    rows = max(ways for ways in range(1, subgroups(gpu, 32) + 1) if slots % ways == 0)
+    most = min(most, subgroups(gpu, 32) // rows)
     ways = next((ways for ways in range(most, most // 2, -1) if runs % ways == 0), most)
-    turn = math.gcd(runs // ways, 2 if op.gate else 4) if x.format.is_quantised else 1
-    return Tiling(columns=narrowest(gpu), unroll=turn * 32 // step, ways=(1, 1, ways))
+    turn = math.gcd(runs // ways, scaled(2 if op.gate else 4, gpu)) if x.format.is_quantised else 1
+    return Tiling(
+        columns=narrowest(gpu), unroll=turn * 32 // step if step > 1 else scaled(32, gpu), ways=(rows, 1, ways)
+    )
+
+
+def on_matrices(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
+    """Large tiles stage the least. Small ones make more tasks, and have room for deeper steps that wait less often."""
+    *stack, outputs, _ = nn.shape_of(op.weight)
+    rows, depth = max(scaled(TILE_ROWS, gpu), 4 * gpu.matrix_rows), max(TILE_DEPTH, gpu.matrix_depth)
+    columns = max(min(scaled(TILE_COLUMNS, gpu), power_of_two(2 * outputs - 1)), narrowest(gpu))
+
+    def has_few_tasks() -> bool:
+        return op.order is None and math.prod(stack) * USUAL_ROWS / rows * outputs / columns < BUSY_TASKS
+
+    if has_few_tasks() and columns > 2 * narrowest(gpu):
+        columns, depth = columns // 2, 2 * depth
+    if has_few_tasks() and columns == 2 * narrowest(gpu):
+        rows, depth = rows // 2, 2 * depth
+    while 2 * (rows + columns) * (depth + 8) > gpu.shared:
+        depth //= 2
+    return Tiling(columns, (rows,), rows, ways=(subgroups(gpu, 8), 1, 1), staged=depth)
 
 
 def for_matmul(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
     if goes_by_row(op):
         return for_few_rows(op, gpu)
     outputs, inputs = nn.shape_of(op.weight)[-2:]
-    ways = subgroups(gpu, 8)
     rounds = not op.precise.data and nn.format_of(op.weight) is not F32
-    if gpu.matrix_rows and rounds and inputs % max(gpu.matrix_depth, 32) == 0 and ways >= 4:
-        columns = max(min(TILE_COLUMNS, power_of_two(2 * outputs - 1)), narrowest(gpu))
-        depth = TILE_DEPTH if gpu.shared >= 2 * (TILE_ROWS + columns) * (TILE_DEPTH + 8) else TILE_DEPTH // 2
-        return Tiling(columns, (TILE_ROWS,), TILE_ROWS, unroll=unroll_for(op), ways=(ways, 1, 1), staged=depth)
+    if gpu.matrix_rows and rounds and inputs % 32 == 0 and subgroups(gpu, 8) >= 4:
+        return on_matrices(op, gpu)
     if outputs <= 2 * TILE_COLUMNS:  # Too few columns to fill the device.
-        return Tiling(narrowest(gpu), (4,), 4, unroll=unroll_for(op), ways=(1, 1, ways))
+        rows = scaled(4, gpu)
+        return Tiling(narrowest(gpu), (rows,), rows, unroll=unroll_for(op, gpu), ways=(1, 1, subgroups(gpu, 8)))
     ways, vectors = subgroups(gpu, 4), 2 * gpu.lanes
-    columns = max(vectors, narrowest(gpu))
-    return Tiling(columns, (8 * ways,), 8 * ways, dot_columns=vectors, unroll=unroll_for(op), ways=(ways, 1, 1))
+    columns, rows = max(vectors, narrowest(gpu)), scaled(8, gpu) * ways
+    return Tiling(columns, (rows,), rows, dot_columns=vectors, unroll=unroll_for(op, gpu), ways=(ways, 1, 1))
 
 
-def for_attention(op: nn.HeadsAttendOp, gpu: Gpu) -> Tiling:
-    """The sums of a task's heads stay in registers."""
-    heads, width = nn.shape_of(op.result)[1], nn.shape_of(op.result)[-1]
-    columns = math.ceil(width / narrowest(gpu)) * narrowest(gpu)
+def attends_on_matrices(op: nn.HeadsAttendOp, gpu: Gpu) -> bool:
     depths = [nn.shape_of(keys)[-1] for keys in (op.keys, op.rope_keys, op.values) if keys is not None]
     fills_tiles = all(depth % narrowest(gpu) == 0 for depth in depths) and gpu.shared >= 32768
-    if gpu.matrix_rows and op.pages is not None and nn.format_of(op.keys) is F16 and fills_tiles:
+    return bool(gpu.matrix_rows) and op.pages is not None and nn.format_of(op.keys) is F16 and fills_tiles
+
+
+def for_few_queries(op: nn.HeadsAttendOp, gpu: Gpu) -> Tiling:
+    """A task has one token, and the sums of its heads stay in registers."""
+    heads, width = nn.shape_of(op.result)[1], nn.shape_of(op.result)[-1]
+    columns = math.ceil(width / narrowest(gpu)) * narrowest(gpu)
+    if attends_on_matrices(op, gpu):
         height, ways = max(gpu.matrix_rows, 16), (subgroups(gpu, 8), 1, 1)
-        together = math.gcd(columns, TILE_COLUMNS)
-        return Tiling(columns, (height,), dot_columns=together, keys=nn.PAGE, unroll=8, ways=ways, staged=128)
+        columns = math.gcd(columns, TILE_COLUMNS)
+        steps = {"dot_columns": scaled(TILE_COLUMNS, gpu), "unroll": scaled(4, gpu), "staged": scaled(128, gpu)}
+        return Tiling(columns, (height,), keys=nn.PAGE, ways=ways, **steps)
     height = min(heads // nn.shape_of(op.keys)[1], subgroups(gpu, 4))
     together, keys = 8 * gpu.lanes, min(2 * gpu.lanes, nn.PAGE)
-    return Tiling(columns, (height,), dot_columns=together, keys=keys, unroll=8, ways=(height, 1, 1))
+    return Tiling(columns, (height,), dot_columns=together, keys=keys, unroll=scaled(8, gpu), ways=(height, 1, 1))
+
+
+def for_attention(op: nn.AttentionOp, gpu: Gpu) -> Tiling:
+    """On matrices, neighbouring tokens share each page that is staged."""
+    tiling = for_few_queries(op, gpu)
+    if not tiling.staged:
+        return tiling
+    ways, group = subgroups(gpu, 16), nn.shape_of(op.result)[1] // nn.shape_of(op.keys)[1]
+    columns = nn.shape_of(op.result)[-1]
+    fitting = power_of_two(SUMS_A_LANE * ways * gpu.lanes / columns)
+    height = max(min(fitting, TILE_ROWS if gpu.shared >= 49152 else TILE_ROWS // 2), *tiling.rows)
+    sizes = {"task_rows": max(height // group, 1), "staged": min(tiling.staged, 64)}
+    return replace(tiling, columns=columns, rows=(height,), unroll=1, ways=(ways, 1, 1), **sizes)
 
 
 def for_join(op: nn.JoinPartsOp, gpu: Gpu) -> Tiling:
@@ -110,9 +157,11 @@ def for_join(op: nn.JoinPartsOp, gpu: Gpu) -> Tiling:
 SCHEDULES: dict[type, Callable[[Any, Gpu], Tiling]] = {
     nn.MatmulOp: for_matmul,
     nn.AttentionOp: for_attention,
-    nn.AttentionPartsOp: for_attention,
+    nn.AttentionPartsOp: for_few_queries,
     nn.JoinPartsOp: for_join,
     nn.RouteOp: for_lanes,
     nn.SortByExpertOp: for_sort,
     exec.PackOp: for_lanes,
 }
+FOR_FEW: dict[type, Callable[[Any, Gpu], Tiling]] = {nn.MatmulOp: for_few_rows, nn.AttentionOp: for_few_queries}
+"""For the ops that want another schedule when there are few tokens."""

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -126,17 +126,19 @@ class KernelLowering:
     def grid(self, op: loop.GridOp) -> None:
         counts = [self.at(count) for count in op.counts]
         self.tasks = math.prod(counts, start=self.e.affine(1))
-        if isinstance(self.target, Cpu):
-            begin, end = self.e.arguments[-2:]
-        else:
-            begin = self.e.system("task")
-            end = (begin + 1).min(self.tasks.value())
-        for task in self.e.loop(begin, end):
+        for task in self.own_tasks():
             rest = self.e.affine(task, below=self.tasks.largest)
             for count, argument in reversed(list(zip(counts, op.body.block.args, strict=True))):
                 number, rest = (rest % count, rest // count) if argument.index else (rest, rest)
                 self.values[argument] = [[number]]
             self.lower_all(op.body.block)
+
+    def own_tasks(self) -> Iterator[Value]:
+        if isinstance(self.target, Cpu):
+            yield from self.e.loop(self.e.arguments[-2], self.e.arguments[-1])
+            return
+        with self.e.when((task := self.e.system("task")) < self.tasks.value()):
+            yield task
 
     def spread(self, op: loop.SpreadOp) -> None:
         whole = self.team
@@ -254,22 +256,27 @@ class KernelLowering:
 
     def dot(self, op: loop.DotOp) -> Registers:
         height, width = shape = self.shape(op.result.type)
-        product = Product(
-            self.e,
-            self.team,
-            a=self.values[op.a],
-            rows=[[self.at(i, row=row) for i in op.a_indices] for row in range(height)],
-            b=self.values[op.b],
-            vectors=[[self.at(i, vector=vector) for i in op.b_indices] for vector in range(width)],
-            masks=[None] * width,
-            depth=self.at(op.depth),
-            b_axis=op.b_axis.data,
-            unroll=op.unroll.data,
-            prefetch=op.prefetch.data,
-            staged=op.staged.data,
-        )
         sums = self.each(shape, [op.start], lambda start: Variable(self.e.splat(start)))
-        accumulate(product, sums, None if op.limit is None else self.at(op.limit), op.columns.data, self.target)
+        limit, together = (
+            None if op.limit is None else self.at(op.limit),
+            1 if broadcast(op.b_indices.types)[0] > 1 else height,
+        )
+        for top in range(0, height, together):
+            product = Product(
+                self.e,
+                self.team,
+                a=self.values[op.a],
+                rows=[[self.at(i, row) for i in op.a_indices] for row in range(top, top + together)],
+                b=self.values[op.b],
+                vectors=[[self.at(i, top, vector) for i in op.b_indices] for vector in range(width)],
+                masks=[None] * width,
+                depth=self.at(op.depth),
+                b_axis=op.b_axis.data,
+                unroll=op.unroll.data,
+                prefetch=op.prefetch.data,
+                staged=op.staged.data,
+            )
+            accumulate(product, sums[top : top + together], limit, op.columns.data, self.target)
         return [[total.value for total in row] for row in sums]
 
 

@@ -1,5 +1,6 @@
 """Dot products on cooperative matrices. The team stages a slice of the depth while it multiplies the one before."""
 
+import math
 from dataclasses import dataclass
 from itertools import product
 from typing import Any
@@ -8,10 +9,11 @@ from xdsl.dialects.builtin import f32
 
 from vyrec.dialects import matrix, vec
 from vyrec.dialects.emitter import Variable
+from vyrec.formats.catalogue import F16
 from vyrec.passes.vectorise import staging
 from vyrec.passes.vectorise.affine import Index
 from vyrec.passes.vectorise.product import Product, Sums, flat, moved
-from vyrec.passes.vectorise.staging import Side
+from vyrec.passes.vectorise.staging import Side, Staged
 from vyrec.targets import Gpu
 
 UNIT = 2 * staging.RUN
@@ -55,8 +57,10 @@ def staged(p: Product, sums: Sums, gpu: Gpu, step: int, axis: int, limit: Index 
     """`axis` of `b` has the columns, and `step` divides the depth."""
     e, rows, columns = p.e, len(p.rows) * p.team.ways.rows, len(p.vectors) * p.e.lanes
     origin, along_depth = [index.uniform for index in p.vectors[0]], p.b_axis == len(p.b.layout.shape) - 1
-    a = Side(p.a, -1, 0, rows, step)
-    b = Side(p.b, p.b_axis, a.end, columns, step) if along_depth else Side(p.b, axis, a.end, step, columns)
+    in_quads = along_depth and p.b.layout.format.is_quantised and p.a.layout.format is not F16
+    a = Side(p.a, -1, 0, rows, step, 1 if p.a.layout.format is F16 else staging.HEADROOM, in_quads)
+    b_axis, *b_shape = (p.b_axis, columns, step) if along_depth else (axis, step, columns)
+    b = Side(p.b, b_axis, a.end, b_shape[0], b_shape[1], 1, in_quads)
     shared = p.team.scratch("staging", b.end, UNIT)
     down, across = shares(p, gpu, rows, columns)
     types = {
@@ -69,12 +73,15 @@ def staged(p: Product, sums: Sums, gpu: Gpu, step: int, axis: int, limit: Index 
     def at(address: Index) -> dict[str, Any]:
         return {"base": shared, "offset": (address.uniform - address.constant).value(), "plus": address.constant}
 
-    def stage(k: Index) -> None:
+    def read(k: Index) -> Staged:
         if p.b.layout.panels:
             runs = staging.runs_of_panels(p, b, k, origin, limit)
         else:
             runs = staging.runs_of_lines(p, b, moved(origin, p.b_axis, k), axis if along_depth else p.b_axis)
-        for address, words in b.read(list(runs)) + a.read(list(staging.runs_of_rows(p, a, k))):
+        return b.read(list(runs)) + a.read(list(staging.runs_of_rows(p, a, k)))
+
+    def store(values: Staged) -> None:
+        for address, words in values:
             e.emit(vec.StoreWordsOp, None, **at(address), spread=e.splat(address.varying.narrow()), words=words)
 
     def multiply() -> None:
@@ -89,10 +96,19 @@ def staged(p: Product, sums: Sums, gpu: Gpu, step: int, axis: int, limit: Index 
                 for tile, right in zip(row, factors, strict=True):
                     tile.value = e.emit(matrix.FmaOp, types["sum"], left, right, tile.value)
 
+    def stage(turn: Index) -> None:
+        """All of a turn's reads start together. Its last step is left to multiply."""
+        first, *others = (read((turn * unroll + number) * step) for number in range(unroll))
+        store(first)
+        for values in others:
+            multiply()
+            store(values)
+
+    unroll = math.gcd(p.unroll, (p.depth // step).constant)
     stage(e.affine(0))
-    for turn in p.count(p.depth // step - 1, flat(tiles)):
+    for turn in p.count(p.depth // (step * unroll) - 1, flat(tiles)):
         multiply()
-        stage((turn + 1) * step)
+        stage(turn + 1)
     multiply()
 
     # The device's layout is unknown, so sums reach the block's through memory, a band of rows at a time.
@@ -106,4 +122,4 @@ def staged(p: Product, sums: Sums, gpu: Gpu, step: int, axis: int, limit: Index 
         for row, totals in enumerate(sums[first * band // ways : (first + together) * band // ways]):
             for vector, total in enumerate(totals):
                 address = (p.team.row + row * ways) * stride + 4 * vector * e.lanes
-                total.value = e.load(e.vector(f32), **at(address)).fma(a.headroom * b.headroom, total.value)
+                total.value = e.load(e.vector(f32), **at(address)).fma(a.headroom, total.value)

@@ -207,13 +207,16 @@ class Reader:
         """The four bytes at which an entry starts."""
         return self.load(self.memory.cells(field, position)[0].address, i32)
 
-    def quad(self, position: Position) -> Value:
-        """Four consecutive codes of a panel, one in each byte of a word."""
+    def quad(self, position: Position, first: int = 0, ones: int = 0x01010101) -> Value:
+        """Four consecutive codes of a panel, one in each byte of a word.
+
+        The `first` of them are dropped, and only the bytes that are set in `ones` are kept.
+        """
         quad, low = None, 0
         for cell in self.memory.cells("codes", position):
             piece = self.load(cell.address, i32)
-            if cell.width < 8:
-                piece = ((piece >> cell.shift.narrow()) & ((1 << cell.width) - 1) * 0x01010101) << low
+            if cell.width < 8 or ones != 0x01010101:
+                piece = ((piece >> (cell.shift + 8 * first).narrow()) & ((1 << cell.width) - 1) * ones) << low
             quad, low = piece if quad is None else quad | piece, low + cell.width
         assert quad is not None
         return quad

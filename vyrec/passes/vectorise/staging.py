@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 from xdsl.dialects.builtin import f32, i32
 
 from vyrec.dialects import vec
 from vyrec.dialects.emitter import Value
-from vyrec.formats.catalogue import F16
+from vyrec.dialects.vec_emitter import VecEmitter
+from vyrec.formats.catalogue import ACTIVATIONS, F16
 from vyrec.passes.vectorise.affine import Index
 from vyrec.passes.vectorise.memory import Memory, Position, Reader
 from vyrec.passes.vectorise.product import Product, moved
@@ -15,7 +17,13 @@ from vyrec.passes.vectorise.product import Product, moved
 RUN = 8
 """Halves in one access. Lines are padded by as many, so that they start in different banks."""
 HEADROOM = 16.0
-"""Decoded values are divided by this, so that float16 holds activations of up to a million."""
+"""Activations are divided by this, so that float16 holds those of up to a million."""
+BOTH = 0x00010001
+COUNTING, COUNTING_BITS = 1024, 0x6400
+"""From this float16 on, the low bits count whole numbers."""
+
+Staged = list[tuple[Index, list[Value]]]
+"""The words of each access, with their address in shared memory."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,10 @@ class Side:
     start: int
     lines: int
     width: int
+    headroom: float
+    """What values are divided by."""
+    in_quads: bool
+    """Whether each four values lie in the order 0, 2, 1, 3, as codes leave a word. Both sides must agree."""
 
     @property
     def stride(self) -> int:
@@ -46,45 +58,69 @@ class Side:
     def end(self) -> int:
         return self.start + self.lines * self.stride
 
-    @property
-    def headroom(self) -> float:
-        return 1.0 if self.memory.layout.format is F16 else HEADROOM
-
     def address(self, line: Index, place: Index) -> Index:
         return line * self.stride + place * 2 + self.start
 
-    def read(self, runs: list[Run]) -> list[tuple[Index, list[Value]]]:
-        """The words of each access, with their address in shared memory."""
+    def read(self, runs: list[Run]) -> Staged:
         reader = Reader(self.memory)
         return [
             (
                 self.address(run.line, run.first + start),
-                [self.pair(reader, moved(run.position, self.axis, start + at)) for at in range(0, RUN, 2)],
+                [word for at in (0, 4) for word in self.four(reader, moved(run.position, self.axis, start + at))],
             )
             for run in runs
             for start in range(0, run.length, RUN)
         ]
 
-    def pair(self, reader: Reader, position: Position) -> Value:
-        both, e = (position, moved(position, self.axis, 1)), self.memory.e
-        if self.memory.layout.format is F16:
+    def four(self, reader: Reader, position: Position) -> list[Value]:
+        if self.in_quads and has_quads(self.memory, position):
+            return decoded_quad(reader, position, 1 / self.headroom)
+        pairs = ((0, 2), (1, 3)) if self.in_quads else ((0, 1), (2, 3))
+        return [self.pair(reader, [moved(position, self.axis, at) for at in pair]) for pair in pairs]
+
+    def pair(self, reader: Reader, both: list[Position]) -> Value:
+        if self.memory.layout.format is F16 and self.headroom == 1:
             low, high = (self.memory.cells("value", at)[0] for at in both)
-            if low.size == 4 or (self.memory.is_aligned(low.address, 4) and (high.address - low.address).known == 2):
-                return e.splat(reader.word("value", position))
-        halves = (e.splat(scaled(reader, at, 1 / self.headroom)) for at in both)
-        return e.pure(vec.PairHalvesOp, e.vector(i32), *halves)
+            is_word = low.size == 4 or self.memory.is_aligned(low.address, 4)
+            if is_word and ((high.address - low.address) * 8 + high.shift - low.shift).known == 16:
+                return self.memory.e.splat(reader.word("value", both[0]))
+        return halves(*(reader.value(at) * (1 / self.headroom) for at in both))
 
 
-def scaled(reader: Reader, position: Position, factor: float) -> Value:
-    """A value times `factor`, in one operation a code."""
-    format = reader.memory.layout.format
-    if not format.is_quantised:
-        return reader.value(position) * factor
-    used = [name for name in format.fields if name != "total"]
-    fields = {name: reader.field(name, position).to(f32) for name in used}
-    step = format.scale(fields) * factor
-    shift = step * -format.zero if format.offset is None else format.offset(fields) * -factor - step * format.zero
-    return fields["codes"].fma(step, shift) if format.zero or format.offset else fields["codes"] * step
+def halves(low: Value, high: Value) -> Value:
+    e = low.emitter
+    assert isinstance(e, VecEmitter)
+    return e.pure(vec.PairHalvesOp, e.vector(i32), e.splat(low), e.splat(high))
+
+
+def has_quads(memory: Memory, position: Position) -> bool:
+    """Whether the four codes from `position` on lie in the bytes of an aligned word."""
+    format = memory.layout.format
+    if not (format.is_quantised and position[-1].is_multiple_of(4)):
+        return False
+    is_plain = format in ACTIVATIONS.values() and memory.is_aligned(memory.cells("codes", position)[0].address, 4)
+    return is_plain or memory.layout.panels is not None
+
+
+def decoded_quad(reader: Reader, position: Position, factor: float) -> list[Value]:
+    """Four values times `factor`, two in each operation. Codes become floats by a mask, with no conversion."""
+    e, format = reader.e, reader.memory.layout.format
+    codes = format.fields["codes"]
+    span = 2.0 ** (codes.width - 1)  # Moved from the codes to the scale, which could otherwise be subnormal.
+    flipped = reader.memory.bias("codes") - codes.lowest  # Makes signed codes count from zero.
+
+    def fma(*operands: Value) -> Value:
+        return e.pure(vec.FmaHalvesOp, e.vector(i32), *map(e.splat, operands))
+
+    def twice(number: float) -> Value:
+        return e.constant(np.full(2, number, np.float16).view(np.int32).item(), i32)
+
+    fields = {name: reader.field(name, position).to(f32) for name in format.fields if name not in ("codes", "total")}
+    step = format.scale(fields) * (factor * span)
+    shift = format.offset(fields) * -factor if format.offset else e.constant(0, f32)
+    zero = twice(-(COUNTING + format.zero - codes.lowest) / span)
+    counts = (reader.quad(position, first, BOTH) ^ (COUNTING_BITS | flipped) * BOTH for first in (0, 1))
+    return [fma(fma(count, twice(1 / span), zero), halves(step, step), halves(shift, shift)) for count in counts]
 
 
 def lane(p: Product) -> Index:
