@@ -1,4 +1,4 @@
-"""The block type of the `loop` level."""
+"""The types of the `loop` level."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -45,6 +45,23 @@ class BlockType(Data[tuple[int, int, Attribute]], TypeAttribute):
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string("<{}x{}x{}>".format(*self.data))
+
+
+@irdl_attr_definition
+class TilesType(Data[tuple[int, int]], TypeAttribute):
+    """`!loop.tiles<32, 512>`: rows by columns of f32 sums in a GPU's cooperative matrices."""
+
+    name = "loop.tiles"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> tuple[int, int]:
+        with parser.in_angle_brackets():
+            rows = parser.parse_integer(allow_boolean=False, allow_negative=False)
+            parser.parse_punctuation(",")
+            return rows, parser.parse_integer(allow_boolean=False, allow_negative=False)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string("<{}, {}>".format(*self.data))
 
 
 @cache

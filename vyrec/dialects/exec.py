@@ -47,11 +47,13 @@ class Tiling:
     unroll: int = 1
     """Steps of a dot product in one turn of its loop."""
     prefetch: int = 0
-    """How many bytes ahead a dot product asks for packed weights."""
+    """How many bytes ahead a dot product asks for packed weights. A staged one reads this many steps at once."""
     ways: tuple[int, ...] = (1, 1, 1)
     """Among how many of a GPU's subgroups a task divides rows, columns and the depth of dot products."""
     staged: int = 0
     """If not 0, dot products round to float16 and use a GPU's cooperative matrices, on this much depth at a time."""
+    staged_values: int = 0
+    """As `staged`, for attention's product with values."""
 
 
 @irdl_attr_definition
@@ -68,7 +70,7 @@ class Schedule(Data[Tiling]):
             raise VerifyException("a schedule's ways are three counts: of rows, columns and depth")
         counts = (tiling.columns, tiling.task_rows, tiling.unroll, *tiling.rows, *tiling.ways)
         optional = (tiling.dot_columns, tiling.keys, tiling.key_dot_columns, tiling.prefetch, tiling.staged)
-        if any(type(size) is not int or size < 0 for size in counts + optional) or 0 in counts:
+        if any(type(size) is not int or size < 0 for size in (*counts, *optional, tiling.staged_values)) or 0 in counts:
             raise VerifyException("a schedule's sizes are positive integers")
 
     @classmethod

@@ -20,7 +20,7 @@ from xdsl.irdl import (
 from xdsl.traits import MemoryAllocEffect, MemoryReadEffect, MemoryWriteEffect, NoTerminator, Pure
 
 from vyrec.dialects.alu import element_of
-from vyrec.dialects.block import BlockType, broadcast, index
+from vyrec.dialects.block import BlockType, TilesType, block, broadcast, index
 from vyrec.dialects.buffer import Buffer, layout_of
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS
 from vyrec.dialects.syntax import Int, Items, Op, ops_in
@@ -227,6 +227,8 @@ class DotOp(Op):
     its own. `k` is added to the last index of `a` and to index `b_axis` of `b`. Columns whose index reaches `limit` are
     not read, and their results are unspecified. The order of each sum depends only on the depth, the layouts and the
     target. The other settings are those of the schedule.
+
+    A staged product may add to tiles instead of a block. The values on both sides must then fit float16.
     """
 
     name = "loop.dot"
@@ -242,12 +244,13 @@ class DotOp(Op):
     unroll = prop_def(Int, default_value=Int(1))
     prefetch = prop_def(Int, default_value=ZERO)
     staged = prop_def(Int, default_value=ZERO)
-    result = result_def(BlockType)
+    result = result_def(BlockType | TilesType)
     irdl_options = OPTIONAL_OPERANDS
     traits = traits_def(MemoryReadEffect())
 
     def verify_(self) -> None:
-        rows, columns = broadcast(self.result_types)
+        rows, columns = self.result.type.data[:2]
+        is_f32 = isinstance(self.result.type, TilesType) or element_of(self.result.type) == f32
         ranks = len(layout_of(self.a).shape), len(layout_of(self.b).shape)
         self.require((len(self.a_indices), len(self.b_indices)) == ranks, "each axis needs an index")
         indices = (*self.a_indices, *self.b_indices)
@@ -256,8 +259,46 @@ class DotOp(Op):
         self.require(broadcast(self.a_indices.types) == (rows, 1), f"a's indices must form a column of {rows}")
         shapes = [(1, columns)] if self.staged.data else [(1, columns), (rows, columns)]
         self.require(broadcast(self.b_indices.types) in shapes, f"b's indices must form a row of {columns}")
-        self.require(self.start.type == self.result.type and element_of(self.result.type) == f32, "sums are f32 blocks")
+        self.require(self.start.type == self.result.type and is_f32, "sums are f32 blocks")
         self.require(self.unroll.data > 0 and self.columns.data >= 0, "unroll and columns must be positive")
 
 
-Loop = Dialect("loop", ops_in(globals()), [BlockType])
+@irdl_op_definition
+class ZeroTilesOp(Op):
+    """Tiles of zeros, for staged dot products to add to."""
+
+    name = "loop.zero_tiles"
+    result = result_def(TilesType)
+    traits = traits_def(Pure())
+
+
+@irdl_op_definition
+class ScaleTilesOp(Op):
+    """`result[r, c] = tiles[r, c] * factors[r]`"""
+
+    name = "loop.scale_tiles"
+    tiles = operand_def(TilesType)
+    factors = operand_def(BlockType)
+    result = result_def(TilesType)
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        self.require(self.tiles.type == self.result.type, "the result has the type of the tiles")
+        self.require(self.factors.type == block(self.result.type.data[0], 1, f32), "each row needs one factor")
+
+
+@irdl_op_definition
+class UntileOp(Op):
+    """The same sums as a block."""
+
+    name = "loop.untile"
+    tiles = operand_def(TilesType)
+    result = result_def(BlockType)
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        self.require(self.tiles.type == TilesType(self.result.type.shape), "the result has the shape of the tiles")
+        self.require(self.result.type.element == f32, "sums are f32 blocks")
+
+
+Loop = Dialect("loop", ops_in(globals()), [BlockType, TilesType])

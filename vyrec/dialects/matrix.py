@@ -70,6 +70,20 @@ class StoreOp(vec.AccessOp):
 
 
 @irdl_op_definition
+class MulOp(Op):
+    """The product of each two corresponding elements."""
+
+    name = "matrix.mul"
+    lhs = operand_def(Tile)
+    rhs = operand_def(Tile)
+    result = result_def(Tile)
+    traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        self.require(self.lhs.type == self.rhs.type == self.result.type, "all three tiles have one type")
+
+
+@irdl_op_definition
 class FmaOp(Op):
     """`a @ b + addend`"""
 

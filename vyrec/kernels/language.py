@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import f32
 from xdsl.ir import Attribute, Block, SSAValue
 
 from vyrec.dialects import alu, loop, nn
-from vyrec.dialects.block import block, broadcast, index
+from vyrec.dialects.block import TilesType, block, broadcast, index
 from vyrec.dialects.buffer import Buffer, layout_of
 from vyrec.dialects.emitter import Emitter, Value, Variable
 from vyrec.dialects.exec import Tiling
@@ -173,18 +173,34 @@ class Kernel(Emitter):
     def local(self, *shape: int, format: Format = F32) -> "Ref":
         return Ref(self, self.emit(loop.LocalOp, Buffer.of(nn.Tensor.of(shape, format))).ssa)
 
-    def dot(self, a: "Slab", b: "Slab", depth: Size, start: Value | None = None, columns: int | None = None) -> Value:
-        """`start + a @ b.T`, where `a` picks rows and `b` picks columns."""
+    def zero_sums(self, rows: int, columns: int) -> Value:
+        """A start for dot products. If they are staged it is in tiles, which only the next three methods take."""
+        if self.tiling.staged:
+            return self.emit(loop.ZeroTilesOp, TilesType((rows, columns)))
+        return self.full(0.0, rows, columns)
+
+    def scale_rows(self, sums: Value, factors: Value) -> Value:
+        if isinstance(sums.type, TilesType):
+            return self.emit(loop.ScaleTilesOp, sums.type, sums, factors)
+        return sums * factors
+
+    def as_block(self, sums: Value) -> Value:
+        return self.emit(loop.UntileOp, block(*sums.type.data, f32), sums) if isinstance(sums.type, TilesType) else sums
+
+    def dot(self, a: "Slab", b: "Slab", depth: Size, start: Value | None = None, **changes: int) -> Value:
+        """`start + a @ b.T`, where `a` picks rows and `b` picks columns. `changes` are to the schedule's settings."""
         a_indices, b_indices = (
             [self.scalar(i.start if isinstance(i, Depth) else i) for i in side.indices] for side in (a, b)
         )
         shape = broadcast(value.type for value in a_indices + b_indices)
         limit = next(i.limit for i in b.indices if isinstance(i, Columns))
         axis = next(axis for axis, i in enumerate(b.indices) if isinstance(i, Depth))
-        operands = (self.full(0.0 if start is None else start, *shape), self.scalar(depth), a.ref.buffer, a_indices)
+        if start is None or not isinstance(start.type, TilesType):
+            start = self.full(0.0 if start is None else start, *shape)
         settings = {name: getattr(self.tiling, name) for name in ("unroll", "prefetch", "staged")}
-        settings |= {"b_axis": axis, "columns": self.tiling.dot_columns if columns is None else columns}
-        return self.emit(loop.DotOp, block(*shape, f32), *operands, b.ref.buffer, b_indices, limit, **settings)
+        settings |= {"b_axis": axis, "columns": self.tiling.dot_columns} | changes
+        sides = a.ref.buffer, a_indices, b.ref.buffer, b_indices
+        return self.emit(loop.DotOp, start.type, start, self.scalar(depth), *sides, limit, **settings)
 
 
 @dataclass(frozen=True)

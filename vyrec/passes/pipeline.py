@@ -32,6 +32,7 @@ from vyrec.passes.hoist_take_rows import HoistTakeRows
 from vyrec.passes.insert_barriers import InsertBarriers
 from vyrec.passes.legalise import Legalise
 from vyrec.passes.overlap_dispatches import OverlapDispatches
+from vyrec.passes.pipeline_loads import PipelineLoads
 from vyrec.passes.plan_memory import PlanMemory
 from vyrec.passes.quantise_activations import QuantiseActivations
 from vyrec.passes.skip_sorting import SkipSorting
@@ -76,6 +77,7 @@ PIPELINE: dict[str, tuple[ModulePass, ...]] = {
         DeadCodeElimination(),
         InsertBarriers(),
         HoistLoads(),
+        PipelineLoads(),
         GenerateWorkers(),
     ),
 }

@@ -164,7 +164,7 @@ def matmul(
     y = plus(product(weight), bias)
     if gate is not None:
         y = swiglu(plus(product(gate), gate_bias), y)
-    return plus(scale * y, residual)
+    return plus(scale * (y if shares is None else np.einsum("tko,tk->to", y, shares)), residual)
 
 
 # Attention

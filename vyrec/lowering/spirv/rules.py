@@ -234,6 +234,7 @@ RULES: dict[type[Operation], Callable[[Shader, Any], str | None]] = {
     ),
     matrix.LoadOp: memory.load_tile,
     matrix.StoreOp: memory.store_tile,
+    matrix.MulOp: lambda s, op: s.let("OpFMul", s.type(op.result.type), s[op.lhs], s[op.rhs]),
     matrix.FmaOp: lambda s, op: s.let(
         "OpCooperativeMatrixMulAddKHR", s.type(op.result.type), *(s[tile] for tile in op.operands)
     ),

@@ -78,7 +78,11 @@ def for_few_rows(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
     rows = max(ways for ways in range(1, subgroups(gpu, 32) + 1) if slots % ways == 0)
     most = min(most, subgroups(gpu, 32) // rows)
     ways = next((ways for ways in range(most, most // 2, -1) if runs % ways == 0), most)
-    turn = math.gcd(runs // ways, scaled(2 if op.gate else 4, gpu)) if x.format.is_quantised else 1
+    turn = (
+        math.gcd(runs // ways, scaled(4 if op.gate is None or op.experts is None else 2, gpu))
+        if x.format.is_quantised
+        else 1
+    )
     return Tiling(
         columns=narrowest(gpu), unroll=turn * 32 // step if step > 1 else scaled(32, gpu), ways=(rows, 1, ways)
     )
@@ -123,31 +127,40 @@ def attends_on_matrices(op: nn.HeadsAttendOp, gpu: Gpu) -> bool:
     return bool(gpu.matrix_rows) and op.pages is not None and nn.format_of(op.keys) is F16 and fills_tiles
 
 
-def for_few_queries(op: nn.HeadsAttendOp, gpu: Gpu) -> Tiling:
+def attention_on_matrices(gpu: Gpu, height: int, columns: int, depth: int, **others: int) -> Tiling:
+    """A page's products are unrolled, so that each step's loads can start during the step before."""
+    room = gpu.shared - 4 * height * (nn.PAGE + 1)
+    values = min(power_of_two(room / (2 * (height + columns + 32))), scaled(nn.PAGE, gpu))
+    depth = min(power_of_two(room / (2 * (height + nn.PAGE)) - 8), scaled(depth, gpu))
+    steps = {"staged": max(depth, gpu.matrix_depth), "staged_values": max(values, gpu.matrix_depth)} | others
+    return Tiling(columns, (height,), keys=nn.PAGE, unroll=scaled(8, gpu), ways=(subgroups(gpu, 8), 1, 1), **steps)
+
+
+def for_parts(op: nn.HeadsAttendOp, gpu: Gpu, widest: int = 512) -> Tiling:
     """A task has one token, and the sums of its heads stay in registers."""
     heads, width = nn.shape_of(op.result)[1], nn.shape_of(op.result)[-1]
-    columns = math.ceil(width / narrowest(gpu)) * narrowest(gpu)
     if attends_on_matrices(op, gpu):
-        height, ways = max(gpu.matrix_rows, 16), (subgroups(gpu, 8), 1, 1)
-        columns = math.gcd(columns, TILE_COLUMNS)
-        steps = {"dot_columns": scaled(TILE_COLUMNS, gpu), "unroll": scaled(4, gpu), "staged": scaled(128, gpu)}
-        return Tiling(columns, (height,), keys=nn.PAGE, ways=ways, **steps)
+        return attention_on_matrices(
+            gpu, max(gpu.matrix_rows, 16), math.gcd(width, scaled(widest, gpu)), 128, prefetch=4
+        )
     height = min(heads // nn.shape_of(op.keys)[1], subgroups(gpu, 4))
-    together, keys = 8 * gpu.lanes, min(2 * gpu.lanes, nn.PAGE)
-    return Tiling(columns, (height,), dot_columns=together, keys=keys, unroll=scaled(8, gpu), ways=(height, 1, 1))
+    columns, keys = math.ceil(width / narrowest(gpu)) * narrowest(gpu), min(2 * gpu.lanes, nn.PAGE)
+    return Tiling(columns, (height,), dot_columns=8 * gpu.lanes, keys=keys, unroll=scaled(8, gpu), ways=(height, 1, 1))
+
+
+def for_few_queries(op: nn.AttentionOp, gpu: Gpu) -> Tiling:
+    """Their histories are short, so there is little to do but wait: more tasks each take a band of the values."""
+    return for_parts(op, gpu, widest=128)
 
 
 def for_attention(op: nn.AttentionOp, gpu: Gpu) -> Tiling:
     """On matrices, neighbouring tokens share each page that is staged."""
-    tiling = for_few_queries(op, gpu)
-    if not tiling.staged:
+    if not (tiling := for_parts(op, gpu)).staged:
         return tiling
-    ways, group = subgroups(gpu, 16), nn.shape_of(op.result)[1] // nn.shape_of(op.keys)[1]
-    columns = nn.shape_of(op.result)[-1]
-    fitting = power_of_two(SUMS_A_LANE * ways * gpu.lanes / columns)
-    height = max(min(fitting, TILE_ROWS if gpu.shared >= 49152 else TILE_ROWS // 2), *tiling.rows)
-    sizes = {"task_rows": max(height // group, 1), "staged": min(tiling.staged, 64)}
-    return replace(tiling, columns=columns, rows=(height,), unroll=1, ways=(ways, 1, 1), **sizes)
+    group = nn.shape_of(op.result)[1] // nn.shape_of(op.keys)[1]
+    fitting = power_of_two(SUMS_A_LANE * tiling.ways[0] * gpu.lanes / tiling.columns)
+    height = max(min(fitting, TILE_ROWS // 2), *tiling.rows)
+    return attention_on_matrices(gpu, height, tiling.columns, 64, task_rows=max(height // group, 1))
 
 
 def for_join(op: nn.JoinPartsOp, gpu: Gpu) -> Tiling:
@@ -157,7 +170,7 @@ def for_join(op: nn.JoinPartsOp, gpu: Gpu) -> Tiling:
 SCHEDULES: dict[type, Callable[[Any, Gpu], Tiling]] = {
     nn.MatmulOp: for_matmul,
     nn.AttentionOp: for_attention,
-    nn.AttentionPartsOp: for_few_queries,
+    nn.AttentionPartsOp: for_parts,
     nn.JoinPartsOp: for_join,
     nn.RouteOp: for_lanes,
     nn.SortByExpertOp: for_sort,

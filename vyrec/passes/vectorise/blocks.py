@@ -11,16 +11,17 @@ from xdsl.dialects.builtin import f32, i1, i32, i64
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from vyrec.dialects import alu, exec, loop, vec
-from vyrec.dialects.block import broadcast, index
+from vyrec.dialects.block import TilesType, broadcast, index
 from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.errors import CompileError
 from vyrec.passes.vectorise.affine import Index, IndexEmitter
-from vyrec.passes.vectorise.dot import accumulate
+from vyrec.passes.vectorise.dot import accumulate, accumulate_tiles
 from vyrec.passes.vectorise.memory import Memory, Reader
-from vyrec.passes.vectorise.product import Product
+from vyrec.passes.vectorise.product import Product, flat
 from vyrec.passes.vectorise.team import Team
-from vyrec.targets import Cpu, Target
+from vyrec.passes.vectorise.tiles import Tiles, can_tile
+from vyrec.targets import Cpu, Gpu, Target
 
 Registers = list[list[Any]]
 """A block: for each row, an `Index` or a `Value` for each vector of columns. A scalar stands for equal lanes."""
@@ -113,13 +114,27 @@ class KernelLowering:
         return self.e.affine(value if alu.lanes_of(value.type) else value.to(self.e.index))
 
     def flatten(self, value: SSAValue) -> list[Value]:
+        if isinstance(value.type, TilesType):
+            return flat(self.values[value])
         rows = self.each(self.shape(value.type), [value], lambda item: self.typed(item, value.type))
         return [part for row in rows for part in row]
 
     def bind(self, values: Sequence[SSAValue], carried: Sequence[Variable]) -> None:
         parts = (variable.value for variable in carried)
         for value in values:
-            self.values[value] = self.each(self.shape(value.type), [], lambda v=value: self.item(next(parts), v.type))
+            if isinstance(value.type, TilesType):
+                tiles = self.tiles(value.type)
+                self.values[value] = self.each((tiles.down.count, tiles.across.count), [], lambda: next(parts))
+            else:
+                self.values[value] = self.each(
+                    self.shape(value.type), [], lambda v=value: self.item(next(parts), v.type)
+                )
+
+    def tiles(self, type: Attribute) -> Tiles:
+        assert isinstance(type, TilesType)
+        if not (isinstance(self.target, Gpu) and can_tile(self.team, self.target, *type.data)):
+            raise CompileError(f"{type} needs cooperative matrices that divide it, and ways that divide only rows")
+        return Tiles(self.team, self.target, *type.data)
 
     # Control
 
@@ -255,8 +270,11 @@ class KernelLowering:
             self.values[op.buffer].write(op.field.data, (entry for row in entries for entry in row))
 
     def dot(self, op: loop.DotOp) -> Registers:
-        height, width = shape = self.shape(op.result.type)
-        sums = self.each(shape, [op.start], lambda start: Variable(self.e.splat(start)))
+        height, width = shape = self.shape(*op.a_indices.types, *op.b_indices.types)
+        if in_tiles := isinstance(op.result.type, TilesType):
+            sums = [list(map(Variable, row)) for row in self.values[op.start]]
+        else:
+            sums = self.each(shape, [op.start], lambda start: Variable(self.e.splat(start)))
         limit, together = (
             None if op.limit is None else self.at(op.limit),
             1 if broadcast(op.b_indices.types)[0] > 1 else height,
@@ -276,7 +294,10 @@ class KernelLowering:
                 prefetch=op.prefetch.data,
                 staged=op.staged.data,
             )
-            accumulate(product, sums[top : top + together], limit, op.columns.data, self.target)
+            if in_tiles and isinstance(self.target, Gpu):
+                accumulate_tiles(product, sums, limit, self.target)
+            else:
+                accumulate(product, sums[top : top + together], limit, op.columns.data, self.target)
         return [[total.value for total in row] for row in sums]
 
 
@@ -295,4 +316,9 @@ LOWERINGS: dict[type[Operation], Callable[[KernelLowering, Any], Any]] = {
     loop.LoadOp: KernelLowering.load,
     loop.StoreOp: KernelLowering.store,
     loop.DotOp: KernelLowering.dot,
+    loop.ZeroTilesOp: lambda self, op: self.tiles(op.result.type).zeros(),
+    loop.ScaleTilesOp: lambda self, op: self.tiles(op.tiles.type).scaled(
+        self.values[op.tiles], self.flatten(op.factors)
+    ),
+    loop.UntileOp: lambda self, op: self.tiles(op.tiles.type).as_vectors(self.values[op.tiles]),
 }

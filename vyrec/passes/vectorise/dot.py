@@ -27,10 +27,18 @@ def accumulate(p: Product, sums: Sums, limit: Index | None, columns: int, target
         part = slice(first, first + together)
         narrow, totals = replace(p, vectors=p.vectors[part], masks=p.masks[part]), [row[part] for row in sums]
         if isinstance(target, Gpu) and (step := staged_step(narrow, target, limit)):
-            matrix_dots.staged(narrow, totals, target, step, axis, limit)
+            matrix_dots.add_to_vectors(narrow, totals, target, step, axis, limit)
         else:
             narrow = narrow if limit is None else within(narrow, axis, limit)
             divided(narrow, totals, method_for(narrow, target))
+
+
+def accumulate_tiles(p: Product, tiles: Sums, limit: Index | None, gpu: Gpu) -> None:
+    axis = column_axis(p)
+    limit = None if limit is None or is_padded(p, axis) else limit
+    if not (step := staged_step(p, gpu, limit)):
+        raise CompileError("a loop.dot into tiles must be staged, with a known depth and no tail, in whole matrices")
+    matrix_dots.add_to_tiles(p, tiles, gpu, step, axis, limit)
 
 
 def staged_step(p: Product, gpu: Gpu, limit: Index | None) -> int:

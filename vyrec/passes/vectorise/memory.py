@@ -128,8 +128,10 @@ class Memory:
 class Reader:
     """Reads of one buffer between which nothing is stored, so that bytes are loaded once."""
 
-    def __init__(self, memory: Memory) -> None:
+    def __init__(self, memory: Memory, in_words: bool = False) -> None:
+        """`in_words` avoids narrower loads, whose widening makes a GPU wait for them at once."""
         self.memory, self.e = memory, memory.e
+        self.in_words = memory.is_shared or (in_words and memory.alignment >= 4)
         self.loaded: dict[Any, Value] = {}
         self.runs: dict[Any, list[Value]] = {}
         self.word_of: dict[Any, int] = {}
@@ -175,7 +177,7 @@ class Reader:
         address, size, shift = cell.address, cell.size, cell.shift
         if (start := self.word_of.get((address.symbols, address.constant))) is not None:
             address, size, shift = address + (start - address.constant), 4, shift + 8 * (address.constant - start)
-        if self.memory.is_shared and size < 4:
+        if self.in_words and size < 4:
             address, size, shift = address // 4 * 4, 4, shift + address % 4 * 8
         loaded = self.load(address, INTEGERS[size], mask)
         if cell.width == 8 * size:

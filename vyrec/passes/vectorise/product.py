@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.passes.vectorise.affine import Index, IndexEmitter
@@ -9,6 +10,7 @@ from vyrec.passes.vectorise.memory import Memory, Position
 from vyrec.passes.vectorise.team import Team
 
 CACHE_LINE = 64
+Item = TypeVar("Item")
 Sums = list[list[Variable]]
 """For each row, one for each vector of columns."""
 
@@ -17,7 +19,7 @@ def moved(position: Position, axis: int, distance: Index | int) -> Position:
     return [index + distance if at == axis % len(position) else index for at, index in enumerate(position)]
 
 
-def flat(sums: Sums) -> list[Variable]:
+def flat(sums: list[list[Item]]) -> list[Item]:
     return [total for row in sums for total in row]
 
 

@@ -16,8 +16,6 @@ from vyrec.passes.vectorise.product import Product, moved
 
 RUN = 8
 """Halves in one access. Lines are padded by as many, so that they start in different banks."""
-HEADROOM = 16.0
-"""Activations are divided by this, so that float16 holds those of up to a million."""
 BOTH = 0x00010001
 COUNTING, COUNTING_BITS = 1024, 0x6400
 """From this float16 on, the low bits count whole numbers."""
@@ -62,7 +60,7 @@ class Side:
         return line * self.stride + place * 2 + self.start
 
     def read(self, runs: list[Run]) -> Staged:
-        reader = Reader(self.memory)
+        reader = Reader(self.memory, in_words=True)
         return [
             (
                 self.address(run.line, run.first + start),

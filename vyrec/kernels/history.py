@@ -1,0 +1,52 @@
+"""The keys and values that a task's queries attend to."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from vyrec.dialects import nn
+from vyrec.dialects.emitter import Value, Variable
+from vyrec.kernels.language import Columns, Kernel, Ref, Slab, ceil_div
+
+
+class History:
+    """`length` rows of one sequence, in paged caches or in plain arrays. Each query sees the first `seen` of them."""
+
+    def __init__(self, head: Value, length: Value, pages: Ref | None, table: Any, seen: Value | None = None) -> None:
+        self.head, self.length, self.pages, self.table, self.seen = head, length, pages, table, seen
+        self.page_count = ceil_div(length, nn.PAGE)
+
+    def turn_to(self, number: Value) -> Value:
+        """Make page `number` of the history the current one, and give how many rows it has."""
+        self.number, self.page = number, number if self.pages is None else self.pages[self.table + number]
+        return (self.length - number * nn.PAGE).min(nn.PAGE)
+
+    def masked(self, slots: Columns, scores: Value) -> Value:
+        if self.seen is None:
+            return slots.outside(scores, -math.inf)
+        return (slots.whole + self.number * nn.PAGE < self.seen).select(scores, -math.inf)
+
+    def at(self, cache: Ref, row: Any, column: Any) -> Slab:
+        if self.pages is not None:
+            return cache.at(self.page, self.head, row, column)
+        return cache.at(row.shifted(self.page * nn.PAGE), self.head, column)
+
+
+def histories(
+    k: Kernel, head: Value, token: Value, first: Value, last: Value, paging: dict[str, Ref], carry: list[Variable]
+) -> Iterator[History]:
+    """Loops over the sequences of the tokens from `first` to `last`. `token` is that of each row."""
+    positions, tables, pages = paging["positions"], paging["tables"], paging["pages"]
+    if k.tiling.task_rows == 1:
+        yield History(head, positions[token] + 1, pages, tables[token])
+        return
+    wide = ceil_div(k.tiling.task_rows, k.tiling.keys) * k.tiling.keys
+    others = (k.columns(0, wide, wide).whole + first).min(last)
+    their_tables, their_lengths, own_table, own_length = (
+        x for t in (others, token) for x in (tables[t], positions[t] + 1)
+    )
+    for leader in k.loop(first, last + 1, carry):
+        same = their_tables.equals(table := tables[leader])
+        is_first = k.reduce("min", same.select(others, last)).equals(leader)  # The others have nothing left to do.
+        length = is_first.select(k.reduce("max", same.select(their_lengths, 0)), 0)
+        yield History(head, length, pages, table, own_table.equals(table).select(own_length, 0))
