@@ -81,7 +81,7 @@ def test_options_win_over_ir_text_only_at_the_nn_level(cli, tiny):
 @pytest.mark.parametrize(
     ("arguments", "blamed"),
     [
-        (("compile", "--target", "vulkan"), "vulkan has no runtime"),
+        (("run", "--target", "cpu", "--device", 0), "device picks a GPU"),
         (("compile", "--target", "vulkan", "--emit", "llvm"), "Use --target cpu"),
         (("compile", "--target", "avx2", "--emit", "spirv"), "Use --target vulkan"),
         (("run", "--context", 4, "--prompt", "hello"), "context holds 4"),

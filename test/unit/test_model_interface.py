@@ -202,7 +202,9 @@ def test_memory_limits_the_model_the_context_and_the_cache(tiny, model, monkeypa
     ("option", "value"),
     [
         ("target", "gpu"),
-        ("target", "vulkan"),
+        ("target", "vulkan lanes"),
+        ("device", True),
+        ("device", ""),
         ("precision", ""),
         ("weights", "q4_k"),
         ("context", 0),

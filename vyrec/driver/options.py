@@ -34,9 +34,11 @@ class Options:
         known = [field.name for field in fields(cls)]
         if unknown := [name for name in given if name not in known]:
             raise ConfigError(f"{unknown[0]} is not an option. Use any of {', '.join(known)}.")
-        device = device_name(given.get("device"))
+        target, device = target_name(given.get("target")), device_name(given.get("device"))
+        if device is not None and target and not target.startswith("vulkan"):
+            raise ConfigError(f"device picks a GPU, but the target is {target}. Leave one of the two out.")
         return cls(
-            target=target_name(given.get("target")) or (None if device is None else "vulkan"),
+            target=target or (None if device is None else "vulkan"),
             device=device,
             precision=choice("precision", given.get("precision"), PRECISIONS),
             weights=choice("weights", given.get("weights"), CONVERSIONS),
