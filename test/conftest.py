@@ -9,6 +9,10 @@ import vyrec
 from vyrec.cli import main
 
 
+def pytest_addoption(parser):
+    parser.addoption("--no-validation", action="store_true", help="Run test/vulkan without Khronos' validation layer.")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def session_cache(tmp_path_factory):
     """Tests share their compiles with each other, but not with the user."""

@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block
 
 from support.gguf_file import random_blocks
+from support.spirv_tools import uses_matrices
 from support.tensors import generator
 from vyrec import reference
 from vyrec.dialects import nn
@@ -30,6 +31,8 @@ BOUND = 2048
 """Of every named size."""
 MARGIN = 256
 """Bytes on each side of an argument. They are all ones: a NaN if they are read, and seen if they are written."""
+MATRIX_ERROR = 2**-10
+"""Cooperative matrices take both operands as float16, and each rounds by up to half of this."""
 
 
 @contextmanager
@@ -134,14 +137,16 @@ class Suite:
                 self.compiled[target] = graphs, compile_module(module, ())
         graphs, artifact = self.compiled[target]
         executable = device_for(options).load(artifact, name, StoredWeights(checkpoint))
-        return Loaded(artifact.manifest.programs[name], executable, reference.Interpreter(graphs[name], checkpoint))
+        entry, interpreter = artifact.manifest.programs[name], reference.Interpreter(graphs[name], checkpoint)
+        return Loaded(entry, executable, interpreter, uses_matrices(artifact, name))
 
 
 class Loaded:
     """A compiled program and its reference. A call gives named sizes and inputs; inputs left out are random."""
 
-    def __init__(self, entry, executable, interpreter):
+    def __init__(self, entry, executable, interpreter, uses_matrices):
         self.entry, self.executable, self.interpreter = entry, executable, interpreter
+        self.uses_matrices = uses_matrices
 
     def __enter__(self):
         return self
@@ -171,7 +176,7 @@ class Loaded:
 
         A result that is rounded to a narrow format may fall the other way by one `step`, in a few places.
         """
-        arguments = self.run(**given)
+        arguments, tolerance = self.run(**given), max(tolerance, MATRIX_ERROR * self.uses_matrices)
         inputs = {buffer.name: arguments[buffer.name] for buffer in self.entry.buffers if buffer.role == "input"}
         for name, expected in self.interpreter(**inputs).items():
             assert np.isfinite(expected).all()

@@ -370,7 +370,7 @@ def plain_attention(g, heads, shared, width, value_width, rope_width=0):
     return g.op(nn.AttentionOp, ["n", heads, value_width], **inputs, scale=0.3)
 
 
-def paged_attention(g, heads, shared, width, cache, pairs, result="f32"):
+def paged_attention(g, heads, shared, width, cache, pairs, result="f32", parts=None):
     paging = {
         name: g.input(name, ["m" if name == "pages" else "n"], "u32") for name in ("positions", "tables", "pages")
     }
@@ -382,6 +382,10 @@ def paged_attention(g, heads, shared, width, cache, pairs, result="f32"):
 
     keys, values = written("keys", angles=g.input("angles", ["n", 2, width]), pairs=pairs), written("values")
     query, out = g.input("query", ["n", heads, width]), tensor(["n", heads, width], result)
+    if parts:
+        types = tensor(["n", heads, parts, width]), tensor(["n", heads, 2, parts])
+        each = g.op(nn.AttentionPartsOp, types, query, keys, values, **paging, scale=0.3)
+        return widened(g, g.op(nn.JoinPartsOp, out, *each, paging["positions"]))
     return widened(g, g.op(nn.AttentionOp, out, query, keys, values, **paging, scale=0.3))
 
 
@@ -394,6 +398,9 @@ PAGED = {
     "paged": partial(paged_attention, heads=6, shared=2, width=10, cache="f32", pairs="halves"),
     "paged-half": partial(paged_attention, heads=3, shared=3, width=38, cache="f16", pairs="adjacent"),
     "paged-a8_32": partial(paged_attention, heads=11, shared=1, width=32, cache="f16", pairs="halves", result="a8_32"),
+    # The histories have from one to three pages, so a part has none, one or two.
+    "two-parts": partial(paged_attention, heads=6, shared=2, width=10, cache="f32", pairs="halves", parts=2),
+    "five-parts": partial(paged_attention, heads=3, shared=1, width=32, cache="f16", pairs="halves", parts=5),
 }
 ATTENTION = Suite(PLAIN | PAGED)
 

@@ -37,7 +37,6 @@ OPERANDS = {
 """Forms to try, where `{}` is each enumerant in turn. Other instructions take ids, perhaps with an enumerant last."""
 
 
-@pytest.mark.spirv_tools
 def test_every_opcode_and_enumerant():
     for name, (_, has_result, enumerants) in INSTRUCTIONS.items():
         usual = [ids + last for ids in IDS for last in ([" {}", " {} 4"] if enumerants else [""])]
@@ -52,7 +51,6 @@ def random_floats(dtype):
     return [str(value) for value in values[np.isfinite(values)]]
 
 
-@pytest.mark.spirv_tools
 @pytest.mark.parametrize(
     ("type", "numbers"),
     [

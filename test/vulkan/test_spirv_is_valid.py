@@ -15,8 +15,6 @@ from vyrec.models import Ds4FlashConfig, build_model, router_program, seed_progr
 from vyrec.passes.pipeline import lower
 from vyrec.targets import from_text
 
-pytestmark = pytest.mark.spirv_tools
-
 MATRICES = " matrix_rows={} matrix_columns={} matrix_depth={}".format
 ONE_LAYER = {"num_hidden_layers": 1, "first_k_dense_replace": 0}
 

@@ -1,0 +1,26 @@
+"""Khronos' validation layer, with its synchronisation checks, writing to a file."""
+
+LAYER = "VK_LAYER_KHRONOS_validation"
+SETTINGS = {
+    "debug_action": "VK_DBG_LAYER_ACTION_LOG_MSG",
+    "report_flags": "error,warn",
+    "duplicate_message_limit": "0",
+    "enable_message_limit": "false",
+    # Layers before 1.3.268 know only this spelling, and later ones still take it.
+    "enables": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
+}
+
+
+class Validation:
+    """`environment` must be set before the process starts Vulkan."""
+
+    def __init__(self, folder):
+        self.log, self.seen, file = folder / "log", 0, folder / "vk_layer_settings.txt"
+        settings = SETTINGS | {"log_filename": self.log}
+        file.write_text("".join(f"khronos_validation.{name} = {value}\n" for name, value in settings.items()))
+        self.environment = {"VK_INSTANCE_LAYERS": LAYER, "VK_LAYER_SETTINGS_PATH": str(file)}
+
+    def new_reports(self):
+        text = self.log.read_text(errors="replace")
+        new, self.seen = text[self.seen :], len(text)
+        return new
