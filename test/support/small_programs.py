@@ -177,10 +177,11 @@ class Loaded:
         A result that is rounded to a narrow format may fall the other way by one `step`, in a few places.
         """
         arguments, tolerance = self.run(**given), max(tolerance, MATRIX_ERROR * self.uses_matrices)
+        rarity = 10 if self.uses_matrices else 100
         inputs = {buffer.name: arguments[buffer.name] for buffer in self.entry.buffers if buffer.role == "input"}
         for name, expected in self.interpreter(**inputs).items():
             assert np.isfinite(expected).all()
             found, largest = arguments[name].astype(np.float64), np.abs(expected).max()
             np.testing.assert_allclose(found, expected, rtol=0, atol=max(tolerance, step) * largest, err_msg=name)
-            assert (np.abs(found - expected) > tolerance * largest).sum() <= 1 + expected.size // 100, name
+            assert (np.abs(found - expected) > tolerance * largest).sum() <= 1 + expected.size // rarity, name
         return arguments

@@ -6,8 +6,9 @@ SETTINGS = {
     "report_flags": "error,warn",
     "duplicate_message_limit": "0",
     "enable_message_limit": "false",
-    # Layers before 1.3.268 know only this spelling, and later ones still take it.
+    # Debian 12's layer knows only this spelling. Later ones take it, with a note that the filter drops.
     "enables": "VK_VALIDATION_FEATURE_ENABLE_SYNCHRONIZATION_VALIDATION_EXT",
+    "message_id_filter": "VALIDATION-SETTINGS",
 }
 
 
