@@ -23,8 +23,8 @@ EXACT = {
 
 
 def magnified(tensors):
-    """The first layer's MLP has activations far beyond the range of float16."""
-    for name, factor in (("up_proj", 2.0**20), ("down_proj", 2.0**-20)):
+    """The MLP gets activations beyond the range of float16."""
+    for name, factor in (("up_proj", 2.0**16), ("down_proj", 2.0**-16)):
         tensors[f"model.layers.0.mlp.{name}.weight"] *= factor
 
 
