@@ -82,9 +82,10 @@ def check_fast(source, tolerance=QUANTISED_ERROR, **options):
 
 @pytest.mark.matrices
 def test_fast_deepseek(tmp_path):
+    sizes = {"kv_lora_rank": 32, "qk_rope_head_dim": 32, "moe_intermediate_size": 32}
     # With every expert chosen, no rounding can change the choice.
     experts = {"n_routed_experts": 3, "n_group": 1, "topk_group": 1}
-    check_fast(write_gguf(tmp_path / "model.gguf", "v3", format="q4_k", qk_rope_head_dim=32, **experts, **ONE_LAYER))
+    check_fast(write_gguf(tmp_path / "model.gguf", "v3", format="q4_k", **sizes, **experts, **ONE_LAYER))
 
 
 @pytest.mark.matrices

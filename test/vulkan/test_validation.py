@@ -5,7 +5,10 @@ import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
+import pytest
 
+
+@pytest.mark.matrices  # They need a newer layer, which must be seen to work too.
 def test_a_misuse_and_a_race_each_fail_their_test(tmp_path):
     report = tmp_path / "report.xml"
     command = [sys.executable, "-m", "pytest", Path(__file__).with_name("faulty.py"), f"--junitxml={report}"]
