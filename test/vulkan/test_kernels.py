@@ -59,6 +59,7 @@ def test_matmul_forms(target, name):
             program.check(n=n, step=cpu.step_of(name))
 
 
+@pytest.mark.matrices
 @pytest.mark.parametrize("name", ["routed", "routed-slots"])
 def test_routed_matmul(target, name):
     with cpu.FAST.load(name, target) as program:
