@@ -8,6 +8,7 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import StringAttr, f32, i1
 from xdsl.ir import Attribute, Dialect
 from xdsl.irdl import (
+    base,
     irdl_op_definition,
     operand_def,
     opt_operand_def,
@@ -244,7 +245,7 @@ class DotOp(Op):
     unroll = prop_def(Int, default_value=Int(1))
     prefetch = prop_def(Int, default_value=ZERO)
     staged = prop_def(Int, default_value=ZERO)
-    result = result_def(BlockType | TilesType)
+    result = result_def(base(BlockType) | base(TilesType))
     irdl_options = OPTIONAL_OPERANDS
     traits = traits_def(MemoryReadEffect())
 

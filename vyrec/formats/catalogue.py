@@ -1,5 +1,7 @@
 """Every format that a tensor can have. The quantised weight formats are GGUF's."""
 
+from dataclasses import replace
+
 from vyrec.formats.encoding import Bits, Field, Format, array, plain
 
 F32 = plain("f32", "f32", 32)
@@ -90,6 +92,9 @@ def activations(group: int) -> Format:
 ACTIVATIONS = {group: activations(group) for group in (16, 32)}
 """The activation format that meets quantised weights, by the weights' `group`."""
 
+A16 = replace(F16, name="a16", unit=16.0)
+"""Activations for a GPU's matrices: float16 that reaches a million."""
+
 WEIGHT_FORMATS = {format.name: format for format in (F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q6_K)}
 
-FORMATS = WEIGHT_FORMATS | {format.name: format for format in (U32, *ACTIVATIONS.values())}
+FORMATS = WEIGHT_FORMATS | {format.name: format for format in (U32, A16, *ACTIVATIONS.values())}

@@ -51,7 +51,7 @@ def array(kind: FieldKind, width: int, at: int, count: int = 1) -> Field:
 class Format:
     """Blocks of `weights` values in `size` bytes, along the last axis of a tensor.
 
-    A plain format has the single field `value`. In a quantised one, a value is
+    A plain format has the single field `value`, which counts in `unit`s. In a quantised one, a value is
     `scale(fields) * (codes - zero) - offset(fields)`, where each field gives the entry that covers that value.
     """
 
@@ -62,6 +62,7 @@ class Format:
     scale: Formula = lambda fields: fields["scale"]
     zero: int = 0
     offset: Formula | None = None
+    unit: float = 1
 
     @property
     def is_quantised(self) -> bool:
@@ -86,7 +87,7 @@ class Format:
     def value(self, fields: Mapping[str, Any]) -> Any:
         """The meaning of one value, from its fields as floats."""
         if not self.is_quantised:
-            return fields["value"]
+            return fields["value"] if self.unit == 1 else fields["value"] * self.unit
         scaled = self.scale(fields) * (fields["codes"] - self.zero if self.zero else fields["codes"])
         return scaled - self.offset(fields) if self.offset else scaled
 

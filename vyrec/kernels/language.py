@@ -241,14 +241,14 @@ class Ref:
 
     def __getitem__(self, indices: Any) -> Value:
         if not self.format.is_quantised:
-            return self.load("value", indices)
+            return self.format.value({"value": self.load("value", indices)})
         return self.format.value({field: self.load(field, indices).to(f32) for field in self.format.fields})
 
     def __setitem__(self, indices: Any, value: Value) -> None:
         if self.format.is_quantised:
             self.quantise(indices, value)
         else:
-            self.store("value", indices, value)
+            self.store("value", indices, value if self.format.unit == 1 else value * (1 / self.format.unit))
 
     def quantise(self, indices: Any, value: Value) -> None:
         """Store 8-bit activations: each group's largest magnitude becomes 127."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
 
 from vyrec.dialects import nn
 from vyrec.passes.kernel_library import KernelLibrary
@@ -31,7 +30,6 @@ class FuseCombine(ModulePass):
             reads["shares"] = reads.pop("weights")
             settings = product.work.settings() | site.work.settings()
             fused = library.dispatch(nn.MatmulOp, settings, {**product.reads, **reads}, [site.writes["result"]])
-            fused.when = site.dispatch.when
-            Rewriter.replace_op(site.dispatch, fused)
+            site.replace(fused)
             erase_if_unread(product.dispatch)
         op.body.block.add_ops(library.unplaced())

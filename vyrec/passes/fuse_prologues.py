@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
 
 from vyrec.dialects import nn
 from vyrec.dialects.module import setting
@@ -46,7 +45,6 @@ class FusePrologues(ModulePass):
             prepare = StringAttr(nn.format_of(site.work.x).name)
             settings = site.work.settings() | producer.work.settings() | {"prepare": prepare}
             fused = library.dispatch(nn.MatmulOp, settings, {**site.reads, **producer.reads}, [site.writes["result"]])
-            fused.when = site.dispatch.when
-            Rewriter.replace_op(site.dispatch, fused)
+            site.replace(fused)
             erase_if_unread(producer.dispatch)
         op.body.block.add_ops(library.unplaced())

@@ -27,6 +27,7 @@ from vyrec.passes.fuse_residual import FuseResidual
 from vyrec.passes.fuse_rope import FuseRope
 from vyrec.passes.fuse_swiglu import FuseSwiglu
 from vyrec.passes.generate_workers import GenerateWorkers
+from vyrec.passes.halve_activations import HalveActivations
 from vyrec.passes.hoist_loads import HoistLoads
 from vyrec.passes.hoist_take_rows import HoistTakeRows
 from vyrec.passes.insert_barriers import InsertBarriers
@@ -58,12 +59,13 @@ PIPELINE: dict[str, tuple[ModulePass, ...]] = {
         # Equal kernels merge here, so from now on compile time follows kernels, not layers.
         FormKernels(),
         FormLoaders(),
-        # These five shape decoding on a GPU.
+        # These six give a GPU one list of dispatches for decoding and another for prefill.
         SpecialiseForFew(),
         SplitAttention(),
         FusePrologues(),
         SkipSorting(),
         FuseCombine(),
+        HalveActivations(),
         # Lifetimes are counted in phases, so the phases come first.
         OverlapDispatches(),
         PlanMemory(),

@@ -60,7 +60,7 @@ def rotate(loop: scf.ForOp) -> None:
     ahead = alu.MinOp.of(type, following.result, last.result)
     Rewriter.insert_op([following, last, ahead], InsertPoint.at_start(body))
 
-    first_turn, next_turn = {counter: loop.lb}, {counter: ahead.result}
+    first_turn, next_turn = (dict[SSAValue, SSAValue]({counter: turn}) for turn in (loop.lb, ahead.result))
     initial, passed = list[SSAValue](), list[SSAValue]()
     for load in sorted(loads, key=last_uses.__getitem__):
         initial += repeat(load, body, first_turn, InsertPoint.before(loop)).results

@@ -42,7 +42,7 @@ class RoundInput(RewritePattern):
 
 
 class RoundQuery(RewritePattern):
-    """Cooperative matrices would round a query for each page of keys. A kernel that can do so at no cost does it once."""
+    """Cooperative matrices would round a query for each page of keys. A matmul that makes it can do so once."""
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: nn.AttentionOp, rewriter: PatternRewriter) -> None:

@@ -6,6 +6,7 @@ from typing import Generic, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
+from xdsl.rewriter import Rewriter
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.module import symbols
@@ -30,6 +31,11 @@ class Site(Generic[Work]):
     def has_few_rows(self) -> bool:
         """Whether it runs only when some size is small."""
         return any(most <= FEW_ROWS for _, _, most in self.dispatch.when.data)
+
+    def replace(self, dispatch: exec.DispatchOp) -> None:
+        """Run another dispatch instead, under the same condition."""
+        dispatch.when = self.dispatch.when
+        Rewriter.replace_op(self.dispatch, dispatch)
 
 
 def sites(module: ModuleOp, kind: type[Work]) -> Iterator[Site[Work]]:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
 
 from vyrec.dialects import nn
 from vyrec.passes.kernel_library import KernelLibrary
@@ -26,7 +25,6 @@ class SkipSorting(ModulePass):
             direct = library.dispatch(
                 nn.MatmulOp, site.work.settings(), {**reads, **sort.reads}, [site.writes["result"]]
             )
-            direct.when = site.dispatch.when
-            Rewriter.replace_op(site.dispatch, direct)
+            site.replace(direct)
             erase_if_unread(sort.dispatch)
         op.body.block.add_ops(library.unplaced())

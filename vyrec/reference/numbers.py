@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vyrec.errors import CompileError
-from vyrec.formats.catalogue import ACTIVATIONS, BF16, F16, F32, Q4_0, Q5_0, Q8_0, U32
+from vyrec.formats.catalogue import A16, ACTIVATIONS, BF16, F16, F32, Q4_0, Q5_0, Q8_0, U32
 from vyrec.formats.encoding import Bits, Field, Format
 
 Array = NDArray[Any]
@@ -47,6 +47,8 @@ def round_to(format: Format, values: Array) -> Array:
     """`values` as they read back from `format`, in float64. Blocks run along the last axis."""
     if format in (F32, F16, BF16):
         return values.astype(FLOATS[format.name]).astype(np.float64)
+    if format is A16:
+        return round_to(F16, values / format.unit) * format.unit
     if format in ACTIVATIONS.values():
         blocks = values.reshape(-1, format.weights)
         scale = round_to(F32, np.abs(blocks).max(1, keepdims=True) / 127)

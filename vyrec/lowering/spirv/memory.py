@@ -1,9 +1,12 @@
 """Loads and stores: through buffer device addresses, or in a workgroup's arrays."""
 
+import math
 from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 
 from xdsl.dialects.builtin import i64
+from xdsl.ir import SSAValue
 
 from vyrec.dialects import alu, matrix, vec
 from vyrec.errors import CompileError
@@ -27,24 +30,68 @@ def local(s: Shader, op: vec.LocalOp) -> str:
     return s.variable(s.fresh("shared")[1:], "Workgroup", array)
 
 
+def lane_offset(s: Shader, op: Any, size: int) -> str:
+    if getattr(op, "spread", None) is not None:
+        return s[op.spread]
+    return s.let("OpIMul", s.scalar("u32"), s.built_in("SubgroupLocalInvocationId"), s.constant(size))
+
+
+def factor_of(value: SSAValue) -> int:
+    """A number that is sure to divide the value."""
+    match op := value.owner:
+        case alu.ConstantOp():
+            return int(op.value.data)
+        case alu.MulOp():
+            return factor_of(op.lhs) * factor_of(op.rhs)
+        case alu.AddOp() | vec.SplatOp():
+            return math.gcd(*map(factor_of, op.operands))
+    return 1
+
+
+def divided(s: Shader, value: SSAValue, divisor: int) -> str:
+    """Divides a sum's factors where it can. After a shift, a driver no longer folds constants into addresses."""
+    op, u32 = value.owner, s.scalar("u32")
+    if isinstance(op, alu.ConstantOp):
+        return s.constant(int(op.value.data) // divisor)
+    if isinstance(op, vec.SplatOp):
+        return divided(s, op.x, divisor)
+    if isinstance(op, alu.AddOp) and factor_of(value) % divisor == 0:
+        return s.let("OpIAdd", u32, divided(s, op.lhs, divisor), divided(s, op.rhs, divisor))
+    if isinstance(op, alu.MulOp) and factor_of(op.rhs) % divisor == 0:
+        return s.let("OpIMul", u32, s[op.lhs], divided(s, op.rhs, divisor))
+    return s.let("OpUDiv", u32, s[value], s.constant(divisor))
+
+
+def path_in_array(s: Shader, op: Any, size: int, unit: int, is_vector: bool) -> list[str]:
+    """The number of a unit of scratch memory, and for a smaller access that of a word in it."""
+    u32, spread = s.scalar("u32"), getattr(op, "spread", None)
+    units, rest = [s.constant(op.plus.data // unit)], [s.constant(op.plus.data % unit)] if op.plus.data % unit else []
+    for part in filter(None, (op.offset, spread)):
+        if factor_of(part) % unit == 0:
+            units.append(divided(s, part, unit))
+        else:
+            rest.append(s[part])
+    if is_vector and spread is None:
+        rest.append(lane_offset(s, op, size))
+    add = partial(s.let, "OpIAdd", u32)
+    others = reduce(add, rest) if rest else s.constant(0)
+    units += [s.let("OpUDiv", u32, others, s.constant(unit))] if rest else []
+    path = [reduce(add, reversed(units))]
+    if size < unit:
+        path.append(s.let("OpUMod", u32, s.let("OpUDiv", u32, others, s.constant(size)), s.constant(unit // size)))
+    return path
+
+
 def locate(s: Shader, op: Any, size: int, is_vector: bool) -> tuple[str, str, str]:
     """The type that an access of `size` bytes a lane moves, its pointer, and its memory operands."""
-    u32, u64 = s.scalar("u32"), s.scalar("u64")
-    apart = None
-    if getattr(op, "spread", None) is not None:
-        apart = s[op.spread]
-    elif is_vector:
-        apart = s.let("OpIMul", u32, s.built_in("SubgroupLocalInvocationId"), s.constant(size))
+    u64 = s.scalar("u64")
     if isinstance(owner := op.base.owner, vec.LocalOp):
         unit, type = owner.unit.data, unit_type(s, size)
         if size not in (4, unit) or op.offset.type == i64:
             raise CompileError(f"scratch memory in units of {unit} bytes takes only those or words, at i32 offsets")
-        offset = s[op.offset] if apart is None else s.let("OpIAdd", u32, s[op.offset], apart)
-        index = s.let("OpShiftRightLogical", u32, offset, s.constant(size.bit_length() - 1))
-        path = [s.let("OpIAdd", u32, index, s.constant(op.plus.data // size)) if op.plus.data else index]
-        if size < unit:
-            path = [s.let(part, u32, path[0], s.constant(unit // size)) for part in ("OpUDiv", "OpUMod")]
+        path = path_in_array(s, op, size, unit, is_vector)
         return type, s.let("OpAccessChain", s.pointer("Workgroup", type), s[op.base], *path), "NonPrivatePointer"
+    apart = lane_offset(s, op, size) if is_vector or getattr(op, "spread", None) else None
     offset = s[op.offset] if op.offset.type == i64 else s.let("OpSConvert", u64, s[op.offset])
     address = s[op.base] if apart is None else s.let("OpIAdd", u64, s[op.base], s.let("OpSConvert", u64, apart))
     address = s.let("OpIAdd", u64, address, offset)

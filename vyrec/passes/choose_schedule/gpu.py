@@ -11,8 +11,6 @@ from vyrec.formats.catalogue import ACTIVATIONS, F16, F32
 from vyrec.targets import Gpu
 
 TILE_ROWS, TILE_COLUMNS, TILE_DEPTH = 64, 128, 64
-BUSY_TASKS, USUAL_ROWS = 256, 512
-"""Tiles shrink until a batch of that many rows makes that many tasks."""
 SUMS_A_LANE = 64
 BUSY_SUBGROUPS = 8192
 """Enough loads in flight to use a large GPU's bandwidth."""
@@ -90,17 +88,12 @@ def for_few_rows(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
 
 def on_matrices(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
     """Large tiles stage the least. Small ones make more tasks, and have room for deeper steps that wait less often."""
-    *stack, outputs, _ = nn.shape_of(op.weight)
+    outputs = nn.shape_of(op.weight)[-2]
     rows, depth = max(scaled(TILE_ROWS, gpu), 4 * gpu.matrix_rows), max(TILE_DEPTH, gpu.matrix_depth)
     columns = max(min(scaled(TILE_COLUMNS, gpu), power_of_two(2 * outputs - 1)), narrowest(gpu))
 
-    def has_few_tasks() -> bool:
-        return op.order is None and math.prod(stack) * USUAL_ROWS / rows * outputs / columns < BUSY_TASKS
-
-    if has_few_tasks() and columns > 2 * narrowest(gpu):
-        columns, depth = columns // 2, 2 * depth
-    if has_few_tasks() and columns == 2 * narrowest(gpu):
-        rows, depth = rows // 2, 2 * depth
+    if op.order is None and columns > 2 * narrowest(gpu):
+        columns //= 2
     while 2 * (rows + columns) * (depth + 8) > gpu.shared:
         depth //= 2
     return Tiling(columns, (rows,), rows, ways=(subgroups(gpu, 8), 1, 1), staged=depth)
@@ -150,7 +143,7 @@ def for_parts(op: nn.HeadsAttendOp, gpu: Gpu, widest: int = 512) -> Tiling:
 
 def for_few_queries(op: nn.AttentionOp, gpu: Gpu) -> Tiling:
     """Their histories are short, so there is little to do but wait: more tasks each take a band of the values."""
-    return for_parts(op, gpu, widest=128)
+    return for_parts(op, gpu, widest=narrowest(gpu) * narrowest(gpu) // gpu.lanes)
 
 
 def for_attention(op: nn.AttentionOp, gpu: Gpu) -> Tiling:
@@ -160,7 +153,7 @@ def for_attention(op: nn.AttentionOp, gpu: Gpu) -> Tiling:
     group = nn.shape_of(op.result)[1] // nn.shape_of(op.keys)[1]
     fitting = power_of_two(SUMS_A_LANE * tiling.ways[0] * gpu.lanes / tiling.columns)
     height = max(min(fitting, TILE_ROWS // 2), *tiling.rows)
-    return attention_on_matrices(gpu, height, tiling.columns, 64, task_rows=max(height // group, 1))
+    return attention_on_matrices(gpu, height, tiling.columns, 128, task_rows=max(height // group, 1))
 
 
 def for_join(op: nn.JoinPartsOp, gpu: Gpu) -> Tiling:

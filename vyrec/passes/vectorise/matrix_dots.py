@@ -4,16 +4,13 @@ import math
 
 from vyrec.dialects import matrix, vec
 from vyrec.dialects.emitter import Variable
-from vyrec.formats.catalogue import F16
+from vyrec.formats.catalogue import A16
 from vyrec.passes.vectorise import staging
 from vyrec.passes.vectorise.affine import Index
 from vyrec.passes.vectorise.product import Product, Sums, flat, moved
 from vyrec.passes.vectorise.staging import Side, Staged
 from vyrec.passes.vectorise.tiles import UNIT, Tiles, can_tile, in_shared
 from vyrec.targets import Gpu
-
-HEADROOM = 16.0
-"""Activations are divided by this, so that float16 holds those of up to a million."""
 
 
 def shape_of(p: Product) -> tuple[int, int]:
@@ -25,12 +22,13 @@ def fits(p: Product, gpu: Gpu, step: int) -> bool:
 
 
 def add_to_vectors(p: Product, sums: Sums, gpu: Gpu, step: int, axis: int, limit: Index | None) -> None:
+    """Activations are staged in the unit of `A16`, so that large ones fit float16."""
     layout = Tiles(p.team, gpu, *shape_of(p))
     tiles = [list(map(Variable, row)) for row in layout.zeros()]
-    add_to_tiles(p, tiles, gpu, step, axis, limit, HEADROOM)
+    add_to_tiles(p, tiles, gpu, step, axis, limit, A16.unit)
     vectors = layout.as_vectors([[tile.value for tile in row] for row in tiles])
     for total, vector in zip(flat(sums), flat(vectors), strict=True):
-        total.value = vector.fma(HEADROOM, total.value)
+        total.value = vector.fma(A16.unit, total.value)
 
 
 def add_to_tiles(
@@ -39,7 +37,7 @@ def add_to_tiles(
     """Adds the product, divided by `headroom`. `axis` of `b` has the columns, and `step` divides the depth."""
     e, layout = p.e, Tiles(p.team, gpu, *shape_of(p))
     origin, along_depth = [index.uniform for index in p.vectors[0]], p.b_axis == len(p.b.layout.shape) - 1
-    in_quads = along_depth and p.b.layout.format.is_quantised and p.a.layout.format is not F16
+    in_quads = along_depth and p.b.layout.format.is_quantised
     a = Side(p.a, -1, 0, layout.rows, step, headroom, in_quads)
     if along_depth:
         b = Side(p.b, p.b_axis, a.end, layout.columns, step, 1, in_quads)

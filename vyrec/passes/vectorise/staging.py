@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import f32, i32
 from vyrec.dialects import vec
 from vyrec.dialects.emitter import Value
 from vyrec.dialects.vec_emitter import VecEmitter
-from vyrec.formats.catalogue import ACTIVATIONS, F16
+from vyrec.formats.catalogue import ACTIVATIONS
 from vyrec.passes.vectorise.affine import Index
 from vyrec.passes.vectorise.memory import Memory, Position, Reader
 from vyrec.passes.vectorise.product import Product, moved
@@ -73,16 +73,21 @@ class Side:
     def four(self, reader: Reader, position: Position) -> list[Value]:
         if self.in_quads and has_quads(self.memory, position):
             return decoded_quad(reader, position, 1 / self.headroom)
-        pairs = ((0, 2), (1, 3)) if self.in_quads else ((0, 1), (2, 3))
-        return [self.pair(reader, [moved(position, self.axis, at) for at in pair]) for pair in pairs]
+        at = [moved(position, self.axis, distance) for distance in range(4)]
+        if self.is_ready(at[0], at[1]) and self.is_ready(at[2], at[3]):
+            low, high = (reader.e.splat(reader.word("value", first)) for first in at[::2])
+            return [low & 0xFFFF | high << 16, low >> 16 | high & -0x10000] if self.in_quads else [low, high]
+        x, y, z, w = (reader.value(place) * (1 / self.headroom) for place in at)
+        return [halves(x, z), halves(y, w)] if self.in_quads else [halves(x, y), halves(z, w)]
 
-    def pair(self, reader: Reader, both: list[Position]) -> Value:
-        if self.memory.layout.format is F16 and self.headroom == 1:
-            low, high = (self.memory.cells("value", at)[0] for at in both)
-            is_word = low.size == 4 or self.memory.is_aligned(low.address, 4)
-            if is_word and ((high.address - low.address) * 8 + high.shift - low.shift).known == 16:
-                return self.memory.e.splat(reader.word("value", both[0]))
-        return halves(*(reader.value(at) * (1 / self.headroom) for at in both))
+    def is_ready(self, first: Position, second: Position) -> bool:
+        """Whether two values lie in one word, as they are to be staged."""
+        format = self.memory.layout.format
+        if format.is_quantised or format.fields["value"].kind != "f16" or format.unit != self.headroom:
+            return False
+        low, high = (self.memory.cells("value", at)[0] for at in (first, second))
+        is_word = low.size == 4 or self.memory.is_aligned(low.address, 4)
+        return is_word and ((high.address - low.address) * 8 + high.shift - low.shift).known == 16
 
 
 def halves(low: Value, high: Value) -> Value:

@@ -1,0 +1,61 @@
+"""With many tokens on cooperative matrices, keep activations as float16 instead of 8 bits.
+
+Matrices multiply float16 anyway. Every task would decode its rows again, and their producer would reduce to round.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from vyrec.dialects import exec, nn
+from vyrec.dialects.buffer import Buffer, layout_of
+from vyrec.dialects.module import setting, symbols
+from vyrec.formats.catalogue import A16, ACTIVATIONS
+from vyrec.passes.kernel_library import KernelLibrary
+from vyrec.passes.sites import FEW_ROWS, sites
+from vyrec.targets import Gpu, from_text
+
+
+def with_views(buffer: SSAValue) -> Iterator[SSAValue]:
+    yield buffer
+    for use in list(buffer.uses):
+        if isinstance(use.operation, exec.ViewOp):
+            yield from with_views(use.operation.result)
+
+
+def has_many_rows(dispatch: exec.DispatchOp, buffer: SSAValue) -> bool:
+    return any(size == layout_of(buffer).shape[0] and least > FEW_ROWS for size, least, _ in dispatch.when.data)
+
+
+@dataclass(frozen=True)
+class HalveActivations(ModulePass):
+    name = "halve-activations"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if not isinstance(gpu := from_text(setting(op, "target")), Gpu) or not gpu.matrix_rows:
+            return
+        found, changed = {site.dispatch: site for site in sites(op, nn.NnOp)}, set[exec.DispatchOp]()
+        for alloc in [alloc for alloc in op.walk() if isinstance(alloc, exec.AllocOp) and alloc.offset is None]:
+            if layout_of(alloc.result).format not in ACTIVATIONS.values():
+                continue
+            buffers = list(with_views(alloc.result))
+            users = [use.operation for b in buffers for use in b.uses if not isinstance(use.operation, exec.ViewOp)]
+            dispatches = [user for user in users if user in found and isinstance(user, exec.DispatchOp)]
+            is_whole = not any(layout_of(buffer).strides or exec.root_of(buffer)[1] for buffer in buffers)
+            if is_whole and users == dispatches and all(has_many_rows(user, alloc.result) for user in dispatches):
+                changed.update(dispatches)
+                for buffer in buffers:
+                    Rewriter.replace_value_with_new_type(buffer, Buffer.of(nn.Tensor.of(layout_of(buffer).shape, A16)))
+
+        library = KernelLibrary(op)
+        for site in [site for site in sites(op, nn.NnOp) if site.dispatch in changed]:
+            site.replace(library.dispatch(type(site.work), site.work.settings(), site.reads, site.dispatch.writes))
+        op.body.block.add_ops(library.unplaced())
+        used = {dispatch.callee.data for dispatch in op.walk() if isinstance(dispatch, exec.DispatchOp)}
+        for name in {dispatch.callee.data for dispatch in changed} - used:
+            Rewriter.erase_op(symbols(op)[name])
