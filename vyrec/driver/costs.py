@@ -32,9 +32,8 @@ def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
 
 
 def routed_share(op: exec.DispatchOp, weight: Layout) -> float:
-    """A stack of experts comes with indices `[tokens, chosen]`. Any other weight is read whole."""
-    for layout in map(layout_of, op.reads):
-        match layout.shape, weight.shape:
-            case (str(), int(chosen)), (experts, _, _) if layout.format.is_integer:
-                return chosen / experts
-    return 1.0
+    """Unlike a stack of heads, one of experts comes with a row a token of indices or logits. Others are read whole."""
+    shapes = [shape for buffer in op.operands if isinstance((shape := layout_of(buffer).shape)[0], str)]
+    if len(weight.shape) < 3 or all(len(shape) != 2 for shape in shapes):
+        return 1.0
+    return next(shape[1] for shape in shapes if len(shape) == 3) / weight.shape[0]

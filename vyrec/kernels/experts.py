@@ -26,43 +26,54 @@ class Ranking:
         return column, best
 
 
-def in_best_groups(k: Kernel, op: nn.RouteOp, ranks: Value, columns: Value, experts: int, width: int) -> Value:
-    groups, size = op.groups.data, experts // op.groups.data
+def in_best_groups(k: Kernel, rule: nn.Rule, ranks: Value, columns: Value, experts: int, width: int) -> Value:
+    groups, size = rule.groups, experts // rule.groups
     group_of = columns // size
     group_ranks = Variable(k.full(0.0, columns=width))
     for group in k.loop(0, groups, [group_ranks]):
         members = Ranking(k, ranks, columns, group_of.equals(group), experts)
-        total = sum(members.draw()[1] for _ in range(op.group_top.data))
+        total = sum(members.draw()[1] for _ in range(rule.group_top))
         group_ranks.value = columns.equals(group).select(total, group_ranks.value)
     ranking = Ranking(k, group_ranks.value, columns, columns < groups, groups)
     kept = Variable(k.full(0, columns=width, element=index))
-    for _ in k.loop(0, op.kept_groups.data, [ranking.open, kept]):
+    for _ in k.loop(0, rule.kept_groups, [ranking.open, kept]):
         kept.value = group_of.equals(ranking.draw()[0]).select(1, kept.value)
     return kept.value > 0
 
 
-def route(k: Kernel, op: nn.RouteOp, logits: Ref, result: Ref, experts: Ref, bias: Ref | None = None) -> None:
-    """One block holds all of a token's scores."""
-    tokens, count = logits.shape
+def rank_experts(k: Kernel, rule: nn.Rule, logits: Ref, bias: Ref | None, token: Value) -> tuple[Ranking, Value, Value]:
+    """A token's ranking, and the one block that holds all of its experts: their numbers and their scores."""
+    count = logits.shape[1]
     width = ceil_div(count, k.tiling.columns) * k.tiling.columns
-    with k.grid(tokens) as (token,):
-        columns = k.columns(0, count, width)
-        z = columns.outside(logits[token, columns], -math.inf)
-        if op.scoring.data == "softmax":
-            powers = exp(z - k.reduce("max", z))
-            scores = powers / k.reduce("add", powers)
-        else:
-            scores = sigmoid(z)
-        # Both scorings keep the order of `z`, but rounding can make distinct scores equal.
-        ranks = scores + bias[columns] if bias is not None else z if op.group_top.data == 1 else scores
-        is_open = columns < count
-        if op.kept_groups.data < op.groups.data:
-            is_open = in_best_groups(k, op, ranks, columns, count, width)
+    columns = k.columns(0, count, width)
+    z = columns.outside(logits[token, columns], -math.inf)
+    if rule.scoring == "softmax":
+        powers = exp(z - k.reduce("max", z))
+        scores = powers / k.reduce("add", powers)
+    else:
+        scores = sigmoid(z)
+    # Both scorings keep the order of `z`, but rounding can make distinct scores equal.
+    ranks = scores + bias[columns] if bias is not None else z if rule.group_top == 1 else scores
+    is_open = (
+        in_best_groups(k, rule, ranks, columns, count, width) if rule.kept_groups < rule.groups else columns < count
+    )
+    return Ranking(k, ranks, columns, is_open, count), columns, scores
 
+
+def expert_in(k: Kernel, ranking: Ranking, slot: Value) -> Value:
+    expert = Variable(k.scalar(0))
+    for _ in k.loop(0, slot + 1, [ranking.open, expert]):
+        expert.value = ranking.draw()[0]
+    return expert.value
+
+
+def route(k: Kernel, op: nn.RouteOp, logits: Ref, result: Ref, experts: Ref, bias: Ref | None = None) -> None:
+    with k.grid(logits.shape[0]) as (token,):
+        ranking, columns, scores = rank_experts(k, op.rule, logits, bias, token)
         top_k = op.top_k.data
         slots_wide = ceil_div(top_k, k.tiling.columns) * k.tiling.columns
-        slots, ranking = k.columns(0, top_k, slots_wide), Ranking(k, ranks, columns, is_open, count)
-        chosen, weights = (Variable(k.full(0, columns=slots_wide, element=kind)) for kind in (index, z.element))
+        slots = k.columns(0, top_k, slots_wide)
+        chosen, weights = (Variable(k.full(0, columns=slots_wide, element=kind)) for kind in (index, scores.element))
         for slot in k.loop(0, top_k, [ranking.open, chosen, weights]):
             expert, _ = ranking.draw()
             weight = k.reduce("add", columns.equals(expert).select(scores, 0.0))

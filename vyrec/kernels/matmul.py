@@ -9,6 +9,7 @@ from typing import Any
 from vyrec.dialects import nn
 from vyrec.dialects.emitter import Value
 from vyrec.errors import CompileError
+from vyrec.kernels.experts import expert_in, rank_experts
 from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, Slab, ceil_div, silu
 from vyrec.kernels.rows import normalised
 
@@ -41,11 +42,17 @@ def routed_tiles(k: Kernel, result: Ref, order: Ref, runs: Ref) -> Iterator[Tile
             yield Tile((slots // chosen, slots % chosen), k.columns(column, outputs), (expert,))
 
 
-def slot_tiles(k: Kernel, result: Ref, experts: Ref) -> Iterator[Tile]:
+def slot_tiles(k: Kernel, op: nn.MatmulOp, result: Ref, routing: dict[str, Ref]) -> Iterator[Tile]:
     """A task has one token and one of its experts."""
     tokens, chosen, outputs = result.shape
     with k.grid(tokens, chosen, k.column_count(outputs)) as (token, slot, column):
-        yield Tile((token, slot), k.columns(column, outputs), (experts[token, slot],))
+        if op.logits is None:
+            expert = routing["experts"][token, slot]
+        else:
+            expert = expert_in(
+                k, rank_experts(k, op.rule, routing["logits"], routing.get("routing_bias"), token)[0], slot
+            )
+        yield Tile((token, slot), k.columns(column, outputs), (expert,))
 
 
 def token_tiles(k: Kernel, result: Ref, experts: Ref) -> Iterator[Tile]:
@@ -56,12 +63,12 @@ def token_tiles(k: Kernel, result: Ref, experts: Ref) -> Iterator[Tile]:
         yield Tile((token, slots), k.columns(column, outputs), (experts[token, slots],))
 
 
-def tiles(k: Kernel, result: Ref, routing: dict[str, Ref]) -> Iterator[Tile]:
-    if "order" in routing:
+def tiles(k: Kernel, op: nn.MatmulOp, result: Ref, routing: dict[str, Ref]) -> Iterator[Tile]:
+    if op.order is not None:
         return routed_tiles(k, result, routing["order"], routing["runs"])
-    if "experts" in routing:
-        return (token_tiles if "shares" in routing else slot_tiles)(k, result, routing["experts"])
-    return dense_tiles(k, result)
+    if op.shares is not None:
+        return token_tiles(k, result, routing["experts"])
+    return slot_tiles(k, op, result, routing) if op.slots() else dense_tiles(k, result)
 
 
 def combined(k: Kernel, tile: Tile, outputs: Value, shares: Ref) -> Value:
@@ -90,7 +97,7 @@ def matmul(k: Kernel, op: nn.MatmulOp, x: Ref, weight: Ref, result: Ref, **optio
         sums = k.dot(inputs, matrix.at(*tile.matrix, tile.columns, DEPTH), x.shape[-1])
         return sums if bias is None else sums + bias[tile.columns]
 
-    for tile in tiles(k, result, optional):
+    for tile in tiles(k, op, result, optional):
         rows = tile.rows[: len(x.shape) - 1]
         inputs = x.at(*rows, DEPTH) if op.prepare is None else prepared(k, op, x, rows, optional.get("gain"))
         y = product(tile, weight, optional.get("bias"))

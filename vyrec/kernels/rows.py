@@ -5,15 +5,16 @@ from typing import Any
 
 from vyrec.dialects import alu, nn
 from vyrec.dialects.emitter import Value, Variable
-from vyrec.kernels.language import Columns, Kernel, Ref, silu
+from vyrec.kernels.language import Columns, Kernel, Ref, ceil_div, silu
 
 
 def each_block(k: Kernel, ref: Ref) -> Iterator[tuple[Any, ...]]:
-    """The indices of every block of a buffer, with a task for each row."""
+    """The indices of every block of a buffer. A task has one row, or `task_rows` along the axis before the last."""
     *outer, width = ref.shape
-    with k.grid(*outer) as row:
-        for columns in k.column_blocks(width):
-            yield (*row, columns)
+    with k.grid(*outer[:-1], *(ceil_div(size, k.tiling.task_rows) for size in outer[-1:])) as task:
+        for row in ((*task[:-1], rows) for rows in k.chunk_blocks(task[-1], outer[-1])) if outer else [()]:
+            for columns in k.column_blocks(width):
+                yield (*row, columns)
 
 
 def add(k: Kernel, op: nn.AddOp, residual: Ref, branch: Ref, result: Ref) -> None:

@@ -23,7 +23,7 @@ def is_worthwhile(matmul: nn.MatmulOp, gpu: Gpu) -> bool:
     x = nn.tensor_of(matmul.x)
     fits = x.format.row_bytes(x.shape[-1]) <= gpu.shared - RESERVED_BYTES
     # The input of experts is ready while their router still runs.
-    is_plain = matmul.order is None and matmul.experts is None and matmul.prepare is None
+    is_plain = not matmul.slots() and matmul.prepare is None
     # Shared memory is written in words, which only these formats are packed into.
     fits &= x.format.is_quantised or x.format is F32
     return fits and is_plain and nn.shape_of(matmul.result)[-1] <= MOST_OUTPUTS

@@ -25,6 +25,7 @@ from vyrec.passes.fuse_convert import FuseConvert
 from vyrec.passes.fuse_prologues import FusePrologues
 from vyrec.passes.fuse_residual import FuseResidual
 from vyrec.passes.fuse_rope import FuseRope
+from vyrec.passes.fuse_routing import FuseRouting
 from vyrec.passes.fuse_swiglu import FuseSwiglu
 from vyrec.passes.generate_workers import GenerateWorkers
 from vyrec.passes.halve_activations import HalveActivations
@@ -59,12 +60,13 @@ PIPELINE: dict[str, tuple[ModulePass, ...]] = {
         # Equal kernels merge here, so from now on compile time follows kernels, not layers.
         FormKernels(),
         FormLoaders(),
-        # These six give a GPU one list of dispatches for decoding and another for prefill.
+        # These seven give a GPU one list of dispatches for decoding and another for prefill.
         SpecialiseForFew(),
         SplitAttention(),
         FusePrologues(),
         SkipSorting(),
         FuseCombine(),
+        FuseRouting(),
         HalveActivations(),
         # Lifetimes are counted in phases, so the phases come first.
         OverlapDispatches(),

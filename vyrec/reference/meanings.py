@@ -143,9 +143,14 @@ def matmul(
     experts: Array | None,
     gain: Array | None,
     shares: Array | None,
+    logits: Array | None,
+    routing_bias: Array | None,
     prepare: str | None = None,
     eps: float | None = None,
+    routing: tuple[Any, ...] = (),
 ) -> Array:
+    if logits is not None:
+        experts = route(logits, routing_bias, **nn.Rule(*routing)._asdict(), normalise=False, scale=1)["experts"]
     if prepare is not None:
         x = round_result(FORMATS[prepare], x if eps is None else rms_norm(x, gain, eps))
 

@@ -16,6 +16,7 @@ from vyrec.dialects.nn.layers import (
     RmsNormOp,
     RopeAnglesOp,
     RoutingOp,
+    Rule,
     SelfAttentionOp,
     TakeRowsOp,
 )

@@ -1,5 +1,7 @@
 """One op for each type of layer. Matrices are `[outputs, inputs]`."""
 
+from typing import NamedTuple
+
 from xdsl.dialects.builtin import StringAttr
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, prop_def, traits_def
 
@@ -249,6 +251,23 @@ class MlpOp(NnOp):
         self.sizes("result", tokens, hidden)
 
 
+class Rule(NamedTuple):
+    """The settings of a `RoutingOp` that decide which experts are chosen."""
+
+    top_k: int
+    scoring: str
+    groups: int
+    kept_groups: int
+    group_top: int
+
+    def verify(self, op: NnOp, experts: int) -> None:
+        groups, kept = self.groups, self.kept_groups
+        op.require(self.scoring in ("softmax", "sigmoid"), "scoring must be softmax or sigmoid")
+        op.require(1 <= kept <= groups and experts % groups == 0, f"cannot keep {kept} of {groups} equal groups")
+        op.require(1 <= self.group_top <= experts // groups, "group_top exceeds a group's experts")
+        op.require(1 <= self.top_k <= experts // groups * kept, "top_k exceeds the experts to choose from")
+
+
 class RoutingOp(NnOp):
     """An op that chooses `top_k` experts a token from a router's logits `z`.
 
@@ -265,13 +284,13 @@ class RoutingOp(NnOp):
     normalise = prop_def(Flag, default_value=Flag(False))
     scale = prop_def(Real, default_value=ONE)
 
+    @property
+    def rule(self) -> Rule:
+        return Rule(*(getattr(self, name).data for name in Rule._fields))
+
     def verify_routing(self, experts: int) -> None:
-        groups, kept = self.groups.data, self.kept_groups.data
         self.sizes("bias", experts)
-        self.choice("scoring", "softmax", "sigmoid")
-        self.require(1 <= kept <= groups and experts % groups == 0, f"cannot keep {kept} of {groups} equal groups")
-        self.require(1 <= self.group_top.data <= experts // groups, "group_top exceeds a group's experts")
-        self.require(1 <= self.top_k.data <= experts // groups * kept, "top_k exceeds the experts to choose from")
+        self.rule.verify(self, experts)
 
 
 @irdl_op_definition

@@ -4,10 +4,10 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, result_def, traits_def
 
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp, StoresAnyFormat
-from vyrec.dialects.nn.layers import ONE, PAIRINGS, AttendOp, RoutingOp
+from vyrec.dialects.nn.layers import ONE, PAIRINGS, AttendOp, RoutingOp, Rule
 from vyrec.dialects.nn.structure import PAGE
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of
-from vyrec.dialects.syntax import Flag, Real
+from vyrec.dialects.syntax import Flag, Items, Real
 from vyrec.formats.catalogue import ACTIVATIONS, F32, FORMATS
 from vyrec.formats.encoding import Format
 
@@ -25,8 +25,9 @@ class MatmulOp(NnOp):
     The routed form takes `order` and `runs` from `nn.sort_by_expert`. With `precise`, no pass rounds `x` or `weight`.
 
     Some variations suit few tokens. The routed form may take the chosen `experts [T, K]` unsorted; with their
-    `shares [T, K]`, `y [T, out]` is then the weighted sum of `nn.combine`. And with `prepare`, `x` is first rounded to
-    that format, after `nn.rms_norm` with `gain` if there is an `eps`.
+    `shares [T, K]`, `y [T, out]` is then the weighted sum of `nn.combine`. Or it may choose them as `nn.route` does,
+    from `logits` and `routing_bias`, by `routing = [top_k, scoring, groups, kept_groups, group_top]`. And with
+    `prepare`, `x` is first rounded to that format, after `nn.rms_norm` with `gain` if there is an `eps`.
     """
 
     name = "nn.matmul"
@@ -41,10 +42,13 @@ class MatmulOp(NnOp):
     experts = opt_operand_def(Tensor)
     gain = opt_operand_def(Tensor)
     shares = opt_operand_def(Tensor)
+    logits = opt_operand_def(Tensor)
+    routing_bias = opt_operand_def(Tensor)
     scale = prop_def(Real, default_value=ONE)
     precise = prop_def(Flag, default_value=Flag(False))
     prepare = opt_prop_def(StringAttr)
     eps = opt_prop_def(Real)
+    routing = opt_prop_def(Items)
     irdl_options = OPTIONAL_OPERANDS
     traits = traits_def(StoresAnyFormat())
 
@@ -53,13 +57,31 @@ class MatmulOp(NnOp):
         """In which `x` meets the weights."""
         return format_of(self.x) if self.prepare is None else FORMATS[self.prepare.data]
 
+    @property
+    def rule(self) -> Rule:
+        settings = self.routing.data if self.routing else ()
+        is_whole = list(map(type, settings)) == [int, str, int, int, int]
+        self.require(is_whole, 'logits need a routing such as [6, "softmax", 1, 1, 1]')
+        return Rule(*settings)
+
+    def slots(self) -> Shape:
+        """`[T, K]` in the routed form, and otherwise nothing."""
+        routings = [value for value in (self.order, self.experts, self.logits) if value is not None]
+        self.require(len(routings) < 2, "takes only one of order, experts and logits")
+        if self.logits is None:
+            self.require(self.routing is None and self.routing_bias is None, "routing needs logits")
+            return self.sizes("order", None, None, indices=True) or self.sizes("experts", None, None, indices=True)
+        tokens, experts = self.sizes("logits", None, shape_of(self.weight)[0])
+        self.sizes("routing_bias", experts)
+        self.rule.verify(self, experts)
+        return tokens, self.rule.top_k
+
     def verify_(self) -> None:
         if self.prepare is not None:
             self.choice("prepare", F32.name, *(format.name for format in ACTIVATIONS.values()))
         self.require(self.eps is None or self.prepare is not None, "eps needs prepare")
         self.require(self.gain is None or self.eps is not None, "gain needs eps")
-        self.require(self.order is None or self.experts is None, "takes order or experts, not both")
-        slots = self.sizes("order", None, None, indices=True) or self.sizes("experts", None, None, indices=True)
+        slots = self.slots()
         stacked = len(shape_of(self.weight)) > 2
         *stack, outputs, inputs = self.sizes("weight", *[None] * (2 + stacked))
         self.together("order", "runs")

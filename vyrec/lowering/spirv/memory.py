@@ -42,7 +42,7 @@ def factor_of(value: SSAValue) -> int:
         case alu.ConstantOp():
             return int(op.value.data)
         case alu.MulOp():
-            return factor_of(op.lhs) * factor_of(op.rhs)
+            return math.prod(map(factor_of, op.operands))
         case alu.AddOp() | vec.SplatOp():
             return math.gcd(*map(factor_of, op.operands))
     return 1
@@ -56,9 +56,9 @@ def divided(s: Shader, value: SSAValue, divisor: int) -> str:
     if isinstance(op, vec.SplatOp):
         return divided(s, op.x, divisor)
     if isinstance(op, alu.AddOp) and factor_of(value) % divisor == 0:
-        return s.let("OpIAdd", u32, divided(s, op.lhs, divisor), divided(s, op.rhs, divisor))
-    if isinstance(op, alu.MulOp) and factor_of(op.rhs) % divisor == 0:
-        return s.let("OpIMul", u32, s[op.lhs], divided(s, op.rhs, divisor))
+        return s.let("OpIAdd", u32, *(divided(s, term, divisor) for term in op.operands))
+    if isinstance(op, alu.MulOp) and factor_of(op.operands[1]) % divisor == 0:
+        return s.let("OpIMul", u32, s[op.operands[0]], divided(s, op.operands[1], divisor))
     return s.let("OpUDiv", u32, s[value], s.constant(divisor))
 
 

@@ -114,8 +114,8 @@ class Memory:
         match self.layout.format.fields[field].kind:
             case "f16":
                 # Saturate, so that one large value does not become infinite. A NaN stays.
-                clamped = self.e.constant(-LARGEST_HALF, f32).max(self.e.constant(LARGEST_HALF, f32).min(value))
-                return clamped.to(f16).bitcast(i16)
+                above, below = value > LARGEST_HALF, value < -LARGEST_HALF
+                return above.select(LARGEST_HALF, below.select(-LARGEST_HALF, value)).to(f16).bitcast(i16)
             case "bf16":
                 bits = value.bitcast(i32)
                 return value.equals(value).select((bits + (bits >> 16 & 1) + 0x7FFF) >> 16, 0x7FC0)

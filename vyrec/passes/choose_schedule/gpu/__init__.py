@@ -1,0 +1,32 @@
+"""Schedules for a GPU, where a task is a workgroup, and small kernels are bound by latency."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from vyrec.dialects import exec, nn
+from vyrec.dialects.exec import Tiling
+from vyrec.passes.choose_schedule.gpu import attention, products, rows
+from vyrec.targets import Gpu
+
+SCHEDULES: dict[type, Callable[[Any, Gpu], Tiling]] = {
+    nn.MatmulOp: products.for_matmul,
+    nn.AttentionOp: attention.for_attention,
+    nn.AttentionPartsOp: attention.for_parts,
+    nn.JoinPartsOp: attention.for_join,
+    nn.ConvertOp: rows.for_heads,
+    nn.RopeOp: rows.for_heads,
+    nn.CacheWriteOp: rows.for_heads,
+    nn.RouteOp: rows.for_lanes,
+    nn.SortByExpertOp: rows.for_sort,
+    exec.PackOp: rows.for_lanes,
+}
+FOR_FEW: dict[type, Callable[[Any, Gpu], Tiling]] = {
+    nn.MatmulOp: products.for_few_rows,
+    nn.AttentionOp: attention.for_few_queries,
+}
+"""For the ops that want another schedule when there are few tokens."""
+
+
+def without_matrices(gpu: Gpu) -> Gpu:
+    return replace(gpu, matrix_rows=0, matrix_columns=0, matrix_depth=0)

@@ -1,0 +1,72 @@
+"""Schedules of attention. The sums of a task's queries stay in registers."""
+
+import math
+
+from vyrec.dialects import nn
+from vyrec.dialects.exec import Tiling
+from vyrec.formats.catalogue import F16
+from vyrec.passes.choose_schedule.gpu.sizes import narrowest, power_of_two, scaled, subgroups
+from vyrec.targets import Gpu
+
+FEWEST_QUERIES, MOST_QUERIES, SUMS_A_LANE = 16, 32, 64
+
+
+def suits_matrices(op: nn.HeadsAttendOp, gpu: Gpu) -> bool:
+    depths = [nn.shape_of(keys)[-1] for keys in (op.keys, op.rope_keys, op.values) if keys is not None]
+    fills_tiles = all(depth % narrowest(gpu) == 0 for depth in depths) and gpu.shared >= 32768
+    return bool(gpu.matrix_rows) and op.pages is not None and nn.format_of(op.keys) is F16 and fills_tiles
+
+
+def on_matrices(gpu: Gpu, height: int, columns: int, *, tokens: int = 1, prefetch: int = 0) -> Tiling:
+    """A page's products are unrolled, so that each step's loads can start during the step before."""
+    room = gpu.shared - 4 * height * (nn.PAGE + 1)
+    keys = min(power_of_two(room / (2 * (height + nn.PAGE)) - 8), scaled(128, gpu))
+    values = min(power_of_two(room / (2 * (height + columns + 32))), scaled(nn.PAGE, gpu))
+    return Tiling(
+        columns,
+        rows=(height,),
+        task_rows=tokens,
+        keys=nn.PAGE,
+        unroll=scaled(8, gpu),
+        prefetch=prefetch,
+        ways=(subgroups(gpu, 8), 1, 1),
+        staged=max(keys, gpu.matrix_depth),
+        staged_values=max(values, gpu.matrix_depth),
+    )
+
+
+def on_vectors(op: nn.HeadsAttendOp, gpu: Gpu) -> Tiling:
+    _, heads, *_, width = nn.shape_of(op.result)
+    height = min(heads // nn.shape_of(op.keys)[1], subgroups(gpu, 4))
+    columns, keys = math.ceil(width / narrowest(gpu)) * narrowest(gpu), min(2 * gpu.lanes, nn.PAGE)
+    return Tiling(columns, (height,), dot_columns=8 * gpu.lanes, keys=keys, unroll=scaled(8, gpu), ways=(height, 1, 1))
+
+
+def band(op: nn.HeadsAttendOp, gpu: Gpu, widest: int) -> int:
+    return math.gcd(nn.shape_of(op.result)[-1], max(scaled(widest, gpu), narrowest(gpu)))
+
+
+def for_parts(op: nn.HeadsAttendOp, gpu: Gpu, widest: int = 256) -> Tiling:
+    """A task has one token. It mostly waits for memory, so it reads all of a page's keys at once."""
+    if not suits_matrices(op, gpu):
+        return on_vectors(op, gpu)
+    return on_matrices(gpu, max(gpu.matrix_rows, FEWEST_QUERIES), band(op, gpu, widest), prefetch=4)
+
+
+def for_few_queries(op: nn.AttentionOp, gpu: Gpu) -> Tiling:
+    """Long histories go in parts, so these are short, and most of the device is free to take narrow bands."""
+    return for_parts(op, gpu, widest=32)
+
+
+def for_attention(op: nn.AttentionOp, gpu: Gpu) -> Tiling:
+    """On matrices, neighbouring tokens share each page that is staged."""
+    if not suits_matrices(op, gpu):
+        return on_vectors(op, gpu)
+    group, columns = nn.shape_of(op.result)[1] // nn.shape_of(op.keys)[1], band(op, gpu, 512)
+    fitting = power_of_two(SUMS_A_LANE * subgroups(gpu, 8) * gpu.lanes / columns)
+    height = max(min(fitting, MOST_QUERIES), gpu.matrix_rows, FEWEST_QUERIES)
+    return on_matrices(gpu, height, columns, tokens=max(height // group, 1))
+
+
+def for_join(op: nn.JoinPartsOp, gpu: Gpu) -> Tiling:
+    return Tiling(columns=narrowest(gpu), unroll=4, ways=(1, 1, subgroups(gpu, 16)))
