@@ -25,6 +25,7 @@ from vyrec.driver.targets import device_for, target_for
 from vyrec.formats.catalogue import ACTIVATIONS, FORMATS
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
 from vyrec.passes.pipeline import PIPELINE
+from vyrec.passes.sites import FEW_ROWS
 from vyrec.runtime.weights import StoredWeights
 
 BOUND = 2048
@@ -43,11 +44,12 @@ def leaving_out(*names):
         yield
 
 
-def with_roundings(module):
+def with_roundings(module, without=()):
     """A copy of the module as it is just before its kernels are formed, when every rounding is written out."""
     module = module.clone()
     for pass_ in takewhile(lambda pass_: pass_.name != "form-kernels", PIPELINE["exec"]):
-        pass_.apply(new_context(), module)
+        if pass_.name not in without:
+            pass_.apply(new_context(), module)
     return module
 
 
@@ -133,20 +135,28 @@ class Suite:
         if target not in self.compiled:
             configure(module := module.clone(), target=target_for(options), **self.settings)
             with leaving_out(*self.without):
-                graphs = {op.sym_name.data: op for op in with_roundings(module).ops}
+                forms = (with_roundings(module, without) for without in ((), ["quantise-activations"]))
+                graphs = [{op.sym_name.data: op for op in form.ops} for form in forms]
                 self.compiled[target] = graphs, compile_module(module, ())
         graphs, artifact = self.compiled[target]
         executable = device_for(options).load(artifact, name, StoredWeights(checkpoint))
-        entry, interpreter = artifact.manifest.programs[name], reference.Interpreter(graphs[name], checkpoint)
-        return Loaded(entry, executable, interpreter, uses_matrices(artifact, name))
+        entry, interpreters = (
+            artifact.manifest.programs[name],
+            [reference.Interpreter(g[name], checkpoint) for g in graphs],
+        )
+        halves = "matrix" in artifact.manifest.target and self.settings.get("precision") == "fast"
+        return Loaded(
+            entry, executable, interpreters[0], uses_matrices(artifact, name), interpreters[1] if halves else None
+        )
 
 
 class Loaded:
     """A compiled program and its reference. A call gives named sizes and inputs; inputs left out are random."""
 
-    def __init__(self, entry, executable, interpreter, uses_matrices):
+    def __init__(self, entry, executable, interpreter, uses_matrices, unrounded):
+        """`unrounded` is the reference for many rows, where their activations stay in float16."""
         self.entry, self.executable, self.interpreter = entry, executable, interpreter
-        self.uses_matrices = uses_matrices
+        self.uses_matrices, self.unrounded = uses_matrices, unrounded
 
     def __enter__(self):
         return self
@@ -176,10 +186,12 @@ class Loaded:
 
         A result that is rounded to a narrow format may fall the other way by one `step`, in a few places.
         """
-        arguments, tolerance = self.run(**given), max(tolerance, MATRIX_ERROR * self.uses_matrices)
-        rarity = 10 if self.uses_matrices else 100
+        arguments = self.run(**given)
+        is_halved = self.unrounded is not None and len(next(iter(arguments.values()))) > FEW_ROWS
+        in_float16 = self.uses_matrices or is_halved
+        tolerance, rarity = max(tolerance, MATRIX_ERROR * in_float16), 10 if in_float16 else 100
         inputs = {buffer.name: arguments[buffer.name] for buffer in self.entry.buffers if buffer.role == "input"}
-        for name, expected in self.interpreter(**inputs).items():
+        for name, expected in (self.unrounded if is_halved else self.interpreter)(**inputs).items():
             assert np.isfinite(expected).all()
             found, largest = arguments[name].astype(np.float64), np.abs(expected).max()
             np.testing.assert_allclose(found, expected, rtol=0, atol=max(tolerance, step) * largest, err_msg=name)

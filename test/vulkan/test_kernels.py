@@ -22,7 +22,7 @@ SMALLEST_NORMAL = {"f16": 2.0**-14, "bf16": 2.0**-126}
 @pytest.mark.parametrize(("format", "dtype"), [("f16", np.float16), ("bf16", ml_dtypes.bfloat16)])
 def test_halves_round_to_nearest_even_and_only_f16_saturates(target, format, dtype):
     """Vulkan lets a conversion to float16 go to either neighbour, and flush subnormal numbers."""
-    special = [0, 1, 6e-8, 1e-40, 65504, 65519, 65520, 1e9, 3e38, np.inf, 1 + 2.0**-8, 1 + 3 * 2.0**-8]
+    special = [0, 1, 6e-8, 1e-40, 65504, 65519, 65520, 1e9, 3e38, np.inf, np.nan, 1 + 2.0**-8, 1 + 3 * 2.0**-8]
     x = (cpu.rng().normal(size=(40, 45)) * 10 ** cpu.rng().uniform(-9, 6, (40, 45))).astype(np.float32)
     x[0, : 2 * len(special)] = [*special, *np.negative(special)]
     with cpu.NUMBERS.load(format, target) as program:

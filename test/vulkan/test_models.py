@@ -100,6 +100,8 @@ WITHOUT = {
     "fuse-prologues": "q5_0",
     "skip-sorting": "q4_0",
     "hoist-loads": "f16",
+    "fuse-combine": "q8_0",
+    "fuse-routing": "q8_0",
 }
 
 

@@ -38,6 +38,8 @@ class Tiling:
     """Heights of blocks: each is used while that many rows remain, and the last takes the rest."""
     task_rows: int = 1
     """Rows that one task covers."""
+    run_tasks: int = 1
+    """Tasks that divide the tokens of one expert, so that a popular one does not finish long after the others."""
     dot_columns: int = 0
     """Columns whose sums a dot product keeps in registers at once; 0 means all of a block's."""
     keys: int = 0
@@ -68,7 +70,7 @@ class Schedule(Data[Tiling]):
             raise VerifyException("a schedule's rows are a list of heights")
         if not isinstance(tiling.ways, tuple) or len(tiling.ways) != 3:
             raise VerifyException("a schedule's ways are three counts: of rows, columns and depth")
-        counts = (tiling.columns, tiling.task_rows, tiling.unroll, *tiling.rows, *tiling.ways)
+        counts = (tiling.columns, tiling.task_rows, tiling.run_tasks, tiling.unroll, *tiling.rows, *tiling.ways)
         optional = (tiling.dot_columns, tiling.keys, tiling.key_dot_columns, tiling.prefetch, tiling.staged)
         if any(type(size) is not int or size < 0 for size in (*counts, *optional, tiling.staged_values)) or 0 in counts:
             raise VerifyException("a schedule's sizes are positive integers")

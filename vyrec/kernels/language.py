@@ -1,10 +1,11 @@
 """The language that kernels are written in: Python that emits `loop` IR."""
 
 import math
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from xdsl.dialects.builtin import f32
 from xdsl.ir import Attribute, Block, SSAValue
@@ -43,9 +44,14 @@ def exp(x: Value) -> Value:
     return x.apply(alu.ExpOp)
 
 
-def inverse(scale: Value) -> Value:
+def exactly_over(x: Value | float, divisor: Value | float) -> Value:
+    """A quotient that is rounded correctly, which a GPU's `/` need not be."""
+    return (x if isinstance(x, Value) else cast(Value, divisor)).emitter.binary(alu.ExactDivOp, x, divisor)
+
+
+def inverse(scale: Value, divide: Callable[[float, Value], Value] = operator.truediv) -> Value:
     """`1 / scale`, or 0 for a scale so small that this could be infinite."""
-    return (abs(scale) < SMALLEST_NORMAL).select(0.0, 1.0 / scale)
+    return (abs(scale) < SMALLEST_NORMAL).select(0.0, divide(1.0, scale))
 
 
 def sigmoid(x: Value) -> Value:

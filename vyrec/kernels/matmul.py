@@ -35,9 +35,14 @@ def dense_tiles(k: Kernel, result: Ref) -> Iterator[Tile]:
 def routed_tiles(k: Kernel, result: Ref, order: Ref, runs: Ref) -> Iterator[Tile]:
     """A task does the same for all the tokens that chose one expert."""
     tokens, chosen, outputs = result.shape
-    with k.grid(k.scalar(tokens * chosen).min(runs.shape[0]), k.column_count(outputs)) as (run, column):
-        expert = runs[run, 0]
-        for places in k.row_blocks(runs[run, 1], runs[run, 2]):
+    parts, height = k.tiling.run_tasks, k.tiling.rows[0]
+    with k.grid(parts, k.scalar(tokens * chosen).min(runs.shape[0]), k.column_count(outputs)) as (number, run, column):
+        expert, start, end = (runs[run, field] for field in range(3))
+        if parts > 1:  # The parts that only long runs have start first.
+            share = ceil_div(end - start, parts * height) * height
+            start = (start + (parts - 1 - number) * share).min(end)
+            end = (start + share).min(end)
+        for places in k.row_blocks(start, end):
             slots = order[0, places]
             yield Tile((slots // chosen, slots % chosen), k.columns(column, outputs), (expert,))
 

@@ -6,7 +6,7 @@ from vyrec.dialects import exec
 from vyrec.dialects.block import broadcast, index
 from vyrec.dialects.emitter import Value
 from vyrec.errors import CompileError
-from vyrec.kernels.language import Kernel, Ref, ceil_div, inverse
+from vyrec.kernels.language import Kernel, Ref, ceil_div, exactly_over, inverse
 
 GROUP = 32
 """Inputs that one block covers. Their codes fill whole words of a panel, and whole bytes of a converted format."""
@@ -23,14 +23,14 @@ def extreme(k: Kernel, values: Value) -> Value:
 
 
 def to_q8_0(k: Kernel, values: Value) -> tuple[Value, Value]:
-    scale = abs(extreme(k, values)) / 127.0
-    scaled = values * inverse(scale)
+    scale = exactly_over(abs(extreme(k, values)), 127.0)
+    scaled = values * inverse(scale, exactly_over)
     return scale, (scaled < 0.0).select(scaled - 0.49999997, scaled + 0.49999997).to(index)
 
 
 def to_q4_0(k: Kernel, values: Value) -> tuple[Value, Value]:
-    scale = extreme(k, values) / -8.0
-    return scale, (values * inverse(scale) + 8.5).to(index).min(15)
+    scale = extreme(k, values) * -0.125
+    return scale, (values * inverse(scale, exactly_over) + 8.5).to(index).min(15)
 
 
 QUANTISERS: dict[str, Callable[[Kernel, Value], tuple[Value, Value]]] = {"q8_0": to_q8_0, "q4_0": to_q4_0}

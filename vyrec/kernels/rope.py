@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import f32
 
 from vyrec.dialects import alu, nn
 from vyrec.dialects.emitter import Value
-from vyrec.kernels.language import Columns, Kernel, Ref
+from vyrec.kernels.language import Columns, Kernel, Ref, exactly_over
 
 
 def rope_angles(
@@ -20,7 +20,7 @@ def rope_angles(
             pair, is_second = (
                 (inside // 2, inside % 2) if op.pairs.data == "adjacent" else (inside % half, inside // half)
             )
-            frequency = frequencies[pair] if divisors is None else frequencies[pair] / divisors[pair]
+            frequency = frequencies[pair] if divisors is None else exactly_over(frequencies[pair], divisors[pair])
             angle = positions[token].to(f32) * frequency
             sine = angle.apply(alu.SinOp) * op.magnitude.data
             result[token, 0, columns] = angle.apply(alu.CosOp) * op.magnitude.data

@@ -21,6 +21,7 @@ BINARY = {
     alu.SubOp: ("sub", "fsub"),
     alu.MulOp: ("mul", "fmul"),
     alu.DivOp: ("udiv", "fdiv"),
+    alu.ExactDivOp: ("udiv", "fdiv"),
     alu.RemOp: ("urem",),
     alu.AndOp: ("and",),
     alu.OrOp: ("or",),

@@ -47,6 +47,8 @@ class HalveActivations(ModulePass):
             users = [use.operation for b in buffers for use in b.uses if not isinstance(use.operation, exec.ViewOp)]
             dispatches = [user for user in users if user in found and isinstance(user, exec.DispatchOp)]
             is_whole = not any(layout_of(buffer).strides or exec.root_of(buffer)[1] for buffer in buffers)
+            readers = [found[user].work for user in dispatches if set(user.reads) & set(buffers)]
+            is_whole &= all(isinstance(reader, nn.MatmulOp) for reader in readers)
             if is_whole and users == dispatches and all(has_many_rows(user, alloc.result) for user in dispatches):
                 changed.update(dispatches)
                 for buffer in buffers:

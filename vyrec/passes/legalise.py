@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from xdsl.context import Context
@@ -57,6 +58,19 @@ def sine(e: VecEmitter, op: Any, x: Value) -> Value:
     return (quarters & 2).equals(0).select(magnitude, -magnitude)
 
 
+def quotient(e: VecEmitter, op: Any, x: Value, divisor: Value) -> Value:
+    """Corrects a GPU's rough quotient by its remainder, from products of halves that are exact with any `fma`."""
+
+    def halves(value: Value) -> tuple[Value, Value]:
+        high = (value.bitcast(i32) & -(1 << 12)).bitcast(f32)
+        return high, value - high
+
+    rough, rest = x / divisor, x
+    for left, right in product(halves(rough), halves(divisor)):
+        rest = (-left).fma(right, rest)
+    return rest.equals(rest).select(rough + rest / divisor, rough)
+
+
 def butterfly(e: VecEmitter, op: vec.ReduceOp, x: Value) -> Value:
     join = {"add": alu.AddOp, "max": alu.MaxOp, "min": alu.MinOp}[op.kind.data]
     for level in reversed(range(e.lanes.bit_length() - 1)):
@@ -68,6 +82,8 @@ def expansion(op: Operation, target: Target) -> Callable[..., Value] | None:
     # A GPU's own sine is too coarse for the angles of long contexts.
     if isinstance(op, alu.SinOp | alu.CosOp):
         return sine
+    if isinstance(op, alu.ExactDivOp) and not isinstance(target, Cpu):
+        return quotient
     # Drivers guard a GPU's own reductions with a branch each, which costs more than the shuffles.
     if isinstance(op, vec.ReduceOp):
         return butterfly

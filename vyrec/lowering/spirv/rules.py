@@ -141,7 +141,7 @@ def arithmetic(s: Shader, op: Any) -> str:
         raise CompileError(f"{op.name} on {kind} has no form in SPIR-V")
     emit = s.let if spellings[column].startswith("Op") else s.extended
     result = emit(spellings[column], s.type(op.result.type), *(s[operand] for operand in op.operands))
-    if isinstance(op, alu.FmaOp):  # Keeps drivers from regrouping a chain of them.
+    if column == 1 and isinstance(op, alu.AddOp | alu.SubOp | alu.MulOp | alu.FmaOp):  # Drivers would regroup them.
         s.once("decorations", f"OpDecorate {result} NoContraction")
     return result
 
