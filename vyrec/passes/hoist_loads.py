@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from xdsl.context import Context
+from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, OpResult
 from xdsl.passes import ModulePass
@@ -12,8 +13,8 @@ from vyrec.dialects import vec
 from vyrec.dialects.module import setting
 from vyrec.targets import Gpu, from_text
 
-BARRIERS_CROSSED = 2
-"""Further up, the loaded values would hold too many registers."""
+CROSSED_IN_LOOPS, CROSSED_ELSEWHERE = 6, 2
+"""Barriers. Further up, loads would hold too many registers, or delay the first ones that a task waits for."""
 
 
 def is_device_access(op: Operation) -> bool:
@@ -29,6 +30,7 @@ def hoist(block: Block) -> None:
     ops, place = list(block.ops), dict[Operation, tuple[int, bool]]()
     """An op's stretch, and whether it stays behind the head."""
     stretch = earliest = 0
+    crossed = CROSSED_IN_LOOPS if isinstance(block.parent_op(), scf.ForOp) else CROSSED_ELSEWHERE
 
     def collect(op: Operation, goal: tuple[int, bool], found: set[Operation]) -> bool:
         found.add(op)
@@ -41,7 +43,7 @@ def hoist(block: Block) -> None:
         if isinstance(op, vec.SystemOp) and op.kind.data == "barrier":
             stretch += 1
         elif is_device_load(op):
-            goal, found = (max(stretch - BARRIERS_CROSSED, earliest), False), set[Operation]()
+            goal, found = (max(stretch - crossed, earliest), False), set[Operation]()
             if goal[0] < stretch and collect(op, goal, found):
                 place |= dict.fromkeys(found, goal)
         elif op.regions or is_device_access(op):  # A store, a loop or a branch, which no load may cross.

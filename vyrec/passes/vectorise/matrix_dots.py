@@ -18,7 +18,9 @@ def shape_of(p: Product) -> tuple[int, int]:
 
 
 def fits(p: Product, gpu: Gpu, step: int) -> bool:
-    return can_tile(p.team, gpu, *shape_of(p)) and step % gpu.matrix_depth == 0 and step.bit_count() == 1
+    if not can_tile(p.team, gpu, *shape_of(p)) or step.bit_count() != 1:
+        return False
+    return step % (gpu.matrix_depth * Tiles(p.team, gpu, *shape_of(p)).layers) == 0
 
 
 def add_to_vectors(p: Product, sums: Sums, gpu: Gpu, step: int, axis: int, limit: Index | None) -> None:
@@ -58,7 +60,9 @@ def add_to_tiles(
         for address, words in values:
             spread = e.splat(address.varying.narrow())
             e.emit(vec.StoreWordsOp, None, **in_shared(shared, address), spread=spread, words=words)
-        for k in map(e.affine, range(0, step, gpu.matrix_depth)):
+        for k in (
+            (layout.layer + turn) * gpu.matrix_depth for turn in range(0, step // gpu.matrix_depth, layout.layers)
+        ):
             starts = map(layout.across.start, range(layout.across.count))
             places = (
                 in_shared(shared, b.address(start, k) if along_depth else b.address(k, start)) for start in starts

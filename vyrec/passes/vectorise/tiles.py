@@ -1,8 +1,10 @@
 """A block of sums as cooperative matrices, shared out among a team."""
 
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 from typing import Any
 
@@ -53,14 +55,19 @@ def can_tile(team: Team, gpu: Gpu, rows: int, columns: int) -> bool:
 
 
 class Tiles:
-    """As many members work as can, each on a patch as square as can be, which takes the fewest loads."""
+    """As many members work as can, each on a patch as square as can be, which takes the fewest loads.
+
+    Where patches would be thin, the team is two `layers`, which take turns along the depth and whose sums add up.
+    """
 
     def __init__(self, team: Team, gpu: Gpu, rows: int, columns: int) -> None:
         self.e, self.team, self.rows, self.columns = team.e, team, rows, columns
         down, across = rows // gpu.matrix_rows, columns // gpu.matrix_columns
+        self.layers = 2 if down * across < 4 * team.size and team.size > 1 and gpu.matrix_depth <= 16 else 1
         splits = product(range(1, down + 1), range(1, across + 1))
-        grids = [(m, n) for m, n in splits if down % m == across % n == 0 and m * n <= team.size]
+        grids = [(m, n) for m, n in splits if down % m == across % n == 0 and m * n * self.layers <= team.size]
         m, n = min(grids, key=lambda grid: (-grid[0] * grid[1], down / grid[0] + across / grid[1]))
+        self.layer = team.number // (m * n) % self.layers
         self.down = Share(team.number // n % m, m, down // m, gpu.matrix_rows)
         self.across = Share(team.number % n, n, across // n, gpu.matrix_columns)
         self.type = matrix.Tile(matrix.Form("sum", gpu.matrix_rows, gpu.matrix_columns))
@@ -85,13 +92,18 @@ class Tiles:
         e, team, down, across = self.e, self.team, self.down, self.across
         vectors: Grid = [[] for _ in range(self.rows // team.size)]
         for lines, rows in down.runs(team.size):
-            for numbers, columns in across.runs(max(math.gcd(EXCHANGED_SUMS // len(rows), self.columns), e.lanes)):
+            for numbers, columns in across.runs(
+                max(math.gcd(EXCHANGED_SUMS // len(rows) // self.layers, self.columns), e.lanes)
+            ):
                 stride = 4 * len(columns) + UNIT
-                shared = team.scratch("staging", len(rows) * stride, UNIT)
+                size = len(rows) * stride
+                shared = team.scratch("staging", self.layers * size, UNIT)
                 for line, number in product(lines, numbers):
                     address = down.start(line - lines.start) * stride + across.start(number - numbers.start) * 4
+                    address += self.layer * size
                     e.emit(matrix.StoreOp, None, **in_shared(shared, address), value=tiles[line][number], stride=stride)
                 for row, column in product(range(0, len(rows), team.size), range(0, len(columns), e.lanes)):
                     address = (team.row + row) * stride + 4 * column
-                    vectors[(rows.start + row) // team.size].append(e.load(e.vector(f32), **in_shared(shared, address)))
+                    parts = (e.load(e.vector(f32), **in_shared(shared, address + n * size)) for n in range(self.layers))
+                    vectors[(rows.start + row) // team.size].append(reduce(operator.add, parts))
         return vectors

@@ -37,6 +37,8 @@ class VulkanExecutable:
         self._cache = Cache(context, queue)
         self._arguments = [Argument(context, queue, buffer) for buffer in entry.buffers]
         self._recordings = OrderedDict[Hashable, Recording]()
+        self._last: tuple[object, Recording, list[int]] | None = None
+        """Decoding repeats its sizes, and a token is too short to work out their recording and lengths again."""
         self._timestamps: Timestamps | None = None
         self._close = weakref.finalize(self, context.close)
         self.profile: np.ndarray | None = None
@@ -49,16 +51,19 @@ class VulkanExecutable:
 
     def run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
         self._queue.check_alive()
-        named = dict(zip(self._entry.bounds, sizes, strict=True))
-        recording = self._recording_for(named)
-        pairs = list(zip(self._arguments, arguments, strict=True))
-        for argument, array in pairs:
+        if self._last is None or self._last[0] != (sizes, self.profile is None):
+            named = dict(zip(self._entry.bounds, sizes, strict=True))
+            lengths = [argument.buffer.size(named) for argument in self._arguments]
+            self._last = (list(sizes), self.profile is None), self._recording_for(named), lengths
+        _, recording, lengths = self._last
+        transfers = list(zip(self._arguments, arguments, lengths, strict=True))
+        for argument, array, length in transfers:
             if argument.buffer.role == "input":
-                argument.write(array, argument.buffer.size(named))
+                argument.write(array, length)
         self._queue.run(recording.submissions)
-        for argument, array in pairs:
+        for argument, array, length in transfers:
             if argument.buffer.role == "output":
-                argument.read(array, argument.buffer.size(named))
+                argument.read(array, length)
         if self.profile is not None and self._timestamps:
             self.profile[recording.dispatches] += self._timestamps.read(len(recording.dispatches))
 
@@ -83,6 +88,7 @@ class VulkanExecutable:
 
     def _forget_recordings(self, keep: int = 0) -> None:
         """Recordings hold addresses, so they must go before any buffer moves."""
+        self._last = None
         while len(self._recordings) > keep:
             for commands in self._recordings.popitem(last=False)[1].submissions:
                 self._queue.free(commands)

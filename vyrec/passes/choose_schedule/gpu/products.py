@@ -28,7 +28,7 @@ def for_few_rows(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
     ways = next((ways for ways in range(most, most // 2, -1) if runs % ways == 0), most)
     if not op.input_format.is_quantised:
         return Tiling(narrowest(gpu), unroll=scaled(32, gpu), ways=(rows, 1, ways))
-    longest = scaled(2 if op.gate and op.slots() else 4, gpu)
+    longest = scaled(6 if op.shares else 2 if op.gate and op.slots() else 4, gpu)
     turn = next(turn for turn in range(longest, 0, -1) if runs // ways % turn == 0)
     return Tiling(narrowest(gpu), unroll=turn * 32 // op.input_format.group, ways=(rows, 1, ways))
 
@@ -47,9 +47,14 @@ def on_matrices(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
         return wastes_little and all_columns >= tasks * columns and depth <= deepest(columns) and ways <= gpu.subgroups
 
     columns, depth, ways, _ = next((tile for tile in TILES if suits(*tile)), TILES[-1])
-    depth = max(scaled(min(depth, deepest(columns)), gpu), gpu.matrix_depth)
+    depth = max(scaled(min(depth, deepest(columns)), gpu), 2 * gpu.matrix_depth)
     return Tiling(
-        max(scaled(columns, gpu), narrowest(gpu)), (rows,), rows, ways=(subgroups(gpu, ways), 1, 1), staged=depth
+        max(scaled(columns, gpu), narrowest(gpu)),
+        (rows,),
+        rows,
+        run_tasks=4 if op.order else 1,
+        ways=(subgroups(gpu, ways), 1, 1),
+        staged=depth,
     )
 
 
