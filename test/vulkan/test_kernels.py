@@ -74,6 +74,21 @@ def test_attention_follows_each_sequence_through_its_pages(target, name):
     cpu.test_attention_follows_each_sequence_through_its_pages(target, name)
 
 
+@pytest.mark.matrices
+@pytest.mark.parametrize("name", ["paged-a8_32", "five-parts"])
+def test_attention_ignores_what_a_page_held_before(target, name):
+    def paging(count):
+        return {"positions": np.arange(count), "tables": np.zeros(count), "pages": [0]}
+
+    with cpu.ATTENTION.load(name, target) as program:
+        program.executable.grow_cache(1)
+        clean = {count: program.run(**paging(count))["y"] for count in (3, 19)}
+        for count, expected in clean.items():
+            poison = np.full((nn.PAGE, 1, 32), np.nan)
+            program.run(keys=poison, values=poison, **paging(nn.PAGE))
+            assert_array_equal(program.run(**paging(count))["y"], expected)
+
+
 def normed(g, format):
     depth = cpu.odd_depth(format)
     x = g.op(nn.RmsNormOp, ["n", depth], g.input("x", ["n", depth]), None, eps=0.01)

@@ -229,7 +229,8 @@ class DotOp(Op):
     not read, and their results are unspecified. The order of each sum depends only on the depth, the layouts and the
     target. The other settings are those of the schedule.
 
-    A staged product may add to tiles instead of a block. The values on both sides must then fit float16.
+    A staged product may add to tiles instead of a block. The values on both sides must then fit float16. If its
+    depth is not a constant, it reads all of both buffers' depth, and `a` must be finite throughout.
     """
 
     name = "loop.dot"

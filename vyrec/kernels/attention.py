@@ -85,12 +85,10 @@ class Softmax:
         for slots in self.slots_of(count, mass):
             block = exp((scores[rows, slots.whole] if self.keys < nn.PAGE else block) - peak.value)
             scores[rows, slots.whole], mass.value = block, mass.value + block
-        # Matrices take a whole page. Its rows past the count are finite, and weigh nothing.
-        depth = nn.PAGE if k.tiling.staged else count
         for columns in self.sums.columns():
             sides = scores.at(rows, DEPTH), history.at(self.values, DEPTH, columns)
             faded = k.scale_rows(self.sums[columns], fade)
-            self.sums.keep(columns, k.dot(*sides, depth, start=faded, staged=k.tiling.staged_values))
+            self.sums.keep(columns, k.dot(*sides, count, start=faded, staged=k.tiling.staged_values))
 
 
 def attention(

@@ -36,6 +36,10 @@ def accumulate(p: Product, sums: Sums, limit: Index | None, columns: int, target
 def accumulate_tiles(p: Product, tiles: Sums, limit: Index | None, gpu: Gpu) -> None:
     axis = column_axis(p)
     limit = None if limit is None or is_padded(p, axis) else limit
+    extent = p.b.layout.shape[p.b_axis]
+    starts = p.rows[0][-1].known, p.vectors[0][p.b_axis].known
+    if p.depth.known is None and p.b_axis < axis and starts == (0, 0) and extent == p.a.layout.shape[-1]:
+        p = replace(p, depth=p.e.affine(extent), filled=p.depth) if isinstance(extent, int) else p
     if not (step := staged_step(p, gpu, limit)):
         raise CompileError("a loop.dot into tiles must be staged, with a known depth and no tail, in whole matrices")
     matrix_dots.add_to_tiles(p, tiles, gpu, step, axis, limit)

@@ -57,7 +57,9 @@ def add_to_tiles(
         return b.read(list(runs)) + a.read(list(staging.runs_of_rows(p, a, k)))
 
     def multiply(values: Staged) -> None:
-        for address, words in values:
+        for address, words, counts in values:
+            if counts is not None:  # Not beside the load, which would then have to be waited for.
+                words = [e.splat(counts).select(word, 0) for word in words]
             spread = e.splat(address.varying.narrow())
             e.emit(vec.StoreWordsOp, None, **in_shared(shared, address), spread=spread, words=words)
         for k in (

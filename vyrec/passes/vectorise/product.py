@@ -39,6 +39,8 @@ class Product:
     unroll: int
     prefetch: int
     staged: int
+    filled: Index | None = None
+    """If given, `b` counts as zero from this depth on, whatever it holds."""
 
     def a_at(self, k: Index) -> list[Position]:
         return [moved(row, -1, k) for row in self.rows]

@@ -20,8 +20,8 @@ BOTH = 0x00010001
 COUNTING, COUNTING_BITS = 1024, 0x6400
 """From this float16 on, the low bits count whole numbers."""
 
-Staged = list[tuple[Index, list[Value]]]
-"""The words of each access, with their address in shared memory."""
+Staged = list[tuple[Index, list[Value], Value | None]]
+"""Each access: its address in shared memory, its words, and whether they count, if they may not."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Run:
     line: Index
     first: Index
     length: int
+    counts: Value | None = None
 
 
 @dataclass(frozen=True)
@@ -65,6 +66,7 @@ class Side:
             (
                 self.address(run.line, run.first + start),
                 [word for at in (0, 4) for word in self.four(reader, moved(run.position, self.axis, start + at))],
+                run.counts,
             )
             for run in runs
             for start in range(0, run.length, RUN)
@@ -174,4 +176,6 @@ def runs_of_lines(p: Product, side: Side, origin: Position, line_axis: int) -> I
     for top in range(0, side.lines * in_line, invocations):
         number = (p.team.number * p.e.lanes + lane(p) + top) % (side.lines * in_line)
         line, first = number // in_line, number % in_line * RUN
-        yield Run(moved(moved(origin, line_axis, line), side.axis, first), line, first, RUN)
+        position = moved(moved(origin, line_axis, line), side.axis, first)
+        counts = None if p.filled is None else position[p.b_axis].narrow() < p.filled.narrow()
+        yield Run(position, line, first, RUN, counts)
