@@ -68,6 +68,20 @@ def test_routed_matmul(target, name):
                 program.check(experts=experts)
 
 
+def sorted_by_caller(g):
+    routing = {"order": g.input("order", ["n", 1], "u32"), "runs": g.input("runs", [1, 3], "u32")}
+    return g.op(nn.MatmulOp, ["n", 1, 19], g.input("x", ["n", 256]), g.weight([1, 19, 256]), **routing)
+
+
+@pytest.mark.matrices
+def test_a_run_of_many_tokens_follows_no_slot_past_the_last(target):
+    """The lavapipe that has matrices crashes if it does."""
+    suite = Suite({"routed": sorted_by_caller})
+    with suite.load("routed", target) as program:
+        program.run(order=np.r_[:300, [2**30] * 20][:, None], runs=[[0, 0, 1]])
+        program.check(order=np.arange(300)[:, None], runs=[[0, 0, 300]])
+
+
 @pytest.mark.parametrize("name", cpu.PAGED)
 @pytest.mark.matrices
 def test_attention_follows_each_sequence_through_its_pages(target, name):

@@ -43,7 +43,8 @@ def routed_tiles(k: Kernel, result: Ref, order: Ref, runs: Ref) -> Iterator[Tile
             start = (start + (parts - 1 - number) * share).min(end)
             end = (start + share).min(end)
         for places in k.row_blocks(start, end):
-            slots = order[0, places]
+            # Lavapipe makes a loop's loads once more after its last turn, and would follow a slot from outside.
+            slots = order[0, places.min(tokens * chosen - 1).max(0)]
             yield Tile((slots // chosen, slots % chosen), k.columns(column, outputs), (expert,))
 
 
