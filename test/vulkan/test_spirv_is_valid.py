@@ -3,7 +3,9 @@
 import pytest
 from support import write_gguf
 from support.building_blocks import ODD
+from support.small_programs import Graph
 from support.spirv_tools import faults_in, official_words
+from unit.test_kernels import paged_attention
 from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.dialects.module import configure
@@ -48,6 +50,31 @@ def test_every_kernel_of_a_model(tmp_path, profile, variant, format):
     for kind in (f"matmul_{format}", "attention"):
         texts = [text for name, text in kernels.items() if name.startswith(kind)]
         assert texts and any("OpCooperativeMatrixMulAddKHR" in text for text in texts) == ("matrix" in profile), kind
+
+
+@pytest.mark.parametrize(
+    "profile",
+    [
+        "lanes=4" + MATRICES(8, 8, 8),
+        "lanes=8" + MATRICES(8, 8, 16),
+        "lanes=16 subgroups=64 shared=65536" + MATRICES(8, 16, 16),
+        "lanes=32 shared=49152" + MATRICES(16, 8, 16),
+        "lanes=32" + MATRICES(32, 32, 16),
+        "lanes=32 shared=65536" + MATRICES(32, 32, 16),
+        "lanes=64 subgroups=2" + MATRICES(16, 16, 16),
+    ],
+)
+def test_wide_attention_suits_any_shape_of_matrix(profile):
+    graph = Graph("attention")
+    y = paged_attention(graph, heads=7, shared=1, width=512, cache="f16", pairs="halves")
+    valid_kernels([graph.finish({"y": y})], profile, precision="fast")
+
+
+def test_many_chosen_experts_fit_the_least_shared_memory(tmp_path):
+    experts = {"num_local_experts": 70, "num_experts_per_tok": 65}
+    source = write_gguf(tmp_path / "model.gguf", "granitemoe", num_hidden_layers=1, **experts)
+    programs = build_model(open_checkpoint(source)).programs
+    valid_kernels(programs, "lanes=64 subgroups=2 shared=16384", checkpoint=source)
 
 
 @pytest.mark.parametrize("lanes", [8, 32, 64])

@@ -7,10 +7,18 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from vyrec.dialects import nn
+from vyrec.dialects.module import setting
+from vyrec.passes.choose_schedule.gpu.sizes import narrowest
 from vyrec.passes.kernel_library import KernelLibrary
 from vyrec.passes.sites import erase_if_unread, sites
+from vyrec.targets import Gpu, Target, from_text
 
 UNSORTED_PRODUCT = {"x", "weight", "experts"}
+
+
+def fits(combine: nn.CombineOp, target: Target) -> bool:
+    """A task's outputs for all the slots meet in shared memory."""
+    return not isinstance(target, Gpu) or 4 * nn.shape_of(combine.weights)[1] * narrowest(target) <= target.shared // 2
 
 
 @dataclass(frozen=True)
@@ -21,11 +29,11 @@ class FuseCombine(ModulePass):
         products = {
             site.writes["result"]: site for site in sites(op, nn.MatmulOp) if site.reads.keys() == UNSORTED_PRODUCT
         }
-        library = KernelLibrary(op)
+        library, target = KernelLibrary(op), from_text(setting(op, "target"))
         for site in list(sites(op, nn.CombineOp)) if products else ():
             reads = dict(site.reads)
             product = products.get(reads.pop("outputs"))
-            if product is None or product.work.scale.data != 1:
+            if product is None or product.work.scale.data != 1 or not fits(site.work, target):
                 continue
             reads["shares"] = reads.pop("weights")
             settings = product.work.settings() | site.work.settings()

@@ -47,7 +47,7 @@ class ChooseSchedule(ModulePass):
             if isinstance(target, Cpu):
                 kernel.schedule = exec.Schedule(cpu.SCHEDULES.get(type(work), cpu.for_rows)(work, target))
                 continue
-            usable = gpu.without_matrices(target) if is_exact(op) else target
+            usable = gpu.usable(target, is_exact(op))
             kernel.schedule = exec.Schedule(gpu.SCHEDULES.get(type(work), gpu.rows.for_rows)(work, usable))
             if type(work) in gpu.FOR_FEW and isinstance(nn.shape_of(work.results[0])[0], str):
                 few = gpu.FOR_FEW[type(work)](work, usable)

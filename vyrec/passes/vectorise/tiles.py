@@ -54,6 +54,11 @@ def can_tile(team: Team, gpu: Gpu, rows: int, columns: int) -> bool:
     )
 
 
+def layers_for(gpu: Gpu, members: int, rows: int, columns: int) -> int:
+    tiles = rows // gpu.matrix_rows * (columns // gpu.matrix_columns)
+    return 2 if tiles < 4 * members and members > 1 and gpu.matrix_depth <= 16 else 1
+
+
 class Tiles:
     """As many members work as can, each on a patch as square as can be, which takes the fewest loads.
 
@@ -63,7 +68,7 @@ class Tiles:
     def __init__(self, team: Team, gpu: Gpu, rows: int, columns: int) -> None:
         self.e, self.team, self.rows, self.columns = team.e, team, rows, columns
         down, across = rows // gpu.matrix_rows, columns // gpu.matrix_columns
-        self.layers = 2 if down * across < 4 * team.size and team.size > 1 and gpu.matrix_depth <= 16 else 1
+        self.layers = layers_for(gpu, team.size, rows, columns)
         splits = product(range(1, down + 1), range(1, across + 1))
         grids = [(m, n) for m, n in splits if down % m == across % n == 0 and m * n * self.layers <= team.size]
         m, n = min(grids, key=lambda grid: (-grid[0] * grid[1], down / grid[0] + across / grid[1]))

@@ -28,5 +28,7 @@ FOR_FEW: dict[type, Callable[[Any, Gpu], Tiling]] = {
 """For the ops that want another schedule when there are few tokens."""
 
 
-def without_matrices(gpu: Gpu) -> Gpu:
-    return replace(gpu, matrix_rows=0, matrix_columns=0, matrix_depth=0)
+def usable(gpu: Gpu, is_exact: bool) -> Gpu:
+    """Matrices round, and a matrix of sums from each of eight subgroups must fit half of shared memory."""
+    fits = 8 * 4 * gpu.matrix_rows * gpu.matrix_columns <= gpu.shared // 2
+    return gpu if fits and not is_exact else replace(gpu, matrix_rows=0, matrix_columns=0, matrix_depth=0)

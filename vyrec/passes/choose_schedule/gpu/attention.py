@@ -6,6 +6,7 @@ from vyrec.dialects import nn
 from vyrec.dialects.exec import Tiling
 from vyrec.formats.catalogue import F16
 from vyrec.passes.choose_schedule.gpu.sizes import narrowest, power_of_two, scaled, subgroups
+from vyrec.passes.vectorise.tiles import layers_for
 from vyrec.targets import Gpu
 
 FEWEST_QUERIES, MOST_QUERIES, SUMS_A_LANE = 16, 32, 64
@@ -19,7 +20,10 @@ def suits_matrices(op: nn.HeadsAttendOp, gpu: Gpu) -> bool:
 
 def on_matrices(gpu: Gpu, height: int, columns: int, *, tokens: int = 1, prefetch: int = 0) -> Tiling:
     """A page's products are unrolled, so that each step's loads can start during the step before."""
-    room = gpu.shared - 4 * height * (nn.PAGE + 1)
+    room, members = gpu.shared - 4 * height * (nn.PAGE + 1), subgroups(gpu, 8)
+    least_keys, least_values = (gpu.matrix_depth * layers_for(gpu, members, height, n) for n in (nn.PAGE, columns))
+    if 2 * least_values * (height + columns + 32) > room and columns > narrowest(gpu):
+        return on_matrices(gpu, height, columns // 2, tokens=tokens, prefetch=prefetch)
     keys = min(power_of_two(room / (2 * (height + nn.PAGE)) - 8), scaled(128, gpu))
     values = min(power_of_two(room / (2 * (height + columns + 32))), scaled(nn.PAGE, gpu))
     return Tiling(
@@ -29,9 +33,9 @@ def on_matrices(gpu: Gpu, height: int, columns: int, *, tokens: int = 1, prefetc
         keys=nn.PAGE,
         unroll=scaled(8, gpu),
         prefetch=prefetch,
-        ways=(subgroups(gpu, 8), 1, 1),
-        staged=max(keys, gpu.matrix_depth),
-        staged_values=max(values, gpu.matrix_depth),
+        ways=(members, 1, 1),
+        staged=max(keys, least_keys),
+        staged_values=max(values, least_values),
     )
 
 
