@@ -185,3 +185,33 @@ exec.kernel @k (%sums: !loop.block<1x8xf32>) {
 exec.kernel @k (%sums: !loop.block<1x8xf32>) {
   %0 = loop.reduce %sums {kind = "add", span = 4} : f32
 }
+
+// -----
+// CHECK: loop.scale_tiles: the result has the type of the tiles
+exec.kernel @k (%tiles: !loop.tiles<16, 32>, %factors: !loop.block<16x1xf32>) {
+  %0 = loop.scale_tiles %tiles, %factors : !loop.tiles<16, 16>
+}
+
+// -----
+// CHECK: loop.scale_tiles: each row needs one factor
+exec.kernel @k (%tiles: !loop.tiles<16, 32>, %factors: !loop.block<1x32xf32>) {
+  %0 = loop.scale_tiles %tiles, %factors : !loop.tiles<16, 32>
+}
+
+// -----
+// CHECK: loop.untile: the result has the shape of the tiles
+exec.kernel @k (%tiles: !loop.tiles<16, 32>) {
+  %0 = loop.untile %tiles : !loop.block<32x16xf32>
+}
+
+// -----
+// CHECK: loop.untile: sums are f32 blocks
+exec.kernel @k (%tiles: !loop.tiles<16, 32>) {
+  %0 = loop.untile %tiles : !loop.block<16x32xindex>
+}
+
+// -----
+// CHECK: loop.dot: sums are f32 blocks
+exec.kernel @k (%tiles: !loop.tiles<16, 32>, %i: index, %b: !exec.buffer<[32, 32], f16>, %rows: !loop.block<16x1xindex>, %columns: !loop.block<1x32xindex>) {
+  %0 = loop.dot %tiles, %i, %b[%rows, %i], %b[%columns, %i] {b_axis = 1, staged = 16} : !loop.block<16x32xf32>
+}

@@ -33,3 +33,10 @@ vec.function @f (%n: i32) {
   %0 = matrix.zero : !matrix.tile<c, 8, 8>
   vec.return %n
 }
+
+// -----
+// CHECK: matrix.mul: all three tiles have one type
+vec.function @f (%a: !matrix.tile<a, 8, 8>, %sum: !matrix.tile<sum, 8, 8>, %n: i32) {
+  %0 = matrix.mul %sum, %a : !matrix.tile<sum, 8, 8>
+  vec.return %n
+}

@@ -92,14 +92,14 @@ nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[4, 4], f32>) {
 
 // -----
 // CHECK: nn.matmul: order, runs go together
-nn.program @p {inputs = ["x", "i"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %i: !nn.tensor<[4], u32>) {
+nn.program @p {inputs = ["x", "i"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %i: !nn.tensor<[4, 1], u32>) {
   %0 = nn.matmul %x, %x order %i : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
 // CHECK: nn.matmul: a routed weight must be a stack of matrices
-nn.program @p {inputs = ["x", "i"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %i: !nn.tensor<[4], u32>) {
+nn.program @p {inputs = ["x", "i"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %i: !nn.tensor<[4, 1], u32>) {
   %0 = nn.matmul %x, %x order %i runs %i : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
@@ -330,5 +330,82 @@ nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[4, 4], f32>) {
 // CHECK: nn.add setting 'scale': expected float, got 'big'
 nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[4, 4], f32>) {
   %0 = nn.add %x, %x {scale = "big"} : !nn.tensor<[4, 4], f32>
+  nn.output[]
+}
+
+// -----
+// CHECK: nn.matmul: takes only one of order, experts and logits
+nn.program @p {inputs = ["x", "w", "e", "z"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %e: !nn.tensor<[1, 2], u32>, %z: !nn.tensor<[1, 4], f32>) {
+  %0 = nn.matmul %x, %w experts %e logits %z {routing = [2, "softmax", 1, 1, 1]} : !nn.tensor<[1, 2, 8], f32>
+  nn.output[]
+}
+
+// -----
+// CHECK: nn.matmul: routing needs logits
+nn.program @p {inputs = ["x", "w", "e"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %e: !nn.tensor<[1, 2], u32>) {
+  %0 = nn.matmul %x, %w experts %e {routing = [2, "softmax", 1, 1, 1]} : !nn.tensor<[1, 2, 8], f32>
+  nn.output[]
+}
+
+// -----
+// CHECK: nn.matmul: logits need a routing such as [6, "softmax", 1, 1, 1]
+nn.program @p {inputs = ["x", "w", "z"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %z: !nn.tensor<[1, 4], f32>) {
+  %0 = nn.matmul %x, %w logits %z : !nn.tensor<[1, 2, 8], f32>
+  nn.output[]
+}
+
+// -----
+// CHECK: nn.matmul: logits need a routing such as
+nn.program @p {inputs = ["x", "w", "z"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %z: !nn.tensor<[1, 4], f32>) {
+  %0 = nn.matmul %x, %w logits %z {routing = [2, "softmax"]} : !nn.tensor<[1, 2, 8], f32>
+  nn.output[]
+}
+
+// -----
+// CHECK: nn.matmul: logits has shape [1, 2], expected
+nn.program @p {inputs = ["x", "w", "s"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %s: !nn.tensor<[1, 2], f32>) {
+  %0 = nn.matmul %x, %w logits %s {routing = [2, "softmax", 1, 1, 1]} : !nn.tensor<[1, 2, 8], f32>
+  nn.output[]
+}
+
+// -----
+// CHECK: nn.matmul: routing_bias has shape [3], expected [4]
+nn.program @p {inputs = ["x", "w", "z", "b"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %z: !nn.tensor<[1, 4], f32>, %b: !nn.tensor<[3], f32>) {
+  %0 = nn.matmul %x, %w logits %z routing_bias %b {routing = [2, "softmax", 1, 1, 1]} : !nn.tensor<[1, 2, 8], f32>
+  nn.output[]
+}
+
+// -----
+// CHECK: nn.matmul: top_k exceeds the experts to choose from
+nn.program @p {inputs = ["x", "w", "z"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %z: !nn.tensor<[1, 4], f32>) {
+  %0 = nn.matmul %x, %w logits %z {routing = [5, "softmax", 1, 1, 1]} : !nn.tensor<[1, 5, 8], f32>
+  nn.output[]
+}
+
+// -----
+// CHECK: nn.matmul: shares need experts, and no prepare
+nn.program @p {inputs = ["x", "w", "s", "z"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %s: !nn.tensor<[1, 2], f32>, %z: !nn.tensor<[1, 4], f32>) {
+  %0 = nn.matmul %x, %w shares %s logits %z {routing = [2, "softmax", 1, 1, 1]} : !nn.tensor<[1, 8], f32>
+  nn.output[]
+}
+
+// -----
+// CHECK: nn.matmul: shares need experts, and no prepare
+nn.program @p {inputs = ["x", "w", "e", "s"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %e: !nn.tensor<[1, 2], u32>, %s: !nn.tensor<[1, 2], f32>) {
+  %0 = nn.matmul %x, %w experts %e shares %s {prepare = "f32"} : !nn.tensor<[1, 8], f32>
+  nn.output[]
+}
+
+// -----
+// CHECK: nn.matmul: shares has shape [1, 4], expected [1, 2]
+nn.program @p {inputs = ["x", "w", "e", "z"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %e: !nn.tensor<[1, 2], u32>, %z: !nn.tensor<[1, 4], f32>) {
+  %0 = nn.matmul %x, %w experts %e shares %z : !nn.tensor<[1, 8], f32>
+  nn.output[]
+}
+
+// -----
+// CHECK: nn.matmul: result has shape [1, 2, 8], expected [1, 8]
+nn.program @p {inputs = ["x", "w", "e", "s"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %e: !nn.tensor<[1, 2], u32>, %s: !nn.tensor<[1, 2], f32>) {
+  %0 = nn.matmul %x, %w experts %e shares %s : !nn.tensor<[1, 2, 8], f32>
   nn.output[]
 }

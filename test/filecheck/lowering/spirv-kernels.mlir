@@ -30,15 +30,16 @@ builtin.module attributes {vyrec.target = "vulkan lanes=8", vyrec.stage = "vec"}
 
   // CHECK-LABEL: ; kernel subgroups_meet_in_shared_memory
   // CHECK: %[[SHARED:.*]] = OpVariable %Workgroup_u32_array16 Workgroup
-  // CHECK: OpGroupNonUniformFMax %f32 %u32_3 Reduce
+  // CHECK: OpGroupNonUniformShuffleXor %f32 %u32_3 %{{.*}} %u32_4
   // CHECK: %[[PLACE:.*]] = OpAccessChain %Workgroup_u32 %[[SHARED]]
   // CHECK: OpStore %[[PLACE]] %{{.*}} NonPrivatePointer
   // CHECK-NEXT: OpControlBarrier %u32_2 %u32_2
   vec.function @subgroups_meet_in_shared_memory {role = "kernel", subgroups = 2} (%x: !vec.ptr, %n: i32) {
     %shared = vec.local {size = 64} : !vec.ptr
     %0 = vec.load %x, %n : vector<8xf32>
-    %1 = vec.reduce %0 {kind = "max"} : f32
-    vec.store %shared, %n, %1
+    %1 = vec.swap_lanes %0 {distance = 4} : vector<8xf32>
+    %2 = vec.first_lane %1 : f32
+    vec.store %shared, %n, %2
     vec.system {kind = "barrier"}
     vec.return %n
   }
@@ -46,7 +47,7 @@ builtin.module attributes {vyrec.target = "vulkan lanes=8", vyrec.stage = "vec"}
   // CHECK-LABEL: ; kernel loops_are_structured
   // CHECK: %[[HEAD:loop[0-9]+]] = OpLabel
   // CHECK-NEXT: %[[COUNTER:.*]] = OpPhi %u32
-  // CHECK: OpLoopMerge %{{.*}} %[[AGAIN:again[0-9]+]]
+  // CHECK: OpLoopMerge %{{.*}} %[[AGAIN:again[0-9]+]] DontUnroll
   // CHECK: %[[AGAIN]] = OpLabel
   // CHECK-NEXT: OpIAdd %u32 %[[COUNTER]]
   // CHECK-NEXT: OpBranch %[[HEAD]]

@@ -57,4 +57,33 @@ builtin.module attributes {vyrec.target = "vulkan"} {
     %after = vec.load %device, %n : i32
     vec.return %n
   }
+
+  // CHECK-LABEL: @two_barriers_are_crossed_outside_loops
+  // CHECK-NEXT: "barrier"
+  // CHECK-NEXT: vec.load
+  vec.function @two_barriers_are_crossed_outside_loops {role = "kernel"} (%device: !vec.ptr, %n: i32) {
+    vec.system {kind = "barrier"}
+    vec.system {kind = "barrier"}
+    vec.system {kind = "barrier"}
+    %0 = vec.load %device, %n : i32
+    vec.return %n
+  }
+
+  // CHECK-LABEL: @six_are_crossed_in_a_loop
+  // CHECK-NEXT: scf.for
+  // CHECK-NEXT: "barrier"
+  // CHECK-NEXT: vec.load
+  vec.function @six_are_crossed_in_a_loop {role = "kernel"} (%device: !vec.ptr, %n: i32) {
+    scf.for %i = %n to %n step %n : i32 {
+      vec.system {kind = "barrier"}
+      vec.system {kind = "barrier"}
+      vec.system {kind = "barrier"}
+      vec.system {kind = "barrier"}
+      vec.system {kind = "barrier"}
+      vec.system {kind = "barrier"}
+      vec.system {kind = "barrier"}
+      %0 = vec.load %device, %n : i32
+    }
+    vec.return %n
+  }
 }

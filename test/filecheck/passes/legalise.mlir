@@ -26,18 +26,46 @@ builtin.module attributes {vyrec.target = "avx2"} {
     %0 = vec.reduce %x {kind = "max"} : f32
     vec.return %n
   }
+
+  // CHECK-LABEL: @a_cpu_divides_exactly
+  // CHECK-NEXT: alu.exact_div %x, %y
+  vec.function @a_cpu_divides_exactly (%x: f32, %y: f32, %n: i64) {
+    %0 = alu.exact_div %x, %y : f32
+    vec.return %n
+  }
 }
 
 // -----
 builtin.module attributes {vyrec.target = "vulkan"} {
-  // CHECK-LABEL: @a_gpu_keeps_all_but_its_sine
-  // CHECK: vec.reduce
-  // CHECK-NEXT: alu.exp
+  // CHECK-LABEL: @a_gpu_keeps_its_exp_and_div_but_not_its_sine
+  // CHECK: alu.exp
+  // CHECK-NEXT: alu.div
   // CHECK-NOT: alu.sin
-  vec.function @a_gpu_keeps_all_but_its_sine (%x: vector<32xf32>, %n: i64) {
-    %0 = vec.reduce %x {kind = "add"} : f32
-    %1 = alu.exp %0 : f32
+  vec.function @a_gpu_keeps_its_exp_and_div_but_not_its_sine (%x: f32, %n: i64) {
+    %0 = alu.exp %x : f32
+    %1 = alu.div %0, %x : f32
     %2 = alu.sin %1 : f32
+    vec.return %n
+  }
+
+  // CHECK-LABEL: @a_gpu_reduces_by_shuffles
+  // CHECK: vec.swap_lanes %x {distance = 16}
+  // CHECK: vec.swap_lanes {{.*}} {distance = 1}
+  // CHECK-NEXT: alu.add
+  // CHECK-NEXT: vec.first_lane
+  vec.function @a_gpu_reduces_by_shuffles (%x: vector<32xf32>, %n: i64) {
+    %0 = vec.reduce %x {kind = "add"} : f32
+    vec.return %n
+  }
+
+  // CHECK-LABEL: @a_gpu_corrects_its_quotient_by_the_remainder
+  // CHECK: %[[ROUGH:.*]] = alu.div %x, %y
+  // CHECK-COUNT-4: alu.fma
+  // CHECK: %[[ERROR:.*]] = alu.div %{{.*}}, %y
+  // CHECK-NEXT: %[[BETTER:.*]] = alu.add %[[ROUGH]], %[[ERROR]]
+  // CHECK-NEXT: alu.select %{{.*}}, %[[BETTER]], %[[ROUGH]]
+  vec.function @a_gpu_corrects_its_quotient_by_the_remainder (%x: f32, %y: f32, %n: i64) {
+    %0 = alu.exact_div %x, %y : f32
     vec.return %n
   }
 }

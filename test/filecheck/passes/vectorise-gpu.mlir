@@ -51,22 +51,20 @@ builtin.module attributes {vyrec.target = "vulkan matrix_rows=16 matrix_columns=
     exec.write %2, %y
   }
 
-  // Each turn multiplies one slice and stages the next.
+  // Each turn stages one slice and multiplies it.
   // CHECK-LABEL: @staged_products_use_matrices
   // CHECK: %[[SHARED:.*]] = vec.local {{.*}} unit = 16}
+  // CHECK: scf.for {{.*}} -> (!matrix.tile<sum, 16, 16>
   // CHECK: vec.pair_halves
   // CHECK: vec.store_words %[[SHARED]]
-  // CHECK: scf.for {{.*}} -> (!matrix.tile<sum, 16, 16>
   // CHECK: %[[B:.*]] = matrix.load %[[SHARED]], {{.*}} transposed = true} : !matrix.tile<b, 16, 16>
   // CHECK: %[[A:.*]] = matrix.load %[[SHARED]], {{.*}} : !matrix.tile<a, 16, 16>
   // CHECK: matrix.fma %[[A]], %[[B]]
-  // CHECK: vec.store_words %[[SHARED]]
   // CHECK: scf.yield
-  // CHECK: matrix.fma
   // CHECK: matrix.store %[[SHARED]]
   // CHECK: vec.load %[[SHARED]]
   // CHECK: vec.store %result
-  exec.kernel @staged_products_use_matrices {schedule = #exec.schedule<columns = 32, rows = [16], task_rows = 16, ways = [2, 1, 1], staged = 16>} (%x: !b, %w: !w, %y: !b) {
+  exec.kernel @staged_products_use_matrices {schedule = #exec.schedule<columns = 32, rows = [16], task_rows = 16, ways = [2, 1, 1], staged = 32>} (%x: !b, %w: !w, %y: !b) {
     %0 = exec.read %x : !t
     %1 = exec.read %w : !nn.tensor<[64, 64], f16>
     %2 = nn.matmul %0, %1 : !t
@@ -77,7 +75,7 @@ builtin.module attributes {vyrec.target = "vulkan matrix_rows=16 matrix_columns=
   // CHECK-NOT: matrix.
   // CHECK: alu.fma
   // CHECK-NOT: matrix.
-  exec.kernel @a_block_below_a_tile_is_not_staged {schedule = #exec.schedule<columns = 32, rows = [2], task_rows = 2, ways = [2, 1, 1], staged = 16>} (%x: !b, %w: !w, %y: !b) {
+  exec.kernel @a_block_below_a_tile_is_not_staged {schedule = #exec.schedule<columns = 32, rows = [2], task_rows = 2, ways = [2, 1, 1], staged = 32>} (%x: !b, %w: !w, %y: !b) {
     %0 = exec.read %x : !t
     %1 = exec.read %w : !nn.tensor<[64, 64], f16>
     %2 = nn.matmul %0, %1 : !t
