@@ -55,7 +55,7 @@ def compile_module(module: ModuleOp, plugins: Iterable[Plugin]) -> Artifact:
 @without_collection()
 def emit(source: Compilable, options: Options, plugins: Iterable[Plugin], stage: str) -> str:
     """The text of a level of IR, or of `llvm`, `asm` or `spirv`."""
-    if stage == "spirv":
+    if stage == "spirv" and not (isinstance(source, IrSource) and 'vyrec.target = "vulkan' in source.text):
         options = options.over(Options(target="vulkan"))
     module = build_module(source, options)
     target = target_of(module)

@@ -33,7 +33,6 @@ WITH_MATRICES: Features = {
 }
 SUBGROUP_OPERATIONS = {
     "basic subgroup operations": vk.SUBGROUP_FEATURE_BASIC_BIT,
-    "subgroup arithmetic": vk.SUBGROUP_FEATURE_ARITHMETIC_BIT,
     "subgroup shuffles": vk.SUBGROUP_FEATURE_SHUFFLE_BIT,
 }
 
