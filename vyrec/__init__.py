@@ -18,7 +18,13 @@ if TYPE_CHECKING:
     from vyrec.driver.forward_graph import Program, build_forward_graph, build_router
     from vyrec.driver.loading import load
     from vyrec.driver.model import Model
-    from vyrec.driver.plugins import register_pass
+    from vyrec.driver.registration import (
+        register_family,
+        register_format,
+        register_op,
+        register_pass,
+        register_schedule,
+    )
     from vyrec.models import Ds4FlashConfig
     from vyrec.runtime.sequence import Sequence
 
@@ -31,7 +37,11 @@ _HOMES = {
     "build_forward_graph": "vyrec.driver.forward_graph",
     "build_router": "vyrec.driver.forward_graph",
     "load": "vyrec.driver.loading",
-    "register_pass": "vyrec.driver.plugins",
+    "register_family": "vyrec.driver.registration",
+    "register_format": "vyrec.driver.registration",
+    "register_op": "vyrec.driver.registration",
+    "register_pass": "vyrec.driver.registration",
+    "register_schedule": "vyrec.driver.registration",
 }
 
 __all__ = [
@@ -50,7 +60,11 @@ __all__ = [
     "build_forward_graph",
     "build_router",
     "load",
+    "register_family",
+    "register_format",
+    "register_op",
     "register_pass",
+    "register_schedule",
 ]
 
 

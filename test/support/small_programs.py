@@ -22,6 +22,7 @@ from vyrec.dialects.text import new_context, verify
 from vyrec.driver.compiler import compile_module
 from vyrec.driver.options import Options
 from vyrec.driver.targets import device_for, target_for
+from vyrec.driver.toolchain import Toolchain
 from vyrec.formats.catalogue import ACTIVATIONS, FORMATS
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
 from vyrec.passes.pipeline import PIPELINE
@@ -34,14 +35,6 @@ MARGIN = 256
 """Bytes on each side of an argument. They are all ones: a NaN if they are read, and seen if they are written."""
 MATRIX_ERROR = 2**-10
 """Cooperative matrices take both operands as float16, and each rounds by up to half of this."""
-
-
-@contextmanager
-def leaving_out(*names):
-    assert set(names) <= {pass_.name for passes in PIPELINE.values() for pass_ in passes}
-    kept = {level: tuple(p for p in passes if p.name not in names) for level, passes in PIPELINE.items()}
-    with patch.dict(PIPELINE, kept):
-        yield
 
 
 def with_roundings(module, without=()):
@@ -134,10 +127,9 @@ class Suite:
         (module, checkpoint), options = self.built, Options(target=target, threads=1)
         if target not in self.compiled:
             configure(module := module.clone(), target=target_for(options), **self.settings)
-            with leaving_out(*self.without):
-                forms = (with_roundings(module, without) for without in ((), ["quantise-activations"]))
-                graphs = [{op.sym_name.data: op for op in form.ops} for form in forms]
-                self.compiled[target] = graphs, compile_module(module, ())
+            forms = (with_roundings(module, [*self.without, *without]) for without in ((), ["quantise-activations"]))
+            graphs = [{op.sym_name.data: op for op in form.ops} for form in forms]
+            self.compiled[target] = graphs, compile_module(module, Toolchain().without(*self.without))
         graphs, artifact = self.compiled[target]
         executable = device_for(options).load(artifact, name, StoredWeights(checkpoint))
         entry, interpreters = (

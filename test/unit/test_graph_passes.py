@@ -19,7 +19,8 @@ from vyrec.errors import CompileError, ConfigError
 from vyrec.formats.sources import open_checkpoint
 from vyrec.kernels import KERNELS
 from vyrec.models import Ds4FlashConfig, build_default_model, build_model
-from vyrec.passes.pipeline import PIPELINE, Placed, lower
+from vyrec.passes.pipeline import PIPELINE, Placed
+from vyrec.passes.runner import lower
 
 GRAPH_PASSES = list(takewhile(lambda pass_: pass_.name != "form-kernels", PIPELINE["exec"]))
 

@@ -12,6 +12,7 @@ import vyrec
 ROOT = Path(vyrec.__file__).parent
 BELOW_THE_DRIVER = {
     "errors": set(),
+    "registry": set(),
     "formats": set(),
     "targets": set(),
     "dialects": {"formats"},
@@ -24,7 +25,7 @@ BELOW_THE_DRIVER = {
     "text": {"formats"},
 }
 MAY_IMPORT = BELOW_THE_DRIVER | {"driver": set(BELOW_THE_DRIVER), "cli": {"driver", *BELOW_THE_DRIVER}}
-"""Besides itself and `errors`."""
+"""Besides itself, `errors` and `registry`."""
 WITHOUT_XDSL = ("errors", "formats", "targets", "runtime", "text")
 PARTS = sorted({path.relative_to(ROOT).parts[0].removesuffix(".py") for path in ROOT.rglob("*.py")})
 
@@ -43,7 +44,7 @@ def imports_of(part):
 
 @pytest.mark.parametrize("part", [part for part in PARTS if not part.startswith("__")])
 def test_imports_point_down(part):
-    allowed = {part, "errors", *MAY_IMPORT[part]}
+    allowed = {part, "errors", "registry", *MAY_IMPORT[part]}
     forbidden = {("vyrec", other) for other in PARTS if other not in allowed}
     assert [f"{file}: {'.'.join(name)}" for file, name in imports_of(part) if tuple(name[:2]) in forbidden] == []
 

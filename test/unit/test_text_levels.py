@@ -14,7 +14,7 @@ from vyrec.dialects.text import parse, show
 from vyrec.formats.sources import open_checkpoint
 from vyrec.lowering import llvm, machine_code
 from vyrec.models import build_model
-from vyrec.passes.pipeline import lower
+from vyrec.passes.runner import lower
 from vyrec.targets.cpu import NAMED_CPUS, host
 
 LIBC = {"sched_yield", "memcpy", "memset"}

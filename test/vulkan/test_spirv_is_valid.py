@@ -14,7 +14,7 @@ from vyrec.formats.sources import open_checkpoint
 from vyrec.lowering import spirv
 from vyrec.lowering.spirv.assembler import assemble
 from vyrec.models import Ds4FlashConfig, build_model, router_program, seed_programs
-from vyrec.passes.pipeline import lower
+from vyrec.passes.runner import lower
 from vyrec.targets import from_text
 
 MATRICES = " matrix_rows={} matrix_columns={} matrix_depth={}".format

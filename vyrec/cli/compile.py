@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING
 
 import click
 
-from vyrec.cli.options import source_and_options
+from vyrec.cli.options import source_and_options, with_instruments
 from vyrec.driver.options import Options
 from vyrec.errors import ArtifactError
 from vyrec.runtime.machine import show_bytes
 
 if TYPE_CHECKING:
+    from vyrec.passes.instruments import Instruments
     from vyrec.runtime.artifact import Artifact
 
 STAGES = ("nn", "exec", "loop", "vec", "llvm", "asm", "spirv")
@@ -21,7 +22,8 @@ STAGES = ("nn", "exec", "loop", "vec", "llvm", "asm", "spirv")
 @source_and_options
 @click.option("-o", "--output", type=Path, metavar="DIR", help="The artifact's folder. Default: <source>.vyrec.")
 @click.option("--emit", "stage", type=click.Choice(STAGES), help="Print this stage, and write no artifact.")
-def compile_(source: str, options: Options, output: Path | None, stage: str | None) -> None:
+@with_instruments
+def compile_(source: str, options: Options, output: Path | None, stage: str | None, instruments: "Instruments") -> None:
     """Compile SOURCE to an artifact, or print a stage of it.
 
     SOURCE needs no weights, and may also be IR text of any level.
@@ -29,23 +31,22 @@ def compile_(source: str, options: Options, output: Path | None, stage: str | No
     if stage and output:
         raise click.UsageError("--emit prints on standard output. Redirect it with > FILE in place of -o.")
     if stage:
-        print_stage(source, options, stage)
+        print_stage(source, options, stage, instruments)
     else:
-        write(source, options, output)
+        write(source, options, output, instruments)
 
 
-def print_stage(name: str, options: Options, stage: str) -> None:
+def print_stage(name: str, options: Options, stage: str, instruments: "Instruments") -> None:
     from vyrec.driver.compiler import emit
-    from vyrec.driver.plugins import find_plugins
     from vyrec.driver.sources import ArtifactSource, open_source
 
     source, options = open_source(name, options, download=False)
     if isinstance(source, ArtifactSource):
         raise ArtifactError(f"{source.name} holds only machine code. Give --emit the source that it came from.")
-    click.echo(emit(source, options, find_plugins(options.plugins), stage).rstrip("\n"))
+    click.echo(emit(source, options, stage, instruments).rstrip("\n"))
 
 
-def write(name: str, options: Options, folder: Path | None) -> None:
+def write(name: str, options: Options, folder: Path | None, instruments: "Instruments") -> None:
     started = time.perf_counter()
     from vyrec.driver.artifacts import artifact_for
     from vyrec.driver.sources import default_artifact_name, open_source
@@ -55,7 +56,7 @@ def write(name: str, options: Options, folder: Path | None) -> None:
     source, options = open_source(name, options, download=False)
     folder = folder or default_artifact_name(name)
     check_destination(folder)
-    artifact = artifact_for(source, options, reuse=False, progress=True)
+    artifact = artifact_for(source, options, reuse=False, progress=True, instruments=instruments)
     write_artifact(artifact, folder)
     click.echo(summary(artifact))
     if options.target == "vulkan" and artifact.manifest.target == str((chosen := gpu_for(options.device))[0]):

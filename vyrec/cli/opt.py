@@ -1,59 +1,114 @@
 """`vyrec-opt`: runs passes on IR text, as `mlir-opt` does."""
 
 import sys
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
-from typing import IO
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
-from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
-from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
-from xdsl.xdsl_opt_main import xDSLOptMain
+import click
 
-from vyrec.dialects.text import new_context, verify
-from vyrec.errors import ConfigError, Error
-from vyrec.passes.pipeline import PASSES
+from vyrec.cli.failures import ReportsFailures
+from vyrec.cli.options import DISABLE_PASS, PLUGIN, with_instruments
+from vyrec.driver.options import Options
+from vyrec.errors import CompileError
+from vyrec.formats.files import read_text
 
-
-class Opt(xDSLOptMain):
-    def register_all_dialects(self) -> None:
-        self.ctx = new_context()
-
-    def register_all_passes(self) -> None:
-        kinds: dict[str, type[ModulePass]] = {"cse": CommonSubexpressionElimination, **PASSES}
-        for name in kinds:
-            self.register_pass(name, partial(kinds.__getitem__, name))
-
-    def get_input_stream(self) -> tuple[IO[bytes], str]:
-        return super().get_input_stream()[0], "mlir"  # Whatever the file's extension.
-
-    def setup_pipeline(self) -> None:
-        try:
-            super().setup_pipeline()
-        except (ValueError, ArgSpecParseError) as error:
-            known = ", ".join(self.available_passes)
-            raise ConfigError(f"cannot read the pipeline: {str(error).rstrip()}\nThe passes are {known}.") from None
-        report = self.pipeline.callback
-
-        def verify_and_report(previous: ModulePass | None, module: ModuleOp, following: ModulePass | None) -> None:
-            if not self.args.disable_verify:
-                verify(module, f"after {previous.name}" if previous else self.get_input_name())
-            if report is not None:
-                report(previous, module, following)
-
-        self.pipeline = replace(self.pipeline, callback=verify_and_report)
-
-    def apply_passes(self, prog: ModuleOp) -> None:
-        try:
-            super().apply_passes(prog)
-        except Error as error:
-            raise DiagnosticException(str(error)) from None  # The kind that --verify-diagnostics prints.
+if TYPE_CHECKING:
+    from vyrec.driver.toolchain import Toolchain
+    from vyrec.passes.instruments import Instruments
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
-    try:
-        Opt("Run passes on vyrec's IR text.", arguments).run()
-    except (Error, DiagnosticException, ParseError, OSError, UnicodeDecodeError) as error:
-        sys.exit(f"error: {error}")
+def flag(name: str, *others: str, **settings: Any) -> Any:
+    """MLIR's tests often write one dash."""
+    return click.option(f"--{name}", f"-{name}", *others, is_flag=True, **settings)
+
+
+@click.command(
+    cls=ReportsFailures, context_settings={"ignore_unknown_options": True, "help_option_names": ["-h", "--help"]}
+)
+@click.argument("arguments", nargs=-1, metavar="[FILE] [--PASS[=OPTIONS]]...")
+@click.option(
+    "-p",
+    "--passes",
+    "--pass-pipeline",
+    "--pass",
+    "pipelines",
+    multiple=True,
+    metavar="PIPELINE",
+    help="As in 'decompose,fewer-experts{top_k=4}'.",
+)
+@DISABLE_PASS
+@PLUGIN
+@click.option("-o", "--output", default="-", metavar="FILE", help="Default: standard output.")
+@flag("split-input-file", help="Treat the parts between lines of '// -----' separately.")
+@flag("verify-diagnostics", "--parsing-diagnostics", help="Check the errors against '// expected-error {{text}}'.")
+@flag("print-op-generic", "--mlir-print-op-generic", help="Print ops in MLIR's generic form.")
+@flag("list-passes", help="List the passes, with those of plugins.")
+@with_instruments
+@click.version_option(package_name="vyrec")
+def main(
+    arguments: tuple[str, ...],
+    pipelines: tuple[str, ...],
+    output: str,
+    split_input_file: bool,
+    verify_diagnostics: bool,
+    print_op_generic: bool,
+    list_passes: bool,
+    instruments: "Instruments",
+    **shared: Any,
+) -> None:
+    """Run passes on the IR text in FILE, or on standard input. Each pass is also a flag, as in --fuse-residual."""
+    from vyrec.driver.opt import Opt
+    from vyrec.driver.toolchain import Toolchain
+
+    toolchain = Toolchain(Options.checked(**shared), instruments)
+    if list_passes:
+        return click.echo(pass_list(toolchain))
+    flags = [
+        argument.lstrip("-").partition("=") for argument in arguments if argument.startswith("-") and argument != "-"
+    ]
+    file, *others = [argument for argument in arguments if argument == "-" or not argument.startswith("-")] or ["-"]
+    if others:
+        raise click.UsageError(f"Give one file, not {file} and {others[0]}. Passes go after -p.")
+    for name in toolchain.options.disable_passes:
+        toolchain.offer(name)
+    opt = Opt(
+        toolchain,
+        [*pipelines, *(f"{name}{{{given}}}" if given else name for name, _, given in flags)],
+        generic=print_op_generic,
+    )
+    text = (
+        sys.stdin.buffer.read().decode("utf-8-sig", "replace")
+        if file == "-"
+        else read_text(Path(file).expanduser(), CompileError)
+    )
+    result, failures = opt.run(
+        text.replace("\r\n", "\n"),
+        "<stdin>" if file == "-" else file,
+        split=split_input_file,
+        verify_diagnostics=verify_diagnostics,
+    )
+    if output == "-" or not failures:
+        with click.open_file(output, "w", "utf-8", atomic=output != "-") as stream:
+            stream.write(result)
+    if failures:
+        raise CompileError("\nerror: ".join(failures))
+
+
+def pass_list(toolchain: "Toolchain") -> str:
+    from vyrec.passes.pipeline import REQUIRED, level_of, summary_of
+
+    lines = []
+    for name, offer in toolchain.offers.items():
+        place = " ".join(f"{key} {value}" for key, value in offer.placement.items() if value)
+        role = (
+            f"from {offer.plugin.name}, {place}"
+            if offer.plugin
+            else f"{level_of(name)}, {'required' if name in REQUIRED else 'optional'}"
+        )
+        options = "".join(
+            f" {option}"
+            for option in getattr(offer.kind, "__dataclass_fields__", ())
+            if option not in ("name", "changes_results")
+        )
+        lines += [f"{name} ({role}{'; options:' * bool(options)}{options})", f"    {summary_of(offer.kind)}"]
+    return "\n".join(lines)

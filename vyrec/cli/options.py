@@ -1,8 +1,10 @@
 """The options that all commands share."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import fields
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import click
@@ -21,6 +23,16 @@ def check_target(ctx: click.Context, option: click.Parameter, value: str | None)
         raise click.BadParameter(str(error)) from None
 
 
+PLUGIN = click.option(
+    "--plugin",
+    "plugins",
+    multiple=True,
+    metavar="PLUGIN",
+    help="A Python file, a module or an installed plugin. May repeat.",
+)
+DISABLE_PASS = click.option(
+    "--disable-pass", "disable_passes", multiple=True, metavar="PASS", help="Leave out an optional pass. May repeat."
+)
 SHARED = (
     click.argument("source"),
     click.option(
@@ -43,9 +55,40 @@ SHARED = (
         help="The longest sequence. Default: what fits the model and the memory.",
     ),
     click.option("--threads", type=click.IntRange(1, MOST_THREADS), metavar="N", help="Default: all usable cores."),
+    PLUGIN,
     click.option(
-        "--plugin", "plugins", multiple=True, metavar="PLUGIN", help="A Python file or module of passes. May repeat."
+        "--pass",
+        "passes",
+        multiple=True,
+        metavar="PASS",
+        help="Add a pass, or set its options: NAME{option=1}, then perhaps @LEVEL, @before:PASS or @after:PASS.",
     ),
+    DISABLE_PASS,
+)
+INSTRUMENTS = (
+    *(
+        option
+        for moment in ("before", "after")
+        for option in (
+            click.option(
+                f"--print-ir-{moment}",
+                f"--mlir-print-ir-{moment}",
+                moment,
+                multiple=True,
+                metavar="PASS",
+                help=f"Print the IR {moment} a pass, on standard error. May repeat.",
+            ),
+            click.option(
+                f"--print-ir-{moment}-all",
+                f"--mlir-print-ir-{moment}-all",
+                f"{moment}_all",
+                is_flag=True,
+                help=f"And {moment} every pass.",
+            ),
+        )
+    ),
+    click.option("--dump-ir", type=click.Path(file_okay=False), metavar="DIR", help="Write every stage to a folder."),
+    click.option("--time-passes", "--mlir-timing", is_flag=True, help="Report each pass's time, on standard error."),
 )
 
 
@@ -58,6 +101,25 @@ def source_and_options(command: Command) -> Command:
         command(options=Options.checked(**shared), **arguments)
 
     return decorated(gathered, *SHARED)
+
+
+def with_instruments(command: Command) -> Command:
+    """Gives `command` the argument `instruments`, and reports their times when it ends."""
+
+    @wraps(command)
+    def gathered(dump_ir: str | None, time_passes: bool, **arguments: Any) -> None:
+        from vyrec.passes.instruments import EVERY_PASS, Instruments
+
+        def names(moment: str) -> list[str]:
+            listed = [name for text in arguments.pop(moment) for name in text.split(",")]
+            return listed + [EVERY_PASS] * arguments.pop(f"{moment}_all")
+
+        folder = Path(dump_ir).expanduser() if dump_ir else None
+        instruments = Instruments(names("before"), names("after"), folder, Counter() if time_passes else None)
+        command(instruments=instruments, **arguments)
+        instruments.report_times()
+
+    return decorated(gathered, *INSTRUMENTS)
 
 
 def decorated(command: Command, *decorators: Callable[[Command], Command]) -> Command:

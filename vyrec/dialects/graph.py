@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Block, SSAValue
 
 from vyrec.dialects import nn
+from vyrec.dialects.origins import LAYER
 from vyrec.dialects.syntax import Op
 
 
@@ -16,6 +18,8 @@ class Graph:
         self.name, self.bounds = name, bounds
         self.block = Block()
         self.inputs: list[str] = []
+        self.layer = ""
+        """The name that new ops carry, and so their kernels, as `layers.3.moe`."""
 
     def input(self, name: str, type: nn.Tensor) -> SSAValue:
         value = self.block.insert_arg(type, len(self.inputs))
@@ -25,6 +29,8 @@ class Graph:
 
     def add(self, kind: type[Op], result: nn.Tensor, /, *operands: Any, **named: Any) -> SSAValue:
         self.block.add_op(op := kind.of(result, *operands, **named))
+        if self.layer and op.operands:
+            op.attributes[LAYER] = StringAttr(self.layer)
         return op.results[0]
 
     def finish(self, **outputs: SSAValue) -> nn.ProgramOp:

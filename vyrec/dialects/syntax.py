@@ -19,6 +19,8 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
+from vyrec.dialects.origins import inherit
+
 SEGMENTS = "operandSegmentSizes"
 
 
@@ -164,7 +166,7 @@ class Op(IRDLOperation):
 
     def but(self, result: Attribute | None = None, /, **changes: Any) -> Self:
         """A new op like this one, without its body, but with another result type, operands or settings."""
-        return self.of(result or self.result_types, **self.named_operands() | self.settings() | changes)
+        return inherit(self.of(result or self.result_types, **self.named_operands() | self.settings() | changes), self)
 
     def require(self, condition: object, message: str) -> None:
         if not condition:

@@ -1,16 +1,19 @@
 """IR to text and back, and the checks that any module must pass."""
 
+import re
+from bisect import bisect
 from io import StringIO
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import Builtin, ModuleOp
+from xdsl.dialects.builtin import Builtin, FileLineColLoc, IntAttr, ModuleOp, StringAttr
 from xdsl.dialects.scf import Scf
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyException
+from xdsl.utils.exceptions import ParseError, VerifyException
 
 from vyrec.dialects.alu import Alu
+from vyrec.dialects.diagnostics import Diagnostic, diagnose
 from vyrec.dialects.exec import DispatchOp, Exec, KernelOp, ProgramOp, WeightOp
 from vyrec.dialects.loop import Loop
 from vyrec.dialects.matrix import Matrix
@@ -18,41 +21,67 @@ from vyrec.dialects.module import symbols
 from vyrec.dialects.nn import NN
 from vyrec.dialects.syntax import Settings
 from vyrec.dialects.vec import Vec
-from vyrec.errors import CompileError
+from vyrec.registry import Registry
 
 DIALECTS = (Builtin, Scf, Settings, NN, Exec, Alu, Loop, Vec, Matrix)
+OPS = Registry[str, type[Operation]]({})
+"""Those of plugins."""
 
 
 def new_context() -> Context:
     context = Context()
     for dialect in DIALECTS:
         context.load_dialect(dialect)
+    for op in OPS.values():
+        context.load_op(op)
     return context
+
+
+class LocatingParser(Parser):
+    """Gives each op the line where it starts."""
+
+    def __init__(self, text: str, name: str) -> None:
+        super().__init__(new_context(), text, name)
+        self.file, self.line_starts = StringAttr(name), [0, *(found.end() for found in re.finditer("\n", text))]
+
+    def line_at(self, position: int) -> int:
+        return bisect(self.line_starts, position)
+
+    def parse_operation(self) -> Operation:
+        start, line = self.pos, self.line_at(self.pos)
+        try:
+            op = super().parse_operation()
+        except VerifyException as error:  # From the verifier of a type or of a setting.
+            self.raise_error(str(error), start)
+        op.location = FileLineColLoc(self.file, IntAttr(line), IntAttr(start - self.line_starts[line - 1] + 1))
+        return op
 
 
 def parse(text: str, name: str = "<text>") -> ModuleOp:
     try:
-        module = Parser(new_context(), text, name).parse_module()
-    except (ParseError, VerifyException) as error:
-        raise CompileError(str(error)) from None
-    verify(module, name)
+        module = LocatingParser(text, name).parse_module()
+    except ParseError as error:
+        raise Diagnostic(str(error), text.count("\n", 0, error.span.start) + 1) from None
+    except VerifyException as error:
+        raise Diagnostic(f"{name}: {error}") from None
+    verify(module)
     return module
 
 
-def show(op: Operation) -> str:
+def show(op: Operation, *, generic: bool = False) -> str:
     text = StringIO()
-    Printer(text).print_op(op)
+    Printer(text, print_generic_format=generic).print_op(op)
     return f"{text.getvalue()}\n"
 
 
-def verify(module: ModuleOp, blamed: str) -> None:
-    """Raise a `CompileError` that starts with `blamed` if the module is invalid."""
+def verify(module: ModuleOp, blamed: str = "", *, show_op: bool = False) -> None:
+    """Raise a `CompileError` that points at the first invalid op, and says what is `blamed` for it."""
     try:
         module.verify()
         verify_dominance(module.body.block, set())
         verify_references(module)
-    except DiagnosticException as error:
-        raise CompileError(f"{blamed}: {error}") from None
+    except Exception as error:  # IR that a pass has mangled can break a verifier in any way.
+        raise diagnose(error, f"{blamed}{': ' * bool(blamed)}{error}", show_op=show_op) from None
 
 
 def verify_dominance(block: Block, defined: set[SSAValue]) -> None:

@@ -1,11 +1,12 @@
 """From any source to an artifact: its own, the cache's or a new one."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from vyrec.driver import cache
 from vyrec.driver.digests import digest_config
 from vyrec.driver.options import Options
-from vyrec.driver.plugins import find_plugins
+from vyrec.driver.plugins import plugins_for
 from vyrec.driver.sources import ArtifactSource, CheckpointSource, IrSource, Source
 from vyrec.driver.targets import accepts
 from vyrec.driver.terminal import status
@@ -13,23 +14,32 @@ from vyrec.errors import ArtifactError
 from vyrec.runtime.artifact import Artifact
 from vyrec.targets import Cpu, from_text
 
+if TYPE_CHECKING:
+    from vyrec.passes.instruments import Instruments
+
 DEFAULTS = Options(target="cpu", precision="fast")
 
 
-def artifact_for(source: Source, options: Options, *, reuse: bool = True, progress: bool = False) -> Artifact:
+def artifact_for(
+    source: Source,
+    options: Options,
+    *,
+    reuse: bool = True,
+    progress: bool = False,
+    instruments: "Instruments | None" = None,
+) -> Artifact:
     if isinstance(source, ArtifactSource):
         check_agrees(source, options)
         return with_manifest(source.artifact, context=options.context or source.artifact.manifest.context)
     if not isinstance(source, IrSource):
         options = options.over(DEFAULTS)
-    plugins = find_plugins(options.plugins)
-    entry = cache.cache_entry(source, options, plugins)
+    entry = cache.cache_entry(source, options, plugins_for(options.plugins))
     artifact = cache.fetch(entry) if reuse else None
     if artifact is None:
         with status("compiling", wanted=progress):
             from vyrec.driver.compiler import compile_source
 
-            artifact = compile_source(source, options, plugins)
+            artifact = compile_source(source, options, instruments)
         cache.store(artifact, entry)
     if isinstance(source, CheckpointSource):  # Equal checkpoints in other places share the entry.
         return with_manifest(artifact, checkpoint=source.name, config_digest=digest_config(source.checkpoint))
@@ -43,8 +53,10 @@ def with_manifest(artifact: Artifact, **changes: object) -> Artifact:
 def check_agrees(source: ArtifactSource, options: Options) -> None:
     """What was compiled in cannot be changed. The target "cpu" accepts any code that this machine runs."""
     manifest = source.artifact.manifest
-    if options.plugins:
-        raise ArtifactError(f"{source.name} is already compiled, so no plugin applies. Compile its source with them.")
+    if options.plugins or options.passes or options.disable_passes:
+        raise ArtifactError(
+            f"{source.name} is already compiled, so no plugin or pass applies. Compile its source with them."
+        )
     built_for = from_text(manifest.target)
     suits = isinstance(built_for, Cpu) if options.target == "cpu" else accepts(options, built_for)
     target = None if suits else options.target

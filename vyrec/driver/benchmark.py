@@ -30,6 +30,8 @@ class Phase:
     """The tokens a second that the machine's arithmetic allows for prefill, and its memory for decode."""
     kernels: dict[str, float] | None
     """Each kernel's share of the workers' busy time, largest first."""
+    layers: dict[str, float] | None
+    """The same for the parts of each layer, as `layers.3.moe`, in the model's order."""
     kernel_microseconds: dict[str, float] | None
     """On a GPU, each kernel's time in one feed, by the device's clock, with each dispatch run alone."""
 
@@ -89,10 +91,19 @@ def measure_phase(
     while is_gpu and warmed < WARM_SECONDS:
         warmed += timed(sequence, first)
     seconds = [timed(sequence, feeds) for feeds in progress_bar(name, iterable=draws, unit=" rounds")]
-    busy, tokens = kernel_times(model, sequence, first) if profile else {}, shape[0] * shape[1]
-    shares = {kernel: ticks / sum(busy.values()) for kernel, ticks in busy.items()}
-    times = {kernel: ticks / 1000 / shape[0] for kernel, ticks in busy.items() if is_gpu}
-    return Phase(tokens, tokens / statistics.median(seconds), limit, shares or None, times or None)
+    (kernels, layers), tokens = (
+        busy_times(model, sequence, first) if profile else (Counter(), Counter()),
+        shape[0] * shape[1],
+    )
+    times = {kernel: ticks / 1000 / shape[0] for kernel, ticks in kernels.most_common() if is_gpu}
+    return Phase(
+        tokens,
+        tokens / statistics.median(seconds),
+        limit,
+        kernels={kernel: ticks / kernels.total() for kernel, ticks in kernels.most_common()} or None,
+        layers={layer: ticks / layers.total() for layer, ticks in layers.items() if layer} or None,
+        kernel_microseconds=times or None,
+    )
 
 
 def timed(sequence: Sequence, feeds: Feeds) -> float:
@@ -105,11 +116,12 @@ def timed(sequence: Sequence, feeds: Feeds) -> float:
     return seconds
 
 
-def kernel_times(model: Model, sequence: Sequence, feeds: Feeds) -> dict[str, int]:
-    """Of the kernels that ran, longest first."""
+def busy_times(model: Model, sequence: Sequence, feeds: Feeds) -> tuple[Counter[str], Counter[str]]:
+    """By kernel and by layer, of those that ran."""
     with model.profiling() as ticks:
         timed(sequence, feeds)
-    totals = Counter[str]()
+    kernels, layers = Counter[str](), Counter[str]()
     for dispatch, busy in zip(step_of(model.manifest).dispatches, ticks.tolist(), strict=True):
-        totals[dispatch.kernel] += busy
-    return dict((+totals).most_common())
+        kernels[dispatch.kernel] += busy
+        layers[dispatch.layer] += busy
+    return +kernels, +layers

@@ -45,7 +45,8 @@ def source_digest(source: Compilable) -> str:
 
 def cache_entry(source: Compilable, options: Options, plugins: list[Plugin]) -> Path:
     settings = [options.target and str(target_for(options)), options.precision, options.weights, options.context]
-    key = digest([compiler_digest(), source_digest(source), settings, [plugin.digest for plugin in plugins]])
+    passes = [options.passes, sorted(options.disable_passes), [(plugin.digest, plugin.is_named) for plugin in plugins]]
+    key = digest([compiler_digest(), source_digest(source), settings, passes])
     return cache_folder() / f"{key[:32]}.vyrec"
 
 

@@ -1,7 +1,7 @@
 """From a source through the pipeline to text or to an artifact."""
 
 import gc
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -12,21 +12,21 @@ from vyrec.dialects.module import LEVELS, configure, setting
 from vyrec.dialects.text import parse, show
 from vyrec.driver.manifests import build_manifest
 from vyrec.driver.options import Options
-from vyrec.driver.plugins import Plugin
 from vyrec.driver.sources import CheckpointSource, Compilable, IrSource, SizesSource
 from vyrec.driver.targets import accepts, target_for
-from vyrec.driver.terminal import notify
+from vyrec.driver.toolchain import Toolchain
 from vyrec.errors import ConfigError
 from vyrec.lowering import llvm, machine_code, spirv
 from vyrec.lowering.spirv.assembler import assemble
 from vyrec.models import Ds4FlashConfig, build_default_model, build_model
-from vyrec.passes.pipeline import Placed, first_unfinished, lower, plan_with
+from vyrec.passes.instruments import Instruments
 from vyrec.runtime.artifact import Artifact
 from vyrec.targets import Cpu, Target, from_text
 
 
-def compile_source(source: Compilable, options: Options, plugins: Iterable[Plugin]) -> Artifact:
-    return compile_module(build_module(source, options), plugins)
+def compile_source(source: Compilable, options: Options, instruments: Instruments | None = None) -> Artifact:
+    toolchain = Toolchain(options, instruments or Instruments())
+    return compile_module(build_module(source, toolchain), toolchain)
 
 
 @contextmanager
@@ -42,39 +42,59 @@ def without_collection() -> Iterator[None]:
 
 
 @without_collection()
-def compile_module(module: ModuleOp, plugins: Iterable[Plugin]) -> Artifact:
+def compile_module(module: ModuleOp, toolchain: Toolchain | None = None) -> Artifact:
     """Lowers `module` in place."""
-    target = target_of(module)
-    lower(module, extra=placed_passes(plugins, module))
-    if isinstance(target, Cpu):
-        return Artifact(build_manifest(module), machine_code.object_code(llvm.translate(module), target))
-    binaries = {name: assemble(text) for name, text in spirv.translate(module).items()}
-    return Artifact(build_manifest(module, binaries), b"".join(binaries.values()))
+    toolchain, target = toolchain or Toolchain(), target_of(module)
+    toolchain.lower(module)
+    instruments = toolchain.instruments
+    if not isinstance(target, Cpu):
+        with instruments.timing("SPIR-V"):
+            texts = spirv.translate(module)
+            binaries = {name: assemble(text) for name, text in texts.items()}
+        instruments.dump("kernels.spvasm", joined(texts))
+        return Artifact(build_manifest(module, binaries), b"".join(binaries.values()))
+    with instruments.timing("LLVM"):
+        text = llvm.translate(module)
+        code = machine_code.object_code(text, target)
+    if instruments.folder:
+        instruments.dump("llvm.ll", text)
+        instruments.dump("asm.s", machine_code.assembly(text, target))
+    return Artifact(build_manifest(module), code)
+
+
+def joined(kernels: dict[str, str]) -> str:
+    return "\n".join(f"; kernel {name}\n{text}" for name, text in kernels.items())
 
 
 @without_collection()
-def emit(source: Compilable, options: Options, plugins: Iterable[Plugin], stage: str) -> str:
+def emit(source: Compilable, options: Options, stage: str, instruments: Instruments | None = None) -> str:
     """The text of a level of IR, or of `llvm`, `asm` or `spirv`."""
     if stage == "spirv" and not (isinstance(source, IrSource) and 'vyrec.target = "vulkan' in source.text):
         options = options.over(Options(target="vulkan"))
-    module = build_module(source, options)
+    toolchain = Toolchain(options, instruments or Instruments())
+    module = build_module(source, toolchain)
     target = target_of(module)
     if stage not in LEVELS and (stage == "spirv") == isinstance(target, Cpu):
         needed = "vulkan" if stage == "spirv" else "cpu"
         raise ConfigError(
             f"--emit {stage} does not apply to the target {options.target or target}. Use --target {needed}."
         )
-    lower(module, until=stage if stage in LEVELS else LEVELS[-1], extra=placed_passes(plugins, module))
+    toolchain.lower(module, stage if stage in LEVELS else LEVELS[-1])
     if stage in LEVELS:
         return show(module)
     if not isinstance(target, Cpu):
-        return "\n".join(f"; kernel {name}\n{text}" for name, text in spirv.translate(module).items())
+        return joined(spirv.translate(module))
     text = llvm.translate(module)
     return text if stage == "llvm" else machine_code.assembly(text, target)
 
 
-def build_module(source: Compilable, options: Options) -> ModuleOp:
+def build_module(source: Compilable, toolchain: Toolchain) -> ModuleOp:
     """The source as IR whose attributes carry the options."""
+    with toolchain.active():
+        return module_from(source, toolchain.options)
+
+
+def module_from(source: Compilable, options: Options) -> ModuleOp:
     match source:
         case IrSource():
             module = parse(source.text, source.name)
@@ -132,13 +152,3 @@ def check_agrees(module: ModuleOp, options: Options, name: str) -> None:
 
 def target_of(module: ModuleOp) -> Target:
     return from_text(setting(module, "target"))
-
-
-def placed_passes(plugins: Iterable[Plugin], module: ModuleOp) -> list[Placed]:
-    extra = [Placed(pass_, **placement) for plugin in plugins for pass_, placement in plugin.passes()]
-    plan = plan_with(extra)
-    for level in LEVELS[: first_unfinished(module)]:
-        for step in plan[level]:
-            if isinstance(step, Placed):
-                notify(f"the pass '{step.name}' does not run: the IR has finished the {level} level (vyrec.stage).")
-    return extra

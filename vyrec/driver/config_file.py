@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from vyrec.driver.options import Options
-from vyrec.driver.plugins import is_file_name
+from vyrec.driver.plugins import is_file_name, is_installed
 from vyrec.errors import CheckpointError, ConfigError
 from vyrec.formats.files import read_text
 from vyrec.formats.sources import SOURCES, is_hub_id
@@ -47,7 +47,9 @@ def interpret(tables: dict[str, Any], folder: Path) -> ConfigFile:
     if "model" not in tables:
         raise ConfigError("there is no [model] table. Add one with a source, or with the model's sizes.")
     options = Options.checked(**tables.get("compile", {}))
-    plugins = tuple(beside(folder, name) if is_file_name(name) else name for name in options.plugins)
+    plugins = tuple(
+        beside(folder, name) if is_file_name(name) and not is_installed(name) else name for name in options.plugins
+    )
     sizes = tables["model"]
     source = sizes.pop("source", None)
     if source is not None and sizes:

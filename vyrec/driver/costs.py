@@ -6,6 +6,7 @@ from xdsl.ir import SSAValue
 
 from vyrec.dialects import exec
 from vyrec.dialects.buffer import Layout, layout_of
+from vyrec.dialects.origins import layer_of
 from vyrec.driver.launches import condition_of
 from vyrec.runtime.manifest import Dispatch
 
@@ -26,6 +27,7 @@ def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
     condition = condition_of(op)  # Of the kernels for few tokens and for many, only one runs.
     return Dispatch(
         kernel=op.callee.data,
+        layer=layer_of(op),
         weight_bytes=round(size) if condition.holds(decode) else 0,
         operations=round(operations) if condition.holds(prefill) else 0,
     )

@@ -12,8 +12,8 @@ from vyrec.driver.compiler import apply_options, compile_module
 from vyrec.driver.loading import PathName
 from vyrec.driver.manifests import describe_buffers
 from vyrec.driver.options import Options
-from vyrec.driver.plugins import find_plugins
 from vyrec.driver.targets import device_for
+from vyrec.driver.toolchain import Toolchain
 from vyrec.errors import CompileError, ConfigError
 from vyrec.models import Ds4FlashConfig, router_program, seed_programs
 from vyrec.runtime.manifest import DTYPES, Buffer
@@ -49,15 +49,25 @@ class Program:
         device: int | str | None = None,
         threads: int | None = None,
         plugins: PathName | Iterable[PathName] = (),
+        passes: str | Iterable[str] = (),
+        disable_passes: str | Iterable[str] = (),
     ) -> CompiledProgram:
         """Compile a copy of the module, with float32 arithmetic. The options are those of `vyrec.load`."""
-        options = Options.checked(target=target, device=device, precision="exact", threads=threads, plugins=plugins)
+        options = Options.checked(
+            target=target,
+            device=device,
+            precision="exact",
+            threads=threads,
+            plugins=plugins,
+            passes=passes,
+            disable_passes=disable_passes,
+        )
         options = options.over(DEFAULTS)
         runner = device_for(options)
         module = self.module.clone()
         verify(module, self.name)
         apply_options(module, options)
-        artifact = compile_module(module, find_plugins(options.plugins))
+        artifact = compile_module(module, Toolchain(options))
         entry = artifact.manifest.programs[self.name]
         if entry.weights or entry.page_bytes or any(buffer.format not in DTYPES for buffer in entry.buffers):
             raise CompileError(

@@ -138,7 +138,7 @@ def limits_module(target: Target, regions: int) -> ModuleOp:
 def measure_limits(target: Target, device: Device) -> Limits:
     region_bytes = STREAMS * stream_bytes(target)
     regions = max(min(DATA_BYTES, device.available_memory() // 2) // region_bytes, 1)  # The model is loaded too.
-    with closing(device.load(compile_module(limits_module(target, regions), []), "limits")) as program:
+    with closing(device.load(compile_module(limits_module(target, regions)), "limits")) as program:
 
         def seconds(work: str, tasks: int) -> float:
             started = time.perf_counter()

@@ -33,6 +33,8 @@ def load(
     context: int | None = None,
     threads: int | None = None,
     plugins: PathName | Iterable[PathName] = (),
+    passes: str | Iterable[str] = (),
+    disable_passes: str | Iterable[str] = (),
     progress: bool = False,
 ) -> Model:
     """Compile `source`, or reuse the compile cache, and load its weights.
@@ -41,6 +43,7 @@ def load(
     left out comes from the config.toml or the artifact, or else is: target "cpu", precision "fast", weights as
     stored, the longest context that fits the model and the memory, and a thread for each usable core.
     `device` picks a GPU for the target "vulkan", by its number or a part of its name; the default is a discrete one.
+    `passes` adds passes or sets their options, and `disable_passes` leaves optional ones out.
     With `progress`, long work shows a bar on a terminal.
     """
     options = Options.checked(
@@ -51,6 +54,8 @@ def load(
         context=context,
         threads=threads,
         plugins=plugins,
+        passes=passes,
+        disable_passes=disable_passes,
     )
     return load_model(source, options, progress=progress)
 

@@ -86,6 +86,7 @@ def describe_weight(op: exec.WeightOp) -> Weight:
     matrix_bytes = layout.size({}) // matrices
     return Weight(
         source=op.source.data,
+        stored_row_bytes=op.stored.format.row_bytes(op.stored.shape[-1]),
         stored_format=op.stored.format.name,
         stored_shape=op.stored.shape,
         first_row=op.first_row.data,

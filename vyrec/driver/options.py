@@ -1,6 +1,7 @@
 """The options that the command line, `[compile]` in config.toml and `vyrec.load` share."""
 
 import os
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 from numbers import Integral
@@ -28,6 +29,8 @@ class Options:
     context: int | None = None
     threads: int | None = None
     plugins: tuple[str, ...] = ()
+    passes: tuple[str, ...] = ()
+    disable_passes: tuple[str, ...] = ()
 
     @classmethod
     def checked(cls, /, **given: Any) -> Self:
@@ -44,13 +47,21 @@ class Options:
             weights=choice("weights", given.get("weights"), CONVERSIONS),
             context=count("context", given.get("context"), LONGEST_CONTEXT),
             threads=count("threads", given.get("threads"), MOST_THREADS),
-            plugins=names("plugins", given.get("plugins")),
+            plugins=names("plugins", given.get("plugins"), "Python files or module names"),
+            passes=names("passes", given.get("passes"), "passes' names"),
+            disable_passes=tuple(
+                name.strip()
+                for text in names("disable_passes", given.get("disable_passes"), "passes' names")
+                for name in text.split(",")
+            ),
         )
 
     def over(self, defaults: "Options") -> "Options":
-        """These options, and `defaults` for those not given. Plugins add up."""
+        """These options, and `defaults` for those not given. Plugins and passes add up."""
         given = {name: value for name, value in vars(self).items() if value is not None}
-        given["plugins"] = defaults.plugins + self.plugins
+        given |= {name: getattr(defaults, name) + getattr(self, name) for name in ("plugins", "disable_passes")}
+        mine = {re.split(r"[{@]", text)[0] for text in self.passes}
+        given["passes"] = (*(text for text in defaults.passes if re.split(r"[{@]", text)[0] not in mine), *self.passes)
         return replace(defaults, **given)
 
 
@@ -80,8 +91,8 @@ def count(option: str, value: Any, largest: int) -> int | None:
     return int(value)
 
 
-def names(option: str, value: Any) -> tuple[str, ...]:
+def names(option: str, value: Any, kinds: str) -> tuple[str, ...]:
     values = value if isinstance(value, list | tuple) else [] if value is None else [value]
     if not all(isinstance(name, str | os.PathLike) and name for name in values):
-        raise ConfigError(f"{option} is {value!r:.60}. Use a list of Python files or module names.")
+        raise ConfigError(f"{option} is {value!r:.60}. Use a list of {kinds}.")
     return tuple(map(os.fspath, values))

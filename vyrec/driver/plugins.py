@@ -1,4 +1,4 @@
-"""Passes from outside vyrec. A plugin is found and hashed without running it, so a cached load never does."""
+"""Finds and runs plugins. One is found and hashed without running it, so a cached load never does."""
 
 import importlib
 import importlib.util
@@ -6,39 +6,21 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.metadata import entry_points
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
-from vyrec.driver.digests import digest_files
+from vyrec.driver.digests import digest, digest_files
+from vyrec.driver.registration import Mark, mark_of
 from vyrec.errors import ConfigError
 
-PassType = TypeVar("PassType", bound=type)
-PLACEMENT = "vyrec_placement"
-CURE = "Give a Python file, or the name of a module that can be imported."
+ENTRY_POINTS = "vyrec.plugins"
+CURE = "Give a Python file, or the name of a module or of an installed plugin."
 
 imported_digests: dict[str, str] = {}
 """The sources that each plugin module had when it was imported."""
-
-
-def register_pass(
-    misplaced: None = None, /, *, level: str | None = None, before: str | None = None, after: str | None = None
-) -> Callable[[PassType], PassType]:
-    """Mark a `ModulePass` to run at `level`, or before or after a named pass, in the loads that name its plugin."""
-    placement = {"level": level, "before": before, "after": after}
-    if misplaced is not None or sum(place is not None for place in placement.values()) != 1:
-        raise ConfigError('register_pass takes one of level, before and after, as in @register_pass(level="nn").')
-
-    def mark(kind: PassType) -> PassType:
-        from xdsl.passes import ModulePass
-
-        if not (isinstance(kind, type) and issubclass(kind, ModulePass) and hasattr(kind, "name")):
-            raise ConfigError(f"{kind!r} is not a pass. Derive it from xdsl.passes.ModulePass and give it a name.")
-        setattr(kind, PLACEMENT, placement)
-        return kind
-
-    return mark
 
 
 @dataclass(frozen=True)
@@ -46,27 +28,36 @@ class Plugin:
     name: str
     """A file's absolute path, or a module's name."""
     digest: str
+    is_named: bool = True
+    """If it is merely installed, its passes and schedules wait to be asked for."""
 
-    def passes(self) -> list[tuple[Any, dict[str, str | None]]]:
-        """Run the plugin, and give each of its passes with the arguments of its `register_pass`."""
+    def parts(self) -> list[tuple[Any, Mark]]:
+        """Run the plugin, once for its sources, and give all that it has marked."""
         try:
             modules = [self._run_file()] if is_file_name(self.name) else self._import()
-            values = (value for module in modules for value in vars(module).values())
-            kinds = dict.fromkeys(value for value in values if isinstance(value, type) and PLACEMENT in vars(value))
-            passes = [(kind(), getattr(kind, PLACEMENT)) for kind in kinds]
         except (Exception, SystemExit) as error:  # A plugin can fail in any way that Python can.
-            raise ConfigError(f"The plugin {self.name} failed{explain(error)}. Correct the plugin.") from error
-        if not passes:
-            raise ConfigError(f'The plugin {self.name} has no passes. Mark each with @vyrec.register_pass(level="nn").')
-        return passes
+            cure = "Correct the plugin" if self.is_named else "Correct or uninstall it"
+            raise ConfigError(f"The plugin {self.name} failed{explain(error)}. {cure}.") from error
+        values = {id(value): value for module in modules for value in vars(module).values()}.values()
+        if not (parts := [(value, mark) for value in values if (mark := mark_of(value))]):
+            raise ConfigError(
+                f"The plugin {self.name} has no passes, ops, formats, families or schedules. "
+                'Mark each, as with @vyrec.register_pass(level="nn").'
+            )
+        return parts
 
     def _run_file(self) -> ModuleType:
         """From its text, because Python's cached bytecode can miss a quick edit."""
-        module = ModuleType(f"vyrec_plugin_{self.digest[:16]}")
-        module.__file__ = self.name
-        sys.modules[module.__name__] = module  # Dataclasses look their module up.
-        exec(compile(Path(self.name).read_bytes(), self.name, "exec"), vars(module))
-        return module
+        name = f"vyrec_plugin_{digest([self.name, self.digest])[:16]}"
+        if name not in sys.modules:
+            sys.modules[name] = module = ModuleType(name)  # Dataclasses look their module up.
+            module.__file__ = self.name
+            try:
+                exec(compile(Path(self.name).read_bytes(), self.name, "exec"), vars(module))
+            except BaseException:
+                del sys.modules[name]
+                raise
+        return sys.modules[name]
 
     def _import(self) -> list[ModuleType]:
         def family() -> list[str]:
@@ -81,8 +72,11 @@ class Plugin:
         return [sys.modules[name] for name in family()]
 
 
-def explain(error: BaseException) -> str:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
+def explain(error: BaseException, function: Callable[..., Any] | None = None) -> str:
+    """The error, after the last line that ran in the function's file, or else at the top level of any."""
+    file = getattr(getattr(function, "__code__", None), "co_filename", None)
+    stack = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in stack if (frame.filename == file if file else frame.name == "<module>")]
     place = f" at line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""
     return f"{place}: {type(error).__name__}: {str(error).rstrip('.')}"
 
@@ -91,8 +85,16 @@ def is_file_name(name: str) -> bool:
     return name.endswith(".py") or not all(part.isidentifier() for part in name.split("."))
 
 
-def find_plugins(names: Iterable[str]) -> list[Plugin]:
-    return list(dict.fromkeys(map(find_plugin, names)))
+def plugins_for(names: Iterable[str]) -> list[Plugin]:
+    """Those named, then the other installed ones."""
+    installed = {point.name: point.module for point in entry_points(group=ENTRY_POINTS)}
+    named = list(dict.fromkeys(find_plugin(installed.get(name, name)) for name in names))
+    others = sorted(set(installed.values()) - {plugin.name for plugin in named})
+    return named + [replace(find_plugin(module), is_named=False) for module in others]
+
+
+def is_installed(name: str) -> bool:
+    return name in entry_points(group=ENTRY_POINTS).names
 
 
 def find_plugin(name: str) -> Plugin:

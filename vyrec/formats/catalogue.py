@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from vyrec.formats.encoding import Bits, Field, Format, array, plain
+from vyrec.registry import Registry
 
 F32 = plain("f32", "f32", 32)
 F16 = plain("f16", "f16", 16)
@@ -95,6 +96,6 @@ ACTIVATIONS = {group: activations(group) for group in (16, 32)}
 A16 = replace(F16, name="a16", unit=16.0)
 """Activations for a GPU's matrices: float16 that reaches a million."""
 
-WEIGHT_FORMATS = {format.name: format for format in (F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q6_K)}
+WEIGHT_FORMATS = Registry({format.name: format for format in (F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q6_K)})
 
-FORMATS = WEIGHT_FORMATS | {format.name: format for format in (U32, A16, *ACTIVATIONS.values())}
+FORMATS = Registry(WEIGHT_FORMATS.own | {format.name: format for format in (U32, A16, *ACTIVATIONS.values())})

@@ -5,24 +5,27 @@ from collections.abc import Callable
 from vyrec.dialects import exec, nn
 from vyrec.dialects.syntax import Op
 from vyrec.kernels import attention, experts, matmul, pack, rope, rows
+from vyrec.registry import Registry
 
-KERNELS: dict[type[Op], Callable[..., None]] = {
-    nn.AddOp: rows.add,
-    nn.AttentionOp: attention.attention,
-    nn.AttentionPartsOp: attention.attention,
-    nn.JoinPartsOp: attention.join_parts,
-    nn.CacheWriteOp: rope.cache_write,
-    nn.CombineOp: experts.combine,
-    nn.ConvertOp: rows.convert,
-    nn.EmbedOp: rows.embed,
-    nn.MatmulOp: matmul.matmul,
-    nn.RmsNormOp: rows.rms_norm,
-    nn.RopeAnglesOp: rope.rope_angles,
-    nn.RopeOp: rope.rope,
-    nn.RouteOp: experts.route,
-    nn.SortByExpertOp: experts.sort_by_expert,
-    nn.SwigluOp: rows.swiglu,
-    nn.TakeRowsOp: rows.take_rows,
-    exec.PackOp: pack.pack,
-}
+KERNELS = Registry[type[Op], Callable[..., None]](
+    {
+        nn.AddOp: rows.add,
+        nn.AttentionOp: attention.attention,
+        nn.AttentionPartsOp: attention.attention,
+        nn.JoinPartsOp: attention.join_parts,
+        nn.CacheWriteOp: rope.cache_write,
+        nn.CombineOp: experts.combine,
+        nn.ConvertOp: rows.convert,
+        nn.EmbedOp: rows.embed,
+        nn.MatmulOp: matmul.matmul,
+        nn.RmsNormOp: rows.rms_norm,
+        nn.RopeAnglesOp: rope.rope_angles,
+        nn.RopeOp: rope.rope,
+        nn.RouteOp: experts.route,
+        nn.SortByExpertOp: experts.sort_by_expert,
+        nn.SwigluOp: rows.swiglu,
+        nn.TakeRowsOp: rows.take_rows,
+        exec.PackOp: pack.pack,
+    }
+)
 """Each takes the `Kernel`, the op, and a `Ref` for each of the op's operands and results, by name."""

@@ -16,18 +16,22 @@ from vyrec.models.step import build_step
 from vyrec.models.tensor_index import AssumedTensors, StoredTensors
 from vyrec.models.tensor_names import HUB
 from vyrec.models.validation import show
+from vyrec.registry import Registry
 
 FAMILY_KEYS = {"hub": "model_type", "gguf": "general.architecture"}
-FAMILIES: dict[str, dict[str, type[Config]]] = {
-    "hub": {
-        "deepseek_v2": HubDeepSeekV2,
-        "deepseek_v3": HubDeepSeekV3,
-        "kimi_k2": HubDeepSeekV3,
-        "granitemoe": HubGranite,
-        "llama": HubLlama,
-    },
-    "gguf": {"deepseek2": GgufDeepSeek, "granitemoe": GgufGranite, "llama": GgufLlama},
-}
+FAMILIES = Registry[tuple[str, str], type[Config]](
+    {
+        ("hub", "deepseek_v2"): HubDeepSeekV2,
+        ("hub", "deepseek_v3"): HubDeepSeekV3,
+        ("hub", "kimi_k2"): HubDeepSeekV3,
+        ("hub", "granitemoe"): HubGranite,
+        ("hub", "llama"): HubLlama,
+        ("gguf", "deepseek2"): GgufDeepSeek,
+        ("gguf", "granitemoe"): GgufGranite,
+        ("gguf", "llama"): GgufLlama,
+    }
+)
+"""By the kind of checkpoint and the name in it."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +42,13 @@ class ModelGraph:
 
 
 def family_of(checkpoint: Checkpoint) -> type[Config]:
-    key, families = FAMILY_KEYS[checkpoint.kind], FAMILIES[checkpoint.kind]
+    key = FAMILY_KEYS[checkpoint.kind]
+    families = {name: family for (kind, name), family in FAMILIES.items() if kind == checkpoint.kind}
     name = checkpoint.metadata.get(key)
     if isinstance(name, str) and name in families:
         return families[name]
     found = "missing" if name is None else f"{show(name)}, which vyrec does not support"
-    raise ConfigError(f"{key} is {found}. Use a model where it is one of {', '.join(families)}.")
+    raise ConfigError(f"{key} is {found}. Use a model where it is one of {', '.join(families)}, or a plugin for it.")
 
 
 def build_model(checkpoint: Checkpoint) -> ModelGraph:

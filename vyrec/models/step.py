@@ -37,9 +37,11 @@ class Step:
         model, graph, weights = self.model, self.graph, self.weights
         embedding = weights("embedding", model.vocabulary, self.hidden)
         stream = nn.Tensor.of(["tokens", self.hidden])
+        graph.layer = "embed"
         h = graph.add(nn.EmbedOp, stream, table=embedding, tokens=self.inputs["tokens"], scale=model.embedding_scale)
         for layer in range(model.layers):
             h = self.layer(h, layer)
+        graph.layer = "head"
         h = graph.add(nn.TakeRowsOp, nn.Tensor.of(["outputs", self.hidden]), x=h, rows=self.inputs["rows"])
         h = self.norm(h, weights("final_gain", self.hidden))
         head = embedding if model.tied and not weights.has("head") else weights("head", model.vocabulary, self.hidden)
@@ -48,15 +50,24 @@ class Step:
 
     def layer(self, h: SSAValue, layer: int) -> SSAValue:
         weights, attention, moe = self.weights.of_layer(layer), self.model.attention, self.model.moe
+        self.enter(layer, "attention")
         x = self.norm(h, weights("attention_gain", self.hidden))
         attended = self.mla(x, weights, attention) if isinstance(attention, Mla) else self.gqa(x, weights, attention)
         h = self.add(h, attended)
-        x = self.norm(h, weights("mlp_gain", self.hidden))
         if moe is None or layer < moe.first_layer:
+            self.enter(layer, "mlp")
+            x = self.norm(h, weights("mlp_gain", self.hidden))
             return self.add(h, self.mlp(x, weights, "mlp", self.model.mlp_width))
+        self.enter(layer, "moe")
+        x = self.norm(h, weights("mlp_gain", self.hidden))
         if moe.shared_width:
+            self.enter(layer, "shared_expert")
             h = self.add(h, self.mlp(x, weights, "shared", moe.shared_width))
+            self.enter(layer, "moe")
         return self.add(h, self.moe(x, weights, moe))
+
+    def enter(self, layer: int, part: str) -> None:
+        self.graph.layer = f"layers.{layer}.{part}"
 
     def rope_angles(self, rope: Rope) -> SSAValue:
         pairs = len(rope.frequencies)

@@ -43,6 +43,7 @@ class ConvertMatrix(RewritePattern):
 @dataclass(frozen=True)
 class ConvertWeights(ModulePass):
     name = "convert-weights"
+    changes_results = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not (wanted := setting(op, "weights")):

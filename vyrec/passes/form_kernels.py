@@ -80,7 +80,7 @@ class ProgramFormer:
             case nn.NnOp() if op.__class__ in KERNELS:
                 reads = {name: self.buffers[value] for name, value in op.named_operands().items() if value is not None}
                 writes = [reads["cache"]] if isinstance(op, nn.CacheWriteOp) else list(map(self.storage, op.results))
-                self.dispatch(op.__class__, op.settings(), reads, writes)
+                self.dispatch(op.__class__, op.settings(), reads, writes, op)
                 return writes
         raise CompileError(
             f"@{self.graph.sym_name.data}: {op.name} has no kernel. "
@@ -114,9 +114,14 @@ class ProgramFormer:
         return target
 
     def dispatch(
-        self, kind: type[Op], settings: Settings, reads: Mapping[str, SSAValue], writes: list[SSAValue]
+        self,
+        kind: type[Op],
+        settings: Settings,
+        reads: Mapping[str, SSAValue],
+        writes: list[SSAValue],
+        origin: Operation | None = None,
     ) -> None:
-        self.body.add_ops([self.library.dispatch(kind, settings, reads, writes), exec.BarrierOp.of(None)])
+        self.body.add_ops([self.library.dispatch(kind, settings, reads, writes, origin), exec.BarrierOp.of(None)])
 
     def index_limits(self) -> Iterator[tuple[str, Any]]:
         """Kernels do not check indices, so the runtime must check those that the caller gives."""

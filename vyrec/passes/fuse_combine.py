@@ -37,7 +37,6 @@ class FuseCombine(ModulePass):
                 continue
             reads["shares"] = reads.pop("weights")
             settings = product.work.settings() | site.work.settings()
-            fused = library.dispatch(nn.MatmulOp, settings, {**product.reads, **reads}, [site.writes["result"]])
-            site.replace(fused)
+            site.replace(library, settings, {**product.reads, **reads}, nn.MatmulOp)
             erase_if_unread(product.dispatch)
         op.body.block.add_ops(library.unplaced())

@@ -44,7 +44,6 @@ class FusePrologues(ModulePass):
                 continue
             prepare = StringAttr(nn.format_of(site.work.x).name)
             settings = site.work.settings() | producer.work.settings() | {"prepare": prepare}
-            fused = library.dispatch(nn.MatmulOp, settings, {**site.reads, **producer.reads}, [site.writes["result"]])
-            site.replace(fused)
+            site.replace(library, settings, {**site.reads, **producer.reads})
             erase_if_unread(producer.dispatch)
         op.body.block.add_ops(library.unplaced())

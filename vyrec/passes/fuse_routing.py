@@ -27,5 +27,5 @@ class FuseRouting(ModulePass):
                 continue
             reads |= {"logits" if name == "logits" else "routing_bias": buffer for name, buffer in route.reads.items()}
             settings = site.work.settings() | {"routing": Items(tuple(route.work.rule))}
-            site.replace(library.dispatch(nn.MatmulOp, settings, reads, site.dispatch.writes))
+            site.replace(library, settings, reads)
         op.body.block.add_ops(library.unplaced())

@@ -35,6 +35,7 @@ def has_many_rows(dispatch: exec.DispatchOp, buffer: SSAValue) -> bool:
 @dataclass(frozen=True)
 class HalveActivations(ModulePass):
     name = "halve-activations"
+    changes_results = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not isinstance(gpu := from_text(setting(op, "target")), Gpu) or not gpu.matrix_rows:
@@ -56,7 +57,7 @@ class HalveActivations(ModulePass):
 
         library = KernelLibrary(op)
         for site in [site for site in sites(op, nn.NnOp) if site.dispatch in changed]:
-            site.replace(library.dispatch(type(site.work), site.work.settings(), site.reads, site.dispatch.writes))
+            site.replace(library, site.work.settings(), site.reads)
         op.body.block.add_ops(library.unplaced())
         used = {dispatch.callee.data for dispatch in op.walk() if isinstance(dispatch, exec.DispatchOp)}
         for name in {dispatch.callee.data for dispatch in changed} - used:

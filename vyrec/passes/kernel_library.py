@@ -1,14 +1,16 @@
 """The kernels of a module, each built once however many layers and programs dispatch it."""
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from itertools import count
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from vyrec.dialects import exec
 from vyrec.dialects.buffer import Buffer, layout_of
 from vyrec.dialects.module import symbols
+from vyrec.dialects.origins import inherit, layer_of
 from vyrec.dialects.syntax import Op
 
 Settings = Mapping[str, Attribute]
@@ -32,15 +34,26 @@ class KernelLibrary:
         self.kernels: dict[Hashable, exec.KernelOp] = {}
 
     def dispatch(
-        self, kind: type[Op], settings: Settings, reads: Mapping[str, SSAValue], writes: Sequence[SSAValue]
+        self,
+        kind: type[Op],
+        settings: Settings,
+        reads: Mapping[str, SSAValue],
+        writes: Sequence[SSAValue],
+        origin: Operation | None = None,
     ) -> exec.DispatchOp:
-        """A dispatch of the kernel that computes one `nn` op, given the buffers of its operands by name."""
-        key = kind, frozenset(settings.items()), tuple(reads), tuple(b.type for b in (*reads.values(), *writes))
+        """A dispatch of the kernel that computes one `nn` op, given the buffers of its operands by name.
+
+        Layers of one kind share their kernels, which are named after it. `origin` is the op that this stands for.
+        """
+        layer = re.sub(r"\W", "_", layer_of(origin).rpartition(".")[2] if origin else "", flags=re.ASCII)
+        key = layer, kind, frozenset(settings.items()), tuple(reads), tuple(b.type for b in (*reads.values(), *writes))
         if (kernel := self.kernels.get(key)) is None:
-            name = self.names.fresh(describe(kind, reads.get("weight", writes[0])))
+            name = describe(kind, reads.get("weight", writes[0]))
+            name = self.names.fresh(name if name.startswith(layer) else f"{layer}_{name}")
             body = kernel_body(kind, settings, reads, writes)
             kernel = self.kernels[key] = exec.KernelOp.of(None, sym_name=name, body=body)
-        return exec.DispatchOp.of(None, list(reads.values()), writes, callee=kernel.sym_name)
+            kernel.location = origin.location if origin else kernel.location
+        return inherit(exec.DispatchOp.of(None, list(reads.values()), writes, callee=kernel.sym_name), origin)
 
     def unplaced(self) -> list[exec.KernelOp]:
         """The kernels that are not in the module yet."""

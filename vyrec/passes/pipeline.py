@@ -1,18 +1,16 @@
-"""The order of the passes, and the runner that takes a module from the level it is at to a later one."""
+"""The order of the passes."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from xdsl.context import Context
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
+from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 from xdsl.transforms.loop_invariant_code_motion import LoopInvariantCodeMotionPass
 
-from vyrec.dialects import exec, nn
-from vyrec.dialects.module import LEVELS, configure, setting
-from vyrec.dialects.text import new_context, verify
-from vyrec.errors import CompileError, ConfigError
+from vyrec.dialects.module import LEVELS
+from vyrec.errors import ConfigError
 from vyrec.passes.absorb_mla import AbsorbMla
 from vyrec.passes.choose_layouts import ChooseLayouts
 from vyrec.passes.choose_schedule import ChooseSchedule
@@ -87,7 +85,21 @@ PIPELINE: dict[str, tuple[ModulePass, ...]] = {
 }
 """The passes that produce each level."""
 
+REQUIRED = frozenset(
+    {
+        *("convert-weights", "decompose", "absorb-mla", "form-kernels", "form-loaders", "plan-memory"),
+        *("choose-schedule", "tile", "vectorise", "legalise", "insert-barriers", "generate-workers"),
+    }
+)
+"""These lower the IR. Every other pass only makes it faster, and can be off."""
+
 PASSES: dict[str, type[ModulePass]] = {pass_.name: type(pass_) for passes in PIPELINE.values() for pass_ in passes}
+PASSES["cse"] = CommonSubexpressionElimination  # The emitters leave it nothing, but edited IR may need it.
+XDSL_SUMMARIES = {
+    "cse": "Compute equal values once.",
+    "dce": "Remove ops whose results are not used.",
+    "licm": "Move out of loops what does not change in them.",
+}
 
 
 @dataclass(frozen=True)
@@ -98,32 +110,36 @@ class Placed:
     level: str | None = None
     before: str | None = None
     after: str | None = None
+    plugin: str | None = None
 
     @property
     def name(self) -> str:
         return getattr(self.pass_, "name", type(self.pass_).__name__)
 
-    def apply(self, ctx: Context, module: ModuleOp) -> None:
-        """Run the pass, and blame it for whatever goes wrong."""
-        try:
-            self.pass_.apply(ctx, module)
-        except Exception as error:
-            raise CompileError(f"the pass '{self.name}' failed: {type(error).__name__}: {error}") from error
-        verify(module, f"the pass '{self.name}' left invalid IR")
+    @property
+    def title(self) -> str:
+        return f"the pass '{self.name}'" + (f" of the plugin {self.plugin}" if self.plugin else "")
 
 
-def lower(module: ModuleOp, until: str = "vec", extra: Sequence[Placed] = ()) -> None:
-    """Take `module`, in place, through the levels that it has not finished, up to and including `until`."""
-    plan, ctx = plan_with(extra), new_context()
-    first, last = first_unfinished(module), rank(until, "cannot lower the module")
-    if first > last + 1:
-        raise ConfigError(f"the module is already past the {until} level. Ask for {LEVELS[first - 1]} or later.")
-    for level in LEVELS[first : last + 1]:
-        for step in plan[level]:
-            step.apply(ctx, module)
-        verify(module, f"invalid IR at the {level} level")
-        if plan[level]:  # Layers that no pass has touched stay open to a later compile's plugins.
-            configure(module, stage=level)
+def changes_results(step: ModulePass | Placed) -> bool:
+    """Whether a pass says that it does so by more than the rounding of float32."""
+    return getattr(step.pass_ if isinstance(step, Placed) else step, "changes_results", False)
+
+
+def level_of(name: str) -> str:
+    return next((level for level, passes in PIPELINE.items() for pass_ in passes if pass_.name == name), "vec")
+
+
+def usual_place(name: str) -> dict[str, str]:
+    """Where one of vyrec's passes goes when it is asked for: after itself."""
+    return {"after": "dce" if name == "cse" else name}
+
+
+def summary_of(kind: type[ModulePass]) -> str:
+    """The first paragraph of its docstring, or of its module's."""
+    own = vars(kind).get("__doc__") or ""
+    text = inspect.getdoc(inspect.getmodule(kind)) if not own or own.startswith(f"{kind.__name__}(") else own
+    return XDSL_SUMMARIES.get(kind.name) or " ".join((text or "").partition("\n\n")[0].split())
 
 
 def rank(level: str, place: str) -> int:
@@ -132,20 +148,11 @@ def rank(level: str, place: str) -> int:
     return LEVELS.index(level)
 
 
-def first_unfinished(module: ModuleOp) -> int:
-    """The rank of the first level whose passes must still run. Without `vyrec.stage`, the ops tell."""
-    if stage := setting(module, "stage"):
-        return rank(stage, "the module's vyrec.stage") + 1
-    if any(isinstance(op, nn.ProgramOp) for op in module.ops):
-        return 0
-    dialects = {op.dialect_name() for op in module.walk()}
-    is_scheduled = all(op.schedule is not None for op in module.ops if isinstance(op, exec.KernelOp))
-    finished = "vec" if "vec" in dialects else "loop" if "loop" in dialects else "exec" if is_scheduled else "nn"
-    return LEVELS.index(finished) + 1
-
-
-def plan_with(extra: Sequence[Placed]) -> dict[str, list[ModulePass | Placed]]:
+def plan_with(extra: Sequence[Placed], disabled: Collection[str] = ()) -> dict[str, list[ModulePass | Placed]]:
     """The pipeline with the extra passes in it. Those that ask for the same place keep their order."""
+    if needed := sorted(REQUIRED.intersection(disabled)):
+        optional = ", ".join(name for name in PASSES if name not in REQUIRED)
+        raise ConfigError(f"the pass '{needed[0]}' lowers the IR, so it cannot be disabled. These can: {optional}.")
     plan = {level: list[ModulePass | Placed](passes) for level, passes in PIPELINE.items()}
     for placed in extra:
         place, neighbour = f"cannot place the pass '{placed.name}'", placed.before or placed.after
@@ -163,4 +170,4 @@ def plan_with(extra: Sequence[Placed]) -> dict[str, list[ModulePass | Placed]]:
             followers = (at for at, step in enumerate(steps) if isinstance(step, Placed) and step.after == neighbour)
             position = max([position, *followers]) + 1
         steps.insert(position, placed)
-    return plan
+    return {level: [step for step in steps if step.name not in disabled] for level, steps in plan.items()}

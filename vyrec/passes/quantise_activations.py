@@ -55,6 +55,7 @@ class RoundQuery(RewritePattern):
 @dataclass(frozen=True)
 class QuantiseActivations(ModulePass):
     name = "quantise-activations"
+    changes_results = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if is_exact(op):

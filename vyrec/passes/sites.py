@@ -10,7 +10,8 @@ from xdsl.rewriter import Rewriter
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.module import symbols
-from vyrec.dialects.syntax import Items
+from vyrec.dialects.syntax import Items, Op
+from vyrec.passes.kernel_library import KernelLibrary, Settings
 
 Work = TypeVar("Work", bound=nn.NnOp)
 
@@ -32,8 +33,11 @@ class Site(Generic[Work]):
         """Whether it runs only when some size is small."""
         return any(most <= FEW_ROWS for _, _, most in self.dispatch.when.data)
 
-    def replace(self, dispatch: exec.DispatchOp) -> None:
-        """Run another dispatch instead, under the same condition."""
+    def replace(
+        self, library: KernelLibrary, settings: Settings, reads: Mapping[str, SSAValue], kind: type[Op] | None = None
+    ) -> None:
+        """Compute the same buffers under the same condition, with another kernel."""
+        dispatch = library.dispatch(kind or type(self.work), settings, reads, self.dispatch.writes, self.dispatch)
         dispatch.when = self.dispatch.when
         Rewriter.replace_op(self.dispatch, dispatch)
 

@@ -22,9 +22,6 @@ class SkipSorting(ModulePass):
             if site.work.order is None or (sort := sorts.get(site.reads["order"])) is None:
                 continue
             reads = {name: buffer for name, buffer in site.reads.items() if name not in ("order", "runs")}
-            direct = library.dispatch(
-                nn.MatmulOp, site.work.settings(), {**reads, **sort.reads}, [site.writes["result"]]
-            )
-            site.replace(direct)
+            site.replace(library, site.work.settings(), {**reads, **sort.reads})
             erase_if_unread(sort.dispatch)
         op.body.block.add_ops(library.unplaced())

@@ -37,8 +37,8 @@ def split(site: Site[nn.AttentionOp], library: KernelLibrary) -> None:
         return view.result
 
     partial = {"parts": scratch(parts, width), "softmax": scratch(2, parts)}
-    first = library.dispatch(nn.AttentionPartsOp, work.settings(), reads, list(partial.values()))
-    second = library.dispatch(nn.JoinPartsOp, {}, partial | {"positions": reads["positions"]}, [result])
+    first = library.dispatch(nn.AttentionPartsOp, work.settings(), reads, list(partial.values()), dispatch)
+    second = library.dispatch(nn.JoinPartsOp, {}, partial | {"positions": reads["positions"]}, [result], dispatch)
     dispatch.when, first.when, second.when = short, long, long
     Rewriter.insert_op([first, exec.BarrierOp.of(None), second], InsertPoint.after(dispatch))
 

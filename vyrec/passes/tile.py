@@ -9,6 +9,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from vyrec.dialects import exec, loop
+from vyrec.dialects.origins import inherit
 from vyrec.errors import CompileError
 from vyrec.kernels import KERNELS
 from vyrec.kernels.language import Kernel, Ref
@@ -25,7 +26,7 @@ def tiled(kernel: exec.KernelOp) -> exec.KernelOp:
         argument = k.root.args[old.args.index(buffer)]
         refs[name], argument.name_hint = Ref(k, argument), name
     KERNELS[type(work)](k, work, **refs)
-    return exec.KernelOp.of(None, sym_name=kernel.sym_name, body=k.root)
+    return inherit(exec.KernelOp.of(None, sym_name=kernel.sym_name, body=k.root), kernel)
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,11 @@ from vyrec.dialects.syntax import Op
 from vyrec.formats.catalogue import FORMATS
 from vyrec.reference.numbers import Array, round_result
 from vyrec.reference.paging import Cache, Paging, visible_rows
+from vyrec.registry import Registry
 
 Meaning = TypeVar("Meaning", bound=Callable[..., Any])
 
-MEANINGS: dict[type[Op], Callable[..., Any]] = {}
+MEANINGS = Registry[type[Op], Callable[..., Any]]({})
 """A function may also ask for `op`, and for `own_cache`, which lasts as long as the interpreter.
 
 It returns the op's result, or a dictionary of its results by name.
@@ -25,7 +26,7 @@ It returns the op's result, or a dictionary of its results by name.
 
 def means(kind: type[Op]) -> Callable[[Meaning], Meaning]:
     def register(function: Meaning) -> Meaning:
-        MEANINGS[kind] = function
+        MEANINGS.own[kind] = function
         return function
 
     return register

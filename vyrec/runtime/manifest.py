@@ -46,6 +46,7 @@ class Weight(Record):
 
     source: str
     stored_format: str
+    stored_row_bytes: int
     stored_shape: tuple[int, ...]
     first_row: int
     row_step: int
@@ -62,10 +63,6 @@ class Weight(Record):
     loader: str | None
     """The program that repacks it. Without one, its bytes are copied."""
 
-    @property
-    def stored_row_bytes(self) -> int:
-        return FORMATS[self.stored_format].row_bytes(self.stored_shape[-1])
-
     def tensor_name(self, matrix: int) -> str:
         return self.source.replace("{}", str(matrix))
 
@@ -77,6 +74,8 @@ class Constant(Record):
 
 class Dispatch(Record):
     kernel: str
+    layer: str
+    """As `layers.3.moe`, or empty."""
     weight_bytes: int
     """That a decoded token reads."""
     operations: int

@@ -1,6 +1,8 @@
 """Choose each kernel's tile sizes from the target's description and the kernel's shapes. A given schedule stays."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -10,10 +12,22 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from vyrec.dialects import exec, loop, nn
 from vyrec.dialects.module import is_exact, setting
 from vyrec.dialects.syntax import Items
+from vyrec.errors import CompileError
 from vyrec.passes.choose_schedule import cpu, gpu
 from vyrec.passes.kernel_library import Names
 from vyrec.passes.sites import FEW_ROWS, LARGEST_SIZE, narrowed
-from vyrec.targets import Cpu, from_text
+from vyrec.registry import Registry
+from vyrec.targets import Cpu, Target, from_text
+
+OVERRIDES = Registry[type, list[Callable[[Any, Target, exec.Tiling], exec.Tiling | None]]]({})
+"""Plugins' second thoughts, by the kind of op."""
+
+
+def overridden(work: Any, target: Target, tiling: exec.Tiling) -> exec.Tiling:
+    for choose in OVERRIDES.get(type(work), ()):
+        if not isinstance(tiling := choose(work, target, tiling) or tiling, exec.Tiling):
+            raise CompileError(f"the schedule {choose.__name__} gave {tiling!r:.60}. Give a Tiling, or None.")
+    return tiling
 
 
 def add_variant(kernel: exec.KernelOp, tiling: exec.Tiling, dispatches: list[exec.DispatchOp], names: Names) -> None:
@@ -45,11 +59,15 @@ class ChooseSchedule(ModulePass):
                 continue
             work = kernel.work
             if isinstance(target, Cpu):
-                kernel.schedule = exec.Schedule(cpu.SCHEDULES.get(type(work), cpu.for_rows)(work, target))
+                kernel.schedule = exec.Schedule(
+                    overridden(work, target, cpu.SCHEDULES.get(type(work), cpu.for_rows)(work, target))
+                )
                 continue
             usable = gpu.usable(target, is_exact(op))
-            kernel.schedule = exec.Schedule(gpu.SCHEDULES.get(type(work), gpu.rows.for_rows)(work, usable))
+            kernel.schedule = exec.Schedule(
+                overridden(work, usable, gpu.SCHEDULES.get(type(work), gpu.rows.for_rows)(work, usable))
+            )
             if type(work) in gpu.FOR_FEW and isinstance(nn.shape_of(work.results[0])[0], str):
-                few = gpu.FOR_FEW[type(work)](work, usable)
+                few = overridden(work, usable, gpu.FOR_FEW[type(work)](work, usable))
                 if few != kernel.schedule.data:
                     add_variant(kernel, few, dispatches, names)

@@ -1,0 +1,6 @@
+import click
+
+
+@click.command()
+def check() -> None:
+    """To do."""

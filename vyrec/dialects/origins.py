@@ -1,0 +1,61 @@
+"""Where an op came from: a line of IR text, and a layer of a model."""
+
+import traceback
+from collections.abc import Iterator
+from io import StringIO
+from typing import TypeVar
+
+from xdsl.dialects.builtin import FileLineColLoc, ModuleOp, StringAttr
+from xdsl.ir import Operation
+from xdsl.printer import Printer
+
+Heir = TypeVar("Heir", bound=Operation)
+LAYER = "layer"
+LONGEST_QUOTE = 240
+
+
+def layer_of(op: Operation) -> str:
+    """As `layers.3.moe`, or empty."""
+    name = op.attributes.get(LAYER)
+    return name.data if isinstance(name, StringAttr) else ""
+
+
+def inherit(heir: Heir, source: Operation | None) -> Heir:
+    """Give a new op the origins of the one that it stands for, unless it has its own."""
+    if source is not None:
+        if not isinstance(heir.location, FileLineColLoc):
+            heir.location = source.location
+        if LAYER in source.attributes:
+            heir.attributes.setdefault(LAYER, source.attributes[LAYER])
+    return heir
+
+
+def line_of(op: Operation | None) -> FileLineColLoc | None:
+    """That of the op, or else of the nearest one around it."""
+    while op is not None and not isinstance(op, ModuleOp):
+        if isinstance(op.location, FileLineColLoc):
+            return op.location
+        op = op.parent_op()
+    return None
+
+
+def quote(op: Operation) -> str:
+    text = StringIO()
+    try:
+        Printer(text).print_op(op)
+    except Exception:  # A broken op may not print.
+        return op.name
+    return text.getvalue().partition("\n")[0][:LONGEST_QUOTE]
+
+
+def ops_at_fault(error: BaseException | None) -> Iterator[Operation]:
+    """The ops that were being verified or rewritten when an error was raised, innermost first.
+
+    They are read off its stack, so that no pass, ours or a plugin's, has to attach them.
+    """
+    if error is not None:
+        yield from ops_at_fault(error.__context__)
+        for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+            names = ("self", "op", *frame.f_code.co_varnames)
+            values = (frame.f_locals.get(name) for name in names)
+            yield from (op for op in values if isinstance(op, Operation) and not isinstance(op, ModuleOp))

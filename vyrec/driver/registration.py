@@ -1,0 +1,114 @@
+"""What a plugin calls to offer its parts. Each call only marks an object; a compile collects the marked ones."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from vyrec.errors import ConfigError
+from vyrec.formats.encoding import Format
+
+Marked = TypeVar("Marked")
+MARK = "vyrec_mark"
+
+
+@dataclass(frozen=True)
+class Mark:
+    kind: str
+    details: dict[str, Any]
+
+
+def marked(thing: Marked, kind: str, **details: Any) -> Marked:
+    # Formats are frozen, and classes refuse `object.__setattr__`.
+    (setattr if isinstance(thing, type) else object.__setattr__)(thing, MARK, Mark(kind, details))
+    return thing
+
+
+def mark_of(thing: Any) -> Mark | None:
+    """A subclass does not inherit it."""
+    mark = getattr(thing, "__dict__", {}).get(MARK)
+    return mark if isinstance(mark, Mark) else None
+
+
+def require_subclass(thing: Any, base: type, what: str) -> None:
+    if not (isinstance(thing, type) and issubclass(thing, base)):
+        raise ConfigError(f"{thing!r} is not {what}. Derive it from {base.__module__}.{base.__name__}.")
+
+
+def register_pass(
+    misplaced: None = None,
+    /,
+    *,
+    level: str | None = None,
+    before: str | None = None,
+    after: str | None = None,
+    changes_results: bool = False,
+) -> Callable[[Marked], Marked]:
+    """Mark a `ModulePass` to run at the end of `level`, or before or after a named pass.
+
+    It runs in the loads that name its plugin, or name it in `passes`. With `changes_results`, `vyrec check` takes what
+    it leaves as the program's meaning.
+    """
+    placement = {"level": level, "before": before, "after": after}
+    if misplaced is not None or sum(place is not None for place in placement.values()) != 1:
+        raise ConfigError('register_pass takes one of level, before and after, as in @register_pass(level="nn").')
+
+    def mark(kind: Any) -> Any:
+        from xdsl.passes import ModulePass
+
+        require_subclass(kind, ModulePass, "a pass")
+        if not isinstance(getattr(kind, "name", None), str):
+            raise ConfigError(f'The pass {kind.__name__} has no name. Give it one, as in name = "my-pass".')
+        if changes_results:
+            kind.changes_results = True
+        return marked(kind, "pass", **placement)
+
+    return mark
+
+
+def register_op(*, kernel: Callable[..., None], meaning: Callable[..., Any]) -> Callable[[Marked], Marked]:
+    """Mark an `nn.NnOp`, with its algorithm for every target and what it means in NumPy.
+
+    `kernel` is like those of `vyrec.kernels`, and `meaning` like those of `vyrec.reference.meanings`.
+    """
+
+    def mark(kind: Any) -> Any:
+        from vyrec.dialects.nn import NnOp
+
+        require_subclass(kind, NnOp, "an nn op")
+        if "get_irdl_definition" not in vars(kind):
+            raise ConfigError(f"{kind.__name__} is not defined yet. Put @irdl_op_definition under @register_op.")
+        return marked(kind, "op", kernel=kernel, meaning=meaning)
+
+    return mark
+
+
+def register_format(format: Format) -> Format:
+    """Mark a weight format, named as GGUF or safetensors names it but in lower case. Keep it in a global variable."""
+    if not isinstance(format, Format):
+        raise ConfigError(f"{format!r:.60} is not a format. Describe it with vyrec.formats.encoding.Format.")
+    return marked(format, "format")
+
+
+def register_family(name: str, *, files: str = "hub") -> Callable[[Marked], Marked]:
+    """Mark the config class of the models whose `model_type`, or with `files="gguf"` whose architecture, is `name`."""
+    if not isinstance(name, str) or files not in ("hub", "gguf"):
+        raise ConfigError('register_family takes a name, and files="hub" or "gguf", as in @register_family("qwen3").')
+
+    def mark(kind: Any) -> Any:
+        from vyrec.models.config import Config
+
+        require_subclass(kind, Config, "a model's config")
+        return marked(kind, "family", name=name, files=files)
+
+    return mark
+
+
+def register_schedule(op: type) -> Callable[[Marked], Marked]:
+    """Mark `choose(op, target, tiling)`, which may replace the `Tiling` chosen for a kernel of that kind of op.
+
+    It gives another, or None. Like a pass, it applies in the loads that name its plugin.
+    """
+    from vyrec.dialects.syntax import Op
+
+    require_subclass(op, Op, "an op")
+    return lambda choose: marked(choose, "schedule", op=op)

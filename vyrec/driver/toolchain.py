@@ -1,0 +1,165 @@
+"""The compiler as some options shape it: with their plugins, and their passes added and removed."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from functools import cached_property, wraps
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
+from xdsl.utils.exceptions import ArgSpecParseError
+
+from vyrec.dialects.module import LEVELS
+from vyrec.dialects.text import OPS, new_context
+from vyrec.driver.options import Options
+from vyrec.driver.plugins import Plugin, explain, plugins_for
+from vyrec.driver.terminal import notify
+from vyrec.errors import CompileError, ConfigError, Error
+from vyrec.formats.catalogue import FORMATS, WEIGHT_FORMATS
+from vyrec.kernels import KERNELS
+from vyrec.models.families import FAMILIES
+from vyrec.passes.choose_schedule import OVERRIDES
+from vyrec.passes.instruments import Instruments
+from vyrec.passes.pipeline import PASSES, Placed, plan_with, usual_place
+from vyrec.passes.runner import first_unfinished, lower
+from vyrec.reference.meanings import MEANINGS
+
+PLACE = re.compile(r"@(?:(before|after):)?([\w.-]+)\s*$")
+
+
+@dataclass(frozen=True)
+class Offer:
+    """A pass that can be asked for by name."""
+
+    kind: type[ModulePass]
+    placement: dict[str, Any]
+    plugin: Plugin | None = None
+
+    def placed(self, spec: ArgSpec | None = None, **placement: Any) -> Placed:
+        try:
+            pass_ = self.kind() if spec is None or not spec.parameters else self.kind.from_spec(spec)
+        except Exception as error:  # A plugin's constructor can fail in any way.
+            cure = f"Give its options as in --pass '{self.kind.name}{{name=value}}'."
+            raise ConfigError(f"cannot set up the pass '{self.kind.name}': {str(error).rstrip('.')}. {cure}") from None
+        return Placed(pass_, **placement or self.placement, plugin=self.plugin.name if self.plugin else None)
+
+
+def read_pipeline(text: str) -> list[ArgSpec]:
+    """`a,b{option=1}`, which may stand in `builtin.module(...)` as it does for mlir-opt."""
+    nested = re.fullmatch(r"\s*(?:builtin\.module|any)\((.*)\)\s*", text, re.DOTALL)
+    try:
+        return list(parse_pipeline(re.sub(r"\s*,\s*", ",", nested[1] if nested else text).strip()))
+    except ArgSpecParseError as error:
+        raise ConfigError(f"cannot read the pipeline: {str(error).rstrip()}") from None
+
+
+def blaming(plugin: Plugin, part: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*arguments: Any, **named: Any) -> Any:
+        try:
+            return function(*arguments, **named)
+        except Exception as error:
+            cause = f": {error}" if isinstance(error, Error) else explain(error, function)
+            raise CompileError(f"{part} in the plugin {plugin.name} failed{cause}") from error
+
+    return wraps(function)(call)
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    options: Options = Options()
+    instruments: Instruments = field(default_factory=Instruments)
+
+    @cached_property
+    def plugins(self) -> list[Plugin]:
+        return plugins_for(self.options.plugins)
+
+    def parts(self, kind: str) -> Iterator[tuple[Plugin, Any, dict[str, Any]]]:
+        for plugin in self.plugins:
+            yield from ((plugin, part, mark.details) for part, mark in plugin.parts() if mark.kind == kind)
+
+    @cached_property
+    def offers(self) -> dict[str, Offer]:
+        offers = {name: Offer(kind, usual_place(name)) for name, kind in PASSES.items()}
+        for plugin, kind, placement in self.parts("pass"):
+            if offers.setdefault(kind.name, offer := Offer(kind, placement, plugin)).kind is not kind:
+                other = offers[kind.name].plugin
+                owner = f"the plugin {other.name}" if other else "vyrec"
+                raise ConfigError(f"The plugin {plugin.name} has a pass '{kind.name}', as {owner} does. Rename it.")
+            offers[kind.name] = offer if plugin.is_named else offers[kind.name]
+        return offers
+
+    def offer(self, name: str) -> Offer:
+        if name not in self.offers:
+            raise ConfigError(
+                f"unknown pass '{name}'. Name its plugin with --plugin, or use one of {', '.join(self.offers)}."
+            )
+        return self.offers[name]
+
+    @cached_property
+    def extra_passes(self) -> list[Placed]:
+        """Those of the named plugins, then those asked for. To ask for one of the former sets its options."""
+        asked = []
+        for text in self.options.passes:
+            place = PLACE.search(text)
+            placement = {place[1] or "level": place[2]} if place else {}
+            asked += [self.offer(spec.name).placed(spec, **placement) for spec in read_pipeline(PLACE.sub("", text))]
+        extra = []
+        for name, offer in self.offers.items():
+            if offer.plugin and offer.plugin.is_named:
+                first = next((number for number, placed in enumerate(asked) if placed.name == name), None)
+                extra.append(offer.placed() if first is None else asked.pop(first))
+        return extra + asked
+
+    @property
+    def plan(self) -> dict[str, list[ModulePass | Placed]]:
+        return plan_with(self.extra_passes, self.disabled)
+
+    @property
+    def disabled(self) -> list[str]:
+        """A plugin's pass may be disabled whether or not it would run."""
+        running = {placed.name for placed in self.extra_passes}
+        return [name for name in self.options.disable_passes if self.offer(name).plugin is None or name in running]
+
+    def without(self, *names: str) -> "Toolchain":
+        return Toolchain(replace(self.options, disable_passes=(*self.options.disable_passes, *names)))
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        """While it lasts, the compiler in this thread knows the plugins' ops, formats, families and schedules."""
+        with ExitStack() as stack:
+            for registry, entries in self.additions:
+                stack.enter_context(registry.extended(entries))
+            yield
+
+    @cached_property
+    def additions(self) -> list[tuple[Any, dict[Any, Any]]]:
+        ops, formats = list(self.parts("op")), {format.name: format for _, format, _ in self.parts("format")}
+        for plugin, op, _ in ops:
+            if new_context().get_optional_op(op.name) not in (None, op):
+                raise ConfigError(f"The plugin {plugin.name} has an op {op.name}, as vyrec does. Rename it.")
+        schedules = [
+            (details["op"], blaming(plugin, f"the schedule {choose.__name__}", choose))
+            for plugin, choose, details in self.parts("schedule")
+            if plugin.is_named
+        ]
+        return [
+            (OPS, {op.name: op for _, op, _ in ops}),
+            (KERNELS, {op: blaming(plugin, f"the kernel of {op.name}", own["kernel"]) for plugin, op, own in ops}),
+            (MEANINGS, {op: blaming(plugin, f"the meaning of {op.name}", own["meaning"]) for plugin, op, own in ops}),
+            # A format that vyrec has since gained wins, so that the plugin keeps working.
+            (FORMATS, formats | FORMATS.own),
+            (WEIGHT_FORMATS, formats | WEIGHT_FORMATS.own),
+            (FAMILIES, {(own["files"], own["name"]): family for _, family, own in self.parts("family")}),
+            (OVERRIDES, {op: [choose for kind, choose in schedules if kind is op] for op, _ in schedules}),
+        ]
+
+    def lower(self, module: ModuleOp, until: str = "vec") -> None:
+        plan = self.plan
+        for level in LEVELS[: first_unfinished(module)]:
+            for step in (step for step in plan[level] if isinstance(step, Placed)):
+                notify(f"the pass '{step.name}' does not run: the IR has finished the {level} level (vyrec.stage).")
+        with self.active():
+            lower(module, until, self.extra_passes, self.disabled, self.instruments)

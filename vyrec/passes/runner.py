@@ -1,0 +1,77 @@
+"""Takes a module from the level that it is at to a later one."""
+
+import traceback
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.utils.exceptions import DiagnosticException
+
+from vyrec.dialects import exec, nn
+from vyrec.dialects.diagnostics import Diagnostic, diagnose
+from vyrec.dialects.module import LEVELS, configure, setting
+from vyrec.dialects.text import new_context, verify
+from vyrec.errors import CompileError, ConfigError
+from vyrec.passes.instruments import Instruments
+from vyrec.passes.pipeline import Placed, plan_with, rank
+
+
+def lower(
+    module: ModuleOp,
+    until: str = "vec",
+    extra: Sequence[Placed] = (),
+    disabled: Collection[str] = (),
+    instruments: Instruments | None = None,
+) -> None:
+    """Take `module`, in place, through the levels that it has not finished, up to and including `until`."""
+    plan, ctx, instruments = plan_with(extra, disabled), new_context(), instruments or Instruments()
+    first, last = first_unfinished(module), rank(until, "cannot lower the module")
+    if first > last + 1:
+        raise ConfigError(f"the module is already past the {until} level. Ask for {LEVELS[first - 1]} or later.")
+    instruments.check_names([step.name for level in LEVELS[first : last + 1] for step in plan[level]])
+    for level in LEVELS[first : last + 1]:
+        for step in plan[level]:
+            with instruments.watching(step.name, module):
+                run_pass(step, ctx, module)
+        with instruments.timing("verifying"):
+            verify(module, f"invalid IR at the {level} level")
+        if plan[level]:  # Layers that no pass has touched stay open to a later compile's plugins.
+            configure(module, stage=level)
+
+
+def run_pass(step: ModulePass | Placed, ctx: Context, module: ModuleOp) -> None:
+    """An extra pass is blamed for whatever goes wrong in it, and verified at once."""
+    if not isinstance(step, Placed):
+        try:
+            return step.apply(ctx, module)
+        except Diagnostic:
+            raise
+        except (CompileError, DiagnosticException) as error:
+            raise diagnose(error, str(error)) from None
+    try:
+        step.pass_.apply(ctx, module)
+    except (Exception, SystemExit) as error:
+        message = f"{step.title} failed{line_in(step.pass_, error)}: {type(error).__name__}: {error}"
+        raise diagnose(error, message, show_op=True) from error
+    verify(module, f"{step.title} left invalid IR", show_op=True)
+
+
+def line_in(pass_: ModulePass, error: BaseException) -> str:
+    """The last line of the pass's own file that ran."""
+    file = pass_.apply.__code__.co_filename
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
+    return f" at line {lines[-1]} of {Path(file).name}" if lines else ""
+
+
+def first_unfinished(module: ModuleOp) -> int:
+    """The rank of the first level whose passes must still run. Without `vyrec.stage`, the ops tell."""
+    if stage := setting(module, "stage"):
+        return rank(stage, "the module's vyrec.stage") + 1
+    if any(isinstance(op, nn.ProgramOp) for op in module.ops):
+        return 0
+    dialects = {op.dialect_name() for op in module.walk()}
+    is_scheduled = all(op.schedule is not None for op in module.ops if isinstance(op, exec.KernelOp))
+    finished = "vec" if "vec" in dialects else "loop" if "loop" in dialects else "exec" if is_scheduled else "nn"
+    return LEVELS.index(finished) + 1
