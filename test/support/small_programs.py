@@ -1,11 +1,9 @@
 """Builds small `nn` programs, compiles many at once, and runs each beside the reference."""
 
 import tempfile
-from contextlib import contextmanager
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
-from unittest.mock import patch
 
 import gguf
 import numpy as np

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from support import FORMATS, write_gguf
 from support.logits import TOKENS, assert_close, reference_logits
-from support.small_programs import leaving_out
 
 import vyrec
 
@@ -38,11 +37,8 @@ def test_fast_stays_close_to_the_reference(tmp_path, target, format):
 
 
 @pytest.mark.parametrize("name", OPTIMISATIONS)
-def test_results_do_not_need_an_optimisation(tmp_path, monkeypatch, name):
-    monkeypatch.setenv("VYREC_CACHE", str(tmp_path / "cache"))  # Its keys assume the whole pipeline.
+def test_results_do_not_need_an_optimisation(tmp_path, name):
     # With every expert chosen, no rounding can change the choice.
     sizes = {"num_hidden_layers": 1, "num_local_experts": 3}
     source = write_gguf(tmp_path / "model.gguf", "granitemoe", format="q4_0", **sizes)
-    with leaving_out(name):
-        found = logits(source)
-    assert_close(found, reference_logits(source), QUANTISED_ERROR)
+    assert_close(logits(source, disable_passes=name), reference_logits(source), QUANTISED_ERROR)

@@ -5,7 +5,6 @@ import pytest
 from numpy.testing import assert_array_equal
 from support import FORMATS, write_gguf, write_hub
 from support.logits import assert_close, reference_logits
-from support.small_programs import leaving_out
 from unit.test_compiled_models import logits_in_pieces
 from unit.test_fast_models import QUANTISED_ERROR
 
@@ -106,11 +105,9 @@ WITHOUT = {
 
 
 @pytest.mark.parametrize(("name", "format"), WITHOUT.items())
-def test_results_do_not_need_an_optimisation(tmp_path, monkeypatch, name, format):
-    monkeypatch.setenv("VYREC_CACHE", str(tmp_path / "cache"))  # Its keys assume the whole pipeline.
+def test_results_do_not_need_an_optimisation(tmp_path, name, format):
     source = write_gguf(tmp_path / "model.gguf", "granitemoe", format=format, num_hidden_layers=1, num_local_experts=3)
-    with leaving_out(name):
-        check_fast(source)
+    check_fast(source, disable_passes=name)
 
 
 def test_no_format_is_left_out():
