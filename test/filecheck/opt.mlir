@@ -1,6 +1,6 @@
-// RUN: cat %s | not vyrec-opt 2>&1 | filecheck %s
+// RUN: not vyrec-opt < %s 2>&1 | filecheck %s
 // CHECK-NOT: Traceback
-// CHECK: error: <stdin>:[[@LINE+11]]:3: nn.add: result has shape
+// CHECK: error: <stdin>:15:3: nn.add: result has shape
 
 // RUN: not vyrec-opt %s -p no-such-pass 2>&1 | filecheck %s --check-prefix PASS
 // PASS-NOT: Traceback

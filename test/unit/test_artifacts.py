@@ -55,7 +55,7 @@ def test_what_was_compiled_in_cannot_change(artifact, option):
 
 
 def test_an_artifact_takes_no_plugin(artifact):
-    with pytest.raises(vyrec.ArtifactError, match="no plugin applies"):
+    with pytest.raises(vyrec.ArtifactError, match="no plugin or pass applies"):
         vyrec.load(artifact, plugins=["any.py"])
 
 

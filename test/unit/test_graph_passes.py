@@ -192,7 +192,7 @@ def define_too_late(module):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda module: 1 / 0, "the pass 'spy' failed: ZeroDivisionError"),
+        (lambda module: 1 / 0, "the pass 'spy' failed at line .*: ZeroDivisionError"),
         (define_too_late, "the pass 'spy' left invalid IR: nn.add uses a value"),
     ],
 )

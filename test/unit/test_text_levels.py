@@ -58,7 +58,7 @@ def test_text_prints_and_compiles_the_same(texts, level):
 
 
 def test_an_edited_tile_changes_the_code_but_no_bit_of_the_results(texts, source, tmp_path):
-    edited, count = re.subn(r"(exec\.kernel @matmul.*?\brows = )\[[\d, ]+\]", r"\1[5, 3]", texts["exec"])
+    edited, count = re.subn(r"(exec\.kernel @\w*matmul.*?\brows = )\[[\d, ]+\]", r"\1[5, 3]", texts["exec"])
     assert count and llvm_of(parse(edited)) != texts["llvm"]
     (path := tmp_path / "edited.mlir").write_text(edited)
     with vyrec.load(path) as changed, vyrec.load(source) as model:
