@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from vyrec.passes.instruments import Instruments
     from vyrec.runtime.artifact import Artifact
 
-STAGES = ("nn", "exec", "loop", "vec", "llvm", "asm", "spirv")
+STAGES = ("nn", "exec", "loop", "vec", "llvm", "asm", "spirv", "dot")
 
 
 @click.command("compile")

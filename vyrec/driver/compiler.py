@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from vyrec.dialects import exec
 from vyrec.dialects.module import LEVELS, configure, setting
 from vyrec.dialects.text import parse, show
+from vyrec.driver.drawing import draw
 from vyrec.driver.manifests import build_manifest
 from vyrec.driver.options import Options
 from vyrec.driver.sources import CheckpointSource, Compilable, IrSource, SizesSource
@@ -68,11 +69,13 @@ def joined(kernels: dict[str, str]) -> str:
 
 @without_collection()
 def emit(source: Compilable, options: Options, stage: str, instruments: Instruments | None = None) -> str:
-    """The text of a level of IR, or of `llvm`, `asm` or `spirv`."""
+    """The text of a level of IR, or of `llvm`, `asm`, `spirv` or `dot`."""
     if stage == "spirv" and not (isinstance(source, IrSource) and 'vyrec.target = "vulkan' in source.text):
         options = options.over(Options(target="vulkan"))
     toolchain = Toolchain(options, instruments or Instruments())
     module = build_module(source, toolchain)
+    if stage == "dot":
+        return draw(module, toolchain)
     target = target_of(module)
     if stage not in LEVELS and (stage == "spirv") == isinstance(target, Cpu):
         needed = "vulkan" if stage == "spirv" else "cpu"
