@@ -12,6 +12,7 @@ from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.encoding import Format
 from vyrec.models.decoder import Decoder, Gqa, Mla, Moe, Pairs
 from vyrec.models.rope import RopeParameters
+from vyrec.models.step import Step
 from vyrec.models.tensor_names import Names
 from vyrec.models.validation import STRICT, Count, HeadWidth, Length, Positive, Width, explain, show
 
@@ -23,6 +24,10 @@ class Config(BaseModel):
     """Of every key in the file."""
     tensor_names: ClassVar[Names]
     gqa_pairs: ClassVar[Pairs]
+    sized_by: ClassVar[dict[str, tuple[str, ...]]] = {}
+    """The keys to blame for a wrong shape, by a pattern of roles, where they are not the usual ones."""
+    step: ClassVar[type[Step]] = Step
+    """Builds the layers."""
 
     vocab_size: Length
     hidden_size: Width
@@ -64,11 +69,11 @@ class Config(BaseModel):
     def quote(self, *fields: str) -> str:
         """Those of `fields` that have a value, as the file spells them: `a = 1, b = 2 and c = 3`."""
         known = type(self).model_fields
-        *others, last = (
+        *others, last = [
             f"{self.prefix}{known[field].alias or field} = {show(getattr(self, field))}"
             for field in fields
             if field in known and getattr(self, field) is not None
-        )
+        ] or ["the sizes"]
         return f"{', '.join(others)} and {last}" if others else last
 
     def require(self, condition: bool, rule: str, *fields: str) -> None:

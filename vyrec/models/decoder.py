@@ -1,5 +1,6 @@
 """A decoder-only transformer, described apart from any family's or file's spelling of it."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Literal
 
@@ -59,7 +60,8 @@ class Moe:
     routing: Routing
     biased: bool = False
     shared_width: int = 0
-    first_layer: int = 0
+    dense_layers: Container[int] = ()
+    """These have an MLP instead."""
 
 
 @dataclass(frozen=True)

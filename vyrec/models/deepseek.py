@@ -60,7 +60,8 @@ class DeepSeek(Config):
         if kept == groups:
             groups = kept = 1
         routing = Routing(top_k, scoring, groups, kept, group_top, normalise, self.routed_scaling_factor)
-        return Moe(experts, width, routing, biased, width * (self.n_shared_experts or 0), self.first_k_dense_replace)
+        shared_width = width * (self.n_shared_experts or 0)
+        return Moe(experts, width, routing, biased, shared_width, range(self.first_k_dense_replace))
 
 
 class HubDeepSeek(HubConfig, DeepSeek):

@@ -64,6 +64,10 @@ class Ds4FlashConfig:
         mla = Mla(self.num_heads, self.q_lora_rank, self.kv_lora_rank, head, head, rope, (head + rotated) ** -0.5)
         width = self.expert_hidden_dim or min(shared, WIDEST_DEFAULT_EXPERT)
         moe = Moe(
-            self.num_experts, width, Routing(self.moe_top_k), shared_width=shared, first_layer=self.num_dense_layers
+            self.num_experts,
+            width,
+            Routing(self.moe_top_k),
+            shared_width=shared,
+            dense_layers=range(self.num_dense_layers),
         )
         return Decoder(self.vocab_size, self.hidden_dim, self.num_layers, self.rms_norm_eps, mla, shared, moe)

@@ -12,7 +12,7 @@ from vyrec.models.deepseek import GgufDeepSeek, HubDeepSeekV2, HubDeepSeekV3
 from vyrec.models.ds4_flash import Ds4FlashConfig
 from vyrec.models.granite import GgufGranite, HubGranite
 from vyrec.models.llama import GgufLlama, HubLlama
-from vyrec.models.step import build_step
+from vyrec.models.step import Step
 from vyrec.models.tensor_index import AssumedTensors, StoredTensors
 from vyrec.models.tensor_names import HUB
 from vyrec.models.validation import show
@@ -60,14 +60,14 @@ def build_model(checkpoint: Checkpoint) -> ModelGraph:
         raise ConfigError(f"{checkpoint.path}: {error}") from None
     if checkpoint.tensors:
         tensors = StoredTensors(checkpoint, config)
-        step = build_step(decoder, config.tensor_names, tensors)
+        step = config.step(decoder, config.tensor_names, tensors).build()
         tensors.refuse_unclaimed()
     else:
-        step = build_step(decoder, config.tensor_names, AssumedTensors(config.assumed_format))
+        step = config.step(decoder, config.tensor_names, AssumedTensors(config.assumed_format)).build()
     return ModelGraph([step], config.max_position_embeddings)
 
 
 def build_default_model(config: Ds4FlashConfig) -> ModelGraph:
     """The seven programs, the router, and the step of a whole model of those sizes."""
-    step = build_step(config.decoder(), HUB, AssumedTensors(BF16))
+    step = Step(config.decoder(), HUB, AssumedTensors(BF16)).build()
     return ModelGraph([*seed_programs(config), router_program(config), step], config.max_seq_len)

@@ -21,11 +21,9 @@ LATENT_EPS = 1e-6
 """MLA's two inner norms ignore the config's `rms_norm_eps`."""
 
 
-def build_step(model: Decoder, names: Names, index: TensorIndex) -> nn.ProgramOp:
-    return Step(model, names, index).build()
-
-
 class Step:
+    """A family whose layers differ overrides the method for that part, and names its subclass in `Config.step`."""
+
     def __init__(self, model: Decoder, names: Names, index: TensorIndex) -> None:
         self.model, self.hidden = model, model.hidden
         self.graph = Graph("step", BOUNDS)
@@ -54,7 +52,7 @@ class Step:
         x = self.norm(h, weights("attention_gain", self.hidden))
         attended = self.mla(x, weights, attention) if isinstance(attention, Mla) else self.gqa(x, weights, attention)
         h = self.add(h, attended)
-        if moe is None or layer < moe.first_layer:
+        if moe is None or layer in moe.dense_layers:
             self.enter(layer, "mlp")
             x = self.norm(h, weights("mlp_gain", self.hidden))
             return self.add(h, self.mlp(x, weights, "mlp", self.model.mlp_width))
@@ -86,6 +84,10 @@ class Step:
 
     def norm(self, x: SSAValue, gain: SSAValue) -> SSAValue:
         return self.apply(nn.RmsNormOp, x, gain=gain, eps=self.model.eps)
+
+    def linear(self, x: SSAValue, weight: SSAValue) -> SSAValue:
+        result = nn.Tensor.of([nn.shape_of(x)[0], nn.shape_of(weight)[0]])
+        return self.graph.add(nn.MatmulOp, result, x=x, weight=weight)
 
     def add(self, h: SSAValue, branch: SSAValue) -> SSAValue:
         return self.graph.add(nn.AddOp, nn.tensor_of(h), residual=h, branch=branch, scale=self.model.residual_scale)

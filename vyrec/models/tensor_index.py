@@ -3,13 +3,15 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from vyrec.dialects.nn import Shape
 from vyrec.errors import CheckpointError, ConfigError
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
 from vyrec.formats.encoding import Format
-from vyrec.models.config import Config
+
+if TYPE_CHECKING:
+    from vyrec.models.config import Config
 
 
 class TensorIndex(Protocol):
@@ -60,7 +62,7 @@ SIZED_BY = {
 @dataclass(frozen=True)
 class StoredTensors:
     checkpoint: Checkpoint
-    config: Config
+    config: "Config"
     claimed: set[str] = field(default_factory=set)
 
     def __contains__(self, name: str) -> bool:
@@ -85,7 +87,8 @@ class StoredTensors:
         cure = "Use the config.json that came with these weights." if is_hub else "Convert or fetch the file again."
         if tensor is None:
             raise CheckpointError(f"{path}: the model needs {name}, which is not among the weights. {cure}")
-        keys = next(keys for roles, keys in SIZED_BY.items() if re.fullmatch(roles, role))
+        blamed = (*self.config.sized_by.items(), *SIZED_BY.items())
+        keys = next((keys for roles, keys in blamed if re.fullmatch(roles, role)), ())
         raise CheckpointError(
             f"{tensor.file}: {name} has shape {list(tensor.shape)}, but with {self.config.quote(*keys)} in {path} "
             f"it should be {list(shape)}. {cure}"

@@ -1,6 +1,6 @@
 """Spell each layer in primitives. Later passes fuse them again, by rules that know nothing of layers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -64,12 +64,19 @@ def paging(layer: nn.SelfAttentionOp) -> dict[str, SSAValue]:
     return {"positions": layer.positions, "tables": layer.tables, "pages": layer.pages}
 
 
-def gqa(p: Primitives, op: nn.GqaOp) -> SSAValue:
-    width = nn.shape_of(op.angles)[-1]
-    q, k, v = (p.split_heads(p.matmul(op.x, weight), width) for weight in (op.query, op.key, op.value))
+def attend(p: Primitives, op: nn.SelfAttentionOp, projected: Iterable[SSAValue]) -> SSAValue:
+    q, k, v = (p.split_heads(x, nn.shape_of(op.angles)[-1]) for x in projected)
     operands = {"query": p.rope(q, op), "keys": p.cached(p.rope(k, op), op), "values": p.cached(v, op)}
     attended = p.add(nn.AttentionOp, *nn.shape_of(q), **operands, **paging(op), scale=op.scale)
-    return p.matmul(p.join_heads(attended), op.output)
+    return p.join_heads(attended)
+
+
+def rotary_attention(p: Primitives, op: nn.RotaryAttentionOp) -> SSAValue:
+    return attend(p, op, (op.x, op.keys, op.values))
+
+
+def gqa(p: Primitives, op: nn.GqaOp) -> SSAValue:
+    return p.matmul(attend(p, op, (p.matmul(op.x, weight) for weight in (op.query, op.key, op.value))), op.output)
 
 
 def mla(p: Primitives, op: nn.MlaOp) -> SSAValue:
@@ -117,6 +124,7 @@ def lm_head(p: Primitives, op: nn.LmHeadOp) -> SSAValue:
 
 DECOMPOSITIONS: dict[type[Operation], Callable[[Primitives, Any], SSAValue]] = {
     nn.GqaOp: gqa,
+    nn.RotaryAttentionOp: rotary_attention,
     nn.MlaOp: mla,
     nn.MlpOp: mlp,
     nn.MoeOp: moe,

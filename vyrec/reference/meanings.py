@@ -293,24 +293,20 @@ def latent_attention(
     return np.stack([attend_expanded(q, c, kr, key_up, value_up, scale) for q, c, kr in zip(query, *seen, strict=True)])
 
 
-@means(nn.GqaOp)
-def gqa(
-    x: Array,
-    query: Array,
-    key: Array,
-    value: Array,
-    output: Array,
-    angles: Array,
-    pairs: str,
-    scale: float,
-    own_cache: Cache,
-    **paging: Array,
+@means(nn.RotaryAttentionOp)
+def rotary_attention(
+    x: Array, keys: Array, values: Array, angles: Array, pairs: str, scale: float, own_cache: Cache, **paging: Array
 ) -> Array:
-    q, k, v = (linear(x, weight).reshape(len(x), -1, angles.shape[-1]) for weight in (query, key, value))
+    q, k, v = (rows.reshape(len(x), -1, angles.shape[-1]) for rows in (x, keys, values))
     own_cache.write(np.concatenate([rope(k, angles, pairs), v], -1), Paging(**paging))
     keys, values = np.split(np.asarray(own_cache), 2, -1)
-    attended = attention(rope(q, angles, pairs), keys, values, None, None, scale, **paging)
-    return linear(attended.reshape(len(x), -1), output)
+    return attention(rope(q, angles, pairs), keys, values, None, None, scale, **paging).reshape(len(x), -1)
+
+
+@means(nn.GqaOp)
+def gqa(x: Array, query: Array, key: Array, value: Array, output: Array, own_cache: Cache, **others: Any) -> Array:
+    q, k, v = (linear(x, weight) for weight in (query, key, value))
+    return linear(rotary_attention(q, k, v, own_cache=own_cache, **others), output)
 
 
 @means(nn.MlaOp)

@@ -65,3 +65,18 @@ builtin.module attributes {vyrec.precision = "exact"} {
     nn.output[%y]
   }
 }
+
+// -----
+!q = !nn.tensor<[1, 12], f32>
+!kv = !nn.tensor<[1, 4], f32>
+
+// CHECK-LABEL: @rotary_attention_gets_caches
+// CHECK: nn.reshape %q : !nn.tensor<[1, 6, 2], f32>
+// CHECK-COUNT-2: nn.cache : !nn.tensor<[cache_pages, 2, 64, 2], f16>
+// CHECK: nn.attention
+// CHECK-NOT: nn.matmul
+nn.program @rotary_attention_gets_caches {inputs = ["q", "k", "v", "angles", "i"], outputs = ["y"]}
+    (%q: !q, %k: !kv, %v: !kv, %angles: !nn.tensor<[1, 2, 2], f32>, %i: !nn.tensor<[1], u32>) {
+  %y = nn.rotary_attention %q, %angles, %i, %i, %i, %k, %v {scale = 0.5, pairs = "halves"} : !q
+  nn.output[%y]
+}

@@ -15,6 +15,7 @@ from vyrec.dialects.nn.layers import (
     MoeOp,
     RmsNormOp,
     RopeAnglesOp,
+    RotaryAttentionOp,
     RoutingOp,
     Rule,
     SelfAttentionOp,

@@ -143,6 +143,21 @@ class GqaOp(SelfAttentionOp):
 
 
 @irdl_op_definition
+class RotaryAttentionOp(SelfAttentionOp):
+    """`nn.gqa` without its four products, for models that make their queries `x`, keys and values in another way."""
+
+    name = "nn.rotary_attention"
+    keys = operand_def(Tensor)
+    values = operand_def(Tensor)
+
+    def verify_(self) -> None:
+        queries, head = self.hidden_and_rotated()
+        tokens, keys = self.sizes("keys", shape_of(self.x)[0], None)
+        self.require(keys % head == 0 and queries % keys == 0, "query heads must share key heads evenly")
+        self.sizes("values", tokens, keys)
+
+
+@irdl_op_definition
 class MlaOp(SelfAttentionOp):
     """Multi-head latent attention, with H heads, a latent of C, N plain and R rotated key values, and V values.
 
