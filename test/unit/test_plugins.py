@@ -72,7 +72,10 @@ def test_a_package_is_a_plugin_with_all_its_files(tmp_path, monkeypatch):
         (PLUGIN.format(place="", scale=1), "one of level, before and after"),
         (PLUGIN.format(place='level="ssa"', scale=1), "unknown level 'ssa'"),
         (PLUGIN.format(place='after="nothing"', scale=1), "unknown pass 'nothing'"),
-        (PLUGIN.format(place='level="nn"', scale="1 / 0"), "(?s)'change' of the plugin .*p.py failed at line 15 .* nn.lm_head"),
+        (
+            PLUGIN.format(place='level="nn"', scale="1 / 0"),
+            "(?s)'change' of the plugin .*p.py failed at line 15 .* nn.lm_head",
+        ),
         ("import vyrec\nvyrec.register_pass(level='nn')(int)", "is not a pass"),
     ],
 )

@@ -1,5 +1,7 @@
 """Khronos' own tools accept every kernel for many kinds of GPU, and assemble it as vyrec does."""
 
+import re
+
 import pytest
 from support import write_gguf
 from support.building_blocks import ODD
@@ -37,6 +39,7 @@ def valid_kernels(programs, profile, **settings):
     [
         ("lanes=8 subgroups=8 shared=16384", "llama-tied", "f16"),
         ("lanes=8" + MATRICES(8, 8, 16), "llama-tied", "q8_0"),
+        ("lanes=32" + MATRICES(16, 16, 16), "llama-tied", "f16"),
         ("lanes=32", "granitemoe", "q4_0"),
         ("lanes=32 shared=49152" + MATRICES(16, 16, 16), "v3", "q4_k"),
         ("lanes=64 subgroups=16 shared=65536", "v2-lite", "bf16"),
@@ -47,8 +50,8 @@ def test_every_kernel_of_a_model(tmp_path, profile, variant, format):
     sizes = {"qk_rope_head_dim": 32} if variant == "v3" else {"head_dim": 64} if variant == "llama-tied" else {}
     source = write_gguf(tmp_path / "model.gguf", variant, format=format, **ONE_LAYER, **sizes)
     kernels = valid_kernels(build_model(open_checkpoint(source)).programs, profile, checkpoint=source)
-    for kind in (f"matmul_{format}", "attention"):
-        texts = [text for name, text in kernels.items() if name.startswith(kind)]
+    for kind in (f".*matmul_{format}", "attention_(parts|f32|a8|a16)"):
+        texts = [text for name, text in kernels.items() if re.match(kind, name)]
         assert texts and any("OpCooperativeMatrixMulAddKHR" in text for text in texts) == ("matrix" in profile), kind
 
 

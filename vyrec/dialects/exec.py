@@ -56,6 +56,8 @@ class Tiling:
     """If not 0, dot products round to float16 and use a GPU's cooperative matrices, on this much depth at a time."""
     staged_values: int = 0
     """As `staged`, for attention's product with values."""
+    terms: int = 1
+    """With 2, a staged product keeps its activations as sums of two float16 values, and multiplies both."""
 
 
 @irdl_attr_definition
@@ -70,7 +72,15 @@ class Schedule(Data[Tiling]):
             raise VerifyException("a schedule's rows are a list of heights")
         if not isinstance(tiling.ways, tuple) or len(tiling.ways) != 3:
             raise VerifyException("a schedule's ways are three counts: of rows, columns and depth")
-        counts = (tiling.columns, tiling.task_rows, tiling.run_tasks, tiling.unroll, *tiling.rows, *tiling.ways)
+        counts = (
+            tiling.columns,
+            tiling.task_rows,
+            tiling.run_tasks,
+            tiling.terms,
+            tiling.unroll,
+            *tiling.rows,
+            *tiling.ways,
+        )
         optional = (tiling.dot_columns, tiling.keys, tiling.key_dot_columns, tiling.prefetch, tiling.staged)
         if any(type(size) is not int or size < 0 for size in (*counts, *optional, tiling.staged_values)) or 0 in counts:
             raise VerifyException("a schedule's sizes are positive integers")

@@ -246,6 +246,7 @@ class DotOp(Op):
     unroll = prop_def(Int, default_value=Int(1))
     prefetch = prop_def(Int, default_value=ZERO)
     staged = prop_def(Int, default_value=ZERO)
+    terms = prop_def(Int, default_value=Int(1))
     result = result_def(base(BlockType) | base(TilesType))
     irdl_options = OPTIONAL_OPERANDS
     traits = traits_def(MemoryReadEffect())
@@ -262,6 +263,7 @@ class DotOp(Op):
         shapes = [(1, columns)] if self.staged.data else [(1, columns), (rows, columns)]
         self.require(broadcast(self.b_indices.types) in shapes, f"b's indices must form a row of {columns}")
         self.require(self.start.type == self.result.type and is_f32, "sums are f32 blocks")
+        self.require(self.terms.data in (1, 2), "terms must be 1 or 2")
         self.require(self.unroll.data > 0 and self.columns.data >= 0, "unroll and columns must be positive")
 
 

@@ -203,7 +203,7 @@ class Kernel(Emitter):
         axis = next(axis for axis, i in enumerate(b.indices) if isinstance(i, Depth))
         if start is None or not isinstance(start.type, TilesType):
             start = self.full(0.0 if start is None else start, *shape)
-        settings = {name: getattr(self.tiling, name) for name in ("unroll", "prefetch", "staged")}
+        settings = {name: getattr(self.tiling, name) for name in ("unroll", "prefetch", "staged", "terms")}
         settings |= {"b_axis": axis, "columns": self.tiling.dot_columns} | changes
         sides = a.ref.buffer, a_indices, b.ref.buffer, b_indices
         return self.emit(loop.DotOp, start.type, start, self.scalar(depth), *sides, limit, **settings)

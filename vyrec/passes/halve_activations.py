@@ -28,8 +28,8 @@ def with_views(buffer: SSAValue) -> Iterator[SSAValue]:
             yield from with_views(use.operation.result)
 
 
-def has_many_rows(dispatch: exec.DispatchOp, buffer: SSAValue) -> bool:
-    return any(size == layout_of(buffer).shape[0] and least > FEW_ROWS for size, least, _ in dispatch.when.data)
+def has_many_rows(dispatch: exec.DispatchOp) -> bool:
+    return any(least > FEW_ROWS for _, least, _ in dispatch.when.data)
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class HalveActivations(ModulePass):
             is_whole = not any(layout_of(buffer).strides or exec.root_of(buffer)[1] for buffer in buffers)
             readers = [found[user].work for user in dispatches if set(user.reads) & set(buffers)]
             is_whole &= all(isinstance(reader, nn.MatmulOp) for reader in readers)
-            if is_whole and users == dispatches and all(has_many_rows(user, alloc.result) for user in dispatches):
+            if is_whole and users == dispatches and all(map(has_many_rows, dispatches)):
                 changed.update(dispatches)
                 for buffer in buffers:
                     Rewriter.replace_value_with_new_type(buffer, Buffer.of(nn.Tensor.of(layout_of(buffer).shape, A16)))

@@ -42,11 +42,17 @@ class RoundInput(RewritePattern):
 
 
 class RoundQuery(RewritePattern):
-    """Cooperative matrices would round a query for each page of keys. A matmul that makes it can do so once."""
+    """Cooperative matrices would round a query for each page of keys. A matmul that makes it can do so once.
+
+    Beside float16 weights or wider ones the query stays whole, since that rounding would stand out.
+    """
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: nn.AttentionOp, rewriter: PatternRewriter) -> None:
-        is_free = isinstance(op.query.owner, nn.MatmulOp) and op.query.has_one_use()
+        maker = op.query.owner
+        is_free = (
+            isinstance(maker, nn.MatmulOp) and op.query.has_one_use() and nn.format_of(maker.weight) not in (F16, F32)
+        )
         if is_free and nn.format_of(op.query) is F32 and nn.format_of(op.keys) is F16:
             query = emit(rewriter, nn.ConvertOp, nn.tensor_of(op.query).stored_as(F16), x=op.query)
             rewriter.replace(op, op.but(query=query))

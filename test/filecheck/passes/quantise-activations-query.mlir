@@ -3,7 +3,7 @@
 // RUN: sed 's/"fast"/"exact"/' %s | vyrec-opt -p quantise-activations | filecheck %s --check-prefix PLAIN
 !q = !nn.tensor<[1, 2, 32], f32>
 !halves = !nn.tensor<[1, 2, 32], f16>
-!w = !nn.tensor<[2, 32, 32], f32>
+!w = !nn.tensor<[2, 32, 32], bf16>
 
 // PLAIN: nn.program
 // PLAIN-NOT: nn.convert

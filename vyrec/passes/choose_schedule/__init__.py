@@ -10,14 +10,16 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from vyrec.dialects import exec, loop, nn
+from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.module import is_exact, setting
 from vyrec.dialects.syntax import Items
 from vyrec.errors import CompileError
+from vyrec.formats.catalogue import F16, F32
 from vyrec.passes.choose_schedule import cpu, gpu
 from vyrec.passes.kernel_library import Names
 from vyrec.passes.sites import FEW_ROWS, LARGEST_SIZE, narrowed
 from vyrec.registry import Registry
-from vyrec.targets import Cpu, Target, from_text
+from vyrec.targets import Cpu, Gpu, Target, from_text
 
 OVERRIDES = Registry[type, list[Callable[[Any, Target, exec.Tiling], exec.Tiling | None]]]({})
 """Plugins' second thoughts, by the kind of op."""
@@ -54,6 +56,14 @@ class ChooseSchedule(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target, names = from_text(setting(op, "target")), Names(op)
         dispatches = [dispatch for dispatch in op.walk() if isinstance(dispatch, exec.DispatchOp)]
+        formats = {layout_of(weight.result).format for weight in op.walk() if isinstance(weight, exec.WeightOp)}
+
+        def for_gpu(choose: Callable[[Any, Gpu], exec.Tiling], work: Any, usable: Gpu) -> exec.Tiling:
+            tiling = choose(work, usable)
+            return overridden(
+                work, usable, gpu.in_two_terms(tiling, usable) if formats and formats <= {F16, F32} else tiling
+            )
+
         for kernel in [kernel for kernel in op.ops if isinstance(kernel, exec.KernelOp) and kernel.schedule is None]:
             if isinstance(kernel.body.block.last_op, loop.GridOp):
                 continue
@@ -64,10 +74,8 @@ class ChooseSchedule(ModulePass):
                 )
                 continue
             usable = gpu.usable(target, is_exact(op))
-            kernel.schedule = exec.Schedule(
-                overridden(work, usable, gpu.SCHEDULES.get(type(work), gpu.rows.for_rows)(work, usable))
-            )
+            kernel.schedule = exec.Schedule(for_gpu(gpu.SCHEDULES.get(type(work), gpu.rows.for_rows), work, usable))
             if type(work) in gpu.FOR_FEW and isinstance(nn.shape_of(work.results[0])[0], str):
-                few = overridden(work, usable, gpu.FOR_FEW[type(work)](work, usable))
+                few = for_gpu(gpu.FOR_FEW[type(work)], work, usable)
                 if few != kernel.schedule.data:
                     add_variant(kernel, few, dispatches, names)

@@ -293,6 +293,7 @@ class KernelLowering:
                 unroll=op.unroll.data,
                 prefetch=op.prefetch.data,
                 staged=op.staged.data,
+                terms=op.terms.data,
             )
             if in_tiles and isinstance(self.target, Gpu):
                 accumulate_tiles(product, sums, limit, self.target)

@@ -1,12 +1,15 @@
 """Dot products on cooperative matrices. The team stages a slice of the depth in shared memory, and multiplies it."""
 
 import math
+from dataclasses import replace
+from itertools import product
 
 from vyrec.dialects import matrix, vec
 from vyrec.dialects.emitter import Variable
-from vyrec.formats.catalogue import A16
+from vyrec.formats.catalogue import A16, F32
 from vyrec.passes.vectorise import staging
 from vyrec.passes.vectorise.affine import Index
+from vyrec.passes.vectorise.memory import Reader
 from vyrec.passes.vectorise.product import Product, Sums, flat, moved
 from vyrec.passes.vectorise.staging import Side, Staged
 from vyrec.passes.vectorise.tiles import UNIT, Tiles, can_tile, in_shared
@@ -40,7 +43,9 @@ def add_to_tiles(
     e, layout = p.e, Tiles(p.team, gpu, *shape_of(p))
     origin, along_depth = [index.uniform for index in p.vectors[0]], p.b_axis == len(p.b.layout.shape) - 1
     in_quads = along_depth and p.b.layout.format.is_quantised
-    a = Side(p.a, -1, 0, layout.rows, step, headroom, in_quads)
+    terms = [a := Side(p.a, -1, 0, layout.rows, step, headroom, in_quads)]
+    if p.terms == 2 and p.a.layout.format is F32:
+        terms = [replace(a, term=staging.leading), a := replace(a, start=a.end, term=staging.trailing)]
     if along_depth:
         b = Side(p.b, p.b_axis, a.end, layout.columns, step, 1, in_quads)
     else:
@@ -54,7 +59,10 @@ def add_to_tiles(
             runs = staging.runs_of_panels(p, b, k, origin, limit)
         else:
             runs = staging.runs_of_lines(p, b, moved(origin, p.b_axis, k), axis if along_depth else p.b_axis)
-        return b.read(list(runs)) + a.read(list(staging.runs_of_rows(p, a, k)))
+        rows, reader = list(staging.runs_of_rows(p, a, k)), Reader(p.a, in_words=True)
+        return b.read(list(runs), Reader(p.b, in_words=True)) + [
+            part for term in terms for part in term.read(rows, reader)
+        ]
 
     def multiply(values: Staged) -> None:
         for address, words, counts in values:
@@ -70,8 +78,8 @@ def add_to_tiles(
                 in_shared(shared, b.address(start, k) if along_depth else b.address(k, start)) for start in starts
             )
             rights = [e.emit(matrix.LoadOp, b_type, **at, stride=b.stride, transposed=along_depth) for at in places]
-            for number, row in enumerate(tiles):
-                place = in_shared(shared, a.address(layout.down.start(number), k))
+            for term, (number, row) in product(terms, enumerate(tiles)):
+                place = in_shared(shared, term.address(layout.down.start(number), k))
                 left = e.emit(matrix.LoadOp, a_type, **place, stride=a.stride)
                 for tile, right in zip(row, rights, strict=True):
                     tile.value = e.emit(matrix.FmaOp, layout.type, left, right, tile.value)

@@ -39,6 +39,7 @@ class Product:
     unroll: int
     prefetch: int
     staged: int
+    terms: int
     filled: Index | None = None
     """If given, `b` counts as zero from this depth on, whatever it holds."""
 

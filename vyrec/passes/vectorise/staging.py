@@ -1,6 +1,6 @@
 """Decodes a slice of each side of a dot product into float16 in shared memory, with every lane reading whole runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,6 +48,8 @@ class Side:
     """What values are divided by."""
     in_quads: bool
     """Whether each four values lie in the order 0, 2, 1, 3, as codes leave a word. Both sides must agree."""
+    term: Callable[[Value], Value] | None = None
+    """The part of each value to stage, if not all."""
 
     @property
     def stride(self) -> int:
@@ -60,8 +62,7 @@ class Side:
     def address(self, line: Index, place: Index) -> Index:
         return line * self.stride + place * 2 + self.start
 
-    def read(self, runs: list[Run]) -> Staged:
-        reader = Reader(self.memory, in_words=True)
+    def read(self, runs: list[Run], reader: Reader) -> Staged:
         return [
             (
                 self.address(run.line, run.first + start),
@@ -80,6 +81,8 @@ class Side:
             low, high = (reader.e.splat(reader.word("value", first)) for first in at[::2])
             return [low & 0xFFFF | high << 16, low >> 16 | high & -0x10000] if self.in_quads else [low, high]
         x, y, z, w = (reader.value(place) * (1 / self.headroom) for place in at)
+        if self.term:
+            x, y, z, w = map(self.term, (x, y, z, w))
         return [halves(x, z), halves(y, w)] if self.in_quads else [halves(x, y), halves(z, w)]
 
     def is_ready(self, first: Position, second: Position) -> bool:
@@ -90,6 +93,15 @@ class Side:
         low, high = (self.memory.cells("value", at)[0] for at in (first, second))
         is_word = low.size == 4 or self.memory.is_aligned(low.address, 4)
         return is_word and ((high.address - low.address) * 8 + high.shift - low.shift).known == 16
+
+
+def leading(value: Value) -> Value:
+    """The bits that float16 has room for."""
+    return (value.bitcast(i32) & -(1 << 13)).bitcast(f32)
+
+
+def trailing(value: Value) -> Value:
+    return value - leading(value)
 
 
 def halves(low: Value, high: Value) -> Value:

@@ -32,3 +32,10 @@ def usable(gpu: Gpu, is_exact: bool) -> Gpu:
     """Matrices round, and a matrix of sums from each of eight subgroups must fit half of shared memory."""
     fits = 8 * 4 * gpu.matrix_rows * gpu.matrix_columns <= gpu.shared // 2
     return gpu if fits and not is_exact else replace(gpu, matrix_rows=0, matrix_columns=0, matrix_depth=0)
+
+
+def in_two_terms(tiling: Tiling, gpu: Gpu) -> Tiling:
+    """For a model of float16 weights, where rounding the activations too would be most of the error."""
+    if not tiling.staged:
+        return tiling
+    return replace(tiling, terms=2, staged=max(tiling.staged // 2, min(tiling.staged, 2 * gpu.matrix_depth)))
