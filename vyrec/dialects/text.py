@@ -53,6 +53,10 @@ class LocatingParser(Parser):
             op = super().parse_operation()
         except VerifyException as error:  # From the verifier of a type or of a setting.
             self.raise_error(str(error), start)
+        except ParseError as error:
+            if re.fullmatch(r"Operation \S+ is not registered", error.msg):  # xDSL points past the name.
+                self.raise_error(f"{error.msg}. If a plugin defines it, name that with --plugin.", start)
+            raise
         op.location = FileLineColLoc(self.file, IntAttr(line), IntAttr(start - self.line_starts[line - 1] + 1))
         return op
 

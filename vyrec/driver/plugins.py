@@ -5,7 +5,7 @@ import importlib.util
 import os
 import sys
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -46,6 +46,12 @@ class Plugin:
             )
         return parts
 
+    def line_in(self, error: BaseException) -> str:
+        """The last of its lines that ran before the error, or nothing."""
+        files = {self.name} if is_file_name(self.name) else set(map(str, module_files(self.name)))
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in files]
+        return f" at line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""
+
     def _run_file(self) -> ModuleType:
         """From its text, because Python's cached bytecode can miss a quick edit."""
         name = f"vyrec_plugin_{digest([self.name, self.digest])[:16]}"
@@ -72,11 +78,8 @@ class Plugin:
         return [sys.modules[name] for name in family()]
 
 
-def explain(error: BaseException, function: Callable[..., Any] | None = None) -> str:
-    """The error, after the last line that ran in the function's file, or else at the top level of any."""
-    file = getattr(getattr(function, "__code__", None), "co_filename", None)
-    stack = traceback.extract_tb(error.__traceback__)
-    frames = [frame for frame in stack if (frame.filename == file if file else frame.name == "<module>")]
+def explain(error: BaseException) -> str:
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
     place = f" at line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""
     return f"{place}: {type(error).__name__}: {str(error).rstrip('.')}"
 

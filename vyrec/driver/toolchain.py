@@ -15,7 +15,7 @@ from xdsl.utils.exceptions import ArgSpecParseError
 from vyrec.dialects.module import LEVELS
 from vyrec.dialects.text import OPS, new_context
 from vyrec.driver.options import Options
-from vyrec.driver.plugins import Plugin, explain, plugins_for
+from vyrec.driver.plugins import Plugin, plugins_for
 from vyrec.driver.terminal import notify
 from vyrec.errors import CompileError, ConfigError, Error
 from vyrec.formats.catalogue import FORMATS, WEIGHT_FORMATS
@@ -56,13 +56,16 @@ def read_pipeline(text: str) -> list[ArgSpec]:
         raise ConfigError(f"cannot read the pipeline: {str(error).rstrip()}") from None
 
 
+def cause_of(error: Exception, plugin: Plugin) -> str:
+    return f"{plugin.line_in(error)}: {'' if isinstance(error, Error) else f'{type(error).__name__}: '}{error}"
+
+
 def blaming(plugin: Plugin, part: str, function: Callable[..., Any]) -> Callable[..., Any]:
     def call(*arguments: Any, **named: Any) -> Any:
         try:
             return function(*arguments, **named)
         except Exception as error:
-            cause = f": {error}" if isinstance(error, Error) else explain(error, function)
-            raise CompileError(f"{part} in the plugin {plugin.name} failed{cause}") from error
+            raise CompileError(f"{part} in the plugin {plugin.name} failed{cause_of(error, plugin)}") from error
 
     return wraps(function)(call)
 
@@ -132,7 +135,13 @@ class Toolchain:
         with ExitStack() as stack:
             for registry, entries in self.additions:
                 stack.enter_context(registry.extended(entries))
-            yield
+            try:
+                yield
+            except Exception as error:  # A family's or a format's code runs in too many places to wrap.
+                culprit = next((plugin for plugin in self.plugins if plugin.line_in(error)), None)
+                if culprit is None or isinstance(error, Error):
+                    raise
+                raise CompileError(f"the plugin {culprit.name} failed{cause_of(error, culprit)}") from error
 
     @cached_property
     def additions(self) -> list[tuple[Any, dict[Any, Any]]]:
