@@ -1,6 +1,102 @@
+"""`vyrec plan`"""
+
+import json
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
 import click
+
+from vyrec.cli.options import source_and_options
+from vyrec.driver.options import Options
+from vyrec.runtime.machine import show_bytes
+
+if TYPE_CHECKING:
+    from vyrec.driver.planning import Plan
+
+Row = tuple[str, str, str]
 
 
 @click.command()
-def plan() -> None:
-    """To do."""
+@source_and_options
+@click.option("--json", "as_json", is_flag=True, help="Print the plan as JSON.")
+def plan(source: str, options: Options, as_json: bool) -> None:
+    """Print a model's size, the memory that it needs, and the speed that this machine allows.
+
+    A config is enough: no weight is downloaded or read.
+    """
+    from vyrec.driver.planning import plan_for
+    from vyrec.driver.sources import open_source
+
+    made = plan_for(*open_source(source, options, download=False))
+    click.echo(json.dumps(asdict(made), indent=2) if as_json else show(made))
+
+
+def show(plan: "Plan") -> str:
+    place = plan.target if plan.device in (None, "cpu") else plan.device
+    heading = f"{place}; precision {plan.precision}; weights {plan.weights or 'as stored'}; context {plan.context:,}"
+    tables = [
+        "\n".join(f"{name:20}{value:>14}  {remark}".rstrip() for name, value, remark in rows)
+        for rows in (parameter_rows(plan), memory_rows(plan), traffic_rows(plan), speed_rows(plan))
+        if rows
+    ]
+    return "\n\n".join([heading, *tables, *plan.notes])
+
+
+def parameter_rows(plan: "Plan") -> list[Row]:
+    counts = {"parameters": plan.parameters, "  active a token": plan.active_parameters}
+    return [(name, show_count(count), f"({count:,})") for name, count in counts.items()]
+
+
+def memory_rows(plan: "Plan") -> list[Row]:
+    memory = plan.memory
+    parts = [
+        ("  weights", memory.weights, ""),
+        ("  cache", memory.cache, f"when all {plan.context:,} tokens are in it"),
+        ("  scratch", memory.scratch, ""),
+        ("  runtime", memory.runtime, "Python and the libraries"),
+        ("  tokenizer", memory.tokenizer, ""),
+        ("  compiler", memory.compiler, "in the first run; later ones use the compile cache"),
+    ]
+    rows = [("memory", memory.total, verdict(plan)), *parts]
+    return [(name, show_bytes(size), remark) for name, size, remark in rows if size]
+
+
+def verdict(plan: "Plan") -> str:
+    if plan.memory.available is None:
+        return ""
+    room = f"in the {show_bytes(plan.memory.available)} available"
+    if plan.fits:
+        return f"fits {room}"
+    return f"does not fit {room}" + (f"; a context of {plan.largest_context:,} does" if plan.largest_context else "")
+
+
+def traffic_rows(plan: "Plan") -> list[Row]:
+    traffic = plan.bytes_per_token
+    return [
+        ("bytes a token", show_bytes(traffic.total), "at the end of the context"),
+        ("  weights", show_bytes(traffic.weights), ""),
+        ("  cache", show_bytes(traffic.cache), f"{traffic.cache / max(traffic.total, 1):.0%} of them"),
+    ]
+
+
+def speed_rows(plan: "Plan") -> list[Row]:
+    if (speed := plan.speed) is None:
+        return []
+    unit = "tokens/s at most" if plan.fits else "tokens/s if it fitted"
+    return [
+        ("bandwidth", f"{show_bytes(speed.bytes_per_second)}/s", "measured"),
+        ("  decode", show_rate(speed.decode), f"{unit}, at the start of the context"),
+        ("", show_rate(speed.decode_at_context), f"{unit}, at its end"),
+        ("  prefill", show_rate(speed.prefill), f"{unit}, by the measured rate of arithmetic"),
+    ]
+
+
+def show_count(count: int) -> str:
+    for unit, size in (("T", 1e12), ("B", 1e9), ("M", 1e6), ("k", 1e3)):
+        if count >= size:
+            return f"{count / size:.4g} {unit}"
+    return str(count)
+
+
+def show_rate(rate: float) -> str:
+    return f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"

@@ -17,11 +17,12 @@ def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
     reads, writes = ([exec.root_of(buffer)[0] for buffer in buffers] for buffers in (op.reads, op.writes))
     looks_up = any(names.get(buffer) == "tokens" for buffer in reads)
     is_head = any(names.get(buffer) == "logits" for buffer in writes)  # It sees only a prompt's last token.
-    size = operations = 0.0
+    size = parameters = 0.0
     for weight in (layout_of(buffer) for buffer in dict.fromkeys(reads) if isinstance(buffer.owner, exec.WeightOp)):
         share = 1 / weight.shape[0] if looks_up else routed_share(op, weight)
         size += share * weight.size({})
-        operations += 0 if looks_up or is_head else 2 * share * math.prod(weight.shape)
+        parameters += share * math.prod(weight.shape)
+    operations = 0 if looks_up or is_head else 2 * parameters
     decode = dict.fromkeys(program.largest, 1)
     prefill = decode | {"tokens": program.largest.get("tokens", 1)}
     condition = condition_of(op)  # Of the kernels for few tokens and for many, only one runs.
@@ -29,6 +30,7 @@ def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
         kernel=op.callee.data,
         layer=layer_of(op),
         weight_bytes=round(size) if condition.holds(decode) else 0,
+        parameters=round(parameters) if condition.holds(decode) else 0,
         operations=round(operations) if condition.holds(prefill) else 0,
     )
 

@@ -75,8 +75,9 @@ class Flow:
                 if root in self.inputs and not self.writers[root]:
                     self.writers[root].append(self.argument(self.inputs[root], root, []))
                 sources += self.writers[root]
+        extras = [name for name in reads if name in optional and name not in shared]
         lines = (
-            *wrap(" + ".join([work.name, *(name for name in reads if name in optional)]), WIDTH),
+            *wrap(f"{part}{': ' * bool(part)}" + " + ".join([work.name, *extras]), WIDTH),
             *show_settings(work),
             *weights,
             *wrap(", ".join(shared), WIDTH),

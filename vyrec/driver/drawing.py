@@ -21,7 +21,7 @@ STYLE = (
     'node [fontname="Helvetica", fontsize=10, shape=box, style="rounded,filled", height=0.3]',
     'edge [fontname="Helvetica", fontsize=10, arrowsize=0.6, color="#555555"]',
 )
-COLOURS = ("#dbe9f6", "#fde6c8", "#dcefd8", "#eadff2", "#f8dada", "#f4f1c9")
+COLOURS = ("#dbe9f6", "#fde6c8", "#dcefd8", "#eadff2", "#f8dada", "#f4f1c9", "#d5efec", "#e6e6e6")
 ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;"})
 
 
@@ -99,7 +99,7 @@ class Drawing:
         if node.is_argument:
             return f"{id} [label={quoted(*node.lines)}, shape=ellipse, fillcolor=white]"
         colour = self.colours.setdefault(node.part, COLOURS[len(self.colours) % len(COLOURS)])
-        return f'{id} [label={quoted(*node.lines)}, tooltip={quoted(node.note or node.part)}, fillcolor="{colour}"]'
+        return f'{id} [label={quoted(*node.lines)}, tooltip={quoted(node.note or node.lines[0])}, fillcolor="{colour}"]'
 
     @contextmanager
     def cluster(self, title: str, *style: str) -> Iterator[None]:

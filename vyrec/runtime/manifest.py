@@ -78,6 +78,8 @@ class Dispatch(Record):
     """As `layers.3.moe`, or empty."""
     weight_bytes: int
     """That a decoded token reads."""
+    parameters: int
+    """In those bytes."""
     operations: int
     """That a prefilled token spends on weights."""
 

@@ -1,0 +1,198 @@
+"""What a model would need, and how fast it could run here, without touching its weights."""
+
+import math
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from vyrec.driver.artifacts import DEFAULTS, artifact_for
+from vyrec.driver.options import Options
+from vyrec.driver.overheads import Overheads
+from vyrec.driver.sources import ArtifactSource, CheckpointSource, Compilable, IrSource, Source
+from vyrec.errors import ArtifactError, ConfigError, DeviceError
+from vyrec.runtime.budget import plan_budget
+from vyrec.runtime.device import Device
+from vyrec.runtime.devices import open_device
+from vyrec.runtime.manifest import Entry, Manifest
+from vyrec.runtime.step import step_of
+from vyrec.runtime.weights import pieces
+from vyrec.targets import Cpu, from_text
+
+
+@dataclass(frozen=True)
+class Memory:
+    """In bytes, with one sequence that fills the context."""
+
+    weights: int
+    cache: int
+    scratch: int
+    runtime: int
+    """Python and the libraries. Like the next two, they take none of a GPU's memory."""
+    tokenizer: int
+    compiler: int
+    """A run from an artifact or from the compile cache does without it."""
+    total: int
+    available: int | None
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """The bytes that one decoded token reads, at the end of the context."""
+
+    weights: int
+    cache: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Speed:
+    """Upper limits. A run reaches a part of them, which `vyrec bench` measures."""
+
+    bytes_per_second: float
+    decode: float
+    """Tokens a second, with an empty cache."""
+    decode_at_context: float
+    prefill: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What depends on the device is None if there is none that runs the target."""
+
+    target: str
+    device: str | None
+    precision: str
+    weights: str | None
+    context: int
+    parameters: int
+    active_parameters: int
+    """That one token reads: its own experts, and one row of the embedding."""
+    memory: Memory
+    fits: bool | None
+    largest_context: int | None
+    """That fits beside the weights."""
+    bytes_per_token: Traffic
+    speed: Speed | None
+    notes: list[str]
+
+
+def plan_for(source: Source, options: Options) -> Plan:
+    overheads = Overheads(source)
+    if isinstance(source, ArtifactSource):
+        manifest = artifact_for(source, options).manifest
+    else:
+        with overheads.counting("compiler"):
+            manifest = outline(source, options if isinstance(source, IrSource) else options.over(DEFAULTS))
+    step, target, notes = step_of(manifest), from_text(manifest.target), notes_on(source, manifest)
+    try:
+        device = open_device(target, options.threads, options.device)
+    except (ArtifactError, DeviceError) as error:
+        device = None
+        notes.append(f"Neither fit nor speed can be measured here. {str(error).partition('. ')[0]}.")
+    largest = largest_context(step, device) if device else None
+    context = options.context or min(filter(None, (manifest.context, largest)), default=step.page_positions)
+    if manifest.context and context > manifest.context:
+        notes.append(f"The model was made for a context of {manifest.context:,}.")
+
+    traffic = traffic_of(step, context)
+    # The measurement makes machine code, and so brings in the rest of the compiler.
+    with nullcontext() if isinstance(source, ArtifactSource) else overheads.counting("compiler"):
+        speed = speed_of(step, traffic, manifest, device) if device else None
+    return Plan(
+        target=manifest.target,
+        device=device.name if device else None,
+        precision=manifest.precision,
+        weights=manifest.weights,
+        context=context,
+        parameters=(parameters := count_parameters(step)),
+        # A tied embedding's row is read twice.
+        active_parameters=min(sum(dispatch.parameters for dispatch in step.dispatches), parameters),
+        memory=memory_of(step, context, overheads if isinstance(target, Cpu) else None, device),
+        fits=None if largest is None else context <= largest,
+        largest_context=largest,
+        bytes_per_token=traffic,
+        speed=speed,
+        notes=notes,
+    )
+
+
+def outline(source: Compilable, options: Options) -> Manifest:
+    """The manifest without code. The exec level has fixed every size."""
+    from vyrec.dialects.module import LEVELS
+    from vyrec.driver.compiler import build_module, without_collection
+    from vyrec.driver.manifests import build_manifest
+    from vyrec.driver.toolchain import Toolchain
+    from vyrec.passes.runner import first_unfinished
+
+    toolchain = Toolchain(options)
+    with without_collection(), toolchain.active():
+        module = build_module(source, toolchain)
+        if first_unfinished(module) <= LEVELS.index("exec"):
+            toolchain.lower(module, "exec")
+        return build_manifest(module)
+
+
+def count_parameters(step: Entry) -> int:
+    """Each stored tensor counts once, however many weights are cut from it or tied to it."""
+    return sum(
+        {
+            weight.source: math.prod(weight.stored_shape) * (weight.matrices if "{}" in weight.source else 1)
+            for weight in step.weights
+        }.values()
+    )
+
+
+def largest_context(step: Entry, device: Device) -> int:
+    try:
+        return plan_budget(step, device, None, None).context
+    except ConfigError:  # Not even the weights fit.
+        return 0
+
+
+def traffic_of(step: Entry, context: int) -> Traffic:
+    weights = sum(dispatch.weight_bytes for dispatch in step.dispatches)
+    cache = context * step.page_bytes // step.page_positions
+    return Traffic(weights, cache, weights + cache)
+
+
+def memory_of(step: Entry, context: int, host: Overheads | None, device: Device | None) -> Memory:
+    """`host` is None for a GPU, whose memory is its own."""
+    weights, cache = step.weight_bytes, math.ceil(context / step.page_positions) * step.page_bytes
+    scratch = max(step.arena_bytes, loading_peak(step) - weights - cache if host else 0)
+    held = {part: host.bytes[part] if host else 0 for part in ("runtime", "tokenizer", "compiler")}
+    process = sum(held.values())
+    available = device.available_memory() + process if device else None  # This process holds that much already.
+    return Memory(weights, cache, scratch, **held, total=weights + cache + scratch + process, available=available)
+
+
+def loading_peak(step: Entry) -> int:
+    """Weights are packed in order, each from a piece of the checkpoint at a time."""
+    return max((w.offset + w.matrices * w.matrix_bytes + next(pieces(w)).stored_bytes for w in step.weights), default=0)
+
+
+def speed_of(step: Entry, traffic: Traffic, manifest: Manifest, device: Device) -> Speed:
+    from vyrec.driver.limits import measure_limits
+
+    limits = measure_limits(from_text(manifest.target), device)
+    operations = sum(dispatch.operations for dispatch in step.dispatches)
+    return Speed(
+        bytes_per_second=limits.bytes_per_second,
+        decode=limits.bytes_per_second / max(traffic.weights, 1),
+        decode_at_context=limits.bytes_per_second / max(traffic.total, 1),
+        prefill=limits.operations_per_second / max(operations, 1),
+    )
+
+
+def notes_on(source: Source, manifest: Manifest) -> list[str]:
+    """Where the published checkpoint is not what the plan describes."""
+    if not isinstance(source, CheckpointSource):
+        return []
+    config, notes = source.checkpoint.metadata, []
+    if config.get("quantization_config") and not source.checkpoint.tensors:
+        planned = manifest.weights or max(step_of(manifest).weights, key=lambda w: w.matrix_bytes).stored_format
+        notes.append(
+            "The config's own checkpoint holds FP8 matrices, of one byte a parameter, which vyrec cannot read. "
+            f"This plan is for weights in {planned.upper()}: convert the checkpoint, or plan a GGUF file of it."
+        )
+    if any(key.endswith("nextn_predict_layers") and layers for key, layers in config.items()):
+        notes.append("The layers that predict further tokens are neither loaded nor counted.")
+    return notes
