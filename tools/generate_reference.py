@@ -20,7 +20,7 @@ from xdsl.printer import Printer
 from vyrec.dialects import exec, nn, syntax
 from vyrec.dialects.syntax import SEGMENTS, Op, Setting, print_literal
 from vyrec.dialects.text import DIALECTS
-from vyrec.passes.pipeline import PASSES, PIPELINE, REQUIRED, changes_results, summary_of
+from vyrec.passes.pipeline import PASSES, PIPELINE, REQUIRED, summary_of
 
 REFERENCE = Path(__file__).parent.parent / "docs/reference.md"
 OWN_DIALECTS = [dialect for dialect in DIALECTS if any(issubclass(op, Op) for op in dialect.operations)]
@@ -46,20 +46,11 @@ def doc_of(thing: Any) -> str:
 
 def member_docs(kind: type) -> dict[str, str]:
     """The strings that follow a class's fields. Python does not keep them."""
-    docs = {}
-    for base in reversed(kind.__mro__):
-        if base.__module__.startswith("vyrec.") and vars(inspect.getmodule(base)).get(base.__name__) is base:
-            try:
-                (definition,) = ast.parse(dedent(inspect.getsource(base))).body
-            except OSError:  # Made by a function.
-                continue
-            for pair in pairwise(getattr(definition, "body", [])):
-                match pair:
-                    case (
-                        ast.AnnAssign(target=ast.Name(id=name)) | ast.Assign(targets=[ast.Name(id=name)]),
-                        ast.Expr(value=ast.Constant(value=str(text))),
-                    ):
-                        docs[name] = " ".join(text.split())
+    docs, (definition,) = {}, ast.parse(dedent(inspect.getsource(kind))).body
+    for pair in pairwise(getattr(definition, "body", [])):
+        match pair:
+            case ast.AnnAssign(target=ast.Name(id=name)), ast.Expr(value=ast.Constant(value=str(text))):
+                docs[name] = " ".join(text.split())
     return docs
 
 
@@ -149,13 +140,13 @@ def default_of(field: Field) -> str:
 
 
 def describe_fields(kind: type) -> str:
-    docs = member_docs(kind)
+    docs = member_docs(kind) if fields(kind) else {}
     rows = ((f"`{field.name}`", default_of(field), docs.get(field.name, "")) for field in fields(kind))
     return table(["Field", "Default", "Meaning"], rows)
 
 
 def describe_dialect(dialect: Dialect) -> Iterator[str]:
-    ops = [op for op in dialect.operations if issubclass(op, Op)]
+    ops = sorted((op for op in dialect.operations if issubclass(op, Op)), key=lambda op: op.name)
     yield f"## The `{dialect.name}` dialect"
     yield doc_of(import_module(f"vyrec.dialects.{dialect.name}"))
     yield ", ".join(f"[`{op.name}`](#{op.name.replace('.', '')})" for op in ops)
@@ -180,7 +171,10 @@ def describe_passes() -> Iterator[str]:
     def row(number: int, kind: type[ModulePass]) -> list[object]:
         need = "required" if kind.name in REQUIRED else "optional" if kind.name in levels else "only with `--pass`"
         options = ", ".join(f"`{field.name}` ({default_of(field)})" for field in fields(kind))
-        order, changes = number if kind.name in levels else "", "yes" if changes_results(kind()) else "no"
+        order, changes = (
+            number if kind.name in levels else "",
+            "yes" if getattr(kind, "changes_results", False) else "no",
+        )
         return [order, f"[`{kind.name}`](#{kind.name})", levels.get(kind.name, ""), need, changes, options or "none"]
 
     yield from ("## Passes", PASS_NOTES)

@@ -2,10 +2,7 @@
 
 import re
 import runpy
-from dataclasses import dataclass
 from pathlib import Path
-
-from xdsl.passes import ModulePass
 
 from vyrec.dialects import exec, nn
 
@@ -34,10 +31,6 @@ def test_forms_are_those_that_ops_print():
     assert form_of(nn.MatmulOp).startswith("%result = nn.matmul %x, %weight (bias %bias)? (gate %gate)?")
 
 
-def test_a_pass_with_options_lists_them():
-    @dataclass(frozen=True)
-    class Unroll(ModulePass):
-        name = "unroll"
-        factor: int = 4
-
-    assert "| `factor` | `4` |" in GENERATOR["describe_fields"](Unroll)
+def test_options_come_with_their_defaults_and_meanings():
+    assert "| `columns` | required | Width of a block. |" in (table := GENERATOR["describe_fields"](exec.Tiling))
+    assert "| `ways` | `[1, 1, 1]` | Among how many" in table

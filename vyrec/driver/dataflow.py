@@ -98,7 +98,7 @@ class Flow:
 
 
 def operands_of(op: Op) -> dict[str, SSAValue]:
-    named = {}
+    named = dict[str, SSAValue]()
     for name, given in op.named_operands().items():
         is_list = given is not None and not isinstance(given, SSAValue)
         named |= {f"{name} {at}": value for at, value in enumerate(given)} if is_list else {name: given}
