@@ -16,21 +16,45 @@ if TYPE_CHECKING:
     from vyrec.runtime.artifact import Artifact
 
 STAGES = ("nn", "exec", "loop", "vec", "llvm", "asm", "spirv", "dot")
+PREFIX = "model"
 
 
 @click.command("compile")
 @source_and_options
-@click.option("-o", "--output", type=Path, metavar="DIR", help="The artifact's folder. Default: <source>.vyrec.")
+@click.option("-o", "--output", type=Path, metavar="DIR", help="Default: <source>.vyrec, or <source>-library.")
 @click.option("--emit", "stage", type=click.Choice(STAGES), help="Print this stage, and write no artifact.")
+@click.option("--library", is_flag=True, help="Write an object file and a C header, in place of an artifact.")
+@click.option("--pack-weights", is_flag=True, help="Also write the library's weights, ready to map.")
+@click.option("--prefix", metavar="NAME", help=f"Of the library's files, symbols and macros. Default: {PREFIX}.")
 @with_instruments
-def compile_(source: str, options: Options, output: Path | None, stage: str | None, instruments: "Instruments") -> None:
-    """Compile SOURCE to an artifact, or print a stage of it.
+def compile_(
+    source: str,
+    options: Options,
+    output: Path | None,
+    stage: str | None,
+    library: bool,
+    pack_weights: bool,
+    prefix: str | None,
+    instruments: "Instruments",
+) -> None:
+    """Compile SOURCE to an artifact or a library for C, or print a stage of it.
 
     SOURCE needs no weights, and may also be IR text of any level.
     """
     if stage and output:
         raise click.UsageError("--emit prints on standard output. Redirect it with > FILE in place of -o.")
-    if stage:
+    if not library and (pack_weights or prefix is not None):
+        raise click.UsageError(f"{'--pack-weights' if pack_weights else '--prefix'} is for a library. Add --library.")
+    if stage and pack_weights:
+        raise click.UsageError("--emit writes no files. Leave out --emit or --pack-weights.")
+    prefix = PREFIX if prefix is None else prefix
+    if library and stage:
+        from vyrec.driver.library import emit_library
+
+        click.echo(emit_library(source, options, stage, prefix, instruments).rstrip("\n"))
+    elif library:
+        write_for_c(source, options, output, prefix, pack_weights, instruments)
+    elif stage:
         print_stage(source, options, stage, instruments)
     else:
         write(source, options, output, instruments)
@@ -61,6 +85,22 @@ def write(name: str, options: Options, folder: Path | None, instruments: "Instru
     click.echo(summary(artifact))
     if options.target == "vulkan" and artifact.manifest.target == str((chosen := gpu_for(options.device))[0]):
         click.echo(f"That is {chosen[1]}.")
+    click.echo(f"wrote {folder} in {time.perf_counter() - started:.1f} s")
+
+
+def write_for_c(
+    name: str, options: Options, folder: Path | None, prefix: str, pack_weights: bool, instruments: "Instruments"
+) -> None:
+    started = time.perf_counter()
+    from vyrec.driver.library import write_library
+    from vyrec.driver.sources import default_artifact_name
+
+    folder = folder or Path(f"{default_artifact_name(name).stem}-library")
+    interface = write_library(name, options, folder, prefix, instruments, pack_weights=pack_weights)
+    weights = "" if pack_weights else ", not written: --pack-weights makes it from a source that has weights"
+    click.echo(f"{prefix}.o        {show_bytes((folder / f'{prefix}.o').stat().st_size)} for {interface.cpu}")
+    click.echo(f"{prefix}.h        {interface.vocabulary:,} logits a token, a context of {interface.context:,}")
+    click.echo(f"{prefix}.weights  {show_bytes(interface.file_bytes)}{weights}")
     click.echo(f"wrote {folder} in {time.perf_counter() - started:.1f} s")
 
 

@@ -33,7 +33,7 @@ from xdsl.traits import (
 
 from vyrec.dialects.alu import element_of, lanes_of
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS
-from vyrec.dialects.syntax import Int, Items, Op, ops_in
+from vyrec.dialects.syntax import Flag, Int, Items, Op, ops_in
 
 QUESTIONS, REQUESTS = ("clock", "task", "subgroup"), ("pause", "yield", "barrier")
 DOTS = ("quads", "signed_quads", "pairs", "add_pairs", "widen_pairs", "bf16_pairs")
@@ -60,6 +60,7 @@ class FunctionOp(Op):
 
     A kernel takes a pointer for each buffer, the value of each of its `sizes`, and a range of tasks to run. It returns
     how many tasks there are in all. On a GPU it takes no range: a workgroup of `subgroups` subgroups runs each task.
+    A `baseline` function uses only the instructions that every CPU of its architecture has.
     """
 
     name = "vec.function"
@@ -67,6 +68,7 @@ class FunctionOp(Op):
     role = prop_def(StringAttr, default_value=StringAttr("helper"))
     sizes = prop_def(Items, default_value=Items(()))
     subgroups = prop_def(Int, default_value=Int(1))
+    baseline = prop_def(Flag, default_value=Flag(False))
     body = region_def("single_block")
     traits = traits_def(IsolatedFromAbove(), SymbolOpInterface())
 
@@ -245,6 +247,21 @@ class SystemOp(Op):
             self.kind.data in QUESTIONS + REQUESTS, f"the kind must be one of {', '.join(QUESTIONS + REQUESTS)}"
         )
         self.require((self.result is not None) == (self.kind.data in QUESTIONS), "only a question has a result")
+
+
+@irdl_op_definition
+class ProbeOp(Op):
+    """A word of a CPU's features: x86's "cpuid" `at = [leaf, subleaf, register]` or "xcr0", or Arm's "hwcap"."""
+
+    name = "vec.probe"
+    kind = prop_def(StringAttr)
+    at = prop_def(Items, default_value=Items(()))
+    result = result_def(i64)
+
+    def verify_(self) -> None:
+        at, needed = self.at.data, {"cpuid": 3, "xcr0": 0, "hwcap": 0}.get(self.kind.data)
+        self.require(len(at) == needed, f"'{self.kind.data}' at {len(at)} numbers is unknown")
+        self.require(all(type(n) is int for n in at) and (not at or at[2] in range(4)), "expected registers 0 to 3")
 
 
 class LaneOp(Op):

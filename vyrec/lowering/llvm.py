@@ -13,7 +13,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from vyrec.dialects import alu, exec, vec
 from vyrec.dialects.module import setting
 from vyrec.errors import CompileError
-from vyrec.lowering.llvm_targets import dot_instruction, system_call, triple
+from vyrec.lowering.llvm_targets import BASELINES, dot_instruction, probe_call, system_call, triple
 from vyrec.targets import Cpu, from_text
 
 BINARY = {
@@ -98,7 +98,8 @@ class Function:
         self.names |= {argument: self.fresh() for argument in block.args}
         self.translate(block)
         linkage = "" if self.op.role.data == "entry" else "internal "
-        head = f"define {linkage}i64 {symbol(self.op.sym_name.data)}({self.typed(*block.args)}) nounwind {{"
+        features = f' "target-features"="{BASELINES[self.cpu.architecture]}"' if self.op.baseline.data else ""
+        head = f"define {linkage}i64 {symbol(self.op.sym_name.data)}({self.typed(*block.args)}) nounwind{features} {{"
         return "\n".join([head, "entry:", *self.allocas, *self.lines, "}"])
 
     def translate(self, block: Block) -> None:
@@ -250,6 +251,13 @@ class Function:
         )
         return self.let(f"bitcast {result} {value} to {spell(op.result.type)}")
 
+    def probe(self, op: vec.ProbeOp) -> str:
+        result, callee, arguments, field = probe_call(self.cpu, op.kind.data, op.at.data)
+        if field is None:
+            return self.call(result, callee, *arguments)
+        registers = self.let(f"call {result} {callee}({', '.join(map(' '.join, arguments))})")
+        return self.let(f"zext i32 {self.let(f'extractvalue {result} {registers}, {field}')} to i64")
+
     # Memory
 
     def address(self, op: vec.AccessOp) -> str:
@@ -331,6 +339,7 @@ RULES: dict[type[Operation], Callable[[Function, Any], str | None]] = {
     vec.PrefetchOp: Function.prefetch,
     vec.AtomicOp: Function.atomic,
     vec.SystemOp: lambda f, op: f.call(*system_call(f.cpu, op.kind.data)),
+    vec.ProbeOp: Function.probe,
     vec.LanesOp: lambda f, op: numbers(range(alu.lanes_of(op.result.type))),
     vec.SplatOp: Function.splat,
     vec.ShuffleOp: lambda f, op: f.let(

@@ -5,6 +5,9 @@ from typing import Any
 from vyrec.errors import CompileError
 from vyrec.targets import Cpu
 
+BASELINES = {"x86_64": "+sse2", "aarch64": "+neon"}
+AT_HWCAP = "16"
+
 
 def triple(cpu: Cpu) -> str:
     return f"{cpu.architecture}-unknown-linux-gnu"
@@ -27,6 +30,19 @@ def dot_instruction(cpu: Cpu, kind: str, lanes: int) -> tuple[str, ...]:
     if not available or lanes != cpu.lanes:  # LLVM would abort the process.
         raise CompileError(f"the target '{cpu}' has no '{kind}' dot product on {lanes} lanes")
     return tuple(map(str, spelling))
+
+
+def probe_call(cpu: Cpu, kind: str, at: tuple[int, ...]) -> tuple[str, str, list[tuple[str, str]], int | None]:
+    """The result type, callee and arguments behind a `vec.probe`, and which field to take if it gives several."""
+    match cpu.architecture, kind:
+        case "x86_64", "cpuid":  # LLVM has no intrinsic for it.
+            instruction = 'asm sideeffect "cpuid", "={ax},={bx},={cx},={dx},{ax},{cx}"'
+            return "{i32, i32, i32, i32}", instruction, [("i32", str(number)) for number in at[:2]], at[2]
+        case "x86_64", "xcr0":
+            return "i64", "llvm.x86.xgetbv", [("i32", "0")], None
+        case "aarch64", "hwcap":
+            return "i64", "getauxval", [("i64", AT_HWCAP)], None
+    raise CompileError(f"the target '{cpu}' has no '{kind}'")
 
 
 def system_call(cpu: Cpu, kind: str) -> tuple[Any, ...]:

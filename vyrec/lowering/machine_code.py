@@ -10,6 +10,11 @@ from vyrec.targets import Cpu
 def prepared(text: str, cpu: Cpu) -> tuple[binding.TargetMachine, binding.ModuleRef]:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
+    if " asm sideeffect " in text:
+        # llvmlite has only this machine's assembler, and LLVM would abort the process without one.
+        if not binding.get_process_triple().startswith(cpu.architecture):
+            raise CompileError(f"a library for {cpu.architecture} cannot be made here. Make it on such a machine.")
+        binding.initialize_native_asmparser()
     features = ",".join(f"+{feature}" for feature in sorted(cpu.features))
     target = binding.Target.from_triple(triple(cpu))
     machine = target.create_target_machine(features=features, opt=2, reloc="pic", codemodel="small")

@@ -164,8 +164,8 @@ def run(tables: list[list[int]]) -> vec.FunctionOp:
     return e.finish("vyrec_run", role="entry")
 
 
-def help_out() -> vec.FunctionOp:
-    """`vyrec_help(control)` joins each run once, and returns when it has been idle for a while or is told to stop."""
+def help_out(name: str = "vyrec_help") -> vec.FunctionOp:
+    """`vyrec_help(control)` joins each run once, and gives 1 when it has been idle for a while, or 0 if stopped."""
     e = function(vec.pointer)
     (control,) = e.arguments
     spins, joined = Variable(e.scalar(0)), Variable(e.scalar(0))
@@ -179,7 +179,7 @@ def help_out() -> vec.FunctionOp:
             e.atomic("add", control, GATE, -1)
             spins.value, joined.value = e.scalar(0), gate // RUN
         relax(e, spins)
-    return e.finish("vyrec_help", role="entry")
+    return e.finish(name, e.atomic("load", control, STOP).equals(0).to(i64, signed=False), role="entry")
 
 
 @dataclass(frozen=True)

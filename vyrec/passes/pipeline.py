@@ -25,6 +25,7 @@ from vyrec.passes.fuse_residual import FuseResidual
 from vyrec.passes.fuse_rope import FuseRope
 from vyrec.passes.fuse_routing import FuseRouting
 from vyrec.passes.fuse_swiglu import FuseSwiglu
+from vyrec.passes.generate_interface import GenerateInterface
 from vyrec.passes.generate_workers import GenerateWorkers
 from vyrec.passes.halve_activations import HalveActivations
 from vyrec.passes.hoist_loads import HoistLoads
@@ -89,12 +90,14 @@ REQUIRED = frozenset(
     {
         *("convert-weights", "decompose", "absorb-mla", "form-kernels", "form-loaders", "plan-memory"),
         *("choose-schedule", "tile", "vectorise", "legalise", "insert-barriers", "generate-workers"),
+        "generate-interface",
     }
 )
 """These lower the IR. Every other pass only makes it faster, and can be off."""
 
 PASSES: dict[str, type[ModulePass]] = {pass_.name: type(pass_) for passes in PIPELINE.values() for pass_ in passes}
 PASSES["cse"] = CommonSubexpressionElimination  # The emitters leave it nothing, but edited IR may need it.
+PASSES["generate-interface"] = GenerateInterface  # Only a library has it.
 XDSL_SUMMARIES = {
     "cse": "Compute equal values once.",
     "dce": "Remove ops whose results are not used.",
@@ -132,7 +135,7 @@ def level_of(name: str) -> str:
 
 def usual_place(name: str) -> dict[str, str]:
     """Where one of vyrec's passes goes when it is asked for: after itself."""
-    return {"after": "dce" if name == "cse" else name}
+    return {"after": {"cse": "dce", "generate-interface": "generate-workers"}.get(name, name)}
 
 
 def summary_of(kind: type[ModulePass]) -> str:

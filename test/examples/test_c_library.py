@@ -1,0 +1,249 @@
+"""Libraries, built with `cc` and compared with `vyrec.load` bit for bit."""
+
+import ctypes
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from support.hub_folder import write_hub
+
+import vyrec
+from vyrec.cli import main
+from vyrec.passes.generate_interface import features
+from vyrec.passes.generate_interface.interface import WEIGHTS_AT, Status
+from vyrec.runtime import weights
+from vyrec.runtime.cpu.memory import allocate
+
+EXAMPLE = Path(__file__).parents[2] / "examples/c/decode.c"
+STRICT = ("-Wall", "-Wextra", "-Werror", "-pedantic")
+VOCAB = 101
+PROMPT = np.random.default_rng(0).integers(VOCAB, size=700).tolist()
+"""Longer than a step."""
+
+
+def run(*command, code=0):
+    result = subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=60)
+    assert result.returncode == code, result.stderr
+    return result
+
+
+def compile_library(source, folder, *options):
+    arguments = ["compile", source, "--library", "--pack-weights", "-o", folder, *options]
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+
+
+def dirty(size):
+    """Memory that reads as NaN, as nothing may rely on zeros."""
+    memory = allocate(size)[:size]
+    memory[:] = 0xFF
+    return memory
+
+
+def copied(data):
+    memory = dirty(len(data))
+    memory[:] = data
+    return memory
+
+
+class Library:
+    """The functions through ctypes, and the sizes that a C compiler reads in the header."""
+
+    def __init__(self, folder, prefix):
+        sizes = f"const size_t sizes[] = {{{prefix.upper()}_ENGINE_BYTES, "
+        sizes += "".join(f"{prefix.upper()}_SEQUENCE_BYTES({tokens}), " for tokens in (1, 2000)) + "};"
+        (folder / "sizes.c").write_text(f'#include "{prefix}.h"\n{sizes}\n')
+        run("cc", "-shared", "-fPIC", folder / "sizes.c", folder / f"{prefix}.o", "-o", folder / f"{prefix}.so")
+        self.code, self.prefix = ctypes.CDLL(str(folder / f"{prefix}.so")), prefix
+        self.engine_bytes, self.short, self.long = (ctypes.c_size_t * 3).in_dll(self.code, "sizes")
+        self.weights = copied(np.fromfile(folder / f"{prefix}.weights", np.uint8))
+
+    def call(self, name, *arguments):
+        function = getattr(self.code, f"{self.prefix}_{name}")
+        function.restype = ctypes.c_char_p if name == "describe" else ctypes.c_int64
+        return function(*(ctypes.c_int64(a.ctypes.data if isinstance(a, np.ndarray) else a) for a in arguments))
+
+    def engine(self, weights=None, threads=1, status=Status.OK):
+        engine, weights = dirty(self.engine_bytes), self.weights if weights is None else weights
+        assert self.call("init", engine, len(engine), weights, len(weights), threads) == status
+        return engine
+
+    def sequence(self, size=None):
+        sequence = dirty(size or self.long)
+        assert self.call("start", sequence, len(sequence)) == Status.OK
+        return sequence
+
+    def feed(self, engine, sequence, tokens, rows=1, status=Status.OK):
+        logits = np.full((max(rows, 0) + 1, VOCAB), 7, np.float32)
+        assert self.call("feed", engine, sequence, np.array(tokens, np.int32), len(tokens), logits, rows) == status
+        assert (logits[-1] == 7).all()
+        return logits[:-1]
+
+
+@pytest.fixture(scope="module")
+def experts(tmp_path_factory):
+    """MLA and experts, whose weights are stacked, cut and transposed."""
+    return write_hub(tmp_path_factory.mktemp("experts"), "v2-lite", dtype="bf16")
+
+
+@pytest.fixture(scope="module")
+def folder(tiny, experts, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("libraries")
+    compile_library(tiny, folder, "--context", 1000)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(weights, "PIECE_BYTES", 1)
+        compile_library(experts, folder, "--prefix", "vyrec")  # The code's own names start so too.
+    return folder
+
+
+@pytest.fixture(scope="module")
+def library(folder):
+    return Library(folder, "model")
+
+
+@pytest.fixture(scope="module")
+def decode(folder):
+    run("cc", "-std=c99", *STRICT, "-pthread", "-I", folder, EXAMPLE, folder / "model.o", "-o", folder / "decode")
+    return folder / "decode"
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_the_example_gives_the_logits_of_python(tiny, folder, decode, tmp_path, threads):
+    printed = run(decode, "-t", threads, "-n", 8, "-l", tmp_path / "logits", folder / "model.weights", *PROMPT).stdout
+    with vyrec.load(tiny) as model:
+        sequence = model.sequence()
+        rows = [sequence.feed(PROMPT)]
+        for _ in range(7):
+            rows.append(sequence.feed([rows[-1].argmax()]))
+    assert (tmp_path / "logits").read_bytes() == np.array(rows).tobytes()
+    assert printed.split() == [str(row.argmax()) for row in rows]
+
+
+def test_the_example_says_what_is_wrong(folder, decode):
+    assert "not packed for this library" in run(decode, folder / "vyrec.weights", 1, code=1).stderr
+    assert "outside the vocabulary" in run(decode, folder / "model.weights", VOCAB, code=1).stderr
+
+
+@pytest.mark.parametrize("compiler", [("cc", "-std=c99"), ("c++", "-std=c++11", "-x", "c++")])
+def test_two_models_link_into_one_program(folder, tmp_path, compiler):
+    headers = '#include "model.h"\n#include "vyrec.h"\n#include "model.h"\n'
+    (tmp_path / "both.c").write_text(headers + "int main(void) { return model_check_cpu() || vyrec_check_cpu(); }\n")
+    run(*compiler, *STRICT, "-I", folder, "-c", tmp_path / "both.c", "-o", tmp_path / "both.o")
+    linked = run("cc", tmp_path / "both.o", folder / "model.o", folder / "vyrec.o", "-o", tmp_path / "both")
+    assert linked.stderr == ""
+    run(tmp_path / "both")
+
+
+def test_any_number_of_rows_of_a_model_with_experts(experts, folder):
+    library = Library(folder, "vyrec")
+    with vyrec.load(experts) as model:
+        expected = model.sequence().feed(PROMPT, all_logits=True)
+    engine, sequence = library.engine(), library.sequence()
+    for start, rows in [(0, 700), (0, 300), (3, 0), (3, 1), (650, 50)]:
+        assert library.call("truncate", sequence, start) == Status.OK
+        assert library.feed(engine, sequence, PROMPT[start:], rows).tobytes() == expected[700 - rows :].tobytes()
+        assert library.call("length", sequence) == 700
+
+
+def test_a_copy_of_a_sequence_goes_on_in_another_engine(library, tiny_logits):
+    engine, sequence = library.engine(), library.sequence()
+    library.feed(engine, sequence, [1, 2])
+    fork = copied(sequence)
+    library.feed(engine, sequence, [9, 9])
+    assert library.feed(library.engine(), fork, [3]).tobytes() == tiny_logits.tobytes()
+
+
+def test_a_refused_feed_changes_nothing(library, tiny_logits):
+    engine, sequence = library.engine(), library.sequence(library.short)
+    library.feed(engine, sequence, [1, 2])
+    for tokens, rows, status in [
+        ([3, VOCAB], 1, Status.BAD_TOKEN),
+        ([-1, 3], 1, Status.BAD_TOKEN),
+        ([3] * 63, 1, Status.CONTEXT_FULL),
+        ([], 0, Status.BAD_ARGUMENT),
+        ([3], 2, Status.BAD_ARGUMENT),
+        ([3], -1, Status.BAD_ARGUMENT),
+    ]:
+        library.feed(engine, sequence, tokens, rows, status)
+    assert library.feed(engine, sequence, [3]).tobytes() == tiny_logits.tobytes()
+    library.feed(engine, sequence, [3] * 61)
+
+
+def test_more_memory_does_not_lengthen_the_context(library):
+    engine, sequence = library.engine(), library.sequence()
+    library.feed(engine, sequence, [3] * 1000)
+    library.feed(engine, sequence, [3], status=Status.CONTEXT_FULL)
+
+
+def test_memory_is_checked(library):
+    engine, sequence, weights = library.engine(), library.sequence(), library.weights
+    tokens, logits, spare = np.ones(1, np.int32), np.ones(VOCAB, np.float32), dirty(library.engine_bytes + 8)
+    for call in [
+        ("init", 0, len(engine), weights, len(weights), 1),
+        ("init", spare[8:], len(engine), weights, len(weights), 1),
+        ("init", spare, len(engine) - 1, weights, len(weights), 1),
+        ("init", spare, len(engine), 0, len(weights), 1),
+        ("init", spare, len(engine), weights, len(weights), 0),
+        ("start", spare, library.short - 1),
+        ("feed", spare, sequence, tokens, 1, logits, 1),
+        ("feed", engine, spare, tokens, 1, logits, 1),
+        ("feed", engine, sequence, 0, 1, logits, 1),
+        ("feed", engine, sequence, tokens, 1, 0, 1),
+        ("truncate", sequence, 1),
+        ("truncate", sequence, -1),
+        ("length", spare),
+        ("stop", 0),
+    ]:
+        assert library.call(*call) == Status.BAD_ARGUMENT, call
+    assert library.call("feed", engine, sequence, tokens, 1, 0, 0) == Status.OK
+    assert library.call("describe", 1) == b"unknown status"
+
+
+def test_wrong_weights_are_refused(library):
+    library.engine(library.weights[:-1], status=Status.WRONG_WEIGHTS)
+    for place in (0, 8, -8):
+        weights = copied(library.weights)
+        weights[place] ^= 1
+        library.engine(weights, status=Status.WRONG_WEIGHTS)
+
+
+def test_logits_that_are_not_finite_leave_the_sequence_usable(library, tiny_logits):
+    damaged, sequence = copied(library.weights), library.sequence()
+    damaged[WEIGHTS_AT:-8] = 0xFF
+    engine = library.engine(damaged)
+    library.feed(engine, sequence, PROMPT, status=Status.NOT_FINITE)
+    damaged[:] = library.weights
+    assert library.feed(engine, sequence, [1, 2, 3]).tobytes() == tiny_logits.tobytes()
+
+
+def test_an_engine_takes_one_feed_at_a_time(library):
+    engine, tokens, seen = library.engine(), np.array(PROMPT, np.int32), set()
+
+    def feed_until_refused():
+        sequence = library.sequence()
+        for _ in range(2000):
+            if Status.BUSY not in seen:
+                seen.add(library.call("feed", engine, sequence, tokens, len(tokens), 0, 0))
+                library.call("truncate", sequence, 0)
+
+    with ThreadPoolExecutor() as pool:
+        for feeder in [pool.submit(feed_until_refused) for _ in range(2)]:
+            feeder.result()
+    assert seen == {Status.OK, Status.BUSY}
+
+
+def test_a_helper_learns_whether_to_come_back(library):
+    engine = library.engine(threads=2)
+    assert library.call("help", engine) == 1
+    assert library.call("stop", engine) == Status.OK
+    assert library.call("help", engine) == 0
+
+
+def test_a_cpu_that_lacks_a_feature_is_refused(tiny, tmp_path, monkeypatch):
+    monkeypatch.setitem(features.BITS, "fma", {features.BASIC: (16,)})  # Reserved bits, which no CPU sets.
+    monkeypatch.setitem(features.BITS, "neon", {features.HWCAP: (62,)})
+    compile_library(tiny, tmp_path)
+    Library(tmp_path, "model").engine(status=Status.UNSUPPORTED_CPU)

@@ -1,0 +1,117 @@
+"""A model as a library for C: an object file, a header and, on request, a file of weights."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from xdsl.dialects.builtin import ModuleOp
+
+from vyrec.dialects.text import new_context, show, verify
+from vyrec.driver.compiler import build_module, target_of, without_collection
+from vyrec.driver.digests import digest_config
+from vyrec.driver.library.folder import check_destination, publish
+from vyrec.driver.library.header import header_of
+from vyrec.driver.library.packing import pack
+from vyrec.driver.loading import checkpoint_of
+from vyrec.driver.manifests import build_manifest
+from vyrec.driver.options import Options
+from vyrec.driver.sources import ArtifactSource, CheckpointSource, Compilable, SizesSource, open_source
+from vyrec.driver.terminal import status
+from vyrec.driver.toolchain import Toolchain
+from vyrec.errors import ArtifactError, CheckpointError, ConfigError
+from vyrec.formats.checkpoint import Checkpoint
+from vyrec.lowering import llvm, machine_code
+from vyrec.passes.generate_interface import GenerateInterface
+from vyrec.passes.generate_interface.interface import Interface, check_prefix, describe_interface
+from vyrec.passes.instruments import Instruments
+from vyrec.runtime.manifest import Manifest
+from vyrec.runtime.step import step_of
+from vyrec.runtime.weights import StoredWeights
+from vyrec.targets import Cpu
+
+STAGES = ("vec", "llvm", "asm")
+"""Those in which a library differs from an artifact."""
+CPUS_ONLY = "A library runs on a CPU, so the target cannot be vulkan. Use --target cpu, or leave out --library."
+
+
+@dataclass(frozen=True)
+class Library:
+    module: ModuleOp
+    manifest: Manifest
+    interface: Interface
+
+
+def write_library(
+    name: str, options: Options, folder: Path, prefix: str, instruments: Instruments, *, pack_weights: bool
+) -> Interface:
+    check_prefix(prefix)
+    check_destination(folder, prefix, pack_weights)
+    source, options = open_for_library(name, options, download=pack_weights)
+    if pack_weights and isinstance(source, SizesSource | CheckpointSource):  # Fail before the wait for the compiler.
+        stored_weights(source, source.checkpoint if isinstance(source, CheckpointSource) else None)
+    with status("compiling"):
+        library = lower(source, Toolchain(options, instruments), prefix)
+        interface = library.interface
+        with instruments.timing("LLVM"):
+            text = llvm.translate(library.module)
+            code = machine_code.object_code(text, interface.cpu)
+    if instruments.folder:
+        instruments.dump("llvm.ll", text)
+        instruments.dump("asm.s", machine_code.assembly(text, interface.cpu))
+    writers = {".o": lambda file: file.write(code), ".h": lambda file: file.write(header_of(interface).encode())}
+    if pack_weights:
+        weights = stored_weights(source, checkpoint_of(source, library.manifest))
+        step = step_of(library.manifest)
+        writers[".weights"] = partial(pack, library.module, step, interface, weights, options.threads)
+    publish(folder, prefix, writers)
+    return interface
+
+
+def emit_library(name: str, options: Options, stage: str, prefix: str, instruments: Instruments) -> str:
+    check_prefix(prefix)
+    if stage not in STAGES:
+        raise ConfigError(f"A library has no {stage} stage of its own. Emit {', '.join(STAGES)}, or drop --library.")
+    source, options = open_for_library(name, options, download=False)
+    library = lower(source, Toolchain(options, instruments), prefix)
+    if stage == "vec":
+        return show(library.module)
+    text = llvm.translate(library.module)
+    return text if stage == "llvm" else machine_code.assembly(text, library.interface.cpu)
+
+
+def open_for_library(name: str, options: Options, *, download: bool) -> tuple[Compilable, Options]:
+    check_target(options)
+    source, options = open_source(name, options, download=download)
+    check_target(options)  # A config.toml may have chosen it.
+    if isinstance(source, ArtifactSource):
+        raise ArtifactError(f"{source.name} holds only machine code. Give --library the source that it came from.")
+    return source, options
+
+
+def check_target(options: Options) -> None:
+    if options.target and options.target.startswith("vulkan"):
+        raise ConfigError(CPUS_ONLY)
+
+
+@without_collection()
+def lower(source: Compilable, toolchain: Toolchain, prefix: str) -> Library:
+    module = build_module(source, toolchain)
+    if not isinstance(target_of(module), Cpu):
+        raise ConfigError(CPUS_ONLY)
+    toolchain.lower(module)
+    identity = digest_config(source.checkpoint) if isinstance(source, CheckpointSource) else ""
+    with toolchain.active():
+        step_of(manifest := build_manifest(module))
+        with toolchain.instruments.watching(GenerateInterface.name, module):
+            GenerateInterface(prefix, identity).apply(new_context(), module)
+        verify(module, "invalid IR in the C interface")
+        return Library(module, manifest, describe_interface(module, prefix, identity))
+
+
+def stored_weights(source: Compilable, checkpoint: Checkpoint | None) -> StoredWeights:
+    if checkpoint is None or not checkpoint.tensors:
+        raise CheckpointError(
+            f"{source.name} has no weights to pack. Leave out --pack-weights, or use a folder with safetensors files, "
+            "a GGUF file or a hub id; in a config.toml, name it as source."
+        )
+    return StoredWeights(checkpoint)

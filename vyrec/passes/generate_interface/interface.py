@@ -1,0 +1,142 @@
+"""What a library's code, its header and its file of weights agree on."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from enum import IntEnum
+
+from xdsl.dialects.builtin import ModuleOp
+
+from vyrec.dialects import exec, nn
+from vyrec.dialects.buffer import layout_of
+from vyrec.dialects.module import setting
+from vyrec.errors import CompileError, ConfigError
+from vyrec.passes.plan_memory import largest_size
+from vyrec.targets import Cpu, from_text
+
+ALIGNMENT = 64
+INPUTS = ("tokens", "positions", "tables", "pages", "rows")
+SIZES = ("tokens", "outputs", "page_entries")
+MOST_THREADS = 1024
+
+# A file of weights is the magic and the stamp, the weights from the next page on, and the stamp again at the end.
+MAGIC = b"vyrec.w1"
+WEIGHTS_AT, TRAILER_BYTES = 4096, ALIGNMENT
+# Bytes of an engine, after the workers' control block, and of a sequence. Both start with a tag once they are set up.
+ENGINE_TAG, BUSY, THREADS, SLOTS = 512, 520, 528, 576
+SEQUENCE_TAG, CAPACITY, LENGTH, CACHE = 0, 8, 16, ALIGNMENT
+
+
+class Status(IntEnum):
+    OK = 0
+    BAD_ARGUMENT = -1
+    UNSUPPORTED_CPU = -2
+    WRONG_WEIGHTS = -3
+    BAD_TOKEN = -4
+    CONTEXT_FULL = -5
+    NOT_FINITE = -6
+    BUSY = -7
+
+
+MESSAGES = {
+    Status.OK: "no error",
+    Status.BAD_ARGUMENT: "a number is out of range, or memory is null, misaligned, too small or not set up",
+    Status.UNSUPPORTED_CPU: "this CPU lacks features that the library was compiled for",
+    Status.WRONG_WEIGHTS: "the weights are truncated, or were not packed for this library",
+    Status.BAD_TOKEN: "a token is outside the vocabulary",
+    Status.CONTEXT_FULL: "the sequence has no room for these tokens",
+    Status.NOT_FINITE: "the logits are not finite; the weights may be damaged",
+    Status.BUSY: "another thread is feeding this engine",
+}
+
+
+@dataclass(frozen=True)
+class Interface:
+    prefix: str
+    cpu: Cpu
+    program: int
+    """The step's number for `vyrec_run`."""
+    sizes: tuple[str, ...]
+    """In the order of their slots."""
+    vocabulary: int
+    token_limit: int
+    step_tokens: int
+    context: int
+    page_bytes: int
+    arena_bytes: int
+    weight_bytes: int
+    stamp: int
+
+    @property
+    def file_bytes(self) -> int:
+        return WEIGHTS_AT + self.weight_bytes + TRAILER_BYTES
+
+    @property
+    def pages(self) -> int:
+        return -(-self.context // nn.PAGE)
+
+    @property
+    def tag(self) -> int:
+        return fingerprint(self.stamp, self.page_bytes, self.context, self.arena_bytes)
+
+    @property
+    def offsets(self) -> dict[str, int]:
+        """Where the step's inputs, a row for unwanted logits and the arena lie in an engine, and its end."""
+        sizes = dict.fromkeys(INPUTS, 4 * self.step_tokens) | {"pages": 4 * self.pages}
+        sizes |= {"unwanted": 4 * self.vocabulary, "arena": self.arena_bytes, "end": 0}
+        offsets, offset = {}, SLOTS + 2 * ALIGNMENT
+        for name, size in sizes.items():
+            offsets[name], offset = offset, offset + size + -size % ALIGNMENT
+        return offsets
+
+
+def check_prefix(prefix: str) -> None:
+    """C and C++ reserve the names that start with an underscore or have two in a row."""
+    if len(prefix) > 64 or not re.fullmatch(r"[A-Za-z](_?[A-Za-z0-9])*", prefix):
+        raise ConfigError(
+            f"The prefix {prefix!r:.80} cannot start a C name. Use up to 64 ASCII letters and digits, "
+            "a letter first, with single underscores between them."
+        )
+
+
+def fingerprint(*facts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(facts).encode()).digest()[:8], "little") >> 1
+
+
+def describe_interface(module: ModuleOp, prefix: str, identity: str) -> Interface:
+    cpu, context = from_text(setting(module, "target")), setting(module, "context")
+    if not isinstance(cpu, Cpu):
+        raise CompileError("a C interface is for CPUs, and the target is vulkan. Use --target cpu.")
+    programs = [op for op in module.ops if isinstance(op, exec.ProgramOp)]
+    step = next((program for program in programs if program.sym_name.data == "step"), None)
+    if step is None or len(step.body.block.args) != len(INPUTS) + 1 or set(step.largest) != set(SIZES):
+        raise CompileError(f"a C interface needs a whole model: a program @step from {', '.join(INPUTS)} to logits.")
+    if not context.isdecimal() or int(context) < 1:
+        raise CompileError("the module does not say how long a sequence may be (vyrec.context). Give --context.")
+    memory = [op for op in step.body.block.ops if isinstance(op, exec.MemoryOp)]
+    weights = [op for op in memory if isinstance(op, exec.WeightOp | exec.ConstantOp)]
+    pages = (layout_of(op.result).byte_strides({})[0] for op in memory if isinstance(op, exec.CacheOp))
+    vocabulary = int(layout_of(step.body.block.args[-1]).shape[-1])
+
+    def extent(ops: list) -> int:
+        return max((op.offset.data + largest_size(op, step) for op in ops if op.offset is not None), default=0)
+
+    return Interface(
+        prefix=prefix,
+        cpu=cpu,
+        program=programs.index(step),
+        sizes=tuple(step.largest),
+        vocabulary=vocabulary,
+        token_limit=dict(step.index_limits.data).get("tokens", vocabulary),
+        step_tokens=min(step.largest["tokens"], step.largest["outputs"]),
+        context=int(context),
+        page_bytes=max(pages, default=ALIGNMENT),
+        arena_bytes=extent([op for op in memory if isinstance(op, exec.AllocOp)]),
+        weight_bytes=extent(weights),
+        stamp=fingerprint(identity, *map(placement, weights)),
+    )
+
+
+def placement(op: exec.MemoryOp) -> list[str]:
+    """What a weight is, where it lies and in which layout. Its loader's name changes nothing."""
+    return [str(op.result.type), *(f"{key}={value}" for key, value in sorted(op.properties.items()) if key != "loader")]
