@@ -9,7 +9,7 @@
 
 // RUN: echo "nn.nonsense" | not vyrec-opt 2>&1 | filecheck %s --check-prefix PARSE
 // PARSE-NOT: Traceback
-// PARSE: error: <stdin>:1:0
+// PARSE: error: <stdin>:1:1
 // PARSE: nn.nonsense is not registered
 nn.program @invalid {inputs = ["x"], outputs = ["y"]} (%x: !nn.tensor<[1, 1], f32>) {
   %y = nn.add %x, %x : !nn.tensor<[1, 2], f32>

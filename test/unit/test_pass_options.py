@@ -108,6 +108,10 @@ def test_a_late_error_points_at_the_line_that_the_op_came_from(tmp_path):
     assert not output.exists()
 
 
+def test_endless_nesting_is_refused():
+    assert "nested too deeply" in vyrec_opt(text="builtin.module {" * 3000, code=1).stderr
+
+
 def test_the_list_describes_every_pass():
     lines = vyrec_opt("--list-passes").stdout.splitlines()
     assert [line.split()[0] for line in lines[::2]] == list(PASSES)

@@ -68,6 +68,8 @@ def parse(text: str, name: str = "<text>") -> ModuleOp:
         raise Diagnostic(str(error), text.count("\n", 0, error.span.start) + 1) from None
     except VerifyException as error:
         raise Diagnostic(f"{name}: {error}") from None
+    except RecursionError:
+        raise Diagnostic(f"{name} is nested too deeply to be read.") from None
     verify(module)
     return module
 
