@@ -73,7 +73,7 @@ def main() -> None:
     parser.add_argument("--top-k", type=int, nargs="+", default=[6, 4])
     parser.add_argument("--weights", default="q8_0")
     parser.add_argument("--target", default="cpu")
-    parser.add_argument("--tokens", type=int, default=1024, help="of each passage")
+    parser.add_argument("--tokens", type=int, default=512, help="of each passage")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     if args.tokens < 2 or args.rounds < 1:

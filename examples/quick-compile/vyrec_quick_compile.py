@@ -1,6 +1,6 @@
 """Compile sooner on a CPU, at the price of slower products.
 
-vyrec emits a product's inner loop for three heights of block, and unrolls each. LLVM spends most of a compile on these.
+vyrec emits a product's inner loop for three heights of block, and unrolls each. That is much code to compile.
 """
 
 from dataclasses import replace

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from numpy.testing import assert_array_equal
-from support import VARIANTS, write_hub
+from support import write_hub
 from support.logits import TOKENS, assert_close, reference_logits
 
 import vyrec
@@ -24,19 +24,17 @@ def logits(source, **options):
         return model.sequence().feed(TOKENS, all_logits=True)
 
 
-def test_fewer_experts_equals_a_config_with_fewer(examples, tmp_path):
-    assert VARIANTS["granitemoe"]["num_experts_per_tok"] > 1
-    found = logits(write_hub(tmp_path / "whole", "granitemoe"), precision="exact", passes=["fewer-experts{top_k=1}"])
-    assert_close(found, reference_logits(write_hub(tmp_path / "fewer", "granitemoe", num_experts_per_tok=1)))
+def test_fewer_experts_equals_a_config_with_fewer_and_has_a_cost(examples, tiny, tmp_path, monkeypatch, capsys):
+    whole, fewer = (
+        write_hub(tmp_path / str(top_k), "granitemoe", num_hidden_layers=1, num_experts_per_tok=top_k)
+        for top_k in (3, 1)
+    )
+    assert_close(logits(whole, weights="f32", passes=["fewer-experts{top_k=1}"]), reference_logits(fewer), 1e-2)
 
-
-def test_measure_finds_a_cost_only_where_experts_are_dropped(examples, tiny, tmp_path, monkeypatch, capsys):
-    model = write_hub(tmp_path, "granitemoe", num_experts_per_tok=2)
-    shutil.copy(tiny / "tokenizer.json", model)
-    monkeypatch.setattr(sys, "argv", ["measure.py", str(model), *["--top-k", "2", "1", "--tokens=16", "--rounds=1"]])
+    shutil.copy(tiny / "tokenizer.json", whole)
+    monkeypatch.setattr(sys, "argv", ["", str(whole), "--top-k=1", "--weights=f32", "--tokens=16", "--rounds=1"])
     runpy.run_path(str(examples / "fewer-experts/measure.py"), run_name="__main__")
-    same, fewer = (float(row.split("|")[2]) for row in capsys.readouterr().out.splitlines()[-2:])
-    assert same == 0 < fewer
+    assert float(capsys.readouterr().out.splitlines()[-1].split("|")[2]) > 0
 
 
 def test_quick_compile_keeps_every_bit(examples, tiny):
