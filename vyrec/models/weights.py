@@ -7,6 +7,7 @@ from xdsl.ir import SSAValue
 
 from vyrec.dialects import nn
 from vyrec.dialects.graph import Graph
+from vyrec.errors import ConfigError
 from vyrec.formats.catalogue import F32
 from vyrec.models.tensor_index import TensorIndex
 from vyrec.models.tensor_names import Names
@@ -27,6 +28,8 @@ class Weights:
         return next((name for name in names if name.format(0) in self.index), None)
 
     def source(self, role: str) -> str:
+        if not self.names.get(role):
+            raise ConfigError(f"no tensor has the role '{role}'. Add its name to the family's tensor_names.")
         return self.stored_name(role) or self.prefix + self.names[role][0]
 
     def has(self, role: str) -> bool:

@@ -49,6 +49,13 @@ nn.program @p {inputs = ["i", "f"], outputs = []} (%i: !nn.tensor<[4], u32>, %f:
 }
 
 // -----
+// CHECK: nn.rotary_attention: query heads must share key heads evenly
+nn.program @p {inputs = ["x", "h", "i", "k"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %h: !nn.tensor<[4, 2, 4], f32>, %i: !nn.tensor<[4], u32>, %k: !nn.tensor<[4, 8], f32>) {
+  %0 = nn.rotary_attention %x, %h, %i, %i, %i, %k, %k {scale = 1.0, pairs = "halves"} : !nn.tensor<[4, 4], f32>
+  nn.output[]
+}
+
+// -----
 // CHECK: nn.gqa: query heads must share key heads evenly
 nn.program @p {inputs = ["x", "h", "i", "k"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %h: !nn.tensor<[4, 2, 4], f32>, %i: !nn.tensor<[4], u32>, %k: !nn.tensor<[8, 4], f32>) {
   %0 = nn.gqa %x, %h, %i, %i, %i, %x, %k, %k, %x {scale = 1.0, pairs = "halves"} : !nn.tensor<[4, 4], f32>
