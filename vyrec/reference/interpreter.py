@@ -16,15 +16,20 @@ from vyrec.formats.checkpoint import Checkpoint
 from vyrec.reference.meanings import MEANINGS
 from vyrec.reference.numbers import Array, round_result
 from vyrec.reference.paging import Cache
-from vyrec.reference.weights import read_weight
+from vyrec.reference.weights import Matrix, Tensors, TensorsOnDisk, read_weight
+
+READ_IN_BANDS = (nn.EmbedOp, nn.MatmulOp, nn.LmHeadOp, nn.MlpOp)
+"""These never need the whole of a large matrix at once."""
 
 
 class Interpreter:
     """Call it with a program's inputs by name to get its outputs by name. Caches last from call to call."""
 
-    def __init__(self, program: nn.ProgramOp, checkpoint: Checkpoint | None = None) -> None:
-        self.program, self.checkpoint = program, checkpoint
-        self.caches: defaultdict[Op, Cache] = defaultdict(Cache)
+    def __init__(self, program: nn.ProgramOp, weights: Checkpoint | Tensors | None = None, rounds: bool = True) -> None:
+        """Without `rounds`, activations and caches of every format hold real numbers."""
+        self.program, self.rounds = program, rounds
+        self.weights = TensorsOnDisk(weights) if isinstance(weights, Checkpoint) else weights
+        self.caches: defaultdict[Operation, Cache] = defaultdict(Cache)
 
     def __call__(self, **inputs: ArrayLike) -> dict[str, Array]:
         *body, output = self.program.body.block.ops
@@ -59,21 +64,30 @@ class Interpreter:
 
     def evaluate(self, op: Operation, values: dict[SSAValue, Any]) -> dict[SSAValue, Any]:
         if isinstance(op, nn.WeightOp):
-            if self.checkpoint is None:
+            if self.weights is None:
                 raise CheckpointError(f"the program reads {op.source.data}. Give the interpreter its checkpoint.")
-            return {op.result: read_weight(op, self.checkpoint)}
-        if not isinstance(op, Op) or type(op) not in MEANINGS:
-            raise CompileError(f"the reference does not know {op.name}. Add its meaning to vyrec.reference.meanings.")
-        meaning = MEANINGS[type(op)]
-        arguments = {name: values.get(operand) for name, operand in op.named_operands().items()}
-        arguments |= {name: setting.data for name, setting in op.settings().items() if isinstance(setting, Data)}
-        extras, wanted = {"op": op, "own_cache": self.caches[op]}, inspect.signature(meaning).parameters
-        outcome = meaning(**arguments, **{name: extra for name, extra in extras.items() if name in wanted})
-        named = outcome if isinstance(outcome, dict) else {"result": outcome}
-        results = {getattr(op, name): value for name, value in named.items()}
-        if isinstance(op, nn.ViewOp) or isinstance(outcome, Cache):
-            return results
-        return {result: round_result(nn.format_of(result), value) for result, value in results.items()}
+            weight, readers = read_weight(op, self.weights), [use.operation for use in op.result.uses]
+            stays_stored = all(isinstance(reader, READ_IN_BANDS) for reader in readers)
+            return {op.result: np.asarray(weight) if isinstance(weight, Matrix) and not stays_stored else weight}
+        return results_of(op, values, self.caches[op], self.rounds)
+
+
+def results_of(op: Operation, values: dict[SSAValue, Any], own_cache: Cache, rounds: bool) -> dict[SSAValue, Any]:
+    if not isinstance(op, Op) or type(op) not in MEANINGS:
+        raise CompileError(f"the reference does not know {op.name}. Add its meaning to vyrec.reference.meanings.")
+    meaning = MEANINGS[type(op)]
+    arguments = {name: values.get(operand) for name, operand in op.named_operands().items()}
+    arguments |= {name: setting.data for name, setting in op.settings().items() if isinstance(setting, Data)}
+    extras, wanted = (
+        {"op": op, "own_cache": own_cache, "rounds": rounds},
+        inspect.signature(meaning).parameters,
+    )
+    outcome = meaning(**arguments, **{name: extra for name, extra in extras.items() if name in wanted})
+    named = outcome if isinstance(outcome, dict) else {"result": outcome}
+    results = {getattr(op, name): value for name, value in named.items()}
+    if isinstance(op, nn.ViewOp) or isinstance(outcome, Cache) or not rounds:
+        return results
+    return {result: round_result(nn.format_of(result), value) for result, value in results.items()}
 
 
 def logits(program: nn.ProgramOp, checkpoint: Checkpoint, tokens: Sequence[int] | Array) -> Array:

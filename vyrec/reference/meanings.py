@@ -13,12 +13,13 @@ from vyrec.dialects.syntax import Op
 from vyrec.formats.catalogue import FORMATS
 from vyrec.reference.numbers import Array, round_result
 from vyrec.reference.paging import Cache, Paging, visible_rows
+from vyrec.reference.weights import Matrix
 from vyrec.registry import Registry
 
 Meaning = TypeVar("Meaning", bound=Callable[..., Any])
 
 MEANINGS = Registry[type[Op], Callable[..., Any]]({})
-"""A function may also ask for `op`, and for `own_cache`, which lasts as long as the interpreter.
+"""A function may also ask for `op`, for `rounds`, and for `own_cache`, which lasts as long as the interpreter.
 
 It returns the op's result, or a dictionary of its results by name.
 """
@@ -46,6 +47,8 @@ def plus(x: Array, addend: Array | None) -> Array:
 
 
 def linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
+    if isinstance(weight, Matrix):
+        return plus(np.concatenate([x @ band.T for band in weight.bands()], -1), bias)
     return plus(x @ weight.T, bias)
 
 
@@ -160,7 +163,7 @@ def matmul(
             slots = (linear(x[t] if x.ndim == 2 else x[t, k], matrices[e]) for (t, k), e in np.ndenumerate(experts))
             return np.reshape(list(slots), (*experts.shape, -1))
         if order is None or runs is None:
-            return linear(x, matrices) if x.ndim == 2 else np.einsum("thi,hoi->tho", x, matrices)
+            return linear(x, matrices) if x.ndim == 2 else (x.swapaxes(0, 1) @ np.asarray(matrices).mT).swapaxes(0, 1)
         y = np.full((*order.shape, matrices.shape[1]), np.nan)
         for expert, start, end in runs[runs[:, 1] < runs[:, 2]]:
             token, slot = np.divmod(order.ravel()[start:end], order.shape[1])
@@ -202,18 +205,17 @@ def rope(x: Array, angles: Array, pairs: str) -> Array:
 
 @means(nn.CacheWriteOp)
 def cache_write(
-    x: Array, cache: Cache, angles: Array | None, pairs: str, op: nn.CacheWriteOp, **paging: Array
+    x: Array, cache: Cache, angles: Array | None, pairs: str, op: nn.CacheWriteOp, rounds: bool, **paging: Array
 ) -> Cache:
-    cache.write(
-        round_result(nn.format_of(op.result), x if angles is None else rope(x, angles, pairs)), Paging(**paging)
-    )
+    rows = x if angles is None else rope(x, angles, pairs)
+    cache.write(round_result(nn.format_of(op.result), rows) if rounds else rows, Paging(**paging))
     return cache
 
 
 def attend(query: Array, keys: Array, values: Array, scale: float) -> Array:
     """One token's `query [heads, width]` against `keys` and `values`, `[rows, shared heads, width]`."""
-    keys, values = (rows.repeat(len(query) // rows.shape[1], 1) for rows in (keys, values))
-    return np.einsum("hu,uhv->hv", softmax(scale * np.einsum("hd,uhd->hu", query, keys)), values)
+    scores = query.reshape(keys.shape[1], -1, query.shape[1]) @ keys.transpose(1, 2, 0)
+    return (softmax(scale * scores) @ values.swapaxes(0, 1)).reshape(len(query), -1)
 
 
 def attend_expanded(
@@ -370,8 +372,12 @@ def route(
 
 @means(nn.SortByExpertOp)
 def sort_by_expert(experts: Array, op: nn.SortByExpertOp) -> dict[str, Array]:
+    return sorted_slots(experts, nn.shape_of(op.runs)[0])
+
+
+def sorted_slots(experts: Array, choices: int) -> dict[str, Array]:
     used, counts = np.unique(experts, return_counts=True)
-    runs = np.zeros(nn.shape_of(op.runs), np.uint32)
+    runs = np.zeros((choices, 3), np.uint32)
     runs[: len(used)] = np.stack([used, counts.cumsum() - counts, counts.cumsum()], 1)
     return {"result": experts.argsort(None, kind="stable").reshape(experts.shape).astype(np.uint32), "runs": runs}
 

@@ -19,6 +19,8 @@ FLOATS: dict[str, Any] = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtype
 def read_bits(blocks: Array, bits: Bits, count: int) -> Array:
     entries = np.arange(count)
     first, shift = bits.byte(entries), np.asarray(bits.shift(entries), np.uint32)
+    if shift.max() + bits.width <= 8:
+        return blocks.take(first, 1) >> shift.astype(np.uint8) & (1 << bits.width) - 1
     word = np.zeros((len(blocks), count), np.uint32)
     for byte in range(-(-(int(shift.max()) + bits.width) // 8)):
         word |= blocks[:, first + byte].astype(np.uint32) << 8 * byte
@@ -29,15 +31,17 @@ def read_field(blocks: Array, field: Field) -> Array:
     """A field's entries in each block, as float32."""
     word, filled = np.zeros((len(blocks), field.count), np.uint32), 0
     for piece in field.pieces:
-        word |= read_bits(blocks, piece, field.count) << filled
+        word |= read_bits(blocks, piece, field.count).astype(np.uint32) << filled
         filled += piece.width
     if not field.is_integer:
         return word.astype(f"u{field.width // 8}").view(FLOATS[field.kind]).astype(np.float32)
-    return ((word.astype(np.int64) - field.lowest) % (1 << field.width) + field.lowest).astype(np.float32)
+    return ((word ^ -field.lowest).view(np.int32) + field.lowest if field.lowest else word).astype(np.float32)
 
 
 def decode(format: Format, data: bytes | Array) -> NDArray[np.float32]:
     """The values of whole blocks, flat."""
+    if format in (F32, F16, BF16):
+        return np.frombuffer(data, np.uint8).view(FLOATS[format.name]).astype(np.float32)
     blocks = np.frombuffer(data, np.uint8).reshape(-1, format.size)
     fields = {name: read_field(blocks, field).repeat(format.span(name), 1) for name, field in format.fields.items()}
     return format.value(fields).ravel()
@@ -59,6 +63,17 @@ def round_to(format: Format, values: Array) -> Array:
         )
         return decode(format, encoded).reshape(values.shape).astype(np.float64)
     raise CompileError(f"values cannot be converted to {format}. Use q8_0, q5_0, q4_0 or a float format.")
+
+
+def rounding_error(format: Format, values: Array) -> Array | float:
+    """The most by which storing each value in an activation's format can move it."""
+    if format in ACTIVATIONS.values():
+        peaks = np.abs(values).reshape(-1, format.weights).max(1)
+        return peaks.repeat(format.weights).reshape(values.shape) / 254
+    if format in (F16, BF16, A16):
+        limits = ml_dtypes.finfo(FLOATS[format.fields["value"].kind])
+        return np.abs(values) * float(limits.eps) / 2 + float(limits.smallest_subnormal) * format.unit
+    return 0.0
 
 
 def round_result(format: Format, result: Array) -> Array:

@@ -1,7 +1,8 @@
 """The meaning of `nn.weight`."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,22 +11,65 @@ from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.reference.numbers import Array, decode, round_to
 
+LARGEST_WHOLE = 1 << 21
+"""A matrix of more values stays on disk, and is decoded a band of rows at a time."""
+BAND = 1 << 17
 
-def read_matrix(op: nn.WeightOp, checkpoint: Checkpoint, index: int) -> Array:
-    name, stored = op.source.data.replace("{}", str(index)), op.stored
-    tensor = checkpoint.tensors.get(name)
-    if tensor is None or nn.Tensor.of(tensor.shape, tensor.format) != stored:
-        raise CheckpointError(
-            f"{checkpoint.path}: there is no {name} of type {stored}. Use the weights that the program was built for."
-        )
-    rows = (1, *nn.shape_of(op.result))[-1 if op.transposed.data else -2]
-    row_bytes = stored.format.row_bytes(stored.shape[-1])
-    start = tensor.offset + (op.first_row.data + index * op.row_step.data) * row_bytes
-    data = np.fromfile(tensor.file, np.uint8, count=rows * row_bytes, offset=start)
-    matrix = decode(stored.format, data).reshape(rows, -1).astype(np.float64)
-    if op.transposed.data:
-        return round_to(nn.format_of(op.result), matrix.T)
-    return matrix if nn.format_of(op.result) is stored.format else round_to(nn.format_of(op.result), matrix)
+
+class Tensors(Protocol):
+    def rows(self, name: str, stored: nn.Tensor, start: int, count: int) -> Array:
+        """The stored bytes of some rows of a tensor."""
+
+
+@dataclass(frozen=True)
+class TensorsOnDisk:
+    checkpoint: Checkpoint
+
+    def rows(self, name: str, stored: nn.Tensor, start: int, count: int) -> Array:
+        path, tensor = self.checkpoint.path, self.checkpoint.tensors.get(name)
+        if tensor is None or nn.Tensor.of(tensor.shape, tensor.format) != stored:
+            raise CheckpointError(
+                f"{path}: there is no {name} of type {stored}. Use the weights that the program was built for."
+            )
+        row_bytes = stored.format.row_bytes(stored.shape[-1])
+        return np.fromfile(tensor.file, np.uint8, count=count * row_bytes, offset=tensor.offset + start * row_bytes)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """One matrix of a weight, whose rows are read when they are asked for."""
+
+    op: nn.WeightOp
+    tensors: Tensors
+    index: int = 0
+
+    @property
+    def shape(self) -> nn.Shape:
+        return (1, *nn.shape_of(self.op.result))[-2:]
+
+    def stored_rows(self, start: int, count: int) -> Array:
+        op = self.op
+        start += op.first_row.data + self.index * op.row_step.data
+        data = self.tensors.rows(op.source.data.replace("{}", str(self.index)), op.stored, start, count)
+        return decode(op.stored.format, data).reshape(count, -1).astype(np.float64)
+
+    def rows(self, start: int, count: int) -> Array:
+        format = nn.format_of(self.op.result)
+        if self.op.transposed.data:
+            return round_to(format, self.stored_rows(0, self.shape[1]).T[start : start + count])
+        rows = self.stored_rows(start, count)
+        return rows if format is self.op.stored.format else round_to(format, rows)
+
+    def bands(self) -> Iterator[Array]:
+        rows, width = self.shape
+        height = rows if self.op.transposed.data else max(BAND // width, 1)
+        return (self.rows(start, min(height, rows - start)) for start in range(0, rows, height))
+
+    def __getitem__(self, rows: Array) -> Array:
+        return np.concatenate([self.rows(int(row), 1) for row in rows])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.concatenate(list(self.bands()))
 
 
 @dataclass(frozen=True)
@@ -33,19 +77,23 @@ class Stack:
     """Matrices that are read when they are asked for, so that experts which no token chose cost nothing."""
 
     op: nn.WeightOp
-    checkpoint: Checkpoint
+    tensors: Tensors
 
     @property
     def shape(self) -> nn.Shape:
         return nn.shape_of(self.op.result)
 
     def __getitem__(self, index: int) -> Array:
-        return read_matrix(self.op, self.checkpoint, int(index))
+        return np.asarray(Matrix(self.op, self.tensors, int(index)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.stack([self[index] for index in range(self.shape[0])])
 
 
-def read_weight(op: nn.WeightOp, checkpoint: Checkpoint) -> Array | Stack:
-    shape = nn.shape_of(op.result)
-    return Stack(op, checkpoint) if len(shape) == 3 else read_matrix(op, checkpoint, 0).reshape(shape)
+def read_weight(op: nn.WeightOp, tensors: Tensors) -> Array | Matrix | Stack:
+    match shape := nn.shape_of(op.result):
+        case (_, _, _):
+            return Stack(op, tensors)
+        case (rows, width) if rows * width > LARGEST_WHOLE:
+            return Matrix(op, tensors)
+    return np.asarray(Matrix(op, tensors)).reshape(shape)

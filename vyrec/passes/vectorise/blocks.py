@@ -7,7 +7,7 @@ from functools import partial, reduce
 from typing import Any
 
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import f32, i1, i32, i64
+from xdsl.dialects.builtin import ArrayAttr, f32, i1, i32, i64
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from vyrec.dialects import alu, exec, loop, vec
@@ -69,7 +69,9 @@ class KernelLowering:
     def function(self) -> vec.FunctionOp:
         self.lower_all(self.kernel.body.block)
         settings = {"role": "kernel", "sizes": self.names, "subgroups": self.team.size}
-        return self.e.finish(self.kernel.sym_name.data, self.tasks.value(), **settings)
+        function = self.e.finish(self.kernel.sym_name.data, self.tasks.value(), **settings)
+        function.attributes["buffers"] = ArrayAttr(self.kernel.body.block.arg_types)  # To run it alone.
+        return function
 
     def lower_all(self, block: Block) -> None:
         for op in block.ops:

@@ -1,0 +1,85 @@
+"""Passes with a planted fault. `plugin` writes a file that offers some of them."""
+
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.passes import ModulePass
+
+from vyrec.dialects import alu, exec, nn, vec
+from vyrec.dialects.module import symbols
+from vyrec.dialects.origins import layer_of
+from vyrec.dialects.syntax import Int, Real
+
+
+def plugin(folder, **placements):
+    """Each keyword is a function of this file, with the arguments of its `register_pass`."""
+    lines = ["import vyrec", "from support import wrong_passes"]
+    lines += [
+        f"{name} = vyrec.register_pass({where})(wrong_passes.as_pass(wrong_passes.{name}))"
+        for name, where in placements.items()
+    ]
+    (path := folder / "planted.py").write_text("\n".join(lines))
+    return path
+
+
+def as_pass(function):
+    members = {"name": function.__name__.replace("_", "-"), "apply": lambda self, ctx, module: function(module)}
+    return dataclass(frozen=True)(type(function.__name__, (ModulePass,), members))
+
+
+def ops(module, kind, place=""):
+    """Those in a layer, or in the kernels whose names start so."""
+    inside = [
+        op for name, kernel in symbols(module).items() if place and name.startswith(place) for op in kernel.walk()
+    ]
+    return [op for op in inside or module.walk() if isinstance(op, kind) and (inside or layer_of(op).startswith(place))]
+
+
+def harmless(module):
+    pass
+
+
+def louder_layer(module):
+    ops(module, nn.AddOp, "layers.1")[-1].scale = Real(1.02 * ops(module, nn.AddOp, "layers.1")[-1].scale.data)
+
+
+def louder_embedding(module):
+    for op in ops(module, nn.EmbedOp):
+        op.scale = Real(1.01 * op.scale.data)
+
+
+def louder_head(module):
+    for op in ops(module, nn.MatmulOp, "head"):
+        op.scale = Real(1.02 * op.scale.data)
+
+
+def sharper_attention(module):
+    for op in ops(module, nn.AttentionOp):
+        op.scale = Real(1.03 * op.scale.data)
+
+
+def other_gain(module):
+    for op in ops(module, exec.WeightOp):
+        op.source = StringAttr(op.source.data.replace("1.post_attention_layernorm", "0.post_attention_layernorm"))
+
+
+def skew_norm(module):
+    """A norm's mean divides by the width."""
+    for op in ops(module, alu.ConstantOp, "mlp_rms_norm"):
+        if isinstance(op.value.data, float) and op.value.data > 1e-3:
+            op.value = type(op.value)(op.value.data * 1.05)
+
+
+def drop_barriers(module):
+    for op in ops(module, exec.BarrierOp):
+        op.parent.erase_op(op)
+
+
+def share_memory(module):
+    for op in ops(module, exec.AllocOp):
+        op.offset = Int(0)
+
+
+def wild_store(module):
+    for op in ops(module, vec.StoreOp, "embed"):
+        op.plus = Int(1 << 46)

@@ -1,0 +1,46 @@
+"""How far a result is from its meaning, and the report of one that is too far."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+
+from vyrec.dialects.module import is_exact
+from vyrec.driver.compiler import target_of
+from vyrec.formats.encoding import Format
+from vyrec.reference.numbers import Array, rounding_error
+from vyrec.targets import Gpu
+
+SUM_ERROR = 2**-20
+"""What a few float32 additions can lose of their result."""
+
+
+@dataclass(frozen=True)
+class Difference:
+    program: str
+    call: str
+    kernel: str | None
+    layer: str | None
+    problem: str
+    error: float | None = None
+
+
+def tolerance_of(module: ModuleOp) -> float:
+    """For the work of one kernel. A GPU's `fast` kernels round to float16 inside, where the reference cannot follow."""
+    return 1e-4 if is_exact(module) else 5e-3 if isinstance(target_of(module), Gpu) else 1e-3
+
+
+def error_of(found: Array, expected: Array, format: Format, yardstick: Array | None = None) -> float:
+    """The largest error that rounding to `format` does not explain, as a share of its row's largest value.
+
+    A small branch is lost in a large residual, so a sum is measured against that branch, the `yardstick`.
+    Where `expected` is NaN, as in a cache's unwritten rows, anything is right.
+    """
+    if format.is_integer:
+        return 0.0 if np.array_equal(found, expected) else np.inf
+    with np.errstate(all="ignore"):
+        excess = np.abs(found - expected) - rounding_error(format, expected) - SUM_ERROR * np.abs(expected)
+        excess = np.where(np.isnan(expected) | (found == expected), 0, excess).reshape(len(expected), -1)
+        scale = np.fmax.reduce(np.abs(expected if yardstick is None else yardstick).reshape(len(expected), -1), 1)
+        worst = np.max(excess.max(1) / np.fmax(scale, 1e-30))
+    return np.inf if np.isnan(worst) else max(float(worst), 0.0)

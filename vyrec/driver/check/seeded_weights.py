@@ -1,0 +1,73 @@
+"""Made-up weights in any format. A tensor's bytes depend only on its name, its type and the seed."""
+
+import zlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from vyrec.dialects import nn
+from vyrec.formats.catalogue import FORMATS
+from vyrec.formats.encoding import Format
+from vyrec.reference.numbers import FLOATS, Array, decode
+from vyrec.runtime.manifest import Weight
+from vyrec.runtime.weights import Piece
+
+PERIOD, QUANTISED_PERIOD = 200_003, 8191
+"""Blocks repeat after this many. Primes keep the rows distinct."""
+
+
+def random_blocks(random: np.random.Generator, format: Format, count: int, deviation: float, mean: float = 0) -> Array:
+    """`[count, format.size]` bytes. The codes of a quantised format are uniform, and its mean is what they give."""
+    if not format.is_quantised:
+        values = random.normal(mean, deviation, (count, 1)) / format.unit
+        return values.astype(FLOATS[format.fields["value"].kind]).view(np.uint8)
+    blocks = random.integers(0, 256, (count, format.size), np.uint8)
+    scales = {name: random.uniform(0.5, 1.5, (count, field.count)) for name, field in format.fields.items()}
+
+    def store(name: str, values: Array) -> None:
+        field = format.fields[name]
+        places = field.pieces[0].byte(np.arange(field.count))[:, None] + np.arange(field.width // 8)
+        blocks[:, places.ravel()] = values.astype(FLOATS[field.kind]).view(np.uint8)
+
+    def scale_by(factor: float) -> None:
+        for name in (name for name, field in format.fields.items() if not field.is_integer):
+            store(name, scales[name] * factor)
+
+    scale_by(1)
+    scale_by(deviation / decode(format, blocks).std())
+    if "total" in format.fields:
+        store("total", decode(format, blocks).reshape(count, -1).sum(1, keepdims=True))
+    return blocks
+
+
+@lru_cache(32)
+def pool(seed: int, format: Format, width: int | None) -> Array:
+    """Blocks for matrices of that width, which keep a vector's size, or else for gains near 1."""
+    random, count = np.random.default_rng(seed), QUANTISED_PERIOD if format.is_quantised else PERIOD
+    return random_blocks(random, format, count, *((width**-0.5, 0) if width else (0.1, 1)))
+
+
+@dataclass(frozen=True)
+class SeededWeights:
+    """Serves both the reference and the runtime."""
+
+    seed: int
+
+    def rows(self, name: str, stored: nn.Tensor, start: int, count: int) -> Array:
+        *outer, width = stored.shape
+        blocks, a_row = pool(self.seed, stored.format, width if outer else None), width // stored.format.weights
+        first = (zlib.crc32(name.encode()) + start * a_row) % len(blocks)
+        head = blocks[first : first + count * a_row].ravel()
+        missing = count * a_row * stored.format.size - len(head)
+        return np.concatenate([head, np.resize(blocks.ravel()[:missing], missing)])
+
+    def check(self, weights: Iterable[Weight]) -> None:
+        """Every tensor exists."""
+
+    def read(self, piece: Piece) -> Array:
+        weight = piece.weight
+        stored = nn.Tensor.of(weight.stored_shape, FORMATS[weight.stored_format])
+        count = piece.stored_bytes // weight.stored_row_bytes
+        return self.rows(weight.tensor_name(piece.matrix), stored, piece.stored_row, count)
