@@ -1,6 +1,7 @@
 """Libraries, built with `cc` and compared with `vyrec.load` bit for bit."""
 
 import ctypes
+import mmap
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,13 +10,13 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from support.hub_folder import write_hub
+from support.tiny_runs import write_tiny
 
 import vyrec
 from vyrec.cli import main
 from vyrec.passes.generate_interface import features
 from vyrec.passes.generate_interface.interface import WEIGHTS_AT, Status
 from vyrec.runtime import weights
-from vyrec.runtime.cpu.memory import allocate
 
 EXAMPLE = Path(__file__).parents[2] / "examples/c/decode.c"
 STRICT = ("-Wall", "-Wextra", "-Werror", "-pedantic")
@@ -36,9 +37,12 @@ def compile_library(source, folder, *options):
     assert result.exit_code == 0, result.output
 
 
-def dirty(size):
-    """Memory that reads as NaN, as nothing may rely on zeros."""
-    memory = allocate(size)[:size]
+def dirty(size, alignment=64):
+    """Memory that reads as NaN, as nothing may rely on zeros. To touch what follows it is a crash."""
+    end = size + -size % mmap.PAGESIZE
+    pages = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), np.uint8)
+    assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages.ctypes.data + end), mmap.PAGESIZE, 0) == 0
+    memory = pages[(end - size) // alignment * alignment :][:size]
     memory[:] = 0xFF
     return memory
 
@@ -54,7 +58,7 @@ class Library:
 
     def __init__(self, folder, prefix):
         sizes = f"const size_t sizes[] = {{{prefix.upper()}_ENGINE_BYTES, "
-        sizes += "".join(f"{prefix.upper()}_SEQUENCE_BYTES({tokens}), " for tokens in (1, 2000)) + "};"
+        sizes += "".join(f"{prefix.upper()}_SEQUENCE_BYTES({tokens}), " for tokens in (1, 1024)) + "};"
         (folder / "sizes.c").write_text(f'#include "{prefix}.h"\n{sizes}\n')
         run("cc", "-shared", "-fPIC", folder / "sizes.c", folder / f"{prefix}.o", "-o", folder / f"{prefix}.so")
         self.code, self.prefix = ctypes.CDLL(str(folder / f"{prefix}.so")), prefix
@@ -77,10 +81,9 @@ class Library:
         return sequence
 
     def feed(self, engine, sequence, tokens, rows=1, status=Status.OK):
-        logits = np.full((max(rows, 0) + 1, VOCAB), 7, np.float32)
+        logits = dirty(4 * VOCAB * max(rows, 0), 4).view(np.float32)
         assert self.call("feed", engine, sequence, np.array(tokens, np.int32), len(tokens), logits, rows) == status
-        assert (logits[-1] == 7).all()
-        return logits[:-1]
+        return logits
 
 
 @pytest.fixture(scope="module")
@@ -240,6 +243,24 @@ def test_a_helper_learns_whether_to_come_back(library):
     assert library.call("help", engine) == 1
     assert library.call("stop", engine) == Status.OK
     assert library.call("help", engine) == 0
+
+
+def test_weights_can_be_packed_later(library, tmp_path, tiny_logits):
+    """By another run, for another context, and from a fine-tune."""
+    tuned = write_tiny(tmp_path / "tuned", seed=1)
+    compile_library(tuned, tmp_path)
+    weights = copied(np.fromfile(tmp_path / "model.weights", np.uint8))
+    with vyrec.load(tuned) as model:
+        expected = model.sequence().feed([1, 2, 3]).tobytes()
+    assert library.feed(library.engine(weights), library.sequence(), [1, 2, 3]).tobytes() == expected
+    assert expected != tiny_logits.tobytes()
+
+
+def test_weights_of_another_config_are_refused_though_their_shapes_agree(library, tmp_path):
+    compile_library(write_tiny(tmp_path / "other", rms_norm_eps=0.5), tmp_path)
+    weights = copied(np.fromfile(tmp_path / "model.weights", np.uint8))
+    assert len(weights) == len(library.weights)
+    library.engine(weights, status=Status.WRONG_WEIGHTS)
 
 
 def test_a_cpu_that_lacks_a_feature_is_refused(tiny, tmp_path, monkeypatch):

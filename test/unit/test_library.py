@@ -42,7 +42,8 @@ def test_a_source_without_weights_gives_only_code(cli):
     Path("sizes.toml").write_text(SIZES)
     assert "no weights to pack" in cli("compile", "sizes.toml", "--library", "--pack-weights", code=1).stderr
     assert os.listdir() == ["sizes.toml"]
-    assert "not written" in cli("compile", "sizes.toml", "--library").stdout
+    result = cli("compile", "sizes.toml", "--library", "--print-ir-after", "generate-interface")
+    assert "not written" in result.stdout and "vec.function @model_feed" in result.stderr
     assert contents("sizes-library").keys() == {"model.o", "model.h"}
 
 

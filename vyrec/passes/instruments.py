@@ -26,9 +26,12 @@ class Instruments:
     after: Collection[str] = ()
     folder: Path | None = None
     times: Counter[str] | None = None
+    later: Collection[str] = ()
+    """Passes that run after the pipeline."""
     dumps: int = field(default=0, init=False)
 
     def check_names(self, known: Collection[str]) -> None:
+        known = (*known, *self.later)
         if unknown := [name for name in (*self.before, *self.after) if name not in (EVERY_PASS, *known)]:
             raise ConfigError(
                 f"cannot print the IR around '{unknown[0]}', which does not run. Use one of {', '.join(known)}."

@@ -98,6 +98,7 @@ def lower(source: Compilable, toolchain: Toolchain, prefix: str) -> Library:
     module = build_module(source, toolchain)
     if not isinstance(target_of(module), Cpu):
         raise ConfigError(CPUS_ONLY)
+    toolchain.instruments.later = (GenerateInterface.name,)
     toolchain.lower(module)
     identity = digest_config(source.checkpoint) if isinstance(source, CheckpointSource) else ""
     with toolchain.active():

@@ -13,8 +13,6 @@ from xdsl.passes import ModulePass
 from vyrec.dialects import vec
 from vyrec.dialects.module import symbols
 from vyrec.errors import CompileError
-from vyrec.passes.generate_interface.functions import functions_of
-from vyrec.passes.generate_interface.interface import check_prefix, describe_interface
 
 
 @dataclass(frozen=True)
@@ -25,6 +23,10 @@ class GenerateInterface(ModulePass):
     """Goes into the stamp, to tell apart models whose weights lie alike."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        # Imported here, so that compiles which make no library do not wait for them.
+        from vyrec.passes.generate_interface.functions import functions_of
+        from vyrec.passes.generate_interface.interface import check_prefix, describe_interface
+
         check_prefix(self.prefix)
         interface, known = describe_interface(op, self.prefix, self.identity), symbols(op)
         if "vyrec_run" not in known:
