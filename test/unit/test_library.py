@@ -47,6 +47,15 @@ def test_a_source_without_weights_gives_only_code(cli):
     assert contents("sizes-library").keys() == {"model.o", "model.h"}
 
 
+def test_the_text_of_a_library_compiles_to_the_same_files(cli, tiny):
+    Path("a.mlir").write_text(cli("compile", tiny, "--library", "--emit", "vec").stdout)
+    cli("compile", tiny, "--library", "-o", "direct")
+    cli("compile", "a.mlir", "--library", "-o", "again")
+    assert contents("again") == contents("direct")
+    assert "named model" in cli("compile", "a.mlir", "--library", "--prefix", "b", code=1).stderr
+    assert "with --library" in cli("compile", "a.mlir", code=1).stderr
+
+
 @pytest.mark.parametrize("name", ["model.h", "model.o", "model.weights"])
 def test_a_file_of_the_user_is_not_replaced(cli, tiny, name):
     Path(name).write_bytes(b"\x7fELF of mine")

@@ -13,7 +13,7 @@ DEFAULTS = {"target": "cpu", "precision": "fast"}
 
 
 def setting(module: ModuleOp, name: str) -> str:
-    """The module's attribute `vyrec.<name>`: target, precision, weights, checkpoint, context or stage."""
+    """The module's attribute `vyrec.<name>`: target, precision, weights, checkpoint, context, stage and so on."""
     value = module.attributes.get(f"vyrec.{name}", StringAttr(DEFAULTS.get(name, "")))
     if not isinstance(value, StringAttr):
         raise CompileError(f"the module's vyrec.{name} must be a string, not {value}")

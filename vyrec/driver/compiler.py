@@ -47,6 +47,8 @@ def compile_module(module: ModuleOp, toolchain: Toolchain | None = None) -> Arti
     """Lowers `module` in place."""
     toolchain, target = toolchain or Toolchain(), target_of(module)
     toolchain.lower(module)
+    if setting(module, "prefix"):
+        raise ConfigError("The module has a C interface, so only a C program can run it. Compile it with --library.")
     instruments = toolchain.instruments
     if not isinstance(target, Cpu):
         with instruments.timing("SPIR-V"):

@@ -106,7 +106,7 @@ def lower(source: Compilable, toolchain: Toolchain, prefix: str) -> Library:
         with toolchain.instruments.watching(GenerateInterface.name, module):
             GenerateInterface(prefix, identity).apply(new_context(), module)
         verify(module, "invalid IR in the C interface")
-        return Library(module, manifest, describe_interface(module, prefix, identity))
+        return Library(module, manifest, describe_interface(module))
 
 
 def stored_weights(source: Compilable, checkpoint: Checkpoint | None) -> StoredWeights:

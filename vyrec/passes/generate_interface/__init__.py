@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 
 from vyrec.dialects import vec
-from vyrec.dialects.module import symbols
+from vyrec.dialects.module import configure, setting, symbols
 from vyrec.errors import CompileError
 
 
@@ -28,11 +28,14 @@ class GenerateInterface(ModulePass):
         from vyrec.passes.generate_interface.interface import check_prefix, describe_interface
 
         check_prefix(self.prefix)
-        interface, known = describe_interface(op, self.prefix, self.identity), symbols(op)
-        if "vyrec_run" not in known:
-            raise CompileError("the module has no @vyrec_run; run generate-workers first")
-        if "vyrec_help" not in known or "vyrec_all_finite" in known:
-            raise CompileError("the module already has a C interface. Start from IR that was printed without one.")
+        if earlier := setting(op, "prefix"):
+            if earlier != self.prefix:
+                raise CompileError(f"the module already has a C interface, named {earlier}. Give that as the prefix.")
+            return
+        configure(op, prefix=self.prefix, identity=self.identity or None)
+        interface, known = describe_interface(op), symbols(op)
+        if not known.keys() >= {"vyrec_run", "vyrec_help"}:
+            raise CompileError("the module needs @vyrec_run and @vyrec_help; run generate-workers first")
         op.body.block.erase_op(known.pop("vyrec_help"))
         functions = functions_of(interface)
         if taken := sorted(known.keys() & {function.sym_name.data for function in functions}):

@@ -103,7 +103,7 @@ def fingerprint(*facts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(facts).encode()).digest()[:8], "little") >> 1
 
 
-def describe_interface(module: ModuleOp, prefix: str, identity: str) -> Interface:
+def describe_interface(module: ModuleOp) -> Interface:
     cpu, context = from_text(setting(module, "target")), setting(module, "context")
     if not isinstance(cpu, Cpu):
         raise CompileError("a C interface is for CPUs, and the target is vulkan. Use --target cpu.")
@@ -122,7 +122,7 @@ def describe_interface(module: ModuleOp, prefix: str, identity: str) -> Interfac
         return max((op.offset.data + largest_size(op, step) for op in ops if op.offset is not None), default=0)
 
     return Interface(
-        prefix=prefix,
+        prefix=setting(module, "prefix"),
         cpu=cpu,
         program=programs.index(step),
         sizes=tuple(step.largest),
@@ -133,7 +133,7 @@ def describe_interface(module: ModuleOp, prefix: str, identity: str) -> Interfac
         page_bytes=max(pages, default=ALIGNMENT),
         arena_bytes=extent([op for op in memory if isinstance(op, exec.AllocOp)]),
         weight_bytes=extent(weights),
-        stamp=fingerprint(identity, *map(placement, weights)),
+        stamp=fingerprint(setting(module, "identity"), *map(placement, weights)),
     )
 
 
