@@ -256,15 +256,22 @@ def test_weights_can_be_packed_later(library, tmp_path, tiny_logits):
     assert expected != tiny_logits.tobytes()
 
 
-def test_weights_of_another_config_are_refused_though_their_shapes_agree(library, tmp_path):
-    compile_library(write_tiny(tmp_path / "other", rms_norm_eps=0.5), tmp_path)
-    weights = copied(np.fromfile(tmp_path / "model.weights", np.uint8))
+@pytest.fixture(scope="module")
+def foreign(tmp_path_factory):
+    """A library for another config, and for a CPU with reserved bits that none sets."""
+    folder = tmp_path_factory.mktemp("foreign")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(features.BITS, "fma", {features.BASIC: (16,)})
+        patch.setitem(features.BITS, "neon", {features.HWCAP: (62,)})
+        compile_library(write_tiny(folder / "source", rms_norm_eps=0.5), folder)
+    return Library(folder, "model")
+
+
+def test_weights_of_another_config_are_refused_though_their_shapes_agree(library, foreign):
+    weights = foreign.weights
     assert len(weights) == len(library.weights)
     library.engine(weights, status=Status.WRONG_WEIGHTS)
 
 
-def test_a_cpu_that_lacks_a_feature_is_refused(tiny, tmp_path, monkeypatch):
-    monkeypatch.setitem(features.BITS, "fma", {features.BASIC: (16,)})  # Reserved bits, which no CPU sets.
-    monkeypatch.setitem(features.BITS, "neon", {features.HWCAP: (62,)})
-    compile_library(tiny, tmp_path)
-    Library(tmp_path, "model").engine(status=Status.UNSUPPORTED_CPU)
+def test_a_cpu_that_lacks_a_feature_is_refused(foreign):
+    foreign.engine(status=Status.UNSUPPORTED_CPU)

@@ -7,10 +7,22 @@ from pathlib import Path
 import pytest
 from support.tiny_runs import SIZES
 
+from vyrec.driver.library.folder import publish
+from vyrec.driver.library.header import BANNER
+from vyrec.errors import ArtifactError
 from vyrec.passes.generate_interface.features import BITS
 from vyrec.targets.cpu import KNOWN_FEATURES
 
 EM_AARCH64 = 183
+EMPTY_STEP = """
+!t = !exec.buffer<[tokens], u32>
+builtin.module attributes {vyrec.context = "100"} {
+  exec.program @step {inputs = ["tokens", "positions", "tables", "pages", "rows"], outputs = ["logits"],
+      bounds = [["tokens", 8], ["outputs", 8], ["page_entries", 99]]}
+      (%tokens: !t, %positions: !t, %tables: !t, %pages: !exec.buffer<[page_entries], u32>,
+       %rows: !exec.buffer<[outputs], u32>, %logits: !exec.buffer<[outputs, 77], f32>) { exec.barrier }
+}
+"""
 
 
 def contents(folder):
@@ -21,21 +33,25 @@ def test_every_feature_can_be_checked():
     assert BITS.keys() == frozenset().union(*KNOWN_FEATURES.values())
 
 
-def test_another_cpu_gets_its_code_and_weights_beside_the_files_of_others(cli, tiny, monkeypatch):
+def test_another_cpu_gets_its_code_and_weights_beside_the_files_of_others(cli, tiny):
     Path("notes.txt").write_text("mine")
-    arguments = ("compile", tiny, "--library", "--pack-weights", "--target", "aarch64", "--prefix", "Arm_1", "-o", ".")
-    cli(*arguments)
+    cli("compile", tiny, "--library", "--pack-weights", "--target", "aarch64", "--prefix", "Arm_1", "-o", ".")
     files = contents(".")
     assert files.keys() == {"notes.txt", "Arm_1.o", "Arm_1.h", "Arm_1.weights"}
     assert files["Arm_1.o"][18] == EM_AARCH64
     assert f"#define ARM_1_WEIGHTS_BYTES ((size_t){len(files['Arm_1.weights'])})" in files["Arm_1.h"].decode()
 
-    def full(*_):
+
+def test_a_failure_leaves_the_old_files_and_no_new_folder(tmp_path):
+    def fill_the_disk(file):
+        file.write(b"half")
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr(os, "posix_fallocate", full)
-    assert "No space left" in cli(*arguments, "--context", 7, code=1).stderr
-    assert contents(".") == files
+    publish(tmp_path, "model", {".h": lambda file: file.write(BANNER.encode())})
+    for folder in (tmp_path, tmp_path / "new/inner"):
+        with pytest.raises(ArtifactError, match="No space left"):
+            publish(folder, "model", {".h": lambda file: file.write(b"new"), ".weights": fill_the_disk})
+        assert contents(tmp_path) == {"model.h": BANNER.encode()}
 
 
 def test_a_source_without_weights_gives_only_code(cli):
@@ -47,9 +63,10 @@ def test_a_source_without_weights_gives_only_code(cli):
     assert contents("sizes-library").keys() == {"model.o", "model.h"}
 
 
-def test_the_text_of_a_library_compiles_to_the_same_files(cli, tiny):
-    Path("a.mlir").write_text(cli("compile", tiny, "--library", "--emit", "vec").stdout)
-    cli("compile", tiny, "--library", "-o", "direct")
+def test_the_text_of_a_library_compiles_to_the_same_files(cli):
+    Path("step.mlir").write_text(EMPTY_STEP)
+    Path("a.mlir").write_text(cli("compile", "step.mlir", "--library", "--emit", "vec").stdout)
+    cli("compile", "step.mlir", "--library", "-o", "direct")
     cli("compile", "a.mlir", "--library", "-o", "again")
     assert contents("again") == contents("direct")
     assert "named model" in cli("compile", "a.mlir", "--library", "--prefix", "b", code=1).stderr
