@@ -1,6 +1,5 @@
 // RUN: vyrec-opt %s -p 'fewer-experts{top_k=2}' | filecheck %s
 // RUN: vyrec-opt %s -p fewer-experts | filecheck %s --check-prefix HALF
-// RUN: not vyrec-opt %s -p 'fewer-experts{top_k=0}' 2>&1 | filecheck %s --check-prefix ZERO
 !x = !nn.tensor<[n, 32], f32>
 !router = !nn.tensor<[8, 32], f32>
 !stack = !nn.tensor<[8, 32, 32], f32>
@@ -30,5 +29,3 @@ nn.program @a_bare_router_stays {inputs = ["z"], outputs = ["shares", "experts"]
   %shares, %experts = nn.route %z {top_k = 4} : !nn.tensor<[n, 4], f32>, !nn.tensor<[n, 4], u32>
   nn.output[%shares, %experts]
 }
-
-// ZERO: top_k is 0, but a token needs 1 or more experts

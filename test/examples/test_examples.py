@@ -13,10 +13,11 @@ from support.logits import TOKENS, assert_close, reference_logits
 import vyrec
 
 
-@pytest.mark.parametrize("name", ["fewer-experts", "quick-compile", "qwen3-moe"])
-def test_filecheck(examples, tmp_path, name):
-    run = subprocess.run(["lit", "-v", f"-Dscratch={tmp_path}", examples / name], capture_output=True, text=True)
+def test_filecheck(examples, tmp_path):
+    plugins = [file.parent for file in examples.glob("*/pyproject.toml")]
+    run = subprocess.run(["lit", "-v", f"-Dscratch={tmp_path}", *plugins], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr
+    assert all(f"PASS: vyrec-examples :: {plugin.name}/" in run.stdout for plugin in plugins)
 
 
 def logits(source, **options):
@@ -35,6 +36,11 @@ def test_fewer_experts_equals_a_config_with_fewer_and_has_a_cost(examples, tiny,
     monkeypatch.setattr(sys, "argv", ["", str(whole), "--top-k=1", "--weights=f32", "--tokens=16", "--rounds=1"])
     runpy.run_path(str(examples / "fewer-experts/measure.py"), run_name="__main__")
     assert float(capsys.readouterr().out.splitlines()[-1].split("|")[2]) > 0
+
+
+def test_a_token_needs_an_expert(examples, tiny):
+    with pytest.raises(vyrec.ConfigError, match="top_k is 0"):
+        vyrec.load(tiny, passes=["fewer-experts{top_k=0}"])
 
 
 def test_quick_compile_keeps_every_bit(examples, tiny):

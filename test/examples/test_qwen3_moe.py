@@ -78,7 +78,8 @@ def test_missing_keys_take_transformers_defaults(examples, tmp_path):
 
 
 def test_compiles_for_vulkan(config, cli, tmp_path):
-    text = cli("compile", write_config(tmp_path, config), "--target", "vulkan", "--emit", "spirv").stdout
+    source = write_config(tmp_path, config | ALL_SPARSE | {"num_hidden_layers": 1})
+    text = cli("compile", source, "--target", "vulkan", "--emit", "spirv").stdout
     assert "attention_head_norm" in text
 
 
