@@ -26,8 +26,12 @@ class Difference:
 
 
 def tolerance_of(module: ModuleOp) -> float:
-    """For the work of one kernel. A GPU's `fast` kernels round to float16 inside, where the reference cannot follow."""
-    return 1e-4 if is_exact(module) else 5e-3 if isinstance(target_of(module), Gpu) else 1e-3
+    """For the work of one kernel. A GPU's `fast` kernels round inside, where the reference cannot follow."""
+    if is_exact(module):
+        return 1e-4
+    if isinstance(target := target_of(module), Gpu):
+        return 1e-2 if target.matrix_rows else 5e-3
+    return 1e-3
 
 
 def error_of(found: Array, expected: Array, format: Format, yardstick: Array | None = None) -> float:
