@@ -12,7 +12,7 @@ from typing import Any
 from vyrec.errors import ArtifactError
 from vyrec.runtime.manifest import Manifest
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 1
 """Raise it with any change to the manifest or to the way that code is called."""
 VERSION_KEY = "vyrec_format"
 MANIFEST = "manifest.json"

@@ -21,9 +21,8 @@ def for_few_rows(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
     runs = max(nn.shape_of(op.x)[-1] // narrowest(gpu), 1)
     slots = 1 if op.shares is None else nn.shape_of(op.shares)[1]
     rows = max(ways for ways in range(1, subgroups(gpu, 32) + 1) if slots % ways == 0)
-    starved = tasks < 8 or (tasks <= 64 and runs > 64)
     most = min(
-        subgroups(gpu, 32 if starved else 16), subgroups(gpu, 32) // rows, max(int(BUSY_SUBGROUPS / tasks), 4), runs
+        subgroups(gpu, 32 if tasks < 8 else 16), subgroups(gpu, 32) // rows, max(int(BUSY_SUBGROUPS / tasks), 4), runs
     )
     ways = next((ways for ways in range(most, most // 2, -1) if runs % ways == 0), most)
     if not op.input_format.is_quantised:
