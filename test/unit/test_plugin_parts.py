@@ -149,6 +149,8 @@ def test_an_installed_plugin_offers_its_parts_but_changes_nothing_unasked(cli, r
     assert applied("--pass", "cap-logits") == (True, False)
     assert applied("--plugin", "my-plugin") == (True, True)
     assert applied("--plugin", "my-plugin", "--disable-pass", "cap-logits") == (False, True)
+    assert applied("--plugin", info.parent / "my_plugin.py") == (True, True)
+    assert "Installed: my-plugin" in cli("compile", renamed, "--plugin", "my-plugn", code=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -163,10 +165,23 @@ def test_an_installed_plugin_offers_its_parts_but_changes_nothing_unasked(cli, r
         ),
         (SCHEDULE.replace("rows=", "height="), "schedule odd_tiles in the plugin .* TypeError"),
         (SCHEDULE.replace("replace(tiling, rows=(5, 1))", "5"), "odd_tiles gave 5"),
+        (SCHEDULE.replace("rows=(5, 1)", "columns=7"), "(?s)7 columns.*schedules: odd_tiles of .*plugin.py"),
+        (OP.replace("limit=self", "limt=self"), "my.cap has no 'limt'. It takes x, limit"),
         (FAMILY.replace("my_llama", "llama").replace("2.0", "1 / 0"), "plugin.py failed at line 18 .*ZeroDivision"),
         (FAMILY.replace("(HubLlama)", ""), "is not a model's config"),
     ],
-    ids=["kernel", "op-name", "pass-name", "invalid-ir", "schedule", "no-tiling", "family", "no-family"],
+    ids=[
+        "kernel",
+        "op-name",
+        "pass-name",
+        "invalid-ir",
+        "schedule",
+        "no-tiling",
+        "bad-tiling",
+        "setting",
+        "family",
+        "no-family",
+    ],
 )
 def test_a_faulty_part_is_blamed(tiny, plugin, text, blamed):
     with pytest.raises(vyrec.Error, match=blamed):

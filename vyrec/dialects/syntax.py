@@ -119,6 +119,12 @@ def segment_sizes(sizes: tuple[int, ...]) -> Attribute:
 def as_property(definition: OpDef, name: str, value: Any) -> Attribute:
     if isinstance(value, Attribute):
         return value
+    if name not in definition.properties:
+        known = [
+            *(operand for operand, _ in definition.operands),
+            *(key for key in definition.properties if key != SEGMENTS),
+        ]
+        raise VerifyException(f"{definition.name} has no '{name}'. It takes {', '.join(known)}")
     constraint = definition.properties[name].constr
     if not isinstance(constraint, BaseAttr) or not issubclass(constraint.attr, Data):
         raise VerifyException(f"{name} must be an attribute, got {value!r}")
@@ -213,7 +219,7 @@ class Op(IRDLOperation):
             printer.print_string(" (")
             printer.print_list(region.block.args, printer.print_block_argument)
             printer.print_string(") ")
-            printer.print_region(region, print_entry_block_args=False)
+            printer.print_region(region, print_entry_block_args=False, print_empty_block=False)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

@@ -91,7 +91,10 @@ def is_file_name(name: str) -> bool:
 def plugins_for(names: Iterable[str]) -> list[Plugin]:
     """Those named, then the other installed ones."""
     installed = {point.name: point.module for point in entry_points(group=ENTRY_POINTS)}
-    named = list(dict.fromkeys(find_plugin(installed.get(name, name)) for name in names))
+    try:
+        named = list(dict.fromkeys(find_plugin(installed.get(name, name)) for name in names))
+    except ConfigError as error:
+        raise ConfigError(f"{error} Installed: {', '.join(sorted(installed)) or 'none'}.") from error.__cause__
     others = sorted(set(installed.values()) - {plugin.name for plugin in named})
     return named + [replace(find_plugin(module), is_named=False) for module in others]
 

@@ -12,7 +12,8 @@ from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
-from vyrec.dialects.module import LEVELS
+from vyrec.dialects.diagnostics import Diagnostic
+from vyrec.dialects.module import LEVELS, setting
 from vyrec.dialects.text import OPS, new_context
 from vyrec.driver.options import Options
 from vyrec.driver.plugins import Plugin, plugins_for
@@ -87,11 +88,11 @@ class Toolchain:
     def offers(self) -> dict[str, Offer]:
         offers = {name: Offer(kind, usual_place(name)) for name, kind in PASSES.items()}
         for plugin, kind, placement in self.parts("pass"):
-            if offers.setdefault(kind.name, offer := Offer(kind, placement, plugin)).kind is not kind:
-                other = offers[kind.name].plugin
-                owner = f"the plugin {other.name}" if other else "vyrec"
+            other = offers.setdefault(kind.name, Offer(kind, placement, plugin))
+            # A named file wins over its own installed copy.
+            if other.kind is not kind and not (other.plugin and other.plugin.is_named and not plugin.is_named):
+                owner = f"the plugin {other.plugin.name}" if other.plugin else "vyrec"
                 raise ConfigError(f"The plugin {plugin.name} has a pass '{kind.name}', as {owner} does. Rename it.")
-            offers[kind.name] = offer if plugin.is_named else offers[kind.name]
         return offers
 
     def offer(self, name: str) -> Offer:
@@ -145,7 +146,10 @@ class Toolchain:
 
     @cached_property
     def additions(self) -> list[tuple[Any, dict[Any, Any]]]:
-        ops, formats = list(self.parts("op")), {format.name: format for _, format, _ in self.parts("format")}
+        """Of parts with one name, that of the first plugin wins. Only a named plugin replaces a family of vyrec's."""
+        ops, formats, families = (list(self.parts(kind))[::-1] for kind in ("op", "format", "family"))
+        by_name = {format.name: format for _, format, _ in formats}
+        by_key = {(own["files"], own["name"]): (family, plugin.is_named) for plugin, family, own in families}
         for plugin, op, _ in ops:
             if new_context().get_optional_op(op.name) not in (None, op):
                 raise ConfigError(f"The plugin {plugin.name} has an op {op.name}, as vyrec does. Rename it.")
@@ -159,9 +163,12 @@ class Toolchain:
             (KERNELS, {op: blaming(plugin, f"the kernel of {op.name}", own["kernel"]) for plugin, op, own in ops}),
             (MEANINGS, {op: blaming(plugin, f"the meaning of {op.name}", own["meaning"]) for plugin, op, own in ops}),
             # A format that vyrec has since gained wins, so that the plugin keeps working.
-            (FORMATS, formats | FORMATS.own),
-            (WEIGHT_FORMATS, formats | WEIGHT_FORMATS.own),
-            (FAMILIES, {(own["files"], own["name"]): family for _, family, own in self.parts("family")}),
+            (FORMATS, by_name | FORMATS.own),
+            (WEIGHT_FORMATS, by_name | WEIGHT_FORMATS.own),
+            (
+                FAMILIES,
+                {key: family for key, (family, is_named) in by_key.items() if is_named or key not in FAMILIES.own},
+            ),
             (OVERRIDES, {op: [choose for kind, choose in schedules if kind is op] for op, _ in schedules}),
         ]
 
@@ -171,4 +178,16 @@ class Toolchain:
             for step in (step for step in plan[level] if isinstance(step, Placed)):
                 notify(f"the pass '{step.name}' does not run: the IR has finished the {level} level (vyrec.stage).")
         with self.active():
-            lower(module, until, self.extra_passes, self.disabled, self.instruments)
+            try:
+                lower(module, until, self.extra_passes, self.disabled, self.instruments)
+            except Diagnostic as error:
+                chosen = [
+                    f"{choose.__name__} of {plugin.name}"
+                    for plugin, choose, _ in self.parts("schedule")
+                    if plugin.is_named
+                ]
+                if chosen and setting(module, "stage") in ("exec", "loop"):
+                    raise Diagnostic(
+                        f"{error}\n  after plugins chose schedules: {', '.join(chosen)}", error.line
+                    ) from None
+                raise
