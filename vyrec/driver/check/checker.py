@@ -65,6 +65,8 @@ def check(name: str, options: Options, seed: int = 0, full_size: bool = False, p
         raise ArtifactError(f"{source.name} holds only machine code. Check the source that it came from.")
     if path and (path.is_dir() or not path.absolute().parent.is_dir()):
         raise ConfigError(f"The reproducer cannot be written to {path}. Name a file in a folder that exists.")
+    if path and path.exists() and os.path.exists(name) and path.samefile(name):
+        raise ConfigError(f"The reproducer would replace {name}. Name another file.")
     toolchain = Toolchain(options)
     with toolchain.active():
         module = module_from(source, options)
@@ -79,9 +81,9 @@ def check(name: str, options: Options, seed: int = 0, full_size: bool = False, p
         if not checkpoint and not full_size and is_huge(module):
             module = scaled_down(source, module, report)
         report.programs = list(programs_of(module))
-        stem = default_artifact_name(name).stem.removesuffix(".reproducer")
-        path = (path or Path(stem + reproducer.SUFFIX)).absolute()
-        Checker(Subject(module, checkpoint, seed), toolchain, report).run(path)
+        if path is None and not name.endswith(reproducer.SUFFIX):  # A reproducer needs no other.
+            path = Path(default_artifact_name(name).stem + reproducer.SUFFIX)
+        Checker(Subject(module, checkpoint, seed), toolchain, report).run(path and path.absolute())
     return report
 
 
@@ -145,7 +147,7 @@ class Checker:
             shrinking.narrowed(layers_meant(module, self.toolchain)), self.toolchain, self.subject.seed
         )
 
-    def run(self, path: Path) -> None:
+    def run(self, path: Path | None) -> None:
         report = self.report
         if found := self.misspelt(self.subject.module):
             name, report.difference = found
@@ -190,8 +192,10 @@ class Checker:
                 f"The guilty {'pass is' if len(guilty) == 1 else 'passes are'} {' and '.join(titles)}."
             )
 
-    def reproduce(self, difference: Difference, path: Path) -> Subject | None:
+    def reproduce(self, difference: Difference, path: Path | None) -> Subject | None:
         report = self.report
+        if path is None:
+            return None
 
         def fails(module: ModuleOp) -> bool:
             try:
