@@ -21,12 +21,10 @@ from vyrec.driver.terminal import notify
 from vyrec.errors import CompileError, ConfigError, Error
 from vyrec.formats.catalogue import FORMATS, WEIGHT_FORMATS
 from vyrec.kernels import KERNELS
-from vyrec.models.families import FAMILIES
 from vyrec.passes.choose_schedule import OVERRIDES
 from vyrec.passes.instruments import Instruments
 from vyrec.passes.pipeline import PASSES, Placed, plan_with, usual_place
 from vyrec.passes.runner import first_unfinished, lower
-from vyrec.reference.meanings import MEANINGS
 
 PLACE = re.compile(r"@(?:(before|after):)?([\w.-]+)\s*$")
 
@@ -134,7 +132,7 @@ class Toolchain:
     def active(self) -> Iterator[None]:
         """While it lasts, the compiler in this thread knows the plugins' ops, formats, families and schedules."""
         with ExitStack() as stack:
-            for registry, entries in self.additions:
+            for registry, entries in self.additions if self.plugins else ():
                 stack.enter_context(registry.extended(entries))
             try:
                 yield
@@ -147,6 +145,9 @@ class Toolchain:
     @cached_property
     def additions(self) -> list[tuple[Any, dict[Any, Any]]]:
         """Of parts with one name, that of the first plugin wins. Only a named plugin replaces a family of vyrec's."""
+        from vyrec.models.families import FAMILIES  # These two would double vyrec-opt's time to start.
+        from vyrec.reference.meanings import MEANINGS
+
         ops, formats, families = (list(self.parts(kind))[::-1] for kind in ("op", "format", "family"))
         by_name = {format.name: format for _, format, _ in formats}
         by_key = {(own["files"], own["name"]): (family, plugin.is_named) for plugin, family, own in families}
