@@ -39,6 +39,19 @@ def harmless(module):
     pass
 
 
+def sum_in_place(module):
+    """Right too: a product's task reads only the residuals that it writes."""
+    for op in ops(module, exec.DispatchOp):
+        if "matmul" in op.callee.data and op.reads[-1].type == op.writes[0].type and len(op.reads) == 3:
+            op.writes[0].replace_all_uses_with(op.reads[-1])
+
+
+def foreign_op(module):
+    """It verifies, but has no machine code."""
+    (op, *_) = ops(module, vec.LoadOp)
+    op.parent.insert_op_before(exec.BarrierOp.of(None), op)
+
+
 def louder_layer(module):
     ops(module, nn.AddOp, "layers.1")[-1].scale = Real(1.02 * ops(module, nn.AddOp, "layers.1")[-1].scale.data)
 

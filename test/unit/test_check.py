@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,10 +11,11 @@ from support.variants import VARIANTS
 from support.wrong_passes import louder_head, plugin
 
 from vyrec.dialects import nn
-from vyrec.dialects.text import show, verify
+from vyrec.dialects.text import parse, show, verify
 from vyrec.driver.check import checker, shrinking
 from vyrec.driver.check.blame import guilty_passes
 from vyrec.driver.check.difference import error_of
+from vyrec.driver.check.hazards import hazards
 from vyrec.driver.check.meaning import programs_of
 from vyrec.driver.check.trial import Subject
 from vyrec.driver.compiler import build_module
@@ -86,6 +88,36 @@ def test_a_wrong_pass_is_named_and_its_reproducer_fails_again(cli, small, tmp_pa
 def test_the_first_wrong_kernel_is_named(small, tmp_path, fault, place, options, kernel, layer):
     difference = first_difference(small, plugin(tmp_path, **{fault: place}), **options)
     assert difference.kernel.startswith(kernel) and difference.layer == layer
+
+
+def test_a_buffer_may_be_updated_in_place(small, tmp_path):
+    in_place = {"sum_in_place": "after='form-kernels'"}
+    assert first_difference(small, plugin(tmp_path, **in_place)) is None
+    assert first_difference(small, plugin(tmp_path, **in_place, other_gain="level='exec'")).layer == "layers.1.mlp"
+
+
+def test_overwriting_what_is_being_read_is_a_hazard():
+    text = """
+    exec.kernel @k (%x: !exec.buffer<[1, 8], f32>, %y: !exec.buffer<[1, 8], f32>) {
+      %0 = exec.read %x : !nn.tensor<[1, 8], f32>
+      %1 = nn.add %0, %0 : !nn.tensor<[1, 8], f32>
+      exec.write %1, %y
+    }
+    exec.program @p {inputs = ["a"], outputs = ["b", "c"]} (%a: !b, %b: !b, %c: !b) {
+      exec.dispatch @k[%b][%c]
+      exec.dispatch @k[%a][%b]
+    }"""
+    program = parse("!b = !exec.buffer<[1, 8], f32>" + text, "text").body.block.last_op
+    (found,) = hazards(program, SimpleNamespace(name="prefill", sizes={}))
+    assert "whose input it overwrites" in found.problem
+
+
+def test_ir_that_only_the_back_end_refuses_names_the_plugin(cli, small, tmp_path):
+    planted = plugin(tmp_path, foreign_op="level='vec'")
+    assert (
+        f"after the pass 'foreign-op' of the plugin {planted}"
+        in cli("compile", small, "--plugin", planted, "--emit", "llvm", code=1).stderr
+    )
 
 
 def test_a_crash_is_a_difference(small, tmp_path):

@@ -1,15 +1,19 @@
 """Adding, removing and watching passes, in `vyrec compile` and in `vyrec-opt`."""
 
 import json
+import os
 import re
+from dataclasses import dataclass
 
 import pytest
 from click.testing import CliRunner
 from support import write_gguf
 from support.logits import TOKENS, assert_close, reference_logits
+from xdsl.passes import ModulePass
 
 import vyrec
 from vyrec.cli import opt
+from vyrec.driver.toolchain import Offer, read_pipeline
 from vyrec.passes.pipeline import PASSES, PIPELINE, REQUIRED
 
 ORDER = [pass_.name for passes in PIPELINE.values() for pass_ in passes]
@@ -117,3 +121,43 @@ def test_the_list_describes_every_pass():
     assert [line.split()[0] for line in lines[::2]] == list(PASSES)
     assert all(line.strip().endswith(".") for line in lines[1::2])
     assert "tile (loop, required)" in lines and "fuse-rope (exec, optional)" in lines
+
+
+@pytest.mark.parametrize(
+    ("key", "item"),
+    [("passes", "fuse"), ("passes", "dce{depth=1}"), ("disable_passes", "fuse"), ("disable_passes", "tile")],
+)
+def test_a_wrong_request_in_a_config_points_at_its_key(cli, tiny, tmp_path, key, item):
+    (config := tmp_path / "config.toml").write_text(f"[model]\nsource = '{tiny}'\n[compile]\n{key} = ['{item}']")
+    assert f"error: {config}: {key}: " in cli("compile", config, code=1).stderr
+
+
+def test_a_whole_number_is_a_float_where_an_option_wants_one():
+    @dataclass(frozen=True)
+    class Scale(ModulePass):
+        name = "scale"
+        by_factor: float | None = None
+        each: tuple[float, ...] = ()
+        times: int = 1
+
+        def apply(self, ctx, module): ...
+
+    (spec,) = read_pipeline("scale{by-factor=2 each=1,0.5 times=3}")
+    assert Offer(Scale, {}).placed(spec).pass_ == Scale(2.0, (1.0, 0.5), 3)
+
+
+def test_passes_and_flags_take_one_dash():
+    ran = timed_passes(vyrec_opt("-decompose", "-form-kernels", "-plan-memory", "-verify-each", "-mlir-timing"))
+    assert ran == ["decompose", "form-kernels", "plan-memory", "total"]
+
+
+def test_a_nested_pipeline_is_explained():
+    assert "Leave out nn.program(...)" in vyrec_opt("-p", "builtin.module(nn.program(dce))", code=1).stderr
+
+
+def test_output_to_a_pipe_leaves_it_a_pipe(tmp_path):
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        vyrec_opt("-o", pipe)
+        assert "nn.rms_norm" in reader.read() and pipe.is_fifo()
+    assert "none/out cannot be written" in vyrec_opt("-o", tmp_path / "none/out", code=1).stderr

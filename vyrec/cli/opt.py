@@ -1,5 +1,6 @@
 """`vyrec-opt`: runs passes on IR text, as `mlir-opt` does."""
 
+import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ import click
 from vyrec.cli.failures import ReportsFailures
 from vyrec.cli.options import DISABLE_PASS, PLUGIN, with_instruments
 from vyrec.driver.options import Options
-from vyrec.errors import CompileError
+from vyrec.errors import CompileError, ConfigError
 from vyrec.formats.files import read_text
 
 if TYPE_CHECKING:
@@ -17,13 +18,19 @@ if TYPE_CHECKING:
     from vyrec.passes.instruments import Instruments
 
 
+class TakesOneDash(ReportsFailures):
+    """MLIR's tests often write `-decompose`, in which click would find the short option `-o`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, [re.sub(r"^-(?=[a-z][\w-]+(=|$))", "--", argument) for argument in args])
+
+
 def flag(name: str, *others: str, **settings: Any) -> Any:
-    """MLIR's tests often write one dash."""
-    return click.option(f"--{name}", f"-{name}", *others, is_flag=True, **settings)
+    return click.option(f"--{name}", *others, is_flag=True, **settings)
 
 
 @click.command(
-    cls=ReportsFailures, context_settings={"ignore_unknown_options": True, "help_option_names": ["-h", "--help"]}
+    cls=TakesOneDash, context_settings={"ignore_unknown_options": True, "help_option_names": ["-h", "--help"]}
 )
 @click.argument("arguments", nargs=-1, metavar="[FILE] [--PASS[=OPTIONS]]...")
 @click.option(
@@ -43,6 +50,7 @@ def flag(name: str, *others: str, **settings: Any) -> Any:
 @flag("verify-diagnostics", "--parsing-diagnostics", help="Check the errors against '// expected-error {{text}}'.")
 @flag("print-op-generic", "--mlir-print-op-generic", help="Print ops in MLIR's generic form.")
 @flag("list-passes", help="List the passes, with those of plugins.")
+@flag("verify-each", hidden=True, expose_value=False)  # It always does.
 @with_instruments
 @click.version_option(package_name="vyrec")
 def main(
@@ -88,10 +96,21 @@ def main(
         verify_diagnostics=verify_diagnostics,
     )
     if output == "-" or not failures:
-        with click.open_file(output, "w", "utf-8", atomic=output != "-") as stream:
-            stream.write(result)
+        write(result, output)
     if failures:
         raise CompileError("\nerror: ".join(failures))
+
+
+def write(text: str, output: str) -> None:
+    """A file is replaced in one step. A device or a pipe, such as /dev/null, must stay what it is."""
+    is_file = output != "-" and (Path(output).is_file() or not Path(output).exists())
+    try:
+        with click.open_file(output, "w", "utf-8", atomic=is_file) as stream:
+            stream.write(text)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise ConfigError(f"{output} cannot be written: {error.strerror}. Name another file with -o.") from None
 
 
 def pass_list(toolchain: "Toolchain") -> str:

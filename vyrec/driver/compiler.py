@@ -45,11 +45,16 @@ def without_collection() -> Iterator[None]:
 @without_collection()
 def compile_module(module: ModuleOp, toolchain: Toolchain | None = None) -> Artifact:
     """Lowers `module` in place."""
-    toolchain, target = toolchain or Toolchain(), target_of(module)
+    toolchain = toolchain or Toolchain()
     toolchain.lower(module)
     if setting(module, "prefix"):
         raise ConfigError("The module has a C interface, so only a C program can run it. Compile it with --library.")
-    instruments = toolchain.instruments
+    with toolchain.translating():
+        return artifact_of(module, toolchain.instruments)
+
+
+def artifact_of(module: ModuleOp, instruments: Instruments) -> Artifact:
+    target = target_of(module)
     if not isinstance(target, Cpu):
         with instruments.timing("SPIR-V"):
             texts = spirv.translate(module)
@@ -87,10 +92,11 @@ def emit(source: Compilable, options: Options, stage: str, instruments: Instrume
     toolchain.lower(module, stage if stage in LEVELS else LEVELS[-1])
     if stage in LEVELS:
         return show(module)
-    if not isinstance(target, Cpu):
-        return joined(spirv.translate(module))
-    text = llvm.translate(module)
-    return text if stage == "llvm" else machine_code.assembly(text, target)
+    with toolchain.translating():
+        if not isinstance(target, Cpu):
+            return joined(spirv.translate(module))
+        text = llvm.translate(module)
+        return text if stage == "llvm" else machine_code.assembly(text, target)
 
 
 def build_module(source: Compilable, toolchain: Toolchain) -> ModuleOp:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
 from numbers import Integral
 from typing import Any, Self
@@ -15,6 +16,22 @@ CONVERSIONS = ("f32", "f16", "bf16", "q8_0", "q4_0")
 LONGEST_CONTEXT = 1 << 24
 """Larger positions are not exact in float32."""
 MOST_THREADS = 1024
+
+
+class Entry(str):
+    """An item of a config file's list that only the compiler can check, with the place to report."""
+
+    place: str
+
+
+@contextmanager
+def pointing_at(item: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        if isinstance(item, Entry):
+            raise ConfigError(f"{item.place}: {error}") from None
+        raise
 
 
 @dataclass(frozen=True)
@@ -55,6 +72,16 @@ class Options:
                 for name in text.split(",")
             ),
         )
+
+    def stated_in(self, file: str) -> "Options":
+        """The same, but errors about their passes name the file and the key."""
+
+        def entries(key: str) -> Iterator[Entry]:
+            for entry in map(Entry, getattr(self, key)):
+                entry.place = f"{file}: {key}"
+                yield entry
+
+        return replace(self, passes=tuple(entries("passes")), disable_passes=tuple(entries("disable_passes")))
 
     def over(self, defaults: "Options") -> "Options":
         """These options, and `defaults` for those not given. Plugins and passes add up."""

@@ -56,7 +56,7 @@ def open_source(source: str | os.PathLike[str], options: Options, *, download: b
         config = read_config_file(path)
         for plugin in config.options.plugins:
             notify(f"{path} loads the plugin {plugin}")  # A stranger's config must not run code unseen.
-        options = options.over(config.options)
+        options = options.over(config.options.stated_in(str(path)))
         if config.source is None:
             return SizesSource(str(path), config.sizes), options
         return open_source(config.source, options, download=download)

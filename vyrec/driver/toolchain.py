@@ -2,10 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
-from typing import Any
+from typing import Any, get_args, get_type_hints
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
@@ -15,7 +15,7 @@ from xdsl.utils.exceptions import ArgSpecParseError
 from vyrec.dialects.diagnostics import Diagnostic
 from vyrec.dialects.module import LEVELS, setting
 from vyrec.dialects.text import OPS, new_context
-from vyrec.driver.options import Options
+from vyrec.driver.options import Options, pointing_at
 from vyrec.driver.plugins import Plugin, plugins_for
 from vyrec.driver.terminal import notify
 from vyrec.errors import CompileError, ConfigError, Error
@@ -24,7 +24,7 @@ from vyrec.kernels import KERNELS
 from vyrec.passes.choose_schedule import OVERRIDES
 from vyrec.passes.instruments import Instruments
 from vyrec.passes.pipeline import PASSES, Placed, plan_with, usual_place
-from vyrec.passes.runner import first_unfinished, lower
+from vyrec.passes.runner import first_unfinished, lower, suspecting
 
 PLACE = re.compile(r"@(?:(before|after):)?([\w.-]+)\s*$")
 
@@ -39,16 +39,30 @@ class Offer:
 
     def placed(self, spec: ArgSpec | None = None, **placement: Any) -> Placed:
         try:
-            pass_ = self.kind() if spec is None or not spec.parameters else self.kind.from_spec(spec)
+            pass_ = self.kind() if spec is None or not spec.parameters else self.kind.from_spec(self.with_floats(spec))
         except Exception as error:  # A plugin's constructor can fail in any way.
             cure = f"Give its options as in --pass '{self.kind.name}{{name=value}}'."
             raise ConfigError(f"cannot set up the pass '{self.kind.name}': {str(error).rstrip('.')}. {cure}") from None
         return Placed(pass_, **placement or self.placement, plugin=self.plugin.name if self.plugin else None)
 
+    def with_floats(self, spec: ArgSpec) -> ArgSpec:
+        """xDSL refuses `2` for an option that is a float."""
+        hints, parameters = get_type_hints(self.kind), dict(spec.normalize_parameter_names().parameters)
+        for name in parameters.keys() & hints.keys():
+            if float in (types := types_in(hints[name])) and int not in types:
+                parameters[name] = tuple(float(each) if type(each) is int else each for each in parameters[name])
+        return ArgSpec(spec.name, parameters)
+
+
+def types_in(hint: Any) -> list[Any]:
+    return [hint, *(inner for argument in get_args(hint) for inner in types_in(argument))]
+
 
 def read_pipeline(text: str) -> list[ArgSpec]:
     """`a,b{option=1}`, which may stand in `builtin.module(...)` as it does for mlir-opt."""
     nested = re.fullmatch(r"\s*(?:builtin\.module|any)\((.*)\)\s*", text, re.DOTALL)
+    if inner := re.search(r"(?:^|,)\s*(\w+\.\w+)\(", nested[1] if nested else text):
+        raise ConfigError(f"cannot read the pipeline: every pass runs on the whole module. Leave out {inner[1]}(...).")
     try:
         return list(parse_pipeline(re.sub(r"\s*,\s*", ",", nested[1] if nested else text).strip()))
     except ArgSpecParseError as error:
@@ -107,7 +121,9 @@ class Toolchain:
         for text in self.options.passes:
             place = PLACE.search(text)
             placement = {place[1] or "level": place[2]} if place else {}
-            asked += [self.offer(spec.name).placed(spec, **placement) for spec in read_pipeline(PLACE.sub("", text))]
+            with pointing_at(text):
+                specs = read_pipeline(PLACE.sub("", text))
+                asked += [self.offer(spec.name).placed(spec, **placement) for spec in specs]
         extra = []
         for name, offer in self.offers.items():
             if offer.plugin and offer.plugin.is_named:
@@ -123,6 +139,9 @@ class Toolchain:
     def disabled(self) -> list[str]:
         """A plugin's pass may be disabled whether or not it would run."""
         running = {placed.name for placed in self.extra_passes}
+        for name in self.options.disable_passes:
+            with pointing_at(name):
+                plan_with([], [self.offer(name).kind.name])
         return [name for name in self.options.disable_passes if self.offer(name).plugin is None or name in running]
 
     def without(self, *names: str) -> "Toolchain":
@@ -172,6 +191,10 @@ class Toolchain:
             ),
             (OVERRIDES, {op: [choose for kind, choose in schedules if kind is op] for op, _ in schedules}),
         ]
+
+    def translating(self) -> AbstractContextManager[None]:
+        """While it lasts, a failure of the back end names the plugins' passes."""
+        return suspecting([step for step in self.extra_passes if step.name not in self.options.disable_passes])
 
     def lower(self, module: ModuleOp, until: str = "vec") -> None:
         plan = self.plan

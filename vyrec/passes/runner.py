@@ -1,7 +1,8 @@
 """Takes a module from the level that it is at to a later one."""
 
 import traceback
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from xdsl.context import Context
@@ -13,7 +14,7 @@ from vyrec.dialects import exec, nn
 from vyrec.dialects.diagnostics import Diagnostic, diagnose
 from vyrec.dialects.module import LEVELS, configure, setting
 from vyrec.dialects.text import new_context, verify
-from vyrec.errors import CompileError, ConfigError
+from vyrec.errors import CompileError, ConfigError, Error
 from vyrec.passes.instruments import Instruments
 from vyrec.passes.pipeline import Placed, plan_with, rank
 
@@ -31,14 +32,31 @@ def lower(
     if first > last + 1:
         raise ConfigError(f"the module is already past the {until} level. Ask for {LEVELS[first - 1]} or later.")
     instruments.check_names([step.name for level in LEVELS[first : last + 1] for step in plan[level]])
+    done = list[ModulePass | Placed]()
     for level in LEVELS[first : last + 1]:
         for step in plan[level]:
-            with instruments.watching(step.name, module):
+            with instruments.watching(step.name, module), suspecting([] if isinstance(step, Placed) else done):
                 run_pass(step, ctx, module)
+            done.append(step)
         with instruments.timing("verifying"):
             verify(module, f"invalid IR at the {level} level")
         if plan[level]:  # Layers that no pass has touched stay open to a later compile's plugins.
             configure(module, stage=level)
+
+
+@contextmanager
+def suspecting(done: Sequence[ModulePass | Placed]) -> Iterator[None]:
+    """A plugin can leave IR that verifies and still cannot be compiled, so a later failure names those that ran."""
+    try:
+        yield
+    except (ConfigError, OSError, MemoryError):
+        raise
+    except Exception as error:
+        if not (titles := [step.title for step in done if isinstance(step, Placed) and step.plugin]):
+            raise
+        cause = error if isinstance(error, Error) else diagnose(error, f"{type(error).__name__}: {error}")
+        line = cause.line if isinstance(cause, Diagnostic) else None
+        raise Diagnostic(f"{cause}\n  after {' and '.join(titles)}", line) from error
 
 
 def run_pass(step: ModulePass | Placed, ctx: Context, module: ModuleOp) -> None:

@@ -27,7 +27,8 @@ class Buffer(Record):
     """An argument of a program. A size that is a name, such as "tokens", is set by each call."""
 
     name: str
-    role: Literal["input", "output"]
+    role: Literal["input", "output", "both"]
+    """A GPU gets a copy of an input, and gives one of an output."""
     format: str
     shape: tuple[int | str, ...]
 

@@ -20,14 +20,17 @@ def hazards(program: exec.ProgramOp, call: Call) -> Iterator[Difference]:
         return Difference(program.sym_name.data, call.name, dispatch.callee.data, layer_of(dispatch) or None, problem)
 
     sizes, phase = dict.fromkeys(program.largest, 1) | call.sizes, 0
-    unfinished = dict[SSAValue, exec.DispatchOp]()
+    unfinished, being_read = dict[SSAValue, exec.DispatchOp](), dict[SSAValue, exec.DispatchOp]()
     first_use, last_phase = dict[SSAValue, tuple[int, exec.DispatchOp]](), dict[SSAValue, int]()
     for op in program.body.block.ops:
         if isinstance(op, exec.BarrierOp):
-            phase, unfinished = phase + 1, {}
+            phase, unfinished, being_read = phase + 1, {}, {}
         elif isinstance(op, exec.DispatchOp) and condition_of(op).holds(sizes):
             for writer in (unfinished[root(buffer)] for buffer in op.reads if root(buffer) in unfinished):
                 yield report(op, f"no barrier makes it wait for @{writer.callee.data}, whose result it reads")
+            for reader in (being_read[root(buffer)] for buffer in op.writes if root(buffer) in being_read):
+                yield report(op, f"no barrier makes it wait for @{reader.callee.data}, whose input it overwrites")
+            being_read |= {root(buffer): op for buffer in op.reads}
             unfinished |= {root(buffer): op for buffer in op.writes}
             for buffer in map(root, op.operands):
                 first_use.setdefault(buffer, (phase, op))

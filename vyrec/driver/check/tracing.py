@@ -1,13 +1,14 @@
 """Runs a compiled program a layer at a time, and keeps what each dispatch writes.
 
 The passes see the whole model, as in any compile. Only afterwards is the list of dispatches cut into stages: programs
-that call the same kernels, hold just their own weights, and leave every buffer where the host can read it.
+that call the same kernels, hold just their own weights, and leave every buffer where the host can read it. A stage also
+ends before a dispatch that would overwrite one of its results.
 """
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from xdsl.dialects.builtin import ModuleOp
@@ -59,6 +60,8 @@ def is_resident(buffer: SSAValue) -> bool:
 @dataclass
 class Stage:
     name: str
+    continues: bool = False
+    """Whether it starts within a layer, and so needs the cache as the stage before left it."""
     dispatches: list[exec.DispatchOp] = field(default_factory=list)
     given: dict[SSAValue, slice] = field(default_factory=dict)
     made: dict[SSAValue, slice] = field(default_factory=dict)
@@ -100,9 +103,22 @@ class Tracer:
             if not self.stages or held + size > STAGE_BYTES:
                 self.stages.append(Stage(names.fresh("stage")))
                 held = 0
-            self.stages[-1].dispatches += dispatches
+            for dispatch in dispatches:
+                if any(self.overwrites(dispatch, earlier) for earlier in self.stages[-1].dispatches):
+                    self.stages.append(Stage(names.fresh("stage"), continues=True))
+                self.stages[-1].dispatches.append(dispatch)
             held += size
         add_programs(module, [self.program_of(stage) for stage in self.stages])
+
+    def sizes_in(self, call: Call) -> dict[str, int]:
+        return dict.fromkeys(self.sizes, 1) | call.sizes | {"cache_pages": call.cache_pages}
+
+    def overwrites(self, dispatch: exec.DispatchOp, earlier: exec.DispatchOp) -> bool:
+        shared = set(map(root, dispatch.writes)).intersection(map(root, earlier.writes))
+        return any(map(self.size_of, shared)) and any(
+            condition_of(dispatch).holds(sizes) and condition_of(earlier).holds(sizes)
+            for sizes in map(self.sizes_in, self.calls)
+        )
 
     def program_of(self, stage: Stage) -> exec.ProgramOp:
         written = {root(buffer) for op in stage.dispatches for buffer in op.writes}
@@ -148,14 +164,16 @@ class Tracer:
         ]
         writers = [dict[SSAValue, Written]() for _ in self.calls]
         for stage in self.stages:
-            cache, results = zeros(self.cache_bytes), list[list[Written]]()
-            with closing(device.load(artifact, stage.name, weights)) as executable:
+            if not stage.continues:
+                cache = zeros(self.cache_bytes)
+            results = list[list[Written]]()
+            with closing(device.load(keeping_contents(artifact, stage.name), stage.name, weights)) as executable:
                 for call, content, writer in zip(self.calls, contents, writers, strict=True):
                     given, made = zeros(extent(stage.given)), zeros(extent(stage.made))
                     for memory, places in ((given, stage.given), (made, stage.made)):
                         for buffer in places.keys() & content.keys():
                             memory[places[buffer]][: len(content[buffer])] = content[buffer]
-                    sizes = dict.fromkeys(self.sizes, 1) | call.sizes | {"cache_pages": call.cache_pages}
+                    sizes = self.sizes_in(call)
                     executable.run([given, made, cache], [sizes[size] for size in self.sizes])
                     content |= {buffer: made[place] for buffer, place in stage.made.items()}
                     results.append([])
@@ -179,6 +197,17 @@ class Tracer:
                 outputs |= {each.output: each for each in written if each.output}
                 self.ran.update(each.dispatch for each in written)
             yield results
+
+
+def keeping_contents(artifact: Artifact, name: str) -> Artifact:
+    """A stage may update what an earlier one wrote, so a GPU must get its outputs as well as give them."""
+    programs = artifact.manifest.programs
+    buffers = tuple(
+        buffer.model_copy(update={"role": "both"}) if buffer.role == "output" else buffer
+        for buffer in programs[name].buffers
+    )
+    entry = programs[name].model_copy(update={"buffers": buffers})
+    return replace(artifact, manifest=artifact.manifest.model_copy(update={"programs": programs | {name: entry}}))
 
 
 def add_programs(module: ModuleOp, programs: list[exec.ProgramOp]) -> None:

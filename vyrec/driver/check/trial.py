@@ -66,7 +66,9 @@ class Subject:
                 return Outcome(Difference(name, "prefill", None, None, "the program is gone"))
             tracers[name] = Tracer(program, Depths(meant[name]), calls_for(meant[name], self.seed))
             tracers[name].add_stages(lowered)
-        artifact, tolerance, largest = compile_module(lowered), tolerance_of(self.module), 0.0
+        with toolchain.translating():
+            artifact = compile_module(lowered)
+        tolerance, largest = tolerance_of(self.module), 0.0
         seeded = SeededWeights(self.seed)
         tensors = TensorsOnDisk(self.checkpoint) if self.checkpoint else seeded
         weights = StoredWeights(self.checkpoint) if self.checkpoint else seeded

@@ -50,9 +50,9 @@ def write_library(
     if pack_weights and isinstance(source, SizesSource | CheckpointSource):  # Fail before the wait for the compiler.
         stored_weights(source, source.checkpoint if isinstance(source, CheckpointSource) else None)
     with status("compiling"):
-        library = lower(source, Toolchain(options, instruments), prefix)
+        library = lower(source, toolchain := Toolchain(options, instruments), prefix)
         interface = library.interface
-        with instruments.timing("LLVM"):
+        with toolchain.translating(), instruments.timing("LLVM"):
             text = llvm.translate(library.module)
             code = machine_code.object_code(text, interface.cpu)
     if instruments.folder:
@@ -72,11 +72,12 @@ def emit_library(name: str, options: Options, stage: str, prefix: str, instrumen
     if stage not in STAGES:
         raise ConfigError(f"A library has no {stage} stage of its own. Emit {', '.join(STAGES)}, or drop --library.")
     source, options = open_for_library(name, options, download=False)
-    library = lower(source, Toolchain(options, instruments), prefix)
+    library = lower(source, toolchain := Toolchain(options, instruments), prefix)
     if stage == "vec":
         return show(library.module)
-    text = llvm.translate(library.module)
-    return text if stage == "llvm" else machine_code.assembly(text, library.interface.cpu)
+    with toolchain.translating():
+        text = llvm.translate(library.module)
+        return text if stage == "llvm" else machine_code.assembly(text, library.interface.cpu)
 
 
 def open_for_library(name: str, options: Options, *, download: bool) -> tuple[Compilable, Options]:
@@ -102,7 +103,9 @@ def lower(source: Compilable, toolchain: Toolchain, prefix: str) -> Library:
     toolchain.lower(module)
     identity = digest_config(source.checkpoint) if isinstance(source, CheckpointSource) else ""
     with toolchain.active():
-        step_of(manifest := build_manifest(module))
+        with toolchain.translating():
+            manifest = build_manifest(module)
+        step_of(manifest)
         with toolchain.instruments.watching(GenerateInterface.name, module):
             GenerateInterface(prefix, identity).apply(new_context(), module)
         verify(module, "invalid IR in the C interface")

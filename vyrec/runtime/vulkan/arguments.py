@@ -32,8 +32,8 @@ class Argument:
         for allocation in old:
             allocation.free()
 
-    def record_copy(self, commands: Commands, size: int) -> None:
-        source, destination = (self._host, self._device) if self.buffer.role == "input" else (self._device, self._host)
+    def record_copy(self, commands: Commands, role: str, size: int) -> None:
+        source, destination = (self._host, self._device) if role == "input" else (self._device, self._host)
         commands.copy(source.start, destination.start, size)
 
     def write(self, array: np.ndarray, size: int) -> None:

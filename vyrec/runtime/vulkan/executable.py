@@ -58,11 +58,11 @@ class VulkanExecutable:
         _, recording, lengths = self._last
         transfers = list(zip(self._arguments, arguments, lengths, strict=True))
         for argument, array, length in transfers:
-            if argument.buffer.role == "input":
+            if argument.buffer.role != "output":
                 argument.write(array, length)
         self._queue.run(recording.submissions)
         for argument, array, length in transfers:
-            if argument.buffer.role == "output":
+            if argument.buffer.role != "input":
                 argument.read(array, length)
         if self.profile is not None and self._timestamps:
             self.profile[recording.dispatches] += self._timestamps.read(len(recording.dispatches))
@@ -118,8 +118,8 @@ class VulkanExecutable:
 
     def _record_copies(self, commands: Commands, role: str, sizes: Mapping[str, int]) -> None:
         for argument in self._arguments:
-            if argument.buffer.role == role:
-                argument.record_copy(commands, argument.buffer.size(sizes))
+            if argument.buffer.role in (role, "both"):
+                argument.record_copy(commands, role, argument.buffer.size(sizes))
         commands.barrier()
 
     def _record_calls(self, commands: Commands, binding: Binding, start: int, end: int) -> None:

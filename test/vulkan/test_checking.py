@@ -1,0 +1,23 @@
+"""`vyrec check` on a GPU, whose stages hand their buffers on through the host."""
+
+from support.wrong_passes import plugin
+
+from vyrec.driver.check.checker import check
+from vyrec.driver.options import Options
+
+TWO_SUMS = """
+!x = !nn.tensor<[4, 32], f32>
+!w = !nn.tensor<[32, 32], f32>
+nn.program @p {inputs = ["x", "w"], outputs = ["y"]} (%x: !x, %w: !w) {
+  %a = nn.matmul %x, %w : !x
+  %b = nn.matmul %x, %w residual %a : !x
+  %y = nn.rms_norm %b {eps = 0.5} : !x
+  nn.output[%y]
+}
+"""
+
+
+def test_a_buffer_may_be_updated_in_place(tmp_path):
+    (source := tmp_path / "sums.mlir").write_text(TWO_SUMS)
+    plugins = (str(plugin(tmp_path, sum_in_place="after='form-kernels'")),)
+    assert check(str(source), Options(target="vulkan", plugins=plugins), path=tmp_path / "reproducer.mlir").ok
