@@ -1,5 +1,9 @@
 """The exceptions that vyrec raises for anything a user can cause."""
 
+from collections.abc import Callable
+from pathlib import Path
+from traceback import FrameSummary, extract_tb
+
 
 class Error(Exception):
     """Base of all vyrec errors. The message names the place, the cause and the cure."""
@@ -31,3 +35,9 @@ class InputError(Error, ValueError):
 
 class ContextError(InputError):
     """A sequence would grow past the model's context."""
+
+
+def last_line(error: BaseException, counts: Callable[[FrameSummary], bool]) -> str:
+    """` at line 3 of plugin.py`, for the innermost frame of the error that counts; or nothing."""
+    frames = [frame for frame in extract_tb(error.__traceback__) if counts(frame)]
+    return f" at line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""

@@ -61,13 +61,18 @@ def artifact_of(module: ModuleOp, instruments: Instruments) -> Artifact:
             binaries = {name: assemble(text) for name, text in texts.items()}
         instruments.dump("kernels.spvasm", joined(texts))
         return Artifact(build_manifest(module, binaries), b"".join(binaries.values()))
+    code = object_code_of(module, target, instruments)
+    return Artifact(build_manifest(module), code)
+
+
+def object_code_of(module: ModuleOp, cpu: Cpu, instruments: Instruments) -> bytes:
     with instruments.timing("LLVM"):
         text = llvm.translate(module)
-        code = machine_code.object_code(text, target)
+        code = machine_code.object_code(text, cpu)
     if instruments.folder:
         instruments.dump("llvm.ll", text)
-        instruments.dump("asm.s", machine_code.assembly(text, target))
-    return Artifact(build_manifest(module), code)
+        instruments.dump("asm.s", machine_code.assembly(text, cpu))
+    return code
 
 
 def joined(kernels: dict[str, str]) -> str:
@@ -77,10 +82,10 @@ def joined(kernels: dict[str, str]) -> str:
 @without_collection()
 def emit(source: Compilable, options: Options, stage: str, instruments: Instruments | None = None) -> str:
     """The text of a level of IR, or of `llvm`, `asm`, `spirv` or `dot`."""
-    if stage == "spirv" and not (isinstance(source, IrSource) and 'vyrec.target = "vulkan' in source.text):
-        options = options.over(Options(target="vulkan"))
     toolchain = Toolchain(options, instruments or Instruments())
     module = build_module(source, toolchain)
+    if stage == "spirv" and options.target is None and isinstance(target_of(module), Cpu):
+        adopt(module, Options(target="vulkan"), source.name)
     if stage == "dot":
         return draw(module, toolchain)
     target = target_of(module)
@@ -109,9 +114,6 @@ def module_from(source: Compilable, options: Options) -> ModuleOp:
     match source:
         case IrSource():
             module = parse(source.text, source.name)
-            if is_lowered(module):
-                check_agrees(module, options, source.name)
-                options = replace(options, target=None)
         case CheckpointSource():
             graph = build_model(source.checkpoint)
             module = ModuleOp(list(graph.programs))
@@ -120,8 +122,16 @@ def module_from(source: Compilable, options: Options) -> ModuleOp:
             graph = build_default_model(checked_sizes(source))
             module = ModuleOp(list(graph.programs))
             configure(module, context=graph.context)
-    apply_options(module, options)
+    adopt(module, options, source.name)
     return module
+
+
+def adopt(module: ModuleOp, options: Options, name: str) -> None:
+    """Give the module the options. One that is already lowered must agree with them, and keeps its own target."""
+    if is_lowered(module):
+        check_agrees(module, options, name)
+        options = replace(options, target=None)
+    apply_options(module, options)
 
 
 def apply_options(module: ModuleOp, options: Options) -> None:

@@ -4,7 +4,6 @@ import importlib
 import importlib.util
 import os
 import sys
-import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from importlib.metadata import entry_points
@@ -14,7 +13,7 @@ from typing import Any
 
 from vyrec.driver.digests import digest, digest_files
 from vyrec.driver.registration import Mark, mark_of
-from vyrec.errors import ConfigError
+from vyrec.errors import ConfigError, last_line
 
 ENTRY_POINTS = "vyrec.plugins"
 CURE = "Give a Python file, or the name of a module or of an installed plugin."
@@ -49,8 +48,7 @@ class Plugin:
     def line_in(self, error: BaseException) -> str:
         """The last of its lines that ran before the error, or nothing."""
         files = {self.name} if is_file_name(self.name) else set(map(str, module_files(self.name)))
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in files]
-        return f" at line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""
+        return last_line(error, lambda frame: frame.filename in files)
 
     def _run_file(self) -> ModuleType:
         """From its text, because Python's cached bytecode can miss a quick edit."""
@@ -79,8 +77,7 @@ class Plugin:
 
 
 def explain(error: BaseException) -> str:
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.name == "<module>"]
-    place = f" at line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""
+    place = last_line(error, lambda frame: frame.name == "<module>")
     return f"{place}: {type(error).__name__}: {str(error).rstrip('.')}"
 
 

@@ -135,7 +135,7 @@ class Toolchain:
     def plan(self) -> dict[str, list[ModulePass | Placed]]:
         return plan_with(self.extra_passes, self.disabled)
 
-    @property
+    @cached_property
     def disabled(self) -> list[str]:
         """A plugin's pass may be disabled whether or not it would run."""
         running = {placed.name for placed in self.extra_passes}

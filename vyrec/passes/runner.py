@@ -1,9 +1,7 @@
 """Takes a module from the level that it is at to a later one."""
 
-import traceback
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -14,7 +12,7 @@ from vyrec.dialects import exec, nn
 from vyrec.dialects.diagnostics import Diagnostic, diagnose
 from vyrec.dialects.module import LEVELS, configure, setting
 from vyrec.dialects.text import new_context, verify
-from vyrec.errors import CompileError, ConfigError, Error
+from vyrec.errors import CompileError, ConfigError, Error, last_line
 from vyrec.passes.instruments import Instruments
 from vyrec.passes.pipeline import Placed, plan_with, rank
 
@@ -79,8 +77,7 @@ def run_pass(step: ModulePass | Placed, ctx: Context, module: ModuleOp) -> None:
 def line_in(pass_: ModulePass, error: BaseException) -> str:
     """The last line of the pass's own file that ran."""
     file = pass_.apply.__code__.co_filename
-    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == file]
-    return f" at line {lines[-1]} of {Path(file).name}" if lines else ""
+    return last_line(error, lambda frame: frame.filename == file)
 
 
 def first_unfinished(module: ModuleOp) -> int:

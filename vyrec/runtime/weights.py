@@ -43,6 +43,11 @@ class Piece:
     def stored_bytes(self) -> int:
         return (self.weight.width if self.weight.transposed else self.rows) * self.weight.stored_row_bytes
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Those that its loader takes."""
+        return {"rows": self.rows, "width": self.weight.width}
+
 
 def pieces(weight: Weight, most_bytes: int | None = None) -> Iterator[Piece]:
     panels = max(1, (most_bytes or PIECE_BYTES) // (weight.panel_rows * weight.stored_row_bytes))

@@ -7,7 +7,7 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.dialects.text import new_context, show, verify
-from vyrec.driver.compiler import build_module, target_of, without_collection
+from vyrec.driver.compiler import build_module, object_code_of, target_of, without_collection
 from vyrec.driver.digests import digest_config
 from vyrec.driver.library.folder import check_destination, publish
 from vyrec.driver.library.header import header_of
@@ -52,12 +52,8 @@ def write_library(
     with status("compiling"):
         library = lower(source, toolchain := Toolchain(options, instruments), prefix)
         interface = library.interface
-        with toolchain.translating(), instruments.timing("LLVM"):
-            text = llvm.translate(library.module)
-            code = machine_code.object_code(text, interface.cpu)
-    if instruments.folder:
-        instruments.dump("llvm.ll", text)
-        instruments.dump("asm.s", machine_code.assembly(text, interface.cpu))
+        with toolchain.translating():
+            code = object_code_of(library.module, interface.cpu, instruments)
     writers = {".o": lambda file: file.write(code), ".h": lambda file: file.write(header_of(interface).encode())}
     if pack_weights:
         weights = stored_weights(source, checkpoint_of(source, library.manifest))

@@ -49,8 +49,8 @@ def pack(
     def packed(piece: Piece) -> np.ndarray:
         if (name := piece.weight.loader) is None:
             return source.read(piece)
-        sizes, memory = {"rows": piece.rows, "width": piece.weight.width}, allocate(piece.packed_bytes)
-        loaders[name].run((source.read(piece), memory), [sizes[size] for size in programs[name].bounds])
+        memory = allocate(piece.packed_bytes)
+        loaders[name].run((source.read(piece), memory), [piece.sizes[size] for size in programs[name].bounds])
         return memory[: piece.packed_bytes]
 
     source.check(step.weights)

@@ -35,9 +35,8 @@ class CpuExecutable:
             if (name := piece.weight.loader) is None:
                 self._write(piece.offset, source.read(piece))
             else:
-                sizes = {"rows": piece.rows, "width": piece.weight.width}
                 arguments = (source.read(piece), self._weights[piece.offset :])
-                loaders[name].run(arguments, [sizes[size] for size in programs[name].bounds])
+                loaders[name].run(arguments, [piece.sizes[size] for size in programs[name].bounds])
             if progress:
                 progress(piece.packed_bytes)
 

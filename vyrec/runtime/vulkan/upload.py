@@ -97,8 +97,8 @@ class Upload:
         commands.barrier()
         for piece, offset in batch:
             if piece.weight.loader:
-                loader, sizes = self._loaders[piece.weight.loader], {"rows": piece.rows, "width": piece.weight.width}
-                binding = loader.bind(sizes, [stored.address + offset, self._place_of(piece).address])
+                loader = self._loaders[piece.weight.loader]
+                binding = loader.bind(piece.sizes, [stored.address + offset, self._place_of(piece).address])
                 loader.record(commands, binding, binding.calls)
                 if loader.regions["arena"]:  # The next piece would use the same scratch memory.
                     commands.barrier()
