@@ -100,6 +100,7 @@ def describe_weight(op: exec.WeightOp) -> Weight:
         panel_rows=panel_rows,
         panel_bytes=matrix_bytes // math.ceil(rows / panel_rows),
         loader=op.loader.data if op.loader else None,
+        below=op.below.data,
     )
 
 

@@ -9,6 +9,9 @@ F32 = plain("f32", "f32", 32)
 F16 = plain("f16", "f16", 16)
 BF16 = plain("bf16", "bf16", 16)
 U32 = plain("u32", "unsigned", 32)
+I32 = plain("i32", "signed", 32)
+I64 = replace(I32, name="i64", size=8)
+"""Only the low word is read: the tables that are stored so are checked to hold small indices."""
 
 
 def half(at: int) -> Field:
@@ -98,4 +101,4 @@ A16 = replace(F16, name="a16", unit=16.0)
 
 WEIGHT_FORMATS = Registry({format.name: format for format in (F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q6_K)})
 
-FORMATS = Registry(WEIGHT_FORMATS.own | {format.name: format for format in (U32, A16, *ACTIVATIONS.values())})
+FORMATS = Registry(WEIGHT_FORMATS.own | {format.name: format for format in (U32, I32, I64, A16, *ACTIVATIONS.values())})

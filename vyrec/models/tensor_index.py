@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Protocol
 
 from vyrec.dialects.nn import Shape
 from vyrec.errors import CheckpointError, ConfigError
+from vyrec.formats.catalogue import I64
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
 from vyrec.formats.encoding import Format
+from vyrec.formats.indices import INDEX_FORMATS
 
 if TYPE_CHECKING:
     from vyrec.models.config import Config
@@ -19,6 +21,9 @@ class TensorIndex(Protocol):
 
     def claim(self, names: Sequence[str], shape: Shape, role: str) -> Format:
         """The format of the tensors that together play `role`, each of which must have `shape`."""
+
+    def claim_indices(self, name: str, shape: Shape, role: str) -> Format:
+        """The format of a table of integers."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,9 @@ class AssumedTensors:
 
     def claim(self, names: Sequence[str], shape: Shape, role: str) -> Format:
         return self.format
+
+    def claim_indices(self, name: str, shape: Shape, role: str) -> Format:
+        return I64
 
 
 HEADS = ("num_attention_heads", "head_dim", "qk_nope_head_dim", "qk_rope_head_dim", "key_length_mla")
@@ -78,6 +86,16 @@ class StoredTensors:
                 )
         self.claimed.update(names)
         return first.format
+
+    def claim_indices(self, name: str, shape: Shape, role: str) -> Format:
+        tensor = self.find(name, shape, role)
+        if tensor.encoding not in INDEX_FORMATS:
+            raise CheckpointError(
+                f"{tensor.file}: {name} is stored as {tensor.encoding.upper()}, but it is a table of integers. "
+                "Save it as I32 or I64."
+            )
+        self.claimed.add(name)
+        return INDEX_FORMATS[tensor.encoding]
 
     def find(self, name: str, shape: Shape, role: str) -> StoredTensor:
         path, tensor = self.checkpoint.path, self.checkpoint.tensors.get(name)

@@ -8,7 +8,7 @@ from xdsl.ir import SSAValue
 from vyrec.dialects import nn
 from vyrec.dialects.graph import Graph
 from vyrec.errors import ConfigError
-from vyrec.formats.catalogue import F32
+from vyrec.formats.catalogue import F32, U32
 from vyrec.models.tensor_index import TensorIndex
 from vyrec.models.tensor_names import Names
 
@@ -44,6 +44,14 @@ class Weights:
         if "{}" in self.source(role):
             return self.cut(role, shape[1:], shape)
         return self.cut(role, shape, shape, row_step=shape[1] if len(shape) == 3 else 0)
+
+    def indices(self, role: str, *shape: int, below: int) -> SSAValue:
+        """A table of integers from 0 to `below - 1`, as `u32`."""
+        source = self.source(role)
+        stored = nn.Tensor.of(shape, self.index.claim_indices(source, shape, role))
+        weight = self.graph.add(nn.WeightOp, nn.Tensor.of(shape, U32), source=source, stored=stored, below=below)
+        weight.name_hint = role
+        return weight
 
     def cut(self, role: str, stored: nn.Shape, shape: nn.Shape, **where: Any) -> SSAValue:
         """The part of a tensor of shape `stored` that `where` selects, in the settings of `nn.weight`."""

@@ -20,8 +20,8 @@ CONVERSIONS = {name: format for name, format in WEIGHT_FORMATS.items() if not fo
 
 
 def must_keep_format(weight: SSAValue) -> bool:
-    """A rounded router would choose other experts, and a view has the format of what it views."""
-    return any(
+    """Indices are exact, a rounded router would choose other experts, and a view has the format of what it views."""
+    return nn.format_of(weight).is_integer or any(
         (isinstance(reader, nn.MoeOp) and reader.router is weight)
         or (isinstance(reader, nn.MatmulOp) and reader.precise.data)
         or isinstance(reader, nn.ViewOp)

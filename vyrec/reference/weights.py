@@ -1,5 +1,6 @@
 """The meaning of `nn.weight`."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -9,6 +10,7 @@ import numpy as np
 from vyrec.dialects import nn
 from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import Checkpoint
+from vyrec.formats.indices import checked_indices
 from vyrec.reference.numbers import Array, decode, round_to
 
 LARGEST_WHOLE = 1 << 21
@@ -17,17 +19,17 @@ BAND = 1 << 17
 
 
 class Tensors(Protocol):
-    def rows(self, name: str, stored: nn.Tensor, start: int, count: int) -> Array:
-        """The stored bytes of some rows of a tensor."""
+    def rows(self, name: str, stored: nn.Tensor, start: int, count: int, below: int = 0) -> Array:
+        """The stored bytes of some rows of a tensor. Only a table of integers is given its bound, `below`."""
 
 
 @dataclass(frozen=True)
 class TensorsOnDisk:
     checkpoint: Checkpoint
 
-    def rows(self, name: str, stored: nn.Tensor, start: int, count: int) -> Array:
+    def rows(self, name: str, stored: nn.Tensor, start: int, count: int, below: int = 0) -> Array:
         path, tensor = self.checkpoint.path, self.checkpoint.tensors.get(name)
-        if tensor is None or nn.Tensor.of(tensor.shape, tensor.format) != stored:
+        if tensor is None or (tensor.shape, tensor.encoding) != (stored.shape, stored.format.name):
             raise CheckpointError(
                 f"{path}: there is no {name} of type {stored}. Use the weights that the program was built for."
             )
@@ -90,7 +92,15 @@ class Stack:
         return np.stack([self[index] for index in range(self.shape[0])])
 
 
+def read_indices(op: nn.WeightOp, tensors: Tensors) -> Array:
+    name, shape, below = op.source.data, nn.shape_of(op.result), op.below.data
+    data = tensors.rows(name, op.stored, op.first_row.data, math.prod(shape[:-1]), below)
+    return checked_indices(data, op.stored.format, below, name).astype(np.uint32).reshape(shape)
+
+
 def read_weight(op: nn.WeightOp, tensors: Tensors) -> Array | Matrix | Stack:
+    if op.stored.format.is_integer:
+        return read_indices(op, tensors)
     match shape := nn.shape_of(op.result):
         case (_, _, _):
             return Stack(op, tensors)

@@ -63,6 +63,8 @@ class Weight(Record):
     panel_bytes: int
     loader: str | None
     """The program that repacks it. Without one, its bytes are copied."""
+    below: int = 0
+    """The bound of a table of integers."""
 
     def tensor_name(self, matrix: int) -> str:
         return self.source.replace("{}", str(matrix))

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from vyrec.errors import CheckpointError
+from vyrec.formats.indices import INDEX_FORMATS, made_up_indices
 from vyrec.runtime.manifest import DTYPES, Weight
 from vyrec.runtime.weights import Piece
 
@@ -21,7 +22,7 @@ class RandomWeights:
 
     def check(self, weights: Iterable[Weight]) -> None:
         for weight in weights:
-            if weight.stored_format not in DTYPES:
+            if weight.stored_format not in DTYPES | INDEX_FORMATS:
                 raise CheckpointError(
                     f"{weight.source} is stored as {weight.stored_format.upper()}, which vyrec cannot make up. "
                     "Use a source that has weights."
@@ -29,6 +30,9 @@ class RandomWeights:
 
     def read(self, piece: Piece) -> np.ndarray:
         weight = piece.weight
+        if format := INDEX_FORMATS.get(weight.stored_format):
+            seed, rows = int(self._random.integers(PERIOD)), range(piece.stored_bytes // weight.stored_row_bytes)
+            return made_up_indices(seed, format, weight.below, rows, weight.stored_shape[-1])
         dtype = np.dtype(DTYPES[weight.stored_format])
         count = piece.stored_bytes // dtype.itemsize
         normal = np.roll(self._normal, self._random.integers(PERIOD))[:count]

@@ -11,6 +11,7 @@ import numpy as np
 from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.files import check_within_file
+from vyrec.formats.indices import INDEX_FORMATS, checked_indices
 from vyrec.runtime.manifest import Weight
 
 PIECE_BYTES = 32 << 20
@@ -95,4 +96,7 @@ class StoredWeights:
             raise CheckpointError(
                 f"{tensor.file} cannot be read: {error.strerror}. Check the file and its rights."
             ) from error
-        return np.frombuffer(mapping, np.uint8, size, lead)
+        data = np.frombuffer(mapping, np.uint8, size, lead)
+        if format := INDEX_FORMATS.get(tensor.encoding):
+            checked_indices(data, format, piece.weight.below, f"{tensor.file}: {tensor.name}")
+        return data

@@ -70,6 +70,8 @@ class WeightLike(Op):
     If `source` holds `{}`, matrix `m` comes from a tensor of its own, named with `m` in that place.
     With `transposed`, each matrix is cut out and then transposed. Where the result's format is not the stored one,
     the values are converted while loading.
+
+    A table of integers becomes `u32`. Loading refuses one with a negative value, or a value from `below` on.
     """
 
     source = prop_def(StringAttr)
@@ -77,12 +79,17 @@ class WeightLike(Op):
     first_row = prop_def(Int, default_value=Int(0))
     row_step = prop_def(Int, default_value=Int(0))
     transposed = prop_def(Flag, default_value=Flag(False))
+    below = prop_def(Int, default_value=Int(0))
 
     def verify_cut(self, shape: Shape) -> None:
         stored = self.stored.shape
         static = all(isinstance(size, int) for size in shape + stored)
         self.require(static and len(shape) <= 3, "a weight has one to three fixed sizes")
         self.require(len(shape) > 1 or not self.transposed.data, "a vector cannot be transposed")
+        self.require(self.below.data >= 0, "`below` cannot be negative")
+        self.require(self.stored.format.is_integer or not self.below.data, "only a table of integers takes `below`")
+        is_simple = len(shape) < 3 and not self.transposed.data
+        self.require(is_simple or not self.stored.format.is_integer, "integers cannot be stacked or transposed")
         matrices, rows, width = (1, 1, *shape)[-3:]
         if self.transposed.data:
             rows, width = width, rows

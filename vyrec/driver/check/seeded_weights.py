@@ -10,6 +10,7 @@ import numpy as np
 from vyrec.dialects import nn
 from vyrec.formats.catalogue import FORMATS
 from vyrec.formats.encoding import Format
+from vyrec.formats.indices import made_up_indices
 from vyrec.reference.numbers import FLOATS, Array, decode
 from vyrec.runtime.manifest import Weight
 from vyrec.runtime.weights import Piece
@@ -55,8 +56,11 @@ class SeededWeights:
 
     seed: int
 
-    def rows(self, name: str, stored: nn.Tensor, start: int, count: int) -> Array:
+    def rows(self, name: str, stored: nn.Tensor, start: int, count: int, below: int = 0) -> Array:
         *outer, width = stored.shape
+        if stored.format.is_integer:
+            seed = zlib.crc32(name.encode()) + self.seed
+            return made_up_indices(seed, stored.format, below, range(start, start + count), width)
         blocks, a_row = pool(self.seed, stored.format, width if outer else None), width // stored.format.weights
         first = (zlib.crc32(name.encode()) + start * a_row) % len(blocks)
         head = blocks[first : first + count * a_row].ravel()
@@ -70,4 +74,4 @@ class SeededWeights:
         weight = piece.weight
         stored = nn.Tensor.of(weight.stored_shape, FORMATS[weight.stored_format])
         count = piece.stored_bytes // weight.stored_row_bytes
-        return self.rows(weight.tensor_name(piece.matrix), stored, piece.stored_row, count)
+        return self.rows(weight.tensor_name(piece.matrix), stored, piece.stored_row, count, weight.below)
