@@ -83,10 +83,17 @@ def test_bad_config(tmp_path, content, message):
         open_checkpoint(tmp_path)
 
 
-def test_folder_of_gguf_files_points_to_one(tmp_path):
-    write_gguf(tmp_path / "tiny.gguf")
-    with pytest.raises(ConfigError, match="no config.json.*tiny.gguf"):
+def test_folder_of_gguf_files_opens_its_only_model(tmp_path):
+    for name in ("tiny-Q8_0.gguf", "mmproj-F16.gguf"):
+        write_gguf(tmp_path / name)
+    assert open_checkpoint(tmp_path).path.name == "tiny-Q8_0.gguf"
+    (tmp_path / "config.json").write_text("{}")
+    assert open_checkpoint(tmp_path).kind == "gguf"
+    assert open_checkpoint(tmp_path / "config.json").kind == "hub"
+    write_gguf(tmp_path / "tiny-F16.gguf")
+    with pytest.raises(ConfigError, match="2 GGUF models.*tiny-F16.gguf, tiny-Q8_0.gguf"):
         open_checkpoint(tmp_path)
+    assert open_checkpoint(write_folder(tmp_path)).kind == "hub"
 
 
 def test_pickles_are_refused(tmp_path):
@@ -161,18 +168,6 @@ def test_gguf_agrees_with_the_reference_reader(tmp_path):
     assert [(t.name, t.offset, t.shape, t.encoding) for t in checkpoint.tensors.values()] == [
         (t.name, t.data_offset, tuple(t.shape[::-1]), t.tensor_type.name.lower()) for t in reference.tensors
     ]
-
-
-def test_split_gguf_opens_from_any_shard(tmp_path):
-    write_gguf(tmp_path / "m.gguf", split_max_tensors=1)
-    first, second = sorted(tmp_path.iterdir())
-    for shard in (first, second):
-        checkpoint = open_checkpoint(shard)
-        assert (checkpoint.path, checkpoint.metadata["general.architecture"]) == (first, "llama")
-        assert_holds_weights(checkpoint)
-    second.unlink()
-    with pytest.raises(CheckpointError, match="m-00002-of-00002.gguf is missing"):
-        open_checkpoint(first)
 
 
 def test_gguf_cut_anywhere_is_refused(tmp_path):

@@ -11,7 +11,7 @@ from vyrec.driver.terminal import notify
 from vyrec.errors import CompileError, ConfigError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.files import mapped, read_text
-from vyrec.formats.sources import CONFIG, SOURCES, open_checkpoint
+from vyrec.formats.sources import CONFIG, SOURCES, is_hub_id, open_checkpoint
 from vyrec.runtime.artifact import Artifact, is_artifact, read_artifact
 
 ARTIFACT_SUFFIX = ".vyrec"
@@ -82,5 +82,8 @@ def looks_like_ir(path: Path) -> bool:
 
 def default_artifact_name(source: str) -> Path:
     """A folder's or a hub model's name keeps its dots: they are seldom a suffix."""
+    if is_hub_id(source):
+        model_id, _, tag = source.partition(":")
+        source = f"{model_id}-{tag.replace('/', '-')}" if tag else model_id
     path = Path(os.path.abspath(os.path.expanduser(source)))
     return Path((path.stem if os.path.isfile(path) or path.suffix == ARTIFACT_SUFFIX else path.name) + ARTIFACT_SUFFIX)

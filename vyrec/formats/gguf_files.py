@@ -6,7 +6,6 @@ costs it ten seconds and 600 MB.
 
 import math
 import mmap
-import re
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,12 +18,12 @@ from gguf.constants import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantiz
 from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
 from vyrec.formats.files import DOWNLOAD_AGAIN, check_within_file, mapped
+from vyrec.formats.gguf_shards import join_shards
 
 MAGIC = b"GGUF"
 VERSIONS = (2, 3)
 MOST_AXES = 4
 LONG_ARRAY = 1024
-SHARD_NAME = re.compile(r"(?P<stem>.+)-\d{5}-of-\d{5}\.gguf")
 STRING_LENGTH = struct.Struct("<Q")
 STRUCT_CODES: dict[int, str] = {
     GGUFValueType.UINT8: "B",
@@ -41,49 +40,33 @@ STRUCT_CODES: dict[int, str] = {
 }
 
 
+class EndsEarly(CheckpointError):
+    """The header goes on past the bytes at hand."""
+
+
 def read_gguf(path: Path) -> Checkpoint:
     """The model in `path`, which may be any shard of a split file."""
-    checkpoint = read_file(path)
-    count = checkpoint.metadata.get("split.count", 0)
-    if not isinstance(count, int) or count <= 1:
-        return checkpoint
-    if not (name := SHARD_NAME.fullmatch(path.name)):
-        raise CheckpointError(
-            f"{path} is one of {count} shards, but its name does not lead to the others. "
-            f"Name them NAME-00001-of-{count:05}.gguf and so on."
-        )
-
-    shards = []
-    for number in range(1, count + 1):
-        shard = path.with_name(f"{name['stem']}-{number:05}-of-{count:05}.gguf")
-        if not shard.exists():
-            raise CheckpointError(f"{shard} is missing. Put all {count} shards in one folder.")
-        shards.append(checkpoint if shard == path else read_file(shard))
-
-    first = shards[0]
-    tensors = {name: tensor for shard in shards for name, tensor in shard.tensors.items()}
-    if (expected := first.metadata.get("split.tensors.count", len(tensors))) != len(tensors):
-        raise CheckpointError(
-            f"{first.path} announces {expected} tensors, but its shards hold {len(tensors)}. "
-            "Use shards that were written together."
-        )
-    return Checkpoint("gguf", first.path, first.metadata, tensors)
+    return join_shards(read_file(path), read_file, Path.exists)
 
 
 def read_file(path: Path) -> Checkpoint:
     with mapped(path) as data:
-        if data[: len(MAGIC)] != MAGIC:
-            raise CheckpointError(f"{path} starts with {data[: len(MAGIC)]!r}, not with GGUF. {DOWNLOAD_AGAIN}")
-        header = Cursor(path, data, position=len(MAGIC))
-        if (version := header.number("I")) not in VERSIONS:
-            raise CheckpointError(
-                f"{path} has GGUF version {version}; vyrec reads little-endian files of version 2 or 3. "
-                "Convert the model again."
-            )
-        tensor_count, key_count = header.count("tensors"), header.count("metadata keys")
-        metadata = dict(header.key_and_value() for _ in range(key_count))
-        entries = [header.tensor_entry() for _ in range(tensor_count)]
-        file_size = len(data)
+        return read_header(path, data, len(data))
+
+
+def read_header(path: Path, data: bytes | mmap.mmap, file_size: int) -> Checkpoint:
+    """`data` is the file, or its start."""
+    if data[: len(MAGIC)] != MAGIC:
+        raise CheckpointError(f"{path} starts with {data[: len(MAGIC)]!r}, not with GGUF. {DOWNLOAD_AGAIN}")
+    header = Cursor(path, data, position=len(MAGIC))
+    if (version := header.number("I")) not in VERSIONS:
+        raise CheckpointError(
+            f"{path} has GGUF version {version}; vyrec reads little-endian files of version 2 or 3. "
+            "Convert the model again."
+        )
+    tensor_count, key_count = header.count("tensors"), header.count("metadata keys")
+    metadata = dict(header.key_and_value() for _ in range(key_count))
+    entries = [header.tensor_entry() for _ in range(tensor_count)]
 
     alignment = metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT)
     if not isinstance(alignment, int) or alignment <= 0:
@@ -131,13 +114,13 @@ class Cursor:
     place: str = "the header"
     """The key or tensor reached last, for errors."""
 
-    def damaged(self, finding: str) -> CheckpointError:
-        return CheckpointError(f"{self.path}: at {self.place}, {finding}. {DOWNLOAD_AGAIN}")
+    def damaged(self, finding: str, kind: type[CheckpointError] = CheckpointError) -> CheckpointError:
+        return kind(f"{self.path}: at {self.place}, {finding}. {DOWNLOAD_AGAIN}")
 
     def take(self, size: int) -> bytes:
         start, self.position = self.position, self.position + size
         if self.position > len(self.data):
-            raise self.damaged(f"the file ends early, after {len(self.data):,} bytes")
+            raise self.damaged(f"the file ends early, after {len(self.data):,} bytes", EndsEarly)
         return self.data[start : self.position]
 
     def numbers(self, code: str, count: int) -> list[Any]:
@@ -149,7 +132,7 @@ class Cursor:
     def count(self, what: str) -> int:
         count: int = self.number("Q")
         if count > len(self.data) - self.position:
-            raise self.damaged(f"{count:,} {what} are announced, more than the file can hold")
+            raise self.damaged(f"{count:,} {what} are announced, more than the file can hold", EndsEarly)
         return count
 
     def string(self) -> str:
@@ -167,7 +150,7 @@ class Cursor:
             for _ in range(count):
                 end += STRING_LENGTH.size + length_at(data, end)[0]
         except (struct.error, OverflowError) as error:
-            raise self.damaged(f"the file ends early, after {len(data):,} bytes") from error
+            raise self.damaged(f"the file ends early, after {len(data):,} bytes", EndsEarly) from error
         return LazyStrings(self.path, self.place, count, self.take(end - self.position))
 
     def values(self, kind: int, count: int) -> Sequence[Any]:

@@ -1,11 +1,16 @@
 """Fetching a model from the Hugging Face hub: its data, never its code or pickles."""
 
+import glob
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
-from vyrec.errors import CheckpointError
+from vyrec.errors import CheckpointError, ConfigError, Error
+from vyrec.formats.files import read_json
+from vyrec.formats.safetensors_files import SHARD_INDEX, SINGLE_FILE, needed_homes
 
 TOKENIZER_FILES = ["tokenizer.json", "tiktoken.model"]
 SMALL_FILES = [
@@ -16,7 +21,7 @@ SMALL_FILES = [
     "chat_template.jinja",
     *TOKENIZER_FILES,
 ]
-WEIGHT_FILES = ["*.safetensors", "model.safetensors.index.json"]
+WEIGHT_FILES = ["*.safetensors"]
 # Subfolders and Mistral's consolidated files hold further copies of the weights.
 OTHER_COPIES = ["*/*", "consolidated*"]
 
@@ -28,14 +33,25 @@ def cached_snapshot(model_id: str, *, weights: bool) -> Path | None:
     except (OSError, ValueError):
         return None
     # Other programs fill the cache too, each with only the files that it needs.
-    complete = (folder / "config.json").exists() and any((folder / name).exists() for name in TOKENIZER_FILES)
-    return folder if complete else None
+    return folder if describes_model(folder) else None
+
+
+def describes_model(folder: Path) -> bool:
+    return (folder / "config.json").exists() and any((folder / name).exists() for name in TOKENIZER_FILES)
 
 
 def download_snapshot(model_id: str, *, weights: bool) -> Path:
+    with explaining_failures(model_id):
+        return snapshot(model_id, weights=weights, offline=False)
+
+
+@contextmanager
+def explaining_failures(model_id: str) -> Iterator[None]:
     unknown = f"{model_id} is not a file or folder here"
     try:
-        return snapshot(model_id, weights=weights, offline=False)
+        yield
+    except Error:
+        raise
     except GatedRepoError as error:
         raise CheckpointError(
             f"{model_id} is gated. Accept its terms on huggingface.co, then run `hf auth login`."
@@ -54,6 +70,20 @@ def download_snapshot(model_id: str, *, weights: bool) -> Path:
 
 
 def snapshot(model_id: str, *, weights: bool, offline: bool) -> Path:
-    wanted = SMALL_FILES + WEIGHT_FILES if weights else SMALL_FILES
-    folder = snapshot_download(model_id, allow_patterns=wanted, ignore_patterns=OTHER_COPIES, local_files_only=offline)
-    return Path(folder).absolute()
+    def fetch(wanted: list[str]) -> Path:
+        folder = snapshot_download(
+            model_id, allow_patterns=wanted, ignore_patterns=OTHER_COPIES, local_files_only=offline
+        )
+        return Path(folder).absolute()
+
+    folder = fetch([*SMALL_FILES, SHARD_INDEX] if weights else SMALL_FILES)
+    return fetch(weight_files(folder)) if weights and (folder / "config.json").exists() else folder
+
+
+def weight_files(folder: Path) -> list[str]:
+    """Patterns for the files with weights that the model in `folder` uses."""
+    if not (folder / SHARD_INDEX).exists():
+        return WEIGHT_FILES
+    homes = needed_homes(folder / SHARD_INDEX, read_json(folder / "config.json", ConfigError))
+    shards = {SINGLE_FILE, *homes.values()}  # An index may be left over from before the shards were merged.
+    return sorted(glob.escape(shard) for shard in shards if shard.endswith(".safetensors"))

@@ -6,6 +6,7 @@ Headers are read here because the `safetensors` library does not tell where in i
 import json
 import math
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,22 +20,39 @@ SHARD_NAME = re.compile(r".+-\d+-of-(?P<count>\d+)\.safetensors")
 LENGTH_BYTES = 8
 LONGEST_HEADER = 100_000_000  # The format's own limit.
 DTYPE_BITS = re.compile(r"[A-Z]+(\d+)")  # As in F32, BF16 and F8_E4M3.
+LAYER = re.compile(r"(?:model\.)?layers\.(\d{1,9})\.")
 
 
-def index_folder(folder: Path) -> dict[str, StoredTensor]:
+def index_folder(folder: Path, config: Mapping[str, Any] | None = None) -> dict[str, StoredTensor]:
     """Every tensor of the model in `folder`; none if it has no safetensors files."""
     if (folder / SINGLE_FILE).exists():
         return index_file(folder / SINGLE_FILE)
     if (folder / SHARD_INDEX).exists():
-        return index_listed_shards(folder / SHARD_INDEX)
+        return index_listed_shards(folder / SHARD_INDEX, config)
     return index_unlisted_shards(folder)
 
 
-def index_listed_shards(listing: Path) -> dict[str, StoredTensor]:
+def needed_homes(listing: Path, config: Mapping[str, Any]) -> dict[str, str]:
+    """The shard of each tensor, but for shards that hold only layers which predict further tokens."""
     homes = read_json(listing).get("weight_map")
     if not isinstance(homes, dict) or not all(isinstance(shard, str) for shard in homes.values()):
         raise CheckpointError(f"{listing} has no weight_map from tensor names to file names. {DOWNLOAD_AGAIN}")
+    match config:
+        case {"num_hidden_layers": int(layers), "num_nextn_predict_layers": int(further)}:
+            unused = range(layers, layers + further)
+        case _:
+            unused = range(0)
 
+    def is_used(name: str) -> bool:
+        layer = LAYER.match(name)
+        return int(layer[1]) not in unused if layer else not name.startswith("mtp.")
+
+    needed = {shard for name, shard in homes.items() if is_used(name)}
+    return {name: shard for name, shard in homes.items() if shard in needed}
+
+
+def index_listed_shards(listing: Path, config: Mapping[str, Any] | None = None) -> dict[str, StoredTensor]:
+    homes = needed_homes(listing, config or {})
     shards: dict[str, dict[str, StoredTensor]] = {}
     for name, shard in homes.items():
         if shard not in shards:

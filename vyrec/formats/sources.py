@@ -8,11 +8,12 @@ from pathlib import Path
 from vyrec.errors import CheckpointError, ConfigError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.files import mapped, read_json
+from vyrec.formats.gguf_names import GgufModel, models_among
 from vyrec.formats.safetensors_files import index_folder
 
 CONFIG = "config.json"
-SOURCES = "Give a Hugging Face folder, its config.json, a .gguf file, or a hub id of the form owner/model."
-HUB_ID = re.compile(r"(?P<owner>\w[\w.-]*)/\w[\w.-]*", re.ASCII)
+SOURCES = "Give a Hugging Face folder, its config.json, a .gguf file, or a hub id: owner/model or owner/model:Q4_K_M."
+HUB_ID = re.compile(r"(?P<model>(?P<owner>\w[\w.-]*)/\w[\w.-]*)(:(?P<tag>.*))?", re.ASCII)
 FILE_SUFFIXES = (".json", ".toml", ".gguf", ".safetensors", ".mlir")
 PICKLES = ("pytorch_model*.bin", "model*.bin", "*.pth", "model*.pt")
 
@@ -21,11 +22,12 @@ def open_checkpoint(source: str | Path, *, weights: bool = True) -> Checkpoint:
     """Read the metadata and tensor index of `source`, but none of its weights.
 
     With `weights=False` a hub model's weights are not downloaded; they are still indexed if the cache has them all.
+    GGUF files on the hub always are, from their headers.
     """
     # Unlike Path's methods, these answer for any text: an unknown ~user, a name that is too long.
     path = Path(os.path.expanduser(source))
     if source and os.path.isdir(path):
-        return open_folder(path.resolve(), weights=weights)
+        return open_any_folder(path.resolve(), weights=weights)
     if os.path.isfile(path):
         # In the hub cache a file is a link to a nameless blob, so only its folder is resolved.
         return open_file(path.parent.resolve() / path.name, weights=weights)
@@ -37,7 +39,7 @@ def open_checkpoint(source: str | Path, *, weights: bool = True) -> Checkpoint:
 def is_hub_id(source: str) -> bool:
     """Whether `source` is more likely a model's name than a mistyped path."""
     name = HUB_ID.fullmatch(source)
-    return name is not None and not source.endswith(FILE_SUFFIXES) and not os.path.isdir(name["owner"])
+    return name is not None and not name["model"].endswith(FILE_SUFFIXES) and not os.path.isdir(name["owner"])
 
 
 def open_file(path: Path, *, weights: bool) -> Checkpoint:
@@ -60,13 +62,31 @@ def open_config(path: Path) -> Checkpoint:
     return Checkpoint("hub", path, read_json(path, ConfigError), tensors={})
 
 
+def open_any_folder(folder: Path, *, weights: bool) -> Checkpoint:
+    """A Hugging Face folder, or one that holds a GGUF model. That may have a config.json beside it."""
+    has_config = os.path.lexists(folder / CONFIG)
+    models = [] if has_config and any(folder.glob("*.safetensors")) else gguf_models_in(folder)
+    if len(models) == 1:
+        first_present = next(path for file in models[0].files if os.path.lexists(path := folder / file))
+        return open_file(first_present, weights=weights)
+    if models and (weights or not has_config):
+        files = ", ".join(model.files[0] for model in models)
+        raise ConfigError(f"{folder} holds {len(models)} GGUF models. Name the file of one: {files}.")
+    return open_folder(folder, weights=weights)
+
+
+def gguf_models_in(folder: Path) -> list[GgufModel]:
+    return models_among((path.name for path in folder.glob("*") if not os.path.isdir(path)), folder.name)
+
+
 def open_folder(folder: Path, *, weights: bool) -> Checkpoint:
     config = folder / CONFIG
     if not os.path.lexists(config):
-        gguf_file = min(folder.glob("*.gguf"), default=None)
+        gguf_file = min(folder.glob("*.gguf"), default=None) or min(folder.glob("*/*.gguf"), default=None)
         cure = f"To use a GGUF file, name the file itself: {gguf_file}" if gguf_file else SOURCES
         raise ConfigError(f"{folder} has no {CONFIG}. {cure}")
-    checkpoint = Checkpoint("hub", config, read_json(config, ConfigError), index_folder(folder))
+    metadata = read_json(config, ConfigError)
+    checkpoint = Checkpoint("hub", config, metadata, index_folder(folder, metadata))
     if weights and not checkpoint.tensors:
         refuse_pickles(folder)
     return checkpoint
@@ -81,8 +101,12 @@ def refuse_pickles(folder: Path) -> None:
 
 
 def open_hub_model(model_id: str, *, weights: bool) -> Checkpoint:
-    from vyrec.formats.hub import cached_snapshot, download_snapshot  # huggingface_hub is slow to import.
+    from vyrec.formats.hub import cached_snapshot, describes_model, download_snapshot  # Slow to import.
 
+    if ":" in model_id:
+        from vyrec.formats.hub_gguf import open_tagged
+
+        return open_tagged(*model_id.split(":", 1), weights=weights)
     if folder := cached_snapshot(model_id, weights=True):
         with suppress(CheckpointError):  # An interrupted download goes on below.
             if (checkpoint := open_folder(folder, weights=False)).tensors:
@@ -90,8 +114,12 @@ def open_hub_model(model_id: str, *, weights: bool) -> Checkpoint:
 
     folder = None if weights else cached_snapshot(model_id, weights=False)
     folder = folder or download_snapshot(model_id, weights=weights)
+    if not any(folder.glob("*.safetensors")) and (weights or not describes_model(folder)):
+        from vyrec.formats.hub_gguf import refuse_untagged
+
+        refuse_untagged(model_id)
     if not (folder / CONFIG).exists():
-        raise ConfigError(f"{model_id} has no {CONFIG}. If it holds GGUF files, download one and give its path.")
+        raise ConfigError(f"{model_id} has no {CONFIG} and no GGUF model. Use a repository that has either.")
     if not weights:
         return open_config(folder / CONFIG)
     checkpoint = open_folder(folder, weights=True)
