@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from vyrec.cli import run
 from vyrec.errors import CheckpointError, ConfigError, ContextError, InputError
 from vyrec.text.byte_level import GPT2, byte_level_bpe, spell
 from vyrec.text.generation import generate
@@ -18,11 +19,13 @@ class ScriptedModel:
     context = 32
     vocab_size = PADDING + 1
 
-    def __init__(self, script, bos=None):
+    generate = generate
+
+    def __init__(self, script, bos=None, family=None):
         ids = {spell(bytes([byte])): byte for byte in range(256)} | {"<s>": BOS, "</s>": EOS}
         backend = byte_level_bpe(ids, [], GPT2, [("<s>", True), ("</s>", True)])
-        template = "{% for m in messages %}[{{ m.content }}]{% endfor %}["
-        self.tokenizer = Tokenizer(Vocabulary(Path(), backend, {}, bos, frozenset([EOS]), template, Path()))
+        template = None if family else "{% for m in messages %}[{{ m.content }}]{% endfor %}["
+        self.tokenizer = Tokenizer(Vocabulary(Path(), backend, {}, bos, frozenset([EOS]), template, Path(), family))
         self.script = iter(script.encode())
         self.sequences = []
 
@@ -143,3 +146,19 @@ def test_model_and_tokenizer_must_fit(name, value, message):
     setattr(model, name, value)
     with pytest.raises(CheckpointError, match=message):
         generate(model, "a")
+
+
+def test_a_chat_drops_the_reasoning_of_earlier_turns(monkeypatch, capsys):
+    model = ScriptedModel("why</think>yes", family="deepseek_v4")
+    model.context = 256
+    monkeypatch.setattr(run, "user_lines", lambda: ["one", "two"])
+    run.chat(model, [], {"thinking": True})
+    assert capsys.readouterr().out == "why</think>yes\n\n"
+    assert model.tokenizer.decode(model.sequences[0].tokens) == (
+        "<｜begin▁of▁sentence｜><｜User｜>one<｜Assistant｜></think>yes<｜end▁of▁sentence｜><｜User｜>two<｜Assistant｜><think>"
+    )
+
+
+def test_raw_text_has_no_thinking_mode():
+    with pytest.raises(ConfigError, match="list of messages"):
+        generate(ScriptedModel(""), "hi", thinking=True)

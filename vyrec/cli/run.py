@@ -57,6 +57,11 @@ def sampling_options(command: Command) -> Command:
 @click.option("--prompt", help="Answer this and exit. Without it, each line of standard input is a turn of a chat.")
 @click.option("--system", help="A system message to start with.")
 @click.option("--raw", is_flag=True, help="Continue the prompt as it is, without the chat template.")
+@click.option(
+    "--thinking/--no-thinking",
+    default=None,
+    help="Have the model reason before it answers, or not. Default: as its chat format has it.",
+)
 @click.option("--max-tokens", type=click.IntRange(0), metavar="N", help="The longest answer. Default: no limit.")
 @click.option("--stop", multiple=True, help="End the answer before this text. May repeat.")
 @sampling_options
@@ -64,6 +69,8 @@ def run(source: str, options: Options, prompt: str | None, system: str | None, r
     """Answer a prompt, or chat. Only answers go to standard output."""
     if raw and (prompt is None or system is not None):
         raise click.UsageError("--raw continues the text of --prompt. Give one, and no --system.")
+    if raw and request["thinking"] is not None:
+        raise click.UsageError("--raw skips the chat format, which is what has a thinking mode. Leave one of them out.")
     if prompt == "":
         raise click.UsageError("--prompt is empty. Give some text, or leave it out to chat.")
     from vyrec.driver.loading import load_model
@@ -82,21 +89,19 @@ def message(role: str, content: str) -> dict[str, str]:
     return {"role": role, "content": content}
 
 
-def answer(model: "Model", prompt: "str | Messages", request: dict[str, Any]) -> str:
+def answer(model: "Model", prompt: "str | Messages", request: dict[str, Any]) -> dict[str, str]:
     from vyrec.driver.terminal import notify, progress_bar
 
-    pieces = []
     with progress_bar("reading the prompt", unit=" tokens") as bar:
         generation = model.generate(prompt, progress=bar.update, **request)
         bar.total = len(generation.prompt_tokens)
         for piece in generation:
             bar.close()
             print(piece, end="", flush=True)
-            pieces.append(piece)
     print(flush=True)
     if len(generation.prompt_tokens) + len(generation.tokens) == model.context:
         notify(f"the answer ends here because the context of {model.context:,} tokens is full (--context).")
-    return "".join(pieces)
+    return generation.message
 
 
 def chat(model: "Model", opening: list[dict[str, str]], request: dict[str, Any]) -> None:
@@ -108,7 +113,7 @@ def chat(model: "Model", opening: list[dict[str, str]], request: dict[str, Any])
         history.append(message("user", line))
         while True:
             try:
-                history.append(message("assistant", answer(model, opening + history, request)))
+                history.append(answer(model, opening + history, request))
                 break
             except ContextError:
                 if len(history) == 1:

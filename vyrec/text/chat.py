@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 from jinja2 import TemplateSyntaxError, nodes
 from jinja2.ext import Extension, loopcontrols
@@ -12,11 +12,13 @@ from jinja2.parser import Parser
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from vyrec.errors import CheckpointError, InputError
+from vyrec.text.quoting import Quoter, any_of
 
 Messages = Sequence[Mapping[str, Any]]
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 EXAMPLE = '{"role": "user", "content": "Hello"}'
+THINK, END_THINK = "<think>", "</think>"
 
 
 def checked_messages(messages: Messages) -> list[dict[str, Any]]:
@@ -35,7 +37,7 @@ def checked_message(message: Mapping[str, Any], place: str) -> dict[str, Any]:
         raise InputError(f"{place}: {error}. Use only strings, numbers, lists and dicts in a message.") from error
     if plain.get("role") not in ROLES:
         raise InputError(f"{place} has the role {plain.get('role')!r:.60}. Use one of {', '.join(ROLES)}.")
-    content = plain.get("content", "" if plain.get("tool_calls") else None)
+    content = plain.get("content", "" if plain.get("tool_calls") or plain.get("reasoning_content") else None)
     parts = content if isinstance(content, list) else [content]
     return plain | {"content": "".join(text_of(part, place) for part in parts)}
 
@@ -45,6 +47,28 @@ def text_of(part: Any, place: str) -> str:
         case str(text) | {"type": "text", "text": str(text)}:
             return text
     raise InputError(f"{place} has the content {part!r:.60}. Give a string, or a list of text parts.")
+
+
+def message_of(answer: str, prompt_end: str) -> dict[str, str]:
+    """The assistant's message, with its reasoning set apart. The prompt or the answer may have opened that."""
+    prompt_end = prompt_end.rstrip()
+    if not prompt_end.endswith(THINK):
+        if prompt_end.endswith(END_THINK) or not answer.lstrip().startswith(THINK):
+            return {"role": "assistant", "content": answer}
+        answer = answer.partition(THINK)[2]
+    reasoning, _, content = answer.partition(END_THINK)
+    return {"role": "assistant", "content": content, "reasoning_content": reasoning}
+
+
+class ChatFormat(Protocol):
+    """Writes checked messages as a prompt. A `thinking` of None leaves the mode to the format."""
+
+    def render(self, messages: list[dict[str, Any]], thinking: bool | None = None) -> str: ...
+
+    def render_quoted(
+        self, messages: list[dict[str, Any]], controls: list[str], thinking: bool | None
+    ) -> tuple[str, Quoter]:
+        """The prompt with those `controls` broken that the messages spell out, and the quoter that broke them."""
 
 
 class ChatTemplate:
@@ -65,9 +89,12 @@ class ChatTemplate:
                 "Correct the template, or continue raw text (--raw)."
             ) from error
 
-    def render(self, messages: list[dict[str, Any]]) -> str:
+    def render(self, messages: list[dict[str, Any]], thinking: bool | None = None) -> str:
+        mode = {} if thinking is None else {"thinking": thinking, "enable_thinking": thinking}
         try:
-            return self._template.render(messages=messages, add_generation_prompt=True, tools=None, documents=None)
+            return self._template.render(
+                mode, messages=messages, add_generation_prompt=True, tools=None, documents=None
+            )
         except InputError:
             raise
         except Exception as error:  # A template can fail in any way that Python can.
@@ -75,6 +102,12 @@ class ChatTemplate:
                 f"{self._path}: the chat template failed on these messages: {error}. "
                 "Check that they have the fields it expects, or continue raw text (--raw)."
             ) from error
+
+    def render_quoted(
+        self, messages: list[dict[str, Any]], controls: list[str], thinking: bool | None
+    ) -> tuple[str, Quoter]:
+        quoter = Quoter(any_of(controls), messages)
+        return self.render(quoter.quote(messages), thinking), quoter
 
     def _refuse(self, reason: str) -> NoReturn:
         raise InputError(f"{self._path}: the chat template refuses these messages: {reason}")

@@ -8,13 +8,16 @@ from typing import Any, Literal, Protocol
 import numpy as np
 
 from vyrec.errors import CheckpointError, ConfigError, ContextError, InputError
-from vyrec.text.chat import Messages
+from vyrec.text.chat import END_THINK, Messages, message_of
 from vyrec.text.sampling import Sampler, Sampling, check_count
 from vyrec.text.streaming import StopFilter, StreamDecoder
 from vyrec.text.tokenizer import Tokenizer
 
 FinishReason = Literal["stop", "length"]
 Progress = Callable[[int], Any]
+
+PROMPT_END = 2 * len(END_THINK)
+"""In tokens: enough for a tag and blank lines, even at a token a letter."""
 
 
 class TokenSequence(Protocol):
@@ -47,6 +50,7 @@ def generate(
     *,
     max_tokens: int | None = None,
     stop: str | Iterable[str] | None = (),
+    thinking: bool | None = None,
     sequence: TokenSequence | None = None,
     progress: Progress | None = None,
     **sampling: Any,
@@ -64,7 +68,7 @@ def generate(
             "This model has no tokenizer, so it cannot read or write text. Use a checkpoint with a tokenizer.json, "
             "a tiktoken.model or a GGUF vocabulary, or feed token ids to model.sequence()."
         )
-    prompt_tokens = checked_prompt(model, tokenizer, prompt)
+    prompt_tokens = checked_prompt(model, tokenizer, prompt, thinking)
     room = model.context - len(prompt_tokens)
     answer = Answer(
         model,
@@ -75,26 +79,41 @@ def generate(
         decoder=StreamDecoder(tokenizer.decode, after=prompt_tokens if isinstance(prompt, str) else ()),
         stops=StopFilter(stops),
     )
-    return Generation(answer.pieces(sequence, progress), prompt_tokens, answer.tokens)
+    prompt_end = tokenizer.decode(prompt_tokens[-PROMPT_END:])
+    return Generation(answer.pieces(sequence, progress), prompt_tokens, answer.tokens, prompt_end)
 
 
 class Generation(Iterator[str]):
     """The pieces of an answer's text. Dropping it, or `close()`, ends the work and frees its sequence."""
 
-    def __init__(self, pieces: Generator[str, None, FinishReason], prompt_tokens: list[int], tokens: list[int]) -> None:
+    def __init__(
+        self,
+        pieces: Generator[str, None, FinishReason],
+        prompt_tokens: list[int],
+        tokens: list[int],
+        prompt_end: str = "",
+    ) -> None:
         self._pieces = pieces
+        self._prompt_end = prompt_end
+        self._read: list[str] = []
         self.prompt_tokens = prompt_tokens
         self.tokens = tokens
         """The ids chosen so far, without the end-of-text token."""
         self.finish_reason: FinishReason | None = None
         """Set once the last piece has been read."""
 
+    @property
+    def message(self) -> dict[str, str]:
+        """What has been read so far, as the chat's next message. Reasoning is apart, in `reasoning_content`."""
+        return message_of("".join(self._read), self._prompt_end)
+
     def __next__(self) -> str:
         try:
-            return next(self._pieces)
+            self._read.append(next(self._pieces))
         except StopIteration as end:
             self.finish_reason = self.finish_reason or end.value
             raise
+        return self._read[-1]
 
     def close(self) -> None:
         self._pieces.close()
@@ -142,8 +161,15 @@ def prefill(sequence: TokenSequence, prompt: list[int], progress: Progress | Non
     return sequence.feed(prompt[shared:], progress=progress)
 
 
-def checked_prompt(model: LanguageModel, tokenizer: Tokenizer, prompt: str | Messages) -> list[int]:
-    tokens = tokenizer.encode_prompt(prompt) if isinstance(prompt, str) else tokenizer.encode_chat(prompt)
+def checked_prompt(
+    model: LanguageModel, tokenizer: Tokenizer, prompt: str | Messages, thinking: bool | None = None
+) -> list[int]:
+    if not isinstance(prompt, str):
+        tokens = tokenizer.encode_chat(prompt, thinking=thinking)
+    elif thinking is None:
+        tokens = tokenizer.encode_prompt(prompt)
+    else:
+        raise ConfigError("thinking chooses the mode of a chat, but the prompt is a string. Give a list of messages.")
     if not prompt or not tokens:
         raise InputError("The prompt is empty. Give some text to continue.")
     if len(tokens) > model.context:
@@ -162,7 +188,9 @@ def checked_prompt(model: LanguageModel, tokenizer: Tokenizer, prompt: str | Mes
 def checked_sampling(options: dict[str, Any]) -> Sampling:
     known = [option.name for option in fields(Sampling)]
     if unknown := sorted(options.keys() - known):
-        raise ConfigError(f"generate has no option {unknown[0]}. It takes max_tokens, stop, {', '.join(known)}.")
+        raise ConfigError(
+            f"generate has no option {unknown[0]}. It takes max_tokens, stop, thinking, {', '.join(known)}."
+        )
     return Sampling(**{name: value for name, value in options.items() if value is not None})
 
 

@@ -7,6 +7,7 @@ from gguf.constants import TokenType
 from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.text.byte_level import DEEPSEEK_V2, DEEPSEEK_V3, GPT2, KIMI, LLAMA3, SINGLE_DIGITS, WordRule, byte_level_bpe
+from vyrec.text.deepseek_chat import CHATS, DSML
 from vyrec.text.vocabulary import Vocabulary
 
 WORD_RULES = {
@@ -60,7 +61,9 @@ def read_gguf_vocabulary(checkpoint: Checkpoint) -> Vocabulary | None:
         return index if isinstance(index, int) and 0 <= index < len(tokens) else None
 
     end_ids = [*map(token_id, END_KEYS), *(ids[text] for text, special in added if special and text in END_MARKERS)]
-    template = metadata.get("tokenizer.chat_template")
+    template, family = metadata.get("tokenizer.chat_template"), str(metadata.get("general.architecture", ""))
+    if family in CHATS and DSML in str(template):
+        template = None  # Converters add an imitation of DeepSeek's format, in llama.cpp's dialect of Jinja.
     return Vocabulary(
         path,
         backend,
@@ -69,6 +72,7 @@ def read_gguf_vocabulary(checkpoint: Checkpoint) -> Vocabulary | None:
         end_ids=frozenset(index for index in end_ids if index is not None),
         template=template if isinstance(template, str) else None,
         template_path=path,
+        family=family,
     )
 
 

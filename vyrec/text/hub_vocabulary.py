@@ -53,6 +53,7 @@ def read_hub_vocabulary(checkpoint: Checkpoint) -> Vocabulary | None:
         end_ids=frozenset(token_ids("eos_token", *configs)),
         template=template,
         template_path=template_path,
+        family=str(checkpoint.metadata.get("model_type", "")),
     )
 
 

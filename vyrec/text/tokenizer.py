@@ -7,11 +7,12 @@ from functools import cached_property
 
 import tokenizers
 
-from vyrec.errors import InputError
+from vyrec.errors import ConfigError, InputError
 from vyrec.formats.checkpoint import Checkpoint
-from vyrec.text.chat import ChatTemplate, Messages, checked_messages
+from vyrec.text.chat import ChatFormat, ChatTemplate, Messages, checked_messages
+from vyrec.text.deepseek_chat import CHATS
 from vyrec.text.hub_vocabulary import read_hub_vocabulary
-from vyrec.text.quoting import Quoter, any_of
+from vyrec.text.quoting import any_of
 from vyrec.text.vocabulary import Vocabulary
 
 # DeepSeek and Kimi flag some markers of roles and tool calls as ordinary tokens, so their form counts too.
@@ -25,7 +26,7 @@ class Tokenizer:
         added = self._backend.get_added_tokens_decoder()
         self._added_ids = {token.content: index for index, token in added.items()}
         self._added = any_of(self._added_ids)
-        self._controls = any_of(t.content for t in added.values() if t.special or MARKER.fullmatch(t.content))
+        self._controls = [t.content for t in added.values() if t.special or MARKER.fullmatch(t.content)]
 
         self.vocab_size: int = max(self._backend.get_vocab_size(with_added_tokens=False), max(added, default=0) + 1)
         self.automatic_bos = vocabulary.automatic_bos
@@ -33,7 +34,7 @@ class Tokenizer:
 
     @property
     def has_chat_template(self) -> bool:
-        return bool(self._vocabulary.template)
+        return bool(self._vocabulary.template) or self._vocabulary.family in CHATS
 
     def encode(self, text: str) -> list[int]:
         """The ids of `text`, with nothing added. A special token that is spelled out in it gets its id."""
@@ -43,13 +44,11 @@ class Tokenizer:
         """The ids from which the model continues `text`."""
         return self._with_one_bos(self.encode(text))
 
-    def encode_chat(self, messages: Messages) -> list[int]:
+    def encode_chat(self, messages: Messages, *, thinking: bool | None = None) -> list[int]:
         """The ids from which the model answers `messages`. Only the template can write control tokens."""
         messages = checked_messages(messages)
-        quoter = Quoter(self._controls, messages)
-        quoted = quoter.quote(messages)
-        text = self._template.render(quoted)
-        if quoted == messages:
+        text, quoter = self._template.render_quoted(messages, self._controls, checked_mode(thinking))
+        if quoter.unquote(text) == text:
             return self.encode_prompt(text)
         ids = []
         for piece in self._added.split(text):
@@ -59,9 +58,9 @@ class Tokenizer:
                 ids += encode_with(self._plain_backend, quoter.unquote(piece))
         return self._with_one_bos(ids)
 
-    def render_chat(self, messages: Messages) -> str:
+    def render_chat(self, messages: Messages, *, thinking: bool | None = None) -> str:
         """`messages` as the chat template writes them, up to where the answer begins."""
-        return self._template.render(checked_messages(messages))
+        return self._template.render(checked_messages(messages), checked_mode(thinking))
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text of `ids`, special tokens included. Ids past the vocabulary pad a model's head and have none."""
@@ -77,9 +76,11 @@ class Tokenizer:
         return [self.automatic_bos, *ids[start:]]
 
     @cached_property
-    def _template(self) -> ChatTemplate:
+    def _template(self) -> ChatFormat:
         vocabulary = self._vocabulary
         if not vocabulary.template:
+            if vocabulary.family in CHATS:
+                return CHATS[vocabulary.family]
             raise InputError(
                 f"{vocabulary.template_path} has no chat template, so this model cannot answer messages. Have it "
                 "continue raw text instead: pass --raw with --prompt, or give generate() a string."
@@ -93,6 +94,12 @@ class Tokenizer:
         plain.normalizer = self._backend.normalizer
         plain.pre_tokenizer = self._backend.pre_tokenizer
         return plain
+
+
+def checked_mode(thinking: bool | None) -> bool | None:
+    if not isinstance(thinking, bool | None):
+        raise ConfigError(f"thinking is {thinking!r:.60}, but must be True, False or None.")
+    return thinking
 
 
 def encode_with(backend: tokenizers.Tokenizer, text: str) -> list[int]:

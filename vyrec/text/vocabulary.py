@@ -18,3 +18,5 @@ class Vocabulary:
     end_ids: frozenset[int]
     template: str | None
     template_path: Path
+    family: str | None = None
+    """The config's `model_type`, or the GGUF architecture."""

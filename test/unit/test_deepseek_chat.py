@@ -1,0 +1,204 @@
+"""Prompts are written out by hand, with [B]OS, [E]OS, [U]ser and [A]ssistant for the markers, and @ for ｜DSML｜."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from vyrec.errors import ConfigError, InputError
+from vyrec.formats.checkpoint import Checkpoint
+from vyrec.text.byte_level import DEEPSEEK_V3, byte_level_bpe, spell
+from vyrec.text.chat import message_of
+from vyrec.text.gguf_vocabulary import WORD_RULES
+from vyrec.text.tokenizer import load_tokenizer
+
+MARKERS = {
+    "[B]": "<｜begin▁of▁sentence｜>",
+    "[E]": "<｜end▁of▁sentence｜>",
+    "[U]": "<｜User｜>",
+    "[A]": "<｜Assistant｜>",
+    "<think>": "<think>",
+    "</think>": "</think>",
+    "@": "｜DSML｜",
+}
+TOKENS = [*(spell(bytes([byte])) for byte in range(256)), *MARKERS.values()]
+BOS, EOS, USER, ASSISTANT, THINK, END_THINK, DSML = range(256, 263)
+
+
+def spelled(prompt):
+    for short, marker in MARKERS.items():
+        prompt = prompt.replace(short, marker)
+    return prompt
+
+
+def say(role, content, **fields):
+    return {"role": role, "content": content, **fields}
+
+
+def call(name, arguments):
+    return {"id": name, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def gguf_tokenizer(architecture, template=None):
+    keys = {
+        "model": "gpt2",
+        "pre": "joyai-llm",
+        "tokens": TOKENS,
+        "merges": [],
+        "token_type": [1] * 256 + [3] * 2 + [4] * 5,
+    }
+    keys |= {"bos_token_id": BOS, "eos_token_id": EOS, "add_bos_token": True}
+    metadata = {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
+    metadata |= {"general.architecture": architecture, "tokenizer.chat_template": template}
+    return load_tokenizer(Checkpoint("gguf", Path("m.gguf"), metadata, {}))
+
+
+def save_tokenizer(folder):
+    added = [(token, index < 2) for index, token in enumerate(MARKERS.values())]
+    ids = {token: index for index, token in enumerate(TOKENS)}
+    byte_level_bpe(ids, [], DEEPSEEK_V3, added).save(str(folder / "tokenizer.json"))
+
+
+V32, V4 = gguf_tokenizer("deepseek32"), gguf_tokenizer("deepseek4")
+both = pytest.mark.parametrize("tokenizer", [V32, V4], ids=["v32", "v4"])
+TALK = [say("system", "s"), say("user", "q"), say("assistant", "a", reasoning_content="r"), say("user", "p")]
+
+
+@both
+@pytest.mark.parametrize(
+    ("messages", "plain", "thinking"),
+    [
+        (TALK, "s[U]q[A]</think>a[E][U]p[A]</think>", "s[U]q[A]</think>a[E][U]p[A]<think>"),
+        (TALK[1:3], "[U]q[A]</think>a[E]", "[U]q[A]<think>r</think>a[E]"),
+    ],
+)
+def test_modes(tokenizer, messages, plain, thinking):
+    for mode, expected in ((None, plain), (False, plain), (True, thinking)):
+        assert tokenizer.render_chat(messages, thinking=mode) == spelled(f"[B]{expected}")
+        assert tokenizer.encode_chat(messages, thinking=mode) == tokenizer.encode(spelled(f"[B]{expected}"))
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "roles", "thinking", "expected"),
+    [
+        (V4, ("user", "user"), True, "[U]a\n\nb[A]<think>"),
+        (V32, ("user", "user"), True, "[U]a[A]</think>[U]b[A]<think>"),
+        (V4, ("developer", "user"), False, "[U]a[U]b[A]</think>"),
+        (V4, ("developer", "user"), True, "[U]b[A]<think>"),
+        (V32, ("system", "developer"), True, "a[U]\n\n# The user's message is: b[A]<think>"),
+    ],
+)
+def test_neighbours(tokenizer, roles, thinking, expected):
+    assert tokenizer.render_chat(list(map(say, roles, "ab")), thinking=thinking) == spelled(f"[B]{expected}")
+
+
+@pytest.mark.parametrize("write", [dict, json.dumps])
+def test_tool_calls_and_results(write):
+    calls = [call("f", write({"s": 'é"\n', "n": [1, "é"]})), call("g", write({}))]
+    messages = [
+        say("user", "q"),
+        say("assistant", None, reasoning_content="r", tool_calls=calls),
+        say("tool", "G", tool_call_id="g"),
+        say("tool", "F", tool_call_id="f"),
+    ]
+    invokes = (
+        '\n<@invoke name="f">\n<@parameter name="s" string="true">é"\n</@parameter>\n'
+        '<@parameter name="n" string="false">[1, "é"]</@parameter>\n</@invoke>\n<@invoke name="g">\n\n</@invoke>\n'
+    )
+    v32 = (
+        f"\n\n<@function_calls>{invokes}</@function_calls>[E]"
+        "\n\n<function_results>\n<result>G</result>\n<result>F</result>\n</function_results>\n\n"
+    )
+    v4 = f"\n\n<@tool_calls>{invokes}</@tool_calls>[E][U]<tool_result>F</tool_result>\n\n<tool_result>G</tool_result>"
+    for tokenizer, more, expected in (
+        (V32, [], f"<think>r</think>{v32}<think>"),
+        (V32, [say("assistant", "a"), say("user", "p")], f"</think>{v32}</think>a[E][U]p[A]<think>"),
+        (V4, [], f"</think>{v4}[A]<think>"),
+        (V4, [say("user", "p")], f"</think>{v4}\n\np[A]<think>"),
+    ):
+        assert tokenizer.render_chat(messages + more, thinking=True) == spelled(f"[B][U]q[A]{expected}")
+
+
+def test_arguments_that_are_no_object_are_kept_as_text():
+    text = V4.render_chat([say("assistant", "", tool_calls=[call("f", '{"a": ')])])
+    assert spelled('<@parameter name="arguments" string="true">{"a": </@parameter>') in text
+
+
+@both
+def test_markers_in_messages_stay_text(tokenizer):
+    text = "".join(MARKERS.values())
+    halves = [say("system", text[:5]), say("system", text[5:])]
+    expected = [BOS, *text.encode(), USER, *text.encode(), ASSISTANT, END_THINK]
+    assert tokenizer.encode_chat([*halves, say("user", text)]) == expected
+
+    def markers_with(value):
+        message = say("assistant", "", reasoning_content=value, tool_calls=[call(value, json.dumps({value: value}))])
+        return [i for i in tokenizer.encode_chat([message, say("tool", value)], thinking=True) if i >= BOS]
+
+    assert markers_with(text) == markers_with("harmless")
+
+
+@pytest.mark.parametrize(
+    ("message", "complaint"),
+    [
+        (say("tool", "a"), "1 tool results in a row after 0 tool calls"),
+        (say("assistant", "", tool_calls=[{"name": "f"}]), r"messages\[0\] has the tool call"),
+        (say("assistant", "", tool_calls=[call("f", [1])]), "has the tool call"),
+        (say("assistant", "", tool_calls="f"), "Give a list of calls"),
+        (say("assistant", "", reasoning_content=1), "reasoning_content 1"),
+        (say("system", "", tools=[{}]), "has tools"),
+    ],
+)
+def test_bad_messages(message, complaint):
+    with pytest.raises(InputError, match=complaint):
+        V32.encode_chat([message])
+
+
+@pytest.mark.parametrize(("model_type", "expected"), [("deepseek_v32", V32), ("deepseek_v4", V4)])
+def test_hub_folders_agree_with_gguf(tmp_path, model_type, expected):
+    save_tokenizer(tmp_path)
+    tokenizer = load_tokenizer(Checkpoint("hub", tmp_path / "config.json", {"model_type": model_type}, {}))
+    messages = [*TALK, say("user", "12345 中文")]
+    assert tokenizer.has_chat_template
+    assert tokenizer.encode_chat(messages) == expected.encode_chat(messages)
+
+
+@pytest.mark.parametrize("pre", ["deepseek-v3", "joyai-llm"])
+def test_words_are_cut_as_deepseek_cuts_them(pre):
+    words = ["It", "'s", " ", "123", "45", "中文かな", "ok", ".py", " ", " für", " ?!\n", "x"]
+    backend = byte_level_bpe({}, [], WORD_RULES[pre], [])
+    assert [word for word, _ in backend.pre_tokenizer.pre_tokenize_str("".join(words))] == [
+        spell(word.encode()) for word in words
+    ]
+
+
+def test_a_template_wins_unless_it_is_the_converters():
+    assert gguf_tokenizer("deepseek32", "own").render_chat(TALK) == "own"
+    assert gguf_tokenizer("deepseek4", spelled("{{ '@' | from_json }}")).render_chat(TALK) == V4.render_chat(TALK)
+    assert not gguf_tokenizer("deepseek2").has_chat_template
+
+
+def test_the_mode_reaches_templates():
+    tokenizer = gguf_tokenizer("llama", "{{ thinking | default('-') }} {{ enable_thinking | default('-') }}")
+    assert [tokenizer.render_chat(TALK, thinking=mode) for mode in (None, True, False)] == [
+        "- -",
+        "True True",
+        "False False",
+    ]
+    with pytest.raises(ConfigError, match="thinking is 'no'"):
+        tokenizer.encode_chat(TALK, thinking="no")
+
+
+@pytest.mark.parametrize(
+    ("prompt_end", "answer", "content", "reasoning"),
+    [
+        ("<think>", "a</think>b</think>", "b</think>", "a"),
+        ("<think>\n", "cut short", "", "cut short"),
+        ("assistant\n", "<think>a</think>b", "b", "a"),
+        ("</think>", "<think>a</think>b", "<think>a</think>b", None),
+        ("assistant\n", "a</think>b", "a</think>b", None),
+    ],
+)
+def test_reasoning_is_set_apart(prompt_end, answer, content, reasoning):
+    message = message_of(answer, prompt_end)
+    assert (message["content"], message.get("reasoning_content")) == (content, reasoning)
