@@ -7,6 +7,7 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
 
+from support.blocks import SCALES, random_blocks
 from support.tensors import generator, random_tensors
 from support.variants import VARIANTS, head_width
 
@@ -131,25 +132,14 @@ def join(tensors, whole, *parts):
             tensors[first.replace(parts[0], whole)] = np.concatenate(rows, -2)
 
 
-def random_blocks(rng, format, count, deviation=1.0):
-    """`[count, block size]` random bytes of a K-quant, which `gguf` cannot quantise to, scaled to `deviation`."""
-    kind = Type[format.upper()]
-    blocks = rng.integers(0, 256, (count, gguf.GGML_QUANT_SIZES[kind][1]), np.uint8)
-    # Q4_K's second scale is that of the offsets, where 7.5 centres the codes 0 to 15.
-    scales, ratios = (blocks[:, :4], [1, 7.5]) if kind == Type.Q4_K else (blocks[:, -2:], [1])
-    jitter = rng.uniform(0.5, 1.5, (count, 1)) * ratios
-    scales.view(np.float16)[:] = jitter
-    scales.view(np.float16)[:] = jitter * deviation / gguf.dequantize(blocks, kind).std()
-    return blocks
-
-
 def encode(rng, name, values, format):
     if values.ndim == 1 or "ffn_gate_inp" in name:
         format = "f32"
     fitting = (Type[option.upper()] for option in (format, "q8_0", "f16"))
     kind = next(kind for kind in fitting if values.shape[-1] % gguf.GGML_QUANT_SIZES[kind][0] == 0)
-    if kind in (Type.Q4_K, Type.Q6_K):
-        return random_blocks(rng, format, values.size // 256, values.std()).reshape(*values.shape[:-1], -1), kind
+    if kind in SCALES:
+        count = values.size // gguf.GGML_QUANT_SIZES[kind][0]
+        return random_blocks(rng, format, count, values.std()).reshape(*values.shape[:-1], -1), kind
     return gguf.quantize(np.ascontiguousarray(values), kind), kind
 
 

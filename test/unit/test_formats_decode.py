@@ -24,7 +24,7 @@ def test_block_sizes_are_ggufs(format):
 @each_format
 def test_any_bytes_decode_to_the_same_bits_as_in_gguf(format):
     data = np.random.default_rng(0).integers(0, 256, 2000 * format.size, np.uint8)
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
         found, expected = decode(format, data.tobytes()), gguf.dequantize(data, gguf_type(format))
     numbers = ~np.isnan(expected)
     np.testing.assert_array_equal(np.isnan(found), ~numbers)

@@ -192,6 +192,8 @@ def extreme_codes(format):
     blocks[:] = np.resize([0xFF, 0x00, 0x80, 0x7F], (37, 1, 1))
     for field in (field for field in layout.fields.values() if field.kind == "f16"):
         blocks[..., field.pieces[0].byte(0) :][..., :2].view(np.float16)[:] = 2**-6
+    for field in (field for field in layout.fields.values() if field.kind == "e8m0"):
+        blocks[..., field.pieces[0].byte(0)] = 121
     return blocks
 
 
@@ -451,7 +453,7 @@ def decoded(data, format):
 
 
 STORED = {format: random_weight(rng(), [37, odd_depth(format)], format) for format in WEIGHT_FORMATS}
-LAYOUTS = {"rows": [], "panels": [32, 4]}
+LAYOUTS = {"rows": [], "panels": [32, 4], "tight": [32, 4, 1]}
 COPIES = Suite(
     {
         f"{format}-{layout}": partial(read_back, shape=[37, odd_depth(format)], format=format, data=data, panels=panels)

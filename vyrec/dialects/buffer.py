@@ -26,20 +26,28 @@ def aligned(size: int) -> int:
 class Panels(NamedTuple):
     """`rows` rows of a matrix are interleaved, `unit` bytes at a time, so that one vector load serves many outputs.
 
-    Each block of a quantised format keeps its scales first, as whole bytes. Each piece of its codes follows, made
-    unsigned: four consecutive codes lie in the four bytes of a word at the same shift, ready for a byte dot product.
+    Each block of a quantised format keeps its scales first. Each piece of its codes follows, made unsigned: four
+    consecutive codes lie in the four bytes of a word at the same shift, ready for a byte dot product. So do four signs.
+
+    With a `grain` of 8, each scale is widened to whole bytes. With 1, a block takes no more room than it does in a file.
     """
 
     rows: int
     unit: int
+    grain: int = 8
+
+    @property
+    def shown(self) -> tuple[int, ...]:
+        return self[:2] if self.grain == 8 else tuple(self)
 
 
 class Place(NamedTuple):
-    """`width` bits at byte `address`, starting at bit `shift`."""
+    """`width` bits at byte `address`, starting at bit `shift`. If `unit` is not 0, that many bytes move together."""
 
     address: Any
     shift: Any
     width: int
+    unit: int = 0
 
 
 @dataclass(frozen=True)
@@ -50,13 +58,36 @@ class Layout:
     """Bytes between neighbours on each axis (between blocks on the last); empty when the buffer is contiguous."""
     panels: Panels | None = None
 
+    def is_tight(self, name: str) -> bool:
+        """Whether a field other than the codes shares bytes among its entries in a panel."""
+        if self.panels is None or name == "codes":
+            return False
+        is_narrow = self.panels.grain == 1 and self.format.fields[name].width % 8 != 0
+        return is_narrow or name not in self.format.scale_fields
+
+    @cached_property
+    def among_signs(self) -> str | None:
+        """The field that a panel keeps in the places of the four implied signs of each word."""
+        format = self.format
+        if "signs" not in format.fields or not self.is_tight("signs") or format.fields["signs"].width != 7:
+            return None
+        fitting = (
+            name for name in format.scale_fields if (format.span(name), len(format.fields[name].pieces)) == (32, 1)
+        )
+        return next((name for name in fitting if format.fields[name].width == 4 and self.is_tight(name)), None)
+
     @cached_property
     def panel_fields(self) -> tuple[dict[str, int], int]:
         """Where each field starts in one row's share of a block, and the size of that share."""
         starts, size = {}, 0
         for name, field in sorted(self.format.fields.items(), key=lambda item: item[0] == "codes"):
             starts[name] = size
-            size += field.count * (field.width if name == "codes" else 8 * math.ceil(field.width / 8)) // 8
+            if name == "codes" or (self.is_tight(name) and name in self.format.scale_fields):
+                size += sum(math.ceil(field.count * piece.width / 8) for piece in field.pieces) * (
+                    name != self.among_signs
+                )
+            else:
+                size += field.count * math.ceil(field.width / 8)
         return starts, size
 
     def byte_strides(self, sizes: Mapping[str, Any]) -> list[Any]:
@@ -92,7 +123,7 @@ class Layout:
             start = sum(i * stride for i, stride in zip((*outer, block), strides, strict=True))
             yield from (Place(start + piece.byte(entry), piece.shift(entry), piece.width) for piece in field.pieces)
             return
-        rows, unit = self.panels
+        rows, unit, _ = self.panels
         panel, row = outer[-1] // rows, outer[-1] % rows
         start = sum(i * stride for i, stride in zip((*outer[:-1], panel), strides[:-1], strict=True))
 
@@ -102,7 +133,22 @@ class Layout:
         if not format.is_quantised:
             yield Place(start + interleaved(column * format.size, unit), 0, field.width)
             return
-        start += block * strides[-1] + self.panel_fields[0][name] * rows
+        start += block * strides[-1] + self.panel_fields[0]["signs" if name == self.among_signs else name] * rows
+        if name == self.among_signs:
+            yield Place(start + interleaved(entry * 4, 4), 28, 4, 4)
+            return
+        if self.is_tight(name) and name not in format.scale_fields:
+            word = start + interleaved(entry // 4 * 4, 4)
+            yield from (Place(word, n % 4 * 8 + n // 4 * 4 + entry % 4, 1, 4) for n in range(field.width))
+            return
+        if self.is_tight(name):
+            for piece in field.pieces:
+                size = math.ceil(field.count * piece.width / 8)
+                together, bit = math.gcd(size, 4), entry * piece.width
+                first = start + interleaved(bit // (8 * together) * together, together)
+                yield Place(first, bit % (8 * together), piece.width, together)
+                start += size * rows
+            return
         if name != "codes":
             size = math.ceil(field.width / 8)
             yield Place(start + interleaved(entry * size, size), 0, 8 * size)
@@ -140,6 +186,8 @@ class Buffer(Data[Layout], TypeAttribute):
             smallest = 4 if format.is_quantised else format.size
             if len(shape) < 2 or panels.rows < 1 or panels.unit < smallest or panels.unit.bit_count() != 1:
                 raise VerifyException(f"panels need a matrix, and a unit of {smallest} bytes or a larger power of two")
+            if panels.grain not in (1, 8):
+                raise VerifyException("the grain of panels is 1 or 8 bits")
             if not format.is_quantised and isinstance(shape[-1], int) and shape[-1] * format.size % panels.unit:
                 raise VerifyException(f"rows of {shape[-1]} do not fill whole units of {panels.unit} bytes")
 
@@ -154,13 +202,13 @@ class Buffer(Data[Layout], TypeAttribute):
             shape, format = parse_shape_and_format(parser)
             parser.parse_optional_punctuation(",")
             strides, panels = parse_numbers("strides"), parse_numbers("panels")
-            if len(panels) not in (0, 2):
-                parser.raise_error("expected panels [rows, unit]")
+            if len(panels) not in (0, 2, 3):
+                parser.raise_error("expected panels [rows, unit] or [rows, unit, grain]")
             return Layout(shape, format, strides, Panels(*panels) if panels else None)
 
     def print_parameter(self, printer: Printer) -> None:
         layout = self.data
-        details = {"strides": layout.strides, "panels": layout.panels}
+        details = {"strides": layout.strides, "panels": layout.panels and layout.panels.shown}
         shown = "".join(f", {name} {show_shape(numbers)}" for name, numbers in details.items() if numbers)
         printer.print_string(f"<{show_shape(layout.shape)}, {layout.format}{shown}>")
 

@@ -174,8 +174,9 @@ def verify_access(op: "LoadOp | StoreOp", data: Attribute) -> None:
     layout = layout_of(op.buffer)
     op.require(len(op.indices) == len(layout.shape), f"the buffer needs {len(layout.shape)} indices")
     op.require(all(element_of(value.type) == index for value in op.indices), "indices must be of type index")
-    op.require(op.field.data in layout.format.fields, f"{layout.format} has no field '{op.field.data}'")
-    element = index if layout.format.fields[op.field.data].is_integer else f32
+    field, is_decoded = layout.format.fields.get(op.field.data), isinstance(op, LoadOp) and op.field.data == "value"
+    op.require(field or is_decoded, f"{layout.format} has no field '{op.field.data}'")
+    element = index if field and field.is_integer else f32
     op.require(element_of(data) == element, f"the field '{op.field.data}' holds {element}")
     op.require(op.mask is None or element_of(op.mask.type) == i1, "the mask must be i1")
 
@@ -184,7 +185,8 @@ def verify_access(op: "LoadOp | StoreOp", data: Attribute) -> None:
 class LoadOp(Op):
     """One field of the format, for each indexed value: as f32, or as index if the field holds integers.
 
-    Columns that `mask` leaves out are not read, and their values are unspecified.
+    The "value" of a quantised format is decoded from all its fields. Columns that `mask` leaves out are not read, and
+    their values are unspecified.
     """
 
     name = "loop.load"

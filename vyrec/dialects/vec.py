@@ -6,7 +6,7 @@ a CPU, the invocations of a subgroup on a GPU. A scalar is the same in every lan
 
 from functools import cache
 
-from xdsl.dialects.builtin import IntegerType, StringAttr, VectorType, i64
+from xdsl.dialects.builtin import IntegerType, StringAttr, VectorType, i32, i64
 from xdsl.ir import Attribute, Dialect, ParametrizedAttribute, TypeAttribute
 from xdsl.irdl import (
     irdl_attr_definition,
@@ -335,6 +335,28 @@ class FmaHalvesOp(LaneOp):
     x = operand_def(VectorType)
     factor = operand_def(VectorType)
     addend = operand_def(VectorType)
+
+
+@irdl_op_definition
+class LookupOp(LaneOp):
+    """Each part of `width` bits in each i32 of `x` is an index into `table`, and gives way to that entry.
+
+    Parts of 8 and 16 bits need a CPU's vectors, and bytes can pick among at most 16 entries.
+    """
+
+    name = "vec.lookup"
+    x = operand_def()
+    table = prop_def(Items)
+    width = prop_def(Int, default_value=Int(32))
+
+    def verify_(self) -> None:
+        table, width = self.table.data, self.width.data
+        self.require(self.x.type == self.result.type and element_of(self.x.type) == i32, "takes and gives i32")
+        self.require(
+            width == 32 or (width in (8, 16) and lanes_of(self.x.type)), "the width is 32, or 8 or 16 in a vector"
+        )
+        self.require(table and all(type(entry) is int for entry in table), "the table must hold integers")
+        self.require(width > 8 or len(table) <= 16, "a byte picks among at most 16 entries")
 
 
 @irdl_op_definition

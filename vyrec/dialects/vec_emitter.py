@@ -49,6 +49,10 @@ class VecEmitter(Emitter):
     def swap_lanes(self, x: Value, distance: int) -> Value:
         return self.pure(vec.SwapLanesOp, x.type, x, distance=distance)
 
+    def look_up(self, table: Sequence[int], x: Value, width: int = 32) -> Value:
+        x = x if width == 32 else self.splat(x)
+        return self.pure(vec.LookupOp, x.type, x, table=tuple(table), width=width)
+
     def system(self, kind: str) -> Value:
         return self.emit(vec.SystemOp, self.index if kind in vec.QUESTIONS else None, kind=kind)
 

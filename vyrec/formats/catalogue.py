@@ -1,8 +1,9 @@
 """Every format that a tensor can have. The quantised weight formats are GGUF's."""
 
 from dataclasses import replace
+from typing import Any
 
-from vyrec.formats.encoding import Bits, Field, Format, array, plain
+from vyrec.formats.encoding import Bits, Codebook, Field, Format, array, plain, table
 from vyrec.registry import Registry
 
 F32 = plain("f32", "f32", 32)
@@ -18,9 +19,14 @@ def half(at: int) -> Field:
     return array("f16", 16, at)
 
 
+def strips(width: int, at: int, run: int) -> Bits:
+    """Each `run` bytes hold `run` entries in their lowest `width` bits, then `run` entries in the next, and so on."""
+    count = 8 // width
+    return Bits(width, byte=lambda i: at + i // (count * run) * run + i % run, shift=lambda i: i // run % count * width)
+
+
 def nibbles(at: int, run: int) -> Bits:
-    """Each `run` bytes hold `run` codes in their low halves, then `run` codes in their high halves."""
-    return Bits(4, byte=lambda i: at + i // (2 * run) * run + i % run, shift=lambda i: i // run % 2 * 4)
+    return strips(4, at, run)
 
 
 Q8_0 = Format("q8_0", weights=32, size=34, fields={"scale": half(0), "codes": array("signed", 8, at=2, count=32)})
@@ -39,9 +45,25 @@ Q5_0 = Format(
     size=22,
     fields={
         "scale": half(0),
-        "codes": Field("unsigned", 32, (nibbles(at=6, run=16), Bits(1, lambda i: 2 + i // 8, lambda i: i % 8))),
+        "codes": Field("unsigned", 32, (nibbles(at=6, run=16), strips(1, at=2, run=1))),
     },
     zero=16,
+)
+
+
+Q4_1 = Format(
+    "q4_1",
+    weights=32,
+    size=20,
+    fields={"scale": half(0), "min": half(2), "codes": Field("unsigned", 32, (nibbles(at=4, run=16),))},
+    offset=lambda fields: -fields["min"],
+)
+
+Q5_1 = replace(
+    Q4_1,
+    name="q5_1",
+    size=24,
+    fields={**Q4_1.fields, "codes": Field("unsigned", 32, (nibbles(at=8, run=16), strips(1, at=4, run=1)))},
 )
 
 
@@ -65,6 +87,39 @@ Q4_K = Format(
     offset=lambda fields: fields["min"] * fields["mins"],
 )
 
+Q5_K = replace(
+    Q4_K,
+    name="q5_k",
+    size=176,
+    fields={**Q4_K.fields, "codes": Field("unsigned", 256, (nibbles(at=48, run=32), strips(1, at=16, run=32)))},
+)
+
+Q2_K = replace(
+    Q4_K,
+    name="q2_k",
+    size=84,
+    fields={
+        "scale": half(80),
+        "min": half(82),
+        "scales": Field("unsigned", 16, (Bits(4, lambda i: i),)),
+        "mins": Field("unsigned", 16, (Bits(4, lambda i: i, lambda i: 4),)),
+        "codes": Field("unsigned", 256, (strips(2, at=16, run=32),)),
+    },
+)
+
+Q3_K = Format(
+    "q3_k",
+    weights=256,
+    size=110,
+    fields={
+        "scale": half(108),
+        "scales": Field("unsigned", 16, (nibbles(at=96, run=8), strips(2, at=104, run=4))),
+        "codes": Field("unsigned", 256, (strips(2, at=32, run=32), strips(1, at=0, run=32))),
+    },
+    scale=lambda fields: fields["scale"] * (fields["scales"] - 32),
+    zero=4,
+)
+
 Q6_K = Format(
     "q6_k",
     weights=256,
@@ -72,14 +127,84 @@ Q6_K = Format(
     fields={
         "scale": half(208),
         "scales": array("signed", 8, at=192, count=16),
-        "codes": Field(
-            "unsigned",
-            256,
-            (nibbles(at=0, run=64), Bits(2, lambda i: 128 + i // 128 * 32 + i % 32, lambda i: i // 32 % 4 * 2)),
-        ),
+        "codes": Field("unsigned", 256, (nibbles(at=0, run=64), strips(2, at=128, run=32))),
     },
     scale=lambda fields: fields["scale"] * fields["scales"],
     zero=32,
+)
+
+MXFP4 = Format(
+    "mxfp4",
+    weights=32,
+    size=17,
+    # The levels are twice the E2M1 numbers, which makes them whole, so the scale counts half.
+    fields={
+        "scale": replace(array("e8m0", 8, at=0), excess=128),
+        "codes": Field("unsigned", 32, (nibbles(at=1, run=16),)),
+    },
+    codebook=table(*(sign * magnitude for sign in (1, -1) for magnitude in (0, 1, 2, 3, 4, 6, 8, 12))),
+)
+
+
+def from_gguf(name: str) -> Codebook:
+    def read() -> Any:
+        from gguf import quants
+
+        kind = getattr(quants, name)
+        kind.init_grid()
+        return [[level] for level in kind.kvalues] if kind.grid is None else kind.grid.reshape(kind.grid_shape)
+
+    return Codebook(read)
+
+
+IQ4_NL = replace(Q4_0, name="iq4_nl", zero=0, codebook=from_gguf("IQ4_NL"))
+
+IQ4_XS = Format(
+    "iq4_xs",
+    weights=256,
+    size=136,
+    fields={
+        "scale": half(0),
+        "scales": Field("unsigned", 8, (nibbles(at=4, run=1), strips(2, at=2, run=1))),
+        "codes": Field("unsigned", 256, (nibbles(at=8, run=16),)),
+    },
+    scale=Q3_K.scale,
+    codebook=IQ4_NL.codebook,
+)
+
+
+def signs_and_scales(at: int, stride: int) -> dict[str, Field]:
+    """A word for each 32 values, `stride` bytes apart: four times seven signs, then a scale of four bits."""
+
+    def sign(n: int) -> Bits:
+        return Bits(1, lambda i: at + i // 4 * stride + (i % 4 * 7 + n) // 8, lambda i: (i % 4 * 7 + n) % 8)
+
+    return {
+        "scales": Field("unsigned", 8, (Bits(4, lambda i: at + i * stride + 3, lambda i: 4),)),
+        "signs": Field("unsigned", 32, tuple(map(sign, range(7)))),
+    }
+
+
+IQ3_XXS = Format(
+    "iq3_xxs",
+    weights=256,
+    size=98,
+    fields={"scale": half(0), **signs_and_scales(at=66, stride=4), "codes": array("unsigned", 8, at=2, count=64)},
+    scale=lambda fields: fields["scale"] * (fields["scales"] + 0.5) * 0.5,
+    codebook=from_gguf("IQ3_XXS"),
+)
+
+IQ2_XXS = Format(
+    "iq2_xxs",
+    weights=256,
+    size=66,
+    fields={
+        "scale": half(0),
+        **signs_and_scales(at=6, stride=8),
+        "codes": Field("unsigned", 32, (Bits(8, lambda i: 2 + i // 4 * 8 + i % 4),)),
+    },
+    scale=lambda fields: fields["scale"] * (fields["scales"] + 0.5) * 0.25,
+    codebook=from_gguf("IQ2_XXS"),
 )
 
 
@@ -99,6 +224,8 @@ ACTIVATIONS = {group: activations(group) for group in (16, 32)}
 A16 = replace(F16, name="a16", unit=16.0)
 """Activations for a GPU's matrices: float16 that reaches a million."""
 
-WEIGHT_FORMATS = Registry({format.name: format for format in (F32, F16, BF16, Q8_0, Q4_0, Q5_0, Q4_K, Q6_K)})
+QUANTISED = (Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, MXFP4, IQ4_NL, IQ4_XS, IQ3_XXS, IQ2_XXS)
+
+WEIGHT_FORMATS = Registry({format.name: format for format in (F32, F16, BF16, *QUANTISED)})
 
 FORMATS = Registry(WEIGHT_FORMATS.own | {format.name: format for format in (U32, I32, I64, A16, *ACTIVATIONS.values())})

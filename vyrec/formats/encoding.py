@@ -4,12 +4,13 @@ Positions and meanings are formulas in plain arithmetic. They are evaluated on i
 and on IR values alike, so one description yields the reference decoder and every target's unpacking.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal
 
 Formula = Callable[[Any], Any]
-FieldKind = Literal["f32", "f16", "bf16", "unsigned", "signed"]
+FieldKind = Literal["f32", "f16", "bf16", "e8m0", "unsigned", "signed"]
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,8 @@ class Field:
     kind: FieldKind
     count: int
     pieces: tuple[Bits, ...]
+    excess: Literal[127, 128] = 127
+    """An "e8m0" entry `n` means 2 ** (n - excess) in float32. No entry is zero or NaN."""
 
     @property
     def width(self) -> int:
@@ -48,11 +51,42 @@ def array(kind: FieldKind, width: int, at: int, count: int = 1) -> Field:
 
 
 @dataclass(frozen=True, eq=False)
+class Codebook:
+    """For each code, the levels of the consecutive values that it covers: integers from -127 to 127.
+
+    `read` is called when they are first needed, so a large table costs nothing at import.
+    """
+
+    read: Callable[[], Iterable[Iterable[int]]]
+
+    @cached_property
+    def runs(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(tuple(map(int, run)) for run in self.read())
+
+    @cached_property
+    def flat(self) -> tuple[int, ...]:
+        return tuple(level for run in self.runs for level in run)
+
+    @cached_property
+    def magnitudes(self) -> tuple[int, ...]:
+        return tuple(sorted(set(map(abs, self.flat))))
+
+
+def table(*levels: int) -> Codebook:
+    """A codebook whose codes give one value each."""
+    return Codebook(lambda: ([level] for level in levels))
+
+
+@dataclass(frozen=True, eq=False)
 class Format:
     """Blocks of `weights` values in `size` bytes, along the last axis of a tensor.
 
     A plain format has the single field `value`, which counts in `unit`s. In a quantised one, a value is
     `scale(fields) * (codes - zero) - offset(fields)`, where each field gives the entry that covers that value.
+
+    With a `codebook`, a value's level stands in place of its code. A field `signs` then has an entry for each eight
+    values, with a piece of one bit for each value, which negates its level. If there are only seven pieces, the eighth
+    sign makes the count of negations even.
     """
 
     name: str
@@ -63,6 +97,7 @@ class Format:
     zero: int = 0
     offset: Formula | None = None
     unit: float = 1
+    codebook: Codebook | None = None
 
     @property
     def is_quantised(self) -> bool:
@@ -73,9 +108,28 @@ class Format:
         return not self.is_quantised and self.fields["value"].is_integer
 
     @property
+    def scale_fields(self) -> list[str]:
+        """The fields that `scale` and `offset` may read."""
+        return [name for name in self.fields if name != "codes" and not (name == "signs" and self.codebook)]
+
+    @property
+    def levels(self) -> range:
+        """From the lowest level to the highest. Without a codebook, a code is its own level."""
+        if self.codebook is None:
+            codes = self.fields["codes"]
+            return range(codes.lowest, codes.lowest + (1 << codes.width))
+        ends = [*self.codebook.flat, *(-level for level in self.codebook.magnitudes if "signs" in self.fields)]
+        return range(min(ends), max(ends) + 1)
+
+    @property
+    def lift(self) -> int:
+        """What makes every level unsigned."""
+        return -self.levels.start
+
+    @property
     def group(self) -> int:
         """How many consecutive values share one scale and offset."""
-        return self.weights // max(field.count for name, field in self.fields.items() if name != "codes")
+        return self.weights // max(self.fields[name].count for name in self.scale_fields)
 
     def span(self, field: str) -> int:
         """How many consecutive values one entry of `field` covers."""
@@ -84,8 +138,23 @@ class Format:
     def row_bytes(self, width: Any) -> Any:
         return width // self.weights * self.size
 
+    def level(self, read: Callable[[str], Any], column: Any, look_up: Callable[[Sequence[int], Any], Any]) -> Any:
+        """The level of the value in a column. `read` gives its entry of a field, and `look_up` indexes a table."""
+        if self.codebook is None:
+            return read("codes")
+        span = self.span("codes")
+        level = look_up(self.codebook.flat, read("codes") * span + column % span if span > 1 else read("codes"))
+        if "signs" not in self.fields:
+            return level
+        signs = parity = read("signs")
+        if self.fields["signs"].width == 7:
+            for distance in (4, 2, 1):
+                parity = parity ^ parity << distance
+            signs = signs | parity & 0x80
+        return level * (1 - 2 * (signs >> column % 8 & 1))
+
     def value(self, fields: Mapping[str, Any]) -> Any:
-        """The meaning of one value, from its fields as floats."""
+        """The meaning of one value, from its fields as floats, with its level for `codes`."""
         if not self.is_quantised:
             return fields["value"] if self.unit == 1 else fields["value"] * self.unit
         scaled = self.scale(fields) * (fields["codes"] - self.zero if self.zero else fields["codes"])

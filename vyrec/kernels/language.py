@@ -238,7 +238,7 @@ class Ref:
 
     def load(self, field: str, indices: Any) -> Value:
         address = self.address(indices)
-        element = index if self.format.fields[field].is_integer else f32
+        element = index if field in self.format.fields and self.format.fields[field].is_integer else f32
         type = block(*broadcast(i.type for i in address["indices"]), element)
         return self.k.emit(loop.LoadOp, type, **address, field=field)
 
@@ -248,7 +248,7 @@ class Ref:
     def __getitem__(self, indices: Any) -> Value:
         if not self.format.is_quantised:
             return self.format.value({"value": self.load("value", indices)})
-        return self.format.value({field: self.load(field, indices).to(f32) for field in self.format.fields})
+        return self.load("value", indices)
 
     def __setitem__(self, indices: Any, value: Value) -> None:
         if self.format.is_quantised:

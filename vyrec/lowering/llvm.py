@@ -13,6 +13,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from vyrec.dialects import alu, exec, vec
 from vyrec.dialects.module import setting
 from vyrec.errors import CompileError
+from vyrec.lowering.llvm_lookups import look_up
 from vyrec.lowering.llvm_targets import BASELINES, dot_instruction, probe_call, system_call, triple
 from vyrec.targets import Cpu, from_text
 
@@ -348,6 +349,7 @@ RULES: dict[type[Operation], Callable[[Function, Any], str | None]] = {
     vec.SwapLanesOp: Function.swap_lanes,
     vec.FirstLaneOp: lambda f, op: f.let(f"extractelement {f.typed(op.x)}, i32 0"),
     vec.DotOp: Function.dot,
+    vec.LookupOp: look_up,
 }
 
 

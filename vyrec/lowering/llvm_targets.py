@@ -32,6 +32,18 @@ def dot_instruction(cpu: Cpu, kind: str, lanes: int) -> tuple[str, ...]:
     return tuple(map(str, spelling))
 
 
+def byte_permute(cpu: Cpu, lanes: int) -> str:
+    """The intrinsic with which each byte picks one of the 16 beside it in a table."""
+    if lanes != cpu.lanes:
+        raise CompileError(f"the target '{cpu}' cannot look up bytes on {lanes} lanes")
+    return {4: "llvm.aarch64.neon.tbl1.v16i8", 8: "llvm.x86.avx2.pshuf.b", 16: "llvm.x86.avx512.pshuf.b.512"}[lanes]
+
+
+def wide_permute(cpu: Cpu, lanes: int, width: int) -> str | None:
+    """The intrinsic with which each element of that width picks from two whole registers, if there is one."""
+    return f"llvm.x86.avx512.vpermi2var.{'hi' if width == 16 else 'd'}.512" if lanes == cpu.lanes == 16 else None
+
+
 def probe_call(cpu: Cpu, kind: str, at: tuple[int, ...]) -> tuple[str, str, list[tuple[str, str]], int | None]:
     """The result type, callee and arguments behind a `vec.probe`, and which field to take if it gives several."""
     match cpu.architecture, kind:

@@ -7,10 +7,18 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from vyrec.dialects import nn
+from vyrec.dialects.buffer import Panels
 from vyrec.dialects.module import setting
 from vyrec.dialects.syntax import Items
 from vyrec.formats.catalogue import BF16
+from vyrec.formats.encoding import Format
 from vyrec.targets import Cpu, from_text
+
+
+def has_narrow_scales(format: Format) -> bool:
+    """Whether some scales are less than whole bytes, in pieces that never straddle two."""
+    narrow = [format.fields[name] for name in format.scale_fields if format.fields[name].width % 8]
+    return bool(narrow) and all(8 % piece.width == 0 for field in narrow for piece in field.pieces)
 
 
 @dataclass(frozen=True)
@@ -28,8 +36,10 @@ class ChooseLayouts(ModulePass):
                     continue  # Strides cannot describe a part of a panel.
                 in_words = format.is_quantised or format is nn.format_of(matmul.x) is BF16
                 unit = 4 if in_words else format.size
+                grain = 1 if has_narrow_scales(format) else 8
                 if isinstance(target, Cpu):
-                    weight.panels = Items((2 * target.lanes, unit))
+                    panels = Panels(2 * target.lanes, unit, grain)
                 else:  # A lane loads several words at once, where a row has whole runs of them.
                     is_whole = format.is_quantised or nn.shape_of(matrix)[-1] * format.size % target.widest_load == 0
-                    weight.panels = Items((max(target.lanes, 32), target.widest_load if is_whole else unit))
+                    panels = Panels(max(target.lanes, 32), target.widest_load if is_whole else unit, grain)
+                weight.panels = Items(panels.shown)

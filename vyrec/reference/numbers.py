@@ -33,9 +33,19 @@ def read_field(blocks: Array, field: Field) -> Array:
     for piece in field.pieces:
         word |= read_bits(blocks, piece, field.count).astype(np.uint32) << filled
         filled += piece.width
+    if field.kind == "e8m0":
+        with np.errstate(over="ignore"):
+            return np.ldexp(np.float32(1), word.astype(np.int32) - field.excess)
     if not field.is_integer:
         return word.astype(f"u{field.width // 8}").view(FLOATS[field.kind]).astype(np.float32)
     return ((word ^ -field.lowest).view(np.int32) + field.lowest if field.lowest else word).astype(np.float32)
+
+
+def float_bits(field: Field, values: Array) -> Array:
+    """The entries of a field of floats that are nearest to `values`, as unsigned integers."""
+    if field.kind == "e8m0":
+        return (np.rint(np.log2(values)) + field.excess).clip(0, 255).astype(np.uint8)
+    return values.astype(FLOATS[field.kind]).view(f"u{field.width // 8}")
 
 
 def decode(format: Format, data: bytes | Array) -> NDArray[np.float32]:
@@ -44,6 +54,9 @@ def decode(format: Format, data: bytes | Array) -> NDArray[np.float32]:
         return np.frombuffer(data, np.uint8).view(FLOATS[format.name]).astype(np.float32)
     blocks = np.frombuffer(data, np.uint8).reshape(-1, format.size)
     fields = {name: read_field(blocks, field).repeat(format.span(name), 1) for name, field in format.fields.items()}
+    if format.codebook:
+        level = format.level(lambda name: fields[name].astype(np.int32), np.arange(format.weights), np.take)
+        fields["codes"] = level.astype(np.float32)
     return format.value(fields).ravel()
 
 

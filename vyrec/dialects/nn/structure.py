@@ -108,7 +108,7 @@ class WeightOp(NnOp, WeightLike):
 
     def verify_(self) -> None:
         self.verify_cut(shape_of(self.result))
-        self.require(list(map(type, self.panels.data)) in ([], [int, int]), "panels must be [rows, unit]")
+        self.require(list(map(type, self.panels.data)) in ([], [int] * 2, [int] * 3), "panels must be [rows, unit]")
 
 
 @irdl_op_definition

@@ -11,7 +11,7 @@ from vyrec.dialects.buffer import Layout
 from vyrec.driver.check.calls import concrete, indices
 from vyrec.driver.check.memory import blocks_in, values_in, zeros
 from vyrec.driver.check.seeded_weights import random_blocks
-from vyrec.reference.numbers import FLOATS, Array, decode, read_field
+from vyrec.reference.numbers import Array, decode, float_bits, read_field
 
 DISTINCT_PANELS, DISTINCT_BLOCKS = 7, 200_003
 """Larger buffers repeat these."""
@@ -29,11 +29,11 @@ def in_panels(blocks: Array, layout: Layout) -> Array:
         if field.is_integer:
             words = entries.astype(np.int64) - (field.lowest if name == "codes" else 0)
         else:
-            words = entries.astype(FLOATS[field.kind]).view(f"u{field.width // 8}").astype(np.int64)
+            words = float_bits(field, entries).astype(np.int64)
         row, entry = np.indices(words.shape)
         for place in layout.locate(name, (row, entry * format.span(name)), {}):
             bits, words = (words & (1 << place.width) - 1) << place.shift, words >> place.width
-            for byte in range(math.ceil(place.width / 8)):
+            for byte in range(place.unit or math.ceil(place.width / 8)):
                 np.bitwise_or.at(memory, place.address + byte, (bits >> 8 * byte).astype(np.uint8))
     return memory
 

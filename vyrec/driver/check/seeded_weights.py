@@ -11,7 +11,7 @@ from vyrec.dialects import nn
 from vyrec.formats.catalogue import FORMATS
 from vyrec.formats.encoding import Format
 from vyrec.formats.indices import made_up_indices
-from vyrec.reference.numbers import FLOATS, Array, decode
+from vyrec.reference.numbers import FLOATS, Array, decode, float_bits
 from vyrec.runtime.manifest import Weight
 from vyrec.runtime.weights import Piece
 
@@ -30,7 +30,7 @@ def random_blocks(random: np.random.Generator, format: Format, count: int, devia
     def store(name: str, values: Array) -> None:
         field = format.fields[name]
         places = field.pieces[0].byte(np.arange(field.count))[:, None] + np.arange(field.width // 8)
-        blocks[:, places.ravel()] = values.astype(FLOATS[field.kind]).view(np.uint8)
+        blocks[:, places.ravel()] = float_bits(field, values).view(np.uint8)
 
     def scale_by(factor: float) -> None:
         for name in (name for name, field in format.fields.items() if not field.is_integer):

@@ -57,7 +57,7 @@ class KernelLowering:
         self.e = e = IndexEmitter(block, target.lanes, integer)
         self.sizes = dict(zip(self.names, map(e.affine, e.arguments[len(buffers) :]), strict=False))
         self.values: dict[SSAValue, Any] = {
-            buffer: Memory(e, base, layout_of(buffer), self.sizes, min(alignment, target.widest_load))
+            buffer: Memory(e, base, layout_of(buffer), self.sizes, min(alignment, target.widest_load), is_cpu)
             for buffer, base, alignment in zip(buffers, e.arguments, alignments, strict=False)
         }
         self.tasks, self.team = e.affine(0), Team(e, loop.Ways(*grid.ways.data))

@@ -16,8 +16,8 @@ LARGEST_PAIR_SUM = 2**15 - 1
 def by_groups(p: Product, sums: Sums, instruction: str) -> None:
     """Codes meet as integers. Scales apply once a group, and so do zero and offset, through the activations' total."""
     format = p.b.layout.format
-    flipped = 0x80 if instruction == "signed_quads" and format.fields["codes"].width == 8 else 0
-    zero = format.zero - p.b.bias("codes") - flipped
+    flipped = 0x80 if instruction == "signed_quads" and len(format.levels) > 0x80 else 0
+    zero = format.zero + format.lift - flipped
     for k, a, b, scales in groups(p, sums):
         products = in_pairs(p, k) if instruction == "pairs" else in_quads(p, k, a, b, instruction, flipped)
         fields = [known | read_scales(b, at, known) for known, at in zip(scales, p.b_at(k), strict=True)]
@@ -31,7 +31,7 @@ def by_groups(p: Product, sums: Sums, instruction: str) -> None:
 
 
 def read_scales(b: Reader, at: Position, skipped: Container[str]) -> dict[str, Value]:
-    names = (name for name in b.memory.layout.format.fields if name != "codes" and name not in skipped)
+    names = (name for name in b.memory.layout.format.scale_fields if name not in skipped)
     return {name: b.field(name, at).to(f32) for name in names}
 
 
@@ -67,10 +67,11 @@ def in_quads(p: Product, first: Index, a: Reader, b: Reader, instruction: str, f
 def in_pairs(p: Product, first: Index) -> list[list[Value]]:
     """Sums stay in 16 bits for as long as they cannot overflow. Codes that would at once go as two digits."""
     e, format = p.e, p.b.layout.format
-    width = format.fields["codes"].width
+    highest = len(format.levels) - 1
+    width = highest.bit_length()
 
     def safe_steps(bits: int) -> int:
-        return LARGEST_PAIR_SUM // (2 * LARGEST_ACTIVATION * ((1 << bits) - 1))
+        return LARGEST_PAIR_SUM // (2 * LARGEST_ACTIVATION * min((1 << bits) - 1, highest))
 
     digit = width if safe_steps(width) else width // 2
     steps = range(0, format.group, 4)

@@ -1,8 +1,10 @@
 """Loads and stores of any field of any format in any layout, derived from their descriptions."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 from xdsl.dialects.builtin import f16, f32, i8, i16, i32
@@ -13,12 +15,20 @@ from vyrec.dialects.alu import lanes_of
 from vyrec.dialects.buffer import Layout
 from vyrec.dialects.emitter import Value
 from vyrec.errors import CompileError
+from vyrec.passes.vectorise import codebooks
 from vyrec.passes.vectorise.affine import Index, IndexEmitter
 
 INTEGERS = {1: i8, 2: i16, 4: i32}
 SIZES: dict[Attribute, int] = {i8: 1, i16: 2, i32: 4, f32: 4}
 LARGEST_HALF = 65504.0
 Position = Sequence[Index]
+
+
+def power_of_two(exponent: Value, excess: int) -> Value:
+    """`2 ** (exponent - excess)`. The lowest one or two are subnormal, and there the second pattern is the larger."""
+    if excess == 127:
+        return (exponent << 23).max(1 << 22).bitcast(f32)
+    return ((exponent - 1) << 23).max((exponent + 1) << 21).bitcast(f32)
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,8 @@ class Memory:
     sizes: Mapping[str, Index]
     alignment: int = 0
     """If not 0, the base is a multiple of this, and a lane may load as many aligned bytes at once."""
+    permutes: bool = False
+    """Whether the target can look up the bytes and the halves of a word."""
 
     @property
     def is_shared(self) -> bool:
@@ -54,7 +66,9 @@ class Memory:
         cells = []
         for place in self.layout.locate(field, position, self.sizes):
             address, shift = self.e.affine(place.address), self.e.affine(place.shift)
-            if in_words:
+            if place.unit:
+                cells.append(Cell(address, place.unit, shift, place.width))
+            elif in_words:
                 cells.append(Cell(address // 4 * 4, 4, shift + address % 4 * 8, place.width))
             else:
                 cells.append(Cell(address, max(place.width // 8, 1), shift, place.width))
@@ -89,10 +103,10 @@ class Memory:
         for parts in joined.values():
             cell, bits, mask = parts[-1]
             if cell.width < 8 * cell.size:
-                if sum(part.width for part, _, _ in parts) != 8 * cell.size:
-                    raise CompileError(f"a store of {self.layout.format} {field} must fill whole bytes or words")
                 for _, piece, _ in parts[:-1]:
                     bits = bits | piece
+                if sum(part.width for part, _, _ in parts) != 8 * cell.size:
+                    bits = bits | self.other_bits(field, [part for part, _, _ in parts], mask)
             if self.is_shared and cell.size < 4:
                 cell, bits = self.fill_word(cell, bits)
             bits = bits if bits.element == f32 else bits.to(INTEGERS[cell.size])
@@ -101,6 +115,13 @@ class Memory:
             self.e.store(
                 self.e.splat(bits) if is_vector else bits, **where, mask=None if mask is None else self.e.splat(mask)
             )
+
+    def other_bits(self, field: str, cells: list[Cell], mask: Value | None) -> Value:
+        """What the bytes of these cells hold beside them. Only a panel's row has such bytes to itself."""
+        if not self.layout.is_tight(field) or any(not cell.shift.is_uniform for cell in cells):
+            raise CompileError(f"a store of {self.layout.format} {field} must fill whole bytes or words")
+        own = sum(self.e.constant((1 << cell.width) - 1, i32) << cell.shift.narrow() for cell in cells)
+        return Reader(self).load(cells[0].address, INTEGERS[cells[0].size], mask).to(i32, signed=False) & (own ^ -1)
 
     def fill_word(self, cell: Cell, bits: Value) -> tuple[Cell, Value]:
         """Neighbouring lanes hold the parts of a word. Each of them gets it whole."""
@@ -119,6 +140,11 @@ class Memory:
             case "bf16":
                 bits = value.bitcast(i32)
                 return value.equals(value).select((bits + (bits >> 16 & 1) + 0x7FFF) >> 16, 0x7FC0)
+            case "e8m0":
+                bits = value.bitcast(i32)
+                return (
+                    bits >> 23 if self.layout.format.fields[field].excess == 127 else (bits >> 23) + (bits >> 22).min(1)
+                )
             case "f32":
                 return value
             case _:
@@ -166,7 +192,9 @@ class Reader:
 
     def expect(self, field: str, positions: Iterable[Position]) -> None:
         """Find scattered bytes that stand in runs of four: one gather of words will serve each run."""
-        cells = (cell for position in positions for cell in self.memory.cells(field, position))
+        fields = self.memory.layout.format.fields
+        names = [field] if field in fields else fields
+        cells = (cell for position in positions for name in names for cell in self.memory.cells(name, position))
         wanted = {(cell.address.symbols, cell.address.constant) for cell in cells if cell.size == 1}
         for symbols, start in sorted(wanted, key=lambda byte: byte[1]):
             run = [(symbols, start + step) for step in range(4)]
@@ -185,7 +213,9 @@ class Reader:
         return (loaded.to(i32, signed=False) >> shift.narrow()) & ((1 << cell.width) - 1)
 
     def field(self, name: str, position: Position, mask: Value | None = None) -> Value:
-        """The entry that covers a position, as f32 or i32."""
+        """The entry that covers a position, as f32 or i32. The "value" of a quantised format is decoded."""
+        if name not in self.memory.layout.format.fields:
+            return self.value(position, mask)
         field, cells = self.memory.layout.format.fields[name], self.memory.cells(name, position)
         if field.kind == "f32":
             return self.load(cells[0].address, f32, mask)
@@ -197,23 +227,42 @@ class Reader:
             return bits.to(i16).bitcast(f16).to(f32)
         if field.kind == "bf16":
             return (bits.to(i32, signed=False) << 16).bitcast(f32)
+        if field.kind == "e8m0":
+            return power_of_two(bits.to(i32, signed=False), field.excess)
+        if field.kind == "signed" and field.width % 8 and name != "codes":
+            return (bits.to(i32, signed=False) ^ -field.lowest) + field.lowest
         if field.kind == "signed" and not self.memory.bias(name):
             return bits.to(INTEGERS[field.width // 8]).to(i32)
         return bits.to(i32, signed=False) + self.memory.bias(name)
 
     def value(self, position: Position, mask: Value | None = None) -> Value:
         format = self.memory.layout.format
-        return format.value({name: self.field(name, position, mask).to(f32) for name in format.fields})
+        fields = {name: self.field(name, position, mask).to(f32) for name in format.scale_fields}
+        return format.value(fields | {"codes": self.level(position, mask).to(f32)} if format.is_quantised else fields)
+
+    def level(self, position: Position, mask: Value | None = None) -> Value:
+        layout, (*outer, column) = self.memory.layout, position
+        format = layout.format
+        if format.codebook is None:
+            return self.field("codes", position, mask)
+        if layout.panels and mask is None and codebooks.unpacks_words(format):
+            return (self.quad([*outer, column // 4 * 4]) >> (column % 4 * 8).narrow() & 0xFF) - format.lift
+        return format.level(
+            lambda name: self.field(name, position, mask), (column % format.weights).narrow(), self.e.look_up
+        )
 
     def word(self, field: str, position: Position) -> Value:
         """The four bytes at which an entry starts."""
         return self.load(self.memory.cells(field, position)[0].address, i32)
 
     def quad(self, position: Position, first: int = 0, ones: int = 0x01010101) -> Value:
-        """Four consecutive codes of a panel, one in each byte of a word.
+        """Four consecutive levels of a panel, raised by the format's `lift`, one in each byte of a word.
 
         The `first` of them are dropped, and only the bytes that are set in `ones` are kept.
         """
+        if self.memory.layout.format.codebook:
+            levels = self.looked_up(position) >> 8 * first
+            return levels if ones == 0x01010101 else levels & 0xFF * ones
         quad, low = None, 0
         for cell in self.memory.cells("codes", position):
             piece = self.load(cell.address, i32)
@@ -222,3 +271,17 @@ class Reader:
             quad, low = piece if quad is None else quad | piece, low + cell.width
         assert quad is not None
         return quad
+
+    def looked_up(self, position: Position) -> Value:
+        memory, (*outer, column) = self.memory, position
+        format, cell = memory.layout.format, memory.cells("codes", position)[0]
+        if not codebooks.unpacks_words(format):
+            levels = ((self.level([*outer, column + n]) + format.lift) << 8 * n for n in range(4))
+            return reduce(operator.or_, levels)
+        word, span = self.load(cell.address, i32), format.span("codes")
+        if span == 1:
+            return codebooks.of_nibbles(self.e, format, word, cell.shift, memory.permutes)
+        signs = self.word("signs", position)
+        signs = codebooks.with_implied_signs(signs) if format.fields["signs"].width == 7 else signs
+        signs >>= (memory.cells("signs", position)[0].shift + column % 8).narrow()
+        return codebooks.of_runs(self.e, format, word, cell.shift // 8, column % span // 4, signs, memory.permutes)

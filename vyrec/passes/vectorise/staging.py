@@ -122,9 +122,8 @@ def has_quads(memory: Memory, position: Position) -> bool:
 def decoded_quad(reader: Reader, position: Position, factor: float) -> list[Value]:
     """Four values times `factor`, two in each operation. Codes become floats by a mask, with no conversion."""
     e, format = reader.e, reader.memory.layout.format
-    codes = format.fields["codes"]
-    span = 2.0 ** (codes.width - 1)  # Moved from the codes to the scale, which could otherwise be subnormal.
-    flipped = reader.memory.bias("codes") - codes.lowest  # Makes signed codes count from zero.
+    span = 2.0 ** ((len(format.levels) - 1).bit_length() - 1)  # Moved to the scale, which could be subnormal.
+    flipped = 0 if reader.memory.layout.panels else format.lift  # Makes signed codes count from zero.
 
     def fma(*operands: Value) -> Value:
         return e.pure(vec.FmaHalvesOp, e.vector(i32), *map(e.splat, operands))
@@ -132,10 +131,10 @@ def decoded_quad(reader: Reader, position: Position, factor: float) -> list[Valu
     def twice(number: float) -> Value:
         return e.constant(np.full(2, number, np.float16).view(np.int32).item(), i32)
 
-    fields = {name: reader.field(name, position).to(f32) for name in format.fields if name not in ("codes", "total")}
+    fields = {name: reader.field(name, position).to(f32) for name in format.scale_fields if name != "total"}
     step = format.scale(fields) * (factor * span)
     shift = format.offset(fields) * -factor if format.offset else e.constant(0, f32)
-    zero = twice(-(COUNTING + format.zero - codes.lowest) / span)
+    zero = twice(-(COUNTING + format.zero + format.lift) / span)
     counts = (reader.quad(position, first, BOTH) ^ (COUNTING_BITS | flipped) * BOTH for first in (0, 1))
     return [fma(fma(count, twice(1 / span), zero), halves(step, step), halves(shift, shift)) for count in counts]
 
