@@ -29,7 +29,7 @@ class Panels(NamedTuple):
     Each block of a quantised format keeps its scales first. Each piece of its codes follows, made unsigned: four
     consecutive codes lie in the four bytes of a word at the same shift, ready for a byte dot product. So do four signs.
 
-    With a `grain` of 8, each scale is widened to whole bytes. With 1, a block takes no more room than it does in a file.
+    With a `grain` of 8, each scale is widened to whole bytes. With 1, a block takes as much room as in a file.
     """
 
     rows: int
