@@ -9,6 +9,7 @@ from vyrec.dialects.nn.layers import (
     EmbedOp,
     GqaOp,
     LatentAttentionOp,
+    LayerNormOp,
     LmHeadOp,
     MlaOp,
     MlpOp,
@@ -31,10 +32,15 @@ from vyrec.dialects.nn.primitives import (
     JoinPartsOp,
     MatmulOp,
     RopeOp,
+    RotatesOp,
     RouteOp,
     SortByExpertOp,
     SwigluOp,
+    WritesCacheOp,
 )
+from vyrec.dialects.nn.sparse_layers import CompressorOp, IndexerOp, WindowAttentionOp
+from vyrec.dialects.nn.sparse_primitives import ChooseRowsOp, PoolOp, RankOp, SparseAttentionOp, TrailWriteOp
+from vyrec.dialects.nn.streams import JoinStreamsOp, MixStreamsOp, RepeatOp, SinkhornOp, StreamLogitsOp
 from vyrec.dialects.nn.structure import (
     PAGE,
     CacheOp,
@@ -48,6 +54,7 @@ from vyrec.dialects.nn.structure import (
     ViewOp,
     WeightLike,
     WeightOp,
+    rows_in_page,
 )
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of, tensor_of
 from vyrec.dialects.syntax import ops_in

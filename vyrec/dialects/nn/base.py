@@ -12,6 +12,7 @@ from vyrec.dialects.syntax import Op
 from vyrec.formats.catalogue import ACTIVATIONS, U32
 
 OPTIONAL_OPERANDS = (AttrSizedOperandSegments(as_property=True),)
+PAIRINGS = ("adjacent", "halves")
 
 
 class RowWise(OpTrait):
@@ -54,3 +55,23 @@ class NnOp(Op):
     def together(self, *names: str) -> None:
         present = {getattr(self, name) is None for name in names}
         self.require(len(present) == 1, f"{', '.join(names)} go together")
+
+    def positive(self, *names: str) -> None:
+        for name in names:
+            self.require(getattr(self, name) is None or getattr(self, name).data > 0, f"{name} must be positive")
+
+    def verify_paging(self, tokens: Any) -> None:
+        self.sizes("positions", tokens, indices=True)
+        self.sizes("tables", tokens, indices=True)
+        self.sizes("pages", None, indices=True)
+
+    def verify_trail(self, tokens: Any) -> None:
+        self.sizes("places", tokens, indices=True)
+        self.sizes("slots", None, indices=True)
+        if hasattr(self, "positions"):
+            self.sizes("positions", tokens, indices=True)
+
+    def verify_rotation(self, tokens: Any, width: int) -> None:
+        for rotated in self.sizes("angles", tokens, 2, None)[2:]:
+            self.require(rotated <= width, f"angles turn {rotated} values, but a head has {width}")
+        self.choice("pairs", *PAIRINGS)

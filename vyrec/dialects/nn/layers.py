@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import StringAttr
-from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, prop_def, traits_def
+from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, traits_def
 
-from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp, RowWise, StoresAnyFormat
+from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, PAIRINGS, NnOp, RowWise, StoresAnyFormat
 from vyrec.dialects.nn.tensor import Tensor, shape_of
 from vyrec.dialects.syntax import Flag, Int, Real
 
 ONE = Real(1.0)
-PAIRINGS = ("adjacent", "halves")
+SCORINGS = ("softmax", "sigmoid", "sqrt_softplus")
 
 
 @irdl_op_definition
@@ -42,6 +42,24 @@ class RmsNormOp(NnOp):
     def verify_(self) -> None:
         tokens, width = self.sizes("x", None, None)
         self.sizes("gain", width)
+        self.sizes("result", tokens, width)
+
+
+@irdl_op_definition
+class LayerNormOp(NnOp):
+    """`result[t] = bias + rms_norm(x[t] - mean(x[t]))`"""
+
+    name = "nn.layer_norm"
+    x = operand_def(Tensor)
+    gain = operand_def(Tensor)
+    bias = operand_def(Tensor)
+    eps = prop_def(Real)
+    traits = traits_def(RowWise())
+
+    def verify_(self) -> None:
+        tokens, width = self.sizes("x", None, None)
+        self.sizes("gain", width)
+        self.sizes("bias", width)
         self.sizes("result", tokens, width)
 
 
@@ -81,7 +99,7 @@ class RopeAnglesOp(NnOp):
     Pair `i` turns by `a = positions[t] * (frequencies[i] / divisors[i])`, each step rounded to float32. It is values
     `2i, 2i + 1` when `pairs` is "adjacent" and `i, i + r/2` when it is "halves". For both values, `result[t, 0]` holds
     `magnitude * cos a`. `result[t, 1]` holds `magnitude * sin a`, negated for the first of the two. So a rotation is
-    `x * result[t, 0] + partner(x) * result[t, 1]`.
+    `x * result[t, 0] + partner(x) * result[t, 1]`. A `lag` is first taken from each position.
     """
 
     name = "nn.rope_angles"
@@ -90,6 +108,7 @@ class RopeAnglesOp(NnOp):
     divisors = opt_operand_def(Tensor)
     pairs = prop_def(StringAttr)
     magnitude = prop_def(Real, default_value=ONE)
+    lag = prop_def(Int, default_value=Int(0))
 
     def verify_(self) -> None:
         (tokens,) = self.sizes("positions", None, indices=True)
@@ -116,9 +135,7 @@ class SelfAttentionOp(NnOp):
 
     def hidden_and_rotated(self) -> tuple[int, int]:
         tokens, hidden = self.sizes("x", None, None)
-        self.sizes("positions", tokens, indices=True)
-        self.sizes("tables", tokens, indices=True)
-        self.sizes("pages", None, indices=True)
+        self.verify_paging(tokens)
         self.sizes("result", tokens, hidden)
         self.choice("pairs", *PAIRINGS)
         return hidden, self.sizes("angles", tokens, 2, None)[2]
@@ -165,7 +182,8 @@ class MlaOp(SelfAttentionOp):
         c[C] | kr[R] = kv_down x;  c = norm(c);  rotate qr and kr;  cache c and kr
         result = output (join over h of latent_attention(qn, qr, c, kr, key_up, value_up))
 
-    `key_up` is `[H, C, N]` and `value_up` is `[H, V, C]`. Both norms use `eps`.
+    `key_up` is `[H, C, N]` and `value_up` is `[H, V, C]`. Both norms use `eps`. A `query_input` is what `query`
+    multiplies, for a model that shares it with `nn.indexer`. With that op's `chosen`, only those positions count.
     """
 
     name = "nn.mla"
@@ -177,6 +195,8 @@ class MlaOp(SelfAttentionOp):
     output = operand_def(Tensor)
     query_down = opt_operand_def(Tensor)
     query_gain = opt_operand_def(Tensor)
+    query_input = opt_operand_def(Tensor)
+    chosen = opt_operand_def(Tensor)
     eps = prop_def(Real)
     irdl_options = OPTIONAL_OPERANDS
 
@@ -186,6 +206,10 @@ class MlaOp(SelfAttentionOp):
         self.together("query_down", "query_gain")
         rank = hidden if self.query_down is None else self.sizes("query_down", None, hidden)[0]
         self.sizes("query_gain", rank)
+        if self.query_input is not None:
+            self.require(self.query_down is None, "takes only one of query_down and query_input")
+            rank = self.sizes("query_input", shape_of(self.x)[0], None)[1]
+        self.sizes("chosen", shape_of(self.x)[0], None, indices=True)
         self.sizes("query", heads * (plain + rotated), rank)
         self.sizes("kv_down", latent + rotated, hidden)
         self.sizes("kv_gain", latent)
@@ -218,6 +242,8 @@ class LatentAttentionOp(AttendOp):
 
     score[h, u] = scale * (query[h] · key_up[h]ᵀ latents[u] + rope_query[h] · rope_keys[u])
     result[h] = sum over u of softmax(score[h])[u] * value_up[h] latents[u]
+
+    With `chosen` from `nn.indexer`, `u` is only one of those.
     """
 
     name = "nn.latent_attention"
@@ -230,19 +256,24 @@ class LatentAttentionOp(AttendOp):
     positions = opt_operand_def(Tensor)
     tables = opt_operand_def(Tensor)
     pages = opt_operand_def(Tensor)
+    chosen = opt_operand_def(Tensor)
     irdl_options = OPTIONAL_OPERANDS
 
     def verify_(self) -> None:
         tokens, heads, plain = self.sizes("query", None, None, None)
         latent = self.sizes("key_up", heads, None, plain)[1]
         self.cache_sizes("latents", 1, latent)
+        self.require(not self.sizes("chosen", tokens, None, indices=True) or self.pages, "chosen needs pages")
         self.cache_sizes("rope_keys", 1, self.sizes("rope_query", tokens, heads, None)[2])
         self.sizes("result", tokens, heads, self.sizes("value_up", heads, None, latent)[1])
 
 
 @irdl_op_definition
 class MlpOp(NnOp):
-    """`result = down (silu(gate x) * (up x))`, each product plus its bias if it has one."""
+    """`result = down (silu(gate x) * (up x))`, each product plus its bias if it has one.
+
+    With a `limit`, the gate's product is first cut to at most that, and the up product to within `±limit`.
+    """
 
     name = "nn.mlp"
     x = operand_def(Tensor)
@@ -252,6 +283,7 @@ class MlpOp(NnOp):
     gate_bias = opt_operand_def(Tensor)
     up_bias = opt_operand_def(Tensor)
     down_bias = opt_operand_def(Tensor)
+    limit = opt_prop_def(Real)
     irdl_options = OPTIONAL_OPERANDS
     traits = traits_def(RowWise())
 
@@ -277,7 +309,7 @@ class Rule(NamedTuple):
 
     def verify(self, op: NnOp, experts: int) -> None:
         groups, kept = self.groups, self.kept_groups
-        op.require(self.scoring in ("softmax", "sigmoid"), "scoring must be softmax or sigmoid")
+        op.require(self.scoring in SCORINGS, f"scoring must be one of {', '.join(SCORINGS)}")
         op.require(1 <= kept <= groups and experts % groups == 0, f"cannot keep {kept} of {groups} equal groups")
         op.require(1 <= self.group_top <= experts // groups, "group_top exceeds a group's experts")
         op.require(1 <= self.top_k <= experts // groups * kept, "top_k exceeds the experts to choose from")
@@ -286,9 +318,10 @@ class Rule(NamedTuple):
 class RoutingOp(NnOp):
     """An op that chooses `top_k` experts a token from a router's logits `z`.
 
-    Scores `s` are `softmax(z)` or `sigmoid(z)`, by `scoring`. Experts rank by `s + bias`, and ties go to the lower
-    index. They form `groups` consecutive runs, each ranked by the sum of its `group_top` best; only the `kept_groups`
-    best runs compete. A chosen expert weighs `scale * s`, after division by `sum of chosen s + 1e-20` if `normalise`.
+    Scores `s` are `softmax(z)`, `sigmoid(z)` or `sqrt(softplus(z))`, by `scoring`. Experts rank by `s + bias`, and ties
+    go to the lower index. They form `groups` consecutive runs, each ranked by the sum of its `group_top` best; only the
+    `kept_groups` best runs compete. With a `table`, nothing is ranked: token `t` takes the experts `table[tokens[t]]`.
+    A chosen expert weighs `scale * s`, after division by `sum of chosen s + 1e-20` if `normalise`.
     """
 
     top_k = prop_def(Int)
@@ -305,6 +338,9 @@ class RoutingOp(NnOp):
 
     def verify_routing(self, experts: int) -> None:
         self.sizes("bias", experts)
+        self.together("table", "tokens")
+        self.sizes("table", None, self.top_k.data, indices=True)
+        self.sizes("tokens", shape_of(self.result)[0], indices=True)
         self.rule.verify(self, experts)
 
 
@@ -319,6 +355,10 @@ class MoeOp(RoutingOp):
     up = operand_def(Tensor)
     down = operand_def(Tensor)
     bias = opt_operand_def(Tensor)
+    table = opt_operand_def(Tensor)
+    tokens = opt_operand_def(Tensor)
+    limit = opt_prop_def(Real)
+    irdl_options = OPTIONAL_OPERANDS
     traits = traits_def(RowWise())
 
     def verify_(self) -> None:

@@ -1,13 +1,15 @@
 """The ops that layers decompose into. Each becomes one kernel."""
 
+from typing import Any
+
 from xdsl.dialects.builtin import StringAttr
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, result_def, traits_def
 
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp, StoresAnyFormat
-from vyrec.dialects.nn.layers import ONE, PAIRINGS, AttendOp, RoutingOp, Rule
-from vyrec.dialects.nn.structure import PAGE
+from vyrec.dialects.nn.layers import ONE, AttendOp, RoutingOp, Rule
+from vyrec.dialects.nn.structure import rows_in_page
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of
-from vyrec.dialects.syntax import Flag, Items, Real
+from vyrec.dialects.syntax import Flag, Int, Items, Real
 from vyrec.formats.catalogue import ACTIVATIONS, F32, FORMATS
 from vyrec.formats.encoding import Format
 
@@ -23,6 +25,7 @@ class MatmulOp(NnOp):
         routed     x [T, in] or [T, K, in] weight [E, out, in]   result [T, K, out]
 
     The routed form takes `order` and `runs` from `nn.sort_by_expert`. With `precise`, no pass rounds `x` or `weight`.
+    A `limit` cuts both products as in `nn.mlp`.
 
     Some variations suit few tokens. The routed form may take the chosen `experts [T, K]` unsorted; with their
     `shares [T, K]`, `y [T, out]` is then the weighted sum of `nn.combine`. Or it may choose them as `nn.route` does,
@@ -49,6 +52,7 @@ class MatmulOp(NnOp):
     prepare = opt_prop_def(StringAttr)
     eps = opt_prop_def(Real)
     routing = opt_prop_def(Items)
+    limit = opt_prop_def(Real)
     irdl_options = OPTIONAL_OPERANDS
     traits = traits_def(StoresAnyFormat())
 
@@ -93,6 +97,7 @@ class MatmulOp(NnOp):
         self.sizes("x", *(rows[:1] if shared_input else rows), inputs)
         self.sizes("gate", *stack, outputs, inputs)
         self.require(self.gate is not None or self.gate_bias is None, "gate_bias needs a gate")
+        self.require(self.gate is not None or self.limit is None, "limit needs a gate")
         for name in ("bias", "gate_bias"):
             self.sizes(name, outputs)
         if self.shares is not None:
@@ -107,11 +112,12 @@ class MatmulOp(NnOp):
 
 @irdl_op_definition
 class SwigluOp(NnOp):
-    """`result = silu(gate) * up`"""
+    """`result = silu(gate) * up`, or with a `limit`, `silu(min(gate, limit)) * clamp(up, -limit, limit)`"""
 
     name = "nn.swiglu"
     gate = operand_def(Tensor)
     up = operand_def(Tensor)
+    limit = opt_prop_def(Real)
     traits = traits_def(StoresAnyFormat())
 
     def verify_(self) -> None:
@@ -133,44 +139,70 @@ class ConvertOp(NnOp):
         self.sizes("x", *self.sizes("result", *shape_of(self.x), indices=indices), indices=indices)
 
 
+class RotatesOp(NnOp):
+    """An op on heads `x [tokens, heads, width]`, which it may normalise and rotate as `nn.rope` does."""
+
+    x = operand_def(Tensor)
+    eps = opt_prop_def(Real)
+    leading = prop_def(Flag, default_value=Flag(False))
+
+    def rotated_sizes(self) -> Shape:
+        tokens, heads, width = self.sizes("x", None, None, None)
+        self.require(not self.sizes("gain", width) or self.eps is not None, "gain needs eps")
+        self.verify_rotation(tokens, width)
+        return tokens, heads, width
+
+
 @irdl_op_definition
-class RopeOp(NnOp):
-    """Rotates each head of `x [tokens, heads, r]` by `angles` from `nn.rope_angles`."""
+class RopeOp(RotatesOp):
+    """Rotates each head of `x [tokens, heads, width]` by `angles` from `nn.rope_angles`, or with `back`, against them.
+
+    If they are narrower than a head they turn its last values, or with `leading` its first. With an `eps`, each head
+    first goes through `nn.rms_norm`.
+    """
 
     name = "nn.rope"
-    x = operand_def(Tensor)
     angles = operand_def(Tensor)
+    gain = opt_operand_def(Tensor)
     pairs = prop_def(StringAttr)
+    back = prop_def(Flag, default_value=Flag(False))
 
     def verify_(self) -> None:
-        tokens, heads, width = self.sizes("x", None, None, None)
-        self.sizes("angles", tokens, 2, width)
-        self.sizes("result", tokens, heads, width)
-        self.choice("pairs", *PAIRINGS)
+        self.sizes("result", *self.rotated_sizes())
+
+
+class WritesCacheOp(RotatesOp):
+    """Its result is `cache`, changed in place."""
+
+    cache = operand_def(Tensor)
+    pairs = prop_def(StringAttr, default_value=StringAttr("adjacent"))
+    irdl_options = OPTIONAL_OPERANDS
+
+    def verify_write(self, rows: int | None) -> Any:
+        tokens, heads, width = self.rotated_sizes()
+        self.sizes("cache", None, heads, rows, width)
+        self.require(self.result.type == self.cache.type, "the result is the cache")
+        return tokens
 
 
 @irdl_op_definition
-class CacheWriteOp(NnOp):
-    """Writes `x [tokens, heads, width]` to each token's row of `cache`, in place, rotated if it has `angles`."""
+class CacheWriteOp(WritesCacheOp):
+    """Writes `x [tokens, heads, width]` to each token's row of `cache`, in place, after `nn.rope` if it has `angles`.
+
+    With a `ratio`, only a token that ends a block of that many positions has a row.
+    """
 
     name = "nn.cache_write"
-    x = operand_def(Tensor)
-    cache = operand_def(Tensor)
     positions = operand_def(Tensor)
     tables = operand_def(Tensor)
     pages = operand_def(Tensor)
     angles = opt_operand_def(Tensor)
-    pairs = prop_def(StringAttr, default_value=StringAttr("adjacent"))
+    gain = opt_operand_def(Tensor)
+    ratio = prop_def(Int, default_value=Int(1))
 
     def verify_(self) -> None:
-        tokens, heads, width = self.sizes("x", None, None, None)
-        self.sizes("cache", None, heads, PAGE, width)
-        self.sizes("positions", tokens, indices=True)
-        self.sizes("tables", tokens, indices=True)
-        self.sizes("pages", None, indices=True)
-        self.sizes("angles", tokens, 2, width)
-        self.choice("pairs", *PAIRINGS)
-        self.require(self.result.type == self.cache.type, "the result is the cache")
+        self.positive("ratio")
+        self.verify_paging(self.verify_write(rows_in_page(self.ratio.data)))
 
 
 class HeadsAttendOp(AttendOp):
@@ -248,7 +280,10 @@ class RouteOp(RoutingOp):
     name = "nn.route"
     logits = operand_def(Tensor)
     bias = opt_operand_def(Tensor)
+    table = opt_operand_def(Tensor)
+    tokens = opt_operand_def(Tensor)
     experts = result_def(Tensor)
+    irdl_options = OPTIONAL_OPERANDS
 
     def verify_(self) -> None:
         tokens, experts = self.sizes("logits", None, None)

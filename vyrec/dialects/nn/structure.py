@@ -14,6 +14,11 @@ PAGE = 64
 """Positions in a page of the cache."""
 
 
+def rows_in_page(ratio: int) -> int:
+    """Of a cache that has a row for each `ratio` positions."""
+    return -(-PAGE // ratio)
+
+
 class ProgramLike(Op):
     """An entry point. `bounds` lists each named size with its largest value, as in `[["tokens", 512]]`."""
 
@@ -125,16 +130,22 @@ class ConstantOp(NnOp):
 
 @irdl_op_definition
 class CacheOp(Op):
-    """Memory that outlives a step, `[cache_pages, heads, PAGE, width]`. Each of these ops is a cache of its own."""
+    """Memory that outlives a step, `[cache_pages, heads, rows, width]`. Each of these ops is a cache of its own.
+
+    With `trail = [span, back]`, position `u` reads no row before that of `u - u % span - back`, so those need not last.
+    """
 
     name = "nn.cache"
+    trail = prop_def(Items, default_value=Items(()))
     result = result_def(Tensor)
     traits = traits_def(MemoryAllocEffect())
 
     def verify_(self) -> None:
-        shape = shape_of(self.result)
-        fixed = all(isinstance(size, int) for size in shape[1:])
-        self.require(len(shape) == 4 and fixed and shape[2] == PAGE, f"expected [cache_pages, heads, {PAGE}, width]")
+        shape, trail = shape_of(self.result), self.trail.data
+        fits = len(shape) == 4 and all(isinstance(size, int) for size in shape[1:]) and shape[2] <= PAGE
+        self.require(fits, f"expected [cache_pages, heads, at most {PAGE}, width]")
+        is_pair = list(map(type, trail)) == [int, int] and trail[0] > 0 and trail[1] >= 0
+        self.require(is_pair or not trail, "a trail must be [span, back]")
         self.require(not format_of(self.result).is_quantised, "a cache cannot be quantised")
 
 

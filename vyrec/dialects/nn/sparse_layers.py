@@ -1,0 +1,143 @@
+"""Layers that attend to part of a history: a window of it, compressed rows, or the rows that an indexer chooses.
+
+A *trail* keeps rows only for the latest positions. Token `t` has the entry `places[t]` of `slots`, and the positions
+before its own have the entries before that. Slot `s` is row `s % PAGE` of page `s // PAGE`.
+
+With a `ratio`, a paged cache has a row for each whole block of that many positions, and position `u` sees the first
+`(u + 1) // ratio` of them. A block's row lies in the page of its last position `v`, at `v % PAGE // ratio`.
+"""
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, prop_def
+
+from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp
+from vyrec.dialects.nn.tensor import Tensor, shape_of
+from vyrec.dialects.syntax import Flag, Int, Real
+
+ADJACENT = StringAttr("adjacent")
+
+
+@irdl_op_definition
+class CompressorOp(NnOp):
+    """For a token that ends a block of `ratio` positions, that block's row `[1, w]`. For any other, zeros.
+
+        v = value x;  g = gate x + offsets[position % ratio]
+        result = rope(norm(sum over the block of softmax(g) * v)), with a softmax for each channel
+
+    If `v` and `g` are `2w` wide, the sum covers the first `w` channels of the block before, if there is one, and the
+    last `w` of this one. `angles` are those of the block's first position, and turn the row's last values.
+    """
+
+    name = "nn.compressor"
+    x = operand_def(Tensor)
+    value = operand_def(Tensor)
+    gate = operand_def(Tensor)
+    offsets = operand_def(Tensor)
+    gain = operand_def(Tensor)
+    angles = operand_def(Tensor)
+    positions = operand_def(Tensor)
+    places = operand_def(Tensor)
+    slots = operand_def(Tensor)
+    eps = prop_def(Real)
+    pairs = prop_def(StringAttr, default_value=ADJACENT)
+
+    def verify_(self) -> None:
+        (tokens, hidden), (width,) = self.sizes("x", None, None), self.sizes("gain", None)
+        channels = self.sizes("offsets", None, None)[1]
+        self.require(channels in (width, 2 * width), f"offsets must be {width} or {2 * width} wide")
+        self.sizes("value", channels, hidden)
+        self.sizes("gate", channels, hidden)
+        self.sizes("result", tokens, 1, width)
+        self.verify_rotation(tokens, width)
+        self.verify_trail(tokens)
+
+
+@irdl_op_definition
+class IndexerOp(NnOp):
+    """The numbers of the `K` best rows that each token sees, in rising order. If it sees fewer, zeros follow.
+
+        q[j] = rope((query query_input)[j]);  rank[u] = sum over j of (head_weights x)[j] * relu(q[j] · keys[u])
+
+    The layer caches `keys [tokens, 1, I]`, with a `ratio`. Ties go to the lower row. RoPE turns the last values of a
+    query, or with `leading` the first. No sequence may be longer than `context`.
+    """
+
+    name = "nn.indexer"
+    x = operand_def(Tensor)
+    query_input = operand_def(Tensor)
+    query = operand_def(Tensor)
+    head_weights = operand_def(Tensor)
+    keys = operand_def(Tensor)
+    angles = operand_def(Tensor)
+    positions = operand_def(Tensor)
+    tables = operand_def(Tensor)
+    pages = operand_def(Tensor)
+    context = prop_def(Int)
+    ratio = prop_def(Int, default_value=Int(1))
+    pairs = prop_def(StringAttr, default_value=ADJACENT)
+    leading = prop_def(Flag, default_value=Flag(False))
+
+    def verify_(self) -> None:
+        tokens, hidden = self.sizes("x", None, None)
+        heads, width = self.sizes("head_weights", None, hidden)[0], self.sizes("keys", tokens, 1, None)[2]
+        self.sizes("query", heads * width, self.sizes("query_input", tokens, None)[1])
+        self.sizes("result", tokens, None, indices=True)
+        self.verify_rotation(tokens, width)
+        self.verify_paging(tokens)
+        self.positive("context", "ratio")
+
+
+@irdl_op_definition
+class WindowAttentionOp(NnOp):
+    """Attention of H heads to rows of D values that are keys and values at once.
+
+        q[h] = rope(unit((query query_input)[h]));  kv = rope(norm(kv x));  keep kv in a trail
+        rows = kv of the last `window` positions, and the compressed rows that the token sees
+        o[h] = sum of exp(s) * row / (sum of exp(s) + exp(sinks[h])), where s = scale * q[h] · row
+        result = output (join over g of group_output[g] (group g of the heads of o, each turned back by RoPE))
+
+    The layer caches `compressed [tokens, 1, D]` from `nn.compressor`, with a `ratio`. With `chosen` from `nn.indexer`,
+    only those rows count. RoPE turns the last values of a head, and `unit` is `norm` without a gain.
+    """
+
+    name = "nn.window_attention"
+    x = operand_def(Tensor)
+    query_input = operand_def(Tensor)
+    query = operand_def(Tensor)
+    kv = operand_def(Tensor)
+    kv_gain = operand_def(Tensor)
+    sinks = operand_def(Tensor)
+    group_output = operand_def(Tensor)
+    output = operand_def(Tensor)
+    angles = operand_def(Tensor)
+    positions = operand_def(Tensor)
+    places = operand_def(Tensor)
+    slots = operand_def(Tensor)
+    compressed = opt_operand_def(Tensor)
+    tables = opt_operand_def(Tensor)
+    pages = opt_operand_def(Tensor)
+    chosen = opt_operand_def(Tensor)
+    window = prop_def(Int)
+    scale = prop_def(Real)
+    eps = prop_def(Real)
+    ratio = prop_def(Int, default_value=Int(1))
+    pairs = prop_def(StringAttr, default_value=ADJACENT)
+    irdl_options = OPTIONAL_OPERANDS
+
+    def verify_(self) -> None:
+        tokens, hidden = self.sizes("x", None, None)
+        (heads,), (width,) = self.sizes("sinks", None), self.sizes("kv_gain", None)
+        self.sizes("query", heads * width, self.sizes("query_input", tokens, None)[1])
+        self.sizes("kv", width, hidden)
+        groups = shape_of(self.group_output)[0]
+        self.require(isinstance(groups, int) and heads * width % groups == 0, "the heads must form equal groups")
+        self.sizes("output", hidden, groups * self.sizes("group_output", groups, None, heads * width // groups)[1])
+        self.sizes("result", tokens, hidden)
+        self.together("compressed", "tables", "pages")
+        self.require(self.chosen is None or self.compressed is not None, "chosen needs compressed")
+        self.sizes("compressed", tokens, 1, width)
+        self.sizes("chosen", tokens, None, indices=True)
+        self.verify_rotation(tokens, width)
+        self.verify_paging(tokens)
+        self.verify_trail(tokens)
+        self.positive("window", "ratio")

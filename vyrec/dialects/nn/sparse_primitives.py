@@ -1,0 +1,138 @@
+"""The ops that the layers of `sparse_layers` decompose into. That module says how trails and ratios place rows."""
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, traits_def
+
+from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp, StoresAnyFormat
+from vyrec.dialects.nn.primitives import WritesCacheOp
+from vyrec.dialects.nn.sparse_layers import ADJACENT
+from vyrec.dialects.nn.structure import rows_in_page
+from vyrec.dialects.nn.tensor import Tensor
+from vyrec.dialects.syntax import Int, Real
+
+EVERY_POSITION = Int(1)
+
+
+@irdl_op_definition
+class TrailWriteOp(WritesCacheOp):
+    """Writes `x [tokens, heads, width]` to each token's slot of a trail, in place. Otherwise as `nn.cache_write`."""
+
+    name = "nn.trail_write"
+    places = operand_def(Tensor)
+    slots = operand_def(Tensor)
+    angles = opt_operand_def(Tensor)
+    gain = opt_operand_def(Tensor)
+
+    def verify_(self) -> None:
+        self.verify_trail(self.verify_write(None))
+
+
+@irdl_op_definition
+class PoolOp(NnOp):
+    """The sum of `nn.compressor`, from trails of its `values` and of its `gates` before their `offsets`."""
+
+    name = "nn.pool"
+    values = operand_def(Tensor)
+    gates = operand_def(Tensor)
+    offsets = operand_def(Tensor)
+    positions = operand_def(Tensor)
+    places = operand_def(Tensor)
+    slots = operand_def(Tensor)
+
+    def verify_(self) -> None:
+        (tokens, _, width), channels = self.sizes("result", None, 1, None), self.sizes("offsets", None, None)[1]
+        self.require(channels in (width, 2 * width), f"offsets must be {width} or {2 * width} wide")
+        self.sizes("gates", *self.sizes("values", None, 1, None, channels))
+        self.verify_trail(tokens)
+
+
+@irdl_op_definition
+class RankOp(NnOp):
+    """`result[t, u] = sum over j of weights[t, j] * relu(query[t, j] · keys[u])`, for the rows `u` that `t` sees.
+
+    The rest is unspecified. So is all of it for a token that sees at most `top_k` rows, and has nothing to choose.
+    """
+
+    name = "nn.rank"
+    query = operand_def(Tensor)
+    weights = operand_def(Tensor)
+    keys = operand_def(Tensor)
+    positions = operand_def(Tensor)
+    tables = operand_def(Tensor)
+    pages = operand_def(Tensor)
+    top_k = prop_def(Int)
+    ratio = prop_def(Int, default_value=EVERY_POSITION)
+
+    def verify_(self) -> None:
+        tokens, heads, width = self.sizes("query", None, None, None)
+        self.positive("top_k", "ratio")
+        self.sizes("weights", tokens, heads)
+        self.sizes("keys", None, 1, rows_in_page(self.ratio.data), width)
+        self.sizes("result", tokens, None)
+        self.verify_paging(tokens)
+
+
+@irdl_op_definition
+class ChooseRowsOp(NnOp):
+    """The result of `nn.indexer`, from the `ranks` of `nn.rank`."""
+
+    name = "nn.choose_rows"
+    ranks = operand_def(Tensor)
+    positions = operand_def(Tensor)
+    ratio = prop_def(Int, default_value=EVERY_POSITION)
+
+    def verify_(self) -> None:
+        tokens, _ = self.sizes("ranks", None, None)
+        self.sizes("positions", tokens, indices=True)
+        self.sizes("result", tokens, None, indices=True)
+        self.positive("ratio")
+
+
+@irdl_op_definition
+class SparseAttentionOp(NnOp):
+    """Attention of all heads to the same rows, which are keys and values at once.
+
+    They are those of the last `window` positions in the trail `recent`, and then those that the token sees in the paged
+    cache `rows`, or only the `chosen` of these. `rope_query · rope_keys` adds to a score as in `nn.attention`.
+    `exp(sinks[h])` adds to a softmax's sum. With `angles`, the last values of the result are turned back by them.
+    """
+
+    name = "nn.sparse_attention"
+    query = operand_def(Tensor)
+    positions = operand_def(Tensor)
+    recent = opt_operand_def(Tensor)
+    places = opt_operand_def(Tensor)
+    slots = opt_operand_def(Tensor)
+    rows = opt_operand_def(Tensor)
+    tables = opt_operand_def(Tensor)
+    pages = opt_operand_def(Tensor)
+    chosen = opt_operand_def(Tensor)
+    rope_query = opt_operand_def(Tensor)
+    rope_keys = opt_operand_def(Tensor)
+    sinks = opt_operand_def(Tensor)
+    angles = opt_operand_def(Tensor)
+    scale = prop_def(Real)
+    window = opt_prop_def(Int)
+    ratio = prop_def(Int, default_value=EVERY_POSITION)
+    pairs = prop_def(StringAttr, default_value=ADJACENT)
+    irdl_options = OPTIONAL_OPERANDS
+    traits = traits_def(StoresAnyFormat())
+
+    def verify_(self) -> None:
+        tokens, heads, width = self.sizes("result", *self.sizes("query", None, None, None))
+        self.together("recent", "places", "slots", "window")
+        self.together("rows", "tables", "pages")
+        self.together("rope_query", "rope_keys")
+        self.positive("window", "ratio")
+        self.require(self.recent or (self.rows and self.ratio.data == 1), "every token must see a row")
+        self.require(self.rows or not self.chosen, "chosen needs rows")
+        self.require(not (self.recent and self.rope_query), "a trail has no rope_keys")
+        self.sizes("recent", None, 1, None, width)
+        self.sizes("rows", None, 1, height := rows_in_page(self.ratio.data), width)
+        self.sizes("rope_keys", None, 1, height, *self.sizes("rope_query", tokens, heads, None)[2:])
+        self.sizes("chosen", tokens, None, indices=True)
+        self.sizes("sinks", heads)
+        self.verify_rotation(tokens, width)
+        self.require(not self.angles or (self.pairs == ADJACENT and width % 2 == 0), "only even heads turn, in pairs")
+        self.verify_paging(tokens)
+        self.verify_trail(tokens)
