@@ -171,15 +171,21 @@ COMMON_KEYS = {
 }
 
 
+OFFSETS = {Type.Q4_1: -7.5, Type.Q5_1: -15.5, Type.Q2_K: 1.5, Type.Q4_K: 7.5, Type.Q5_K: 15.5}
+"""These have a second half-float, for the offsets. At this multiple of the first it centres the codes."""
+SCALES_LAST = (Type.Q2_K, Type.Q3_K, Type.Q6_K)
+TYPES = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K MXFP4 IQ4_NL IQ4_XS IQ3_XXS IQ2_XXS BF16"
+
+
 def random_blocks(rng: np.random.Generator, kind: Type, count: int, scale: float) -> np.ndarray:
     size = gguf.GGML_QUANT_SIZES[kind][1]
     blocks = np.frombuffer(rng.bytes(count * size), np.uint8).reshape(count, size).copy()
     if kind == Type.MXFP4:  # one exponent byte; 127 means a scale of 1
         blocks[:, 0] = 127 + round(np.log2(scale))
-    elif kind == Type.Q4_K:  # the second half-float scales the offsets: 7.5 centres 0..15
-        blocks.view(np.float16)[:, :2] = scale, 7.5 * scale
+    elif kind in OFFSETS:
+        blocks.view(np.float16)[:, [-2, -1] if kind in SCALES_LAST else [0, 1]] = scale, OFFSETS[kind] * scale
     else:
-        blocks.view(np.float16)[:, 0] = scale * rng.choice([-1.0, 1.0], count)
+        blocks.view(np.float16)[:, -1 if kind in SCALES_LAST else 0] = scale * rng.choice([-1.0, 1.0], count)
     if kind == Type.Q8_0:  # quantisers never write -128
         quants = blocks.view(np.int8)[:, 2:]
         np.maximum(quants, -127, out=quants)
@@ -223,7 +229,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("family", choices=["v3", "v4"])
     parser.add_argument("out")
-    parser.add_argument("--type", choices=["Q4_0", "Q4_K", "Q8_0", "MXFP4", "BF16"], required=True)
+    parser.add_argument("--type", choices=TYPES.split(), required=True)
     parser.add_argument("--layers", type=int)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
