@@ -72,6 +72,11 @@ class Interpreter:
         return results_of(op, values, self.caches[op], self.rounds)
 
 
+def is_used(op: Op, name: str) -> bool:
+    setting = op.get_irdl_definition().properties.get(name)
+    return getattr(op, name) != (setting.default_value if setting else None)
+
+
 def results_of(op: Operation, values: dict[SSAValue, Any], own_cache: Cache, rounds: bool) -> dict[SSAValue, Any]:
     if not isinstance(op, Op) or type(op) not in MEANINGS:
         raise CompileError(f"the reference does not know {op.name}. Add its meaning to vyrec.reference.meanings.")
@@ -82,6 +87,9 @@ def results_of(op: Operation, values: dict[SSAValue, Any], own_cache: Cache, rou
         {"op": op, "own_cache": own_cache, "rounds": rounds},
         inspect.signature(meaning).parameters,
     )
+    if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in wanted.values()):
+        # A plugin's meaning need not know of an option that its op inherits and does not use.
+        arguments = {name: value for name, value in arguments.items() if name in wanted or is_used(op, name)}
     outcome = meaning(**arguments, **{name: extra for name, extra in extras.items() if name in wanted})
     named = outcome if isinstance(outcome, dict) else {"result": outcome}
     results = {getattr(op, name): value for name, value in named.items()}
@@ -93,5 +101,9 @@ def results_of(op: Operation, values: dict[SSAValue, Any], own_cache: Cache, rou
 def logits(program: nn.ProgramOp, checkpoint: Checkpoint, tokens: Sequence[int] | Array) -> Array:
     """The logits `[len(tokens), vocabulary]` that a model's step gives after each token of a new sequence."""
     positions, pages = np.arange(len(tokens)), np.arange(len(tokens) // nn.PAGE + 1)
-    step = Interpreter(program, checkpoint)
-    return step(tokens=tokens, positions=positions, tables=0 * positions, pages=pages, rows=positions)["logits"]
+    inputs = {"tokens": tokens, "positions": positions, "tables": 0 * positions, "pages": pages, "rows": positions}
+    if "places" in program.inputs.data:
+        # A trail's pages may have any number of rows, but all have a first one.
+        trails = (name for name in program.inputs.data if name.endswith("_slots"))
+        inputs |= {"places": positions, **dict.fromkeys(trails, nn.PAGE * positions)}
+    return Interpreter(program, checkpoint)(**inputs)["logits"]

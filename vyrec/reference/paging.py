@@ -1,4 +1,4 @@
-"""Paged caches, and the rows that each token sees."""
+"""Paged caches and trails, and the rows that each token sees."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from vyrec.dialects.nn import PAGE
+from vyrec.dialects.nn import PAGE, rows_in_page
 from vyrec.reference.numbers import Array
 
 
@@ -20,30 +20,62 @@ class Paging:
         return self.pages[table + position // PAGE], position % PAGE
 
 
+@dataclass(frozen=True)
+class Trail:
+    positions: Array
+    places: Array
+    slots: Array
+
+    def latest(self, token: Any, count: int) -> Array:
+        """The slots of `count` positions up to the token's own, or of all that there are."""
+        end = int(self.places[token]) + 1
+        return self.slots[np.arange(end - min(count, int(self.positions[token]) + 1), end)]
+
+
 class Cache:
-    """`[pages, heads, PAGE, width]`, grown as it is written. Unwritten rows hold NaN, so reading one shows."""
+    """`[pages, heads, rows, width]`, grown as it is written. Unwritten rows hold NaN, so reading one shows."""
 
     def __init__(self) -> None:
         self.data = np.empty((0, 0, PAGE, 0))
+        self.kept = dict[int, Array]()
+        """A layer's own trail, by slot. Nothing else sees it, so it needs no pages."""
 
-    def write(self, rows: Array, paging: Paging) -> None:
-        page, row = paging.locate(paging.tables, paging.positions)
-        _, heads, width = rows.shape
-        if (missing := int(page.max()) + 1 - len(self.data)) > 0:
-            fresh = np.full((missing, heads, PAGE, width), np.nan)
+    def grow(self, pages: Array, page_shape: tuple[Any, ...]) -> None:
+        if (missing := int(pages.max()) + 1 - len(self.data)) > 0:
+            fresh = np.full((missing, *page_shape), np.nan)
             self.data = np.concatenate([self.data, fresh]) if len(self.data) else fresh
-        self.data[page, :, row] = rows
+
+    def write(self, rows: Array, paging: Paging, ratio: int = 1) -> None:
+        page, row = paging.locate(paging.tables, paging.positions)
+        self.grow(page, (rows.shape[1], rows_in_page(ratio), rows.shape[2]))
+        ends_block = paging.positions % ratio == ratio - 1
+        self.data[page[ends_block], :, row[ends_block] // ratio] = rows[ends_block]
+
+    def keep(self, rows: Array, trail: Trail) -> None:
+        self.kept.update(zip(trail.slots[trail.places].tolist(), rows, strict=True))
+
+    def recall(self, slots: Array) -> Array:
+        unwritten = np.full_like(next(iter(self.kept.values())), np.nan)
+        return np.stack([self.kept.get(slot, unwritten) for slot in slots.tolist()])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return self.data
 
 
-def visible_rows(cache: Cache | Array, tokens: int, paging: Paging | None) -> Iterator[Array]:
-    """For each token, the rows `[positions, heads, width]` of its sequence up to its own."""
+def rows_seen(position: Any, ratio: int) -> int:
+    return (int(position) + 1) // ratio
+
+
+def visible_rows(
+    cache: Cache | Array, tokens: int, paging: Paging | None, ratio: int = 1, chosen: Array | None = None
+) -> Iterator[Array]:
+    """For each token, the rows `[rows, heads, width]` of its sequence up to its own, or the `chosen` of them."""
     data = np.asarray(cache)
     for token in range(tokens):
         if paging is None:
             yield data[: len(data) - tokens + token + 1]
         else:
-            page, row = paging.locate(paging.tables[token], np.arange(paging.positions[token] + 1))
-            yield data[page, :, row]
+            seen = rows_seen(paging.positions[token], ratio)
+            blocks = np.arange(seen) if chosen is None else chosen[token, :seen]
+            page, row = paging.locate(paging.tables[token], (blocks + 1) * ratio - 1)
+            yield data[page, :, row // ratio]

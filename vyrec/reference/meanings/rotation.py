@@ -1,0 +1,79 @@
+"""RoPE, and the cache writes that apply it."""
+
+from typing import Any
+
+import numpy as np
+
+from vyrec.dialects import nn
+from vyrec.reference.meanings.rows import rms_norm
+from vyrec.reference.meanings.table import means
+from vyrec.reference.numbers import Array, round_result
+from vyrec.reference.paging import Cache, Paging
+
+
+def pair_members(width: int, pairs: str) -> tuple[slice, slice]:
+    if pairs == "adjacent":
+        return slice(0, width, 2), slice(1, width, 2)
+    return slice(0, width // 2), slice(width // 2, width)
+
+
+@means(nn.RopeAnglesOp)
+def rope_angles(
+    positions: Array, frequencies: Array, divisors: Array | None, pairs: str, magnitude: float, lag: int = 0
+) -> Array:
+    speeds = frequencies.astype(np.float32) / np.float32(1 if divisors is None else divisors)
+    turned = np.outer((positions.astype(np.int64) - lag).astype(np.float32), speeds).astype(np.float64)
+    angles = np.empty((len(positions), 2, 2 * len(frequencies)))
+    for members, sign in zip(pair_members(angles.shape[2], pairs), (-1, 1), strict=True):
+        angles[:, 0, members], angles[:, 1, members] = np.cos(turned), sign * np.sin(turned)
+    return magnitude * angles
+
+
+@means(nn.RopeOp)
+def rope(
+    x: Array,
+    angles: Array | None,
+    pairs: str,
+    gain: Array | None = None,
+    eps: float | None = None,
+    leading: bool = False,
+    back: bool = False,
+) -> Array:
+    result = np.array(x if eps is None else rms_norm(x, gain, eps))
+    if angles is not None:
+        width = angles.shape[-1]
+        turned = result[..., :width] if leading else result[..., -width:]
+        first, second = pair_members(width, pairs)
+        partner = np.empty_like(turned)
+        partner[..., first], partner[..., second] = turned[..., second], turned[..., first]
+        turned[...] = turned * angles[:, None, 0] + (-partner if back else partner) * angles[:, None, 1]
+    return result
+
+
+@means(nn.CacheWriteOp)
+def cache_write(
+    x: Array,
+    cache: Cache,
+    angles: Array | None,
+    pairs: str,
+    op: nn.CacheWriteOp,
+    rounds: bool,
+    gain: Array | None = None,
+    eps: float | None = None,
+    leading: bool = False,
+    ratio: int = 1,
+    **paging: Array,
+) -> Cache:
+    rows = rope(x, angles, pairs, gain, eps, leading)
+    cache.write(round_result(nn.format_of(op.result), rows) if rounds else rows, Paging(**paging), ratio)
+    return cache
+
+
+@means(nn.TrailWriteOp)
+def trail_write(
+    x: Array, cache: Cache, places: Array, slots: Array, op: nn.TrailWriteOp, rounds: bool, **rotation: Any
+) -> Cache:
+    rows, (page, row) = rope(x, **rotation), np.divmod(slots[places], nn.PAGE)
+    cache.grow(page, nn.shape_of(op.result)[1:])
+    cache.data[page, :, row] = round_result(nn.format_of(op.result), rows) if rounds else rows
+    return cache

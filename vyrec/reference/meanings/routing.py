@@ -1,0 +1,71 @@
+"""Experts, and the choice among them."""
+
+from typing import Any
+
+import numpy as np
+
+from vyrec.dialects import nn
+from vyrec.reference.meanings.arithmetic import best_first, linear, plus, sigmoid, softmax
+from vyrec.reference.meanings.rows import mlp
+from vyrec.reference.meanings.table import means
+from vyrec.reference.numbers import Array
+
+
+def router_scores(logits: Array, scoring: str) -> Array:
+    if scoring == "sqrt_softplus":
+        return np.sqrt(np.logaddexp(0, logits))
+    return softmax(logits) if scoring == "softmax" else sigmoid(logits)
+
+
+@means(nn.RouteOp)
+def route(
+    logits: Array,
+    bias: Array | None,
+    top_k: int,
+    scoring: str,
+    groups: int,
+    kept_groups: int,
+    group_top: int,
+    normalise: bool,
+    scale: float,
+    table: Array | None = None,
+    tokens: Array | None = None,
+) -> dict[str, Array]:
+    scores = router_scores(logits, scoring)
+    ranks = plus(scores, bias).reshape(len(logits), groups, -1).copy()
+    dropped = best_first(np.sort(ranks)[..., -group_top:].sum(-1))[:, kept_groups:]
+    np.put_along_axis(ranks, dropped[..., None], -np.inf, 1)
+    experts = best_first(ranks.reshape(logits.shape))[:, :top_k] if table is None else table[tokens]
+    weights = np.take_along_axis(scores, experts, 1)
+    if normalise:
+        weights /= weights.sum(1, keepdims=True) + 1e-20
+    return {"result": scale * weights, "experts": experts.astype(np.uint32)}
+
+
+@means(nn.SortByExpertOp)
+def sort_by_expert(experts: Array, op: nn.SortByExpertOp) -> dict[str, Array]:
+    return sorted_slots(experts, nn.shape_of(op.runs)[0])
+
+
+def sorted_slots(experts: Array, choices: int) -> dict[str, Array]:
+    used, counts = np.unique(experts, return_counts=True)
+    runs = np.zeros((choices, 3), np.uint32)
+    runs[: len(used)] = np.stack([used, counts.cumsum() - counts, counts.cumsum()], 1)
+    return {"result": experts.argsort(None, kind="stable").reshape(experts.shape).astype(np.uint32), "runs": runs}
+
+
+@means(nn.CombineOp)
+def combine(outputs: Array, weights: Array, residual: Array | None, scale: float) -> Array:
+    return plus(scale * np.einsum("tk,tkd->td", weights, outputs), residual)
+
+
+@means(nn.MoeOp)
+def moe(
+    x: Array, router: Array, gate: Array, up: Array, down: Array, limit: float | None = None, **routing: Any
+) -> Array:
+    routed, total = route(linear(x, router), **routing), np.zeros_like(x)
+    for expert in np.unique(routed["experts"]):
+        token, slot = np.nonzero(routed["experts"] == expert)
+        outputs = mlp(x[token], gate[expert], up[expert], down[expert], limit=limit)
+        np.add.at(total, token, routed["result"][token, slot, None] * outputs)  # A table may name an expert twice.
+    return total

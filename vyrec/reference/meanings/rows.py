@@ -1,0 +1,60 @@
+"""Ops that treat each token's row alike."""
+
+import numpy as np
+
+from vyrec.dialects import nn
+from vyrec.reference.meanings.arithmetic import linear, sigmoid
+from vyrec.reference.meanings.table import means
+from vyrec.reference.numbers import Array
+
+
+@means(nn.EmbedOp)
+def embed(table: Array, tokens: Array, scale: float) -> Array:
+    return scale * table[tokens]
+
+
+@means(nn.TakeRowsOp)
+def take_rows(x: Array, rows: Array) -> Array:
+    return x[rows]
+
+
+@means(nn.AddOp)
+def add(residual: Array, branch: Array, scale: float) -> Array:
+    return residual + scale * branch
+
+
+@means(nn.RmsNormOp)
+def rms_norm(x: Array, gain: Array | None, eps: float) -> Array:
+    unit = x / np.sqrt(np.mean(x * x, -1, keepdims=True) + eps)
+    return unit if gain is None else gain * unit
+
+
+@means(nn.LayerNormOp)
+def layer_norm(x: Array, gain: Array, bias: Array, eps: float) -> Array:
+    return bias + gain * (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + eps)
+
+
+@means(nn.SwigluOp)
+def swiglu(gate: Array, up: Array, limit: float | None = None) -> Array:
+    if limit is not None:
+        gate, up = np.minimum(gate, limit), np.clip(up, -limit, limit)
+    return gate * sigmoid(gate) * up
+
+
+@means(nn.MlpOp)
+def mlp(
+    x: Array,
+    gate: Array,
+    up: Array,
+    down: Array,
+    gate_bias: Array | None = None,
+    up_bias: Array | None = None,
+    down_bias: Array | None = None,
+    limit: float | None = None,
+) -> Array:
+    return linear(swiglu(linear(x, gate, gate_bias), linear(x, up, up_bias), limit), down, down_bias)
+
+
+@means(nn.LmHeadOp)
+def lm_head(x: Array, weight: Array, bias: Array | None, scale: float) -> Array:
+    return scale * linear(x, weight, bias)

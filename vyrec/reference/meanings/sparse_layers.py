@@ -1,0 +1,101 @@
+"""Layers that attend to part of a history."""
+
+import numpy as np
+
+from vyrec.dialects import nn
+from vyrec.reference.meanings.arithmetic import best_first, linear, softmax, softmax_with
+from vyrec.reference.meanings.rotation import rope
+from vyrec.reference.meanings.rows import rms_norm
+from vyrec.reference.meanings.table import means
+from vyrec.reference.numbers import Array
+from vyrec.reference.paging import Cache, Paging, Trail, visible_rows
+
+
+@means(nn.CompressorOp)
+def compressor(
+    x: Array,
+    value: Array,
+    gate: Array,
+    offsets: Array,
+    gain: Array,
+    angles: Array,
+    eps: float,
+    pairs: str,
+    own_cache: Cache,
+    **places: Array,
+) -> Array:
+    trail, ratio, width = Trail(**places), len(offsets), len(gain)
+    own_cache.keep(np.stack([linear(x, value), linear(x, gate) + offsets[trail.positions % ratio]], 1), trail)
+    pooled = np.zeros((len(x), 1, width))
+    for token in np.flatnonzero(trail.positions % ratio == ratio - 1):
+        kept = own_cache.recall(trail.latest(token, ratio * offsets.shape[1] // width))
+        earlier, block = kept[:-ratio, :, :width], kept[-ratio:, :, -width:]
+        values, gates = np.concatenate([earlier, block]).transpose(1, 2, 0)
+        pooled[token] = (softmax(gates) * values).sum(1)
+    return rope(rms_norm(pooled, gain, eps), angles, pairs)
+
+
+@means(nn.IndexerOp)
+def indexer(
+    x: Array,
+    query_input: Array,
+    query: Array,
+    head_weights: Array,
+    keys: Array,
+    angles: Array,
+    context: int,
+    ratio: int,
+    pairs: str,
+    leading: bool,
+    op: nn.IndexerOp,
+    own_cache: Cache,
+    **pages: Array,
+) -> Array:
+    paging, weights = Paging(**pages), linear(x, head_weights)
+    own_cache.write(keys, paging, ratio)
+    queries = rope(linear(query_input, query).reshape(*weights.shape, -1), angles, pairs, leading=leading)
+    chosen = np.zeros((len(x), nn.shape_of(op.result)[1]), np.uint32)
+    for token, seen in enumerate(visible_rows(own_cache, len(x), paging, ratio)):
+        best = best_first(np.maximum(seen[:, 0] @ queries[token].T, 0) @ weights[token])[: chosen.shape[1]]
+        chosen[token, : len(best)] = np.sort(best)
+    return chosen
+
+
+@means(nn.WindowAttentionOp)
+def window_attention(
+    x: Array,
+    query_input: Array,
+    query: Array,
+    kv: Array,
+    kv_gain: Array,
+    sinks: Array,
+    group_output: Array,
+    output: Array,
+    angles: Array,
+    positions: Array,
+    places: Array,
+    slots: Array,
+    compressed: Array | None,
+    tables: Array,
+    pages: Array,
+    chosen: Array | None,
+    window: int,
+    scale: float,
+    eps: float,
+    ratio: int,
+    pairs: str,
+    own_cache: Cache,
+) -> Array:
+    trail, tokens = Trail(positions, places, slots), len(x)
+    queries = rope(rms_norm(linear(query_input, query).reshape(tokens, len(sinks), -1), None, eps), angles, pairs)
+    own_cache.keep(rope(rms_norm(linear(x, kv)[:, None], kv_gain, eps), angles, pairs), trail)
+    seen = [own_cache.recall(trail.latest(token, window)) for token in range(tokens)]
+    if compressed is not None:
+        own_cache.write(compressed, paging := Paging(positions, tables, pages), ratio)
+        older = visible_rows(own_cache, tokens, paging, ratio, chosen)
+        seen = [np.concatenate(both) for both in zip(seen, older, strict=True)]
+    attended = np.stack(
+        [softmax_with(sinks, scale * q @ rows[:, 0].T) @ rows[:, 0] for q, rows in zip(queries, seen, strict=True)]
+    )
+    groups = np.split(rope(attended, angles, pairs, back=True).reshape(tokens, -1), group_output.shape[0], 1)
+    return linear(np.concatenate([linear(heads, group_output[g]) for g, heads in enumerate(groups)], 1), output)

@@ -1,0 +1,84 @@
+"""The primitives of attention to part of a history."""
+
+import numpy as np
+
+from vyrec.dialects import nn
+from vyrec.reference.meanings.arithmetic import best_first, softmax, softmax_with
+from vyrec.reference.meanings.rotation import rope
+from vyrec.reference.meanings.table import means
+from vyrec.reference.numbers import Array
+from vyrec.reference.paging import Cache, Paging, Trail, rows_seen, visible_rows
+
+
+def rows_at(cache: Cache | Array, slots: Array) -> Array:
+    """`[slots, width]`, of a trail with one head."""
+    return np.asarray(cache)[slots // nn.PAGE, 0, slots % nn.PAGE]
+
+
+@means(nn.PoolOp)
+def pool(values: Array, gates: Array, offsets: Array, op: nn.PoolOp, **places: Array) -> Array:
+    trail, (ratio, channels), width = Trail(**places), offsets.shape, nn.shape_of(op.result)[2]
+    pooled = np.zeros((len(trail.positions), 1, width))
+    for token in np.flatnonzero(trail.positions % ratio == ratio - 1):
+        slots = trail.latest(token, ratio * channels // width)
+        v, g = rows_at(values, slots), rows_at(gates, slots) + np.tile(offsets, (len(slots) // ratio, 1))
+        v, g = (np.concatenate([rows[:-ratio, :width], rows[-ratio:, -width:]]).T for rows in (v, g))
+        pooled[token] = (softmax(g) * v).sum(1)
+    return pooled
+
+
+@means(nn.RankOp)
+def rank(query: Array, weights: Array, keys: Array, top_k: int, ratio: int, op: nn.RankOp, **pages: Array) -> Array:
+    """What is unspecified is NaN, so reading it shows."""
+    paging, width = Paging(**pages), nn.shape_of(op.result)[1]
+    ranks = np.full((len(query), width if isinstance(width, int) else rows_seen(paging.positions.max(), ratio)), np.nan)
+    for token, seen in enumerate(visible_rows(keys, len(query), paging, ratio)):
+        if len(seen) > top_k:
+            ranks[token, : len(seen)] = weights[token] @ np.maximum(query[token] @ seen[:, 0].T, 0)
+    return ranks
+
+
+@means(nn.ChooseRowsOp)
+def choose_rows(ranks: Array, positions: Array, ratio: int, op: nn.ChooseRowsOp) -> Array:
+    top_k = nn.shape_of(op.result)[1]
+    chosen = np.zeros((len(ranks), top_k), np.uint32)
+    for token, position in enumerate(positions):
+        seen = rows_seen(position, ratio)
+        chosen[token, :seen] = np.sort(best_first(ranks[token, :seen])[:top_k]) if seen > top_k else np.arange(seen)
+    return chosen
+
+
+@means(nn.SparseAttentionOp)
+def sparse_attention(
+    query: Array,
+    positions: Array,
+    recent: Array | None,
+    places: Array,
+    slots: Array,
+    rows: Array | None,
+    tables: Array,
+    pages: Array,
+    chosen: Array | None,
+    rope_query: Array | None,
+    rope_keys: Array | None,
+    sinks: Array | None,
+    angles: Array | None,
+    scale: float,
+    ratio: int,
+    pairs: str,
+    window: int = 0,
+) -> Array:
+    def paged(cache: Array) -> list[Array]:
+        return [seen[:, 0] for seen in visible_rows(cache, len(query), Paging(positions, tables, pages), ratio, chosen)]
+
+    sources, trail = [], Trail(positions, places, slots)
+    if recent is not None:
+        sources.append([rows_at(recent, trail.latest(token, window)) for token in range(len(query))])
+    if rows is not None:
+        sources.append(paged(rows))
+    values = [np.concatenate(parts) for parts in zip(*sources, strict=True)]
+    scores = [q @ v.T for q, v in zip(query, values, strict=True)]
+    if rope_query is not None and rope_keys is not None:
+        scores = [s + q @ k.T for s, q, k in zip(scores, rope_query, paged(rope_keys), strict=True)]
+    attended = np.stack([softmax_with(sinks, scale * s) @ v for s, v in zip(scores, values, strict=True)])
+    return rope(attended, angles, pairs, back=True)

@@ -1,0 +1,38 @@
+"""Data and views."""
+
+import numpy as np
+
+from vyrec.dialects import nn
+from vyrec.reference.meanings.table import means
+from vyrec.reference.numbers import Array
+from vyrec.reference.paging import Cache
+
+
+@means(nn.ConstantOp)
+def constant(values: tuple[float, ...]) -> Array:
+    return np.array(values, np.float32).astype(np.float64)
+
+
+@means(nn.CacheOp)
+def cache(own_cache: Cache) -> Cache:
+    return own_cache
+
+
+@means(nn.ReshapeOp)
+def reshape(x: Array, op: nn.ReshapeOp) -> Array:
+    return np.asarray(x).reshape(-1, *nn.shape_of(op.result)[1:])
+
+
+@means(nn.SliceOp)
+def slice_(x: Array, start: int, op: nn.SliceOp) -> Array:
+    return np.asarray(x)[..., start : start + nn.shape_of(op.result)[-1]]
+
+
+@means(nn.TransposeOp)
+def transpose(x: Array, axes: tuple[int, ...]) -> Array:
+    return np.asarray(x).transpose(axes)
+
+
+@means(nn.ConvertOp)
+def convert(x: Array) -> Array:
+    return np.asarray(x)  # The interpreter rounds every result to its format.
