@@ -270,6 +270,36 @@ class DotOp(Op):
 
 
 @irdl_op_definition
+class UnpackOp(Op):
+    """A task's own copy of whole rows of a quantised matrix in panels, in the form that `loop.dot` reads fastest.
+
+    `indices` and `limit` pick the rows as they pick a dot product's columns. If `uses` is not positive, nothing is
+    copied, and the result must not be read.
+    """
+
+    name = "loop.unpack"
+    uses = operand_def(index)
+    matrix = operand_def(Buffer)
+    indices = var_operand_def()
+    limit = opt_operand_def(index)
+    prefetch = prop_def(Int, default_value=ZERO)
+    result = result_def(Buffer)
+    irdl_options = OPTIONAL_OPERANDS
+    traits = traits_def(MemoryReadEffect())
+
+    def verify_(self) -> None:
+        matrix, copy = layout_of(self.matrix), layout_of(self.result)
+        self.require(matrix.format.is_quantised and matrix.panels and copy.panels, "needs quantised panels")
+        self.require(len(self.indices) == len(matrix.shape), "each axis needs an index")
+        self.require(all(element_of(value.type) == index for value in self.indices), "indices must be of type index")
+        (height, rows), width = broadcast(self.indices.types), matrix.shape[-1]
+        is_alike = copy.shape == (rows, width) and copy.format is matrix.format
+        self.require(height == 1 and isinstance(width, int) and is_alike, "the result has the rows that are picked")
+        readers = (use.operation for use in self.result.uses)
+        self.require(all(isinstance(reader, DotOp) for reader in readers), "only a loop.dot can read the result")
+
+
+@irdl_op_definition
 class ZeroTilesOp(Op):
     """Tiles of zeros, for staged dot products to add to."""
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from vyrec.formats.encoding import Bits, Codebook, Field, Format, array, plain, table
+from vyrec.formats.encoding import Bits, Codebook, Field, Format, Multiplier, array, plain, table
 from vyrec.registry import Registry
 
 F32 = plain("f32", "f32", 32)
@@ -116,8 +116,8 @@ Q3_K = Format(
         "scales": Field("unsigned", 16, (nibbles(at=96, run=8), strips(2, at=104, run=4))),
         "codes": Field("unsigned", 256, (strips(2, at=32, run=32), strips(1, at=0, run=32))),
     },
-    scale=lambda fields: fields["scale"] * (fields["scales"] - 32),
     zero=4,
+    multiplier=Multiplier("scales", zero=32),
 )
 
 Q6_K = Format(
@@ -168,7 +168,7 @@ IQ4_XS = Format(
         "scales": Field("unsigned", 8, (nibbles(at=4, run=1), strips(2, at=2, run=1))),
         "codes": Field("unsigned", 256, (nibbles(at=8, run=16),)),
     },
-    scale=Q3_K.scale,
+    scale=lambda fields: fields["scale"] * (fields["scales"] - 32),
     codebook=IQ4_NL.codebook,
 )
 

@@ -7,10 +7,12 @@ and on IR values alike, so one description yields the reference decoder and ever
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 Formula = Callable[[Any], Any]
 FieldKind = Literal["f32", "f16", "bf16", "e8m0", "unsigned", "signed"]
+LONGEST_GROUP = 32
+"""Of 8-bit activations."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,11 @@ class Field:
     @property
     def lowest(self) -> int:
         return -(1 << self.width - 1) if self.kind == "signed" else 0
+
+    @property
+    def ends(self) -> tuple[int, ...]:
+        """The lowest integer and the highest."""
+        return self.lowest, self.lowest + (1 << self.width) - 1
 
 
 def array(kind: FieldKind, width: int, at: int, count: int = 1) -> Field:
@@ -77,6 +84,16 @@ def table(*levels: int) -> Codebook:
     return Codebook(lambda: ([level] for level in levels))
 
 
+class Multiplier(NamedTuple):
+    """A last factor of the scale, `field - zero`, so small that its product with `codes - zero` fits a byte.
+
+    Dot products multiply it into the codes, so that a group can be longer than the span of the field.
+    """
+
+    field: str
+    zero: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Format:
     """Blocks of `weights` values in `size` bytes, along the last axis of a tensor.
@@ -98,6 +115,7 @@ class Format:
     offset: Formula | None = None
     unit: float = 1
     codebook: Codebook | None = None
+    multiplier: Multiplier | None = None
 
     @property
     def is_quantised(self) -> bool:
@@ -114,11 +132,13 @@ class Format:
 
     @property
     def levels(self) -> range:
-        """From the lowest level to the highest. Without a codebook, a code is its own level."""
-        if self.codebook is None:
-            codes = self.fields["codes"]
-            return range(codes.lowest, codes.lowest + (1 << codes.width))
-        ends = [*self.codebook.flat, *(-level for level in self.codebook.magnitudes if "signs" in self.fields)]
+        """The integers that a dot product meets: the codes, or what a codebook or a multiplier makes of them."""
+        ends = self.fields["codes"].ends
+        if self.codebook:
+            ends = (*self.codebook.flat, *(-level for level in self.codebook.magnitudes if "signs" in self.fields))
+        elif self.multiplier:
+            name, zero = self.multiplier
+            ends = tuple((code - self.zero) * (entry - zero) for code in ends for entry in self.fields[name].ends)
         return range(min(ends), max(ends) + 1)
 
     @property
@@ -127,9 +147,15 @@ class Format:
         return -self.levels.start
 
     @property
+    def lifted_zero(self) -> int:
+        """The lifted level that means zero."""
+        return self.lift if self.multiplier else self.lift + self.zero
+
+    @property
     def group(self) -> int:
-        """How many consecutive values share one scale and offset."""
-        return self.weights // max(self.fields[name].count for name in self.scale_fields)
+        """How many consecutive values share one scale and offset in a dot product."""
+        folded = self.multiplier and self.multiplier.field
+        return min(LONGEST_GROUP, *(self.span(name) for name in self.scale_fields if name != folded))
 
     def span(self, field: str) -> int:
         """How many consecutive values one entry of `field` covers."""
@@ -157,11 +183,40 @@ class Format:
         """The meaning of one value, from its fields as floats, with its level for `codes`."""
         if not self.is_quantised:
             return fields["value"] if self.unit == 1 else fields["value"] * self.unit
-        scaled = self.scale(fields) * (fields["codes"] - self.zero if self.zero else fields["codes"])
+        scale = self.scale(fields)
+        if self.multiplier:
+            scale = scale * (fields[self.multiplier.field] - self.multiplier.zero)
+        scaled = scale * (fields["codes"] - self.zero if self.zero else fields["codes"])
         return scaled - self.offset(fields) if self.offset else scaled
 
     def __repr__(self) -> str:
         return self.name
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Unpacked(Format):
+    """Its codes are whole bytes, but only `count` of them occur."""
+
+    count: int = 256
+
+    @property
+    def levels(self) -> range:
+        return range(self.count)
+
+
+def unpacked(format: Format) -> Format:
+    """One group a block, with the same values: its lifted levels as bytes, and its scale and offset as float32."""
+    group, names = format.group, ("scale", "offset") if format.offset else ("scale",)
+    fields = {name: array("f32", 32, at=group + 4 * number) for number, name in enumerate(names)}
+    return Unpacked(
+        f"unpacked {format}",
+        weights=group,
+        size=group + 4 * len(names),
+        fields=fields | {"codes": array("unsigned", 8, at=0, count=group)},
+        zero=format.lifted_zero,
+        offset=format.offset and (lambda fields: fields["offset"]),
+        count=len(format.levels),
+    )
 
 
 def plain(name: str, kind: FieldKind, width: int) -> Format:

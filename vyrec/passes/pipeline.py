@@ -40,6 +40,7 @@ from vyrec.passes.skip_sorting import SkipSorting
 from vyrec.passes.specialise_for_few import SpecialiseForFew
 from vyrec.passes.split_attention import SplitAttention
 from vyrec.passes.tile import Tile
+from vyrec.passes.unpack_once import UnpackOnce
 from vyrec.passes.vectorise import Vectorise
 
 PIPELINE: dict[str, tuple[ModulePass, ...]] = {
@@ -72,7 +73,7 @@ PIPELINE: dict[str, tuple[ModulePass, ...]] = {
         PlanMemory(),
         ChooseSchedule(),
     ),
-    "loop": (Tile(),),
+    "loop": (Tile(), UnpackOnce()),
     "vec": (
         Vectorise(),
         Legalise(),

@@ -21,6 +21,7 @@ from vyrec.passes.vectorise.memory import Memory, Reader
 from vyrec.passes.vectorise.product import Product, flat
 from vyrec.passes.vectorise.team import Team
 from vyrec.passes.vectorise.tiles import Tiles, can_tile
+from vyrec.passes.vectorise.unpacking import unpack
 from vyrec.targets import Cpu, Gpu, Target
 
 Registers = list[list[Any]]
@@ -271,6 +272,13 @@ class KernelLowering:
         with self.team.once(*broadcast(op.indices.types)):
             self.values[op.buffer].write(op.field.data, (entry for row in entries for entry in row))
 
+    def unpack(self, op: loop.UnpackOp) -> Memory:
+        matrix, copy, width = self.values[op.matrix], layout_of(op.result), self.shape(*op.indices.types)[1]
+        vectors = [[self.at(i, 0, vector) for i in op.indices] for vector in range(width)]
+        sides = matrix, [], matrix, vectors, [None] * width, self.e.affine(copy.shape[-1]), len(op.indices) - 1
+        walk = Product(self.e, self.team, *sides, unroll=1, prefetch=op.prefetch.data, staged=0, terms=1)
+        return unpack(walk, op.limit and self.at(op.limit), self.at(op.uses), copy)
+
     def dot(self, op: loop.DotOp) -> Registers:
         height, width = shape = self.shape(*op.a_indices.types, *op.b_indices.types)
         if in_tiles := isinstance(op.result.type, TilesType):
@@ -318,6 +326,7 @@ LOWERINGS: dict[type[Operation], Callable[[KernelLowering, Any], Any]] = {
     loop.ReduceOp: KernelLowering.reduce,
     loop.LoadOp: KernelLowering.load,
     loop.StoreOp: KernelLowering.store,
+    loop.UnpackOp: KernelLowering.unpack,
     loop.DotOp: KernelLowering.dot,
     loop.ZeroTilesOp: lambda self, op: self.tiles(op.result.type).zeros(),
     loop.ScaleTilesOp: lambda self, op: self.tiles(op.tiles.type).scaled(

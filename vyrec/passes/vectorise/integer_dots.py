@@ -17,7 +17,7 @@ def by_groups(p: Product, sums: Sums, instruction: str) -> None:
     """Codes meet as integers. Scales apply once a group, and so do zero and offset, through the activations' total."""
     format = p.b.layout.format
     flipped = 0x80 if instruction == "signed_quads" and len(format.levels) > 0x80 else 0
-    zero = format.zero + format.lift - flipped
+    zero = format.lifted_zero - flipped
     for k, a, b, scales in groups(p, sums):
         products = in_pairs(p, k) if instruction == "pairs" else in_quads(p, k, a, b, instruction, flipped)
         fields = [known | read_scales(b, at, known) for known, at in zip(scales, p.b_at(k), strict=True)]

@@ -17,6 +17,7 @@ from vyrec.dialects.emitter import Value
 from vyrec.errors import CompileError
 from vyrec.passes.vectorise import codebooks
 from vyrec.passes.vectorise.affine import Index, IndexEmitter
+from vyrec.passes.vectorise.codebooks import BYTES
 
 INTEGERS = {1: i8, 2: i16, 4: i32}
 SIZES: dict[Attribute, int] = {i8: 1, i16: 2, i32: 4, f32: 4}
@@ -255,18 +256,28 @@ class Reader:
         """The four bytes at which an entry starts."""
         return self.load(self.memory.cells(field, position)[0].address, i32)
 
-    def quad(self, position: Position, first: int = 0, ones: int = 0x01010101) -> Value:
+    def quad(self, position: Position, first: int = 0, ones: int = BYTES) -> Value:
         """Four consecutive levels of a panel, raised by the format's `lift`, one in each byte of a word.
 
         The `first` of them are dropped, and only the bytes that are set in `ones` are kept.
         """
-        if self.memory.layout.format.codebook:
-            levels = self.looked_up(position) >> 8 * first
-            return levels if ones == 0x01010101 else levels & 0xFF * ones
+        format = self.memory.layout.format
+        if format.codebook:
+            levels = self.looked_up(position)
+        elif format.multiplier:
+            # Bytes borrow from each other on the way, but each ends in its range.
+            factor = self.field(format.multiplier.field, position) - format.multiplier.zero
+            zero = format.zero - format.fields["codes"].lowest
+            levels = self.codes(position) * factor + (format.lift - factor * zero) * BYTES
+        else:
+            return self.codes(position, first, ones)
+        return levels >> 8 * first if ones == BYTES else levels >> 8 * first & 0xFF * ones
+
+    def codes(self, position: Position, first: int = 0, ones: int = BYTES) -> Value:
         quad, low = None, 0
         for cell in self.memory.cells("codes", position):
             piece = self.load(cell.address, i32)
-            if cell.width < 8 or ones != 0x01010101:
+            if cell.width < 8 or ones != BYTES:
                 piece = ((piece >> (cell.shift + 8 * first).narrow()) & ((1 << cell.width) - 1) * ones) << low
             quad, low = piece if quad is None else quad | piece, low + cell.width
         assert quad is not None

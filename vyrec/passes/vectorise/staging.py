@@ -134,7 +134,7 @@ def decoded_quad(reader: Reader, position: Position, factor: float) -> list[Valu
     fields = {name: reader.field(name, position).to(f32) for name in format.scale_fields if name != "total"}
     step = format.scale(fields) * (factor * span)
     shift = format.offset(fields) * -factor if format.offset else e.constant(0, f32)
-    zero = twice(-(COUNTING + format.zero + format.lift) / span)
+    zero = twice(-(COUNTING + format.lifted_zero) / span)
     counts = (reader.quad(position, first, BOTH) ^ (COUNTING_BITS | flipped) * BOTH for first in (0, 1))
     return [fma(fma(count, twice(1 / span), zero), halves(step, step), halves(shift, shift)) for count in counts]
 

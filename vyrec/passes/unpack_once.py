@@ -1,0 +1,119 @@
+"""On a CPU, unpack a task's columns of weights once, where each block of rows would spend long on doing so again."""
+
+from collections import defaultdict
+from collections.abc import Hashable
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.traits import Pure
+
+from vyrec.dialects import alu, loop, nn
+from vyrec.dialects.block import block, broadcast, index
+from vyrec.dialects.buffer import Buffer, layout_of
+from vyrec.dialects.module import setting
+from vyrec.dialects.origins import inherit
+from vyrec.formats.catalogue import ACTIVATIONS
+from vyrec.formats.encoding import Format, unpacked
+from vyrec.targets import Cpu, from_text
+
+MOST_BYTES = 512 * 1024
+"""Of a task's copies, which must stay in a core's second-level cache."""
+
+
+def is_slow_to_unpack(format: Format, cpu: Cpu) -> bool:
+    """Joining the pieces of a code hides behind the products, unless few registers make the blocks low."""
+    is_joined = len(format.fields["codes"].pieces) > 1
+    return format.span("codes") > 1 or format.multiplier is not None or (is_joined and cpu.registers < 32)
+
+
+def repeats_unpacking(dot: loop.DotOp, cpu: Cpu) -> bool:
+    """A single row reads the weights where they are, since decoding would never use the copy again."""
+    a, b = layout_of(dot.a), layout_of(dot.b)
+    if not (b.panels and b.format.is_quantised and is_slow_to_unpack(b.format, cpu)):
+        return False
+    if a.format is not ACTIVATIONS.get(b.format.group):
+        return False
+    start, depth = (getattr(value.owner, "value", None) for value in (dot.b_indices[-1], dot.depth))
+    is_whole = start is not None and depth is not None and (start.data, depth.data) == (0, b.shape[-1])
+    has_rows = broadcast(dot.a_indices.types)[0] > 1 and broadcast(dot.b_indices.types)[0] == 1
+    return is_whole and has_rows and dot.b_axis.data == len(b.shape) - 1 and isinstance(dot.b, BlockArgument)
+
+
+class Task:
+    """A grid's body, whose values can be computed again before its loops."""
+
+    def __init__(self, grid: loop.GridOp, first: Operation) -> None:
+        body, self.first, self.early = grid.body.block, first, dict[Hashable, SSAValue]()
+        ops = list(body.ops)
+        self.late = {op for later in ops[ops.index(first) :] for op in later.walk()}
+
+    def formula(self, value: SSAValue) -> Hashable | None:
+        """Equal for values that are computed alike. None for one that a loop or a load has to give."""
+        op = value.op if isinstance(value, OpResult) else value.owner.parent_op()
+        if op not in self.late:
+            return value
+        if not (isinstance(value, OpResult) and op.has_trait(Pure)):
+            return None
+        operands = tuple(map(self.formula, op.operands))
+        return None if None in operands else (type(op), value.type, tuple(op.properties.items()), operands)
+
+    def put(self, op: Operation) -> SSAValue:
+        Rewriter.insert_op(op, InsertPoint.before(self.first))
+        return op.results[0]
+
+    def hoisted(self, value: SSAValue) -> SSAValue:
+        if (formula := self.formula(value)) is value or not isinstance(value, OpResult):
+            return value
+        if formula not in self.early:
+            self.early[formula] = self.put(value.op.clone({old: self.hoisted(old) for old in value.op.operands}))
+        return self.early[formula]
+
+
+def share_copy(task: Task, dots: list[tuple[scf.ForOp, loop.DotOp]], type: Buffer) -> None:
+    uses = zero = task.put(alu.ConstantOp.of(index, value=0))
+    for rows, dot in dots:
+        uses = task.put(
+            alu.AddOp.of(index, uses, task.put(alu.SubOp.of(index, *map(task.hoisted, (rows.ub, rows.lb)))))
+        )
+    indices, limit = list(map(task.hoisted, dot.b_indices)), dot.limit and task.hoisted(dot.limit)
+    copy = task.put(inherit(loop.UnpackOp.of(type, uses, dot.b, indices, limit, prefetch=dot.prefetch), dot))
+    columns = task.put(loop.RangeOp.of(block(*broadcast(dot.b_indices.types), index)))
+    for _, dot in dots:
+        Rewriter.replace_op(dot, dot.but(b=copy, b_indices=[columns, zero], limit=None, b_axis=1, prefetch=0))
+
+
+def unpack_once(grid: loop.GridOp, cpu: Cpu) -> None:
+    loops = [op for op in grid.body.block.ops if isinstance(op, scf.ForOp)]
+    dots = [(rows, op) for rows in loops for op in rows.body.block.ops if isinstance(op, loop.DotOp)]
+    if not (dots := [(rows, dot) for rows, dot in dots if repeats_unpacking(dot, cpu)]):
+        return
+    task, room, alike = (
+        Task(grid, dots[0][0]),
+        MOST_BYTES,
+        defaultdict[Hashable, list[tuple[scf.ForOp, loop.DotOp]]](list),
+    )
+    for rows, dot in dots:
+        read = tuple(map(task.formula, filter(None, (dot.b, *dot.b_indices, dot.limit))))
+        if None not in (*read, task.formula(rows.lb), task.formula(rows.ub)):
+            alike[read].append((rows, dot))
+    for sharing in alike.values():
+        b, columns = layout_of(sharing[0][1].b), broadcast(sharing[0][1].b_indices.types)[1]
+        if (size := columns * unpacked(b.format).row_bytes(b.shape[-1])) <= room:
+            room -= size
+            share_copy(task, sharing, Buffer.of(nn.Tensor.of([columns, b.shape[-1]], b.format), panels=(columns, 4)))
+
+
+@dataclass(frozen=True)
+class UnpackOnce(ModulePass):
+    name = "unpack-once"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if isinstance(target := from_text(setting(op, "target")), Cpu):
+            for grid in [grid for kernel in op.ops for body in kernel.regions for grid in body.ops]:
+                if isinstance(grid, loop.GridOp):
+                    unpack_once(grid, target)
