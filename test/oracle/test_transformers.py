@@ -8,7 +8,7 @@ import pytest
 import torch
 import transformers
 from support import VARIANTS, write_hub
-from support.logits import TOKENS, assert_close, reference_logits
+from support.logits import LONG_TOKENS, assert_close, reference_logits
 
 import vyrec
 from vyrec.dialects import nn
@@ -75,11 +75,11 @@ def tiny(request, tmp_path):
 
 
 def test_reference(tiny):
-    assert_close(reference_logits(tiny), hub_logits(tiny, TOKENS))
+    assert_close(reference_logits(tiny, LONG_TOKENS), hub_logits(tiny, LONG_TOKENS))
 
 
 @pytest.mark.parametrize("original_names", [True, False])
-@pytest.mark.parametrize("variant", ["llama-tied", "granitemoe", "v2", "v3"])
+@pytest.mark.parametrize("variant", ["llama-tied", "granitemoe", "v2", "v3", "v3.2", "v4"])
 def test_reference_reads_what_transformers_saves(tmp_path, variant, original_names):
     written = write_hub(tmp_path / "written", variant)
     hub_model(written).save_pretrained(tmp_path / "saved", save_original_format=original_names)
@@ -91,7 +91,7 @@ def step_of(folder, config):
     return build_model(open_checkpoint(path)).programs[0]
 
 
-@pytest.mark.parametrize("family", ["llama", "granitemoe", "deepseek_v2", "deepseek_v3"])
+@pytest.mark.parametrize("family", ["llama", "granitemoe", "deepseek_v2", "deepseek_v3", "deepseek_v32", "deepseek_v4"])
 def test_missing_keys_take_transformers_defaults(tmp_path, family):
     bare = {"model_type": family, "num_experts_per_tok": 2} if family == "deepseek_v2" else {"model_type": family}
     assert step_of(tmp_path, bare).is_structurally_equivalent(step_of(tmp_path, hub_config(bare).to_dict()))
@@ -115,7 +115,7 @@ def test_frequencies_have_the_same_bits(tmp_path, scaling):
 
 
 def test_compiled_tiny(tiny):
-    assert_every_split_matches(tiny, TOKENS)
+    assert_every_split_matches(tiny, LONG_TOKENS)
 
 
 @pytest.mark.parametrize("name", TRAINED)

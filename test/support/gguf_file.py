@@ -9,10 +9,14 @@ from gguf import GGMLQuantizationType as Type
 
 from support.blocks import SCALES, random_blocks
 from support.tensors import generator, random_tensors
+from support.v4_tensors import v4_tensors
 from support.variants import VARIANTS, head_width
 
 FORMATS = ("f32", "f16", "bf16", "q8_0", "q4_0", "q5_0", "q4_k", "q6_k")
 ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "granitemoe": gguf.MODEL_ARCH.GRANITE_MOE}
+NEWER_ARCHITECTURES = {"deepseek_v32": "deepseek32", "deepseek_v4": "deepseek4"}
+"""The gguf package knows neither these nor their tensors."""
+INDEXER_NAMES = {"wq_b": "attn_q_b", "wk": "attn_k", "k_norm": "k_norm", "weights_proj": "proj"}
 
 KEYS = {
     "vocab_size": "vocab_size",
@@ -40,6 +44,18 @@ KEYS = {
     "attention_multiplier": "attention.scale",
     "residual_multiplier": "residual_scale",
     "logits_scaling": "logit_scale",
+    "index_n_heads": "attention.indexer.head_count",
+    "index_head_dim": "attention.indexer.key_length",
+    "index_topk": "attention.indexer.top_k",
+    "sliding_window": "attention.sliding_window",
+    "compress_ratios": "attention.compress_ratios",
+    "compress_rope_theta": "attention.compress_rope_freq_base",
+    "o_groups": "attention.output_group_count",
+    "o_lora_rank": "attention.output_lora_rank",
+    "hc_mult": "hyper_connection.count",
+    "hc_sinkhorn_iters": "hyper_connection.sinkhorn_iterations",
+    "hc_eps": "hyper_connection.epsilon",
+    "num_hash_layers": "hash_layer_count",
 }
 SCALING_KEYS = {
     "type": "rope.scaling.type",
@@ -62,7 +78,8 @@ def fit_blocks(config, block):
         "kv_lora_rank": 64 if block == 32 else 256,
         "qk_nope_head_dim": 32,
         "v_head_dim": 32,
-        "head_dim": 16,
+        "head_dim": 32 if config["model_type"] == "deepseek_v4" else 16,
+        "o_lora_rank": block // 2,
     }
     heads = {"num_attention_heads": 4} if block == 256 and config["model_type"] == "granitemoe" else {}
     return config | {key: size for key, size in sizes.items() if config.get(key)} | heads
@@ -83,6 +100,10 @@ def metadata_of(config, split_kv):
         if split_kv:
             keys |= {"attention.key_length_mla": key, "attention.value_length_mla": value, "attention.head_count_kv": 1}
             key, value = latent + rotated, latent
+    if config["model_type"] == "deepseek_v4":
+        rotated, limits = config["qk_rope_head_dim"], [config["swiglu_limit"]] * config["num_hidden_layers"]
+        keys |= {"expert_gating_func": 4, "swiglu_clamp_exp": limits, "swiglu_clamp_shexp": limits}
+        keys["embedding_length_out"] = config["hc_mult"] * config["hidden_size"]
     return keys | {"attention.key_length": key, "attention.value_length": value, "rope.dimension_count": rotated}
 
 
@@ -93,6 +114,13 @@ def llama3_divisors(config):
     )
     kept = np.interp(turns, [scaling["low_freq_factor"], scaling["high_freq_factor"]], [0, 1])
     return (1 / (kept + (1 - kept) / scaling["factor"])).astype(np.float32)
+
+
+def v4_tensors_of(config, seed):
+    hub, parts = random_tensors(config, seed), {}
+    for name, renamed, _ in v4_tensors(config):
+        parts.setdefault(renamed, []).append(hub[name])
+    return {name: np.stack(values) if "_exps" in name else values[0] for name, values in parts.items()}
 
 
 def tensors_of(config, architecture, seed, split_kv):
@@ -111,6 +139,8 @@ def tensors_of(config, architecture, seed, split_kv):
             )
         elif name.endswith("e_score_correction_bias"):
             yield f"{block}exp_probs_b.bias", values
+        elif indexer := re.search(r"indexer\.(\w+)(\.\w+)", name):
+            yield f"{block}indexer.{INDEXER_NAMES[indexer[1]]}{indexer[2]}", values
         elif name.endswith("kv_b_proj.weight") and split_kv:
             by_head = values.reshape(config["num_attention_heads"], -1, config["kv_lora_rank"])
             yield f"{block}attn_k_b.weight", by_head[:, : config["qk_nope_head_dim"]].mT
@@ -133,7 +163,9 @@ def join(tensors, whole, *parts):
 
 
 def encode(rng, name, values, format):
-    if values.ndim == 1 or "ffn_gate_inp" in name:
+    if values.dtype.kind == "i":
+        return values.astype(np.int32), Type.I32
+    if values.ndim == 1 or re.search("ffn_gate_inp|hc_|_ape", name):
         format = "f32"
     fitting = (Type[option.upper()] for option in (format, "q8_0", "f16"))
     kind = next(kind for kind in fitting if values.shape[-1] % gguf.GGML_QUANT_SIZES[kind][0] == 0)
@@ -155,13 +187,14 @@ def write_gguf(
     """
     config = fit_blocks(VARIANTS[variant], gguf.GGML_QUANT_SIZES[Type[format.upper()]][0]) | overrides
     architecture = ARCHITECTURES.get(config["model_type"], gguf.MODEL_ARCH.DEEPSEEK2)
-    tensors = dict(tensors_of(config, architecture, seed, split_kv))
+    is_v4 = config["model_type"] == "deepseek_v4"
+    tensors = v4_tensors_of(config, seed) if is_v4 else dict(tensors_of(config, architecture, seed, split_kv))
     if joined:
         join(tensors, "attn_qkv.", "attn_q.", "attn_k.", "attn_v.")
         join(tensors, "ffn_gate_up_exps.", "ffn_gate_exps.", "ffn_up_exps.")
     if edit:
         edit(tensors)
-    writer = gguf.GGUFWriter(path, gguf.MODEL_ARCH_NAMES[architecture])
+    writer = gguf.GGUFWriter(path, NEWER_ARCHITECTURES.get(config["model_type"], gguf.MODEL_ARCH_NAMES[architecture]))
     adders = {bool: writer.add_bool, int: writer.add_uint32, float: writer.add_float32, str: writer.add_string}
     for key, value in (metadata_of(config, split_kv) | (metadata or {})).items():
         if value is not None:

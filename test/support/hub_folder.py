@@ -11,6 +11,7 @@ from support.tensors import random_tensors
 from support.variants import VARIANTS
 
 DTYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
+KEPT_AS_THEY_ARE = ("bias", "tid2eid", "_fn", "_base", "_scale", "_sink", ".ape")
 
 
 def write_hub(folder, variant, *, dtype="f32", shards=1, seed=0, edit=None, **overrides):
@@ -22,7 +23,7 @@ def write_hub(folder, variant, *, dtype="f32", shards=1, seed=0, edit=None, **ov
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config, indent=2))
     tensors = {
-        name: values if name.endswith("bias") else values.astype(DTYPES[dtype])  # As in DeepSeek's files.
+        name: values if name.endswith(KEPT_AS_THEY_ARE) else values.astype(DTYPES[dtype])  # As in DeepSeek's files.
         for name, values in random_tensors(config, seed).items()
     }
     if edit:

@@ -8,6 +8,12 @@ from vyrec.models import build_model
 
 TOKENS = np.random.default_rng(0).integers(0, 101, 71).tolist()
 """They fit every variant's vocabulary and cross a page of the cache."""
+LONG_TOKENS = TOKENS + np.random.default_rng(1).integers(0, 101, 66).tolist()
+"""These also complete a block of 128, for V4 to compress."""
+
+
+def tokens_for(variant):
+    return LONG_TOKENS if variant == "v4" else TOKENS
 
 
 def reference_logits(source, tokens=TOKENS):

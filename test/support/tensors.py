@@ -4,6 +4,7 @@ import zlib
 
 import numpy as np
 
+from support.v4_tensors import v4_tensors
 from support.variants import head_width
 
 
@@ -35,6 +36,18 @@ def mla(config):
     yield "self_attn.kv_a_layernorm.weight", (latent,)
     yield "self_attn.kv_b_proj.weight", (heads * (plain + value), latent)
     yield "self_attn.o_proj.weight", (hidden, heads * value)
+    if config["model_type"] == "deepseek_v32":
+        heads, head = config["index_n_heads"], config["index_head_dim"]
+        yield "self_attn.indexer.wq_b.weight", (heads * head, rank)
+        yield "self_attn.indexer.wk.weight", (head, hidden)
+        yield "self_attn.indexer.k_norm.weight", (head,)
+        yield "self_attn.indexer.k_norm.bias", (head,)
+        yield "self_attn.indexer.weights_proj.weight", (heads, hidden)
+
+
+def is_dense(config, layer):
+    kinds = config.get("mlp_layer_types")
+    return kinds[layer] == "dense" if kinds else layer < config["first_k_dense_replace"]
 
 
 def feed_forward(config, layer):
@@ -44,7 +57,7 @@ def feed_forward(config, layer):
         yield "block_sparse_moe.router.layer.weight", (experts, hidden)
         yield "block_sparse_moe.input_linear.weight", (experts, 2 * width, hidden)
         yield "block_sparse_moe.output_linear.weight", (experts, hidden, width)
-    elif config["model_type"] == "llama" or layer < config["first_k_dense_replace"]:
+    elif config["model_type"] == "llama" or is_dense(config, layer):
         yield from mlp("mlp", hidden, width)
     else:
         experts, width = config["n_routed_experts"], config["moe_intermediate_size"]
@@ -58,6 +71,9 @@ def feed_forward(config, layer):
 
 
 def shapes(config):
+    if config["model_type"] == "deepseek_v4":
+        yield from ((name, shape) for name, _, shape in v4_tensors(config))
+        return
     hidden = config["hidden_size"]
     yield "model.embed_tokens.weight", (config["vocab_size"], hidden)
     yield "model.norm.weight", (hidden,)
@@ -78,12 +94,17 @@ def generator(seed, name):
 def random_tensor(rng, name, shape):
     if name.endswith("bias"):
         return rng.uniform(-0.3, 0.3, shape)
+    if name.endswith(("_base", "_sink", ".ape")):
+        return rng.normal(0, 1, shape)
     if len(shape) == 1:
         return rng.uniform(0.5, 1.5, shape)
-    return rng.normal(0, 0.5 if "embed_tokens" in name else shape[-1] ** -0.5, shape)
+    return rng.normal(0, 0.5 if "embed" in name else shape[-1] ** -0.5, shape)
 
 
 def random_tensors(config, seed):
-    return {
-        name: random_tensor(generator(seed, name), name, shape).astype(np.float32) for name, shape in shapes(config)
-    }
+    def draw(rng, name, shape):
+        if name.endswith("tid2eid"):
+            return rng.random((shape[0], config["n_routed_experts"])).argsort()[:, : shape[1]].copy()
+        return random_tensor(rng, name, shape).astype(np.float32)
+
+    return {name: draw(generator(seed, name), name, shape) for name, shape in shapes(config)}

@@ -38,6 +38,36 @@ def yarn(mscale, **others):
 V2 = DEEPSEEK | {"model_type": "deepseek_v2", "n_shared_experts": 2, "norm_topk_prob": False}
 V2 |= {"kv_lora_rank": 22, "qk_nope_head_dim": 14}  # Transformers views V2's pairs as complex numbers, at even offsets.
 V3 = DEEPSEEK | {"model_type": "deepseek_v3", "norm_topk_prob": True, "scoring_func": "sigmoid"}
+INDEXER = {"index_n_heads": 15, "index_head_dim": 14}
+"""With fewer heads, all would often be off at once, and ranks would tie at zero."""
+V4 = {key: value for key, value in COMMON.items() if key != "intermediate_size"} | INDEXER
+V4 |= {
+    "model_type": "deepseek_v4",
+    "num_hidden_layers": 3,
+    "compress_ratios": [0, 4, 128, 0],
+    "num_attention_heads": 6,
+    "num_key_value_heads": 1,
+    "head_dim": 20,
+    "qk_rope_head_dim": 10,
+    "q_lora_rank": 23,
+    "sliding_window": 7,
+    "index_topk": 5,
+    "o_groups": 2,
+    "o_lora_rank": 13,
+    "compress_rope_theta": 20000.0,
+    "rope_scaling": {"type": "yarn", "factor": 8.0, "original_max_position_embeddings": 128},
+    "hc_mult": 3,
+    "hc_sinkhorn_iters": 4,
+    "hc_eps": 1e-3,
+    "num_hash_layers": 1,
+    "n_routed_experts": 11,
+    "n_shared_experts": 1,
+    "num_experts_per_tok": 3,
+    "moe_intermediate_size": 17,
+    "norm_topk_prob": True,
+    "routed_scaling_factor": 1.5,
+    "swiglu_limit": 0.875,
+}
 
 VARIANTS = {
     "llama": LLAMA,
@@ -78,6 +108,8 @@ VARIANTS = {
         "topk_group": 1,
         "rope_scaling": yarn(1.0, beta_fast=1.0, beta_slow=1.0),
     },
+    "v3.2": V3 | INDEXER | {"model_type": "deepseek_v32", "index_topk": 9, "rope_scaling": yarn(1.0)},
+    "v4": V4,
 }
 
 

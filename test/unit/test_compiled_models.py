@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from support import FORMATS, VARIANTS, write_gguf, write_hub
-from support.logits import TOKENS, assert_close, reference_logits
+from support.logits import TOKENS, assert_close, reference_logits, tokens_for
 
 import vyrec
 
@@ -22,9 +22,9 @@ def logits_in_pieces(model, sizes, tokens=TOKENS):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_exact_matches_the_reference(tmp_path, variant):
-    source = write_hub(tmp_path, variant)
+    source, tokens = write_hub(tmp_path, variant), tokens_for(variant)
     with vyrec.load(source, precision="exact") as model:
-        assert_close(logits_in_pieces(model, [len(TOKENS)]), reference_logits(source))
+        assert_close(logits_in_pieces(model, [len(tokens)], tokens), reference_logits(source, tokens))
 
 
 @pytest.mark.parametrize("format", FORMATS)

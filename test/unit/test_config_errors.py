@@ -28,7 +28,7 @@ def refusal(checkpoint, kind=ConfigError):
 @pytest.mark.parametrize(
     ("variant", "changes", "words"),
     [
-        ("v3", {"model_type": "deepseek_v32"}, 'model_type is "deepseek_v32", which vyrec does not support'),
+        ("v3", {"model_type": "mixtral"}, 'model_type is "mixtral", which vyrec does not support'),
         ("v3", {"model_type": None}, "model_type is missing"),
         ("v3", {"architectures": ["DeepseekV4ForCausalLM"]}, "DeepseekV4ForCausalLM"),
         ("v3", {"index_topk": 2048}, "index_topk is 2048"),
@@ -93,8 +93,9 @@ def test_gguf_metadata(tmp_path, variant, metadata, words):
 
 
 def test_other_gguf_architectures():
-    checkpoint = Checkpoint("gguf", Path("tiny.gguf"), {"general.architecture": "deepseek4"}, {})
-    assert 'tiny.gguf: general.architecture is "deepseek4"' in refusal(checkpoint)
+    checkpoint = Checkpoint("gguf", Path("tiny.gguf"), {"general.architecture": "deepseek41"}, {})
+    assert 'tiny.gguf: general.architecture is "deepseek41"' in refusal(checkpoint)
+    assert "V4.1 is another architecture" in refusal(checkpoint)
 
 
 ODD_VALUES = (None, True, 0, -1, 1, 7, 2**40, 0.5, 1e-300, 1e300, float("inf"), "text", [], [1], {}, {"a": 1})

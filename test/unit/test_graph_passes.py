@@ -6,7 +6,7 @@ from itertools import combinations, takewhile
 import pytest
 from support import VARIANTS, write_gguf, write_hub
 from support.building_blocks import ODD, random_case
-from support.logits import TOKENS, assert_close
+from support.logits import TOKENS, assert_close, tokens_for
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
@@ -49,10 +49,10 @@ def test_exact_passes_keep_the_logits(tmp_path, variant):
     checkpoint = open_checkpoint(write_hub(tmp_path, variant))
     module = module_of(build_model(checkpoint), precision="exact")
     (step,) = module.ops
-    expected = reference.logits(step, checkpoint, TOKENS)
+    expected = reference.logits(step, checkpoint, tokens_for(variant))
     run(module, GRAPH_PASSES)
     assert not ops_of(module, nn.AddOp | nn.SwigluOp | nn.SelfAttentionOp | nn.MoeOp | nn.LatentAttentionOp)
-    assert_close(reference.logits(step, checkpoint, TOKENS), expected, 1e-9)
+    assert_close(reference.logits(step, checkpoint, tokens_for(variant)), expected, 1e-9)
 
 
 @pytest.mark.parametrize(("variant", "format"), [("llama", "bf16"), ("granitemoe", "q6_k"), ("v2", "q4_0")])

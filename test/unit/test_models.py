@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import FORMATS, VARIANTS, write_gguf, write_hub
 from support.building_blocks import EXAMPLES, ODD, as_buffers, random_case
-from support.logits import TOKENS, assert_close, reference_logits
+from support.logits import TOKENS, assert_close, reference_logits, tokens_for
 
 from vyrec.dialects import nn
 from vyrec.formats.catalogue import BF16, F16, F32
@@ -36,8 +36,8 @@ def write_config(folder, **config):
 @each_variant
 @pytest.mark.parametrize("layout", [{}, {"split_kv": False, "joined": True}], ids=["apart", "joined"])
 def test_hub_and_gguf_forms_agree(tmp_path, variant, layout):
-    in_gguf = reference_logits(write_gguf(tmp_path / "model.gguf", variant, **layout))
-    assert_close(in_gguf, reference_logits(write_hub(tmp_path, variant)), 1e-5)
+    in_gguf = reference_logits(write_gguf(tmp_path / "model.gguf", variant, **layout), tokens := tokens_for(variant))
+    assert_close(in_gguf, reference_logits(write_hub(tmp_path, variant), tokens), 1e-5)
 
 
 def test_shards_change_nothing(tmp_path):

@@ -10,7 +10,7 @@ from vyrec.errors import ConfigError
 from vyrec.formats.catalogue import BF16
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.encoding import Format
-from vyrec.models.decoder import Decoder, Gqa, Mla, Moe, Pairs
+from vyrec.models.decoder import Decoder, Gqa, Mla, Moe, Pairs, WindowAttention
 from vyrec.models.rope import RopeParameters
 from vyrec.models.step import Step
 from vyrec.models.tensor_names import Names
@@ -80,6 +80,16 @@ class Config(BaseModel):
         if not condition:
             raise ConfigError(f"{rule}, but {self.quote(*fields)}. Correct the config, or use another model.")
 
+    def of_each_layer(self, field: str) -> list[Any]:
+        """A list may go on, for draft layers."""
+        entries = getattr(self, field)
+        self.require(len(entries) >= self.layers, "each layer needs an entry", field, "num_hidden_layers")
+        return entries[: self.layers]
+
+    def skips(self, tensor: str) -> bool:
+        """Whether a tensor that the step does not read may be there all the same."""
+        return False
+
     def gqa(self, scale: float | None = None) -> Gqa:
         heads, key_heads = self.num_attention_heads, self.num_key_value_heads or self.num_attention_heads
         head = self.head_dim or self.hidden_size // heads
@@ -93,7 +103,7 @@ class Config(BaseModel):
         self.require(head > 0 and head % 2 == 0, "RoPE needs heads of even width", *sized_by)
         return Gqa(heads, key_heads, self.rotation().rope(head, self.gqa_pairs), scale or head**-0.5)
 
-    def decoder_with(self, attention: Gqa | Mla, moe: Moe | None = None, **scales: float) -> Decoder:
+    def decoder_with(self, attention: Gqa | Mla | WindowAttention, moe: Moe | None = None, **scales: float) -> Decoder:
         return Decoder(
             vocabulary=self.vocab_size,
             hidden=self.hidden_size,
@@ -103,5 +113,6 @@ class Config(BaseModel):
             mlp_width=self.intermediate_size,
             moe=moe,
             tied=self.tie_word_embeddings,
+            streams=None,
             **scales,
         )

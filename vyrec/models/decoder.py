@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 Pairs = Literal["adjacent", "halves"]
+Scoring = Literal["softmax", "sigmoid", "sqrt_softplus"]
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,16 @@ class Gqa:
 
 
 @dataclass(frozen=True)
+class Indexer:
+    """Chooses the `top_k` rows that a token attends to."""
+
+    heads: int
+    width: int
+    top_k: int
+    context: int
+
+
+@dataclass(frozen=True)
 class Mla:
     heads: int
     query_rank: int | None
@@ -38,6 +49,43 @@ class Mla:
     value: int
     rope: Rope
     scale: float
+    indexer: Indexer | None = None
+
+
+@dataclass(frozen=True)
+class Compression:
+    """A row for each block of `ratio` positions."""
+
+    ratio: int
+    overlaps: bool = False
+    """Whether a row also draws on the block before."""
+    indexer: Indexer | None = None
+
+
+@dataclass(frozen=True)
+class WindowAttention:
+    heads: int
+    width: int
+    query_rank: int
+    window: int
+    groups: int
+    group_rank: int
+    ropes: tuple[Rope, ...]
+    compressions: tuple[Compression | None, ...]
+    """One for each layer, like `ropes`."""
+
+    @property
+    def rope(self) -> Rope:
+        return self.ropes[0]
+
+
+@dataclass(frozen=True)
+class Streams:
+    """Hyper-connections."""
+
+    count: int
+    iterations: int
+    eps: float
 
 
 @dataclass(frozen=True)
@@ -45,7 +93,7 @@ class Routing:
     """The settings of `nn.moe`."""
 
     top_k: int
-    scoring: Literal["softmax", "sigmoid"] = "softmax"
+    scoring: Scoring = "softmax"
     groups: int = 1
     kept_groups: int = 1
     group_top: int = 1
@@ -62,6 +110,11 @@ class Moe:
     shared_width: int = 0
     dense_layers: Container[int] = ()
     """These have an MLP instead."""
+    hashed_layers: Container[int] = ()
+    """These look up each token's experts in a table."""
+    limits: tuple[float | None, ...] = ()
+    shared_limits: tuple[float | None, ...] = ()
+    """The `limit` of `nn.mlp` in each layer, as `limits` holds that of `nn.moe`."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +123,7 @@ class Decoder:
     hidden: int
     layers: int
     eps: float
-    attention: Gqa | Mla
+    attention: Gqa | Mla | WindowAttention
     mlp_width: int
     moe: Moe | None = None
     tied: bool = False
@@ -78,3 +131,4 @@ class Decoder:
     embedding_scale: float = 1.0
     residual_scale: float = 1.0
     logit_scale: float = 1.0
+    streams: Streams | None = None

@@ -9,6 +9,8 @@ from vyrec.formats.checkpoint import Checkpoint
 from vyrec.models.building_blocks import router_program, seed_programs
 from vyrec.models.config import Config
 from vyrec.models.deepseek import GgufDeepSeek, HubDeepSeekV2, HubDeepSeekV3
+from vyrec.models.deepseek_v4 import GgufDeepSeekV4, HubDeepSeekV4
+from vyrec.models.deepseek_v32 import GgufDeepSeekV32, HubDeepSeekV32
 from vyrec.models.ds4_flash import Ds4FlashConfig
 from vyrec.models.granite import GgufGranite, HubGranite
 from vyrec.models.llama import GgufLlama, HubLlama
@@ -23,15 +25,20 @@ FAMILIES = Registry[tuple[str, str], type[Config]](
     {
         ("hub", "deepseek_v2"): HubDeepSeekV2,
         ("hub", "deepseek_v3"): HubDeepSeekV3,
+        ("hub", "deepseek_v32"): HubDeepSeekV32,
+        ("hub", "deepseek_v4"): HubDeepSeekV4,
         ("hub", "kimi_k2"): HubDeepSeekV3,
         ("hub", "granitemoe"): HubGranite,
         ("hub", "llama"): HubLlama,
         ("gguf", "deepseek2"): GgufDeepSeek,
+        ("gguf", "deepseek32"): GgufDeepSeekV32,
+        ("gguf", "deepseek4"): GgufDeepSeekV4,
         ("gguf", "granitemoe"): GgufGranite,
         ("gguf", "llama"): GgufLlama,
     }
 )
 """By the kind of checkpoint and the name in it."""
+V41 = ("deepseek_v41", "deepseek41")
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,8 @@ def family_of(checkpoint: Checkpoint) -> type[Config]:
     if isinstance(name, str) and name in families:
         return families[name]
     found = "missing" if name is None else f"{show(name)}, which vyrec does not support"
+    if name in V41:
+        found += ": DeepSeek V4.1 is another architecture than V4"
     raise ConfigError(f"{key} is {found}. Use a model where it is one of {', '.join(families)}, or a plugin for it.")
 
 

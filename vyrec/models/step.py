@@ -1,5 +1,7 @@
 """The step of a decoder: from tokens of any sequences to the logits of the rows that asked for them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from typing import Any
 
@@ -9,7 +11,7 @@ from vyrec.dialects import nn
 from vyrec.dialects.graph import Graph
 from vyrec.dialects.syntax import Op
 from vyrec.formats.catalogue import U32
-from vyrec.models.decoder import Decoder, Gqa, Mla, Moe, Rope
+from vyrec.models.decoder import Decoder, Gqa, Indexer, Mla, Moe, Rope, WindowAttention
 from vyrec.models.tensor_index import TensorIndex
 from vyrec.models.tensor_names import Names
 from vyrec.models.weights import Weights
@@ -37,17 +39,25 @@ class Step:
         stream = nn.Tensor.of(["tokens", self.hidden])
         graph.layer = "embed"
         h = graph.add(nn.EmbedOp, stream, table=embedding, tokens=self.inputs["tokens"], scale=model.embedding_scale)
+        h = self.residual_from(h)
         for layer in range(model.layers):
             h = self.layer(h, layer)
         graph.layer = "head"
-        h = graph.add(nn.TakeRowsOp, nn.Tensor.of(["outputs", self.hidden]), x=h, rows=self.inputs["rows"])
-        h = self.norm(h, weights("final_gain", self.hidden))
+        h = graph.add(nn.TakeRowsOp, nn.Tensor.of(["outputs", nn.shape_of(h)[1]]), x=h, rows=self.inputs["rows"])
+        h = self.norm(self.head_input(h), weights("final_gain", self.hidden))
         head = embedding if model.tied and not weights.has("head") else weights("head", model.vocabulary, self.hidden)
         logits = nn.Tensor.of(["outputs", model.vocabulary])
         return graph.finish(logits=graph.add(nn.LmHeadOp, logits, x=h, weight=head, scale=model.logit_scale))
 
+    def residual_from(self, embedded: SSAValue) -> SSAValue:
+        return embedded
+
+    def head_input(self, h: SSAValue) -> SSAValue:
+        return h
+
     def layer(self, h: SSAValue, layer: int) -> SSAValue:
         weights, attention, moe = self.weights.of_layer(layer), self.model.attention, self.model.moe
+        assert not isinstance(attention, WindowAttention), "only StreamsStep builds such layers"
         self.enter(layer, "attention")
         x = self.norm(h, weights("attention_gain", self.hidden))
         attended = self.mla(x, weights, attention) if isinstance(attention, Mla) else self.gqa(x, weights, attention)
@@ -67,7 +77,15 @@ class Step:
     def enter(self, layer: int, part: str) -> None:
         self.graph.layer = f"layers.{layer}.{part}"
 
-    def rope_angles(self, rope: Rope) -> SSAValue:
+    @contextmanager
+    def part(self, name: str) -> Iterator[None]:
+        """Label ops as another part of the same layer for a while."""
+        outer = self.graph.layer
+        self.graph.layer = f"{outer.rpartition('.')[0]}.{name}"
+        yield
+        self.graph.layer = outer
+
+    def rope_angles(self, rope: Rope, lag: int = 0) -> SSAValue:
         pairs = len(rope.frequencies)
         return self.graph.add(
             nn.RopeAnglesOp,
@@ -77,6 +95,7 @@ class Step:
             divisors=self.weights("rope_divisors", pairs) if self.weights.has("rope_divisors") else None,
             pairs=rope.pairs,
             magnitude=rope.magnitude,
+            lag=lag,
         )
 
     def apply(self, kind: type[Op], x: SSAValue, **named: Any) -> SSAValue:
@@ -110,17 +129,40 @@ class Step:
         output = weights("output", hidden, queries)
         return self.attend(nn.GqaOp, x, gqa, query=query, key=key, value=value, output=output)
 
+    def query_input(self, x: SSAValue, weights: Weights, rank: int, eps: float) -> SSAValue:
+        """What the queries of both an attention and its indexer are made from."""
+        narrowed = self.linear(x, weights("query_down", rank, self.hidden))
+        return self.apply(nn.RmsNormOp, narrowed, gain=weights("query_gain", rank), eps=eps)
+
+    def choose(
+        self, x: SSAValue, query_input: SSAValue, keys: SSAValue, weights: Weights, indexer: Indexer, **named: Any
+    ) -> SSAValue:
+        return self.graph.add(
+            nn.IndexerOp,
+            nn.Tensor.of(["tokens", indexer.top_k], U32),
+            x=x,
+            query_input=query_input,
+            query=weights("indexer_query", indexer.heads * indexer.width, nn.shape_of(query_input)[1]),
+            head_weights=weights("indexer_heads", indexer.heads, self.hidden),
+            keys=keys,
+            **{name: self.inputs[name] for name in ("positions", "tables", "pages")},
+            context=indexer.context,
+            **named,
+        )
+
+    def mla_queries(self, x: SSAValue, weights: Weights, mla: Mla) -> dict[str, SSAValue]:
+        queries = mla.heads * (mla.plain + mla.rope.width)
+        if mla.query_rank is None:
+            return {"query": weights("query", queries, self.hidden)}
+        return {
+            "query_down": weights("query_down", mla.query_rank, self.hidden),
+            "query_gain": weights("query_gain", mla.query_rank),
+            "query": weights("query_up", queries, mla.query_rank),
+        }
+
     def mla(self, x: SSAValue, weights: Weights, mla: Mla) -> SSAValue:
         hidden, heads, latent, rotated = self.hidden, mla.heads, mla.latent, mla.rope.width
-        queries = heads * (mla.plain + rotated)
-        if mla.query_rank is None:
-            matrices = {"query": weights("query", queries, hidden)}
-        else:
-            matrices = {
-                "query_down": weights("query_down", mla.query_rank, hidden),
-                "query_gain": weights("query_gain", mla.query_rank),
-                "query": weights("query_up", queries, mla.query_rank),
-            }
+        matrices = self.mla_queries(x, weights, mla)
         matrices["kv_down"] = weights("kv_down", latent + rotated, hidden)
         matrices["kv_gain"] = weights("kv_gain", latent)
         key_up, value_up = (heads, latent, mla.plain), (heads, mla.value, latent)
@@ -134,11 +176,11 @@ class Step:
         matrices["output"] = weights("output", hidden, heads * mla.value)
         return self.attend(nn.MlaOp, x, mla, **matrices, eps=LATENT_EPS)
 
-    def mlp(self, x: SSAValue, weights: Weights, kind: str, width: int) -> SSAValue:
+    def mlp(self, x: SSAValue, weights: Weights, kind: str, width: int, **named: Any) -> SSAValue:
         gate, up = weights(f"{kind}_gate", width, self.hidden), weights(f"{kind}_up", width, self.hidden)
-        return self.apply(nn.MlpOp, x, gate=gate, up=up, down=weights(f"{kind}_down", self.hidden, width))
+        return self.apply(nn.MlpOp, x, gate=gate, up=up, down=weights(f"{kind}_down", self.hidden, width), **named)
 
-    def moe(self, x: SSAValue, weights: Weights, moe: Moe) -> SSAValue:
+    def moe(self, x: SSAValue, weights: Weights, moe: Moe, **named: Any) -> SSAValue:
         experts, width, hidden = moe.experts, moe.width, self.hidden
         router = weights("router", experts, hidden)
         bias = weights("router_bias", experts) if moe.biased else None
@@ -150,4 +192,5 @@ class Step:
         else:
             gate, up = weights("experts_gate", *stack), weights("experts_up", *stack)
         down = weights("experts_down", experts, hidden, width)
-        return self.apply(nn.MoeOp, x, router=router, bias=bias, gate=gate, up=up, down=down, **asdict(moe.routing))
+        named |= asdict(moe.routing)
+        return self.apply(nn.MoeOp, x, router=router, bias=bias, gate=gate, up=up, down=down, **named)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 class TensorIndex(Protocol):
     def __contains__(self, name: str) -> bool: ...
 
+    def has_shape(self, name: str, shape: Shape) -> bool: ...
+
     def claim(self, names: Sequence[str], shape: Shape, role: str) -> Format:
         """The format of the tensors that together play `role`, each of which must have `shape`."""
 
@@ -33,6 +35,9 @@ class AssumedTensors:
     format: Format
 
     def __contains__(self, name: str) -> bool:
+        return False
+
+    def has_shape(self, name: str, shape: Shape) -> bool:
         return False
 
     def claim(self, names: Sequence[str], shape: Shape, role: str) -> Format:
@@ -76,6 +81,9 @@ class StoredTensors:
     def __contains__(self, name: str) -> bool:
         return name in self.checkpoint.tensors
 
+    def has_shape(self, name: str, shape: Shape) -> bool:
+        return name in self and self.checkpoint.tensors[name].shape == shape
+
     def claim(self, names: Sequence[str], shape: Shape, role: str) -> Format:
         first, *others = (self.find(name, shape, role) for name in names)
         for other in others:
@@ -118,7 +126,7 @@ class StoredTensors:
         for name in sorted(self.checkpoint.tensors.keys() - self.claimed):
             tensor, layer = self.checkpoint.tensors[name], in_layer.match(name)
             is_draft = layer is not None and int(layer[1]) >= self.config.layers
-            if not (is_draft or name.endswith(".rotary_emb.inv_freq") or 0 in tensor.shape):
+            if not (is_draft or self.config.skips(name) or name.endswith(".rotary_emb.inv_freq") or 0 in tensor.shape):
                 raise ConfigError(
                     f"{tensor.file}: vyrec does not support {name}, and leaving it out could change the results. "
                     "Use a model without it, or the config that came with these weights."

@@ -3,7 +3,7 @@
 import json
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import PydanticCustomError
 
 STRICT = ConfigDict(strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
@@ -24,7 +24,7 @@ Theta = Annotated[float, Field(gt=1, le=1e30)]
 
 
 def show(value: Any) -> str:
-    text = json.dumps(value, default=repr)
+    text = json.dumps(value.model_dump(exclude_unset=True) if isinstance(value, BaseModel) else value, default=repr)
     return text if len(text) <= 60 else f"{text[:56]} ..."
 
 

@@ -45,6 +45,12 @@ class Weights:
             return self.cut(role, shape[1:], shape)
         return self.cut(role, shape, shape, row_step=shape[1] if len(shape) == 3 else 0)
 
+    def stack(self, role: str, count: int, rows: int, width: int) -> SSAValue:
+        """A stack of matrices, which may be stored as one tall matrix."""
+        shape = (count, rows, width)
+        stored = shape if self.index.has_shape(self.source(role), shape) else (count * rows, width)
+        return self.cut(role, stored, shape, row_step=rows)
+
     def indices(self, role: str, *shape: int, below: int) -> SSAValue:
         """A table of integers from 0 to `below - 1`, as `u32`."""
         source = self.source(role)

@@ -1,0 +1,300 @@
+"""DeepSeek V4: hyper-connections, attention to a window and to compressed rows, and experts in every layer."""
+
+from abc import abstractmethod
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, Any, Self
+
+from pydantic import AliasChoices, BaseModel, Field
+
+from vyrec.formats.checkpoint import Checkpoint
+from vyrec.models.decoder import Compression, Decoder, Moe, Rope, Routing, Scoring, Streams, WindowAttention
+from vyrec.models.deepseek_v4_names import GGUF_V4, HUB_V4, SIZED_BY
+from vyrec.models.deepseek_v32 import Indexed
+from vyrec.models.gguf import GgufConfig
+from vyrec.models.hub import HubConfig
+from vyrec.models.rope import RopeParameters
+from vyrec.models.streams_step import StreamsStep
+from vyrec.models.tensor_names import HUB
+from vyrec.models.validation import (
+    STRICT,
+    Count,
+    CountOrZero,
+    HeadWidth,
+    Length,
+    One,
+    Positive,
+    PositiveOrZero,
+    Theta,
+    Width,
+    only,
+)
+
+SLIDING, SPARSE, HEAVY = "sliding_attention", "compressed_sparse_attention", "heavily_compressed_attention"
+KINDS = {0: SLIDING, 4: SPARSE, 128: HEAVY}
+"""Of attention, by an entry of `compress_ratios`."""
+RATIOS = {kind: ratio for ratio, kind in KINDS.items()}
+SCORINGS: dict[Any, Scoring] = {"sqrtsoftplus": "sqrt_softplus", "softmax": "softmax", "sigmoid": "sigmoid"}
+GGUF_SCORINGS: dict[int, Scoring] = {1: "softmax", 2: "sigmoid", 4: "sqrt_softplus"}
+EVEN = "RoPE needs an even width"
+
+Ratio = Annotated[int, only(*KINDS)]
+StreamCount = Annotated[int, Field(gt=0, le=64)]
+Fraction = Annotated[float, Field(gt=0, le=1)]
+
+
+class DeepSeekV4(Indexed):
+    step = StreamsStep
+    sized_by = SIZED_BY
+
+    head_dim: HeadWidth
+    q_lora_rank: Width
+    sliding_window: Length
+    o_groups: Count
+    o_lora_rank: Width
+    compress_rope_theta: Theta
+    hc_mult: StreamCount
+    hc_sinkhorn_iters: Count
+    hc_eps: PositiveOrZero
+    n_routed_experts: Count
+    num_experts_per_tok: Count
+    moe_intermediate_size: Width
+    routed_scaling_factor: Positive = 1.0
+
+    @abstractmethod
+    def attention_kinds(self) -> Sequence[str]: ...
+
+    @abstractmethod
+    def hashed_layers(self) -> Container[int]: ...
+
+    @abstractmethod
+    def rope(self, compressed: bool) -> Rope:
+        """Of a layer with or without compressed rows."""
+
+    @abstractmethod
+    def experts(self) -> Moe: ...
+
+    def ratio(self, kind: str) -> int:
+        return RATIOS[kind]
+
+    def decoder(self) -> Decoder:
+        streams = Streams(self.hc_mult, self.hc_sinkhorn_iters, self.hc_eps)
+        return replace(self.decoder_with(self.attention(), self.experts()), streams=streams)
+
+    def attention(self) -> WindowAttention:
+        heads, width, kinds = self.num_attention_heads, self.head_dim, self.attention_kinds()
+        sizes = ("num_attention_heads", "head_dim", "o_groups")
+        self.require(heads * width % self.o_groups == 0, "the values of the heads must form equal groups", *sizes)
+        plain, compressed = self.rope(compressed=False), self.rope(compressed=True)
+        compressions = {HEAVY: Compression(self.ratio(HEAVY))} if HEAVY in kinds else {}
+        if SPARSE in kinds:
+            compressions[SPARSE] = Compression(
+                self.ratio(SPARSE), overlaps=True, indexer=self.indexer(compressed.width)
+            )
+        return WindowAttention(
+            heads=heads,
+            width=width,
+            query_rank=self.q_lora_rank,
+            window=self.sliding_window,
+            groups=self.o_groups,
+            group_rank=self.o_lora_rank,
+            ropes=tuple(plain if kind == SLIDING else compressed for kind in kinds),
+            compressions=tuple(compressions.get(kind) for kind in kinds),
+        )
+
+    def moe(self, scoring: Scoring, shared: int, limits: list[float], shared_limits: list[float]) -> Moe:
+        experts, top_k, width = self.n_routed_experts, self.num_experts_per_tok, self.moe_intermediate_size
+        sizes = ("num_experts_per_tok", "n_routed_experts")
+        self.require(top_k <= experts, "a token cannot use more experts than exist", *sizes)
+        # As in transformers, this router normalises, whatever `norm_topk_prob` says.
+        routing = Routing(top_k, scoring, normalise=True, scale=self.routed_scaling_factor)
+        return Moe(
+            experts,
+            width,
+            routing,
+            biased=True,
+            shared_width=shared * width,
+            hashed_layers=self.hashed_layers(),
+            limits=tuple(limit or None for limit in limits),
+            shared_limits=tuple(limit or None for limit in shared_limits),
+        )
+
+    def skips(self, tensor: str) -> bool:
+        """The draft model, and the routing bias of a layer that ranks no experts."""
+        (prefix,), hashed = self.tensor_names["layer"], self.hashed_layers()
+        layer, _, name = tensor.removeprefix(prefix).partition(".")
+        is_idle_bias = name in self.tensor_names["router_bias"] and layer.isdecimal() and int(layer[:9]) in hashed
+        return is_idle_bias or tensor.startswith(("mtp.", "model.mtp."))
+
+
+class PartialRope(RopeParameters):
+    partial_rotary_factor: Fraction | None = None
+
+
+class Ropes(PartialRope):
+    """Either the scaling of the layers with compressed rows, or the whole of both kinds."""
+
+    main: PartialRope | None = None
+    compress: PartialRope | None = None
+
+
+class CompressRates(BaseModel):
+    model_config = STRICT
+
+    compressed_sparse_attention: Count | None = None
+    heavily_compressed_attention: Count | None = None
+
+
+class HubDeepSeekV4(HubConfig, DeepSeekV4):
+    tensor_names = HUB_V4
+
+    architectures: list[Annotated[str, only("DeepseekV4ForCausalLM")]] | None = None
+    vocab_size: Length = 129280
+    num_hidden_layers: Count = 43
+    num_attention_heads: Count = 64
+    max_position_embeddings: Length = 1048576
+    head_dim: HeadWidth = 512
+    q_lora_rank: Width = 1024
+    sliding_window: Length = 128
+    o_groups: Count = 8
+    o_lora_rank: Width = 1024
+    index_n_heads: Count = 64
+    index_head_dim: HeadWidth = 128
+    index_topk: Width = 512
+    compress_rope_theta: Theta = 160_000.0
+    rope_scaling: Ropes | None = None
+    rope_parameters: Ropes | None = None
+    hc_mult: StreamCount = 4
+    hc_sinkhorn_iters: Count = 20
+    hc_eps: PositiveOrZero = 1e-6
+    n_routed_experts: Count = Field(256, validation_alias=AliasChoices("num_local_experts", "n_routed_experts"))
+    moe_intermediate_size: Width = Field(
+        2048, validation_alias=AliasChoices("intermediate_size", "moe_intermediate_size")
+    )
+    num_experts_per_tok: Count = 6
+    routed_scaling_factor: Positive = 1.5
+    scoring_func: Annotated[str, only(*SCORINGS)] = "sqrtsoftplus"
+    topk_method: Annotated[Any, only("noaux_tc")] = None
+    swiglu_limit: Positive = 10.0
+
+    # Transformers saves each of these, and prefers it to DeepSeek's key below it.
+    layer_types: list[Annotated[str, only(*RATIOS)]] | None = None
+    compress_ratios: list[Ratio] | None = None
+    mlp_layer_types: list[Annotated[str, only("hash_moe", "moe")]] | None = None
+    num_hash_layers: CountOrZero | None = None
+    partial_rotary_factor: Fraction | None = None
+    qk_rope_head_dim: HeadWidth | None = None
+
+    compress_rates: CompressRates | None = None
+    compress_rate_csa: Count | None = None
+    compress_rate_hca: Count | None = None
+
+    @classmethod
+    def read(cls, checkpoint: Checkpoint) -> Self:
+        is_resaved = any(name.startswith(HUB["layer"]) for name in checkpoint.tensors)
+        return super(HubDeepSeekV4, ResavedDeepSeekV4 if is_resaved else cls).read(checkpoint)
+
+    def attention_kinds(self) -> Sequence[str]:
+        if self.layer_types is not None:
+            return self.of_each_layer("layer_types")
+        if self.compress_ratios is not None:
+            return [KINDS[ratio] for ratio in self.of_each_layer("compress_ratios")]
+        return [SPARSE if layer > 2 and layer % 2 else HEAVY for layer in range(self.layers)]
+
+    def ratio(self, kind: str) -> int:
+        overriding = self.compress_rate_csa if kind == SPARSE else self.compress_rate_hca
+        ratio = overriding or (getattr(self.compress_rates, kind) if self.compress_rates else RATIOS[kind])
+        self.require(ratio is not None, f"{kind} needs a rate", "compress_rates")
+        return ratio
+
+    def hashed_layers(self) -> Container[int]:
+        if self.mlp_layer_types is None:
+            return range(3 if self.num_hash_layers is None else self.num_hash_layers)
+        return {layer for layer, kind in enumerate(self.of_each_layer("mlp_layer_types")) if kind == "hash_moe"}
+
+    def experts(self) -> Moe:
+        # As in transformers, there is one shared expert, whatever `n_shared_experts` says.
+        limits = [self.swiglu_limit] * self.layers
+        return self.moe(SCORINGS[self.scoring_func], 1, limits, limits)
+
+    def rope(self, compressed: bool) -> Rope:
+        given = next(
+            (each for each in (self.rope_scaling, self.rope_parameters) if each and each.model_fields_set), None
+        )
+        share = self.partial_rotary_factor or (self.qk_rope_head_dim or self.head_dim / 8) / self.head_dim
+        keys: dict[str, Any] = {
+            "rope_theta": self.compress_rope_theta if compressed else self.rope_theta,
+            "partial_rotary_factor": share,
+        }
+        if given and given.main and given.compress:
+            keys |= (given.compress if compressed else given.main).model_dump(exclude_unset=True, exclude_none=True)
+        elif given and compressed:
+            scaling = given.model_dump(exclude={"main", "compress"}, exclude_none=True)
+            keys |= self.model_dump(include={"original_max_position_embeddings"}, exclude_none=True)
+            keys = {"attention_factor": 1.0} | scaling | keys
+        width = int(self.head_dim * keys.pop("partial_rotary_factor"))
+        rotation = RopeParameters(**{"original_max_position_embeddings": self.max_position_embeddings} | keys)
+        sizes = ("head_dim", "partial_rotary_factor", "qk_rope_head_dim")
+        pairs = -(-width // 2)  # The product can fall just short of an even width.
+        self.require(0 < 2 * pairs <= self.head_dim, "RoPE must turn some pairs, within a head", *sizes)
+        self.require((self.qk_rope_head_dim or 0) % 2 == 0 or bool(self.partial_rotary_factor), EVEN, *sizes)
+        return rotation.rope(2 * pairs if rotation.kind == "yarn" else width, "adjacent")
+
+
+class ResavedDeepSeekV4(HubDeepSeekV4):
+    """Transformers keeps its own prefix, even where it restores DeepSeek's names."""
+
+    tensor_names = HUB_V4 | {"layer": HUB["layer"]}
+
+
+class GgufDeepSeekV4(GgufConfig, DeepSeekV4):
+    prefix = "deepseek4."
+    tensor_names = GGUF_V4
+
+    intermediate_size: Width = 1
+    """No layer is dense."""
+    num_key_value_heads: One = None
+    head_dim: HeadWidth
+    qk_rope_head_dim: HeadWidth
+    compress_ratios: list[Ratio] = Field(alias="attention.compress_ratios")
+    embedding_length_out: Width | None = None
+    """Of what a draft model reads."""
+    n_shared_experts: Count = 1
+    n_group: One = None
+    topk_group: One = None
+    norm_topk_prob: bool = True
+    expert_gating_func: Annotated[int, only(*GGUF_SCORINGS)]
+    hash_layer_count: CountOrZero = 0
+    swiglu_clamp_exp: list[PositiveOrZero]
+    swiglu_clamp_shexp: list[PositiveOrZero] | None = None
+
+    @classmethod
+    def entries(cls, checkpoint: Checkpoint) -> Mapping[str, Any]:
+        entries = dict(super().entries(checkpoint))
+        if not any(".nextn." in name for name in checkpoint.tensors):
+            entries.pop("nextn_predict_layers", None)  # Some files count draft layers that they left out.
+        for key in ("swiglu_clamp_exp", "swiglu_clamp_shexp"):
+            if isinstance(limit := checkpoint.metadata.get(cls.prefix + key), float):
+                entries[key] = [limit] * len(checkpoint.tensors)  # One for all layers, which are fewer than tensors.
+        return entries
+
+    def attention_kinds(self) -> Sequence[str]:
+        return [KINDS[ratio] for ratio in self.of_each_layer("compress_ratios")]
+
+    def hashed_layers(self) -> Container[int]:
+        return range(self.hash_layer_count)
+
+    def experts(self) -> Moe:
+        limits = self.of_each_layer("swiglu_clamp_exp")
+        shared_limits = limits if self.swiglu_clamp_shexp is None else self.of_each_layer("swiglu_clamp_shexp")
+        return self.moe(GGUF_SCORINGS[self.expert_gating_func], self.n_shared_experts, limits, shared_limits)
+
+    def rope(self, compressed: bool) -> Rope:
+        width = self.qk_rope_head_dim
+        self.require(width % 2 == 0, EVEN, "qk_rope_head_dim")
+        self.require(width <= self.head_dim, "RoPE must stay within a head", "qk_rope_head_dim", "head_dim")
+        self.require(self.value_length in (None, self.head_dim), "keys serve as values", "value_length", "head_dim")
+        if not compressed:
+            return RopeParameters(rope_theta=self.rope_theta).rope(width, "adjacent")
+        own = {"rope_theta": self.compress_rope_theta, "attention_factor": self.attention_factor or 1.0}
+        return self.rotation().model_copy(update=own).rope(width, "adjacent")
