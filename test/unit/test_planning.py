@@ -107,8 +107,7 @@ def test_parameters_are_the_published_ones(plan, config, keys, parameters, activ
     assert made["parameters"] == pytest.approx(parameters, rel=1e-3)
     assert made["active_parameters"] == pytest.approx(active, rel=1e-2)
     is_fp8 = "quantization_config" in keys
-    assert made["memory"]["weights"] == pytest.approx(2 * parameters, rel=1e-2)
-    assert any("FP8" in note and "BF16" in note for note in made["notes"]) == is_fp8
+    assert made["memory"]["weights"] == pytest.approx(parameters * (33 / 32 if is_fp8 else 2), rel=1e-2)
     assert made["fits"] != is_fp8
 
 

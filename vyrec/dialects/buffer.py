@@ -28,6 +28,7 @@ class Panels(NamedTuple):
 
     Each block of a quantised format keeps its scales first. Each piece of its codes follows, made unsigned: four
     consecutive codes lie in the four bytes of a word at the same shift, ready for a byte dot product. So do four signs.
+    Float codes lie in the order 0, 2, 1, 3, so that one mask takes two neighbours to the halves of a word.
 
     With a `grain` of 8, each scale is widened to whole bytes. With 1, a block takes as much room as in a file.
     """
@@ -153,6 +154,8 @@ class Layout:
             size = math.ceil(field.width / 8)
             yield Place(start + interleaved(entry * size, size), 0, 8 * size)
             return
+        if format.has_float_codes:
+            entry = entry // 4 * 4 + entry % 2 * 2 + entry % 4 // 2
         for piece in field.pieces:
             size, quads = field.count * piece.width // 8, 8 // piece.width
             byte = entry // (4 * quads) * 4 + entry % 4

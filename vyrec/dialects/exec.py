@@ -9,6 +9,7 @@ from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
     operand_def,
+    opt_operand_def,
     opt_prop_def,
     prop_def,
     region_def,
@@ -173,16 +174,26 @@ class WriteOp(Op):
 
 @irdl_op_definition
 class PackOp(Op):
-    """Copies a stored matrix, or its transpose, into the format and layout that kernels read."""
+    """Copies a stored matrix, or its transpose, into the format and layout that kernels read.
+
+    `scales` multiply each `block = [rows, columns]` of `stored`. Then `stored` starts where a block does, so it may
+    have more rows than are wanted: the last ones are copied.
+    """
 
     name = "exec.pack"
     stored = operand_def(Buffer)
     packed = operand_def(Buffer)
+    scales = opt_operand_def(Buffer)
     transposed = prop_def(Flag, default_value=Flag(False))
+    block = prop_def(Items, default_value=Items(()))
 
     def verify_(self) -> None:
         stored, packed = layout_of(self.stored).shape, layout_of(self.packed).shape
-        self.require(len(stored) == 2 and packed == stored[:: -1 if self.transposed.data else 1], "the shapes differ")
+        wanted, same = packed[:: -1 if self.transposed.data else 1], 1 if self.scales else 0
+        self.require(len(stored) == 2 and wanted[same:] == stored[same:], "the shapes differ")
+        sizes = [type(size) is int and size > 0 for size in self.block.data]
+        self.require(sizes == [True, True] * same, "scales and a block of two sizes go together")
+        self.require(not self.scales or len(layout_of(self.scales).shape) == 2, "scales are a matrix")
 
 
 @irdl_op_definition
@@ -238,7 +249,9 @@ class WeightOp(MemoryOp, nn.WeightLike):
     loader = opt_prop_def(StringAttr)
 
     def verify_(self) -> None:
-        self.verify_cut(layout_of(self.result).shape)
+        layout = layout_of(self.result)
+        self.verify_cut(layout.shape)
+        self.verify_scales(layout.shape, layout.format)
 
 
 @irdl_op_definition

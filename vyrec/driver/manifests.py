@@ -13,6 +13,7 @@ from vyrec.driver.launches import describe_kernels, describe_launches, describe_
 from vyrec.driver.options import LONGEST_CONTEXT
 from vyrec.errors import CompileError
 from vyrec.runtime.manifest import Buffer, Constant, Entry, Manifest, Weight
+from vyrec.runtime.weights import pieces
 
 
 def build_manifest(module: ModuleOp, binaries: Mapping[str, bytes] | None = None) -> Manifest:
@@ -28,10 +29,13 @@ def build_manifest(module: ModuleOp, binaries: Mapping[str, bytes] | None = None
         programs={op.sym_name.data: describe_program(op, number, functions) for number, op in enumerate(programs)},
         kernels=describe_kernels(module, binaries or {}),
     )
-    for name in manifest.loaders:
-        loader = manifest.programs.get(name)
-        if loader is None or len(loader.buffers) != 2 or not loader.bounds.keys() <= {"rows", "width"}:
-            raise CompileError(f"@{name} loads a weight, so it must be a program from `stored` to `packed`.")
+    weights = (weight for entry in manifest.programs.values() for weight in entry.weights)
+    for (name, _), weight in {(w.loader, w.scales is None): w for w in weights if w.loader}.items():
+        loader, piece = manifest.programs.get(name), next(pieces(weight))
+        takes_all = loader is not None and len(loader.buffers) == len(piece.input_bytes) + 1
+        if loader is None or not takes_all or not loader.bounds.keys() <= piece.sizes.keys():
+            inputs = "`stored` and `scales`" if weight.scales else "`stored`"
+            raise CompileError(f"@{name} loads a weight, so it must be a program from {inputs} to `packed`.")
     return manifest
 
 
@@ -101,6 +105,7 @@ def describe_weight(op: exec.WeightOp) -> Weight:
         panel_bytes=matrix_bytes // math.ceil(rows / panel_rows),
         loader=op.loader.data if op.loader else None,
         below=op.below.data,
+        scales=op.scales,
     )
 
 

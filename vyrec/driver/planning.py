@@ -82,7 +82,7 @@ def plan_for(source: Source, options: Options) -> Plan:
     else:
         with overheads.counting("compiler"):
             manifest = outline(source, options if isinstance(source, IrSource) else options.over(DEFAULTS))
-    step, target, notes = step_of(manifest), from_text(manifest.target), notes_on(source, manifest)
+    step, target, notes = step_of(manifest), from_text(manifest.target), notes_on(source)
     try:
         device = open_device(target, options.threads, options.device)
     except (ArtifactError, DeviceError) as error:
@@ -166,7 +166,9 @@ def memory_of(step: Entry, context: int, host: Overheads | None, device: Device 
 
 def loading_peak(step: Entry) -> int:
     """Weights are packed in order, each from a piece of the checkpoint at a time."""
-    return max((w.offset + w.matrices * w.matrix_bytes + next(pieces(w)).stored_bytes for w in step.weights), default=0)
+    return max(
+        (w.offset + w.matrices * w.matrix_bytes + sum(next(pieces(w)).input_bytes) for w in step.weights), default=0
+    )
 
 
 def speed_of(step: Entry, traffic: Traffic, manifest: Manifest, device: Device) -> Speed:
@@ -182,17 +184,11 @@ def speed_of(step: Entry, traffic: Traffic, manifest: Manifest, device: Device) 
     )
 
 
-def notes_on(source: Source, manifest: Manifest) -> list[str]:
+def notes_on(source: Source) -> list[str]:
     """Where the published checkpoint is not what the plan describes."""
     if not isinstance(source, CheckpointSource):
         return []
     config, notes = source.checkpoint.metadata, []
-    if config.get("quantization_config") and not source.checkpoint.tensors:
-        planned = manifest.weights or max(step_of(manifest).weights, key=lambda w: w.matrix_bytes).stored_format
-        notes.append(
-            "The config's own checkpoint holds FP8 matrices, of one byte a parameter, which vyrec cannot read. "
-            f"This plan is for weights in {planned.upper()}: convert the checkpoint, or plan a GGUF file of it."
-        )
     if any(key.endswith("nextn_predict_layers") and layers for key, layers in config.items()):
         notes.append("The layers that predict further tokens are neither loaded nor counted.")
     return notes

@@ -208,6 +208,26 @@ IQ2_XXS = Format(
 )
 
 
+E4M3 = plain("f8_e4m3", "e4m3", 8)
+E8M0 = plain("f8_e8m0", "e8m0", 8)
+E2M1 = replace(
+    MXFP4, name="f4", weights=2, size=1, fields={"codes": Field("unsigned", 2, (nibbles(0, 1),))}, scale=lambda _: 0.5
+)
+"""These three are the codes and scales of safetensors files, under the names that they have there."""
+
+
+def fp8(run: int) -> Format:
+    """How FP8 matrices lie in memory: each run of a row has a copy of its block's scale.
+
+    No code is NaN, though the scale may be. Unless the scale is 0, the largest magnitude of a run is at least 128.
+    """
+    fields = {"scale": array("f32", 32, at=0), "codes": array("e4m3", 8, at=4, count=run)}
+    return Format(f"fp8_{run}", weights=run, size=4 + run, fields=fields)
+
+
+FP8_RUNS = tuple(map(fp8, (128, 64, 32)))
+
+
 def activations(group: int) -> Format:
     """8-bit activations. `total`, the sum of a block's values, lets a dot product apply a weight's offset once."""
     fields = {
@@ -228,4 +248,6 @@ QUANTISED = (Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, MXFP4, 
 
 WEIGHT_FORMATS = Registry({format.name: format for format in (F32, F16, BF16, *QUANTISED)})
 
-FORMATS = Registry(WEIGHT_FORMATS.own | {format.name: format for format in (U32, I32, I64, A16, *ACTIVATIONS.values())})
+OTHERS = (U32, I32, I64, E4M3, E8M0, E2M1, *FP8_RUNS, A16, *ACTIVATIONS.values())
+
+FORMATS = Registry(WEIGHT_FORMATS.own | {format.name: format for format in OTHERS})

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 Formula = Callable[[Any], Any]
-FieldKind = Literal["f32", "f16", "bf16", "e8m0", "unsigned", "signed"]
+FieldKind = Literal["f32", "f16", "bf16", "e4m3", "e8m0", "unsigned", "signed"]
 LONGEST_GROUP = 32
 """Of 8-bit activations."""
 
@@ -124,6 +124,10 @@ class Format:
     @property
     def is_integer(self) -> bool:
         return not self.is_quantised and self.fields["value"].is_integer
+
+    @property
+    def has_float_codes(self) -> bool:
+        return self.is_quantised and not self.fields["codes"].is_integer
 
     @property
     def scale_fields(self) -> list[str]:

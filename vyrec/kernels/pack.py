@@ -1,24 +1,28 @@
 """Loading a weight: another layout, and perhaps another format."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from vyrec.dialects import exec
 from vyrec.dialects.block import broadcast, index
-from vyrec.dialects.emitter import Value
+from vyrec.dialects.emitter import Value, Variable
 from vyrec.errors import CompileError
-from vyrec.kernels.language import Kernel, Ref, ceil_div, exactly_over, inverse
+from vyrec.formats.catalogue import MXFP4
+from vyrec.kernels.language import Kernel, Ref, Size, ceil_div, exactly_over, inverse
 
 GROUP = 32
 """Inputs that one block covers. Their codes fill whole words of a panel, and whole bytes of a converted format."""
+FP8_PART = 8
+"""Inputs in one turn of the loops over a run of FP8 codes."""
 
 
 def extreme(k: Kernel, values: Value) -> Value:
-    """The first value of the largest magnitude in each column."""
+    """The first value of the largest magnitude in each column, or a NaN."""
     rows, columns = broadcast([values.type])
     best = k.part(values, 0, 0, 1, columns)
     for row in range(1, rows):
         other = k.part(values, row, 0, 1, columns)
-        best = (abs(other) > abs(best)).select(other, best)
+        best = (abs(other) > abs(best)).select(other, other.equals(other).select(best, other))
     return best
 
 
@@ -37,33 +41,91 @@ QUANTISERS: dict[str, Callable[[Kernel, Value], tuple[Value, Value]]] = {"q8_0":
 """Scales and codes for each column of a block, rounded as GGUF's reference quantisers round."""
 
 
-def pack(k: Kernel, op: exec.PackOp, stored: Ref, packed: Ref) -> None:
+@dataclass(frozen=True)
+class Source:
+    """The stored matrix, indexed by the outputs and inputs of the packed one."""
+
+    op: exec.PackOp
+    stored: Ref
+    scales: Ref | None
+    outputs: Value
+    lead: Size
+    """Stored rows before the first that is wanted."""
+
+    def at(self, inputs: Value) -> tuple[Value, Value]:
+        row, column = (inputs, self.outputs) if self.op.transposed.data else (self.outputs, inputs)
+        return row if self.scales is None else row + self.lead, column
+
+    def unscaled(self, inputs: Value) -> Value:
+        return self.stored[self.at(inputs)]
+
+    def scale(self, inputs: Value) -> Value:
+        """No sizes of a call can lead outside the scales."""
+        assert self.scales
+        axes = zip(self.at(inputs), self.op.block.data, self.scales.shape, strict=True)
+        return self.scales[tuple((place // step).min(size - 1) for place, step, size in axes)]
+
+    def values(self, inputs: Value) -> Value:
+        return self.unscaled(inputs) if self.scales is None else self.unscaled(inputs) * self.scale(inputs)
+
+
+def to_fp8(k: Kernel, source: Source, packed: Ref, target: Value, first: Value) -> None:
+    """One run of codes. Powers of two move from its scale to small codes, and a NaN moves the other way."""
+
+    def parts(*carry: Variable) -> Iterator[Value]:
+        for part in k.loop(0, packed.format.weights // FP8_PART, carry):
+            yield first + part * FP8_PART + k.rows(FP8_PART)
+
+    largest, nan_or_zero = (Variable(k.full(0.0, columns=k.tiling.columns)) for _ in range(2))
+    for inputs in parts(largest, nan_or_zero):
+        codes = source.unscaled(inputs)
+        for row in range(FP8_PART):
+            code = k.part(codes, row, 0, 1, k.tiling.columns)
+            largest.value, nan_or_zero.value = largest.value.max(abs(code)), code.fma(0.0, nan_or_zero.value)
+    factor, scale = k.full(1.0, columns=k.tiling.columns), source.scale(first)
+    for power in (2.0**16, 2.0**8, 2.0**4, 2.0**2, 2.0):
+        fits = largest.value * factor < 256.0 / power
+        factor, scale = fits.select(factor * power, factor), fits.select(scale * (1 / power), scale)
+    packed.store("scale", (target, first), (largest.value > 0.0).select(scale, scale * 0.0) + nan_or_zero.value)
+    for inputs in parts():
+        packed.store("codes", (target, inputs), source.unscaled(inputs) * factor)
+
+
+def pack(k: Kernel, op: exec.PackOp, stored: Ref, packed: Ref, scales: Ref | None = None) -> None:
     """A block's columns are rows of the matrix, as they are in a panel."""
     outputs, inputs = packed.shape
     format, panels = packed.format, packed.layout.panels
     height = GROUP if format.is_quantised else panels.unit // format.size if panels else 1
+    height = format.weights if format.has_float_codes else height
     copies_fields = stored.format is format and not op.transposed.data
-    if format.is_quantised and not (format.name in QUANTISERS or (copies_fields and panels)):
+    keeps_codes = scales is not None and (format.has_float_codes or format is MXFP4)
+    if format.is_quantised and not (format.name in QUANTISERS or (copies_fields and panels) or keeps_codes):
         raise CompileError(f"weights cannot be converted to {format}. Use one of {', '.join(QUANTISERS)}.")
 
     with k.grid(k.column_count(outputs)) as (number,):
         columns = k.columns(number, outputs)
+        lead = k.scalar(stored.shape[0] - (inputs if op.transposed.data else outputs)).max(0) if scales else 0
         # A panel's spare rows repeat the last one, so that whole vectors can be stored.
-        source = columns.min(outputs - 1)
+        source = Source(op, stored, scales, columns.min(outputs - 1), lead)
         target = columns.whole if panels and panels.rows % k.tiling.columns == 0 else columns
         for step in k.loop(0, ceil_div(inputs, height)):
             first = step * height
-            rows = first + k.rows(height)
             if copies_fields:
                 for field in format.fields:
                     span = min(format.span(field), height)
                     entries = first + k.rows(height // span) * span
-                    packed.store(field, (target, entries), stored.load(field, (source, entries)))
+                    packed.store(field, (target, entries), stored.load(field, source.at(entries)))
                 continue
-            values = stored[rows, source] if op.transposed.data else stored[source, rows]
-            if format.is_quantised:
-                scale, codes = QUANTISERS[format.name](k, values)
-                packed.store("scale", (target, first), scale)
-                packed.store("codes", (target, rows), codes)
+            if format.has_float_codes:
+                to_fp8(k, source, packed, target, first)
+                continue
+            rows = first + k.rows(height)
+            if not format.is_quantised:
+                packed[target, rows] = source.values(rows)
+                continue
+            if keeps_codes:  # MXFP4 has FP4's codes, and counts their levels in halves.
+                scale, codes = source.scale(first) * 0.5, stored.load("codes", source.at(rows))
             else:
-                packed[target, rows] = values
+                scale, codes = QUANTISERS[format.name](k, source.values(rows))
+            packed.store("scale", (target, first), scale)
+            packed.store("codes", (target, rows), codes)

@@ -10,6 +10,7 @@ from vyrec.errors import ConfigError
 from vyrec.formats.catalogue import BF16
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.encoding import Format
+from vyrec.models.block_scales import Fp8Scheme
 from vyrec.models.decoder import Decoder, Gqa, Mla, Moe, Pairs, WindowAttention
 from vyrec.models.rope import RopeParameters
 from vyrec.models.step import Step
@@ -65,6 +66,11 @@ class Config(BaseModel):
     def assumed_format(self) -> Format:
         """Of the weights, when there are none to look at."""
         return BF16
+
+    @property
+    def fp8(self) -> Fp8Scheme | None:
+        """How matrices are quantised, if the config says that they are."""
+        return None
 
     def quote(self, *fields: str) -> str:
         """Those of `fields` that have a value, as the file spells them: `a = 1, b = 2 and c = 3`."""

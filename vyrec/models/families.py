@@ -72,7 +72,7 @@ def build_model(checkpoint: Checkpoint) -> ModelGraph:
         step = config.step(decoder, config.tensor_names, tensors).build()
         tensors.refuse_unclaimed()
     else:
-        step = config.step(decoder, config.tensor_names, AssumedTensors(config.assumed_format)).build()
+        step = config.step(decoder, config.tensor_names, AssumedTensors(config.assumed_format, config.fp8)).build()
     return ModelGraph([step], config.max_position_embeddings)
 
 

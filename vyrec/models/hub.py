@@ -1,11 +1,12 @@
 """The keys of a Hugging Face `config.json` that every family has. Defaults are those of transformers."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from vyrec.formats.catalogue import BF16, F16, F32
 from vyrec.formats.encoding import Format
+from vyrec.models.block_scales import USUAL_BLOCK, Fp8Scheme
 from vyrec.models.config import Config
 from vyrec.models.rope import RopeParameters
 from vyrec.models.tensor_names import HUB
@@ -17,12 +18,17 @@ Dtype = Annotated[Any, only(*DTYPES)]
 
 class Quantization(BaseModel):
     quant_method: Annotated[str, only("fp8")]
-    """FP8 leaves the graph as it is, so such a config compiles. Each tensor's own type decides if it can be read."""
+    weight_block_size: Annotated[list[Width], Field(min_length=2, max_length=2)] | None = list(USUAL_BLOCK)
+    # Each tensor's own type decides how it is read. These only say what to assume where there are no weights.
+    expert_dtype: Any = None
+    modules_to_not_convert: list[str] | None = None
 
 
 class HubConfig(Config):
     tensor_names = HUB
     gqa_pairs = "halves"
+    exponent_scales: ClassVar[bool] = False
+    """Whether the family's FP8 checkpoints have scales in E8M0."""
 
     vocab_size: Length = 32000
     hidden_size: Width = 4096
@@ -37,6 +43,7 @@ class HubConfig(Config):
     original_max_position_embeddings: Length | None = None
     dtype: Dtype = None
     torch_dtype: Dtype = None
+    expert_dtype: Any = None
 
     # Features that would change the result, and that vyrec lacks.
     hidden_act: Annotated[Any, only("silu", "swish")] = None
@@ -54,6 +61,14 @@ class HubConfig(Config):
     @property
     def assumed_format(self) -> Format:
         return DTYPES.get(self.dtype or self.torch_dtype, BF16)
+
+    @property
+    def fp8(self) -> Fp8Scheme | None:
+        if (stated := self.quantization_config) is None:
+            return None
+        sizes, fp4_experts = stated.weight_block_size, "fp4" in (self.expert_dtype, stated.expert_dtype)
+        block = (sizes[0], sizes[1]) if sizes else None
+        return Fp8Scheme(block, fp4_experts, self.exponent_scales, stated.modules_to_not_convert or ())
 
     def rotation(self) -> RopeParameters:
         """Older configs spread RoPE over several keys; they rank as they do in transformers."""

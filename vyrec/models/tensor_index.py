@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Protocol
 
 from vyrec.dialects.nn import Shape
 from vyrec.errors import CheckpointError, ConfigError
-from vyrec.formats.catalogue import I64
+from vyrec.formats.catalogue import E2M1, I64
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
 from vyrec.formats.encoding import Format
 from vyrec.formats.indices import INDEX_FORMATS
+from vyrec.formats.scaled import Scales
+from vyrec.models.block_scales import Fp8Scheme, find_scales
 
 if TYPE_CHECKING:
     from vyrec.models.config import Config
@@ -27,12 +29,16 @@ class TensorIndex(Protocol):
     def claim_indices(self, name: str, shape: Shape, role: str) -> Format:
         """The format of a table of integers."""
 
+    def claim_scales(self, source: str, names: Sequence[str], codes: Format) -> Scales:
+        """Those of the tensors of FP8 or FP4 codes that `source` stands for."""
+
 
 @dataclass(frozen=True)
 class AssumedTensors:
     """For a config without weights: each tensor that is needed exists, and no optional one does."""
 
     format: Format
+    fp8: Fp8Scheme | None = None
 
     def __contains__(self, name: str) -> bool:
         return False
@@ -41,7 +47,10 @@ class AssumedTensors:
         return False
 
     def claim(self, names: Sequence[str], shape: Shape, role: str) -> Format:
-        return self.format
+        return self.fp8 and self.fp8.assumed_codes(names[0], shape, role) or self.format
+
+    def claim_scales(self, source: str, names: Sequence[str], codes: Format) -> Scales:
+        return (self.fp8 or Fp8Scheme()).assumed_scales(source, codes)
 
     def claim_indices(self, name: str, shape: Shape, role: str) -> Format:
         return I64
@@ -105,10 +114,18 @@ class StoredTensors:
         self.claimed.add(name)
         return INDEX_FORMATS[tensor.encoding]
 
+    def claim_scales(self, source: str, names: Sequence[str], codes: Format) -> Scales:
+        matrices = [self.checkpoint.tensors[name].seen_as(codes.name) for name in names]
+        scales = find_scales(self.checkpoint, self.config.fp8 or Fp8Scheme(), source, matrices)
+        self.claimed.update(map(scales.tensor_name, range(len(names))))
+        return scales
+
     def find(self, name: str, shape: Shape, role: str) -> StoredTensor:
         path, tensor = self.checkpoint.path, self.checkpoint.tensors.get(name)
         if tensor is not None and tensor.shape == shape:
             return tensor
+        if tensor is not None and self.checkpoint.kind == "hub" and tensor.holds(E2M1.name, shape):
+            return tensor.seen_as(E2M1.name)
         is_hub = self.checkpoint.kind == "hub"
         cure = "Use the config.json that came with these weights." if is_hub else "Convert or fetch the file again."
         if tensor is None:

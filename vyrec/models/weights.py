@@ -9,6 +9,7 @@ from vyrec.dialects import nn
 from vyrec.dialects.graph import Graph
 from vyrec.errors import ConfigError
 from vyrec.formats.catalogue import F32, U32
+from vyrec.formats.scaled import CODE_FORMATS
 from vyrec.models.tensor_index import TensorIndex
 from vyrec.models.tensor_names import Names
 
@@ -65,8 +66,13 @@ class Weights:
         names = [source.format(expert) for expert in range(shape[0])] if "{}" in source else [source]
         format = self.index.claim(names, stored, role)
         # Blocks run along the rows of a matrix; a vector or a transposed matrix cannot keep them.
-        decoded = format.is_quantised and (len(shape) == 1 or where.get("transposed"))
+        decoded = format.name in CODE_FORMATS or format.is_quantised and (len(shape) == 1 or where.get("transposed"))
         result = nn.Tensor.of(shape, F32 if decoded else format)
+        if format.name in CODE_FORMATS:
+            scales = self.index.claim_scales(source, names, format)
+            where |= {"scale_source": scales.source, "scale_format": scales.format, "block": scales.block}
+            draft = nn.WeightOp.of(result, source=source, stored=nn.Tensor.of(stored, format), **where)
+            result = result.stored_as(draft.lossless_formats(shape)[0])
         weight = self.graph.add(nn.WeightOp, result, source=source, stored=nn.Tensor.of(stored, format), **where)
         weight.name_hint = role
         return weight

@@ -18,10 +18,11 @@ from vyrec.passes.patterns import emit, rewrite_graphs
 
 def format_to_meet(weight: SSAValue, target: targets.Target) -> Format:
     format, inputs = nn.format_of(weight), nn.shape_of(weight)[-1]
-    if format.is_quantised:
+    if format.is_quantised and not format.has_float_codes:
         return ACTIVATIONS[format.group]
     has_bf16_dot = isinstance(target, targets.Cpu) and target.has_bf16_dot
-    return BF16 if format is BF16 and has_bf16_dot and inputs % 2 == 0 else F32  # The instruction takes pairs.
+    fits_bf16 = format is BF16 or format.has_float_codes
+    return BF16 if fits_bf16 and has_bf16_dot and inputs % 2 == 0 else F32  # The instruction takes pairs.
 
 
 @dataclass

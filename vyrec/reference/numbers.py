@@ -13,7 +13,12 @@ from vyrec.formats.encoding import Bits, Field, Format
 
 Array = NDArray[Any]
 
-FLOATS: dict[str, Any] = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16}
+FLOATS: dict[str, Any] = {
+    "f32": np.float32,
+    "f16": np.float16,
+    "bf16": ml_dtypes.bfloat16,
+    "e4m3": ml_dtypes.float8_e4m3fn,
+}
 
 
 def read_bits(blocks: Array, bits: Bits, count: int) -> Array:

@@ -9,8 +9,10 @@ import numpy as np
 
 from vyrec.dialects import nn
 from vyrec.errors import CheckpointError
+from vyrec.formats.catalogue import F32
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.indices import checked_indices
+from vyrec.formats.scaled import SCALE_FORMATS, Scales
 from vyrec.reference.numbers import Array, decode, round_to
 
 LARGEST_WHOLE = 1 << 21
@@ -22,6 +24,9 @@ class Tensors(Protocol):
     def rows(self, name: str, stored: nn.Tensor, start: int, count: int, below: int = 0) -> Array:
         """The stored bytes of some rows of a tensor. Only a table of integers is given its bound, `below`."""
 
+    def scales(self, scales: Scales, stored: nn.Tensor, matrix: int, rows: range) -> Array:
+        """The stored bytes of some rows of the scales of a tensor of type `stored`."""
+
 
 @dataclass(frozen=True)
 class TensorsOnDisk:
@@ -29,12 +34,16 @@ class TensorsOnDisk:
 
     def rows(self, name: str, stored: nn.Tensor, start: int, count: int, below: int = 0) -> Array:
         path, tensor = self.checkpoint.path, self.checkpoint.tensors.get(name)
-        if tensor is None or (tensor.shape, tensor.encoding) != (stored.shape, stored.format.name):
+        if tensor is None or not tensor.holds(stored.format.name, stored.shape):
             raise CheckpointError(
                 f"{path}: there is no {name} of type {stored}. Use the weights that the program was built for."
             )
         row_bytes = stored.format.row_bytes(stored.shape[-1])
         return np.fromfile(tensor.file, np.uint8, count=count * row_bytes, offset=tensor.offset + start * row_bytes)
+
+    def scales(self, scales: Scales, stored: nn.Tensor, matrix: int, rows: range) -> Array:
+        type = nn.Tensor.of(scales.shape(stored.shape), SCALE_FORMATS[scales.format])
+        return self.rows(scales.tensor_name(matrix), type, rows.start, len(rows))
 
 
 @dataclass(frozen=True)
@@ -53,10 +62,18 @@ class Matrix:
         op = self.op
         start += op.first_row.data + self.index * op.row_step.data
         data = self.tensors.rows(op.source.data.replace("{}", str(self.index)), op.stored, start, count)
-        return decode(op.stored.format, data).reshape(count, -1).astype(np.float64)
+        values = decode(op.stored.format, data).reshape(count, -1)
+        if scales := op.scales:
+            (height, width), rows = scales.block, scales.rows(op.stored.shape, start, count)
+            grid = decode(SCALE_FORMATS[scales.format], self.tensors.scales(scales, op.stored, self.index, rows))
+            down = (scales.lead(op.stored.shape, start) + np.arange(count)) // height
+            values = values * grid.reshape(len(rows), -1)[down][:, np.arange(values.shape[1]) // width]
+        return values.astype(np.float64)
 
     def rows(self, start: int, count: int) -> Array:
         format = nn.format_of(self.op.result)
+        if self.op.scales and format in self.op.lossless_formats(nn.shape_of(self.op.result)):
+            format = F32
         if self.op.transposed.data:
             return round_to(format, self.stored_rows(0, self.shape[1]).T[start : start + count])
         rows = self.stored_rows(start, count)

@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from vyrec.formats.catalogue import FORMATS
+from vyrec.formats.scaled import Scales
 from vyrec.runtime.formula import Formula
 
 DTYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16, "u32": np.uint32}
@@ -65,6 +66,7 @@ class Weight(Record):
     """The program that repacks it. Without one, its bytes are copied."""
     below: int = 0
     """The bound of a table of integers."""
+    scales: Scales | None = None
 
     def tensor_name(self, matrix: int) -> str:
         return self.source.replace("{}", str(matrix))

@@ -5,7 +5,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from vyrec.errors import CheckpointError
+from vyrec.formats.encoding import Format
 from vyrec.formats.indices import INDEX_FORMATS, made_up_indices
+from vyrec.formats.scaled import CODE_FORMATS, Scales, made_up_codes, made_up_scales
 from vyrec.runtime.manifest import DTYPES, Weight
 from vyrec.runtime.weights import Piece
 
@@ -19,10 +21,11 @@ class RandomWeights:
     def __init__(self, seed: int = 0) -> None:
         self._random = np.random.default_rng(seed)
         self._normal = self._random.standard_normal(PERIOD, np.float32)
+        self._codes = dict[Format, np.ndarray]()
 
     def check(self, weights: Iterable[Weight]) -> None:
         for weight in weights:
-            if weight.stored_format not in DTYPES | INDEX_FORMATS:
+            if weight.stored_format not in DTYPES | INDEX_FORMATS | CODE_FORMATS:
                 raise CheckpointError(
                     f"{weight.source} is stored as {weight.stored_format.upper()}, which vyrec cannot make up. "
                     "Use a source that has weights."
@@ -33,8 +36,16 @@ class RandomWeights:
         if format := INDEX_FORMATS.get(weight.stored_format):
             seed, rows = int(self._random.integers(PERIOD)), range(piece.stored_bytes // weight.stored_row_bytes)
             return made_up_indices(seed, format, weight.below, rows, weight.stored_shape[-1])
+        if format := CODE_FORMATS.get(weight.stored_format):
+            if format not in self._codes:
+                self._codes[format] = made_up_codes(self._random, format, PERIOD)
+            return np.resize(np.roll(self._codes[format], self._random.integers(PERIOD)), piece.stored_bytes)
         dtype = np.dtype(DTYPES[weight.stored_format])
         count = piece.stored_bytes // dtype.itemsize
         normal = np.roll(self._normal, self._random.integers(PERIOD))[:count]
         values = 1 + normal / 100 if len(weight.stored_shape) == 1 else normal * weight.stored_shape[-1] ** -0.5
         return np.resize(values.astype(dtype), count).view(np.uint8)
+
+    def read_scales(self, piece: Piece, scales: Scales) -> np.ndarray:
+        codes, seed = CODE_FORMATS[piece.weight.stored_format], int(self._random.integers(PERIOD))
+        return made_up_scales(seed, scales, codes, piece.weight.stored_shape, piece.scale_rows)

@@ -9,9 +9,11 @@ from typing import Protocol
 import numpy as np
 
 from vyrec.errors import CheckpointError
-from vyrec.formats.checkpoint import Checkpoint
+from vyrec.formats.catalogue import E8M0
+from vyrec.formats.checkpoint import Checkpoint, StoredTensor
 from vyrec.formats.files import check_within_file
 from vyrec.formats.indices import INDEX_FORMATS, checked_indices
+from vyrec.formats.scaled import E8M0_NAN, SCALE_FORMATS, Scales
 from vyrec.runtime.manifest import Weight
 
 PIECE_BYTES = 32 << 20
@@ -38,16 +40,47 @@ class Piece:
 
     @property
     def stored_row(self) -> int:
-        return self.weight.first_row + self.matrix * self.weight.row_step + self.start
+        return self._first_row - self._lead
+
+    @property
+    def stored_rows(self) -> int:
+        return self._lead + (self.weight.width if self.weight.transposed else self.rows)
 
     @property
     def stored_bytes(self) -> int:
-        return (self.weight.width if self.weight.transposed else self.rows) * self.weight.stored_row_bytes
+        return self.stored_rows * self.weight.stored_row_bytes
+
+    @property
+    def _first_row(self) -> int:
+        return self.weight.first_row + self.matrix * self.weight.row_step + self.start
+
+    @property
+    def _lead(self) -> int:
+        """Stored rows with scales are read from the start of their block."""
+        scales = self.weight.scales
+        return scales.lead(self.weight.stored_shape, self._first_row) if scales else 0
+
+    @property
+    def scale_rows(self) -> range:
+        scales = self.weight.scales
+        return scales.rows(self.weight.stored_shape, self.stored_row, self.stored_rows) if scales else range(0)
+
+    @property
+    def input_bytes(self) -> list[int]:
+        """Of each array that `inputs_of` gives."""
+        if (scales := self.weight.scales) is None:
+            return [self.stored_bytes]
+        row_bytes = SCALE_FORMATS[scales.format].row_bytes(scales.shape(self.weight.stored_shape)[-1])
+        return [self.stored_bytes, len(self.scale_rows) * row_bytes]
 
     @property
     def sizes(self) -> dict[str, int]:
         """Those that its loader takes."""
-        return {"rows": self.rows, "width": self.weight.width}
+        sizes = {"rows": self.rows, "width": self.weight.width}
+        if scales := self.weight.scales:
+            across = scales.shape(self.weight.stored_shape)[-1]
+            sizes |= {"stored_rows": self.stored_rows, "scale_rows": len(self.scale_rows), "scale_width": across}
+        return sizes
 
 
 def pieces(weight: Weight, most_bytes: int | None = None) -> Iterator[Piece]:
@@ -65,38 +98,65 @@ class WeightSource(Protocol):
     def read(self, piece: Piece) -> np.ndarray:
         """The piece's stored bytes. Dropping the array frees their memory."""
 
+    def read_scales(self, piece: Piece, scales: Scales) -> np.ndarray:
+        """The stored bytes of the piece's rows of scales."""
+
+
+def inputs_of(piece: Piece, source: WeightSource) -> list[np.ndarray]:
+    """What its loader reads."""
+    scales = piece.weight.scales
+    return [source.read(piece), source.read_scales(piece, scales)] if scales else [source.read(piece)]
+
 
 @dataclass(frozen=True)
 class StoredWeights:
     checkpoint: Checkpoint
 
     def check(self, weights: Iterable[Weight]) -> None:
-        cure = "Use the weights that the program was compiled for, or compile it again from these."
         for weight in weights:
-            for name in dict.fromkeys(map(weight.tensor_name, range(weight.matrices))):
-                if (tensor := self.checkpoint.tensors.get(name)) is None:
-                    raise CheckpointError(f"{self.checkpoint.path}: {name} is not among the weights. {cure}")
-                if (tensor.encoding, tensor.shape) != (weight.stored_format, weight.stored_shape):
-                    raise CheckpointError(
-                        f"{tensor.file}: {name} is {tensor.encoding.upper()} {list(tensor.shape)}, but the program "
-                        f"needs {weight.stored_format.upper()} {list(weight.stored_shape)}. {cure}"
-                    )
+            self._check(map(weight.tensor_name, range(weight.matrices)), weight.stored_format, weight.stored_shape)
+            if scales := weight.scales:
+                shape = scales.shape(weight.stored_shape)
+                self._check(map(scales.tensor_name, range(weight.matrices)), scales.format, shape)
+
+    def _check(self, names: Iterable[str], format: str, shape: tuple[int, ...]) -> None:
+        cure = "Use the weights that the program was compiled for, or compile it again from these."
+        for name in dict.fromkeys(names):
+            if (tensor := self.checkpoint.tensors.get(name)) is None:
+                raise CheckpointError(f"{self.checkpoint.path}: {name} is not among the weights. {cure}")
+            if not tensor.holds(format, shape):
+                raise CheckpointError(
+                    f"{tensor.file}: {name} is {tensor.encoding.upper()} {list(tensor.shape)}, but the program "
+                    f"needs {format.upper()} {list(shape)}. {cure}"
+                )
 
     def read(self, piece: Piece) -> np.ndarray:
-        """Each piece has a mapping of its own, so no part of the file stays in this process's memory."""
         tensor = self.checkpoint.tensors[piece.weight.tensor_name(piece.matrix)]
-        start = tensor.offset + piece.stored_row * piece.weight.stored_row_bytes
-        lead, size = start % mmap.ALLOCATIONGRANULARITY, piece.stored_bytes
-        try:
-            with tensor.file.open("rb") as file:
-                check_within_file(tensor.file, tensor.name, start + size, os.fstat(file.fileno()).st_size)
-                flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-                mapping = mmap.mmap(file.fileno(), lead + size, flags, mmap.PROT_READ, offset=start - lead)
-        except OSError as error:
-            raise CheckpointError(
-                f"{tensor.file} cannot be read: {error.strerror}. Check the file and its rights."
-            ) from error
-        data = np.frombuffer(mapping, np.uint8, size, lead)
+        data = mapped_part(tensor, piece.stored_row * piece.weight.stored_row_bytes, piece.stored_bytes)
         if format := INDEX_FORMATS.get(tensor.encoding):
             checked_indices(data, format, piece.weight.below, f"{tensor.file}: {tensor.name}")
         return data
+
+    def read_scales(self, piece: Piece, scales: Scales) -> np.ndarray:
+        tensor, rows = self.checkpoint.tensors[scales.tensor_name(piece.matrix)], piece.scale_rows
+        size = piece.input_bytes[1]
+        data = mapped_part(tensor, size // len(rows) * rows.start, size)
+        if scales.format == E8M0.name and data.max() == E8M0_NAN:  # MXFP4 would take it for a number.
+            raise CheckpointError(f"{tensor.file}: {tensor.name} holds a scale that is NaN. Fetch the model again.")
+        return data
+
+
+def mapped_part(tensor: StoredTensor, first: int, size: int) -> np.ndarray:
+    """Each part has a mapping of its own, so none of the file stays in this process's memory."""
+    start = tensor.offset + first
+    lead = start % mmap.ALLOCATIONGRANULARITY
+    try:
+        with tensor.file.open("rb") as file:
+            check_within_file(tensor.file, tensor.name, start + size, os.fstat(file.fileno()).st_size)
+            flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
+            mapping = mmap.mmap(file.fileno(), lead + size, flags, mmap.PROT_READ, offset=start - lead)
+    except OSError as error:
+        raise CheckpointError(
+            f"{tensor.file} cannot be read: {error.strerror}. Check the file and its rights."
+        ) from error
+    return np.frombuffer(mapping, np.uint8, size, lead)

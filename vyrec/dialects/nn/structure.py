@@ -3,12 +3,24 @@
 import math
 
 from xdsl.dialects.builtin import StringAttr
-from xdsl.irdl import irdl_op_definition, operand_def, prop_def, region_def, result_def, traits_def, var_operand_def
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
 from xdsl.traits import IsolatedFromAbove, IsTerminator, MemoryAllocEffect, SymbolOpInterface
 
 from vyrec.dialects.nn.base import NnOp
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of, tensor_of
 from vyrec.dialects.syntax import Flag, Int, Items, Op
+from vyrec.formats.catalogue import MXFP4
+from vyrec.formats.encoding import Format
+from vyrec.formats.scaled import CODE_FORMATS, SCALE_FORMATS, Scales
 
 PAGE = 64
 """Positions in a page of the cache."""
@@ -77,6 +89,9 @@ class WeightLike(Op):
     the values are converted while loading.
 
     A table of integers becomes `u32`. Loading refuses one with a negative value, or a value from `below` on.
+
+    FP8 and FP4 codes are multiplied by the tensor `scale_source` of format `scale_format`. It has a value for each
+    `block = [rows, columns]` of each stored matrix; blocks at the edges may be partial.
     """
 
     source = prop_def(StringAttr)
@@ -85,6 +100,44 @@ class WeightLike(Op):
     row_step = prop_def(Int, default_value=Int(0))
     transposed = prop_def(Flag, default_value=Flag(False))
     below = prop_def(Int, default_value=Int(0))
+    scale_source = opt_prop_def(StringAttr)
+    scale_format = opt_prop_def(StringAttr)
+    block = opt_prop_def(Items)
+
+    @property
+    def scales(self) -> Scales | None:
+        if self.scale_source is None or self.scale_format is None or self.block is None:
+            return None
+        return Scales(self.scale_source.data, self.scale_format.data, self.block.data)
+
+    def starts(self, shape: Shape) -> set[int]:
+        """The stored row at which each matrix starts."""
+        step = self.row_step.data
+        return {self.first_row.data + matrix * step for matrix in range(math.prod(shape[:-2]) if step else 1)}
+
+    def lossless_formats(self, shape: Shape) -> list[Format]:
+        """Those that hold every value of a weight with scales, the smallest first."""
+        assert self.scales
+        cut = self.starts(shape), shape[-1], self.transposed.data
+        return self.scales.lossless_formats(self.stored.format, self.stored.shape, *cut)
+
+    def verify_scales(self, shape: Shape, format: Format) -> None:
+        has_codes, scales = self.stored.format.name in CODE_FORMATS, self.scales
+        stated = [setting is not None for setting in (self.scale_source, self.scale_format, self.block)]
+        self.require(stated == [has_codes] * 3, "FP8 and FP4, and only they, take scale_source, scale_format and block")
+        if scales is None:
+            return
+        is_pair = list(map(type, scales.block)) == [int, int] and min(scales.block) > 0
+        self.require(
+            is_pair and min(len(shape), len(self.stored.shape)) > 1, "scales need a matrix and two block sizes"
+        )
+        self.require(scales.format in SCALE_FORMATS, f"scale_format must be one of {', '.join(SCALE_FORMATS)}")
+        height, rows = self.stored.shape[-2], shape[-1 if self.transposed.data else -2]
+        inside = all(start % height + rows <= height for start in self.starts(shape))
+        self.require(inside, "a matrix with scales must lie within one stored matrix")
+        if format.has_float_codes or format is MXFP4:
+            self.require(format in self.lossless_formats(shape), f"these blocks and scales do not fit {format}")
+        self.require(format.name not in CODE_FORMATS, f"{format} would lose the scales")
 
     def verify_cut(self, shape: Shape) -> None:
         stored = self.stored.shape
@@ -113,6 +166,7 @@ class WeightOp(NnOp, WeightLike):
 
     def verify_(self) -> None:
         self.verify_cut(shape_of(self.result))
+        self.verify_scales(shape_of(self.result), format_of(self.result))
         self.require(list(map(type, self.panels.data)) in ([], [int] * 2, [int] * 3), "panels must be [rows, unit]")
 
 

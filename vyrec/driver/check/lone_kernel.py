@@ -18,7 +18,7 @@ from vyrec.passes.sites import FEW_ROWS, LARGEST_SIZE
 
 REPEATS = 4
 """Dispatches in a run, which spread the cost of starting it."""
-DEFAULT_SIZES = {"rows": 256, "width": 256}
+DEFAULT_SIZES = {"rows": 256, "width": 256, "stored_rows": 256}
 PAGE_SIZES = ("page_entries", "cache_pages")
 
 

@@ -8,9 +8,10 @@ from functools import lru_cache
 import numpy as np
 
 from vyrec.dialects import nn
-from vyrec.formats.catalogue import FORMATS
+from vyrec.formats.catalogue import E4M3, FORMATS
 from vyrec.formats.encoding import Format
 from vyrec.formats.indices import made_up_indices
+from vyrec.formats.scaled import CODE_FORMATS, Scales, made_up_codes, made_up_scales
 from vyrec.reference.numbers import FLOATS, Array, decode, float_bits
 from vyrec.runtime.manifest import Weight
 from vyrec.runtime.weights import Piece
@@ -21,6 +22,8 @@ PERIOD, QUANTISED_PERIOD = 200_003, 8191
 
 def random_blocks(random: np.random.Generator, format: Format, count: int, deviation: float, mean: float = 0) -> Array:
     """`[count, format.size]` bytes. The codes of a quantised format are uniform, and its mean is what they give."""
+    if format.name in CODE_FORMATS:  # Their scales set the deviation.
+        return made_up_codes(random, format, count)[:, None]
     if not format.is_quantised:
         values = random.normal(mean, deviation, (count, 1)) / format.unit
         return values.astype(FLOATS[format.fields["value"].kind]).view(np.uint8)
@@ -33,9 +36,11 @@ def random_blocks(random: np.random.Generator, format: Format, count: int, devia
         blocks[:, places.ravel()] = float_bits(field, values).view(np.uint8)
 
     def scale_by(factor: float) -> None:
-        for name in (name for name, field in format.fields.items() if not field.is_integer):
+        for name in (name for name in format.scale_fields if not format.fields[name].is_integer):
             store(name, scales[name] * factor)
 
+    if format.has_float_codes:
+        store("codes", decode(E4M3, made_up_codes(random, E4M3, count * format.weights)).reshape(count, -1))
     scale_by(1)
     scale_by(deviation / decode(format, blocks).std())
     if "total" in format.fields:
@@ -67,11 +72,18 @@ class SeededWeights:
         missing = count * a_row * stored.format.size - len(head)
         return np.concatenate([head, np.resize(blocks.ravel()[:missing], missing)])
 
+    def scales(self, scales: Scales, stored: nn.Tensor, matrix: int, rows: range) -> Array:
+        seed = zlib.crc32(scales.tensor_name(matrix).encode()) + self.seed
+        return made_up_scales(seed, scales, stored.format, stored.shape, rows)
+
     def check(self, weights: Iterable[Weight]) -> None:
         """Every tensor exists."""
 
     def read(self, piece: Piece) -> Array:
         weight = piece.weight
         stored = nn.Tensor.of(weight.stored_shape, FORMATS[weight.stored_format])
-        count = piece.stored_bytes // weight.stored_row_bytes
-        return self.rows(weight.tensor_name(piece.matrix), stored, piece.stored_row, count, weight.below)
+        return self.rows(weight.tensor_name(piece.matrix), stored, piece.stored_row, piece.stored_rows, weight.below)
+
+    def read_scales(self, piece: Piece, scales: Scales) -> Array:
+        stored = nn.Tensor.of(piece.weight.stored_shape, FORMATS[piece.weight.stored_format])
+        return self.scales(scales, stored, piece.matrix, piece.scale_rows)

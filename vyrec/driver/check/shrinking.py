@@ -33,7 +33,9 @@ class Narrower:
     def __init__(self, program: nn.ProgramOp) -> None:
         self.program, self.ops = program, list(program.body.block.ops)
         weights = [op for op in self.ops if isinstance(op, nn.WeightOp)]
-        self.unit = max([32, *(op.stored.format.weights for op in weights)])
+        self.unit = max(
+            [32, *(format.weights for op in weights for format in (op.stored.format, nn.format_of(op.result)))]
+        )
         self.sizes = dict[int, int]()
         for op in self.ops:
             if isinstance(op, nn.EmbedOp | nn.LmHeadOp):

@@ -23,7 +23,7 @@ from vyrec.runtime.cpu.memory import allocate
 from vyrec.runtime.cpu.workers import Workers
 from vyrec.runtime.machine import usable_cores
 from vyrec.runtime.manifest import Entry
-from vyrec.runtime.weights import Piece, WeightSource, pieces
+from vyrec.runtime.weights import Piece, WeightSource, inputs_of, pieces
 from vyrec.targets.cpu import host
 
 
@@ -50,7 +50,7 @@ def pack(
         if (name := piece.weight.loader) is None:
             return source.read(piece)
         memory = allocate(piece.packed_bytes)
-        loaders[name].run((source.read(piece), memory), [piece.sizes[size] for size in programs[name].bounds])
+        loaders[name].run((*inputs_of(piece, source), memory), [piece.sizes[size] for size in programs[name].bounds])
         return memory[: piece.packed_bytes]
 
     source.check(step.weights)

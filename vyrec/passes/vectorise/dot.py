@@ -9,7 +9,7 @@ from functools import partial
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.errors import CompileError
 from vyrec.formats.catalogue import ACTIVATIONS, BF16
-from vyrec.passes.vectorise import float_dots, integer_dots, matrix_dots
+from vyrec.passes.vectorise import float_dots, fp8_dots, integer_dots, matrix_dots
 from vyrec.passes.vectorise.affine import Index
 from vyrec.passes.vectorise.product import Product, Sums, flat
 from vyrec.targets import Cpu, Gpu, Target
@@ -109,6 +109,12 @@ def method_for(p: Product, target: Target) -> Callable[[Product, Sums], None]:
     def starts_and_ends_at(size: int) -> bool:
         return all(index.is_multiple_of(size) for index in (p.depth, *(at[-1] for at in (*p.rows, *p.vectors))))
 
+    if b.format.has_float_codes:
+        if not starts_and_ends_at(b.format.weights):
+            return float_dots.across
+        if a.format is BF16 and target.has_bf16_dot:
+            return fp8_dots.in_bf16_pairs
+        return partial(fp8_dots.in_floats, keeps_subnormals=isinstance(target, Cpu))
     if b.format.is_quantised and a.format is ACTIVATIONS.get(b.format.group) and starts_and_ends_at(b.format.weights):
         return partial(integer_dots.by_groups, instruction=target.byte_dot)
     in_pairs = b.panels is not None and b.panels.unit >= 4 and starts_and_ends_at(2)

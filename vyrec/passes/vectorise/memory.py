@@ -15,7 +15,7 @@ from vyrec.dialects.alu import lanes_of
 from vyrec.dialects.buffer import Layout
 from vyrec.dialects.emitter import Value
 from vyrec.errors import CompileError
-from vyrec.passes.vectorise import codebooks
+from vyrec.passes.vectorise import codebooks, fp8
 from vyrec.passes.vectorise.affine import Index, IndexEmitter
 from vyrec.passes.vectorise.codebooks import BYTES
 
@@ -141,6 +141,8 @@ class Memory:
             case "bf16":
                 bits = value.bitcast(i32)
                 return value.equals(value).select((bits + (bits >> 16 & 1) + 0x7FFF) >> 16, 0x7FC0)
+            case "e4m3":
+                return fp8.encode(value)
             case "e8m0":
                 bits = value.bitcast(i32)
                 return (
@@ -228,6 +230,8 @@ class Reader:
             return bits.to(i16).bitcast(f16).to(f32)
         if field.kind == "bf16":
             return (bits.to(i32, signed=False) << 16).bitcast(f32)
+        if field.kind == "e4m3":
+            return fp8.decode(bits.to(i32, signed=False))
         if field.kind == "e8m0":
             return power_of_two(bits.to(i32, signed=False), field.excess)
         if field.kind == "signed" and field.width % 8 and name != "codes":

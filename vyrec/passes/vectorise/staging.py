@@ -10,6 +10,7 @@ from vyrec.dialects import vec
 from vyrec.dialects.emitter import Value
 from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.formats.catalogue import ACTIVATIONS
+from vyrec.passes.vectorise import fp8
 from vyrec.passes.vectorise.affine import Index
 from vyrec.passes.vectorise.memory import Memory, Position, Reader
 from vyrec.passes.vectorise.product import Product, moved
@@ -74,6 +75,8 @@ class Side:
         ]
 
     def four(self, reader: Reader, position: Position) -> list[Value]:
+        if self.memory.layout.format.has_float_codes and has_quads(self.memory, position):
+            return decoded_pairs(reader, position, 1 / self.headroom)
         if self.in_quads and has_quads(self.memory, position):
             return decoded_quad(reader, position, 1 / self.headroom)
         at = [moved(position, self.axis, distance) for distance in range(4)]
@@ -137,6 +140,13 @@ def decoded_quad(reader: Reader, position: Position, factor: float) -> list[Valu
     zero = twice(-(COUNTING + format.lifted_zero) / span)
     counts = (reader.quad(position, first, BOTH) ^ (COUNTING_BITS | flipped) * BOTH for first in (0, 1))
     return [fma(fma(count, twice(1 / span), zero), halves(step, step), halves(shift, shift)) for count in counts]
+
+
+def decoded_pairs(reader: Reader, position: Position, factor: float) -> list[Value]:
+    """Four values of FP8 codes times `factor`, in their own order."""
+    e, word, step = reader.e, reader.word("codes", position), reader.field("scale", position) * (factor * fp8.PAIR_UNIT)
+    rest = halves(step, step), e.constant(0, e.vector(i32))
+    return [e.pure(vec.FmaHalvesOp, e.vector(i32), e.splat(fp8.as_halves(word, odd)), *rest) for odd in (False, True)]
 
 
 def lane(p: Product) -> Index:

@@ -10,7 +10,7 @@ from vyrec.runtime.cpu.memory import GrowingMemory, address_of, allocate
 from vyrec.runtime.cpu.workers import Workers
 from vyrec.runtime.device import Progress
 from vyrec.runtime.manifest import Entry
-from vyrec.runtime.weights import WeightSource, pieces
+from vyrec.runtime.weights import WeightSource, inputs_of, pieces
 
 REGIONS = 3
 """The slots start with the addresses of the arena, the weights and the cache. Arguments and sizes follow."""
@@ -35,7 +35,7 @@ class CpuExecutable:
             if (name := piece.weight.loader) is None:
                 self._write(piece.offset, source.read(piece))
             else:
-                arguments = (source.read(piece), self._weights[piece.offset :])
+                arguments = (*inputs_of(piece, source), self._weights[piece.offset :])
                 loaders[name].run(arguments, [piece.sizes[size] for size in programs[name].bounds])
             if progress:
                 progress(piece.packed_bytes)

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import cycle
+from itertools import accumulate, cycle
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from vyrec.runtime.vulkan.context import Context
 from vyrec.runtime.vulkan.memory import OVERREAD, DeviceBuffer, HostBuffer, aligned, check_fits, largest_buffer
 from vyrec.runtime.vulkan.plan import Plan
 from vyrec.runtime.vulkan.queue import Queue
-from vyrec.runtime.weights import PIECE_BYTES, Piece, WeightSource, pieces
+from vyrec.runtime.weights import PIECE_BYTES, Piece, WeightSource, inputs_of, pieces
 
 BATCH_BYTES = 64 << 20
 IN_FLIGHT = 2
@@ -32,22 +32,31 @@ def upload_constants(context: Context, queue: Queue, entry: Entry, places: Mappi
         staging.free()
 
 
+def starts(piece: Piece) -> list[int]:
+    """Of each of its inputs, from the start of the first."""
+    return list(accumulate((aligned(size + OVERREAD) for size in piece.input_bytes[:-1]), initial=0))
+
+
+def staged_bytes(piece: Piece) -> int:
+    return starts(piece)[-1] + piece.input_bytes[-1]
+
+
 def batches(all_pieces: Iterable[Piece], capacity: int) -> Iterator[Batch]:
     batch: Batch = []
     offset = 0
     for piece in all_pieces:
-        if batch and offset + piece.stored_bytes > capacity:
+        if batch and offset + staged_bytes(piece) > capacity:
             yield batch
             batch, offset = [], 0
         batch.append((piece, offset))
-        offset += aligned(piece.stored_bytes + OVERREAD)
+        offset += aligned(staged_bytes(piece) + OVERREAD)
     if batch:
         yield batch
 
 
 def extent(batch: Batch) -> int:
     last, offset = batch[-1]
-    return offset + last.stored_bytes
+    return offset + staged_bytes(last)
 
 
 class Upload:
@@ -63,7 +72,7 @@ class Upload:
         capacity = min(BATCH_BYTES, largest_buffer(context.adapter))
         all_pieces = [piece for weight in entry.weights for piece in pieces(weight, min(PIECE_BYTES, capacity))]
         for piece in all_pieces:
-            check_fits(context.adapter, piece.weight.source, piece.stored_bytes)
+            check_fits(context.adapter, piece.weight.source, staged_bytes(piece))
         work = list(batches(all_pieces, capacity))
         size = max(map(extent, work), default=0)
         stagings = [HostBuffer(context, "Loading weights", size) for _ in range(IN_FLIGHT)]
@@ -81,7 +90,8 @@ class Upload:
             if len(pending) == IN_FLIGHT:
                 finish_oldest()
             for piece, offset in batch:
-                staging.bytes[offset : offset + piece.stored_bytes] = source.read(piece)
+                for start, content in zip(starts(piece), inputs_of(piece, source), strict=True):
+                    staging.bytes[offset + start :][: len(content)] = content
             with queue.recording() as commands:
                 self._record(commands, batch, staging.start, stored.start)
             pending.append((queue.submit(commands), commands, batch))
@@ -93,12 +103,13 @@ class Upload:
     def _record(self, commands: Commands, batch: Batch, staging: Place, stored: Place) -> None:
         for piece, offset in batch:
             destination = stored.plus(offset) if piece.weight.loader else self._place_of(piece)
-            commands.copy(staging.plus(offset), destination, piece.stored_bytes)
+            commands.copy(staging.plus(offset), destination, staged_bytes(piece))
         commands.barrier()
         for piece, offset in batch:
             if piece.weight.loader:
                 loader = self._loaders[piece.weight.loader]
-                binding = loader.bind(piece.sizes, [stored.address + offset, self._place_of(piece).address])
+                inputs = [stored.address + offset + start for start in starts(piece)]
+                binding = loader.bind(piece.sizes, [*inputs, self._place_of(piece).address])
                 loader.record(commands, binding, binding.calls)
                 if loader.regions["arena"]:  # The next piece would use the same scratch memory.
                     commands.barrier()

@@ -1,0 +1,78 @@
+"""Checkpoints that keep FP8 or FP4 codes in one tensor, and in another a scale for each rectangle of them."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from vyrec.formats.catalogue import BF16, E2M1, E4M3, E8M0, F16, F32, FP8_RUNS, MXFP4
+from vyrec.formats.encoding import Format
+
+SCALE_DTYPES: dict[Format, type] = {
+    F32: np.float32,
+    BF16: ml_dtypes.bfloat16,
+    F16: np.float16,
+    E8M0: ml_dtypes.float8_e8m0fnu,
+}
+SCALE_FORMATS = {format.name: format for format in SCALE_DTYPES}
+CODE_DEVIATIONS = {E4M3: 100.0, E2M1: 3.0}
+"""The formats of codes, each with the usual spread of those in a block."""
+CODE_FORMATS = {format.name: format for format in CODE_DEVIATIONS}
+FP4_BLOCK = (1, MXFP4.weights)
+E8M0_NAN = 255
+
+
+@dataclass(frozen=True)
+class Scales:
+    """`value[i, j] = code[i, j] * scale[i // block[0], j // block[1]]`, in each matrix of the stored tensor."""
+
+    source: str
+    """The tensor's name, in which `{}` stands for an expert's index."""
+    format: str
+    block: tuple[int, int]
+
+    def shape(self, stored: tuple[int, ...]) -> tuple[int, ...]:
+        """Blocks at the edges may be partial."""
+        return *stored[:-2], *(-(-size // step) for size, step in zip(stored[-2:], self.block, strict=True))
+
+    def tensor_name(self, matrix: int) -> str:
+        return self.source.replace("{}", str(matrix))
+
+    def lead(self, stored: tuple[int, ...], row: int) -> int:
+        """How many rows of its block come before a row of the stored tensor."""
+        return row % stored[-2] % self.block[0]
+
+    def rows(self, stored: tuple[int, ...], start: int, count: int) -> range:
+        """The rows of scales that cover some rows of one stored matrix."""
+        matrix, row = divmod(start, stored[-2])
+        first = matrix * self.shape(stored)[-2] + row // self.block[0]
+        return range(first, first + -(-(self.lead(stored, start) + count) // self.block[0]))
+
+    def lossless_formats(
+        self, codes: Format, stored: tuple[int, ...], starts: Iterable[int], width: int, transposed: bool
+    ) -> list[Format]:
+        """Those that keep every value, the smallest first, of matrices of `width` that are cut from `starts` on."""
+        if transposed:
+            run = math.gcd(width, self.block[0], *(self.lead(stored, start) for start in starts))
+        else:
+            run = width if self.block[1] >= width else math.gcd(width, self.block[1])
+        as_fp4 = codes is E2M1 and self.format == E8M0.name and not transposed
+        return [format for format in (*[MXFP4] * as_fp4, *FP8_RUNS, F32) if run % format.weights == 0]
+
+
+def made_up_codes(random: np.random.Generator, format: Format, count: int) -> np.ndarray:
+    """`count` bytes."""
+    if format is E2M1:
+        return random.integers(0, 256, count, np.uint8)
+    values = random.normal(0, CODE_DEVIATIONS[format], count).clip(-448, 448)
+    return values.astype(ml_dtypes.float8_e4m3fn).view(np.uint8)
+
+
+def made_up_scales(seed: int, scales: Scales, codes: Format, stored: tuple[int, ...], rows: range) -> np.ndarray:
+    """The bytes of some rows of scales. They differ from block to block, and let the matrix keep a vector's size."""
+    across, usual = scales.shape(stored)[-1], stored[-1] ** -0.5 / CODE_DEVIATIONS[codes]
+    choices = np.geomspace(usual / 2, usual * 1.5, 16).astype(np.float32)
+    blocks = np.arange(rows.start * across, rows.stop * across, dtype=np.uint32) + np.uint32(seed % 2**32)
+    return choices.astype(SCALE_DTYPES[SCALE_FORMATS[scales.format]])[blocks * 2654435761 >> 28].view(np.uint8)
