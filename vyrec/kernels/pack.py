@@ -76,17 +76,17 @@ def to_fp8(k: Kernel, source: Source, packed: Ref, target: Value, first: Value) 
         for part in k.loop(0, packed.format.weights // FP8_PART, carry):
             yield first + part * FP8_PART + k.rows(FP8_PART)
 
-    largest, nan_or_zero = (Variable(k.full(0.0, columns=k.tiling.columns)) for _ in range(2))
-    for inputs in parts(largest, nan_or_zero):
+    largest, total = (Variable(k.full(0.0, columns=k.tiling.columns)) for _ in range(2))
+    for inputs in parts(largest, total):
         codes = source.unscaled(inputs)
         for row in range(FP8_PART):
-            code = k.part(codes, row, 0, 1, k.tiling.columns)
-            largest.value, nan_or_zero.value = largest.value.max(abs(code)), code.fma(0.0, nan_or_zero.value)
+            magnitude = abs(k.part(codes, row, 0, 1, k.tiling.columns))
+            largest.value, total.value = largest.value.max(magnitude), total.value + magnitude
     factor, scale = k.full(1.0, columns=k.tiling.columns), source.scale(first)
     for power in (2.0**16, 2.0**8, 2.0**4, 2.0**2, 2.0):
         fits = largest.value * factor < 256.0 / power
         factor, scale = fits.select(factor * power, factor), fits.select(scale * (1 / power), scale)
-    packed.store("scale", (target, first), (largest.value > 0.0).select(scale, scale * 0.0) + nan_or_zero.value)
+    packed.store("scale", (target, first), (total.value > 0.0).select(scale, total.value))  # Or it is 0, or NaN.
     for inputs in parts():
         packed.store("codes", (target, inputs), source.unscaled(inputs) * factor)
 
