@@ -147,6 +147,7 @@ class CompressRates(BaseModel):
 
 class HubDeepSeekV4(HubConfig, DeepSeekV4):
     tensor_names = HUB_V4
+    exponent_scales = True
 
     architectures: list[Annotated[str, only("DeepseekV4ForCausalLM")]] | None = None
     vocab_size: Length = 129280
