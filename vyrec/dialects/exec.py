@@ -40,7 +40,7 @@ class Tiling:
     task_rows: int = 1
     """Rows that one task covers."""
     run_tasks: int = 1
-    """Tasks that divide the tokens of one expert, so that a popular one does not finish long after the others."""
+    """Tasks that divide the tokens of one expert, so that a popular one does not finish late; or one token's row."""
     dot_columns: int = 0
     """Columns whose sums a dot product keeps in registers at once; 0 means all of a block's."""
     keys: int = 0
@@ -202,11 +202,15 @@ class ProgramOp(nn.ProgramLike):
 
     The runtime checks two kinds of promise before a call: `index_limits = [["tokens", 100]]` keeps the values of an
     input below a limit, and `at_most = [["tokens", "cache_rows"]]` keeps one named size within another.
+
+    `trails = [["window_slots", 1, 127, 10]]` names each input that holds a trail's slots, with the `span` and `back` of
+    `nn.cache`, and how many of those slots a page holds.
     """
 
     name = "exec.program"
     index_limits = prop_def(Items, default_value=Items(()))
     at_most = prop_def(Items, default_value=Items(()))
+    trails = prop_def(Items, default_value=Items(()))
     traits = traits_def(*SYMBOL)
 
     def verify_(self) -> None:
@@ -218,6 +222,10 @@ class ProgramOp(nn.ProgramLike):
         for name in ("index_limits", "at_most"):
             pairs = all(isinstance(pair, tuple) and len(pair) == 2 for pair in getattr(self, name).data)
             self.require(pairs, f"{name} must be a list of pairs")
+        for trail in self.trails.data:
+            is_whole = isinstance(trail, tuple) and list(map(type, trail)) == [str, int, int, int]
+            fits = is_whole and trail[0] in self.inputs.data and min(trail[1], trail[2] + 1, trail[3]) > 0
+            self.require(fits and trail[3] <= nn.PAGE, 'a trail must look like ["window_slots", 1, 127, 10]')
 
 
 class MemoryOp(Op):

@@ -22,9 +22,10 @@ from xdsl.traits import MemoryAllocEffect, MemoryReadEffect, MemoryWriteEffect, 
 
 from vyrec.dialects.alu import element_of
 from vyrec.dialects.block import BlockType, TilesType, block, broadcast, index
-from vyrec.dialects.buffer import Buffer, layout_of
+from vyrec.dialects.buffer import Buffer, Layout, layout_of
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS
 from vyrec.dialects.syntax import Int, Items, Op, ops_in
+from vyrec.formats.catalogue import U32
 
 ZERO = Int(0)
 
@@ -93,6 +94,28 @@ class LocalOp(Op):
 
 
 @irdl_op_definition
+class GatherOp(Op):
+    """A matrix to read from, whose row `i` is `source[indices[0, i], indices[1, i], ...]`. Nothing is copied.
+
+    `indices` must stay as they are while it is read. Those for an axis of size 1 are ignored.
+    """
+
+    name = "loop.gather"
+    source = operand_def(Buffer)
+    indices = operand_def(Buffer)
+    result = result_def(Buffer)
+    traits = traits_def(MemoryReadEffect())
+
+    def verify_(self) -> None:
+        source, indices = layout_of(self.source), layout_of(self.indices)
+        fits = indices.format is U32 and indices.shape[:-1] == (len(source.shape) - 1,)
+        self.require(fits, "indices must be u32, with a row for each axis of the source but the last")
+        self.require(source.panels is None and source.strides[-1:] in ((), (source.format.size,)), "rows must be whole")
+        expected = Layout((indices.shape[1], source.shape[-1]), source.format)
+        self.require(layout_of(self.result) == expected, "the result has a row of the source for each index")
+
+
+@irdl_op_definition
 class RangeOp(Op):
     """0, 1, 2 ... down a block of one column, or along a block of one row."""
 
@@ -148,6 +171,17 @@ class SwapPairsOp(BlockOp):
 
     def verify_(self) -> None:
         self.require(self.x.type == self.result.type, "the result has the type of x")
+
+
+@irdl_op_definition
+class ScanOp(BlockOp):
+    """For each column, the sum of the indices of `x` to its left."""
+
+    name = "loop.scan"
+
+    def verify_(self) -> None:
+        self.require(self.x.type == self.result.type, "the result has the type of x")
+        self.require(element_of(self.x.type) == index and broadcast([self.x.type])[1] > 1, "x must be rows of indices")
 
 
 @irdl_op_definition

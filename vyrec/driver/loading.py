@@ -69,8 +69,10 @@ def load_model(name: PathName, options: Options, *, progress: bool, stand_in: We
     if isinstance(source, SizesSource | CheckpointSource):
         weights_of(source, source.checkpoint if isinstance(source, CheckpointSource) else None, stand_in)
 
-    # The context only limits sequences at run time, so one compile serves them all.
+    # One compile serves every context, but for one beyond what an indexer's scratch memory was sized for.
     artifact = artifact_for(source, replace(options, context=None), progress=progress)
+    if options.context and options.context > (step_of(artifact.manifest).limit_of("positions") or options.context):
+        artifact = artifact_for(source, options, progress=progress)
     try:
         device = open_device(from_text(artifact.manifest.target), options.threads, options.device)
     except (ArtifactError, DeviceError) as error:

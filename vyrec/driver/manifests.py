@@ -67,6 +67,7 @@ def describe_program(program: exec.ProgramOp, number: int, functions: Mapping[st
         arena_bytes=extent([op for op in ops if isinstance(op, exec.AllocOp)], program.largest),
         page_positions=nn.PAGE,
         page_bytes=max(pages, default=0),
+        trails=program.trails.data,
         launches=launches,
         scratch=describe_scratch(program) if launches else (),
     )

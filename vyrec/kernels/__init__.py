@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.syntax import Op
-from vyrec.kernels import attention, experts, matmul, pack, rope, rows
+from vyrec.kernels import attention, compressor, experts, indexer, matmul, pack, rope, rows, sparse_attention, streams
 from vyrec.registry import Registry
 
 KERNELS = Registry[type[Op], Callable[..., None]](
@@ -25,6 +25,17 @@ KERNELS = Registry[type[Op], Callable[..., None]](
         nn.SortByExpertOp: experts.sort_by_expert,
         nn.SwigluOp: rows.swiglu,
         nn.TakeRowsOp: rows.take_rows,
+        nn.LayerNormOp: rows.layer_norm,
+        nn.TrailWriteOp: rope.trail_write,
+        nn.PoolOp: compressor.pool,
+        nn.RankOp: indexer.rank,
+        nn.ChooseRowsOp: indexer.choose_rows,
+        nn.SparseAttentionOp: sparse_attention.sparse_attention,
+        nn.RepeatOp: streams.repeat,
+        nn.StreamLogitsOp: streams.stream_logits,
+        nn.JoinStreamsOp: streams.join_streams,
+        nn.SinkhornOp: streams.sinkhorn,
+        nn.MixStreamsOp: streams.mix_streams,
         exec.PackOp: pack.pack,
     }
 )

@@ -51,31 +51,36 @@ class Queries:
 class Softmax:
     """For each query, the highest score so far, and the mass and the weighted values relative to it."""
 
-    def __init__(self, k: Kernel, queries: Queries, values: Ref, band: Value) -> None:
-        self.k, self.queries, self.values = k, queries, values
-        self.height, self.keys = k.tiling.rows[0], k.tiling.keys or k.tiling.columns
-        self.sums = Sums(k, self.height, values.shape[-1], band)
+    def __init__(self, k: Kernel, width: int, band: Value) -> None:
+        self.k, self.height, self.keys = k, k.tiling.rows[0], k.tiling.keys or k.tiling.columns
+        self.sums = Sums(k, self.height, width, band)
         self.scores = k.local(self.height, ceil_div(nn.PAGE, self.keys) * self.keys)
         self.peak, self.mass = Variable(k.full(LOWEST, self.height)), Variable(k.full(0.0, self.height, self.keys))
         self.carry = [self.peak, self.mass, *self.sums.carry]
+
+    def add_sinks(self, sinks: Value) -> None:
+        """Start with a score for each query that has no value."""
+        first = self.k.columns(0, self.keys, self.keys).equals(0)
+        self.peak.value = self.k.full(sinks.max(LOWEST), self.height)
+        self.mass.value = first.select(exp(sinks - self.peak.value), self.mass.value)
 
     def slots_of(self, count: Value, carry: Variable) -> Iterator[Columns]:
         for number in self.k.loop(0, 1 if self.keys >= nn.PAGE else ceil_div(count, self.keys), [carry]):
             yield self.k.columns(number, count, self.keys)
 
-    def score(self, history: History, slots: Columns) -> Value:
+    def score(self, queries: Queries, history: History, slots: Columns) -> Value:
         k = self.k
         total = k.zero_sums(self.height, self.keys)
-        for queries, cache in self.queries.products:
+        for query, cache in queries.products:
             keys = history.at(cache, slots, DEPTH)
-            total = k.dot(queries, keys, cache.shape[-1], start=total, columns=k.tiling.key_dot_columns)
-        return history.masked(slots, k.as_block(total) * self.queries.scale)
+            total = k.dot(query, keys, cache.shape[-1], start=total, columns=k.tiling.key_dot_columns)
+        return history.masked(slots, k.as_block(total) * queries.scale)
 
-    def add_page(self, history: History, count: Value) -> None:
+    def add_page(self, queries: Queries, values: Ref, history: History, count: Value) -> None:
         k, scores, peak, mass, rows = self.k, self.scores, self.peak, self.mass, self.sums.rows
         best = Variable(k.full(peak.value, self.height, self.keys))
         for slots in self.slots_of(count, best):
-            block = self.score(history, slots)
+            block = self.score(queries, history, slots)
             best.value = best.value.max(block)
             if self.keys < nn.PAGE:
                 scores[rows, slots.whole] = block
@@ -86,9 +91,18 @@ class Softmax:
             block = exp((scores[rows, slots.whole] if self.keys < nn.PAGE else block) - peak.value)
             scores[rows, slots.whole], mass.value = block, mass.value + block
         for columns in self.sums.columns():
-            sides = scores.at(rows, DEPTH), history.at(self.values, DEPTH, columns)
+            sides = scores.at(rows, DEPTH), history.at(values, DEPTH, columns)
             faded = k.scale_rows(self.sums[columns], fade)
             self.sums.keep(columns, k.dot(*sides, count, start=faded, staged=k.tiling.staged_values))
+
+    @property
+    def total(self) -> Value:
+        return self.k.reduce("add", self.mass.value)
+
+    def results(self) -> Iterator[tuple[Columns, Value]]:
+        factor = 1.0 / self.total
+        for columns in self.sums.columns():
+            yield columns, self.k.as_block(self.sums[columns]) * factor
 
 
 def attention(
@@ -121,18 +135,17 @@ def attention(
         # A part past the end of the history has nothing to do.
         stop = (part[0] + 1).min(optional["positions"][token] // nn.PAGE + 1) if split else 1
         for first in k.loop(part[0] if split else 0, stop):
-            softmax = Softmax(k, queries, values, band)
+            softmax = Softmax(k, width, band)
             if is_paged:
                 sequences = histories(k, key_head, token, start, end, optional, softmax.carry)
             else:
                 sequences = iter([History(key_head, token + (keys.shape[0] - tokens + 1), None, None)])
             for history in sequences:
                 for turn in k.loop(0, ceil_div(history.page_count - first, parts), softmax.carry):
-                    softmax.add_page(history, history.turn_to(turn * parts + first))
-            total = k.reduce("add", softmax.mass.value)
-            for columns in softmax.sums.columns():
-                result[token, heads, *part, columns] = k.as_block(softmax.sums[columns]) * (1.0 / total)
-            for which, value in enumerate((softmax.peak.value, total) if split else ()):
+                    softmax.add_page(queries, values, history, history.turn_to(turn * parts + first))
+            for columns, block in softmax.results():
+                result[token, heads, *part, columns] = block
+            for which, value in enumerate((softmax.peak.value, softmax.total) if split else ()):
                 optional["softmax"][token, heads, which, first] = value
 
 

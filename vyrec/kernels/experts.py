@@ -2,10 +2,10 @@
 
 import math
 
-from vyrec.dialects import nn
+from vyrec.dialects import alu, nn
 from vyrec.dialects.block import index
 from vyrec.dialects.emitter import Value, Variable
-from vyrec.kernels.language import Kernel, Ref, ceil_div, exp, sigmoid
+from vyrec.kernels.language import Kernel, Ref, ceil_div, exp, sigmoid, softplus
 from vyrec.kernels.rows import each_block
 
 
@@ -51,8 +51,8 @@ def rank_experts(k: Kernel, rule: nn.Rule, logits: Ref, bias: Ref | None, token:
         powers = exp(z - k.reduce("max", z))
         scores = powers / k.reduce("add", powers)
     else:
-        scores = sigmoid(z)
-    # Both scorings keep the order of `z`, but rounding can make distinct scores equal.
+        scores = sigmoid(z) if rule.scoring == "sigmoid" else columns.outside(softplus(z), 0.0).apply(alu.SqrtOp)
+    # Every scoring keeps the order of `z`, but rounding can make distinct scores equal.
     ranks = scores + bias[columns] if bias is not None else z if rule.group_top == 1 else scores
     is_open = (
         in_best_groups(k, rule, ranks, columns, count, width) if rule.kept_groups < rule.groups else columns < count
@@ -67,15 +67,18 @@ def expert_in(k: Kernel, ranking: Ranking, slot: Value) -> Value:
     return expert.value
 
 
-def route(k: Kernel, op: nn.RouteOp, logits: Ref, result: Ref, experts: Ref, bias: Ref | None = None) -> None:
+def route(k: Kernel, op: nn.RouteOp, logits: Ref, result: Ref, experts: Ref, **optional: Ref) -> None:
     with k.grid(logits.shape[0]) as (token,):
-        ranking, columns, scores = rank_experts(k, op.rule, logits, bias, token)
+        ranking, columns, scores = rank_experts(k, op.rule, logits, optional.get("bias"), token)
         top_k = op.top_k.data
         slots_wide = ceil_div(top_k, k.tiling.columns) * k.tiling.columns
         slots = k.columns(0, top_k, slots_wide)
         chosen, weights = (Variable(k.full(0, columns=slots_wide, element=kind)) for kind in (index, scores.element))
         for slot in k.loop(0, top_k, [ranking.open, chosen, weights]):
-            expert, _ = ranking.draw()
+            if op.table is None:
+                expert, _ = ranking.draw()
+            else:
+                expert = optional["table"][optional["tokens"][token], slot.min(top_k - 1)]
             weight = k.reduce("add", columns.equals(expert).select(scores, 0.0))
             chosen.value = slots.equals(slot).select(expert, chosen.value)
             weights.value = slots.equals(slot).select(weight, weights.value)

@@ -1,11 +1,12 @@
 """The keys and values that a task's queries attend to."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from vyrec.dialects import nn
 from vyrec.dialects.emitter import Value, Variable
+from vyrec.formats.catalogue import U32
 from vyrec.kernels.language import Columns, Kernel, Ref, Slab, ceil_div
 
 
@@ -30,6 +31,37 @@ class History:
         if self.pages is not None:
             return cache.at(self.page, self.head, row, column)
         return cache.at(row.shifted(self.page * nn.PAGE), self.head, column)
+
+
+def in_trail(slots: Ref, entry: Value) -> tuple[Value, Value]:
+    """The page and the row of a trail's entry."""
+    slot = slots[entry]
+    return slot // nn.PAGE, slot % nn.PAGE
+
+
+def in_pages(pages: Ref, table: Value, number: Value, ratio: int) -> tuple[Value, Value]:
+    """The page and the row of block `number` of `ratio` positions."""
+    last = number * ratio + (ratio - 1)
+    return pages[table + last // nn.PAGE], last % nn.PAGE // ratio
+
+
+class Picked(History):
+    """`length` rows that lie anywhere. `locate` gives the page and the row of each, `together` at a time."""
+
+    def __init__(self, k: Kernel, length: Value, locate: Callable[[Value], tuple[Value, Value]], together: int) -> None:
+        super().__init__(k.scalar(0), length, None, None)
+        self.k, self.locate, self.together = k, locate, together
+        self.indices = k.local(3, nn.PAGE, format=U32)
+
+    def turn_to(self, number: Value) -> Value:
+        """The last row fills what is left of a page."""
+        for slots in self.k.column_blocks(nn.PAGE, width=self.together):
+            picked = (slots.whole + number * nn.PAGE).min(self.length - 1).max(0)
+            self.indices[0, slots], self.indices[2, slots] = self.locate(picked)
+        return super().turn_to(number)
+
+    def at(self, cache: Ref, row: Any, column: Any) -> Slab:
+        return self.k.gather(cache, self.indices).at(row, column)
 
 
 def histories(

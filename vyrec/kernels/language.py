@@ -15,6 +15,7 @@ from vyrec.dialects.block import TilesType, block, broadcast, index
 from vyrec.dialects.buffer import Buffer, layout_of
 from vyrec.dialects.emitter import Emitter, Value, Variable
 from vyrec.dialects.exec import Tiling
+from vyrec.dialects.syntax import Real
 from vyrec.errors import CompileError
 from vyrec.formats.catalogue import F32
 from vyrec.formats.encoding import Format
@@ -60,6 +61,24 @@ def sigmoid(x: Value) -> Value:
 
 def silu(x: Value) -> Value:
     return x / (1.0 + exp(-x))
+
+
+def softplus(x: Value) -> Value:
+    """`log(1 + e)` is `2 atanh(e / (2 + e))`, whose series keeps its precision however small `e` is."""
+    small = exp(-abs(x))
+    ratio = small / (small + 2.0)
+    series: Any = 1 / 15
+    for odd in range(13, 0, -2):
+        series = (ratio * ratio).fma(series, 1 / odd)
+    return ratio.fma(series * 2.0, x.max(0.0)) + (x - x)  # The last term keeps a NaN.
+
+
+def gated(gate: Value, up: Value, limit: Real | None) -> Value:
+    """SwiGLU. A NaN passes the limit."""
+    if limit is not None:
+        most = gate.emitter.scalar(limit.data, f32)
+        gate, up = most.min(gate), (-most).max(most.min(up))
+    return silu(gate) * up
 
 
 class Columns(Value):
@@ -118,6 +137,10 @@ class Kernel(Emitter):
         self.scopes = outer
         self.emit(loop.SpreadOp, None, body=body)
 
+    def only_if(self, condition: Value, carry: Sequence[Variable] = ()) -> Iterator[Value]:
+        """A loop of one turn, or of none."""
+        return self.loop(0, condition.select(1, 0, index), carry)
+
     def rows(self, count: int) -> Value:
         return self.constant(0, index) if count == 1 else self.pure(loop.RangeOp, block(count, 1, index))
 
@@ -173,11 +196,20 @@ class Kernel(Emitter):
         type = x.type if span else block(broadcast([x.type])[0], 1, x.element)
         return self.pure(loop.ReduceOp, type, x, kind=kind, span=span)
 
+    def scan(self, x: Value) -> Value:
+        """For each column, the sum of the indices to its left."""
+        return self.pure(loop.ScanOp, x.type, x)
+
     def swap_pairs(self, x: Value) -> Value:
         return self.pure(loop.SwapPairsOp, x.type, x)
 
     def local(self, *shape: int, format: Format = F32) -> "Ref":
         return Ref(self, self.emit(loop.LocalOp, Buffer.of(nn.Tensor.of(shape, format))).ssa)
+
+    def gather(self, source: "Ref", indices: "Ref") -> "Ref":
+        """A matrix whose row `i` is `source[*indices[:, i]]`."""
+        type = Buffer.of(nn.Tensor.of([indices.layout.shape[1], source.layout.shape[-1]], source.format))
+        return Ref(self, self.emit(loop.GatherOp, type, source.buffer, indices.buffer).ssa)
 
     def zero_sums(self, rows: int, columns: int) -> Value:
         """A start for dot products. If they are staged it is in tiles, which only the next three methods take."""

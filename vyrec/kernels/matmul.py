@@ -10,7 +10,7 @@ from vyrec.dialects import nn
 from vyrec.dialects.emitter import Value
 from vyrec.errors import CompileError
 from vyrec.kernels.experts import expert_in, rank_experts
-from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, Slab, ceil_div, silu
+from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, Slab, ceil_div, gated
 from vyrec.kernels.rows import normalised
 
 
@@ -108,7 +108,7 @@ def matmul(k: Kernel, op: nn.MatmulOp, x: Ref, weight: Ref, result: Ref, **optio
         inputs = x.at(*rows, DEPTH) if op.prepare is None else prepared(k, op, x, rows, optional.get("gain"))
         y = product(tile, weight, optional.get("bias"))
         if op.gate is not None:
-            y = silu(product(tile, optional["gate"], optional.get("gate_bias"))) * y
+            y = gated(product(tile, optional["gate"], optional.get("gate_bias")), y, op.limit)
         if op.shares is not None:
             y = combined(k, tile, y, optional["shares"])
         y, at = y * op.scale.data, (*tile.rows[: len(result.shape) - 1], tile.columns)

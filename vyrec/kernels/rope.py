@@ -6,7 +6,9 @@ from xdsl.dialects.builtin import f32
 
 from vyrec.dialects import alu, nn
 from vyrec.dialects.emitter import Value
+from vyrec.kernels.history import in_trail
 from vyrec.kernels.language import Columns, Kernel, Ref, exactly_over
+from vyrec.kernels.rows import inverse_rms
 
 
 def rope_angles(
@@ -21,27 +23,39 @@ def rope_angles(
                 (inside // 2, inside % 2) if op.pairs.data == "adjacent" else (inside % half, inside // half)
             )
             frequency = frequencies[pair] if divisors is None else exactly_over(frequencies[pair], divisors[pair])
-            angle = positions[token].to(f32) * frequency
+            angle = (positions[token].to(f32) - op.lag.data) * frequency
             sine = angle.apply(alu.SinOp) * op.magnitude.data
             result[token, 0, columns] = angle.apply(alu.CosOp) * op.magnitude.data
             result[token, 1, columns] = (is_second > 0).select(sine, -sine)
 
 
-def rotated(k: Kernel, x: Ref, angles: Ref, pairs: str, token: Value, head: Value) -> Iterator[tuple[Columns, Value]]:
-    """The blocks of one head of `x`, rotated."""
+def rotated(
+    k: Kernel, op: nn.RotatesOp, x: Ref, token: Value, head: Value, angles: Ref | None = None, gain: Ref | None = None
+) -> Iterator[tuple[Columns, Value]]:
+    """The blocks of one head of `x`, normalised and rotated as far as the op says."""
+    factor = None if op.eps is None else inverse_rms(k, x, (token, head), op.eps.data, k.tiling.columns)[0]
+    width, turned = x.shape[-1], 0 if angles is None else angles.shape[-1]
+    plain_start, start = (turned, 0) if op.leading.data else (0, width - turned)
+
+    def read(columns: Columns) -> Value:
+        values = x[token, head, columns] if factor is None else x[token, head, columns] * factor
+        return values if gain is None else values * gain[columns]
 
     def turn(columns: Columns, values: Value, partners: Value) -> tuple[Columns, Value]:
-        return columns, partners.fma(angles[token, 1, columns], values * angles[token, 0, columns])
+        assert angles is not None
+        sines = -angles[token, 1, columns] if isinstance(op, nn.RopeOp) and op.back.data else angles[token, 1, columns]
+        return columns.shifted(start), partners.fma(sines, values * angles[token, 0, columns])
 
-    width = x.shape[-1]
-    if pairs == "adjacent":
-        for columns in k.column_blocks(width):
-            values = x[token, head, columns]
+    for columns in k.column_blocks(width - turned):
+        yield columns.shifted(plain_start), read(columns.shifted(plain_start))
+    if op.pairs.data == "adjacent":
+        for columns in k.column_blocks(turned):
+            values = read(columns.shifted(start))
             yield turn(columns, values, k.swap_pairs(values))
     else:
-        for low in k.column_blocks(width // 2):
-            high = low.shifted(width // 2)
-            first, second = x[token, head, low], x[token, head, high]
+        for low in k.column_blocks(turned // 2):
+            high = low.shifted(turned // 2)
+            first, second = read(low.shifted(start)), read(high.shifted(start))
             yield turn(low, first, second)
             yield turn(high, second, first)
 
@@ -54,9 +68,9 @@ def each_head(k: Kernel, x: Ref) -> Iterator[tuple[Value, Value]]:
             yield token, head
 
 
-def rope(k: Kernel, op: nn.RopeOp, x: Ref, angles: Ref, result: Ref) -> None:
+def rope(k: Kernel, op: nn.RopeOp, x: Ref, result: Ref, **optional: Ref) -> None:
     for token, head in each_head(k, x):
-        for columns, values in rotated(k, x, angles, op.pairs.data, token, head):
+        for columns, values in rotated(k, op, x, token, head, **optional):
             result[token, head, columns] = values
 
 
@@ -69,14 +83,21 @@ def cache_write(
     tables: Ref,
     pages: Ref,
     result: Ref,
-    angles: Ref | None = None,
+    **optional: Ref,
 ) -> None:
+    ratio = op.ratio.data
     for token, head in each_head(k, x):
         position = positions[token]
         page = pages[tables[token] + position // nn.PAGE]
-        if angles is None:
-            blocks = ((columns, x[token, head, columns]) for columns in k.column_blocks(x.shape[-1]))
-        else:
-            blocks = rotated(k, x, angles, op.pairs.data, token, head)  # type: ignore[assignment]
-        for columns, values in blocks:
-            result[page, head, position % nn.PAGE, columns] = values
+        for _ in [None] if ratio == 1 else k.only_if((position % ratio).equals(ratio - 1)):
+            for columns, values in rotated(k, op, x, token, head, **optional):
+                result[page, head, position % nn.PAGE // ratio, columns] = values
+
+
+def trail_write(
+    k: Kernel, op: nn.TrailWriteOp, x: Ref, cache: Ref, places: Ref, slots: Ref, result: Ref, **optional: Ref
+) -> None:
+    for token, head in each_head(k, x):
+        page, row = in_trail(slots, places[token])
+        for columns, values in rotated(k, op, x, token, head, **optional):
+            result[page, head, row, columns] = values

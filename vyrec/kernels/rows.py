@@ -1,11 +1,12 @@
 """Kernels that treat each row by itself."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from vyrec.dialects import alu, nn
+from vyrec.dialects.block import broadcast
 from vyrec.dialects.emitter import Value, Variable
-from vyrec.kernels.language import Columns, Kernel, Ref, ceil_div, silu
+from vyrec.kernels.language import Columns, Kernel, Ref, ceil_div, gated
 
 
 def each_block(k: Kernel, ref: Ref) -> Iterator[tuple[Any, ...]]:
@@ -29,7 +30,7 @@ def convert(k: Kernel, op: nn.ConvertOp, x: Ref, result: Ref) -> None:
 
 def swiglu(k: Kernel, op: nn.SwigluOp, gate: Ref, up: Ref, result: Ref) -> None:
     for at in each_block(k, result):
-        result[at] = silu(gate[at]) * up[at]
+        result[at] = gated(gate[at], up[at], op.limit)
 
 
 def embed(k: Kernel, op: nn.EmbedOp, table: Ref, tokens: Ref, result: Ref) -> None:
@@ -42,15 +43,20 @@ def take_rows(k: Kernel, op: nn.TakeRowsOp, x: Ref, rows: Ref, result: Ref) -> N
         result[row, columns] = x[rows[row], columns]
 
 
+def inverse_rms(k: Kernel, x: Ref, row: tuple[Value, ...], eps: float, wide: int) -> tuple[Value, Value]:
+    """What `nn.rms_norm` multiplies a row by, and the last block that was read for it."""
+    width, squares = x.shape[-1], Variable(k.full(0.0, broadcast(i.type for i in row)[0], wide))
+    for columns in k.column_blocks(width, [squares], wide):
+        values = columns.outside(x[*row, columns], 0.0)
+        squares.value = values.fma(values, squares.value)
+    return 1.0 / (k.reduce("add", squares.value) / width + eps).apply(alu.SqrtOp), values
+
+
 def normalised(
     k: Kernel, x: Ref, row: tuple[Value, ...], gain: Ref | None, eps: float, wide: int
 ) -> Iterator[tuple[Columns, Value]]:
     """The blocks, `wide` columns each, of one row after `nn.rms_norm`."""
-    width, squares = x.shape[-1], Variable(k.full(0.0, columns=wide))
-    for columns in k.column_blocks(width, [squares], wide):
-        values = columns.outside(x[*row, columns], 0.0)
-        squares.value = values.fma(values, squares.value)
-    factor = 1.0 / (k.reduce("add", squares.value) / width + eps).apply(alu.SqrtOp)
+    width, (factor, values) = x.shape[-1], inverse_rms(k, x, row, eps, wide)
     for columns in k.column_blocks(width, width=wide):
         unit = (values if width <= wide else x[*row, columns]) * factor
         yield columns, unit if gain is None else unit * gain[columns]
@@ -60,3 +66,19 @@ def rms_norm(k: Kernel, op: nn.RmsNormOp, x: Ref, result: Ref, gain: Ref | None 
     with k.grid(x.shape[0]) as (token,):
         for columns, values in normalised(k, x, (token,), gain, op.eps.data, k.tiling.columns):
             result[token, columns] = values
+
+
+def layer_norm(k: Kernel, op: nn.LayerNormOp, x: Ref, gain: Ref, bias: Ref, result: Ref) -> None:
+    tokens, width = x.shape
+
+    def mean(term: Callable[[Value], Value]) -> Value:
+        total = Variable(k.full(0.0, columns=k.tiling.columns))
+        for columns in k.column_blocks(width, [total]):
+            total.value = total.value + columns.outside(term(x[token, columns]), 0.0)
+        return k.reduce("add", total.value) / width
+
+    with k.grid(tokens) as (token,):
+        centre = mean(lambda values: values)
+        factor = 1.0 / (mean(lambda values: (values - centre) * (values - centre)) + op.eps.data).apply(alu.SqrtOp)
+        for columns in k.column_blocks(width):
+            result[token, columns] = ((x[token, columns] - centre) * factor).fma(gain[columns], bias[columns])

@@ -19,20 +19,16 @@ class AbsorbProjections(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: nn.LatentAttentionOp, rewriter: PatternRewriter) -> None:
         in_latent_space = nn.Tensor.of([*nn.shape_of(op.query)[:2], nn.shape_of(op.latents)[-1]])
-        attended = emit(
-            rewriter,
-            nn.AttentionOp,
-            in_latent_space,
-            query=emit(rewriter, nn.MatmulOp, in_latent_space, x=op.query, weight=op.key_up),
-            keys=op.latents,
-            values=op.latents,
-            rope_query=op.rope_query,
-            rope_keys=op.rope_keys,
-            positions=op.positions,
-            tables=op.tables,
-            pages=op.pages,
-            scale=op.scale,
-        )
+        query = emit(rewriter, nn.MatmulOp, in_latent_space, x=op.query, weight=op.key_up)
+        shared = {
+            name: getattr(op, name) for name in ("rope_query", "rope_keys", "positions", "tables", "pages", "scale")
+        }
+        kind: type[nn.NnOp]
+        if op.chosen is None:
+            kind, rows = nn.AttentionOp, {"keys": op.latents, "values": op.latents}
+        else:
+            kind, rows = nn.SparseAttentionOp, {"rows": op.latents, "chosen": op.chosen}
+        attended = emit(rewriter, kind, in_latent_space, query=query, **rows, **shared)
         rewriter.replace(op, nn.MatmulOp.of(op.result.type, x=attended, weight=op.value_up))
 
 

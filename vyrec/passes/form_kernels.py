@@ -3,7 +3,7 @@
 The result is plain and correct, with a barrier after every dispatch and no memory shared. Later passes improve both.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,11 +14,12 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from vyrec.dialects import exec, nn
-from vyrec.dialects.buffer import Buffer, Layout, aligned, layout_of
+from vyrec.dialects.buffer import Buffer, layout_of
 from vyrec.dialects.syntax import Op
 from vyrec.errors import CompileError
 from vyrec.kernels import KERNELS
 from vyrec.passes.kernel_library import KernelLibrary, Settings
+from vyrec.passes.pages import lay_out_pages
 from vyrec.passes.views import view_of
 
 
@@ -33,22 +34,12 @@ def live_ops(output: Operation) -> list[Operation]:
     return live[::-1]
 
 
-def page_shares(caches: Sequence[nn.CacheOp]) -> Iterator[tuple[nn.CacheOp, exec.CacheOp]]:
-    """One page holds the rows of every layer, so the runtime grows the cache without knowing of layers."""
-    tensors = [nn.tensor_of(cache.result) for cache in caches]
-    strides = [Layout(tensor.shape, tensor.format).byte_strides({}) for tensor in tensors]
-    page, offset = sum(aligned(share) for share, *_ in strides), 0
-    for cache, tensor, (share, *inner) in zip(caches, tensors, strides, strict=True):
-        yield cache, exec.CacheOp.of(Buffer.of(tensor, [page, *inner]), offset=offset)
-        offset += aligned(share)
-
-
 class ProgramFormer:
     def __init__(self, graph: nn.ProgramOp, library: KernelLibrary) -> None:
         assert graph.body.block.last_op is not None
         self.graph, self.library, self.output = graph, library, graph.body.block.last_op
         self.ops = live_ops(self.output)
-        self.caches = dict(page_shares([op for op in self.ops if isinstance(op, nn.CacheOp)]))
+        self.caches, self.trails = lay_out_pages(graph, [op for op in self.ops if isinstance(op, nn.CacheOp)])
         self.body = Block()
         inputs = map(self.argument, graph.inputs.data, graph.body.block.args)
         self.buffers: dict[SSAValue, SSAValue] = dict(zip(graph.body.block.args, inputs, strict=True))
@@ -62,7 +53,7 @@ class ProgramFormer:
             if self.buffers[value] is not argument:
                 self.copy(self.buffers[value], argument)
         promises = {"index_limits": unique(self.index_limits()), "at_most": unique(self.size_limits())}
-        return exec.ProgramOp.of(None, **self.graph.settings(), **promises, body=self.body)
+        return exec.ProgramOp.of(None, **self.graph.settings(), **promises, trails=self.trails, body=self.body)
 
     def translate(self, op: Operation) -> list[SSAValue]:
         """Add what computes an op, and give the buffers of its results."""
@@ -79,7 +70,7 @@ class ProgramFormer:
                 return [self.view(op, self.buffers[op.x])]
             case nn.NnOp() if op.__class__ in KERNELS:
                 reads = {name: self.buffers[value] for name, value in op.named_operands().items() if value is not None}
-                writes = [reads["cache"]] if isinstance(op, nn.CacheWriteOp) else list(map(self.storage, op.results))
+                writes = [reads["cache"]] if isinstance(op, nn.WritesCacheOp) else list(map(self.storage, op.results))
                 self.dispatch(op.__class__, op.settings(), reads, writes, op)
                 return writes
         raise CompileError(
@@ -127,8 +118,14 @@ class ProgramFormer:
         """Kernels do not check indices, so the runtime must check those that the caller gives."""
         names = dict[SSAValue, str](zip(self.body.args, self.graph.inputs.data, strict=False))
         for op in self.ops:
-            if isinstance(op, nn.EmbedOp) and (tokens := exec.root_of(self.buffers[op.tokens])[0]) in names:
-                yield names[tokens], nn.shape_of(op.table)[0]
+            if isinstance(op, nn.EmbedOp | nn.RouteOp) and op.tokens and op.table:
+                indices, limit = op.tokens, nn.shape_of(op.table)[0]
+            elif isinstance(op, nn.RankOp):
+                indices, limit = op.positions, (nn.shape_of(op.result)[1] + 1) * op.ratio.data - 1
+            else:
+                continue
+            if (root := exec.root_of(self.buffers[indices])[0]) in names:
+                yield names[root], limit
 
     def size_limits(self) -> Iterator[tuple[Any, Any]]:
         """Without pages, the last rows of the keys belong to the queries. Every size is at least 1."""

@@ -23,7 +23,7 @@ class FuseRouting(ModulePass):
             if site.work.experts is None or len(nn.shape_of(site.work.x)) > 2 or site.work.shares is not None:
                 continue
             reads = dict(site.reads)
-            if (route := routes.get(reads.pop("experts"))) is None:
+            if (route := routes.get(reads.pop("experts"))) is None or route.work.table is not None:
                 continue
             reads |= {"logits" if name == "logits" else "routing_bias": buffer for name, buffer in route.reads.items()}
             settings = site.work.settings() | {"routing": Items(tuple(route.work.rule))}

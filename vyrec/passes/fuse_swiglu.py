@@ -27,7 +27,7 @@ class FoldGate(RewritePattern):
         if not isinstance(gate, nn.MatmulOp) or not isinstance(up, nn.MatmulOp):
             return
         if is_bare_product(gate) and is_bare_product(up) and reading(gate) == reading(up):
-            rewriter.replace(op, up.but(op.result.type, gate=gate.weight, gate_bias=gate.bias))
+            rewriter.replace(op, up.but(op.result.type, gate=gate.weight, gate_bias=gate.bias, limit=op.limit))
             rewriter.erase(gate)
             rewriter.erase(up)
 

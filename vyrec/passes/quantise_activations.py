@@ -49,7 +49,7 @@ class RoundQuery(RewritePattern):
     """
 
     @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: nn.AttentionOp, rewriter: PatternRewriter) -> None:
+    def match_and_rewrite(self, op: nn.AttentionOp | nn.SparseAttentionOp, rewriter: PatternRewriter) -> None:
         maker = op.query.owner
         is_free = (
             isinstance(maker, nn.MatmulOp) and op.query.has_one_use() and nn.format_of(maker.weight) not in (F16, F32)

@@ -12,8 +12,10 @@ from typing import Any
 from vyrec.errors import ArtifactError
 from vyrec.runtime.manifest import Manifest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 """Raise it with any change to the manifest or to the way that code is called."""
+READABLE_VERSIONS = (1, FORMAT_VERSION)
+"""Format 1 lacks only fields that have defaults."""
 VERSION_KEY = "vyrec_format"
 MANIFEST = "manifest.json"
 CODE_NAME = re.compile(r"code-[0-9a-f]{16}\.o")
@@ -57,9 +59,9 @@ def is_artifact(folder: Path) -> bool:
 def read_artifact(folder: Path) -> Artifact:
     if (header := read_header(folder)) is None:
         raise ArtifactError(f"{folder / MANIFEST} is missing, unreadable or damaged. {COMPILE_AGAIN}")
-    if (version := header.pop(VERSION_KEY)) != FORMAT_VERSION:
+    if (version := header.pop(VERSION_KEY)) not in READABLE_VERSIONS:
         raise ArtifactError(
-            f"{folder} has artifact format {version}, but this vyrec reads format {FORMAT_VERSION}. {COMPILE_AGAIN}"
+            f"{folder} has artifact format {version}, but this vyrec reads formats up to {FORMAT_VERSION}. {COMPILE_AGAIN}"
         )
     digest = str(header.pop("checksum", ""))
     try:

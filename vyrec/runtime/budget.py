@@ -1,18 +1,37 @@
 """Whether a model fits in memory, and how much cache it may then have."""
 
+import math
 from dataclasses import dataclass
 
 from vyrec.errors import ConfigError
 from vyrec.runtime.device import Device
 from vyrec.runtime.machine import show_bytes
 from vyrec.runtime.manifest import Entry
+from vyrec.runtime.trails import SAVE_EVERY, SLACK
 
 
 @dataclass(frozen=True)
 class Budget:
     context: int
     pages: int
-    """For all sequences together."""
+    tokens: int
+    """Both for all sequences together."""
+
+
+def saved_pages(step: Entry) -> float:
+    """The pages that saved states take for each token."""
+    return sum(
+        min((t.back + (t.span - 1) * bool(SAVE_EVERY % t.span)) / SAVE_EVERY, 1) / t.page_slots for t in step.trails
+    )
+
+
+def passing_pages(step: Entry) -> int:
+    """What trails need while a step runs, however short the sequence is."""
+    return sum(math.ceil((step.bounds["tokens"] + t.reach + SLACK + 1) / t.page_slots) for t in step.trails)
+
+
+def pages_for(step: Entry, tokens: int) -> int:
+    return math.ceil(tokens / step.page_positions) + math.ceil(tokens * saved_pages(step)) + passing_pages(step)
 
 
 def plan_budget(step: Entry, device: Device, asked_context: int | None, usual_context: int | None) -> Budget:
@@ -20,17 +39,22 @@ def plan_budget(step: Entry, device: Device, asked_context: int | None, usual_co
     fixed, available = step.weight_bytes + step.arena_bytes, device.available_memory()
     room = device.largest_cache(available - fixed)
     pages = room // max(step.page_bytes, 1)
-    if pages < 1:
+    lasting = int((pages - passing_pages(step)) / (1 + saved_pages(step) * step.page_positions))
+    if lasting < 1:
         raise ConfigError(
-            f"The model needs {show_bytes(fixed + step.page_bytes)} of memory, {show_bytes(step.weight_bytes)} of it "
-            f"for weights, but {show_bytes(available)} is available. Free some memory, or use smaller weights "
-            "(--weights q4_0) or a smaller model."
+            f"The model needs {show_bytes(fixed + pages_for(step, 1) * step.page_bytes)} of memory, "
+            f"{show_bytes(step.weight_bytes)} of it for weights, but {show_bytes(available)} is available. Free some "
+            "memory, or use smaller weights (--weights q4_0) or a smaller model."
         )
-    positions = pages * step.page_positions
-    if asked_context and asked_context > positions:
-        needed = asked_context * step.page_bytes // step.page_positions
+    tokens = lasting * step.page_positions
+    if asked_context and asked_context > tokens:
         raise ConfigError(
-            f"A context of {asked_context:,} needs {show_bytes(needed)} of cache, but {show_bytes(room)} "
-            f"is available beside the model. Use a context of at most {positions:,}."
+            f"A context of {asked_context:,} needs {show_bytes(pages_for(step, asked_context) * step.page_bytes)} of "
+            f"cache, but {show_bytes(room)} is available beside the model. Use a context of at most {tokens:,}."
         )
-    return Budget(asked_context or min(usual_context or positions, positions), pages)
+    longest = step.limit_of("positions") or tokens
+    if asked_context and asked_context > longest:
+        raise ConfigError(
+            f"The model's indexer was compiled for {longest:,} tokens. Compile it again with --context {asked_context}."
+        )
+    return Budget(asked_context or min(usual_context or tokens, tokens, longest), pages, tokens)

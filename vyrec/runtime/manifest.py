@@ -77,6 +77,24 @@ class Constant(Record):
     values: tuple[float, ...]
 
 
+class Trail(NamedTuple):
+    """Rows that are needed only for a while. The program's input `name` lists their slots."""
+
+    name: str
+    span: int
+    back: int
+    page_slots: int
+
+    def first_read(self, position: int) -> int:
+        """The earliest position whose row the token at `position` reads."""
+        return max(position - position % self.span - self.back, 0)
+
+    @property
+    def reach(self) -> int:
+        """How far back any token reads."""
+        return self.span - 1 + self.back
+
+
 class Dispatch(Record):
     kernel: str
     layer: str
@@ -157,10 +175,15 @@ class Entry(Record):
     page_positions: int
     page_bytes: int
     """0 for a program without a cache."""
+    trails: tuple[Trail, ...] = ()
     launches: tuple[Launch, ...] = ()
     """For a GPU, one for each dispatch."""
     scratch: tuple[Span, ...] = ()
     """For a GPU, the buffers of the arena."""
+
+    def limit_of(self, name: str) -> int | None:
+        """The values of that input must stay below it."""
+        return min((limit for input, limit in self.index_limits if input == name), default=None)
 
 
 class Manifest(Record):

@@ -16,6 +16,7 @@ from vyrec.runtime.forks import SHARED
 from vyrec.runtime.pages import PagePool
 from vyrec.runtime.sequence import Sequence
 from vyrec.runtime.step import Run, Step, step_of
+from vyrec.runtime.trails import SlotPool
 from vyrec.runtime.weights import WeightSource
 
 
@@ -35,9 +36,10 @@ class TokenModel:
         budget = plan_budget(entry, device, context, self.manifest.context)
         self._executable = device.load(artifact, entry.name, weights, progress)
         self._step = Step(entry, self._executable)
-        self._pages = PagePool(self._executable, entry.page_positions, budget.pages)
+        self._pages = PagePool(self._executable, entry.page_positions, budget.pages, budget.tokens)
+        self._slot_pools = [SlotPool(trail, self._pages, entry.page_positions) for trail in entry.trails]
         self._context = budget.context
-        self._token_limit = dict(entry.index_limits).get("tokens", self.vocab_size)
+        self._token_limit = entry.limit_of("tokens") or self.vocab_size
         self._lock = RLock()
         self._feeding: Collection[Sequence] = ()
         self._closed = False
@@ -99,17 +101,26 @@ class TokenModel:
 
     def _advance(self, runs: dict[Sequence, Run], all_logits: bool, progress: Progress | None) -> np.ndarray:
         try:
-            for run in runs.values():
+            for sequence, run in runs.items():
+                self._catch_up(sequence)
                 self._pages.extend(run.table, run.start + len(run.tokens))
             logits = self._step(list(runs.values()), all_logits, progress)
             for sequence, run in runs.items():
                 sequence._tokens += run.tokens
         except BaseException:
             for sequence, run in runs.items():
-                del sequence._tokens[run.start :]
-                self._pages.trim(run.table, run.start)
+                sequence._rewind(run.start)
             raise
         return logits
+
+    def _catch_up(self, sequence: Sequence) -> None:
+        """Compute again the tokens whose trails a rewind found gone."""
+        if sequence._trails and (start := sequence._trails.length) < len(sequence):
+            try:
+                self._step([Run(sequence._tokens[start:], start, sequence._table, sequence._trails)], False, None)
+            except BaseException:
+                sequence._trails.rewind(start)
+                raise
 
     def _checked_run(self, sequence: Sequence, tokens: Iterable[int]) -> Run:
         if not isinstance(sequence, Sequence) or sequence._model is not self:
@@ -121,7 +132,7 @@ class TokenModel:
                 f"The sequence has {len(sequence):,} tokens and cannot take {len(ids):,} more: the context holds "
                 f"{self._context:,}. Truncate it, or load the model with a larger context (--context)."
             )
-        return Run(ids, len(sequence), sequence._table)
+        return Run(ids, len(sequence), sequence._table, sequence._trails)
 
     def _forget_threads(self) -> None:
         self._lock, self._feeding = RLock(), ()

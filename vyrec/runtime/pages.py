@@ -7,8 +7,10 @@ from vyrec.runtime.device import Executable
 
 
 class PagePool:
-    def __init__(self, executable: Executable, page_positions: int, capacity: int) -> None:
+    def __init__(self, executable: Executable, page_positions: int, capacity: int, tokens: int | None = None) -> None:
+        """`tokens` is what `capacity` pages hold, if trails take some of them."""
         self._executable, self._page_positions, self._capacity = executable, page_positions, capacity
+        self._tokens = tokens or capacity * page_positions
         self._free: list[int] = []
         self.made = 0
         """How many pages have ever been in use at once."""
@@ -17,10 +19,13 @@ class PagePool:
     def in_use(self) -> int:
         return self.made - len(self._free)
 
+    def take(self) -> int:
+        return self._free.pop() if self._free else self._make()
+
     def extend(self, table: "array[int]", positions: int) -> None:
         """Add pages to `table` until it has room for `positions`."""
         while len(table) * self._page_positions < positions:
-            table.append(self._free.pop() if self._free else self._make())
+            table.append(self.take())
 
     def trim(self, table: "array[int]", positions: int) -> None:
         """Take back the pages that `positions` do not need. Takes no lock: the garbage collector calls it."""
@@ -30,8 +35,8 @@ class PagePool:
     def _make(self) -> int:
         if self.made == self._capacity:
             raise ContextError(
-                f"The cache is full: memory holds {self._capacity * self._page_positions:,} tokens for all sequences "
-                "together. Close or truncate some of them."
+                f"The cache is full: memory holds {self._tokens:,} tokens for all sequences together. "
+                "Close or truncate some of them."
             )
         self._executable.grow_cache(self.made + 1)
         self.made += 1

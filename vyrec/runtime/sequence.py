@@ -10,9 +10,17 @@ import numpy as np
 
 from vyrec.errors import InputError
 from vyrec.runtime.device import Progress
+from vyrec.runtime.pages import PagePool
+from vyrec.runtime.trails import Trails
 
 if TYPE_CHECKING:
     from vyrec.runtime.model import TokenModel
+
+
+def release(pages: PagePool, table: "array[int]", trails: Trails | None) -> None:
+    pages.trim(table, 0)
+    if trails:
+        trails.rewind(0)
 
 
 class Sequence:
@@ -22,7 +30,8 @@ class Sequence:
         self._model = model
         self._tokens: list[int] = []
         self._table = array("I")
-        self._release = weakref.finalize(self, model._pages.trim, self._table, 0)
+        self._trails = Trails(model._slot_pools) if model._slot_pools else None
+        self._release = weakref.finalize(self, release, model._pages, self._table, self._trails)
 
     @property
     def tokens(self) -> list[int]:
@@ -36,14 +45,14 @@ class Sequence:
         return self._model.feed({self: tokens}, all_logits=all_logits, progress=progress)[self]
 
     def truncate(self, length: int) -> None:
-        """Keep only the first `length` tokens."""
+        """Keep only the first `length` tokens. A model with a window may compute up to 511 of them again."""
         with self._model._lock:
             self._model._check_idle()
             self._check_open()
             if isinstance(length, bool) or not isinstance(length, Integral) or not 0 <= int(length) <= len(self):
                 raise InputError(f"Cannot truncate to {length!r}. Give a length from 0 to {len(self)}.")
-            del self._tokens[length:]
-            self._model._pages.trim(self._table, length)
+            self._rewind(int(length))
+            self._model._catch_up(self)
 
     def close(self) -> None:
         # The garbage collector closes an abandoned answer's sequence at any moment, even in another's feed.
@@ -58,6 +67,12 @@ class Sequence:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _rewind(self, length: int) -> None:
+        del self._tokens[length:]
+        self._model._pages.trim(self._table, length)
+        if self._trails:
+            self._trails.rewind(length)
 
     def _check_open(self) -> None:
         if not self._release.alive:

@@ -9,6 +9,7 @@ import numpy as np
 from vyrec.errors import CheckpointError, CompileError
 from vyrec.runtime.device import Executable, Progress
 from vyrec.runtime.manifest import STEP, Entry, Manifest
+from vyrec.runtime.trails import Trails
 
 INPUTS = {"tokens": "tokens", "positions": "tokens", "tables": "tokens", "pages": "page_entries", "rows": "outputs"}
 
@@ -19,13 +20,16 @@ class Run(NamedTuple):
     tokens: list[int]
     start: int
     table: "array[int]"
+    trails: Trails | None = None
 
 
 def step_of(manifest: Manifest) -> Entry:
     """The program that is a whole model. Edited IR may lack it, or give it other arguments."""
     entry = manifest.programs.get(STEP)
+    trailing = {"places": "tokens"} | {t.name: "trail_entries" for t in entry.trails} if entry and entry.trails else {}
+    expected = [("u32", (size,)) for size in (INPUTS | trailing).values()]
     match [(buffer.format, buffer.shape) for buffer in entry.buffers] if entry else []:
-        case [*inputs, ("f32", ("outputs", int()))] if inputs == [("u32", (size,)) for size in INPUTS.values()]:
+        case [*inputs, ("f32", ("outputs", int()))] if inputs == expected:
             assert entry is not None
             return entry
     raise CompileError(
@@ -45,17 +49,27 @@ class Step:
         self._counting = np.arange(self._batch, dtype=np.uint32)
         self._unwanted = np.empty((1, self.vocab_size), np.float32)
         self._sizes = dict(entry.bounds)
+        order = [buffer.name for buffer in entry.buffers[len(INPUTS) + 1 : -1]]
+        self._trail_of_input = [[trail.name for trail in entry.trails].index(name) for name in order]
+        self._reach = max((trail.reach for trail in entry.trails), default=0)
+        self._places, self._slots = np.zeros(self._batch, np.uint32), np.zeros((len(order), self._batch), np.uint32)
+        self._trail_entries = 0
 
     def __call__(self, runs: list[Run], all_logits: bool, progress: Progress | None) -> np.ndarray:
         """The logits after every token, or after the last of each run."""
         total = sum(len(run.tokens) for run in runs) if all_logits else len(runs)
         logits = np.empty((total, self.vocab_size), np.float32)
         count = entries = rows = written = 0
-        for tokens, start, table in runs:
+        waiting: list[Trails] = []
+        self._trail_entries = 0
+        for tokens, start, table, trails in runs:
             done = 0
             while done < len(tokens):
                 taken = min(len(tokens) - done, self._batch - count)
                 self._place(count, tokens[done : done + taken], start + done, entries, table)
+                if trails:
+                    self._place_trails(count, taken, start + done, trails)
+                    waiting.append(trails)
                 count, entries, done = count + taken, entries + len(table), done + taken
                 if all_logits:
                     self._rows[:count], rows = self._counting[:count], count
@@ -63,6 +77,8 @@ class Step:
                     self._rows[rows], rows = count - 1, rows + 1
                 if count == self._batch or written + rows == total:
                     self._run(count, entries, logits[written : written + rows])
+                    while waiting:
+                        waiting.pop().sweep()
                     if progress:
                         progress(count)
                     count, entries, rows, written = 0, 0, 0, written + rows
@@ -77,12 +93,27 @@ class Step:
             self._pages = np.resize(self._pages, 2 * end)
         self._pages[entry:end] = table
 
+    def _place_trails(self, row: int, count: int, position: int, trails: Trails) -> None:
+        """A run always lists `_reach` entries before its own, so that decoding repeats its sizes."""
+        first = self._trail_entries + self._reach
+        self._trail_entries = end = first + count
+        self._places[row : row + count] = self._counting[:count] + first
+        if end > self._slots.shape[1]:
+            self._slots = np.pad(self._slots, ((0, 0), (0, end)))
+        trails.extend(position + count)
+        earlier = min(self._reach, position)
+        for entries, number in zip(self._slots, self._trail_of_input, strict=True):
+            entries[first - earlier : end] = trails.slots[number][position - earlier :]
+
     def _run(self, tokens: int, entries: int, logits: np.ndarray) -> None:
         if len(logits) == 0:  # The program always gives a row.
             self._rows[0], logits = tokens - 1, self._unwanted
         self._sizes.update(tokens=tokens, outputs=len(logits), page_entries=entries)
-        arguments = (self._tokens, self._positions, self._tables, self._pages, self._rows, logits)
-        self._executable.run(arguments, list(self._sizes.values()))
+        arguments = [self._tokens, self._positions, self._tables, self._pages, self._rows]
+        if self._trail_of_input:
+            self._sizes["trail_entries"], self._trail_entries = self._trail_entries, 0
+            arguments += [self._places, *self._slots]
+        self._executable.run([*arguments, logits], list(self._sizes.values()))
         if not (math.isfinite(logits.max()) and math.isfinite(logits.min())):
             raise CheckpointError(
                 "The model's logits are not finite. Check that its weights are undamaged, or try --precision exact."

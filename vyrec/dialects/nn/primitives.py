@@ -143,6 +143,7 @@ class RotatesOp(NnOp):
     """An op on heads `x [tokens, heads, width]`, which it may normalise and rotate as `nn.rope` does."""
 
     x = operand_def(Tensor)
+    pairs = prop_def(StringAttr, default_value=StringAttr("adjacent"))
     eps = opt_prop_def(Real)
     leading = prop_def(Flag, default_value=Flag(False))
 
@@ -175,7 +176,6 @@ class WritesCacheOp(RotatesOp):
     """Its result is `cache`, changed in place."""
 
     cache = operand_def(Tensor)
-    pairs = prop_def(StringAttr, default_value=StringAttr("adjacent"))
     irdl_options = OPTIONAL_OPERANDS
 
     def verify_write(self, rows: int | None) -> Any:

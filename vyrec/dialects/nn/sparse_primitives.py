@@ -1,6 +1,7 @@
 """The ops that the layers of `sparse_layers` decompose into. That module says how trails and ratios place rows."""
 
 from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, traits_def
 
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp, StoresAnyFormat
@@ -117,6 +118,15 @@ class SparseAttentionOp(NnOp):
     pairs = prop_def(StringAttr, default_value=ADJACENT)
     irdl_options = OPTIONAL_OPERANDS
     traits = traits_def(StoresAnyFormat())
+
+    @property
+    def keys(self) -> SSAValue:
+        """One of its caches. They have the same width."""
+        cache = self.rows or self.recent
+        assert cache is not None
+        return cache
+
+    values = keys
 
     def verify_(self) -> None:
         tokens, heads, width = self.sizes("result", *self.sizes("query", None, None, None))

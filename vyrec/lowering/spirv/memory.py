@@ -93,7 +93,9 @@ def locate(s: Shader, op: Any, size: int, is_vector: bool) -> tuple[str, str, st
         return type, s.let("OpAccessChain", s.pointer("Workgroup", type), s[op.base], *path), "NonPrivatePointer"
     apart = lane_offset(s, op, size) if is_vector or getattr(op, "spread", None) else None
     offset = s[op.offset] if op.offset.type == i64 else s.let("OpSConvert", u64, s[op.offset])
-    address = s[op.base] if apart is None else s.let("OpIAdd", u64, s[op.base], s.let("OpSConvert", u64, apart))
+    if apart and not (getattr(op, "spread", None) and alu.element_of(op.spread.type) == i64):
+        apart = s.let("OpSConvert", u64, apart)
+    address = s[op.base] if apart is None else s.let("OpIAdd", u64, s[op.base], apart)
     address = s.let("OpIAdd", u64, address, offset)
     address = s.let("OpIAdd", u64, address, s.constant(op.plus.data, "u64")) if op.plus.data else address
     type = unit_type(s, size)

@@ -14,6 +14,8 @@ GROUP = max(ACTIVATIONS)
 ACTIVATION_BYTES = 256 * 1024
 """Of one task: they stay in a core's second-level cache while columns of weights pass by."""
 PREFETCH_BYTES = 6144
+TASKS_A_HISTORY = 32
+"""That rank one token's rows."""
 
 
 def sums_in_registers(target: Cpu) -> int:
@@ -28,7 +30,7 @@ def for_lanes(op: Any, target: Cpu) -> Tiling:
     return Tiling(columns=target.lanes)
 
 
-def for_heads(op: nn.RopeOp | nn.CacheWriteOp, target: Cpu) -> Tiling:
+def for_heads(op: nn.RotatesOp, target: Cpu) -> Tiling:
     return Tiling(columns=target.lanes, task_rows=nn.shape_of(op.x)[1])
 
 
@@ -51,7 +53,7 @@ def for_matmul(op: nn.MatmulOp, target: Cpu) -> Tiling:
     )
 
 
-def for_attention(op: nn.AttentionOp, target: Cpu) -> Tiling:
+def for_attention(op: nn.AttentionOp | nn.SparseAttentionOp, target: Cpu) -> Tiling:
     (_, heads, width), budget = nn.shape_of(op.result), sums_in_registers(target)
     group = heads // nn.shape_of(op.keys)[1]
     height = math.ceil(group / math.ceil(group / (budget // 3)))
@@ -62,9 +64,25 @@ def for_attention(op: nn.AttentionOp, target: Cpu) -> Tiling:
     return Tiling(whole, (height,), dot_columns=columns, keys=keys, key_dot_columns=min(vectors, 4))
 
 
+def for_rank(op: nn.RankOp, target: Cpu) -> Tiling:
+    heads, budget = nn.shape_of(op.query)[1], sums_in_registers(target)
+    height = math.ceil(heads / math.ceil(heads / (budget // 4)))
+    return Tiling(target.lanes, (height,), run_tasks=TASKS_A_HISTORY, dot_columns=4)
+
+
+def for_stream_logits(op: nn.StreamLogitsOp, target: Cpu) -> Tiling:
+    outputs = min(4, nn.shape_of(op.result)[1])
+    height = sums_in_registers(target) // (outputs + 1) if outputs == 4 else 4
+    return Tiling(target.lanes, (height, 1), task_rows=2 * height, dot_columns=outputs)
+
+
 SCHEDULES: dict[type, Callable[[Any, Cpu], Tiling]] = {
     nn.MatmulOp: for_matmul,
     nn.AttentionOp: for_attention,
+    nn.SparseAttentionOp: for_attention,
+    nn.RankOp: for_rank,
+    nn.StreamLogitsOp: for_stream_logits,
+    nn.TrailWriteOp: for_heads,
     nn.RopeOp: for_heads,
     nn.CacheWriteOp: for_heads,
     nn.RopeAnglesOp: for_lanes,

@@ -17,6 +17,7 @@ from vyrec.dialects.emitter import Value, Variable
 from vyrec.errors import CompileError
 from vyrec.passes.vectorise.affine import Index, IndexEmitter
 from vyrec.passes.vectorise.dot import accumulate, accumulate_tiles
+from vyrec.passes.vectorise.gather import Gathered
 from vyrec.passes.vectorise.memory import Memory, Reader
 from vyrec.passes.vectorise.product import Product, flat
 from vyrec.passes.vectorise.team import Team
@@ -246,7 +247,27 @@ class KernelLowering:
         totals = self.team.join("columns", totals, join) if broadcast([type])[1] > 1 else totals
         return [[self.item(total, type)] for total in totals]
 
+    def scan(self, op: loop.ScanOp) -> Registers:
+        e, rows = self.e, []
+        for row in self.each(self.shape(op.x.type), [op.x], lambda x: self.typed(x, op.x.type)):
+            sums, total = [], e.constant(0, i32)
+            for vector in row:
+                before, run = e.splat(total), vector
+                for distance in (1 << level for level in range(e.lanes.bit_length() - 1)):
+                    other = e.swap_lanes(run, distance)
+                    before, run = (e.lane_numbers() & distance).equals(0).select(before, before + other), run + other
+                sums.append(before)
+                total = total + e.pure(vec.ReduceOp, i32, vector, kind="add")
+            earlier = self.team.sum_of_earlier_columns(total)
+            rows.append([e.affine(before + earlier) for before in sums])
+        return rows
+
     # Memory
+
+    def gather(self, op: loop.GatherOp) -> Memory:
+        source, indices = self.values[op.source], self.values[op.indices]
+        layout = layout_of(op.result)
+        return Gathered(self.e, source.base, layout, self.sizes, source.alignment, source=source, indices=indices)
 
     def local(self, op: loop.LocalOp) -> Memory:
         layout = layout_of(op.result)
@@ -319,6 +340,8 @@ LOWERINGS: dict[type[Operation], Callable[[KernelLowering, Any], Any]] = {
     loop.SpreadOp: KernelLowering.spread,
     loop.SizeOp: lambda self, op: [[self.sizes.get(op.named.data)]],
     loop.LocalOp: KernelLowering.local,
+    loop.GatherOp: KernelLowering.gather,
+    loop.ScanOp: KernelLowering.scan,
     loop.RangeOp: KernelLowering.range,
     loop.BroadcastOp: lambda self, op: self.values[op.x],
     loop.SliceOp: KernelLowering.slice,

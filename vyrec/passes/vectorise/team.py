@@ -44,11 +44,22 @@ class Team:
         with nullcontext() if copy.known == 0 else self.e.when(copy.value().equals(0)):
             yield
 
+    def sum_of_earlier_columns(self, value: Value) -> Value:
+        """The sum of an integer over the members whose columns come before this one's."""
+        total = self.e.constant(0, value.type)
+        for way, theirs in enumerate(self.share("columns", [value])[0][:-1]):
+            total += (self.column.narrow() > way).select(theirs, 0)
+        return total
+
     def join(self, axis: str, values: Sequence[Value], join: Callable[[Value, Value], Value]) -> list[Value]:
         """Each value, joined in a fixed order over the members that differ on `axis`."""
+        return [reduce(join, shared) for shared in self.share(axis, values)]
+
+    def share(self, axis: str, values: Sequence[Value]) -> list[list[Value]]:
+        """Each value, as each of the members that differ on `axis` has it."""
         ways, stride, e = getattr(self.ways, axis), getattr(self.strides, axis), self.e
         if ways == 1:
-            return list(values)
+            return [[value] for value in values]
         size = 4 * max(lanes_of(values[0].type), 1)
         shared = self.scratch("exchange", len(values) * self.size * size)
         first = self.number - self.number // stride % ways * stride
@@ -59,6 +70,6 @@ class Team:
         for number, value in enumerate(values):
             e.store(value, shared, **place(number, self.number))
         return [
-            reduce(join, (e.load(value.type, shared, **place(number, first + way * stride)) for way in range(ways)))
+            [e.load(value.type, shared, **place(number, first + way * stride)) for way in range(ways)]
             for number, value in enumerate(values)
         ]

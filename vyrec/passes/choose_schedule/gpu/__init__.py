@@ -14,6 +14,16 @@ SCHEDULES: dict[type, Callable[[Any, Gpu], Tiling]] = {
     nn.AttentionOp: attention.for_attention,
     nn.AttentionPartsOp: attention.for_parts,
     nn.JoinPartsOp: attention.for_join,
+    nn.SparseAttentionOp: attention.for_attention,
+    nn.RankOp: attention.for_rank,
+    nn.ChooseRowsOp: rows.for_choice,
+    nn.PoolOp: rows.for_pool,
+    nn.StreamLogitsOp: rows.for_stream_logits,
+    nn.SinkhornOp: rows.for_lanes,
+    nn.RepeatOp: rows.for_streams,
+    nn.JoinStreamsOp: rows.for_streams,
+    nn.MixStreamsOp: rows.for_streams,
+    nn.TrailWriteOp: rows.for_heads,
     nn.ConvertOp: rows.for_heads,
     nn.RopeOp: rows.for_heads,
     nn.CacheWriteOp: rows.for_heads,
@@ -24,6 +34,9 @@ SCHEDULES: dict[type, Callable[[Any, Gpu], Tiling]] = {
 FOR_FEW: dict[type, Callable[[Any, Gpu], Tiling]] = {
     nn.MatmulOp: products.for_few_rows,
     nn.AttentionOp: attention.for_few_queries,
+    nn.SparseAttentionOp: attention.for_few_queries,
+    nn.RankOp: attention.for_few_ranks,
+    nn.StreamLogitsOp: rows.for_few_stream_logits,
 }
 """For the ops that want another schedule when there are few tokens."""
 

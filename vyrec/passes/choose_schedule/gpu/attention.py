@@ -1,6 +1,7 @@
 """Schedules of attention. The sums of a task's queries stay in registers."""
 
 import math
+from dataclasses import replace
 
 from vyrec.dialects import nn
 from vyrec.dialects.exec import Tiling
@@ -11,11 +12,14 @@ from vyrec.targets import Gpu
 
 FEWEST_QUERIES, MOST_QUERIES, SUMS_A_LANE = 16, 32, 64
 
+Attends = nn.HeadsAttendOp | nn.SparseAttentionOp
 
-def suits_matrices(op: nn.HeadsAttendOp, gpu: Gpu) -> bool:
+
+def suits_matrices(op: Attends, gpu: Gpu) -> bool:
     depths = [nn.shape_of(keys)[-1] for keys in (op.keys, op.rope_keys, op.values) if keys is not None]
     fills_tiles = all(depth % narrowest(gpu) == 0 for depth in depths) and gpu.shared >= 32768
-    return bool(gpu.matrix_rows) and op.pages is not None and nn.format_of(op.keys) is F16 and fills_tiles
+    is_paged = op.pages is not None or isinstance(op, nn.SparseAttentionOp)
+    return bool(gpu.matrix_rows) and is_paged and nn.format_of(op.keys) is F16 and fills_tiles
 
 
 def on_matrices(gpu: Gpu, height: int, columns: int, *, tokens: int = 1, prefetch: int = 0) -> Tiling:
@@ -39,37 +43,59 @@ def on_matrices(gpu: Gpu, height: int, columns: int, *, tokens: int = 1, prefetc
     )
 
 
-def on_vectors(op: nn.HeadsAttendOp, gpu: Gpu) -> Tiling:
+def with_indices(gpu: Gpu) -> Gpu:
+    """Less the shared memory that says where a page of picked rows lies."""
+    return replace(gpu, shared=gpu.shared - 2 * 3 * 4 * nn.PAGE)
+
+
+def on_vectors(op: Attends, gpu: Gpu) -> Tiling:
     _, heads, *_, width = nn.shape_of(op.result)
     height = min(heads // nn.shape_of(op.keys)[1], subgroups(gpu, 4))
     columns, keys = math.ceil(width / narrowest(gpu)) * narrowest(gpu), min(2 * gpu.lanes, nn.PAGE)
     return Tiling(columns, (height,), dot_columns=8 * gpu.lanes, keys=keys, unroll=scaled(8, gpu), ways=(height, 1, 1))
 
 
-def band(op: nn.HeadsAttendOp, gpu: Gpu, widest: int) -> int:
+def band(op: Attends, gpu: Gpu, widest: int) -> int:
     return math.gcd(nn.shape_of(op.result)[-1], max(scaled(widest, gpu), narrowest(gpu)))
 
 
-def for_parts(op: nn.HeadsAttendOp, gpu: Gpu, widest: int = 256) -> Tiling:
+def for_parts(op: Attends, gpu: Gpu, widest: int = 256) -> Tiling:
     """A task has one token. It mostly waits for memory, so it reads all of a page's keys at once."""
     if not suits_matrices(op, gpu):
         return on_vectors(op, gpu)
+    gpu = with_indices(gpu) if isinstance(op, nn.SparseAttentionOp) else gpu
     return on_matrices(gpu, max(gpu.matrix_rows, FEWEST_QUERIES), band(op, gpu, widest), prefetch=4)
 
 
-def for_few_queries(op: nn.AttentionOp, gpu: Gpu) -> Tiling:
+def for_few_queries(op: Attends, gpu: Gpu) -> Tiling:
     """Long histories go in parts, so these are short, and most of the device is free to take narrow bands."""
     return for_parts(op, gpu, widest=32)
 
 
-def for_attention(op: nn.AttentionOp, gpu: Gpu) -> Tiling:
+def for_attention(op: Attends, gpu: Gpu) -> Tiling:
     """On matrices, neighbouring tokens share each page that is staged."""
     if not suits_matrices(op, gpu):
         return on_vectors(op, gpu)
     group, columns = nn.shape_of(op.result)[1] // nn.shape_of(op.keys)[1], band(op, gpu, 512)
     fitting = power_of_two(SUMS_A_LANE * subgroups(gpu, 8) * gpu.lanes / columns)
     height = max(min(fitting, MOST_QUERIES), gpu.matrix_rows, FEWEST_QUERIES)
+    if isinstance(op, nn.SparseAttentionOp):
+        return on_matrices(with_indices(gpu), height, columns)
     return on_matrices(gpu, height, columns, tokens=max(height // group, 1))
+
+
+def for_rank(op: nn.RankOp, gpu: Gpu, tasks: int = 4) -> Tiling:
+    _, heads, width = nn.shape_of(op.query)
+    if gpu.matrix_rows and nn.format_of(op.keys) is F16 and width % narrowest(gpu) == 0 and gpu.shared >= 32768:
+        height = max(gpu.matrix_rows, MOST_QUERIES)
+        return Tiling(nn.PAGE, (height,), run_tasks=tasks, ways=(subgroups(gpu, 8), 1, 1), staged=scaled(64, gpu))
+    ways, columns = subgroups(gpu, 8), min(2 * gpu.lanes, nn.PAGE)
+    height = ways * min(math.ceil(heads / ways), 2)
+    return Tiling(columns, (height,), run_tasks=tasks, unroll=scaled(8, gpu), ways=(ways, 1, 1))
+
+
+def for_few_ranks(op: nn.RankOp, gpu: Gpu) -> Tiling:
+    return for_rank(op, gpu, tasks=128)
 
 
 def for_join(op: nn.JoinPartsOp, gpu: Gpu) -> Tiling:

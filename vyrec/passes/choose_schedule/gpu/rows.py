@@ -17,7 +17,7 @@ def for_rows(op: Any, gpu: Gpu) -> Tiling:
     return Tiling(columns=ways * min(math.ceil(runs / ways), scaled(8, gpu)) * narrowest(gpu), ways=(1, ways, 1))
 
 
-def for_heads(op: nn.ConvertOp | nn.RopeOp | nn.CacheWriteOp, gpu: Gpu) -> Tiling:
+def for_heads(op: nn.ConvertOp | nn.RotatesOp, gpu: Gpu) -> Tiling:
     """A GPU takes longer to start a task than to run one short row, so a task gets several heads."""
     tiling, (*outer, _) = for_rows(op, gpu), nn.shape_of(op.x)
     if len(outer) != 2 or not isinstance(outer[1], int):
@@ -28,6 +28,35 @@ def for_heads(op: nn.ConvertOp | nn.RopeOp | nn.CacheWriteOp, gpu: Gpu) -> Tilin
 
 def for_lanes(op: Any, gpu: Gpu) -> Tiling:
     return Tiling(columns=gpu.lanes)
+
+
+def for_streams(op: nn.RepeatOp | nn.JoinStreamsOp | nn.MixStreamsOp, gpu: Gpu) -> Tiling:
+    """A column reads and writes every stream, so a task has few columns."""
+    width = min(nn.shape_of(value)[1] for value in (op.result, getattr(op, "branch", op.x)))
+    ways = min(subgroups(gpu, 8), math.ceil(width / gpu.lanes))
+    return Tiling(ways * gpu.lanes, run_tasks=math.ceil(width / (ways * gpu.lanes)), ways=(1, ways, 1))
+
+
+def for_stream_logits(op: nn.StreamLogitsOp, gpu: Gpu) -> Tiling:
+    ways, rows, outputs = subgroups(gpu, 8), scaled(4, gpu), min(scaled(8, gpu), nn.shape_of(op.result)[1])
+    return Tiling(ways * gpu.lanes, (rows,), rows, dot_columns=outputs, ways=(1, ways, 1))
+
+
+def for_few_stream_logits(op: nn.StreamLogitsOp, gpu: Gpu) -> Tiling:
+    """A task has one output, and reads much of its row at once."""
+    runs = math.ceil(nn.shape_of(op.x)[1] / gpu.lanes)
+    ways = min(subgroups(gpu, 32), math.ceil(runs / 2))
+    return Tiling(ways * min(math.ceil(runs / ways), scaled(16, gpu)) * gpu.lanes, dot_columns=1, ways=(1, ways, 1))
+
+
+def for_pool(op: nn.PoolOp, gpu: Gpu) -> Tiling:
+    ways = min(subgroups(gpu, 4), math.ceil(nn.shape_of(op.result)[-1] / gpu.lanes))
+    return Tiling(ways * gpu.lanes, ways=(1, ways, 1))
+
+
+def for_choice(op: nn.ChooseRowsOp, gpu: Gpu) -> Tiling:
+    ways = subgroups(gpu, 8)
+    return Tiling(ways * scaled(8, gpu) * gpu.lanes, ways=(1, ways, 1))
 
 
 def for_sort(op: nn.SortByExpertOp, gpu: Gpu) -> Tiling:

@@ -1,0 +1,57 @@
+"""Attention to a window and to chosen rows, by the same online softmax as any other."""
+
+from collections.abc import Iterator
+
+from vyrec.dialects import nn
+from vyrec.dialects.emitter import Value
+from vyrec.kernels.attention import Queries, Softmax
+from vyrec.kernels.history import Picked, in_pages, in_trail
+from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, ceil_div
+
+
+def sources(
+    k: Kernel, op: nn.SparseAttentionOp, token: Value, length: Value, optional: dict[str, Ref]
+) -> Iterator[tuple[Ref, Picked]]:
+    """Each cache that a token reads, with the rows that it picks there."""
+    together = k.tiling.keys or k.tiling.columns
+    if op.window is not None:
+        place = optional["places"][token]
+        count = length.min(op.window.data)
+        yield optional["recent"], Picked(k, count, lambda back: in_trail(optional["slots"], place - back), together)
+    if op.rows is not None:
+        chosen, table, seen = optional.get("chosen"), optional["tables"][token], length // op.ratio.data
+
+        def locate(slot: Value) -> tuple[Value, Value]:
+            row = slot if chosen is None else chosen[token, slot].min(seen - 1).max(0)
+            return in_pages(optional["pages"], table, row, op.ratio.data)
+
+        yield optional["rows"], Picked(k, seen if chosen is None else seen.min(chosen.shape[1]), locate, together)
+
+
+def turned_back(k: Kernel, values: Value, angles: Ref, token: Value, columns: Columns, width: int) -> Value:
+    start = width - angles.shape[-1]
+    at = columns.max(start).min(width - 1) - start
+    turned = k.swap_pairs(values).fma(-angles[token, 1, at], values * angles[token, 0, at])
+    return (columns < start).select(values, turned)
+
+
+def sparse_attention(
+    k: Kernel, op: nn.SparseAttentionOp, query: Ref, positions: Ref, result: Ref, **optional: Ref
+) -> None:
+    """The rows of both products are heads of one token, since each token picks rows of its own."""
+    (tokens, all_heads, width), height = result.shape, k.tiling.rows[0]
+    bands = k.column_count(width) if k.tiling.staged else 1
+    with k.grid(tokens, ceil_div(all_heads, height), bands) as (token, number, band):
+        heads = (number * height + k.rows(height)).min(all_heads - 1)
+        softmax = Softmax(k, width, band)
+        if op.sinks is not None:
+            softmax.add_sinks(optional["sinks"][heads])
+        for cache, history in sources(k, op, token, positions[token] + 1, optional):
+            products = [(query, cache), *([(optional["rope_query"], optional["rope_keys"])] if op.rope_query else [])]
+            queries = Queries([(ref.at(token, heads, DEPTH), keys) for ref, keys in products], op.scale.data)
+            for page in k.loop(0, history.page_count, softmax.carry):
+                softmax.add_page(queries, cache, history, history.turn_to(page))
+        for columns, values in softmax.results():
+            if op.angles is not None:
+                values = turned_back(k, values, optional["angles"], token, columns, width)
+            result[token, heads, columns] = values

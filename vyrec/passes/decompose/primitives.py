@@ -1,0 +1,66 @@
+"""The words in which layers are spelt."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.ir import SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
+
+from vyrec.dialects import nn
+from vyrec.formats.encoding import Format
+from vyrec.passes.patterns import emit
+
+
+@dataclass(frozen=True)
+class Primitives:
+    """Inserts primitives before a layer, and works out their types."""
+
+    rewriter: PatternRewriter
+    cache_format: Format
+    context: int = 0
+    """The longest sequence that the module is compiled for, if it says."""
+
+    def add(self, kind: type[nn.NnOp], *shape: Any, **named: Any) -> SSAValue:
+        return emit(self.rewriter, kind, nn.Tensor.of(shape), **named)
+
+    def matmul(self, x: SSAValue, weight: SSAValue, order: SSAValue | None = None, **named: Any) -> SSAValue:
+        rows = nn.shape_of(x)[:-1] if order is None else nn.shape_of(order)
+        return self.add(nn.MatmulOp, *rows, nn.shape_of(weight)[-2], x=x, weight=weight, order=order, **named)
+
+    def swiglu(self, gate: SSAValue, up: SSAValue, limit: Any = None) -> SSAValue:
+        return self.add(nn.SwigluOp, *nn.shape_of(up), gate=gate, up=up, limit=limit)
+
+    def norm(self, x: SSAValue, gain: SSAValue | None, layer: nn.MlaOp) -> SSAValue:
+        return self.add(nn.RmsNormOp, *nn.shape_of(x), x=x, gain=gain, eps=layer.eps)
+
+    def rope(self, x: SSAValue, layer: Any, **named: Any) -> SSAValue:
+        return self.add(nn.RopeOp, *nn.shape_of(x), x=x, angles=layer.angles, pairs=layer.pairs, **named)
+
+    def split_heads(self, x: SSAValue, width: int) -> SSAValue:
+        tokens, whole = nn.shape_of(x)
+        return self.add(nn.ReshapeOp, tokens, whole // width, width, x=x)
+
+    def join_heads(self, x: SSAValue) -> SSAValue:
+        tokens, heads, width = nn.shape_of(x)
+        return self.add(nn.ReshapeOp, tokens, heads * width, x=x)
+
+    def cut(self, x: SSAValue, at: int) -> tuple[SSAValue, SSAValue]:
+        *outer, width = nn.shape_of(x)
+        return self.add(nn.SliceOp, *outer, at, x=x), self.add(nn.SliceOp, *outer, width - at, x=x, start=at)
+
+    def cached(self, x: SSAValue, layer: Any, ratio: int = 1) -> SSAValue:
+        """A new cache, once this step's rows `x` are in it."""
+        _, heads, width = nn.shape_of(x)
+        type = nn.Tensor.of(["cache_pages", heads, nn.rows_in_page(ratio), width], self.cache_format)
+        cache = emit(self.rewriter, nn.CacheOp, type)
+        return emit(self.rewriter, nn.CacheWriteOp, type, x=x, cache=cache, **paging(layer), ratio=ratio)
+
+    def trailed(self, x: SSAValue, layer: Any, span: int, back: int, format: Format | None = None) -> SSAValue:
+        """A new trail, once this step's rows `x` are in it."""
+        type = nn.Tensor.of(["cache_pages", 1, nn.PAGE, nn.shape_of(x)[-1]], format or self.cache_format)
+        cache = emit(self.rewriter, nn.CacheOp, type, trail=(span, back))
+        return emit(self.rewriter, nn.TrailWriteOp, type, x=x, cache=cache, places=layer.places, slots=layer.slots)
+
+
+def paging(layer: Any) -> dict[str, SSAValue]:
+    return {"positions": layer.positions, "tables": layer.tables, "pages": layer.pages}

@@ -1,0 +1,71 @@
+"""Rows of the cache that tokens read only for a while: a window, or the inputs of a block that is still open.
+
+No row is overwritten. Each position gets a fresh slot, which is taken back once it is out of reach. The rows that the
+token at each multiple of `SAVE_EVERY` reads are never taken back: they are the saved states, at no cost of copying.
+"""
+
+from array import array
+from collections.abc import Sequence
+
+from vyrec.runtime.manifest import Trail
+from vyrec.runtime.pages import PagePool
+
+SAVE_EVERY = 512
+SLACK = 32
+"""A sequence can go back this many tokens with nothing to compute again."""
+GONE = 0
+"""No position has this slot. It lies inside the cache, so a GPU may read it on a guess."""
+
+
+class SlotPool:
+    """Cuts pages into the slots of one trail, for all sequences."""
+
+    def __init__(self, trail: Trail, pages: PagePool, page_rows: int) -> None:
+        self.trail, self._pages, self._page_rows = trail, pages, page_rows
+        self.free: list[int] = []
+
+    def take(self) -> int:
+        while not self.free:
+            first = self._pages.take() * self._page_rows
+            self.free += (slot for slot in reversed(range(first, first + self.trail.page_slots)) if slot != GONE)
+        return self.free.pop()
+
+
+class Trails:
+    """One sequence's slot for each position, in each trail. Takes no lock: the garbage collector rewinds it."""
+
+    def __init__(self, pools: Sequence[SlotPool]) -> None:
+        self._pools = pools
+        self.slots = [array("I") for _ in pools]
+        self.length = 0
+        """The position that it can go on from."""
+        self._swept = 0
+
+    def extend(self, length: int) -> None:
+        for pool, slots in zip(self._pools, self.slots, strict=True):
+            while len(slots) < length:
+                slots.append(pool.take())
+        self.length = length
+
+    def sweep(self) -> None:
+        """Give back what neither the next tokens nor a saved state will read."""
+        earliest = max(self.length - SLACK, 0)
+        for pool, slots in zip(self._pools, self.slots, strict=True):
+            first_read = pool.trail.first_read
+            for position in range(first_read(self._swept), first_read(earliest)):
+                if slots[position] != GONE and position < first_read(position - position % SAVE_EVERY + SAVE_EVERY):
+                    slot, slots[position] = slots[position], GONE
+                    pool.free.append(slot)
+        self._swept = max(self._swept, earliest)
+
+    def rewind(self, length: int) -> None:
+        """Go back to `length` if its rows are there, and otherwise to the saved state before it."""
+        length = min(length, self.length)
+        pairs = list(zip(self._pools, self.slots, strict=True))
+        if any(GONE in slots[pool.trail.first_read(length) : length] for pool, slots in pairs):
+            length -= length % SAVE_EVERY
+        self.length, self._swept = length, min(self._swept, max(length - SLACK, 0))
+        for pool, slots in pairs:
+            while len(slots) > length:
+                if (slot := slots.pop()) != GONE:
+                    pool.free.append(slot)
