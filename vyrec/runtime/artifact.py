@@ -61,7 +61,7 @@ def read_artifact(folder: Path) -> Artifact:
         raise ArtifactError(f"{folder / MANIFEST} is missing, unreadable or damaged. {COMPILE_AGAIN}")
     if (version := header.pop(VERSION_KEY)) not in READABLE_VERSIONS:
         raise ArtifactError(
-            f"{folder} has artifact format {version}, but this vyrec reads formats up to {FORMAT_VERSION}. {COMPILE_AGAIN}"
+            f"{folder} has artifact format {version}, but this vyrec reads 1 to {FORMAT_VERSION}. {COMPILE_AGAIN}"
         )
     digest = str(header.pop("checksum", ""))
     try:
