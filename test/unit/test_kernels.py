@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from support.small_programs import Suite, encoded, random_input, random_weight, tensor
+from unit import test_sparse_kernels as sparse
 
 from vyrec import reference
 from vyrec.dialects import exec, nn
@@ -527,5 +528,16 @@ def test_weights_are_cut_and_transposed(target, name):
 
 
 def test_no_kernel_is_left_out():
-    suites = (ROWS, NUMBERS, FAST, EXPERTS, ATTENTION, COPIES)
+    suites = (
+        ROWS,
+        NUMBERS,
+        FAST,
+        EXPERTS,
+        ATTENTION,
+        COPIES,
+        sparse.ROWS,
+        sparse.CHOICES,
+        sparse.HISTORIES,
+        sparse.HALVES,
+    )
     assert {type(op) for suite in suites for op in suite.built[0].walk()} >= KERNELS.keys() - {exec.PackOp}

@@ -14,7 +14,7 @@ def constant(values: tuple[float, ...]) -> Array:
 
 
 @means(nn.CacheOp)
-def cache(own_cache: Cache) -> Cache:
+def cache(own_cache: Cache, trail: tuple[int, ...] = ()) -> Cache:
     return own_cache
 
 
