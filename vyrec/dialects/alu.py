@@ -12,19 +12,23 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, tra
 from xdsl.traits import Pure
 
 from vyrec.dialects.block import BlockType, broadcast
+from vyrec.dialects.shortcuts import cached_by_identity
 from vyrec.dialects.syntax import Flag, Op, Real, ops_in
 
 PREDICATES = ("lt", "le", "eq", "ne")
 
 
+@cached_by_identity
 def element_of(type: Attribute) -> Attribute:
     return type.element if isinstance(type, BlockType) else type.element_type if isinstance(type, VectorType) else type
 
 
+@cached_by_identity
 def is_float(type: Attribute) -> bool:
     return isinstance(element_of(type), AnyFloat)
 
 
+@cached_by_identity
 def lanes_of(type: Attribute) -> int:
     return type.shape.data[0].data if isinstance(type, VectorType) else 0
 

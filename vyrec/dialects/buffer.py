@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from xdsl.ir import Data, SSAValue, TypeAttribute
@@ -13,6 +13,7 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from vyrec.dialects.nn.tensor import Shape, Tensor, parse_shape_and_format, show_shape
+from vyrec.dialects.shortcuts import MOST_REMEMBERED
 from vyrec.formats.encoding import Format
 
 ALIGNMENT = 64
@@ -175,7 +176,7 @@ class Buffer(Data[Layout], TypeAttribute):
         layout = Layout(
             tensor.shape, tensor.format, () if contiguous else tuple(strides), Panels(*panels) if panels else None
         )
-        return Buffer(layout)
+        return shared_buffer(layout)
 
     @property
     def tensor(self) -> Tensor:
@@ -214,6 +215,10 @@ class Buffer(Data[Layout], TypeAttribute):
         details = {"strides": layout.strides, "panels": layout.panels and layout.panels.shown}
         shown = "".join(f", {name} {show_shape(numbers)}" for name, numbers in details.items() if numbers)
         printer.print_string(f"<{show_shape(layout.shape)}, {layout.format}{shown}>")
+
+
+shared_buffer = lru_cache(MOST_REMEMBERED)(Buffer)
+"""Equal types are one object, which makes them quick to compare."""
 
 
 def layout_of(value: SSAValue) -> Layout:

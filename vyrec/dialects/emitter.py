@@ -13,7 +13,8 @@ from xdsl.dialects.builtin import i1
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from vyrec.dialects import alu
-from vyrec.dialects.syntax import Op, Real
+from vyrec.dialects.shortcuts import append, type_of
+from vyrec.dialects.syntax import Op, form_of
 
 Number = int | float
 FOLDS: dict[type[Op], Callable[[int, int], int]] = {
@@ -42,15 +43,11 @@ class Value:
     """An SSA value whose Python operators emit ops. Plain numbers take the type of the other operand."""
 
     def __init__(self, emitter: Emitter, ssa: SSAValue) -> None:
-        self.emitter, self.ssa = emitter, ssa
-
-    @property
-    def type(self) -> Attribute:
-        return self.ssa.type
+        self.emitter, self.ssa, self.type = emitter, ssa, type_of(ssa)
 
     @property
     def element(self) -> Attribute:
-        return alu.element_of(self.ssa.type)
+        return alu.element_of(self.type)
 
     @property
     def constant(self) -> Any:
@@ -143,7 +140,7 @@ class Emitter:
         raise NotImplementedError
 
     def insert(self, op: Operation) -> list[Value]:
-        self.block.add_op(op)
+        append(self.block, op)
         return [Value(self, result) for result in op.results]
 
     def insert_first(self, op: Operation) -> None:
@@ -153,29 +150,23 @@ class Emitter:
             self.root.insert_op_before(op, self.root.first_op)
 
     def emit(self, kind: type[Op], result: Attribute | None, /, *operands: Any, **named: Any) -> Any:
-        def unwrap(item: Any) -> Any:
-            return item.ssa if isinstance(item, Value) else list(map(unwrap, item)) if isinstance(item, list) else item
-
         op = kind.of(result, *map(unwrap, operands), **{name: unwrap(item) for name, item in named.items()})
         return next(iter(self.insert(op)), None)
 
     def pure(self, kind: type[Op], result: Attribute, /, *operands: Value, **settings: Any) -> Value:
-        key = (kind, id(result), *(operand.ssa for operand in operands), *settings.items())
+        key = (kind, id(result), *(values := [operand.ssa for operand in operands]), *settings.items())
         for scope in self.scopes:
             if key in scope:
                 return scope[key]
-        if len(operands) == len(kind.get_irdl_definition().operands):
-            value = self.emit(kind, result, *operands, **settings)
-        else:
-            value = self.emit(kind, result, list(operands), **settings)
-        self.scopes[-1][key] = value
+        groups = values if len(values) == len(form_of(kind).operands) else [values]
+        value = self.scopes[-1][key] = self.insert(kind.of(result, *groups, **settings))[0]
         return value
 
     def constant(self, number: Number, type: Attribute) -> Value:
         """Constants stand at the top of the function, where every loop can share them."""
         number = float(number) if alu.is_float(type) else int(number)
         if (key := (repr(number), id(type))) not in self.scopes[0]:
-            op = alu.ConstantOp.create(result_types=[type], properties={"value": Real(number)})
+            op = alu.ConstantOp.of(type, value=number)
             self.insert_first(op)
             self.scopes[0][key] = Value(self, op.result)
         return self.scopes[0][key]
@@ -242,6 +233,10 @@ class Emitter:
             self.insert(scf.YieldOp(*(variable.value.ssa for variable in carry)))
         types = [variable.value.type for variable in carry]
         assign(carry, self.insert(scf.IfOp(condition.ssa, types, Region(taken), Region(skipped))))
+
+
+def unwrap(item: Any) -> Any:
+    return item.ssa if isinstance(item, Value) else list(map(unwrap, item)) if isinstance(item, list) else item
 
 
 def assign(variables: Sequence[Variable], values: Sequence[Value]) -> None:

@@ -8,10 +8,10 @@ after their names, the settings that differ from their defaults, result types, a
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar, Self
 
-from xdsl.dialects.builtin import DenseArrayBase, StringAttr, i32
+from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute, Block, Data, Dialect, Operation, Region, SSAValue
 from xdsl.irdl import BaseAttr, IRDLOperation, OpDef, OptionalDef, VariadicDef, irdl_attr_definition
 from xdsl.irdl.operations import _OpDefField
@@ -20,8 +20,7 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from vyrec.dialects.origins import inherit
-
-SEGMENTS = "operandSegmentSizes"
+from vyrec.dialects.shortcuts import MOST_REMEMBERED, SEGMENTS, OpClass, Result, build, segment_sizes
 
 
 def print_literal(printer: Printer, value: Any) -> None:
@@ -111,9 +110,10 @@ class Items(Setting):
     accepts = (tuple,)
 
 
-@cache
-def segment_sizes(sizes: tuple[int, ...]) -> Attribute:
-    return DenseArrayBase.from_list(i32, sizes)
+@lru_cache(MOST_REMEMBERED, typed=True)
+def shared_setting(kind: type[Data[Any]], value: int | str) -> Attribute:
+    """Equal settings are one object, so that verifying one op vouches for the others."""
+    return kind.new(value)
 
 
 def as_property(definition: OpDef, name: str, value: Any) -> Attribute:
@@ -130,13 +130,31 @@ def as_property(definition: OpDef, name: str, value: Any) -> Attribute:
         raise VerifyException(f"{name} must be an attribute, got {value!r}")
     if constraint.attr is StringAttr and not isinstance(value, str):
         raise VerifyException(f"{name} must be a string, got {value!r}")
-    setting = constraint.attr.new(tuple(value) if isinstance(value, list) else value)
-    setting.verify()
-    return setting
+    if type(value) in (int, bool, str):
+        return shared_setting(constraint.attr, value)
+    return constraint.attr.new(tuple(value) if isinstance(value, list) else value)
 
 
-class Op(IRDLOperation):
+class Form:
+    """What building an op needs of its definition."""
+
+    def __init__(self, kind: type[IRDLOperation]) -> None:
+        self.definition = definition = kind.get_irdl_definition()
+        self.operands = [name for name, _ in definition.operands]
+        settings = definition.properties.items()
+        self.defaults = {name: known.default_value for name, known in settings if known.default_value is not None}
+        self.has_segments = SEGMENTS in definition.properties
+        has_own_setup = kind.__post_init__ is not IRDLOperation.__post_init__
+        self.is_plain = not (definition.regions or definition.attributes or has_own_setup)
+
+
+form_of = cache(Form)
+
+
+class Op(IRDLOperation, metaclass=OpClass):
     """Base of vyrec's ops."""
+
+    __hash__ = object.__hash__
 
     def __init_subclass__(cls, **options: Any) -> None:
         """Put inherited operands, results and settings before an op's own. xDSL would put them last."""
@@ -150,18 +168,24 @@ class Op(IRDLOperation):
     @classmethod
     def of(cls, result: Attribute | Sequence[Attribute] | None, /, *operands: Any, **named: Any) -> Self:
         """Build the op from its result types, then operands in order, then operands, settings and `body` by name."""
-        definition = cls.get_irdl_definition()
-        groups = [*operands, *(named.pop(name, None) for name, _ in definition.operands[len(operands) :])]
-        groups = [() if group is None else (group,) if isinstance(group, SSAValue) else group for group in groups]
+        form, flat, sizes, properties = form_of(cls), list[SSAValue](), [], {}
+        definition = form.definition
+        for group in (*operands, *[named.pop(name, None) for name in form.operands[len(operands) :]]):
+            before = len(flat)
+            if group is not None:
+                flat += (group,) if type(group) is Result or isinstance(group, SSAValue) else group
+            sizes.append(len(flat) - before)
         regions = [Region(named.pop(name, None) or Block()) for name, _ in definition.regions]
-        properties = {name: as_property(definition, name, value) for name, value in named.items() if value is not None}
-        for name, setting in definition.properties.items():
-            if setting.default_value is not None:
-                properties.setdefault(name, setting.default_value)
-        if SEGMENTS in definition.properties:
-            properties[SEGMENTS] = segment_sizes(tuple(map(len, groups)))
+        for name, value in named.items():
+            if value is not None:
+                properties[name] = as_property(definition, name, value)
+        for name, default in form.defaults.items():
+            properties.setdefault(name, default)
+        if form.has_segments:
+            properties[SEGMENTS] = segment_sizes(tuple(sizes))
         results = () if result is None else (result,) if isinstance(result, Attribute) else result
-        flat = [operand for group in groups for operand in group]
+        if form.is_plain:
+            return build(cls, flat, results, properties)
         return cls.create(operands=flat, result_types=results, properties=properties, regions=regions)
 
     def named_operands(self) -> dict[str, Any]:

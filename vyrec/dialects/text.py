@@ -19,8 +19,9 @@ from vyrec.dialects.loop import Loop
 from vyrec.dialects.matrix import Matrix
 from vyrec.dialects.module import symbols
 from vyrec.dialects.nn import NN
-from vyrec.dialects.syntax import Settings
+from vyrec.dialects.syntax import Op, Settings
 from vyrec.dialects.vec import Vec
+from vyrec.dialects.verifier import Verifier
 from vyrec.registry import Registry
 
 DIALECTS = (Builtin, Scf, Settings, NN, Exec, Alu, Loop, Vec, Matrix)
@@ -80,11 +81,20 @@ def show(op: Operation, *, generic: bool = False) -> str:
     return f"{text.getvalue()}\n"
 
 
-def verify(module: ModuleOp, blamed: str = "", *, show_op: bool = False) -> None:
-    """Raise a `CompileError` that points at the first invalid op, and says what is `blamed` for it."""
+def new_verifier() -> Verifier:
+    """The verifiers of xDSL's ops and of plugins' may look at anything."""
+    return Verifier({op for dialect in DIALECTS for op in dialect.operations if issubclass(op, Op)})
+
+
+def verify(module: ModuleOp, blamed: str = "", *, show_op: bool = False, verifier: Verifier | None = None) -> None:
+    """Raise a `CompileError` that points at the first invalid op, and says what is `blamed` for it.
+
+    A `verifier` that has seen the module before takes less time.
+    """
     try:
-        module.verify()
-        verify_dominance(module.body.block, set())
+        if not (verifier or new_verifier()).accepts(module):
+            module.verify()
+            verify_dominance(module.body.block, set())
         verify_references(module)
     except Exception as error:  # IR that a pass has mangled can break a verifier in any way.
         raise diagnose(error, f"{blamed}{': ' * bool(blamed)}{error}", show_op=show_op) from None

@@ -4,6 +4,7 @@ Control flow is `scf` and arithmetic is `alu`. A vector has one element for each
 a CPU, the invocations of a subgroup on a GPU. A scalar is the same in every lane.
 """
 
+from collections.abc import Callable
 from functools import cache
 
 from xdsl.dialects.builtin import IntegerType, StringAttr, VectorType, i32, i64
@@ -33,6 +34,7 @@ from xdsl.traits import (
 
 from vyrec.dialects.alu import element_of, lanes_of
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS
+from vyrec.dialects.shortcuts import cached_by_identity
 from vyrec.dialects.syntax import Flag, Int, Items, Op, ops_in
 
 QUESTIONS, REQUESTS = ("clock", "task", "subgroup"), ("pause", "yield", "barrier")
@@ -49,9 +51,15 @@ class Pointer(ParametrizedAttribute, TypeAttribute):
 pointer = Pointer()
 
 
+@cached_by_identity
 @cache
+def vectors_of(element: Attribute) -> Callable[[int], Attribute]:
+    return cache(lambda lanes: VectorType(element, [lanes]) if lanes else element)
+
+
 def vector(lanes: int, element: Attribute) -> Attribute:
-    return VectorType(element, [lanes]) if lanes else element
+    """Equal types are one object."""
+    return vectors_of(element)(lanes)
 
 
 @irdl_op_definition

@@ -1,8 +1,5 @@
 """From a source through the pipeline to text or to an artifact."""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
@@ -11,6 +8,7 @@ from vyrec.dialects import exec
 from vyrec.dialects.module import LEVELS, configure, setting
 from vyrec.dialects.text import parse, show
 from vyrec.driver.drawing import draw
+from vyrec.driver.garbage import without_collection
 from vyrec.driver.manifests import build_manifest
 from vyrec.driver.options import Options
 from vyrec.driver.sources import CheckpointSource, Compilable, IrSource, SizesSource
@@ -25,21 +23,10 @@ from vyrec.runtime.artifact import Artifact
 from vyrec.targets import Cpu, Target, from_text
 
 
+@without_collection()
 def compile_source(source: Compilable, options: Options, instruments: Instruments | None = None) -> Artifact:
     toolchain = Toolchain(options, instruments or Instruments())
     return compile_module(build_module(source, toolchain), toolchain)
-
-
-@contextmanager
-def without_collection() -> Iterator[None]:
-    """IR is many small objects that live until the end. Searching them for garbage takes a third of a compile."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @without_collection()

@@ -2,7 +2,6 @@
 
 import struct
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from vyrec.dialects import alu, exec, vec
 from vyrec.dialects.module import setting
+from vyrec.dialects.shortcuts import cached_by_identity, operands_of, ops_of, type_of
 from vyrec.errors import CompileError
 from vyrec.lowering.llvm_lookups import look_up
 from vyrec.lowering.llvm_targets import BASELINES, dot_instruction, probe_call, system_call, triple
@@ -46,7 +46,7 @@ INTRINSICS: dict[type[Operation], str] = {
 }
 
 
-@cache
+@cached_by_identity
 def spell(type: Attribute) -> str:
     match type:
         case VectorType():
@@ -62,6 +62,7 @@ def spell(type: Attribute) -> str:
     raise CompileError(f"the type {type} has no form in LLVM")
 
 
+@cached_by_identity
 def suffix(type: Attribute) -> str:
     """A type, as the name of an overloaded intrinsic ends."""
     return f"v{alu.lanes_of(type)}{alu.element_of(type)}" if alu.lanes_of(type) else str(type)
@@ -104,7 +105,7 @@ class Function:
         return "\n".join([head, "entry:", *self.allocas, *self.lines, "}"])
 
     def translate(self, block: Block) -> None:
-        for op in block.ops:
+        for op in ops_of(block):
             if type(op) not in RULES:
                 raise CompileError(f"@{self.op.sym_name.data}: {op.name} has no form in LLVM; legalise it first")
             if (name := RULES[type(op)](self, op)) is not None and op.results:
@@ -115,7 +116,7 @@ class Function:
         return f"%v{self.count}"
 
     def typed(self, *values: SSAValue) -> str:
-        return ", ".join(f"{spell(value.type)} {self.names[value]}" for value in values)
+        return ", ".join([f"{spell(type_of(value))} {self.names[value]}" for value in values])
 
     def do(self, instruction: str) -> None:
         self.lines.append(f"  {instruction}")
@@ -217,7 +218,7 @@ class Function:
 
     def intrinsic(self, op: Any) -> str:
         name = f"llvm.{INTRINSICS[type(op)]}.{suffix(op.result.type)}"
-        return self.call(spell(op.result.type), name, *map(self.argument, op.operands))
+        return self.call(spell(op.result.type), name, *map(self.argument, operands_of(op)))
 
     def convert(self, op: alu.ConvertOp) -> str:
         old: Any = alu.element_of(op.x.type)

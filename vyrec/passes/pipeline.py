@@ -6,8 +6,6 @@ from dataclasses import dataclass
 
 from xdsl.passes import ModulePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
-from xdsl.transforms.dead_code_elimination import DeadCodeElimination
-from xdsl.transforms.loop_invariant_code_motion import LoopInvariantCodeMotionPass
 
 from vyrec.dialects.module import LEVELS
 from vyrec.errors import ConfigError
@@ -15,6 +13,7 @@ from vyrec.passes.absorb_mla import AbsorbMla
 from vyrec.passes.choose_layouts import ChooseLayouts
 from vyrec.passes.choose_schedule import ChooseSchedule
 from vyrec.passes.convert_weights import ConvertWeights
+from vyrec.passes.dce import Dce
 from vyrec.passes.decompose import Decompose
 from vyrec.passes.form_kernels import FormKernels
 from vyrec.passes.form_loaders import FormLoaders
@@ -32,6 +31,7 @@ from vyrec.passes.hoist_loads import HoistLoads
 from vyrec.passes.hoist_take_rows import HoistTakeRows
 from vyrec.passes.insert_barriers import InsertBarriers
 from vyrec.passes.legalise import Legalise
+from vyrec.passes.licm import Licm
 from vyrec.passes.overlap_dispatches import OverlapDispatches
 from vyrec.passes.pipeline_loads import PipelineLoads
 from vyrec.passes.plan_memory import PlanMemory
@@ -77,8 +77,8 @@ PIPELINE: dict[str, tuple[ModulePass, ...]] = {
     "vec": (
         Vectorise(),
         Legalise(),
-        LoopInvariantCodeMotionPass(),
-        DeadCodeElimination(),
+        Licm(),
+        Dce(),
         InsertBarriers(),
         HoistLoads(),
         PipelineLoads(),
@@ -99,11 +99,7 @@ REQUIRED = frozenset(
 PASSES: dict[str, type[ModulePass]] = {pass_.name: type(pass_) for passes in PIPELINE.values() for pass_ in passes}
 PASSES["cse"] = CommonSubexpressionElimination  # The emitters leave it nothing, but edited IR may need it.
 PASSES["generate-interface"] = GenerateInterface  # Only a library has it.
-XDSL_SUMMARIES = {
-    "cse": "Compute equal values once.",
-    "dce": "Remove ops whose results are not used.",
-    "licm": "Move out of loops what does not change in them.",
-}
+XDSL_SUMMARIES = {"cse": "Compute equal values once."}
 
 
 @dataclass(frozen=True)

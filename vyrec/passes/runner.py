@@ -11,7 +11,7 @@ from xdsl.utils.exceptions import DiagnosticException
 from vyrec.dialects import exec, nn
 from vyrec.dialects.diagnostics import Diagnostic, diagnose
 from vyrec.dialects.module import LEVELS, configure, setting
-from vyrec.dialects.text import new_context, verify
+from vyrec.dialects.text import new_context, new_verifier, verify
 from vyrec.errors import CompileError, ConfigError, Error, last_line
 from vyrec.passes.instruments import Instruments
 from vyrec.passes.pipeline import Placed, plan_with, rank
@@ -30,14 +30,14 @@ def lower(
     if first > last + 1:
         raise ConfigError(f"the module is already past the {until} level. Ask for {LEVELS[first - 1]} or later.")
     instruments.check_names([step.name for level in LEVELS[first : last + 1] for step in plan[level]])
-    done = list[ModulePass | Placed]()
+    done, verifier = list[ModulePass | Placed](), new_verifier()
     for level in LEVELS[first : last + 1]:
         for step in plan[level]:
             with instruments.watching(step.name, module), suspecting([] if isinstance(step, Placed) else done):
                 run_pass(step, ctx, module)
             done.append(step)
         with instruments.timing("verifying"):
-            verify(module, f"invalid IR at the {level} level")
+            verify(module, f"invalid IR at the {level} level", verifier=verifier)
         if plan[level]:  # Layers that no pass has touched stay open to a later compile's plugins.
             configure(module, stage=level)
 

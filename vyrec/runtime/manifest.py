@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
@@ -12,12 +11,18 @@ from vyrec.formats.catalogue import FORMATS
 from vyrec.formats.scaled import Scales
 from vyrec.runtime.formula import Formula
 
-DTYPES = {"f32": np.float32, "f16": np.float16, "bf16": ml_dtypes.bfloat16, "u32": np.uint32}
+DTYPES: dict[str, Any] = {"f32": np.float32, "f16": np.float16, "bf16": "bfloat16", "u32": np.uint32}
 STEP = "step"
 """The program that is a whole model."""
 
 Region = Literal["arguments", "arena", "weights", "cache"]
 Ranges = tuple[tuple[str, int, int], ...]
+
+
+def dtype_of(format: str) -> np.dtype:
+    if format == "bf16":
+        import ml_dtypes  # noqa: F401  It teaches NumPy the name, and takes most of a second.
+    return np.dtype(DTYPES[format])
 
 
 class Record(BaseModel):
@@ -35,7 +40,7 @@ class Buffer(Record):
 
     @property
     def dtype(self) -> np.dtype:
-        return np.dtype(DTYPES[self.format])
+        return dtype_of(self.format)
 
     def size(self, sizes: Mapping[str, int]) -> int:
         """In bytes."""

@@ -8,7 +8,7 @@ from vyrec.errors import CheckpointError
 from vyrec.formats.encoding import Format
 from vyrec.formats.indices import INDEX_FORMATS, made_up_indices
 from vyrec.formats.scaled import CODE_FORMATS, Scales, made_up_codes, made_up_scales
-from vyrec.runtime.manifest import DTYPES, Weight
+from vyrec.runtime.manifest import DTYPES, Weight, dtype_of
 from vyrec.runtime.weights import Piece
 
 PERIOD = 1_000_003
@@ -40,7 +40,7 @@ class RandomWeights:
             if format not in self._codes:
                 self._codes[format] = made_up_codes(self._random, format, PERIOD)
             return np.resize(np.roll(self._codes[format], self._random.integers(PERIOD)), piece.stored_bytes)
-        dtype = np.dtype(DTYPES[weight.stored_format])
+        dtype = dtype_of(weight.stored_format)
         count = piece.stored_bytes // dtype.itemsize
         normal = np.roll(self._normal, self._random.integers(PERIOD))[:count]
         values = 1 + normal / 100 if len(weight.stored_shape) == 1 else normal * weight.stored_shape[-1] ** -0.5

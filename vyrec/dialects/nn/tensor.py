@@ -1,6 +1,7 @@
 """The tensor type of the `nn` level."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 from xdsl.ir import Data, SSAValue, TypeAttribute
@@ -9,6 +10,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
+from vyrec.dialects.shortcuts import MOST_REMEMBERED
 from vyrec.formats.catalogue import F32, FORMATS
 from vyrec.formats.encoding import Format
 
@@ -49,7 +51,7 @@ class Tensor(Data[TensorInfo], TypeAttribute):
 
     @staticmethod
     def of(shape: Shape | list[Any], format: Format = F32) -> "Tensor":
-        return Tensor(TensorInfo(tuple(shape), format))
+        return shared_tensor(format, *shape)
 
     @property
     def shape(self) -> Shape:
@@ -73,6 +75,12 @@ class Tensor(Data[TensorInfo], TypeAttribute):
 
     def print_parameter(self, printer: Printer) -> None:
         printer.print_string(f"<{show_shape(self.shape)}, {self.format}>")
+
+
+@lru_cache(MOST_REMEMBERED, typed=True)
+def shared_tensor(format: Format, *shape: Any) -> Tensor:
+    """Equal types are one object, which makes them quick to compare."""
+    return Tensor(TensorInfo(shape, format))
 
 
 def tensor_of(value: SSAValue) -> Tensor:

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import Float16Type, Float32Type, IntegerType
 from xdsl.ir import Attribute, SSAValue
 
 from vyrec.dialects import alu, matrix, vec
+from vyrec.dialects.shortcuts import cached_by_identity
 from vyrec.errors import CompileError
 
 WORKGROUP, SUBGROUP = 2, 3
@@ -29,6 +30,7 @@ TYPES = {
 TYPE_CAPABILITIES = {"u8": "StorageBuffer8BitAccess", "u16": "StorageBuffer16BitAccess", "f16": "Float16"}
 
 
+@cached_by_identity
 def held_as(type: Attribute) -> str:
     element = alu.element_of(type)
     if isinstance(element, vec.Pointer):

@@ -1,0 +1,143 @@
+"""Quicker ways to build, read and walk ops than xDSL's general ones, with the same results.
+
+Only this file uses xDSL's private fields. `test_shortcuts.py` compares each shortcut with what it stands for.
+"""
+
+from abc import ABCMeta
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, wraps
+from itertools import accumulate, pairwise
+from operator import attrgetter
+from typing import Any, TypeVar
+
+from xdsl.dialects.builtin import UNKNOWN_LOC, DenseArrayBase, i32
+from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, SSAValues, Use
+from xdsl.irdl import operations as irdl
+
+AnyOp = TypeVar("AnyOp", bound=Operation)
+Answer = TypeVar("Answer")
+SEGMENTS = "operandSegmentSizes"
+SEGMENT_SIZES: dict[tuple[int, ...], Attribute] = {}
+SPANS: dict[int, list[tuple[int, int]]] = {}
+"""Where each group of operands starts and ends, by the identity of one of `SEGMENT_SIZES`."""
+MOST_REMEMBERED = 4096
+
+operands_of: Callable[[Operation], tuple[SSAValue, ...]] = attrgetter("_operands")
+successors_of: Callable[[Operation], tuple[Block, ...]] = attrgetter("_successors")
+type_of: Callable[[SSAValue], Attribute] = attrgetter("_type")
+item = tuple.__getitem__  # SSAValues has its own, in Python.
+
+
+def ops_of(block: Block) -> list[Operation]:
+    ops, op = [], block.first_op
+    while op is not None:
+        ops.append(op)
+        op = op._next_op
+    return ops
+
+
+def ops_inside(outer: Operation) -> list[Operation]:
+    """In the order of `walk`, but without `outer` itself."""
+    found = []
+    for region in outer.regions:
+        for block in region.blocks:
+            for op in ops_of(block):
+                found.append(op)
+                if op.regions:
+                    found += ops_inside(op)
+    return found
+
+
+def append(block: Block, op: Operation) -> None:
+    """`add_op`, whose checks a new op without regions cannot fail."""
+    if (last := block._last_op) is None or op.regions or op.parent is not None:
+        block.add_op(op)
+    else:
+        op.parent, op._prev_op = block, last
+        last._next_op = block._last_op = op
+
+
+class Result(OpResult):
+    """Values are keys of many tables, and xDSL hashes them in Python."""
+
+    __hash__ = object.__hash__
+
+    def __init__(self, type: Attribute, op: Operation, index: int) -> None:
+        self.first_use = self._name = None
+        self._type, self.op, self.index = type, op, index
+
+
+def build(
+    kind: type[AnyOp], operands: Iterable[SSAValue], results: Sequence[Attribute], properties: dict[str, Attribute]
+) -> AnyOp:
+    """`create`, for an op without regions whose `properties` are complete and its own."""
+    op, uses = object.__new__(kind), list[Use]()
+    op._operands = values = SSAValues(operands)
+    for value in values:
+        uses.append(use := Use(op, len(uses), None, first := value.first_use))
+        value.first_use = use
+        if first is not None:
+            first._prev_use = use
+    op._operand_uses = tuple(uses)
+    if len(results) == 1:
+        op.results = SSAValues((Result(results[0], op, 0),))
+    else:
+        op.results = SSAValues([Result(type, op, index) for index, type in enumerate(results)])
+    op.properties, op.attributes, op.location, op.regions = properties, {}, UNKNOWN_LOC, ()
+    op.parent = op._next_op = op._prev_op = None
+    return op
+
+
+@cache
+def segment_sizes(sizes: tuple[int, ...]) -> Attribute:
+    attribute = SEGMENT_SIZES.setdefault(sizes, DenseArrayBase.from_list(i32, sizes))  # Threads must agree on one.
+    SPANS[id(attribute)] = list(pairwise(accumulate(sizes, initial=0)))
+    return attribute
+
+
+def reader(accessor: Any) -> Callable[[Any], Any] | None:
+    """What an accessor of an operand or a result gives, for the usual kinds."""
+    kind, index = type(accessor), accessor.idx
+    if kind is irdl.BeforeVariadicSingleAccessor and accessor.construct is irdl.VarIRConstruct.RESULT:
+        return lambda op: item(op.results, index)
+    if accessor.construct is not irdl.VarIRConstruct.OPERAND:
+        return None
+    if kind is irdl.BeforeVariadicSingleAccessor:
+        return lambda op: item(op._operands, index)
+
+    def from_segments(op: Operation) -> Any:
+        if (spans := SPANS.get(id(op.properties.get(SEGMENTS)))) is None:
+            return accessor.__get__(op)
+        start, end = spans[index]
+        if kind is irdl.VariadicAttrAccessor:
+            return SSAValues(item(op._operands, slice(start, end)))
+        return item(op._operands, start) if start < end or kind is irdl.SingleAttrAccessor else None
+
+    return from_segments if isinstance(accessor, irdl.BaseAttrAccessor) and accessor.option.as_property else None
+
+
+class OpClass(ABCMeta):
+    """The class of op classes. No op has virtual subclasses, so `isinstance` need not look for them."""
+
+    __instancecheck__ = type.__instancecheck__
+
+    def __setattr__(cls, name: str, value: Any) -> None:
+        """This is how `irdl_op_definition` adds accessors."""
+        if isinstance(value, irdl.BaseAccessor | irdl.BaseAttrAccessor) and (read := reader(value)):
+            value = property(read, value.__set__)
+        super().__setattr__(name, value)
+
+
+def cached_by_identity(function: Callable[[Any], Answer]) -> Callable[[Any], Answer]:
+    """For questions about a type. Hashing one takes longer than most answers do."""
+    known: dict[int, tuple[Answer, Any]] = {}
+
+    @wraps(function)
+    def answer(argument: Any) -> Answer:
+        if (entry := known.get(id(argument))) is None:
+            if len(known) > MOST_REMEMBERED:
+                known.clear()
+            entry = known[id(argument)] = function(argument), argument  # While it is held, nothing else has its id.
+        return entry[0]
+
+    return answer
