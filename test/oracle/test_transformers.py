@@ -28,6 +28,39 @@ TINY = {variant: (variant, {}) for variant in VARIANTS} | {
     "v2-ignores-normalising": ("v2", {"norm_topk_prob": True}),
     "greedy-ignores-groups": ("v2", {"topk_method": "greedy"}),
 }
+SLIDING, SPARSE, HEAVY = "sliding_attention", "compressed_sparse_attention", "heavily_compressed_attention"
+SMALL_BLOCKS = {"compress_rates": {SPARSE: 3, HEAVY: 24}}
+UNUSUAL = {
+    "v4-rates": ("v4", SMALL_BLOCKS | {"layer_types": [HEAVY, SLIDING, SPARSE], "sliding_window": 70}),
+    "v4-extreme-rates": ("v4", {"compress_rates": {SPARSE: 65, HEAVY: 1}, "index_topk": 1, "sliding_window": 2}),
+    "v4-equal-rates": ("v4", {"compress_rates": {SPARSE: 5, HEAVY: 5}, "index_topk": 500}),
+    "v4-one-stream": ("v4", {"hc_mult": 1, "hc_sinkhorn_iters": 1, "o_groups": 1, "tie_word_embeddings": True}),
+    "v4-five-streams": ("v4", {"hc_mult": 5, "hc_sinkhorn_iters": 20, "hc_eps": 1e-6, "o_groups": 8}),
+    "v4-only-windows": ("v4", {"compress_ratios": [0, 0, 0], "num_hash_layers": 0, "sliding_window": 128}),
+    "v4-only-sparse": ("v4", {"compress_ratios": [4, 4, 4], "num_hash_layers": 9, "scoring_func": "sigmoid"}),
+    "v4-ignored-keys": ("v4", {"n_shared_experts": 2, "norm_topk_prob": False, "n_group": 11, "topk_group": 3}),
+    "v4-late-hashing": ("v4", {"mlp_layer_types": ["moe", "moe", "hash_moe"], "dtype": "bf16"}),
+    "v4-odd-widths": ("v4", SMALL_BLOCKS | {"head_dim": 21, "index_head_dim": 15, "partial_rotary_factor": 0.3}),
+    "v4-whole-heads-turn": (
+        "v4",
+        {"head_dim": 14, "qk_rope_head_dim": 14, "rope_scaling": {"type": "linear", "factor": 3.0}},
+    ),
+    "v4-rounded-share": ("v4", {"head_dim": 49, "qk_rope_head_dim": 4, "rope_scaling": None}),
+    "v4-nested-ropes": (
+        "v4",
+        {
+            "rope_scaling": None,
+            "partial_rotary_factor": 0.5,
+            "rope_parameters": {
+                "main": YARN | {"rope_theta": 300.0},
+                "compress": YARN | {"partial_rotary_factor": 0.2},
+            },
+        },
+    ),
+    "v3.2-one-row": ("v3.2", {"index_topk": 1, "index_head_dim": 10, "n_shared_experts": 2}),
+    "v3.2-dense-last": ("v3.2", {"mlp_layer_types": ["sparse", "dense"], "index_head_dim": 17, "index_topk": 70}),
+}
+TINY |= UNUSUAL
 TRAINED = ["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-3.1-1b-a400m-instruct"]
 TEXT = (
     "The lighthouse keeper counted 214 steps on the way up, wound the clockwork, and wrote in the log that the wind "

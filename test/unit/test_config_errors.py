@@ -29,6 +29,27 @@ def refusal(checkpoint, kind=ConfigError):
     ("variant", "changes", "words"),
     [
         ("v3", {"model_type": "mixtral"}, 'model_type is "mixtral", which vyrec does not support'),
+        (
+            "v4",
+            {"model_type": "deepseek_v41"},
+            '"deepseek_v41", which vyrec does not support: DeepSeek V4.1 is another',
+        ),
+        ("v4", {"compress_ratios": [0, 8, 128]}, "compress_ratios.1 is 8"),
+        ("v4", {"compress_ratios": [0, 4]}, "compress_ratios = [0, 4] and num_hidden_layers = 3"),
+        ("v4", {"layer_types": ["full_attention"] * 3}, 'layer_types.0 is "full_attention"'),
+        ("v4", {"mlp_layer_types": ["dense"] * 3}, 'mlp_layer_types.0 is "dense"'),
+        ("v4", {"compress_rates": {"compressed_sparse_attention": 2}}, "heavily_compressed_attention needs a rate"),
+        ("v4", {"o_groups": 7}, "head_dim = 20 and o_groups = 7"),
+        ("v4", {"qk_rope_head_dim": 7}, "even width, but qk_rope_head_dim = 7"),
+        ("v4", {"qk_rope_head_dim": 22}, "head_dim = 20 and qk_rope_head_dim = 22"),
+        ("v4", {"index_head_dim": 8}, "RoPE turns 10 values of a head, but index_head_dim = 8"),
+        ("v4", {"scoring_func": "softmax"}, 'scoring_func is "softmax"'),
+        ("v4", {"swiglu_limit": 0}, "swiglu_limit is 0"),
+        ("v4", {"num_experts_per_tok": 12}, "num_experts_per_tok = 12 and n_routed_experts = 11"),
+        ("v4", {"rope_parameters": {"main": {"rope_type": "dynamic"}}}, 'rope_parameters.main.rope_type is "dynamic"'),
+        ("v3.2", {"q_lora_rank": None}, "q_lora_rank is null"),
+        ("v3.2", {"index_head_dim": 8}, "index_head_dim = 8"),
+        ("v3.2", {"mlp_layer_types": ["dense"]}, 'mlp_layer_types = ["dense"] and num_hidden_layers = 2'),
         ("v3", {"model_type": None}, "model_type is missing"),
         ("v3", {"architectures": ["DeepseekV4ForCausalLM"]}, "DeepseekV4ForCausalLM"),
         ("v3", {"index_topk": 2048}, "index_topk is 2048"),
@@ -82,6 +103,12 @@ def test_hub_configs(variant, changes, words):
         ("llama", {"block_count": 0}, "llama.block_count is 0"),
         ("llama", {"attention.head_count": [6, 3]}, "llama.attention.head_count is [6, 3]"),
         ("granitemoe", {"expert_used_count": 9}, "granitemoe.expert_used_count = 9 and granitemoe.expert_count = 7"),
+        ("v4", {"attention.compress_ratios": [0, 2, 128]}, "deepseek4.attention.compress_ratios.1 is 2"),
+        ("v4", {"swiglu_clamp_exp": [1.0]}, "deepseek4.swiglu_clamp_exp = [1.0]"),
+        ("v4", {"hyper_connection.count": None}, "deepseek4.hyper_connection.count is missing"),
+        ("v4", {"hyper_connection.low_rank": 8}, "deepseek4.hyper_connection.low_rank is 8"),
+        ("v4", {"attention.head_count_kv": 2}, "deepseek4.attention.head_count_kv is 2"),
+        ("v3.2", {"attention.indexer.top_k": None}, "deepseek32.attention.indexer.top_k is missing"),
         ("v3", {"expert_gating_func": 4}, "deepseek2.expert_gating_func is 4"),
         ("v3", {"attention.key_length_mla": 10}, "deepseek2.attention.key_length_mla = 10"),
         ("v3", {"nextn_predict_layers": 4}, "deepseek2.nextn_predict_layers = 4"),
@@ -102,7 +129,7 @@ ODD_VALUES = (None, True, 0, -1, 1, 7, 2**40, 0.5, 1e-300, 1e300, float("inf"), 
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("variant", ["llama3", "granitemoe", "v2", "v3"])
+@pytest.mark.parametrize("variant", ["llama3", "granitemoe", "v2", "v3", "v4"])
 @pytest.mark.parametrize("kind", ["hub", "gguf"])
 def test_any_value_gives_a_valid_step_or_an_error_with_its_place(tmp_path, variant, kind):
     source = write_hub(tmp_path, variant) if kind == "hub" else write_gguf(tmp_path / "tiny.gguf", variant)

@@ -48,14 +48,19 @@ def test_every_op_has_a_meaning():
     assert set(nn.NN.operations) - set(MEANINGS) == {nn.ProgramOp, nn.OutputOp, nn.WeightOp}
 
 
-@pytest.mark.parametrize("variant", ["llama", "v3"])
+@pytest.mark.parametrize("variant", ["llama", "v3", "v3.2", "v4"])
 def test_sequences_share_steps_and_scattered_pages(tmp_path, variant):
     checkpoint = open_checkpoint(write_hub(tmp_path, variant))
     step = Interpreter(build_model(checkpoint).programs[0], checkpoint)
     sequences, pages = np.array([TOKENS, TOKENS[::-1]]), [3, 0, 1, 4]
     for start, end in ((0, 1), (1, 62), (62, 71)):
         count = end - start
+        # Each sequence's slots follow the other's, in no order.
+        trails = {name: np.random.default_rng(0).permutation(142) * 37 for name in step.program.inputs.data[6:]}
+        if trails:
+            trails["places"] = np.r_[start:end, 71 + start : 71 + end]
         last = step(
+            **trails,
             tokens=sequences[:, start:end].ravel(),
             positions=np.tile(np.arange(start, end), 2),
             tables=np.repeat([0, 2], count),

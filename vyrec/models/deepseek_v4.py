@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 from pydantic import AliasChoices, BaseModel, Field
 
@@ -15,7 +15,7 @@ from vyrec.models.gguf import GgufConfig
 from vyrec.models.hub import HubConfig
 from vyrec.models.rope import RopeParameters
 from vyrec.models.streams_step import StreamsStep
-from vyrec.models.tensor_names import HUB
+from vyrec.models.tensor_names import HUB, Names
 from vyrec.models.validation import (
     STRICT,
     Count,
@@ -34,8 +34,8 @@ SLIDING, SPARSE, HEAVY = "sliding_attention", "compressed_sparse_attention", "he
 KINDS = {0: SLIDING, 4: SPARSE, 128: HEAVY}
 """Of attention, by an entry of `compress_ratios`."""
 RATIOS = {kind: ratio for ratio, kind in KINDS.items()}
-SCORINGS: dict[Any, Scoring] = {"sqrtsoftplus": "sqrt_softplus", "softmax": "softmax", "sigmoid": "sigmoid"}
-GGUF_SCORINGS: dict[int, Scoring] = {1: "softmax", 2: "sigmoid", 4: "sqrt_softplus"}
+SCORINGS: dict[Any, Scoring] = {"sqrtsoftplus": "sqrt_softplus", "sigmoid": "sigmoid"}
+GGUF_SCORINGS: dict[int, Scoring] = {2: "sigmoid", 4: "sqrt_softplus"}
 EVEN = "RoPE needs an even width"
 
 Ratio = Annotated[int, only(*KINDS)]
@@ -146,7 +146,6 @@ class CompressRates(BaseModel):
 
 
 class HubDeepSeekV4(HubConfig, DeepSeekV4):
-    tensor_names = HUB_V4
     exponent_scales = True
 
     architectures: list[Annotated[str, only("DeepseekV4ForCausalLM")]] | None = None
@@ -190,10 +189,17 @@ class HubDeepSeekV4(HubConfig, DeepSeekV4):
     compress_rate_csa: Count | None = None
     compress_rate_hca: Count | None = None
 
+    is_resaved: bool
+
     @classmethod
-    def read(cls, checkpoint: Checkpoint) -> Self:
+    def entries(cls, checkpoint: Checkpoint) -> Mapping[str, Any]:
         is_resaved = any(name.startswith(HUB["layer"]) for name in checkpoint.tensors)
-        return super(HubDeepSeekV4, ResavedDeepSeekV4 if is_resaved else cls).read(checkpoint)
+        return {**super().entries(checkpoint), "is_resaved": is_resaved}
+
+    @property
+    def tensor_names(self) -> Names:  # type: ignore[override]
+        """Transformers keeps its own prefix, even where it restores DeepSeek's names."""
+        return HUB_V4 | {"layer": HUB["layer"]} if self.is_resaved else HUB_V4
 
     def attention_kinds(self) -> Sequence[str]:
         if self.layer_types is not None:
@@ -219,33 +225,28 @@ class HubDeepSeekV4(HubConfig, DeepSeekV4):
         return self.moe(SCORINGS[self.scoring_func], 1, limits, limits)
 
     def rope(self, compressed: bool) -> Rope:
-        given = next(
-            (each for each in (self.rope_scaling, self.rope_parameters) if each and each.model_fields_set), None
-        )
-        share = self.partial_rotary_factor or (self.qk_rope_head_dim or self.head_dim / 8) / self.head_dim
-        keys: dict[str, Any] = {
-            "rope_theta": self.compress_rope_theta if compressed else self.rope_theta,
-            "partial_rotary_factor": share,
-        }
-        if given and given.main and given.compress:
-            keys |= (given.compress if compressed else given.main).model_dump(exclude_unset=True, exclude_none=True)
-        elif given and compressed:
-            scaling = given.model_dump(exclude={"main", "compress"}, exclude_none=True)
-            keys |= self.model_dump(include={"original_max_position_embeddings"}, exclude_none=True)
-            keys = {"attention_factor": 1.0} | scaling | keys
-        width = int(self.head_dim * keys.pop("partial_rotary_factor"))
-        rotation = RopeParameters(**{"original_max_position_embeddings": self.max_position_embeddings} | keys)
         sizes = ("head_dim", "partial_rotary_factor", "qk_rope_head_dim")
-        pairs = -(-width // 2)  # The product can fall just short of an even width.
+        stated = None if self.partial_rotary_factor else self.qk_rope_head_dim
+        self.require((stated or 0) % 2 == 0, EVEN, "qk_rope_head_dim")
+        keys = self.rope_keys(compressed)
+        share = self.partial_rotary_factor or (stated / self.head_dim if stated else 1 / 8)
+        width = int(self.head_dim * keys.pop("partial_rotary_factor", share))
+        pairs = -(-width // 2)  # The product can fall just short of an even width. Transformers leaves it odd.
         self.require(0 < 2 * pairs <= self.head_dim, "RoPE must turn some pairs, within a head", *sizes)
-        self.require((self.qk_rope_head_dim or 0) % 2 == 0 or bool(self.partial_rotary_factor), EVEN, *sizes)
+        rotation = RopeParameters.model_validate(keys)
         return rotation.rope(2 * pairs if rotation.kind == "yarn" else width, "adjacent")
 
-
-class ResavedDeepSeekV4(HubDeepSeekV4):
-    """Transformers keeps its own prefix, even where it restores DeepSeek's names."""
-
-    tensor_names = HUB_V4 | {"layer": HUB["layer"]}
+    def rope_keys(self, compressed: bool) -> dict[str, Any]:
+        stated = (given for given in (self.rope_scaling, self.rope_parameters) if given and given.model_fields_set)
+        given = next(stated, Ropes()).model_dump(exclude_unset=True, exclude_none=True)
+        keys = {"rope_theta": self.rope_theta, "original_max_position_embeddings": self.max_position_embeddings}
+        if {"main", "compress"} <= given.keys():
+            return keys | given["compress" if compressed else "main"]
+        if not compressed:
+            return keys
+        scaling = {key: given[key] for key in given.keys() - {"main", "compress", "partial_rotary_factor"}}
+        overriding = self.model_dump(include={"original_max_position_embeddings"}, exclude_none=True)
+        return keys | {"attention_factor": 1.0} | scaling | overriding | {"rope_theta": self.compress_rope_theta}
 
 
 class GgufDeepSeekV4(GgufConfig, DeepSeekV4):
