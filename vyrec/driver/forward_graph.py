@@ -16,7 +16,7 @@ from vyrec.driver.targets import device_for
 from vyrec.driver.toolchain import Toolchain
 from vyrec.errors import CompileError, ConfigError
 from vyrec.models import Ds4FlashConfig, router_program, seed_programs
-from vyrec.runtime.manifest import DTYPES, Buffer
+from vyrec.runtime.manifest import ARRAY_FORMATS, Buffer
 from vyrec.runtime.program import CompiledProgram
 from vyrec.targets import Gpu
 
@@ -69,7 +69,7 @@ class Program:
         apply_options(module, options)
         artifact = compile_module(module, Toolchain(options))
         entry = artifact.manifest.programs[self.name]
-        if entry.weights or entry.page_bytes or any(buffer.format not in DTYPES for buffer in entry.buffers):
+        if entry.weights or entry.page_bytes or any(buffer.format not in ARRAY_FORMATS for buffer in entry.buffers):
             raise CompileError(
                 f"{self.name} has weights, a cache or a quantised buffer, so it cannot be called with arrays. "
                 "Pass each as a plain input, or run a whole model with vyrec.load."

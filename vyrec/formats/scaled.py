@@ -4,19 +4,13 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from vyrec.formats.catalogue import BF16, E2M1, E4M3, E8M0, F16, F32, FP8_RUNS, MXFP4
+from vyrec.formats.dtypes import dtype_of
 from vyrec.formats.encoding import Format
 
-SCALE_DTYPES: dict[Format, type] = {
-    F32: np.float32,
-    BF16: ml_dtypes.bfloat16,
-    F16: np.float16,
-    E8M0: ml_dtypes.float8_e8m0fnu,
-}
-SCALE_FORMATS = {format.name: format for format in SCALE_DTYPES}
+SCALE_FORMATS = {format.name: format for format in (F32, BF16, F16, E8M0)}
 CODE_DEVIATIONS = {E4M3: 100.0, E2M1: 3.0}
 """The formats of codes, each with the usual spread of those in a block."""
 CODE_FORMATS = {format.name: format for format in CODE_DEVIATIONS}
@@ -67,7 +61,7 @@ def made_up_codes(random: np.random.Generator, format: Format, count: int) -> np
     if format is E2M1:
         return random.integers(0, 256, count, np.uint8)
     values = random.normal(0, CODE_DEVIATIONS[format], count).clip(-448, 448)
-    return values.astype(ml_dtypes.float8_e4m3fn).view(np.uint8)
+    return values.astype(dtype_of(E4M3.name)).view(np.uint8)
 
 
 def made_up_scales(seed: int, scales: Scales, codes: Format, stored: tuple[int, ...], rows: range) -> np.ndarray:
@@ -75,4 +69,4 @@ def made_up_scales(seed: int, scales: Scales, codes: Format, stored: tuple[int, 
     across, usual = scales.shape(stored)[-1], stored[-1] ** -0.5 / CODE_DEVIATIONS[codes]
     choices = np.geomspace(usual / 2, usual * 1.5, 16).astype(np.float32)
     blocks = np.arange(rows.start * across, rows.stop * across, dtype=np.uint32) + np.uint32(seed % 2**32)
-    return choices.astype(SCALE_DTYPES[SCALE_FORMATS[scales.format]])[blocks * 2654435761 >> 28].view(np.uint8)
+    return choices.astype(dtype_of(scales.format))[blocks * 2654435761 >> 28].view(np.uint8)

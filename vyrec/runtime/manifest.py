@@ -2,27 +2,23 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from vyrec.formats.catalogue import FORMATS
+from vyrec.formats.dtypes import dtype_of
 from vyrec.formats.scaled import Scales
 from vyrec.runtime.formula import Formula
 
-DTYPES: dict[str, Any] = {"f32": np.float32, "f16": np.float16, "bf16": "bfloat16", "u32": np.uint32}
+ARRAY_FORMATS = {"f32", "f16", "bf16", "u32"}
+"""Those in which a program can take and give arrays."""
 STEP = "step"
 """The program that is a whole model."""
 
 Region = Literal["arguments", "arena", "weights", "cache"]
 Ranges = tuple[tuple[str, int, int], ...]
-
-
-def dtype_of(format: str) -> np.dtype:
-    if format == "bf16":
-        import ml_dtypes  # noqa: F401  It teaches NumPy the name, and takes most of a second.
-    return np.dtype(DTYPES[format])
 
 
 class Record(BaseModel):

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from vyrec.errors import CheckpointError
+from vyrec.formats.dtypes import dtype_of
 from vyrec.formats.encoding import Format
 from vyrec.formats.indices import INDEX_FORMATS, made_up_indices
 from vyrec.formats.scaled import CODE_FORMATS, Scales, made_up_codes, made_up_scales
-from vyrec.runtime.manifest import DTYPES, Weight, dtype_of
+from vyrec.runtime.manifest import ARRAY_FORMATS, Weight
 from vyrec.runtime.weights import Piece
 
 PERIOD = 1_000_003
@@ -25,7 +26,7 @@ class RandomWeights:
 
     def check(self, weights: Iterable[Weight]) -> None:
         for weight in weights:
-            if weight.stored_format not in DTYPES | INDEX_FORMATS | CODE_FORMATS:
+            if weight.stored_format not in {*ARRAY_FORMATS, *INDEX_FORMATS, *CODE_FORMATS}:
                 raise CheckpointError(
                     f"{weight.source} is stored as {weight.stored_format.upper()}, which vyrec cannot make up. "
                     "Use a source that has weights."
