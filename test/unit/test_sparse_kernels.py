@@ -222,7 +222,6 @@ HALVES = Suite(
     {"chosen": partial(attention, heads=19, width=64, ratio=3, format="f16", window=70, chosen=9, turned=16)}
     | {"rank": partial(rank, heads=35, width=32, ratio=2, format="f16")}
     | {"rank-odd": partial(rank, heads=3, width=21, ratio=1, format="f32")},
-    precision="fast",
 )
 STEPS = ((1, 2), (66, 1), (3, 0), (1, 1), (140, 70), (1, 1))
 """Tokens of two sequences."""
