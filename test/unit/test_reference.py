@@ -156,6 +156,17 @@ def test_weights_are_cut_then_transposed_then_converted(tmp_path):
     np.testing.assert_array_equal(found, round_to(Q4_0, np.stack([rows[5:37].T, rows[45:77].T])))
 
 
+def test_a_meaning_need_not_know_the_options_that_its_op_leaves_out():
+    def rotated(**options):
+        g = Bench()
+        return g.run(g.add(nn.RopeOp, tensor(2, 1, 4), x=g.random(2, 1, 4), angles=g.random(2, 2, 4), **options))
+
+    with MEANINGS.extended({nn.RopeOp: lambda x, angles, pairs: 0 * x}):
+        assert not rotated(pairs="halves")[0].any()
+        with pytest.raises(TypeError, match="back"):
+            rotated(pairs="halves", back=True)
+
+
 def test_wrong_calls_are_named(tmp_path):
     checkpoint = open_checkpoint(write_hub(tmp_path / "llama", "llama"))
     (step,) = build_model(checkpoint).programs
