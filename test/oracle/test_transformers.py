@@ -60,7 +60,8 @@ UNUSUAL = {
     "v3.2-one-row": ("v3.2", {"index_topk": 1, "index_head_dim": 10, "n_shared_experts": 2}),
     "v3.2-dense-last": ("v3.2", {"mlp_layer_types": ["sparse", "dense"], "index_head_dim": 17, "index_topk": 70}),
 }
-TINY |= UNUSUAL
+"""Only the reference runs all of these, since each would take a compile."""
+TINY["v4-odd-widths"] = UNUSUAL["v4-odd-widths"]
 TRAINED = ["HuggingFaceTB/SmolLM2-135M-Instruct", "ibm-granite/granite-3.1-1b-a400m-instruct"]
 TEXT = (
     "The lighthouse keeper counted 214 steps on the way up, wound the clockwork, and wrote in the log that the wind "
@@ -103,10 +104,11 @@ def assert_every_split_matches(source, tokens):
 
 @pytest.fixture(params=TINY)
 def tiny(request, tmp_path):
-    variant, options = TINY[request.param]
+    variant, options = (TINY | UNUSUAL)[request.param]
     return write_hub(tmp_path, variant, **options)
 
 
+@pytest.mark.parametrize("tiny", TINY | UNUSUAL, indirect=True)
 def test_reference(tiny):
     assert_close(reference_logits(tiny, LONG_TOKENS), hub_logits(tiny, LONG_TOKENS))
 

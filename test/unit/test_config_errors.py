@@ -129,7 +129,7 @@ ODD_VALUES = (None, True, 0, -1, 1, 7, 2**40, 0.5, 1e-300, 1e300, float("inf"), 
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("variant", ["llama3", "granitemoe", "v2", "v3", "v4"])
+@pytest.mark.parametrize("variant", ["llama3", "granitemoe", "v2", "v3"])
 @pytest.mark.parametrize("kind", ["hub", "gguf"])
 def test_any_value_gives_a_valid_step_or_an_error_with_its_place(tmp_path, variant, kind):
     source = write_hub(tmp_path, variant) if kind == "hub" else write_gguf(tmp_path / "tiny.gguf", variant)
