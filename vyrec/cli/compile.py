@@ -1,7 +1,5 @@
 """`vyrec compile`"""
 
-import atexit
-import gc
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from vyrec.cli.options import source_and_options, with_instruments
-from vyrec.driver.garbage import without_collection
+from vyrec.driver.garbage import until_exit
 from vyrec.driver.options import Options
 from vyrec.errors import ArtifactError
 from vyrec.runtime.machine import show_bytes
@@ -50,8 +48,8 @@ def compile_(
         raise click.UsageError(f"{'--pack-weights' if pack_weights else '--prefix'} is for a library. Add --library.")
     if stage and pack_weights:
         raise click.UsageError("--emit writes no files. Leave out --emit or --pack-weights.")
-    click.get_current_context().with_resource(without_collection())
-    atexit.register(gc.freeze)  # Python would search all the IR for garbage as it exits.
+    if not pack_weights:
+        click.get_current_context().with_resource(until_exit())
     prefix = PREFIX if prefix is None else prefix
     if library and stage:
         from vyrec.driver.library import emit_library

@@ -9,6 +9,7 @@ import click
 
 from vyrec.cli.failures import ReportsFailures
 from vyrec.cli.options import DISABLE_PASS, PLUGIN, with_instruments
+from vyrec.driver.garbage import until_exit
 from vyrec.driver.options import Options
 from vyrec.errors import CompileError, ConfigError
 from vyrec.formats.files import read_text
@@ -65,6 +66,7 @@ def main(
     **shared: Any,
 ) -> None:
     """Run passes on the IR text in FILE, or on standard input. Each pass is also a flag, as in --fuse-residual."""
+    click.get_current_context().with_resource(until_exit())
     from vyrec.driver.opt import Opt
     from vyrec.driver.toolchain import Toolchain
 

@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import i1
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from vyrec.dialects import alu
-from vyrec.dialects.shortcuts import append, type_of
+from vyrec.dialects.shortcuts import append, build, type_of
 from vyrec.dialects.syntax import Op, form_of
 
 Number = int | float
@@ -156,10 +156,16 @@ class Emitter:
     def pure(self, kind: type[Op], result: Attribute, /, *operands: Value, **settings: Any) -> Value:
         key = (kind, id(result), *(values := [operand.ssa for operand in operands]), *settings.items())
         for scope in self.scopes:
-            if key in scope:
-                return scope[key]
-        groups = values if len(values) == len(form_of(kind).operands) else [values]
-        value = self.scopes[-1][key] = self.insert(kind.of(result, *groups, **settings))[0]
+            if (known := scope.get(key)) is not None:
+                return known
+        form = form_of(kind)
+        if len(values) != len(form.operands):
+            op = kind.of(result, values, **settings)
+        elif form.is_plain and not form.definition.properties and not settings:
+            op = build(kind, values, (result,), {})
+        else:
+            op = kind.of(result, *values, **settings)
+        value = self.scopes[-1][key] = self.insert(op)[0]
         return value
 
     def constant(self, number: Number, type: Attribute) -> Value:

@@ -19,11 +19,12 @@ from xdsl.irdl import (
 )
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
-from xdsl.traits import IsolatedFromAbove, NoTerminator, SymbolOpInterface
+from xdsl.traits import NoTerminator, SymbolOpInterface
 from xdsl.utils.exceptions import VerifyException
 
 from vyrec.dialects import nn
 from vyrec.dialects.buffer import Buffer, layout_of
+from vyrec.dialects.shortcuts import IsolatedFromAbove
 from vyrec.dialects.syntax import Flag, Int, Items, Op, ops_in, parse_literal, print_literal
 
 SYMBOL = (IsolatedFromAbove(), SymbolOpInterface(), NoTerminator())

@@ -10,6 +10,7 @@ from itertools import accumulate, pairwise
 from operator import attrgetter
 from typing import Any, TypeVar
 
+from xdsl import traits
 from xdsl.dialects.builtin import UNKNOWN_LOC, DenseArrayBase, i32
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, SSAValues, Use
 from xdsl.irdl import operations as irdl
@@ -126,6 +127,20 @@ class OpClass(ABCMeta):
         if isinstance(value, irdl.BaseAccessor | irdl.BaseAttrAccessor) and (read := reader(value)):
             value = property(read, value.__set__)
         super().__setattr__(name, value)
+
+
+class IsolatedFromAbove(traits.IsolatedFromAbove):
+    """The op's body uses no value from outside it."""
+
+    def verify(self, op: Operation) -> None:
+        used, defined = set[SSAValue](), set[SSAValue]()
+        for inner in (ops := ops_inside(op)):
+            used.update(inner._operands)
+            defined.update(inner.results)
+        for region in (region for holder in (op, *ops) for region in holder.regions):
+            defined.update(*(block.args for block in region.blocks))
+        if not used <= defined:
+            super().verify(op)
 
 
 def cached_by_identity(function: Callable[[Any], Answer]) -> Callable[[Any], Answer]:

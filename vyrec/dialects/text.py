@@ -19,6 +19,7 @@ from vyrec.dialects.loop import Loop
 from vyrec.dialects.matrix import Matrix
 from vyrec.dialects.module import symbols
 from vyrec.dialects.nn import NN
+from vyrec.dialects.shortcuts import operands_of, type_of
 from vyrec.dialects.syntax import Op, Settings
 from vyrec.dialects.vec import Vec
 from vyrec.dialects.verifier import Verifier
@@ -116,12 +117,13 @@ def verify_dominance(block: Block, defined: set[SSAValue]) -> None:
 def verify_references(module: ModuleOp) -> None:
     """Dispatches and loaders must name what exists. One table serves all; each op's verifier would search."""
     known = symbols(module)
+    takes = {name: kernel.body.block.arg_types for name, kernel in known.items() if isinstance(kernel, KernelOp)}
     for op in (op for program in known.values() if isinstance(program, ProgramOp) for op in program.body.block.ops):
         if isinstance(op, DispatchOp):
             kernel = known.get(op.callee.data)
             op.require(kernel is not None and not isinstance(kernel, ProgramOp), f"@{op.callee.data} is no kernel")
             if isinstance(kernel, KernelOp):
-                fits = kernel.body.block.arg_types == op.operand_types
+                fits = takes[op.callee.data] == tuple(map(type_of, operands_of(op)))
                 op.require(fits, f"the buffers do not match the arguments of @{op.callee.data}")
         elif isinstance(op, WeightOp) and op.loader is not None:
             op.require(op.loader.data in known, f"the loader @{op.loader.data} does not exist")

@@ -23,7 +23,6 @@ from xdsl.irdl import (
     var_result_def,
 )
 from xdsl.traits import (
-    IsolatedFromAbove,
     IsTerminator,
     MemoryAllocEffect,
     MemoryReadEffect,
@@ -34,7 +33,7 @@ from xdsl.traits import (
 
 from vyrec.dialects.alu import element_of, lanes_of
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS
-from vyrec.dialects.shortcuts import cached_by_identity
+from vyrec.dialects.shortcuts import IsolatedFromAbove, cached_by_identity
 from vyrec.dialects.syntax import Flag, Int, Items, Op, ops_in
 
 QUESTIONS, REQUESTS = ("clock", "task", "subgroup"), ("pause", "yield", "barrier")

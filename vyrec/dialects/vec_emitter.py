@@ -29,10 +29,10 @@ class VecEmitter(Emitter):
         return vec.vector(self.lanes, element)
 
     def unify(self, element: Attribute, *values: Any) -> tuple[list[Value], Attribute]:
-        is_vector = any(isinstance(value, Value) and lanes_of(value.type) for value in values)
-        type = vec.vector(self.lanes if is_vector else 0, element)
-        operands = [self.scalar(value, type) for value in values]
-        return list(map(self.splat, operands)) if is_vector else operands, type
+        lanes = [lanes_of(value.type) for value in values if isinstance(value, Value)]
+        type = vec.vector(self.lanes if any(lanes) else 0, element)
+        operands = [value if isinstance(value, Value) else self.constant(value, type) for value in values]
+        return list(map(self.splat, operands)) if any(lanes) and not all(lanes) else operands, type
 
     def splat(self, value: Value) -> Value:
         if lanes_of(value.type):

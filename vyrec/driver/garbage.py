@@ -1,5 +1,6 @@
 """Keeps Python's garbage collector out of a compile."""
 
+import atexit
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,3 +16,15 @@ def without_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+@contextmanager
+def until_exit() -> Iterator[None]:
+    """For a command that ends its process. Neither its last steps nor Python's exit then search or free its IR."""
+    with without_collection():
+        try:
+            yield
+        finally:
+            gc.freeze()  # With `unfreeze`, this makes all objects old ones.
+            gc.unfreeze()
+            atexit.register(gc.freeze)

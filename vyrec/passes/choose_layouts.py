@@ -9,6 +9,7 @@ from xdsl.passes import ModulePass
 from vyrec.dialects import nn
 from vyrec.dialects.buffer import Panels
 from vyrec.dialects.module import setting
+from vyrec.dialects.shortcuts import ops_inside
 from vyrec.dialects.syntax import Items
 from vyrec.formats.catalogue import BF16
 from vyrec.formats.encoding import Format
@@ -27,7 +28,7 @@ class ChooseLayouts(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = from_text(setting(op, "target"))
-        for matmul in [matmul for matmul in op.walk() if isinstance(matmul, nn.MatmulOp)]:
+        for matmul in [matmul for matmul in ops_inside(op) if isinstance(matmul, nn.MatmulOp)]:
             for matrix in filter(None, (matmul.weight, matmul.gate)):
                 weight, format = matrix.owner, nn.format_of(matrix)
                 if not isinstance(weight, nn.WeightOp) or weight.panels.data:

@@ -13,6 +13,7 @@ from xdsl.passes import ModulePass
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, Panels, layout_of
+from vyrec.dialects.shortcuts import ops_inside
 from vyrec.formats.encoding import Format
 from vyrec.formats.scaled import SCALE_FORMATS
 from vyrec.passes.kernel_library import Names
@@ -83,7 +84,9 @@ class FormLoaders(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         names, loaders = Names(op), dict[Packing, StringAttr]()
-        for weight in [weight for weight in op.walk() if isinstance(weight, exec.WeightOp) and weight.loader is None]:
+        for weight in [
+            weight for weight in ops_inside(op) if isinstance(weight, exec.WeightOp) and weight.loader is None
+        ]:
             if not (packing := packing_of(weight)).is_plain_copy:
                 if packing not in loaders:
                     loaders[packing] = add_loader(op, packing, names)

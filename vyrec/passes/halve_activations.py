@@ -15,6 +15,7 @@ from xdsl.rewriter import Rewriter
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, layout_of
 from vyrec.dialects.module import setting, symbols
+from vyrec.dialects.shortcuts import ops_inside
 from vyrec.formats.catalogue import A16, ACTIVATIONS
 from vyrec.passes.kernel_library import KernelLibrary
 from vyrec.passes.sites import FEW_ROWS, sites
@@ -41,7 +42,7 @@ class HalveActivations(ModulePass):
         if not isinstance(gpu := from_text(setting(op, "target")), Gpu) or not gpu.matrix_rows:
             return
         found, changed = {site.dispatch: site for site in sites(op, nn.NnOp)}, set[exec.DispatchOp]()
-        for alloc in [alloc for alloc in op.walk() if isinstance(alloc, exec.AllocOp) and alloc.offset is None]:
+        for alloc in [alloc for alloc in ops_inside(op) if isinstance(alloc, exec.AllocOp) and alloc.offset is None]:
             if layout_of(alloc.result).format not in ACTIVATIONS.values():
                 continue
             buffers = list(with_views(alloc.result))
@@ -59,6 +60,6 @@ class HalveActivations(ModulePass):
         for site in [site for site in sites(op, nn.NnOp) if site.dispatch in changed]:
             site.replace(library, site.work.settings(), site.reads)
         op.body.block.add_ops(library.unplaced())
-        used = {dispatch.callee.data for dispatch in op.walk() if isinstance(dispatch, exec.DispatchOp)}
+        used = {dispatch.callee.data for dispatch in ops_inside(op) if isinstance(dispatch, exec.DispatchOp)}
         for name in {dispatch.callee.data for dispatch in changed} - used:
             Rewriter.erase_op(symbols(op)[name])

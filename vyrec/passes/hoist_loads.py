@@ -11,6 +11,7 @@ from xdsl.traits import MemoryReadEffect, Pure
 
 from vyrec.dialects import vec
 from vyrec.dialects.module import setting
+from vyrec.dialects.shortcuts import operands_of, ops_inside, ops_of
 from vyrec.targets import Gpu, from_text
 
 CROSSED_IN_LOOPS, CROSSED_ELSEWHERE = 6, 2
@@ -27,14 +28,14 @@ def is_device_load(op: Operation) -> bool:
 
 def hoist(block: Block) -> None:
     """Barriers cut a block into stretches. A load goes to the head of an earlier one, with the ops that it needs."""
-    ops, place = list(block.ops), dict[Operation, tuple[int, bool]]()
+    ops, place = ops_of(block), dict[Operation, tuple[int, bool]]()
     """An op's stretch, and whether it stays behind the head."""
     stretch = earliest = 0
     crossed = CROSSED_IN_LOOPS if isinstance(block.parent_op(), scf.ForOp) else CROSSED_ELSEWHERE
 
     def collect(op: Operation, goal: tuple[int, bool], found: set[Operation]) -> bool:
         found.add(op)
-        owners = (operand.op for operand in op.operands if isinstance(operand, OpResult))
+        owners = (operand.op for operand in operands_of(op) if isinstance(operand, OpResult))
         later = (owner for owner in owners if place.get(owner, goal) > goal and owner not in found)
         return (op.has_trait(Pure) or is_device_load(op)) and all(collect(owner, goal, found) for owner in later)
 
@@ -48,7 +49,8 @@ def hoist(block: Block) -> None:
                 place |= dict.fromkeys(found, goal)
         elif op.regions or is_device_access(op):  # A store, a loop or a branch, which no load may cross.
             earliest = stretch = stretch + 1
-    block.add_ops([block.detach_op(op) for op in sorted(ops, key=place.__getitem__)])
+    if (order := sorted(ops, key=place.__getitem__)) != ops:
+        block.add_ops([block.detach_op(op) for op in order])
 
 
 @dataclass(frozen=True)
@@ -59,5 +61,6 @@ class HoistLoads(ModulePass):
         if isinstance(from_text(setting(op, "target")), Gpu):
             for function in op.ops:
                 if isinstance(function, vec.FunctionOp):
-                    for block in list(function.walk_blocks()):
-                        hoist(block)
+                    for region in [region for inner in (function, *ops_inside(function)) for region in inner.regions]:
+                        for block in region.blocks:
+                            hoist(block)

@@ -10,6 +10,7 @@ from xdsl.traits import MemoryWriteEffect
 
 from vyrec.dialects import vec
 from vyrec.dialects.module import setting
+from vyrec.dialects.shortcuts import ops_inside, ops_of
 from vyrec.targets import Gpu, from_text
 
 Accesses = set[tuple[SSAValue, bool]]
@@ -17,7 +18,7 @@ Accesses = set[tuple[SSAValue, bool]]
 
 
 def accesses(op: Operation) -> Accesses:
-    ops = (inner for inner in op.walk() if isinstance(inner, vec.AccessOp))
+    ops = (inner for inner in (op, *ops_inside(op)) if isinstance(inner, vec.AccessOp))
     return {(op.base, op.has_trait(MemoryWriteEffect)) for op in ops if isinstance(op.base.owner, vec.LocalOp)}
 
 
@@ -27,7 +28,9 @@ def conflict(earlier: Accesses, later: Accesses) -> bool:
 
 def separate(block: Block, pending: Accesses) -> Accesses:
     """Add barriers to a block that starts with `pending` accesses, and give those that it ends with."""
-    for op in list(block.ops):
+    for op in ops_of(block):
+        if not op.regions and not isinstance(op, vec.AccessOp | vec.SystemOp):
+            continue
         own = accesses(op)
         if isinstance(op, vec.SystemOp) and op.kind.data == "barrier":
             pending = set()

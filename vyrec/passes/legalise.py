@@ -15,6 +15,7 @@ from xdsl.rewriter import Rewriter
 from vyrec.dialects import alu, vec
 from vyrec.dialects.emitter import Value
 from vyrec.dialects.module import setting
+from vyrec.dialects.shortcuts import ops_inside
 from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.targets import Cpu, Target, from_text
 
@@ -98,7 +99,7 @@ class Legalise(ModulePass):
         target = from_text(setting(op, "target"))
         for function in [function for function in op.ops if isinstance(function, vec.FunctionOp)]:
             e = VecEmitter(function.body.block, target.lanes)
-            for illegal in list(function.walk()):
+            for illegal in ops_inside(function):
                 if expand := expansion(illegal, target):
                     with e.inside(spelt := Block()):
                         result = expand(e, illegal, *(Value(e, operand) for operand in illegal.operands))

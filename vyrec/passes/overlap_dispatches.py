@@ -11,6 +11,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from vyrec.dialects import exec
+from vyrec.dialects.shortcuts import operands_of, ops_of
 
 
 def can_both_run(first: exec.DispatchOp, second: exec.DispatchOp) -> bool:
@@ -46,13 +47,13 @@ def overlap(body: Block) -> None:
 
     def move_to_end(op: Operation) -> None:
         """Buffers come along, so that each is defined just before its first use."""
-        for owner in (operand.owner for operand in op.operands):
+        for owner in (operand.owner for operand in operands_of(op)):
             if isinstance(owner, Operation) and owner not in moved:
                 move_to_end(owner)
         body.add_op(body.detach_op(op))
         moved.add(op)
 
-    ops = list(body.ops)
+    ops = ops_of(body)
     for phase in earliest_phases(op for op in ops if isinstance(op, exec.DispatchOp)):
         for dispatch in phase:
             move_to_end(dispatch)

@@ -15,6 +15,7 @@ from xdsl.traits import Pure
 
 from vyrec.dialects import alu, vec
 from vyrec.dialects.module import setting
+from vyrec.dialects.shortcuts import ops_inside, ops_of
 from vyrec.passes.hoist_loads import is_device_access, is_device_load
 from vyrec.targets import Gpu, from_text
 
@@ -22,7 +23,7 @@ from vyrec.targets import Gpu, from_text
 def can_rotate(loop: scf.ForOp) -> bool:
     """The first turn's loads will stand before the loop, so it must be sure to run."""
     start, end, step = (b.owner.value.data if isinstance(b.owner, alu.ConstantOp) else None for b in loop.operands[:3])
-    ops = list(loop.body.block.ops)
+    ops = ops_of(loop.body.block)
     only_reads = not any(op.regions or (is_device_access(op) and not is_device_load(op)) for op in ops)
     waits = any(isinstance(op, vec.SystemOp) and op.kind.data == "barrier" for op in ops)
     return start is not None and end is not None and start < end and step == 1 and only_reads and waits
@@ -78,5 +79,7 @@ class PipelineLoads(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if isinstance(from_text(setting(op, "target")), Gpu):
-            for loop in [loop for loop in op.walk() if isinstance(loop, scf.ForOp) and can_rotate(loop)]:
+            for loop in [
+                loop for loop in ops_inside(op) if loop.regions and isinstance(loop, scf.ForOp) and can_rotate(loop)
+            ]:
                 rotate(loop)

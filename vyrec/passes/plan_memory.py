@@ -10,6 +10,7 @@ from xdsl.passes import ModulePass
 
 from vyrec.dialects import exec
 from vyrec.dialects.buffer import aligned, layout_of
+from vyrec.dialects.shortcuts import operands_of, ops_of
 from vyrec.dialects.syntax import Int
 from vyrec.errors import CompileError
 
@@ -25,12 +26,12 @@ def largest_size(op: exec.MemoryOp, program: exec.ProgramOp) -> int:
 def lifetimes(program: exec.ProgramOp) -> dict[exec.AllocOp, range]:
     """The phases from each scratch buffer's first use to its last. A barrier ends a phase."""
     alive, phase = dict[exec.AllocOp, range](), 0
-    for op in program.body.block.ops:
+    for op in ops_of(program.body.block):
         phase += isinstance(op, exec.BarrierOp)
         if isinstance(op, exec.AllocOp):
             alive[op] = range(0)
         elif not isinstance(op, exec.ViewOp):
-            for operand in op.operands:
+            for operand in operands_of(op):
                 if isinstance(alloc := exec.root_of(operand)[0].owner, exec.AllocOp):
                     alive[alloc] = range(alive[alloc].start if alive[alloc] else phase, phase + 1)
     return alive
@@ -59,7 +60,7 @@ def plan_arena(program: exec.ProgramOp) -> None:
 
 def plan_weights(program: exec.ProgramOp) -> None:
     offset = 0
-    for op in program.body.block.ops:
+    for op in ops_of(program.body.block):
         if isinstance(op, exec.WeightOp | exec.ConstantOp):
             op.offset = Int(offset)
             offset += largest_size(op, program)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Generic, TypeVar
 
 from xdsl.dialects.builtin import ModuleOp
@@ -10,6 +11,7 @@ from xdsl.rewriter import Rewriter
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.module import symbols
+from vyrec.dialects.shortcuts import operands_of, ops_inside
 from vyrec.dialects.syntax import Items, Op
 from vyrec.passes.kernel_library import KernelLibrary, Settings
 
@@ -51,13 +53,14 @@ def sites(module: ModuleOp, kind: type[Work]) -> Iterator[Site[Work]]:
         for work in kernel.body.block.ops
         if isinstance(work, kind)
     }
-    for dispatch in [op for op in module.walk() if isinstance(op, exec.DispatchOp) and op.callee.data in kernels]:
-        work, positions = kernels[dispatch.callee.data]
-        reads = {name: dispatch.operands[at] for name, at in positions.items() if at < len(dispatch.reads)}
-        writes = {name: dispatch.operands[at] for name, at in positions.items() if name not in reads}
+    for dispatch in [op for op in ops_inside(module) if isinstance(op, exec.DispatchOp) and op.callee.data in kernels]:
+        (work, positions), buffers, count = kernels[dispatch.callee.data], operands_of(dispatch), len(dispatch.reads)
+        reads = {name: buffers[at] for name, at in positions.items() if at < count}
+        writes = {name: buffers[at] for name, at in positions.items() if name not in reads}
         yield Site(dispatch, work, reads, writes)
 
 
+@lru_cache
 def narrowed(when: Items, size: str, least: int, most: int) -> Items | None:
     """The condition with one more range, or None if it could then never hold."""
     ranges = {name: (low, high) for name, low, high in when.data}

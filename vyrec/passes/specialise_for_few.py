@@ -13,6 +13,7 @@ from xdsl.passes import ModulePass
 
 from vyrec.dialects import exec
 from vyrec.dialects.module import setting
+from vyrec.dialects.shortcuts import ops_of
 from vyrec.dialects.syntax import Items
 from vyrec.passes.sites import FEW_ROWS, LARGEST_SIZE
 from vyrec.targets import Gpu, from_text
@@ -21,11 +22,12 @@ from vyrec.targets import Gpu, from_text
 def specialise(program: exec.ProgramOp, size: str) -> None:
     """The two lists share weights and caches, but not scratch buffers."""
     body, twins = program.body.block, dict[SSAValue, SSAValue]()
-    for op in list(body.ops):
+    many, few = Items(((size, FEW_ROWS + 1, LARGEST_SIZE),)), Items(((size, 1, FEW_ROWS),))
+    for op in ops_of(body):
         if isinstance(op, exec.AllocOp | exec.ViewOp | exec.DispatchOp | exec.BarrierOp):
-            body.add_op(twin := op.clone(twins))
+            body.add_op(twin := op.clone_without_regions(twins))
             if isinstance(op, exec.DispatchOp) and isinstance(twin, exec.DispatchOp):
-                op.when, twin.when = Items(((size, FEW_ROWS + 1, LARGEST_SIZE),)), Items(((size, 1, FEW_ROWS),))
+                op.when, twin.when = many, few
 
 
 @dataclass(frozen=True)

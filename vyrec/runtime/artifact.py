@@ -38,6 +38,17 @@ def code_name(digest: str) -> str:
     return f"code-{digest[:16]}.o"
 
 
+def as_lines(value: Any, indent: str = "") -> str:
+    """JSON with a line for each record of a list. Python's `indent` gives each number one, and takes far longer."""
+    inner = indent + " "
+    if isinstance(value, dict) and value:
+        entries = (f"{inner}{json.dumps(key)}: {as_lines(item, inner)}" for key, item in value.items())
+        return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
+    if isinstance(value, list | tuple) and value and isinstance(value[0], dict):
+        return "[\n" + ",\n".join(inner + json.dumps(item) for item in value) + f"\n{indent}]"
+    return json.dumps(value)
+
+
 def read_header(folder: Path) -> dict[str, Any] | None:
     """The contents of the folder's manifest.json, if vyrec wrote it."""
     try:
@@ -87,7 +98,7 @@ def write_artifact(artifact: Artifact, folder: Path) -> None:
     digest = checksum(manifest, artifact.code)
     header = {VERSION_KEY: FORMAT_VERSION, "checksum": digest, **manifest}
     # The code's name is new, and the manifest comes last: that one rename is the switch.
-    files = {code_name(digest): artifact.code, MANIFEST: f"{json.dumps(header, indent=1)}\n".encode()}
+    files = {code_name(digest): artifact.code, MANIFEST: f"{as_lines(header)}\n".encode()}
     try:
         publish(files, folder)
         for path in code_files(folder):

@@ -13,10 +13,11 @@ from xdsl.irdl import (
     traits_def,
     var_operand_def,
 )
-from xdsl.traits import IsolatedFromAbove, IsTerminator, MemoryAllocEffect, SymbolOpInterface
+from xdsl.traits import IsTerminator, MemoryAllocEffect, SymbolOpInterface
 
 from vyrec.dialects.nn.base import NnOp
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of, tensor_of
+from vyrec.dialects.shortcuts import IsolatedFromAbove
 from vyrec.dialects.syntax import Flag, Int, Items, Op
 from vyrec.formats.catalogue import MXFP4
 from vyrec.formats.encoding import Format

@@ -7,6 +7,7 @@ from xdsl.dialects import scf
 from xdsl.ir import Block, Operation, SSAValue
 
 from vyrec.dialects import alu, matrix, vec
+from vyrec.dialects.shortcuts import operands_of, ops_inside, ops_of
 from vyrec.errors import CompileError
 from vyrec.lowering.spirv import memory, tables
 from vyrec.lowering.spirv.shader import SUBGROUP, WORKGROUP, Shader, held_as
@@ -68,7 +69,7 @@ def translate_kernel(function: vec.FunctionOp, gpu: Gpu) -> str:
 
 
 def spare_shared_memory(function: vec.FunctionOp, gpu: Gpu) -> int:
-    if (size := sum(op.size.data for op in function.walk() if isinstance(op, vec.LocalOp))) > gpu.shared:
+    if (size := sum(op.size.data for op in ops_inside(function) if isinstance(op, vec.LocalOp))) > gpu.shared:
         raise CompileError(f"the schedule needs {size:,} bytes of shared memory, but the device has {gpu.shared:,}")
     return gpu.shared - size
 
@@ -89,7 +90,7 @@ def bind_arguments(s: Shader, arguments: Sequence[SSAValue]) -> None:
 
 def translate(s: Shader, block: Block) -> list[str]:
     """Gives the values that the block passes on."""
-    for op in block.ops:
+    for op in ops_of(block):
         if type(op) not in RULES:
             raise CompileError(f"{op.name} has no form in SPIR-V; legalise it first")
         if (name := RULES[type(op)](s, op)) is not None:
@@ -138,12 +139,13 @@ def choice(s: Shader, op: scf.IfOp) -> None:
 
 
 def arithmetic(s: Shader, op: Any) -> str:
-    kind, spellings = op.operands[0].type, ARITHMETIC[op.predicate.data if isinstance(op, alu.CompareOp) else type(op)]
+    operands = operands_of(op)
+    kind, spellings = operands[0].type, ARITHMETIC[op.predicate.data if isinstance(op, alu.CompareOp) else type(op)]
     column = {"f32": 1, "bool": 2}.get(held_as(kind), 0)
     if memory.size_of(kind) in (1, 2) or column >= len(spellings):
         raise CompileError(f"{op.name} on {kind} has no form in SPIR-V")
     emit = s.let if spellings[column].startswith("Op") else s.extended
-    result = emit(spellings[column], s.type(op.result.type), *(s[operand] for operand in op.operands))
+    result = emit(spellings[column], s.type(op.result.type), *map(s.names.__getitem__, operands))
     if column == 1 and isinstance(op, alu.AddOp | alu.SubOp | alu.MulOp | alu.FmaOp):  # Drivers would regroup them.
         s.once("decorations", f"OpDecorate {result} NoContraction")
     return result

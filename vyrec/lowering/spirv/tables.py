@@ -1,13 +1,14 @@
 """The tables of `vec.lookup`. Lanes read different constants one after another, but shared memory all at once."""
 
 from vyrec.dialects import alu, vec
+from vyrec.dialects.shortcuts import ops_inside
 from vyrec.errors import CompileError
 from vyrec.lowering.spirv.shader import Shader
 
 
 def lay_out(s: Shader, function: vec.FunctionOp, invocations: int, room: int) -> bool:
     """Declares each table, and copies those that fit into `room` bytes of shared memory. Tells if there were any."""
-    lookups, u32 = [op for op in function.walk() if isinstance(op, vec.LookupOp)], s.scalar("u32")
+    lookups, u32 = [op for op in ops_inside(function) if isinstance(op, vec.LookupOp)], s.scalar("u32")
     for table in dict.fromkeys(op.table.data for op in lookups):
         array = s.declare(f"u32_array{len(table)}", f"OpTypeArray {u32} {s.constant(len(table))}")
         entries = s.declare(s.fresh("entries")[1:], f"OpConstantComposite {array} {' '.join(map(s.constant, table))}")

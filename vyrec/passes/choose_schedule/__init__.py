@@ -1,5 +1,6 @@
 """Choose each kernel's tile sizes from the target's description and the kernel's shapes. A given schedule stays."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from vyrec.dialects import exec, loop, nn
 from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.module import is_exact, setting
+from vyrec.dialects.shortcuts import ops_inside
 from vyrec.dialects.syntax import Items
 from vyrec.errors import CompileError
 from vyrec.formats.catalogue import F16, F32
@@ -32,12 +34,11 @@ def overridden(work: Any, target: Target, tiling: exec.Tiling) -> exec.Tiling:
     return tiling
 
 
-def add_variant(kernel: exec.KernelOp, tiling: exec.Tiling, dispatches: list[exec.DispatchOp], names: Names) -> None:
-    """Give a kernel's dispatches a twin with another schedule, which takes over when there are few rows."""
+def add_variant(kernel: exec.KernelOp, tiling: exec.Tiling, own: list[exec.DispatchOp], names: Names) -> None:
+    """Give a kernel's `own` dispatches a twin with another schedule, which takes over when there are few rows."""
     size = nn.shape_of(kernel.work.results[0])[0]
     twin = kernel.clone()
     twin.sym_name, twin.schedule = StringAttr(names.fresh(f"{kernel.sym_name.data}_few")), exec.Schedule(tiling)
-    own = [dispatch for dispatch in dispatches if dispatch.callee == kernel.sym_name]
     Rewriter.insert_op(twin, InsertPoint.after(kernel))
     for variant, limits in ((kernel, (FEW_ROWS + 1, LARGEST_SIZE)), (twin, (1, FEW_ROWS))):
         runs = [(dispatch, when) for dispatch in own if (when := narrowed(dispatch.when, size, *limits))]
@@ -55,8 +56,10 @@ class ChooseSchedule(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target, names = from_text(setting(op, "target")), Names(op)
-        dispatches = [dispatch for dispatch in op.walk() if isinstance(dispatch, exec.DispatchOp)]
-        formats = {layout_of(weight.result).format for weight in op.walk() if isinstance(weight, exec.WeightOp)}
+        dispatches = defaultdict[str, list[exec.DispatchOp]](list)
+        for dispatch in (dispatch for dispatch in ops_inside(op) if isinstance(dispatch, exec.DispatchOp)):
+            dispatches[dispatch.callee.data].append(dispatch)
+        formats = {layout_of(weight.result).format for weight in ops_inside(op) if isinstance(weight, exec.WeightOp)}
 
         def for_gpu(choose: Callable[[Any, Gpu], exec.Tiling], work: Any, usable: Gpu) -> exec.Tiling:
             tiling = choose(work, usable)
@@ -78,4 +81,4 @@ class ChooseSchedule(ModulePass):
             if type(work) in gpu.FOR_FEW and isinstance(nn.shape_of(work.results[0])[0], str):
                 few = for_gpu(gpu.FOR_FEW[type(work)], work, usable)
                 if few != kernel.schedule.data:
-                    add_variant(kernel, few, dispatches, names)
+                    add_variant(kernel, few, dispatches[kernel.sym_name.data], names)

@@ -35,6 +35,8 @@ class IndexEmitter(VecEmitter):
 class Index:
     """`constant + stride * lane + sum of factor * term`. Division assumes that no term is negative."""
 
+    __slots__ = ("constant", "e", "stride", "terms")
+
     def __init__(self, emitter: IndexEmitter, terms: Mapping[SSAValue, int], constant: int = 0, stride: int = 0):
         self.e, self.terms, self.constant, self.stride = emitter, terms, constant, stride
 
@@ -53,8 +55,11 @@ class Index:
 
     @property
     def largest(self) -> float:
-        terms = sum(factor * self.e.largest[term] for term, factor in self.terms.items() if factor > 0)
-        return self.constant + max(self.stride, 0) * (self.e.lanes - 1) + terms
+        total: float = self.constant + max(self.stride, 0) * (self.e.lanes - 1)
+        for term, factor in self.terms.items():
+            if factor > 0:
+                total += factor * self.e.largest[term]
+        return total
 
     @property
     def symbols(self) -> tuple[frozenset[tuple[SSAValue, int]], int]:
@@ -103,9 +108,13 @@ class Index:
     def __add__(self, other: Index | int) -> Index:
         if isinstance(other, int):
             return Index(self.e, self.terms, self.constant + other, self.stride)
-        terms = {**self.terms, **{term: self.terms.get(term, 0) + n for term, n in other.terms.items()}}
-        kept = {term: n for term, n in terms.items() if n}
-        return Index(self.e, kept, self.constant + other.constant, self.stride + other.stride)
+        terms = dict(self.terms)
+        for term, n in other.terms.items():
+            if total := terms.get(term, 0) + n:
+                terms[term] = total
+            else:
+                del terms[term]
+        return Index(self.e, terms, self.constant + other.constant, self.stride + other.stride)
 
     def __mul__(self, other: Index | int) -> Index:
         if isinstance(other, int):
@@ -129,8 +138,12 @@ class Index:
 
     def split(self, divisor: int) -> tuple[Index, Index]:
         """`whole` and `rest` with `self == divisor * whole + rest`, by the factors alone."""
-        whole = {term: n // divisor for term, n in self.terms.items() if n % divisor == 0}
-        rest = {term: n for term, n in self.terms.items() if n % divisor}
+        whole, rest = {}, {}
+        for term, n in self.terms.items():
+            if n % divisor:
+                rest[term] = n
+            else:
+                whole[term] = n // divisor
         strides = (0, self.stride) if self.stride % divisor else (self.stride // divisor, 0)
         constants = divmod(self.constant, divisor)
         return Index(self.e, whole, constants[0], strides[0]), Index(self.e, rest, constants[1], strides[1])
@@ -139,20 +152,19 @@ class Index:
         return self.split(divisor)[1].known == 0
 
     def divide(self, divisor: Index | int, remainder: bool) -> Index:
-        divisor = self.e.affine(divisor)
-        if divisor.known is None or divisor.constant < 1:
-            return self.divide_when_run(divisor, remainder)
-        size = divisor.constant
+        size = divisor if isinstance(divisor, int) else self.e.affine(divisor).known
+        if size is None or size < 1:
+            return self.divide_when_run(self.e.affine(divisor), remainder)
         whole, rest = self.split(size)
-        if rest.stride < 0 or any(n < 0 for n in rest.terms.values()):
-            return self.divide_when_run(divisor, remainder)
+        if rest.stride < 0 or (rest.terms and min(rest.terms.values()) < 0):
+            return self.divide_when_run(self.e.affine(divisor), remainder)
+        if rest.largest < size:
+            return rest if remainder else whole
         # A fine part that stays below some factor of the divisor cannot carry into the quotient.
-        for unit in sorted({size, 1, *(math.gcd(size, n) for n in rest.terms.values())}, reverse=True):
+        for unit in sorted({1, *(math.gcd(size, n) for n in rest.terms.values())}, reverse=True):
             coarse, fine = rest.split(unit)
             if fine.largest < unit:
                 break
-        if unit == size:
-            return fine if remainder else whole
         part = coarse.divide_when_run(self.e.affine(size // unit), remainder)
         return part * unit + fine if remainder else whole + part
 
