@@ -1,6 +1,6 @@
 """Quicker ways to build, read and walk ops than xDSL's general ones, with the same results.
 
-Only this file uses xDSL's private fields. `test_shortcuts.py` compares each shortcut with what it stands for.
+They rely on private fields of the pinned xDSL. `test_shortcuts.py` compares each with what it stands for.
 """
 
 from abc import ABCMeta

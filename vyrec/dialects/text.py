@@ -20,12 +20,14 @@ from vyrec.dialects.matrix import Matrix
 from vyrec.dialects.module import symbols
 from vyrec.dialects.nn import NN
 from vyrec.dialects.shortcuts import operands_of, type_of
-from vyrec.dialects.syntax import Op, Settings
+from vyrec.dialects.syntax import Settings
 from vyrec.dialects.vec import Vec
 from vyrec.dialects.verifier import Verifier
 from vyrec.registry import Registry
 
 DIALECTS = (Builtin, Scf, Settings, NN, Exec, Alu, Loop, Vec, Matrix)
+SELF_CONTAINED = (NN, Exec, Alu, Vec, Matrix)
+"""In these, the verifier of an op without regions looks only at its types and settings, never at other ops."""
 OPS = Registry[str, type[Operation]]({})
 """Those of plugins."""
 
@@ -83,8 +85,7 @@ def show(op: Operation, *, generic: bool = False) -> str:
 
 
 def new_verifier() -> Verifier:
-    """The verifiers of xDSL's ops and of plugins' may look at anything."""
-    return Verifier({op for dialect in DIALECTS for op in dialect.operations if issubclass(op, Op)})
+    return Verifier({op for dialect in SELF_CONTAINED for op in dialect.operations})
 
 
 def verify(module: ModuleOp, blamed: str = "", *, show_op: bool = False, verifier: Verifier | None = None) -> None:

@@ -79,7 +79,5 @@ class PipelineLoads(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if isinstance(from_text(setting(op, "target")), Gpu):
-            for loop in [
-                loop for loop in ops_inside(op) if loop.regions and isinstance(loop, scf.ForOp) and can_rotate(loop)
-            ]:
+            for loop in [loop for loop in ops_inside(op) if isinstance(loop, scf.ForOp) and can_rotate(loop)]:
                 rotate(loop)

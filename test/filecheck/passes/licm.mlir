@@ -19,3 +19,22 @@ vec.function @only_invariant_arithmetic_moves (%p: !vec.ptr, %first: i64, %n: i6
   }
   vec.return %n
 }
+
+// CHECK-LABEL: @each_goes_as_far_as_it_can
+// CHECK-NEXT: %fixed = alu.mul
+// CHECK-NEXT: %chosen = scf.if
+// CHECK: scf.for %i
+// CHECK-NEXT: %by_row = alu.add
+// CHECK-NEXT: scf.for %j
+// CHECK-NEXT: %by_column = scf.if
+vec.function @each_goes_as_far_as_it_can (%first: i64, %n: i64, %step: i64, %flag: i1) {
+  scf.for %i = %first to %n step %step : i64 {
+    scf.for %j = %first to %n step %step : i64 {
+      %fixed = alu.mul %n, %n : i64
+      %by_row = alu.add %i, %fixed : i64
+      %chosen = scf.if %flag -> (i64) { scf.yield %fixed : i64 } else { scf.yield %n : i64 }
+      %by_column = scf.if %flag -> (i64) { scf.yield %j : i64 } else { scf.yield %n : i64 }
+    }
+  }
+  vec.return %n
+}
