@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,7 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from support.hub_folder import write_hub
+from support import VARIANTS
+from support.scaled import DTYPES, write_scaled
+from support.tensors import random_tensors
 from support.tiny_runs import write_tiny
 
 import vyrec
@@ -88,8 +91,11 @@ class Library:
 
 @pytest.fixture(scope="module")
 def experts(tmp_path_factory):
-    """MLA and experts, whose weights are stacked, cut and transposed."""
-    return write_hub(tmp_path_factory.mktemp("experts"), "v2-lite", dtype="bf16")
+    """MLA and experts, whose weights are stacked, cut and transposed. Some are FP8, with scales."""
+    config = VARIANTS["v2-lite"] | {"moe_intermediate_size": 32}
+    tensors = {name: values.astype(DTYPES["bf16"]) for name, values in random_tensors(config, 0).items()}
+    folder = tmp_path_factory.mktemp("experts")
+    return write_scaled(folder, config, tensors, re.compile("kv_b|down_proj").search, block=(12, 32))[0]
 
 
 @pytest.fixture(scope="module")

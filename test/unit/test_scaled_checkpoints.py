@@ -21,11 +21,13 @@ from vyrec.runtime.random_weights import RandomWeights
 ODD = VARIANTS["v3"] | {"num_hidden_layers": 2, "first_k_dense_replace": 1, "torch_dtype": "float32"}
 WHOLE = ODD | {"hidden_size": 96, "intermediate_size": 96, "moe_intermediate_size": 32, "q_lora_rank": 32}
 WHOLE |= {"kv_lora_rank": 32, "qk_nope_head_dim": 32, "v_head_dim": 64}
+V4 = VARIANTS["v4"] | {"hidden_size": 64, "moe_intermediate_size": 32, "q_lora_rank": 32, "head_dim": 32}
+V4 |= {"num_hidden_layers": 2, "torch_dtype": "float32", "expert_dtype": "fp4"}
 DOWN = "model.layers.1.mlp.experts.3.down_proj.weight"
 
 
 def write(folder, config=WHOLE, block=(64, 64), **options):
-    chosen = re.compile("_proj|_linear").search
+    chosen = re.compile(r"(?<!weights)_proj|_linear|attn\.(indexer\.)?w(q|k|o)|experts").search
     return write_scaled(folder, config, random_tensors(config, 0), chosen, block=block, **options)
 
 
@@ -48,9 +50,9 @@ def logits_of(source, **options):
         (write, {"fp8_32", "fp8_64"}),
         (partial(write, config=ODD, block=(5, 7), scale_format="bf16"), {"f32"}),
         (partial(write, config=VARIANTS["granitemoe"], block=(16, 8)), {"f32"}),
-        (write_fp4, {"fp8_32", "fp8_64", "mxfp4"}),
+        (partial(write_fp4, config=V4), {"fp8_32", "fp8_64", "mxfp4", "f32"}),
     ],
-    ids=["fp8", "odd-blocks", "stacks", "fp4"],
+    ids=["fp8", "odd-blocks", "stacks", "v4"],
 )
 def test_the_reference_multiplies_codes_by_their_scales(tmp_path, write, formats):
     scaled, plain = write(tmp_path)
@@ -59,9 +61,9 @@ def test_the_reference_multiplies_codes_by_their_scales(tmp_path, write, formats
 
 
 def test_a_compiled_model_is_exact_and_survives_its_text(tmp_path, cli):
-    scaled, plain = write_fp4(tmp_path)
+    scaled, plain = write_fp4(tmp_path, V4)
     (text := tmp_path / "model.mlir").write_text(cli("compile", scaled, "--precision=exact", "--emit=exec").stdout)
-    assert 'scale_source = "model.layers.1.mlp.experts.{}.down_proj.scale"' in text.read_text()
+    assert 'scale_source = "layers.1.ffn.experts.{}.w2.scale"' in text.read_text()
     assert_close(logits_of(text), reference_logits(plain))
 
 
@@ -111,10 +113,25 @@ def test_a_block_has_two_positive_sizes(tmp_path, block):
         weights_of(tmp_path)
 
 
-def test_a_config_alone_assumes_what_its_checkpoint_holds(tmp_path):
+@pytest.mark.parametrize("write", [write, partial(write_fp4, config=V4)], ids=["v3", "v4"])
+def test_a_config_alone_assumes_what_its_checkpoint_holds(tmp_path, write):
     scaled, _ = write(tmp_path)
     stored = [(op.properties, op.result.type) for op in weights_of(scaled)]
     (scaled / "model.safetensors").unlink()
     assert [(op.properties, op.result.type) for op in weights_of(scaled)] == stored
+
+
+def test_made_up_weights_are_checked_and_keep_the_size_of_logits(tmp_path, cli):
+    scaled, _ = write_fp4(tmp_path, WHOLE | {"expert_dtype": "fp4"})
+    (scaled / "model.safetensors").unlink()
+    assert "kernels agree" in cli("check", scaled).stdout
     with load_model(scaled, Options(), progress=False, stand_in=RandomWeights()) as model:
         assert 0.3 < model.sequence().feed(TOKENS).std() < 3
+
+
+def test_fp4_and_its_scales_may_be_plain_bytes(tmp_path):
+    def as_bytes(tensors):
+        tensors.update({name: each.view(np.uint8) for name, each in tensors.items() if ".experts" in name})
+
+    scaled, plain = write_fp4(tmp_path, edit=as_bytes)
+    assert_close(reference_logits(scaled, TOKENS[:9]), reference_logits(plain, TOKENS[:9]), 1e-12)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vyrec.errors import CompileError
-from vyrec.formats.catalogue import A16, ACTIVATIONS, BF16, F16, F32, Q4_0, Q5_0, Q8_0, U32
+from vyrec.formats.catalogue import A16, ACTIVATIONS, BF16, E4M3, F16, F32, Q4_0, Q5_0, Q8_0, U32
 from vyrec.formats.encoding import Bits, Field, Format
 
 Array = NDArray[Any]
@@ -57,6 +57,8 @@ def decode(format: Format, data: bytes | Array) -> NDArray[np.float32]:
     """The values of whole blocks, flat."""
     if format in (F32, F16, BF16):
         return np.frombuffer(data, np.uint8).view(FLOATS[format.name]).astype(np.float32)
+    if format is E4M3:  # By a table, which is many times quicker.
+        return np.arange(256, dtype=np.uint8).view(FLOATS["e4m3"]).astype(np.float32)[np.frombuffer(data, np.uint8)]
     blocks = np.frombuffer(data, np.uint8).reshape(-1, format.size)
     fields = {name: read_field(blocks, field).repeat(format.span(name), 1) for name, field in format.fields.items()}
     if format.codebook:

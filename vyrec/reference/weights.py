@@ -9,7 +9,6 @@ import numpy as np
 
 from vyrec.dialects import nn
 from vyrec.errors import CheckpointError
-from vyrec.formats.catalogue import F32
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.indices import checked_indices
 from vyrec.formats.scaled import SCALE_FORMATS, Scales
@@ -67,17 +66,20 @@ class Matrix:
             (height, width), rows = scales.block, scales.rows(op.stored.shape, start, count)
             grid = decode(SCALE_FORMATS[scales.format], self.tensors.scales(scales, op.stored, self.index, rows))
             down = (scales.lead(op.stored.shape, start) + np.arange(count)) // height
-            values = values * grid.reshape(len(rows), -1)[down][:, np.arange(values.shape[1]) // width]
+            values = values * grid.reshape(len(rows), -1)[:, np.arange(values.shape[1]) // width][down]
         return values.astype(np.float64)
 
     def rows(self, start: int, count: int) -> Array:
-        format = nn.format_of(self.op.result)
-        if self.op.scales and format in self.op.lossless_formats(nn.shape_of(self.op.result)):
-            format = F32
-        if self.op.transposed.data:
-            return round_to(format, self.stored_rows(0, self.shape[1]).T[start : start + count])
-        rows = self.stored_rows(start, count)
-        return rows if format is self.op.stored.format else round_to(format, rows)
+        op, format = self.op, nn.format_of(self.op.result)
+        if op.transposed.data:
+            rows = self.stored_rows(0, self.shape[1]).T[start : start + count]
+        else:
+            rows = self.stored_rows(start, count)
+        if op.scales:
+            is_kept = format in op.lossless_formats(nn.shape_of(op.result))
+        else:
+            is_kept = format is op.stored.format and not op.transposed.data
+        return rows if is_kept else round_to(format, rows)
 
     def bands(self) -> Iterator[Array]:
         rows, width = self.shape

@@ -15,7 +15,7 @@ from vyrec.reference.numbers import Array, decode, float_bits, read_field
 
 DISTINCT_PANELS, DISTINCT_BLOCKS = 7, 200_003
 """Larger buffers repeat these."""
-POSITIVE = ("gain", "divisors", "softmax")
+POSITIVE = ("gain", "divisors", "scales", "softmax")
 
 Filled = tuple[Array, Callable[[], Array]]
 """A buffer's memory, and a way to get its values, which may be many."""

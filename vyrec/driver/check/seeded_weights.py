@@ -12,7 +12,7 @@ from vyrec.formats.catalogue import E4M3, FORMATS
 from vyrec.formats.encoding import Format
 from vyrec.formats.indices import made_up_indices
 from vyrec.formats.scaled import CODE_FORMATS, Scales, made_up_codes, made_up_scales
-from vyrec.reference.numbers import FLOATS, Array, decode, float_bits
+from vyrec.reference.numbers import Array, decode, float_bits
 from vyrec.runtime.manifest import Weight
 from vyrec.runtime.weights import Piece
 
@@ -26,7 +26,7 @@ def random_blocks(random: np.random.Generator, format: Format, count: int, devia
         return made_up_codes(random, format, count)[:, None]
     if not format.is_quantised:
         values = random.normal(mean, deviation, (count, 1)) / format.unit
-        return values.astype(FLOATS[format.fields["value"].kind]).view(np.uint8)
+        return float_bits(format.fields["value"], values).view(np.uint8)
     blocks = random.integers(0, 256, (count, format.size), np.uint8)
     scales = {name: random.uniform(0.5, 1.5, (count, field.count)) for name, field in format.fields.items()}
 
