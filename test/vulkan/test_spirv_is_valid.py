@@ -8,6 +8,7 @@ from support.building_blocks import ODD
 from support.small_programs import Graph
 from support.spirv_tools import faults_in, official_words
 from unit.test_kernels import paged_attention
+from unit.test_scaled_kernels import CASES
 from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.dialects.module import configure
@@ -85,3 +86,9 @@ def test_the_seven_programs_and_the_router(lanes):
     config = Ds4FlashConfig(**ODD)
     kernels = valid_kernels([*seed_programs(config), router_program(config)], f"lanes={lanes}", precision="exact")
     assert {name.partition("_")[0] for name in kernels} >= {"embed", "attention", "combine", "matmul", "rms", "route"}
+
+
+def test_loaders_and_products_of_fp8_and_fp4():
+    graphs = map(Graph, ("partial-blocks", "turned", "fp4"))
+    programs = [g.finish({"y": CASES[g.name].product(g)}) for g in graphs]
+    valid_kernels(programs, "lanes=32" + MATRICES(16, 16, 16), precision="fast")
