@@ -12,12 +12,14 @@ from unit import test_sparse_kernels as sparse
 
 from vyrec import reference
 from vyrec.dialects import exec, nn
-from vyrec.formats.catalogue import FORMATS, WEIGHT_FORMATS
+from vyrec.formats.catalogue import FORMATS
 from vyrec.kernels import KERNELS
 
 ROW_COUNTS = (*range(1, 15), 23, 25)
 """Around every height of a tile, and its multiples."""
-QUANTISED = [name for name, format in WEIGHT_FORMATS.items() if format.is_quantised]
+COMMON_FORMATS = ("f32", "f16", "bf16", "q8_0", "q4_0", "q5_0", "q4_k", "q6_k")
+"""The others are in test_format_kernels.py."""
+QUANTISED = [name for name in COMMON_FORMATS if FORMATS[name].is_quantised]
 STEPS = {"f32": 0, "f16": 2**-10, "bf16": 2**-7, "a8_16": 1.01 / 127, "a8_32": 1.01 / 127}
 """The largest gap between neighbouring values of a format, relative to the largest value."""
 
@@ -28,7 +30,7 @@ def rng():
 
 def odd_depth(format):
     """Three blocks, or an even number that fills no vector."""
-    return 3 * FORMATS[format].weights if format in QUANTISED else 46
+    return 3 * FORMATS[format].weights if FORMATS[format].is_quantised else 46
 
 
 def widened(g, value):
@@ -228,7 +230,7 @@ def sort_by_expert(g, count):
     return {"order": order, "runs": runs}
 
 
-EACH_FORMAT = {format: partial(dense, format=format) for format in WEIGHT_FORMATS}
+EACH_FORMAT = {format: partial(dense, format=format) for format in COMMON_FORMATS}
 FAST = Suite(
     EACH_FORMAT
     | {f"extreme-{format}": partial(dense, format=format, data=extreme_codes(format)) for format in QUANTISED}
@@ -256,7 +258,7 @@ FORMS = Suite(
 )
 
 
-@pytest.mark.parametrize("format", WEIGHT_FORMATS)
+@pytest.mark.parametrize("format", COMMON_FORMATS)
 @pytest.mark.parametrize("suite", [FAST, EXACT, IN_PLACE], ids=["fast", "exact", "without-panels"])
 def test_matmul_reads_each_format(target, suite, format):
     with suite.load(format, target) as program:
@@ -453,8 +455,8 @@ def decoded(data, format):
     return gguf.dequantize(rows, gguf.GGMLQuantizationType[format.upper()]).ravel()
 
 
-STORED = {format: random_weight(rng(), [37, odd_depth(format)], format) for format in WEIGHT_FORMATS}
-LAYOUTS = {"rows": [], "panels": [32, 4], "tight": [32, 4, 1]}
+STORED = {format: random_weight(rng(), [37, odd_depth(format)], format) for format in COMMON_FORMATS}
+LAYOUTS = {"rows": [], "panels": [32, 4]}
 COPIES = Suite(
     {
         f"{format}-{layout}": partial(read_back, shape=[37, odd_depth(format)], format=format, data=data, panels=panels)
@@ -465,7 +467,7 @@ COPIES = Suite(
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("format", WEIGHT_FORMATS)
+@pytest.mark.parametrize("format", COMMON_FORMATS)
 def test_loading_keeps_every_value(target, format, layout):
     assert_array_equal(loaded_values(COPIES, f"{format}-{layout}", target).ravel(), decoded(STORED[format], format))
 

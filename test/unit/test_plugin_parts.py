@@ -22,7 +22,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 import vyrec
 from vyrec.dialects import nn
 from vyrec.dialects.syntax import Real
-from vyrec.formats.catalogue import half, nibbles
+from vyrec.formats.catalogue import half, nibbles, strips
 from vyrec.formats.encoding import Field, Format
 from vyrec.kernels.rows import each_block
 from vyrec.models.llama import HubLlama
@@ -53,6 +53,10 @@ class CapLogits(ModulePass):
         output.operands[0] = cap.result
 """
 FORMAT = """
+fields = {"scale": half(64), "codes": Field("unsigned", 256, (strips(2, at=0, run=32),))}
+TQ2_0 = vyrec.register_format(Format("tq2_0", weights=256, size=66, fields=fields, zero=1))
+"""
+BUILT_IN_FORMAT = """
 fields = {"scale": half(0), "min": half(2), "codes": Field("unsigned", 32, (nibbles(at=4, run=16),))}
 Q4_1 = vyrec.register_format(Format("q4_1", weights=32, size=20, fields=fields, offset=lambda f: -f["min"]))
 """
@@ -101,17 +105,17 @@ def test_an_op_compiles_prints_and_parses_only_with_its_plugin(cli, tiny, tiny_l
 
 
 def test_a_format_is_read_and_its_artifact_needs_no_plugin(cli, plugin, tmp_path):
-    plain = gguf.GGUFReader(write_gguf(tmp_path / "plain.gguf", "llama", format="q4_0", num_hidden_layers=1))
-    for name in ("q4_1", "decoded"):
+    plain = gguf.GGUFReader(write_gguf(tmp_path / "plain.gguf", "llama", format="q6_k", num_hidden_layers=1))
+    for name in ("tq2_0", "decoded"):
         writer = gguf.GGUFWriter(tmp_path / f"{name}.gguf", "llama")
         for key, field in plain.fields.items():
             if key.startswith("llama."):
                 writer.add_key_value(key, field.contents(), field.types[0])
         for tensor in plain.tensors:
-            values, kind = gguf.dequantize(tensor.data, tensor.tensor_type), gguf.GGMLQuantizationType.Q4_1
-            if values.ndim == 1:
+            values, kind = gguf.dequantize(tensor.data, tensor.tensor_type), gguf.GGMLQuantizationType.TQ2_0
+            if values.ndim == 1 or values.shape[-1] % 256:
                 writer.add_tensor(tensor.name, values)
-            elif name == "q4_1":
+            elif name == "tq2_0":
                 writer.add_tensor(tensor.name, gguf.quantize(values, kind), raw_dtype=kind)
             else:
                 writer.add_tensor(tensor.name, gguf.dequantize(gguf.quantize(values, kind), kind))
@@ -119,12 +123,18 @@ def test_a_format_is_read_and_its_artifact_needs_no_plugin(cli, plugin, tmp_path
         writer.write_kv_data_to_file()
         writer.write_tensors_to_file()
         writer.close()
-    source, expected = tmp_path / "q4_1.gguf", logits(tmp_path / "decoded.gguf", precision="exact")
+    source, expected = tmp_path / "tq2_0.gguf", logits(tmp_path / "decoded.gguf", precision="exact")
     assert_close(logits(source, plugins=plugin(FORMAT)), expected, 0.04)
     cli("compile", source, "--plugin", plugin(FORMAT), "--precision", "exact", "-o", "built")
     assert_close(logits("built"), expected, 1e-5)
-    with pytest.raises(vyrec.CheckpointError, match="stored as Q4_1"):
+    with pytest.raises(vyrec.CheckpointError, match="stored as TQ2_0"):
         vyrec.load(source)
+
+
+def test_a_plugin_may_register_a_format_that_is_built_in(cli, plugin, tmp_path):
+    source = write_gguf(tmp_path / "model.gguf", "llama", format="q4_1", num_hidden_layers=1)
+    with_plugin = cli("compile", source, "--emit", "exec", "--plugin", plugin(BUILT_IN_FORMAT)).stdout
+    assert "q4_1" in with_plugin and with_plugin == cli("compile", source, "--emit", "exec").stdout
 
 
 def test_a_family_exists_only_with_its_plugin(renamed, tiny_logits, plugin):

@@ -10,7 +10,6 @@ from support.small_programs import Suite
 from unit import test_kernels as cpu
 
 from vyrec.dialects import nn
-from vyrec.formats.catalogue import WEIGHT_FORMATS
 
 globals().update({name: test for name, test in vars(cpu).items() if name.startswith("test_")})
 
@@ -42,7 +41,7 @@ def test_exp_is_exact_over_its_range_and_saturates_beyond(target):
     assert (np.abs(found - expected) <= units * 2.0**-23 * np.abs(expected) + 1e-35).all()
 
 
-@pytest.mark.parametrize("format", WEIGHT_FORMATS)
+@pytest.mark.parametrize("format", cpu.COMMON_FORMATS)
 @pytest.mark.parametrize("suite", [cpu.FAST, cpu.EXACT, cpu.IN_PLACE], ids=["fast", "exact", "without-panels"])
 def test_matmul_reads_each_format(target, suite, format):
     """The count of rows picks the kernel, so only equal runs give equal bits."""
@@ -110,7 +109,11 @@ def normed(g, format):
 
 
 TILED = Suite(
-    {format: partial(cpu.dense, format=format, depth=256, outputs=150) for format in WEIGHT_FORMATS if format != "f32"}
+    {
+        format: partial(cpu.dense, format=format, depth=256, outputs=150)
+        for format in cpu.COMMON_FORMATS
+        if format != "f32"
+    }
     | {"gated": partial(cpu.gated, format="q8_0", outputs=37)}
     | {"routed": partial(cpu.routed, format="q4_0", shared_input=True)},
     precision="fast",

@@ -76,10 +76,10 @@ class Task:
 
 def share_copy(task: Task, dots: list[tuple[scf.ForOp, loop.DotOp]], type: Buffer) -> None:
     uses = zero = task.put(alu.ConstantOp.of(index, value=0))
-    for rows, dot in dots:
-        uses = task.put(
-            alu.AddOp.of(index, uses, task.put(alu.SubOp.of(index, *map(task.hoisted, (rows.ub, rows.lb)))))
-        )
+    for rows, _ in dots:
+        turns = task.put(alu.SubOp.of(index, task.hoisted(rows.ub), task.hoisted(rows.lb)))
+        uses = task.put(alu.AddOp.of(index, uses, turns))
+    dot = dots[0][1]
     indices, limit = list(map(task.hoisted, dot.b_indices)), dot.limit and task.hoisted(dot.limit)
     copy = task.put(inherit(loop.UnpackOp.of(type, uses, dot.b, indices, limit, prefetch=dot.prefetch), dot))
     columns = task.put(loop.RangeOp.of(block(*broadcast(dot.b_indices.types), index)))

@@ -17,6 +17,14 @@ builtin.module attributes {vyrec.target = "avx2"} {
     nn.output[%y]
   }
 
+  // CHECK-LABEL: @narrow_scales_stay_narrow
+  // CHECK-NEXT: %w = {{.*}} panels = [16, 4, 1]
+  nn.program @narrow_scales_stay_narrow {inputs = ["x"], outputs = ["y"]} (%x: !nn.tensor<[3, 256], f32>) {
+    %w = nn.weight {source = "w", stored = !nn.tensor<[32, 256], q4_k>} : !nn.tensor<[32, 256], q4_k>
+    %y = nn.matmul %x, %w : !x
+    nn.output[%y]
+  }
+
   // CHECK-LABEL: @layouts_that_stay
   // CHECK-NEXT: %given = {{.*}} panels = [3, 8]}
   // CHECK-NOT: panels

@@ -20,11 +20,20 @@ def lay_out(s: Shader, function: vec.FunctionOp, invocations: int, room: int) ->
 
 
 def share(s: Shader, table: tuple[int, ...], copy: str, invocations: int) -> None:
-    u32, own = s.scalar("u32"), s.built_in("LocalInvocationIndex")
-    for first in range(0, len(table), invocations):
-        at = s.extended("SMin", u32, s.let("OpIAdd", u32, own, s.constant(first)), s.constant(len(table) - 1))
-        pointer = s.let("OpAccessChain", s.pointer("Workgroup", u32), copy, at)
-        s.do("OpStore", pointer, entry(s, table, at), "NonPrivatePointer")
+    u32, own, before = s.scalar("u32"), s.built_in("LocalInvocationIndex"), s.label
+    head, body, after, at, following = map(s.fresh, ("copy", "body", "after", "v", "v"))
+    s.do("OpBranch", head)
+    s.start(head)
+    s.do(at, "= OpPhi", u32, own, before, following, body)
+    goes_on = s.let("OpSLessThan", s.scalar("bool"), at, s.constant(len(table)))
+    s.do("OpLoopMerge", after, body, "DontUnroll")
+    s.do("OpBranchConditional", goes_on, body, after)
+    s.start(body)
+    pointer = s.let("OpAccessChain", s.pointer("Workgroup", u32), copy, at)
+    s.do("OpStore", pointer, entry(s, table, at), "NonPrivatePointer")
+    s.do(following, "= OpIAdd", u32, at, s.constant(invocations))
+    s.do("OpBranch", head)
+    s.start(after)
     s.tables[table] = "Workgroup", copy
 
 

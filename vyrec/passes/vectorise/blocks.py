@@ -296,9 +296,10 @@ class KernelLowering:
     def unpack(self, op: loop.UnpackOp) -> Memory:
         matrix, copy, width = self.values[op.matrix], layout_of(op.result), self.shape(*op.indices.types)[1]
         vectors = [[self.at(i, 0, vector) for i in op.indices] for vector in range(width)]
-        sides = matrix, [], matrix, vectors, [None] * width, self.e.affine(copy.shape[-1]), len(op.indices) - 1
-        walk = Product(self.e, self.team, *sides, unroll=1, prefetch=op.prefetch.data, staged=0, terms=1)
-        return unpack(walk, op.limit and self.at(op.limit), self.at(op.uses), copy)
+        depth, axis = self.e.affine(copy.shape[-1]), len(op.indices) - 1
+        settings: dict[str, Any] = {"unroll": 1, "prefetch": op.prefetch.data, "staged": 0, "terms": 1}
+        walk = Product(self.e, self.team, matrix, [], matrix, vectors, [None] * width, depth, axis, **settings)
+        return unpack(walk, None if op.limit is None else self.at(op.limit), self.at(op.uses), copy)
 
     def dot(self, op: loop.DotOp) -> Registers:
         height, width = shape = self.shape(*op.a_indices.types, *op.b_indices.types)

@@ -25,6 +25,15 @@ def shifted(word: Value, down: int) -> Value:
     return word >> down if down >= 0 else word << -down
 
 
+def in_words(levels: Sequence[int]) -> list[int]:
+    """Four in each, raised by 128."""
+    return [joined([level + 0x80 for level in levels[at : at + 4]], 8) for at in range(0, len(levels), 4)]
+
+
+def level_at(e: IndexEmitter, levels: Sequence[int], number: Value) -> Value:
+    return (e.look_up(in_words(levels), number >> 2) >> ((number & 3) << 3) & 0xFF) - 0x80
+
+
 def unpacks_words(format: Format) -> bool:
     """Whether `of_nibbles` or `of_runs` can decode the format. Any other is decoded value by value."""
     assert format.codebook
@@ -87,10 +96,9 @@ def of_runs(
     assert format.codebook
     book, lift = format.codebook, format.lift
     if not permutes:
-        # Each level keeps bit 7 set, so that no carry leaves a byte while it is negated.
-        words = [joined([level + 0x80 for level in book.flat[at : at + 4]], 8) for at in range(0, len(book.flat), 4)]
+        # No byte of the table is 0, so no carry leaves one while it is negated.
         code, signs = word >> (byte * 8).narrow() & 0xFF, signs & BYTES
-        levels = e.look_up(words, code * (format.span("codes") // 4) + quad.narrow())
+        levels = e.look_up(in_words(book.flat), code * (format.span("codes") // 4) + quad.narrow())
         return (levels ^ signs * 0xFF) + signs - (0x80 - lift) * BYTES
     # A run's magnitudes go by their numbers, which fit 16 bits: a nibble for each byte of its quads.
     digit = min(16 // format.span("codes"), 3)

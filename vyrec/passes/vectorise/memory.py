@@ -4,7 +4,7 @@ import operator
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 from xdsl.dialects.builtin import f16, f32, i8, i16, i32
@@ -252,9 +252,8 @@ class Reader:
             return self.field("codes", position, mask)
         if layout.panels and mask is None and codebooks.unpacks_words(format):
             return (self.quad([*outer, column // 4 * 4]) >> (column % 4 * 8).narrow() & 0xFF) - format.lift
-        return format.level(
-            lambda name: self.field(name, position, mask), (column % format.weights).narrow(), self.e.look_up
-        )
+        place = (column % format.weights).narrow()
+        return format.level(lambda name: self.field(name, position, mask), place, partial(codebooks.level_at, self.e))
 
     def word(self, field: str, position: Position) -> Value:
         """The four bytes at which an entry starts."""
