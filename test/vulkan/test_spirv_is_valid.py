@@ -7,7 +7,7 @@ from support import write_gguf
 from support.building_blocks import ODD
 from support.small_programs import Graph
 from support.spirv_tools import faults_in, official_words
-from unit.test_kernels import paged_attention
+from unit.test_kernels import dense, paged_attention
 from unit.test_scaled_kernels import CASES
 from xdsl.dialects.builtin import ModuleOp
 
@@ -54,6 +54,13 @@ def test_every_kernel_of_a_model(tmp_path, profile, variant, format):
     for kind in (f".*matmul_{format}", "attention_(parts|f32|a8|a16)"):
         texts = [text for name, text in kernels.items() if re.match(kind, name)]
         assert texts and any("OpCooperativeMatrixMulAddKHR" in text for text in texts) == ("matrix" in profile), kind
+
+
+@pytest.mark.parametrize("format", ["mxfp4", "iq2_xxs"])
+def test_products_with_a_codebook(format):
+    graph = Graph("product")
+    y = dense(graph, format, depth=2048, outputs=4096)
+    valid_kernels([graph.finish({"y": y})], "lanes=32 shared=49152" + MATRICES(16, 16, 16), precision="fast")
 
 
 @pytest.mark.parametrize(

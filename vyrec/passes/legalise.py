@@ -17,7 +17,8 @@ from vyrec.dialects.emitter import Value
 from vyrec.dialects.module import setting
 from vyrec.dialects.shortcuts import ops_inside
 from vyrec.dialects.vec_emitter import VecEmitter
-from vyrec.targets import Cpu, Target, from_text
+from vyrec.passes.shared_tables import SharedTables
+from vyrec.targets import Cpu, Gpu, Target, from_text
 
 EXP_RANGE = (-87.0, 89.0)
 """Below it the result is no normal float. At its top the power of two is infinite, as the result should be."""
@@ -99,8 +100,10 @@ class Legalise(ModulePass):
         target = from_text(setting(op, "target"))
         for function in [function for function in op.ops if isinstance(function, vec.FunctionOp)]:
             e = VecEmitter(function.body.block, target.lanes)
+            tables = SharedTables(function, target) if isinstance(target, Gpu) else None
             for illegal in ops_inside(function):
-                if expand := expansion(illegal, target):
+                is_lookup = isinstance(illegal, vec.LookupOp)
+                if expand := tables.look_up if tables and is_lookup else expansion(illegal, target):
                     with e.inside(spelt := Block()):
                         result = expand(e, illegal, *(Value(e, operand) for operand in illegal.operands))
                     Rewriter.replace_op(illegal, [spelt.detach_op(new) for new in list(spelt.ops)], [result.ssa])

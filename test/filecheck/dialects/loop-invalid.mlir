@@ -215,3 +215,9 @@ exec.kernel @k (%tiles: !loop.tiles<16, 32>) {
 exec.kernel @k (%tiles: !loop.tiles<16, 32>, %i: index, %b: !exec.buffer<[32, 32], f16>, %rows: !loop.block<16x1xindex>, %columns: !loop.block<1x32xindex>) {
   %0 = loop.dot %tiles, %i, %b[%rows, %i], %b[%columns, %i] {b_axis = 1, staged = 16} : !loop.block<16x32xf32>
 }
+
+// -----
+// CHECK: loop.unpack: the result has the rows that are picked
+exec.kernel @k (%i: index, %b: !exec.buffer<[64, 32], q4_0, panels [32, 4]>, %columns: !loop.block<1x32xindex>) {
+  %0 = loop.unpack %i, %b[%columns, %i] : !exec.buffer<[64, 32], q4_0, panels [32, 4]>
+}

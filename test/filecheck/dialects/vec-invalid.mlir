@@ -132,3 +132,17 @@ vec.function @f (%v: vector<8xf32>, %n: i64) {
   %0 = vec.swap_lanes %v {distance = 8} : vector<8xf32>
   vec.return %n
 }
+
+// -----
+// CHECK: vec.lookup: a byte picks among at most 16 entries
+vec.function @f (%v: vector<8xi32>, %n: i64) {
+  %0 = vec.lookup %v {table = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16], width = 8} : vector<8xi32>
+  vec.return %n
+}
+
+// -----
+// CHECK: vec.lookup: the width is 32, or 8 or 16 in a vector
+vec.function @f (%x: i32, %n: i64) {
+  %0 = vec.lookup %x {table = [1, 2], width = 8} : i32
+  vec.return %n
+}

@@ -69,3 +69,28 @@ builtin.module attributes {vyrec.target = "vulkan"} {
     vec.return %n
   }
 }
+
+// -----
+
+builtin.module attributes {vyrec.target = "vulkan shared=16384"} {
+  // CHECK-LABEL: @a_gpu_looks_up_in_shared_memory
+  // CHECK: %[[TABLE:.*]] = vec.local {size = 128}
+  // CHECK: vec.store %[[TABLE]],
+  // CHECK: vec.system {kind = "barrier"}
+  // CHECK: vec.load %[[TABLE]],
+  // CHECK-NOT: vec.lookup
+  vec.function @a_gpu_looks_up_in_shared_memory (%x: vector<32xi32>, %n: i64) {
+    %0 = vec.lookup %x {table = [3, 1, 4, 1, 5]} : vector<32xi32>
+    vec.return %n
+  }
+
+  // CHECK-LABEL: @a_table_without_room_is_selected_from
+  // CHECK-NOT: vec.store
+  // CHECK-COUNT-4: alu.select
+  // CHECK-NOT: {{vec.lo(ad|okup)}}
+  vec.function @a_table_without_room_is_selected_from (%x: vector<32xi32>, %n: i64) {
+    %full = vec.local {size = 16384} : !vec.ptr
+    %0 = vec.lookup %x {table = [3, 1, 4, 1, 5]} : vector<32xi32>
+    vec.return %n
+  }
+}

@@ -9,7 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from vyrec.dialects import alu, matrix, vec
 from vyrec.dialects.shortcuts import operands_of, ops_inside, ops_of
 from vyrec.errors import CompileError
-from vyrec.lowering.spirv import memory, tables
+from vyrec.lowering.spirv import memory
 from vyrec.lowering.spirv.shader import SUBGROUP, WORKGROUP, Shader, held_as
 from vyrec.targets import Gpu
 
@@ -50,10 +50,8 @@ def translate_kernel(function: vec.FunctionOp, gpu: Gpu) -> str:
         void = s.scalar("void")
         s.body.append(f"%main = OpFunction {void} None {s.declare('kernel', f'OpTypeFunction {void}')}")
         s.start("%entry")
-        room = spare_shared_memory(function, gpu)
+        check_shared_memory(function, gpu)
         bind_arguments(s, block.args)
-        if tables.lay_out(s, function, gpu.lanes * function.subgroups.data, room):
-            barrier(s)
         translate(s, block)
     except CompileError as error:
         raise CompileError(f"@{function.sym_name.data}: {error}") from None
@@ -68,10 +66,9 @@ def translate_kernel(function: vec.FunctionOp, gpu: Gpu) -> str:
     return s.text()
 
 
-def spare_shared_memory(function: vec.FunctionOp, gpu: Gpu) -> int:
+def check_shared_memory(function: vec.FunctionOp, gpu: Gpu) -> None:
     if (size := sum(op.size.data for op in ops_inside(function) if isinstance(op, vec.LocalOp))) > gpu.shared:
         raise CompileError(f"the schedule needs {size:,} bytes of shared memory, but the device has {gpu.shared:,}")
-    return gpu.shared - size
 
 
 def bind_arguments(s: Shader, arguments: Sequence[SSAValue]) -> None:
@@ -182,10 +179,6 @@ def convert(s: Shader, op: alu.ConvertOp) -> str:
     return s.let("OpBitwiseAnd", u32, x, s.constant((1 << new) - 1)) if new < 32 else x
 
 
-def barrier(s: Shader) -> None:
-    s.do("OpControlBarrier", s.constant(WORKGROUP), s.constant(WORKGROUP), s.constant(SHARED_MEMORY_ORDER))
-
-
 def system(s: Shader, op: vec.SystemOp) -> str | None:
     u32 = s.scalar("u32")
     match op.kind.data:
@@ -195,7 +188,7 @@ def system(s: Shader, op: vec.SystemOp) -> str | None:
             earlier = s.let("OpIMul", u32, s.built_in("WorkgroupId", 1), s.built_in("NumWorkgroups", 0))
             return s.let("OpIAdd", u32, earlier, s.built_in("WorkgroupId", 0))
         case "barrier":
-            barrier(s)
+            s.do("OpControlBarrier", s.constant(WORKGROUP), s.constant(WORKGROUP), s.constant(SHARED_MEMORY_ORDER))
             return None
     raise CompileError(f"a GPU has no '{op.kind.data}'")
 
@@ -235,7 +228,6 @@ RULES: dict[type[Operation], Callable[[Shader, Any], str | None]] = {
     vec.SwapLanesOp: lambda s, op: shuffle(s, op, "ShuffleXor", op.distance.data),
     vec.FirstLaneOp: lambda s, op: s[op.x],
     vec.DotOp: dot,
-    vec.LookupOp: tables.look_up,
     vec.PairHalvesOp: lambda s, op: pair_halves(s, s[op.low], s[op.high]),
     vec.FmaHalvesOp: fma_halves,
     vec.StoreWordsOp: memory.store_words,

@@ -48,8 +48,6 @@ class Shader:
         self.declared: set[str] = set()
         self.interface: list[str] = []
         self.names: dict[SSAValue, str] = {}
-        self.tables: dict[tuple[int, ...], tuple[str, str]] = {}
-        """The storage class and the variable of each."""
         self.count, self.label = 0, "%entry"
         self.body = self.sections["body"]
         self.needs(*CAPABILITIES)
@@ -95,12 +93,10 @@ class Shader:
     def pointer(self, storage: str, type: str) -> str:
         return self.declare(f"{storage}_{type[1:]}", f"OpTypePointer {storage} {type}")
 
-    def variable(self, name: str, storage: str, type: str, *decorations: str, initial: str = "") -> str:
+    def variable(self, name: str, storage: str, type: str, *decorations: str) -> str:
         if f"%{name}" not in self.interface:
             self.interface.append(f"%{name}")
-        return self.declare(
-            name, f"OpVariable {self.pointer(storage, type)} {storage} {initial}".rstrip(), *decorations
-        )
+        return self.declare(name, f"OpVariable {self.pointer(storage, type)} {storage}", *decorations)
 
     def constant(self, number: Any, kind: str = "u32") -> str:
         type = self.scalar(kind)
