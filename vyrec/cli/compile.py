@@ -108,6 +108,8 @@ def write_for_c(
 
 
 def summary(artifact: "Artifact") -> str:
+    from vyrec.runtime.budget import passing_pages, saved_pages
+
     manifest = artifact.manifest
     loaders = manifest.loaders
     programs = [entry for name, entry in manifest.programs.items() if name not in loaders]
@@ -116,9 +118,11 @@ def summary(artifact: "Artifact") -> str:
     def row(name: str, *cells: object) -> str:
         return name.ljust(width) + "".join(f"{cell:>13}" for cell in cells)
 
-    lines = [row("program", "kernels", "dispatches", "weights", "scratch", "cache/token")]
+    trailing = ("saved/token", "trails") if any(entry.trails for entry in programs) else ()
+    lines = [row("program", "kernels", "dispatches", "weights", "scratch", "cache/token", *trailing)]
     for entry in programs:
-        sizes = (entry.weight_bytes, entry.arena_bytes, entry.page_bytes / entry.page_positions)
+        pages = (1 / entry.page_positions, *((saved_pages(entry), passing_pages(entry)) if trailing else ()))
+        sizes = (entry.weight_bytes, entry.arena_bytes, *(count * entry.page_bytes for count in pages))
         kernels = {dispatch.kernel for dispatch in entry.dispatches}
         lines.append(
             row(entry.name, len(kernels), len(entry.dispatches), *(show_bytes(n) if n else "-" for n in sizes))

@@ -48,10 +48,14 @@ def parameter_rows(plan: "Plan") -> list[Row]:
 
 
 def memory_rows(plan: "Plan") -> list[Row]:
-    memory = plan.memory
+    from vyrec.runtime.trails import SAVE_EVERY
+
+    memory, a_token = plan.memory, show_bytes(plan.cache_per_token)
     parts = [
         ("  weights", memory.weights, ""),
-        ("  cache", memory.cache, f"when all {plan.context:,} tokens are in it"),
+        ("  cache", memory.cache, f"when all {plan.context:,} tokens are in it, at {a_token} each"),
+        ("  saved states", memory.saved_states, f"every {SAVE_EVERY} tokens, for rewinding"),
+        ("  trails", memory.trails, "windows and open blocks, at any context"),
         ("  scratch", memory.scratch, ""),
         ("  runtime", memory.runtime, "Python and the libraries"),
         ("  tokenizer", memory.tokenizer, ""),

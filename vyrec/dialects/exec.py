@@ -245,9 +245,14 @@ class AllocOp(MemoryOp):
 
 @irdl_op_definition
 class CacheOp(MemoryOp):
-    """A layer's share of each page of the cache. Its first stride is the size of a whole page."""
+    """A layer's share of each page of the cache. Its first stride is the size of a whole page.
+
+    It has a row for each `ratio` positions. With a `trail`, it lies only in the pages of that input's slots.
+    """
 
     name = "exec.cache"
+    ratio = prop_def(Int, default_value=Int(1))
+    trail = opt_prop_def(StringAttr)
 
 
 @irdl_op_definition

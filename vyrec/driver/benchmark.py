@@ -63,7 +63,8 @@ def measure(model: Model, *, prefill: int, decode: int, rounds: int, profile: bo
     limits = measure_limits(from_text(manifest.target), model.device)
     with model.sequence() as sequence:
         if depth:
-            sequence.feed(np.random.default_rng(1).integers(model.vocab_size, size=depth))
+            with progress_bar("filling the cache", total=depth, unit=" tokens") as bar:
+                sequence.feed(np.random.default_rng(1).integers(model.vocab_size, size=depth), progress=bar.update)
         phase = partial(measure_phase, model, sequence, rounds=rounds, profile=profile)
         return Report(
             target=manifest.target,

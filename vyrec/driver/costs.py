@@ -1,6 +1,7 @@
 """What a token costs in each dispatch. These counts set the limits on speed."""
 
 import math
+from collections.abc import Iterator
 
 from xdsl.ir import SSAValue
 
@@ -8,7 +9,7 @@ from vyrec.dialects import exec
 from vyrec.dialects.buffer import Layout, layout_of
 from vyrec.dialects.origins import layer_of
 from vyrec.driver.launches import condition_of
-from vyrec.runtime.manifest import Dispatch
+from vyrec.runtime.manifest import CacheRead, Dispatch, Trail
 
 
 def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
@@ -21,7 +22,7 @@ def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
     for weight in (layout_of(buffer) for buffer in dict.fromkeys(reads) if isinstance(buffer.owner, exec.WeightOp)):
         share = 1 / weight.shape[0] if looks_up else routed_share(op, weight)
         size += share * weight.size({})
-        parameters += share * math.prod(weight.shape)
+        parameters += 0 if weight.format.is_integer else share * math.prod(weight.shape)
     operations = 0 if looks_up or is_head else 2 * parameters
     decode = dict.fromkeys(program.largest, 1)
     prefill = decode | {"tokens": program.largest.get("tokens", 1)}
@@ -32,7 +33,25 @@ def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
         weight_bytes=round(size) if condition.holds(decode) else 0,
         parameters=round(parameters) if condition.holds(decode) else 0,
         operations=round(operations) if condition.holds(prefill) else 0,
+        cache_reads=tuple(cache_reads(op, program)) if condition.holds(decode) else (),
     )
+
+
+def cache_reads(op: exec.DispatchOp, program: exec.ProgramOp) -> Iterator[CacheRead]:
+    """A dispatch that also reads a row of indices for each token reads only those rows of a paged cache."""
+    reads, writes = ([exec.root_of(buffer)[0] for buffer in buffers] for buffers in (op.reads, op.writes))
+    for cache in dict.fromkeys(buffer.owner for buffer in reads if buffer not in writes):
+        if not isinstance(cache, exec.CacheOp):
+            continue
+        if cache.trail is None:
+            indices = (layout.shape for layout in map(layout_of, op.reads) if layout.format.is_integer)
+            most = next((shape[1] for shape in indices if len(shape) == 2), None)
+        else:  # A window is read by every token. A block is read once, by its last.
+            trails = (Trail(*trail) for trail in program.trails.data if trail[0] == cache.trail.data)
+            most = next((trail.back + 1 for trail in trails if trail.span == 1), 1)
+        layout = layout_of(cache.result)
+        _, heads, _, width = layout.shape
+        yield CacheRead(heads * layout.format.row_bytes(width), max(cache.ratio.data, 1), most)
 
 
 def routed_share(op: exec.DispatchOp, weight: Layout) -> float:

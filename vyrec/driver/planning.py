@@ -9,7 +9,8 @@ from vyrec.driver.options import Options
 from vyrec.driver.overheads import Overheads
 from vyrec.driver.sources import ArtifactSource, CheckpointSource, Compilable, IrSource, Source
 from vyrec.errors import ArtifactError, ConfigError, DeviceError
-from vyrec.runtime.budget import plan_budget
+from vyrec.formats.indices import INDEX_FORMATS
+from vyrec.runtime.budget import pages_for, passing_pages, plan_budget
 from vyrec.runtime.device import Device
 from vyrec.runtime.devices import open_device
 from vyrec.runtime.manifest import Entry, Manifest
@@ -32,6 +33,10 @@ class Memory:
     """A run from an artifact or from the compile cache does without it."""
     total: int
     available: int | None
+    saved_states: int = 0
+    """What a model with trails keeps of them, so that it can be rewound."""
+    trails: int = 0
+    """Its windows and open blocks, with the rows of one whole step. They do not grow with the context."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,8 @@ class Plan:
     bytes_per_token: Traffic
     speed: Speed | None
     notes: list[str]
+    cache_per_token: float = 0.0
+    """In bytes, without saved states and trails."""
 
 
 def plan_for(source: Source, options: Options) -> Plan:
@@ -88,7 +95,7 @@ def plan_for(source: Source, options: Options) -> Plan:
     except (ArtifactError, DeviceError) as error:
         device = None
         notes.append(f"Neither fit nor speed can be measured here. {str(error).partition('. ')[0]}.")
-    largest = largest_context(step, device) if device else None
+    largest = largest_context(step, device, isinstance(source, ArtifactSource | IrSource)) if device else None
     context = options.context or min(filter(None, (manifest.context, largest)), default=step.page_positions)
     if manifest.context and context > manifest.context:
         notes.append(f"The model was made for a context of {manifest.context:,}.")
@@ -112,6 +119,7 @@ def plan_for(source: Source, options: Options) -> Plan:
         bytes_per_token=traffic,
         speed=speed,
         notes=notes,
+        cache_per_token=step.page_bytes / step.page_positions,
     )
 
 
@@ -132,36 +140,44 @@ def outline(source: Compilable, options: Options) -> Manifest:
 
 
 def count_parameters(step: Entry) -> int:
-    """Each stored tensor counts once, however many weights are cut from it or tied to it."""
+    """Each stored tensor counts once, however many weights are cut from it or tied to it. Tables of indices do not."""
     return sum(
         {
             weight.source: math.prod(weight.stored_shape) * (weight.matrices if "{}" in weight.source else 1)
             for weight in step.weights
+            if weight.stored_format not in INDEX_FORMATS
         }.values()
     )
 
 
-def largest_context(step: Entry, device: Device) -> int:
+def largest_context(step: Entry, device: Device, is_compiled: bool = True) -> int:
+    """An indexer's limit counts only once it is compiled. Until then it follows the context."""
     try:
-        return plan_budget(step, device, None, None).context
+        budget = plan_budget(step, device, None, None)
+        return budget.context if is_compiled else budget.tokens
     except ConfigError:  # Not even the weights fit.
         return 0
 
 
 def traffic_of(step: Entry, context: int) -> Traffic:
     weights = sum(dispatch.weight_bytes for dispatch in step.dispatches)
-    cache = context * step.page_bytes // step.page_positions
+    reads = [read for dispatch in step.dispatches for read in dispatch.cache_reads]
+    cache = sum(read.row_bytes * min(context // read.ratio, read.most or context) for read in reads)
+    if not reads:  # An older artifact does not list them, and reads its whole cache.
+        cache = context * step.page_bytes // step.page_positions
     return Traffic(weights, cache, weights + cache)
 
 
 def memory_of(step: Entry, context: int, host: Overheads | None, device: Device | None) -> Memory:
     """`host` is None for a GPU, whose memory is its own."""
     weights, cache = step.weight_bytes, math.ceil(context / step.page_positions) * step.page_bytes
-    scratch = max(step.arena_bytes, loading_peak(step) - weights - cache if host else 0)
+    paged, trails = (pages * step.page_bytes for pages in (pages_for(step, context), passing_pages(step)))
+    scratch = max(step.arena_bytes, loading_peak(step) - weights - paged if host else 0)
     held = {part: host.bytes[part] if host else 0 for part in ("runtime", "tokenizer", "compiler")}
     process = sum(held.values())
     available = device.available_memory() + process if device else None  # This process holds that much already.
-    return Memory(weights, cache, scratch, **held, total=weights + cache + scratch + process, available=available)
+    parts = held | {"saved_states": paged - cache - trails, "trails": trails}
+    return Memory(weights, cache, scratch, **parts, total=weights + paged + scratch + process, available=available)
 
 
 def loading_peak(step: Entry) -> int:

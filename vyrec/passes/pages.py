@@ -46,16 +46,17 @@ def lay_out_pages(
     page = max([bytes_of(lasting), *(bytes_of(group, rows=1) for group in by_input.values())])
     buffers, trails = {}, []
 
-    def place(group: Sequence[nn.CacheOp], rows: int | None = None) -> None:
+    def place(group: Sequence[nn.CacheOp], rows: int | None = None, trail: str | None = None) -> None:
         offset = 0
         for cache in group:
             share, *inner = strides_of(tensor := with_rows(cache, rows))
-            buffers[cache] = exec.CacheOp.of(Buffer.of(tensor, [page, *inner]), offset=offset)
+            ratio = getattr(cache.result.get_user_of_unique_use(), "ratio", 1)
+            buffers[cache] = exec.CacheOp.of(Buffer.of(tensor, [page, *inner]), offset=offset, ratio=ratio, trail=trail)
             offset += aligned(share)
 
     place(lasting)
     for name, group in by_input.items():
-        place(group, rows := min(page // bytes_of(group, rows=1), nn.PAGE))
+        place(group, rows := min(page // bytes_of(group, rows=1), nn.PAGE), name)
         spans, backs = zip(*(cache.trail.data for cache in group), strict=True)
         trails.append((name, math.lcm(*spans), max(backs), rows))
     return buffers, trails

@@ -96,6 +96,14 @@ class Trail(NamedTuple):
         return self.span - 1 + self.back
 
 
+class CacheRead(NamedTuple):
+    """A token reads a row for each `ratio` positions of its sequence, but no more than `most`."""
+
+    row_bytes: int
+    ratio: int
+    most: int | None
+
+
 class Dispatch(Record):
     kernel: str
     layer: str
@@ -106,6 +114,8 @@ class Dispatch(Record):
     """In those bytes."""
     operations: int
     """That a prefilled token spends on weights."""
+    cache_reads: tuple[CacheRead, ...] = ()
+    """Of a decoded token."""
 
 
 class Kernel(Record):

@@ -36,14 +36,15 @@ def hazards(program: exec.ProgramOp, call: Call) -> Iterator[Difference]:
                 first_use.setdefault(buffer, (phase, op))
                 last_phase[buffer] = phase
 
-    # Weights and caches are always in use. A cache counts with its share of one page.
-    alive = defaultdict[tuple[str, int], list[tuple[int, int, int, exec.DispatchOp]]](list)
+    # Weights and caches are always in use. A cache counts with its share of one page. A trail has pages of its own.
+    alive = defaultdict[tuple[str, str, int], list[tuple[int, int, int, exec.DispatchOp]]](list)
     for buffer, (start, user) in first_use.items():
         if isinstance(memory := buffer.owner, exec.MemoryOp):
             size = layout_of(buffer).size(program.largest | {"cache_pages": 1})
+            trail = memory.trail.data if isinstance(memory, exec.CacheOp) and memory.trail else ""
             for moment in range(start, last_phase[buffer] + 1) if isinstance(memory, exec.AllocOp) else [0]:
-                alive[REGIONS[type(memory)], moment].append((offset_of(memory), size, start, user))
-    for (region, _), spans in sorted(alive.items()):
+                alive[REGIONS[type(memory)], trail, moment].append((offset_of(memory), size, start, user))
+    for (region, _, _), spans in sorted(alive.items()):
         for (offset, size, start, one), (following, _, later, other) in pairwise(
             sorted(spans, key=lambda span: span[:3])
         ):
