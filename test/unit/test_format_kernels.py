@@ -25,7 +25,8 @@ from vyrec.dialects.buffer import Layout, Panels
 from vyrec.dialects.module import configure
 from vyrec.driver.compiler import compile_module
 from vyrec.driver.toolchain import Toolchain
-from vyrec.formats.catalogue import FORMATS, QUANTISED
+from vyrec.formats.catalogue import FORMATS, QUANTISED, WEIGHT_FORMATS, strips
+from vyrec.formats.encoding import Field, Format, table
 from vyrec.targets.cpu import NAMED_CPUS
 
 OTHERS = [format.name for format in QUANTISED if format.name not in COMMON_FORMATS]
@@ -120,6 +121,19 @@ def test_codebooks_convert_as_gguf_does(target, format):
     suite = Suite({format: partial(read_back, shape=[37, 256], format=format, data=stored(format))}, weights="q8_0")
     values = gguf.dequantize(stored(format), gguf.GGMLQuantizationType[format.upper()])
     assert_array_equal(loaded_values(suite, format, target).ravel(), decoded(encoded(values, "q8_0"), "q8_0"))
+
+
+def test_a_description_that_gguf_does_not_have(target):
+    """Its table of four levels and its signed scales of four bits take the paths that no built-in format does."""
+    scales, codes = Field("signed", 4, (strips(4, at=0, run=1),)), Field("unsigned", 64, (strips(2, at=2, run=4),))
+    format = Format("odd", 64, 18, {"scale": scales, "codes": codes}, codebook=table(-9, 100, 0, 3))
+    data = rng().integers(0, 256, 37 * 3 * format.size, np.uint8)
+    with FORMATS.extended({"odd": format}), WEIGHT_FORMATS.extended({"odd": format}):
+        product = partial(dense, format="odd", data=data)
+        suite = Suite({"tight": product, "wide": partial(product, panels=[32, 4])}, precision="fast")
+        for name in suite.builders:
+            with suite.load(name, target) as program:
+                program.check(n=3)
 
 
 def test_lookups_compile_for_arm():

@@ -80,7 +80,9 @@ def butterfly(e: VecEmitter, op: vec.ReduceOp, x: Value) -> Value:
     return e.pure(vec.FirstLaneOp, x.element, x)
 
 
-def expansion(op: Operation, target: Target) -> Callable[..., Value] | None:
+def expansion(op: Operation, target: Target, tables: SharedTables | None = None) -> Callable[..., Value] | None:
+    if isinstance(op, vec.LookupOp) and tables:
+        return tables.look_up
     # A GPU's own sine is too coarse for the angles of long contexts.
     if isinstance(op, alu.SinOp | alu.CosOp):
         return sine
@@ -102,8 +104,7 @@ class Legalise(ModulePass):
             e = VecEmitter(function.body.block, target.lanes)
             tables = SharedTables(function, target) if isinstance(target, Gpu) else None
             for illegal in ops_inside(function):
-                is_lookup = isinstance(illegal, vec.LookupOp)
-                if expand := tables.look_up if tables and is_lookup else expansion(illegal, target):
+                if expand := expansion(illegal, target, tables):
                     with e.inside(spelt := Block()):
                         result = expand(e, illegal, *(Value(e, operand) for operand in illegal.operands))
                     Rewriter.replace_op(illegal, [spelt.detach_op(new) for new in list(spelt.ops)], [result.ssa])

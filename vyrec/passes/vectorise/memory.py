@@ -235,7 +235,7 @@ class Reader:
         if field.kind == "e8m0":
             return power_of_two(bits.to(i32, signed=False), field.excess)
         if field.kind == "signed" and field.width % 8 and name != "codes":
-            return (bits.to(i32, signed=False) ^ -field.lowest) + field.lowest
+            return (bits.to(i32, signed=False) & (1 << field.width) - 1 ^ -field.lowest) + field.lowest
         if field.kind == "signed" and not self.memory.bias(name):
             return bits.to(INTEGERS[field.width // 8]).to(i32)
         return bits.to(i32, signed=False) + self.memory.bias(name)
