@@ -71,7 +71,7 @@ class Ranks:
         k = self.k
         low, high = Variable(k.full(LOWEST)), Variable(k.full(-LOWEST))
         higher = Variable(k.scalar(0))
-        """How many ranks exceed `high`."""
+        """How many ranks exceed `high`, unless exactly `best` reach it."""
 
         def turns() -> Iterator[Value]:
             for _ in k.loop(0, HALVINGS, carry := [low, high, higher]):
@@ -83,6 +83,7 @@ class Ranks:
                 reached, above, below = self.split((low.value < middle).select(middle, high.value))
                 is_enough = reached >= best
                 low.value, high.value = is_enough.select(above, low.value), is_enough.select(high.value, below)
+                high.value = reached.equals(best).select(above, high.value)
                 higher.value = is_enough.select(higher.value, reached)
         return low.value, best - higher.value
 

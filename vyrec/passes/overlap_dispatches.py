@@ -1,4 +1,7 @@
-"""Start each dispatch in the earliest phase that its buffers allow, and keep only the barrier that ends each phase."""
+"""Start each dispatch in the earliest phase that its buffers allow, and keep only the barrier that ends each phase.
+
+One that reads no matrix and has time to spare waits for a phase that does, which hides its latency.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -11,6 +14,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from vyrec.dialects import exec
+from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.shortcuts import operands_of, ops_of
 
 
@@ -19,19 +23,41 @@ def can_both_run(first: exec.DispatchOp, second: exec.DispatchOp) -> bool:
     return all(max(one[1], other[1]) <= min(one[2], other[2]) for one, other in pairs)
 
 
-def earliest_phases(dispatches: Iterable[exec.DispatchOp]) -> list[list[exec.DispatchOp]]:
+def predecessors(dispatches: Iterable[exec.DispatchOp]) -> dict[exec.DispatchOp, list[exec.DispatchOp]]:
     """A read waits for the writes of its buffer; a write also waits for the reads. A view counts as its root."""
-    phases, phase_of = defaultdict[int, list[exec.DispatchOp]](list), dict[exec.DispatchOp, int]()
+    waits_for = {}
     readers, writers = (defaultdict[SSAValue, list[exec.DispatchOp]](list) for _ in range(2))
     for dispatch in dispatches:
         reads, writes = ([exec.root_of(buffer)[0] for buffer in side] for side in (dispatch.reads, dispatch.writes))
         earlier = chain(*(writers[root] for root in reads + writes), *(readers[root] for root in writes))
-        phase = max((phase_of[other] + 1 for other in earlier if can_both_run(dispatch, other)), default=0)
-        phases[phase].append(dispatch)
-        phase_of[dispatch] = phase
+        waits_for[dispatch] = [other for other in earlier if can_both_run(dispatch, other)]
         for roots, users in ((reads, readers), (writes, writers)):
             for root in roots:
                 users[root].append(dispatch)
+    return waits_for
+
+
+def streams_weights(dispatch: exec.DispatchOp) -> bool:
+    return any(layout_of(buffer).panels for buffer in dispatch.reads)
+
+
+def phases_of(dispatches: Iterable[exec.DispatchOp]) -> list[list[exec.DispatchOp]]:
+    waits_for, phase_of = predecessors(dispatches), dict[exec.DispatchOp, int]()
+    long_work = defaultdict[int, list[exec.DispatchOp]](list)
+    for dispatch, earlier in waits_for.items():
+        phase_of[dispatch] = max((phase_of[other] + 1 for other in earlier), default=0)
+        if streams_weights(dispatch):
+            long_work[phase_of[dispatch]].append(dispatch)
+    deadlines = dict[exec.DispatchOp, int]()
+    for dispatch, earlier in reversed(waits_for.items()):
+        spare = range(phase_of[dispatch], deadlines.get(dispatch, 0))
+        hiding = (phase for phase in spare if any(can_both_run(dispatch, other) for other in long_work[phase]))
+        phase_of[dispatch] = next(hiding, phase_of[dispatch])
+        for other in earlier:
+            deadlines[other] = min(deadlines.get(other, phase_of[dispatch]), phase_of[dispatch])
+    phases = defaultdict[int, list[exec.DispatchOp]](list)
+    for dispatch, phase in phase_of.items():
+        phases[phase].append(dispatch)
     return [phases[phase] for phase in sorted(phases)]
 
 
@@ -54,7 +80,7 @@ def overlap(body: Block) -> None:
         moved.add(op)
 
     ops = ops_of(body)
-    for phase in earliest_phases(op for op in ops if isinstance(op, exec.DispatchOp)):
+    for phase in phases_of(op for op in ops if isinstance(op, exec.DispatchOp)):
         for dispatch in phase:
             move_to_end(dispatch)
         body.add_op(exec.BarrierOp.of(None))

@@ -338,9 +338,10 @@ class RoutingOp(NnOp):
 
     def verify_routing(self, experts: int) -> None:
         self.sizes("bias", experts)
-        self.together("table", "tokens")
-        self.sizes("table", None, self.top_k.data, indices=True)
-        self.sizes("tokens", shape_of(self.result)[0], indices=True)
+        if hasattr(self, "table"):
+            self.together("table", "tokens")
+            self.sizes("table", None, self.top_k.data, indices=True)
+            self.sizes("tokens", shape_of(self.result)[0], indices=True)
         self.rule.verify(self, experts)
 
 

@@ -53,4 +53,4 @@ class Argument:
 
 
 def bytes_of(array: np.ndarray) -> np.ndarray:
-    return np.asarray(array).reshape(-1).view(np.uint8)
+    return np.frombuffer(array, np.uint8)
