@@ -112,3 +112,15 @@ def test_results_do_not_need_an_optimisation(tmp_path, name, format):
 
 def test_no_format_is_left_out():
     assert {"q4_k", *WITHOUT.values(), *(dtype for dtype, _ in EXACT.values())} == set(FORMATS)
+
+
+@pytest.mark.parametrize(("variant", "sizes"), [("v4", {"index_topk": 32}), ("v3.2", {"index_topk": 70, **ONE_LAYER})])
+def test_sparse_models_match_the_reference_before_and_after_their_indexers_choose(tmp_path, variant, sizes):
+    expected = reference_logits(source := write_hub(tmp_path, variant, **sizes), TOKENS)
+    with vyrec.load(source, target="vulkan", precision="exact") as model:
+        assert_close(logits_in_pieces(model, [3, 1, 1, 60, 17, 45, 1, 1, 1, 16], TOKENS), expected)
+        first, second = model.sequence(), model.sequence()
+        first.feed(TOKENS)
+        first.truncate(125)
+        together = model.feed({first: TOKENS[125:140], second: TOKENS[:9]}, all_logits=True)
+        assert_close(np.concatenate([together[first], together[second]]), expected[np.r_[125:140, :9]])

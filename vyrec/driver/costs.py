@@ -33,7 +33,7 @@ def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
         weight_bytes=round(size) if condition.holds(decode) else 0,
         parameters=round(parameters) if condition.holds(decode) else 0,
         operations=round(operations) if condition.holds(prefill) else 0,
-        cache_reads=tuple(cache_reads(op, program)) if condition.holds(decode) else (),
+        cache_reads=tuple(cache_reads(op, program)) if condition.holds(decode | {"page_entries": 2**30}) else (),
     )
 
 

@@ -12,6 +12,7 @@ from vyrec.errors import CompileError
 from vyrec.kernels.experts import expert_in, rank_experts
 from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, Slab, ceil_div, gated
 from vyrec.kernels.rows import normalised
+from vyrec.kernels.streams import store_mixed
 
 
 @dataclass(frozen=True)
@@ -23,18 +24,18 @@ class Tile:
     matrix: tuple[Value, ...]
 
 
-def dense_tiles(k: Kernel, result: Ref) -> Iterator[Tile]:
+def dense_tiles(k: Kernel, shape: list[Any]) -> Iterator[Tile]:
     """A task keeps a few columns of weights in cache while a chunk of rows passes by."""
-    tokens, *heads, outputs = result.shape
+    tokens, *heads, outputs = shape
     chunk = k.tiling.task_rows
     with k.grid(ceil_div(tokens, chunk), *heads, k.column_count(outputs)) as (number, *head, column):
         for rows in k.chunk_blocks(number, tokens):
             yield Tile((rows, *head), k.columns(column, outputs), tuple(head))
 
 
-def routed_tiles(k: Kernel, result: Ref, order: Ref, runs: Ref) -> Iterator[Tile]:
+def routed_tiles(k: Kernel, shape: list[Any], order: Ref, runs: Ref) -> Iterator[Tile]:
     """A task does the same for all the tokens that chose one expert."""
-    tokens, chosen, outputs = result.shape
+    tokens, chosen, outputs = shape
     parts, height = k.tiling.run_tasks, k.tiling.rows[0]
     with k.grid(parts, k.scalar(tokens * chosen).min(runs.shape[0]), k.column_count(outputs)) as (number, run, column):
         expert, start, end = (runs[run, field] for field in range(3))
@@ -48,9 +49,9 @@ def routed_tiles(k: Kernel, result: Ref, order: Ref, runs: Ref) -> Iterator[Tile
             yield Tile((slots // chosen, slots % chosen), k.columns(column, outputs), (expert,))
 
 
-def slot_tiles(k: Kernel, op: nn.MatmulOp, result: Ref, routing: dict[str, Ref]) -> Iterator[Tile]:
+def slot_tiles(k: Kernel, op: nn.MatmulOp, shape: list[Any], routing: dict[str, Ref]) -> Iterator[Tile]:
     """A task has one token and one of its experts."""
-    tokens, chosen, outputs = result.shape
+    tokens, chosen, outputs = shape
     with k.grid(tokens, chosen, k.column_count(outputs)) as (token, slot, column):
         if op.logits is None:
             expert = routing["experts"][token, slot]
@@ -61,20 +62,20 @@ def slot_tiles(k: Kernel, op: nn.MatmulOp, result: Ref, routing: dict[str, Ref])
         yield Tile((token, slot), k.columns(column, outputs), (expert,))
 
 
-def token_tiles(k: Kernel, result: Ref, experts: Ref) -> Iterator[Tile]:
+def token_tiles(k: Kernel, shape: list[Any], experts: Ref) -> Iterator[Tile]:
     """A task has one token, and a row for each of its experts."""
-    tokens, outputs = result.shape
+    tokens, outputs = shape
     with k.grid(tokens, k.column_count(outputs)) as (token, column):
         slots = k.rows(experts.shape[1])
         yield Tile((token, slots), k.columns(column, outputs), (experts[token, slots],))
 
 
-def tiles(k: Kernel, op: nn.MatmulOp, result: Ref, routing: dict[str, Ref]) -> Iterator[Tile]:
+def tiles(k: Kernel, op: nn.MatmulOp, shape: list[Any], routing: dict[str, Ref]) -> Iterator[Tile]:
     if op.order is not None:
-        return routed_tiles(k, result, routing["order"], routing["runs"])
+        return routed_tiles(k, shape, routing["order"], routing["runs"])
     if op.shares is not None:
-        return token_tiles(k, result, routing["experts"])
-    return slot_tiles(k, op, result, routing) if op.slots() else dense_tiles(k, result)
+        return token_tiles(k, shape, routing["experts"])
+    return slot_tiles(k, op, shape, routing) if op.slots() else dense_tiles(k, shape)
 
 
 def combined(k: Kernel, tile: Tile, outputs: Value, shares: Ref) -> Value:
@@ -103,7 +104,7 @@ def matmul(k: Kernel, op: nn.MatmulOp, x: Ref, weight: Ref, result: Ref, **optio
         sums = k.dot(inputs, matrix.at(*tile.matrix, tile.columns, DEPTH), x.shape[-1])
         return sums if bias is None else sums + bias[tile.columns]
 
-    for tile in tiles(k, op, result, optional):
+    for tile in tiles(k, op, list(map(k.size, op.product_shape)), optional):
         rows = tile.rows[: len(x.shape) - 1]
         inputs = x.at(*rows, DEPTH) if op.prepare is None else prepared(k, op, x, rows, optional.get("gain"))
         y = product(tile, weight, optional.get("bias"))
@@ -112,4 +113,9 @@ def matmul(k: Kernel, op: nn.MatmulOp, x: Ref, weight: Ref, result: Ref, **optio
         if op.shares is not None:
             y = combined(k, tile, y, optional["shares"])
         y, at = y * op.scale.data, (*tile.rows[: len(result.shape) - 1], tile.columns)
-        result[at] = y if op.residual is None else optional["residual"][at] + y
+        y = y if op.residual is None else optional["residual"][at] + y
+        if op.streams is None:
+            result[at] = y
+        else:
+            weights = [optional["mixing"][at[0], number] for number in range(optional["mixing"].shape[1])]
+            store_mixed(optional["streams"], y, weights, result, at[0], tile.columns, op.product_shape[-1])

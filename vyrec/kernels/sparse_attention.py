@@ -22,7 +22,9 @@ def sources(
         chosen, table, seen = optional.get("chosen"), optional["tables"][token], length // op.ratio.data
 
         def locate(slot: Value) -> tuple[Value, Value]:
-            row = slot if chosen is None else chosen[token, slot].min(seen - 1).max(0)
+            row = slot
+            if chosen is not None:
+                row = (seen > chosen.shape[1]).select(chosen[token, slot].min(seen - 1).max(0), slot)
             return in_pages(optional["pages"], table, row, op.ratio.data)
 
         yield optional["rows"], Picked(k, seen if chosen is None else seen.min(chosen.shape[1]), locate, together)

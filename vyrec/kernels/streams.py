@@ -88,11 +88,17 @@ def join_streams(k: Kernel, op: nn.JoinStreamsOp, x: Ref, logits: Ref, result: R
             result[token, columns] = total(x[token, columns.shifted(start)] * weights[start] for start in starts)
 
 
+def store_mixed(
+    x: Ref, branch: Value, weights: list[Value], result: Ref, token: Value, at: Columns, width: int
+) -> None:
+    starts = range(0, x.shape[1], width)
+    inputs = [branch, *(x[token, at.shifted(start)] for start in starts)]
+    for j, start in enumerate(starts):
+        result[token, at.shifted(start)] = total(map(operator.mul, inputs, weights[j :: len(starts)]))
+
+
 def mix_streams(k: Kernel, op: nn.MixStreamsOp, x: Ref, branch: Ref, mixing: Ref, result: Ref) -> None:
-    starts = streams_of(x, branch)
     for token, blocks in each_share(k, branch):
         weights = [mixing[token, number] for number in range(mixing.shape[1])]
         for columns in blocks:
-            inputs = [branch[token, columns], *(x[token, columns.shifted(start)] for start in starts)]
-            for j, start in enumerate(starts):
-                result[token, columns.shifted(start)] = total(map(operator.mul, inputs, weights[j :: len(starts)]))
+            store_mixed(x, branch[token, columns], weights, result, token, columns, branch.shape[1])

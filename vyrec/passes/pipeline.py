@@ -19,6 +19,7 @@ from vyrec.passes.form_kernels import FormKernels
 from vyrec.passes.form_loaders import FormLoaders
 from vyrec.passes.fuse_combine import FuseCombine
 from vyrec.passes.fuse_convert import FuseConvert
+from vyrec.passes.fuse_mixing import FuseMixing
 from vyrec.passes.fuse_prologues import FusePrologues
 from vyrec.passes.fuse_residual import FuseResidual
 from vyrec.passes.fuse_rope import FuseRope
@@ -36,6 +37,7 @@ from vyrec.passes.overlap_dispatches import OverlapDispatches
 from vyrec.passes.pipeline_loads import PipelineLoads
 from vyrec.passes.plan_memory import PlanMemory
 from vyrec.passes.quantise_activations import QuantiseActivations
+from vyrec.passes.skip_choosing import SkipChoosing
 from vyrec.passes.skip_sorting import SkipSorting
 from vyrec.passes.specialise_for_few import SpecialiseForFew
 from vyrec.passes.split_attention import SplitAttention
@@ -60,14 +62,16 @@ PIPELINE: dict[str, tuple[ModulePass, ...]] = {
         # Equal kernels merge here, so from now on compile time follows kernels, not layers.
         FormKernels(),
         FormLoaders(),
-        # These seven give a GPU one list of dispatches for decoding and another for prefill.
+        # These give a GPU one list of dispatches for decoding and another for prefill.
         SpecialiseForFew(),
         SplitAttention(),
         FusePrologues(),
         SkipSorting(),
         FuseCombine(),
         FuseRouting(),
+        FuseMixing(),
         HalveActivations(),
+        SkipChoosing(),
         # Lifetimes are counted in phases, so the phases come first.
         OverlapDispatches(),
         PlanMemory(),

@@ -36,10 +36,17 @@ class Site(Generic[Work]):
         return any(most <= FEW_ROWS for _, _, most in self.dispatch.when.data)
 
     def replace(
-        self, library: KernelLibrary, settings: Settings, reads: Mapping[str, SSAValue], kind: type[Op] | None = None
+        self,
+        library: KernelLibrary,
+        settings: Settings,
+        reads: Mapping[str, SSAValue],
+        kind: type[Op] | None = None,
+        origin: exec.DispatchOp | None = None,
     ) -> None:
-        """Compute the same buffers under the same condition, with another kernel."""
-        dispatch = library.dispatch(kind or type(self.work), settings, reads, self.dispatch.writes, self.dispatch)
+        """Compute the same buffers under the same condition, with another kernel. It joins `origin`'s layer."""
+        dispatch = library.dispatch(
+            kind or type(self.work), settings, reads, self.dispatch.writes, origin or self.dispatch
+        )
         dispatch.when = self.dispatch.when
         Rewriter.replace_op(self.dispatch, dispatch)
 

@@ -76,6 +76,6 @@ def visible_rows(
             yield data[: len(data) - tokens + token + 1]
         else:
             seen = rows_seen(paging.positions[token], ratio)
-            blocks = np.arange(seen) if chosen is None else chosen[token, :seen]
+            blocks = np.arange(seen) if chosen is None or seen <= chosen.shape[1] else chosen[token]
             page, row = paging.locate(paging.tables[token], (blocks + 1) * ratio - 1)
             yield data[page, :, row // ratio]

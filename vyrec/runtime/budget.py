@@ -7,7 +7,7 @@ from vyrec.errors import ConfigError
 from vyrec.runtime.device import Device
 from vyrec.runtime.machine import show_bytes
 from vyrec.runtime.manifest import Entry
-from vyrec.runtime.trails import SAVE_EVERY, SLACK
+from vyrec.runtime.trails import SAVE_EVERY, SLACK, SWEEP_EVERY
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ def saved_pages(step: Entry) -> float:
 
 def passing_pages(step: Entry) -> int:
     """What trails need while a step runs, however short the sequence is."""
-    return sum(math.ceil((step.bounds["tokens"] + t.reach + SLACK + 1) / t.page_slots) for t in step.trails)
+    return sum(math.ceil((step.bounds["tokens"] + t.reach + SLACK + SWEEP_EVERY) / t.page_slots) for t in step.trails)
 
 
 def pages_for(step: Entry, tokens: int) -> int:

@@ -13,6 +13,7 @@ from vyrec.runtime.pages import PagePool
 SAVE_EVERY = 512
 SLACK = 32
 """A sequence can go back this many tokens with nothing to compute again."""
+SWEEP_EVERY = 8
 GONE = 0
 """No position has this slot. It lies inside the cache, so a GPU may read it on a guess."""
 
@@ -50,13 +51,15 @@ class Trails:
     def sweep(self) -> None:
         """Give back what neither the next tokens nor a saved state will read."""
         earliest = max(self.length - SLACK, 0)
+        if earliest < self._swept + SWEEP_EVERY:
+            return
         for pool, slots in zip(self._pools, self.slots, strict=True):
             first_read = pool.trail.first_read
             for position in range(first_read(self._swept), first_read(earliest)):
                 if slots[position] != GONE and position < first_read(position - position % SAVE_EVERY + SAVE_EVERY):
                     slot, slots[position] = slots[position], GONE
                     pool.free.append(slot)
-        self._swept = max(self._swept, earliest)
+        self._swept = earliest
 
     def rewind(self, length: int) -> None:
         """Go back to `length` if its rows are there, and otherwise to the saved state before it."""

@@ -30,7 +30,8 @@ class MatmulOp(NnOp):
     Some variations suit few tokens. The routed form may take the chosen `experts [T, K]` unsorted; with their
     `shares [T, K]`, `y [T, out]` is then the weighted sum of `nn.combine`. Or it may choose them as `nn.route` does,
     from `logits` and `routing_bias`, by `routing = [top_k, scoring, groups, kept_groups, group_top]`. And with
-    `prepare`, `x` is first rounded to that format, after `nn.rms_norm` with `gain` if there is an `eps`.
+    `prepare`, `x` is first rounded to that format, after `nn.rms_norm` with `gain` if there is an `eps`. With
+    `streams` and `mixing`, the result is that of `nn.mix_streams`, whose branch the rest gives.
     """
 
     name = "nn.matmul"
@@ -47,6 +48,8 @@ class MatmulOp(NnOp):
     shares = opt_operand_def(Tensor)
     logits = opt_operand_def(Tensor)
     routing_bias = opt_operand_def(Tensor)
+    streams = opt_operand_def(Tensor)
+    mixing = opt_operand_def(Tensor)
     scale = prop_def(Real, default_value=ONE)
     precise = prop_def(Flag, default_value=Flag(False))
     prepare = opt_prop_def(StringAttr)
@@ -60,6 +63,11 @@ class MatmulOp(NnOp):
     def input_format(self) -> Format:
         """In which `x` meets the weights."""
         return format_of(self.x) if self.prepare is None else FORMATS[self.prepare.data]
+
+    @property
+    def product_shape(self) -> Shape:
+        """The result's, before any mixing."""
+        return (*shape_of(self.result)[:-1], shape_of(self.weight)[-2])
 
     @property
     def rule(self) -> Rule:
@@ -103,8 +111,12 @@ class MatmulOp(NnOp):
         if self.shares is not None:
             self.require(self.experts is not None and self.prepare is None, "shares need experts, and no prepare")
             rows = self.sizes("shares", *rows)[:1]
-        for name in ("residual", "result"):
-            self.sizes(name, *rows, outputs)
+        self.sizes("residual", *rows, outputs)
+        self.together("streams", "mixing")
+        count = self.sizes("streams", rows[0], None)[1] // outputs if self.streams else 1
+        self.sizes("mixing", *rows, count * (1 + count))
+        for name in ("streams", "result"):
+            self.sizes(name, *rows, count * outputs)
         if (format := self.input_format).is_quantised:
             for weight in filter(None, (self.weight, self.gate)):
                 self.require(format is ACTIVATIONS.get(format_of(weight).group), f"{format} cannot meet {weight.type}")

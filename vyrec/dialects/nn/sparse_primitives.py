@@ -94,7 +94,8 @@ class SparseAttentionOp(NnOp):
     """Attention of all heads to the same rows, which are keys and values at once.
 
     They are those of the last `window` positions in the trail `recent`, and then those that the token sees in the paged
-    cache `rows`, or only the `chosen` of these. `rope_query · rope_keys` adds to a score as in `nn.attention`.
+    cache `rows`, or only the `chosen` of these, if it sees more.
+    `rope_query · rope_keys` adds to a score as in `nn.attention`.
     `exp(sinks[h])` adds to a softmax's sum. With `angles`, the last values of the result are turned back by them.
     """
 

@@ -9,6 +9,7 @@ from vyrec.formats.catalogue import FORMATS
 from vyrec.reference.meanings.arithmetic import linear, plus
 from vyrec.reference.meanings.routing import route
 from vyrec.reference.meanings.rows import rms_norm, swiglu
+from vyrec.reference.meanings.streams import mix_streams
 from vyrec.reference.meanings.table import means
 from vyrec.reference.numbers import Array, round_result
 
@@ -34,6 +35,8 @@ def matmul(
     eps: float | None = None,
     routing: tuple[Any, ...] = (),
     limit: float | None = None,
+    streams: Array | None = None,
+    mixing: Array | None = None,
 ) -> Array:
     if logits is not None:
         experts = route(logits, routing_bias, **nn.Rule(*routing)._asdict(), normalise=False, scale=1)["experts"]
@@ -55,4 +58,5 @@ def matmul(
     y = plus(product(weight), bias)
     if gate is not None:
         y = swiglu(plus(product(gate), gate_bias), y, limit)
-    return plus(scale * (y if shares is None else np.einsum("tko,tk->to", y, shares)), residual)
+    y = plus(scale * (y if shares is None else np.einsum("tko,tk->to", y, shares)), residual)
+    return y if streams is None or mixing is None else mix_streams(streams, y, mixing)

@@ -11,18 +11,24 @@ from vyrec.targets import Gpu
 TILE_ROWS, USUAL_ROWS = 64, 512
 TILES = ((256, 64, 16, 384), (128, 32, 8, 192), (64, 64, 8, 0))
 """Columns, depth and subgroups on matrices, each with the fewest tasks that a usual batch must then make."""
+FEW_TASKS = 128
+"""At most one for each processor of a large GPU."""
 BUSY_SUBGROUPS = 8192
 """Enough loads in flight to use a large GPU's bandwidth."""
 
 
 def for_few_rows(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
     """A task has one panel of weights, and its subgroups divide the depth, and the experts if it has them all."""
-    tasks = math.prod(nn.shape_of(op.result)[1:]) / narrowest(gpu)
+    tasks = math.prod(op.product_shape[1:]) / narrowest(gpu)
     runs = max(nn.shape_of(op.x)[-1] // narrowest(gpu), 1)
     slots = 1 if op.shares is None else nn.shape_of(op.shares)[1]
     rows = max(ways for ways in range(1, subgroups(gpu, 32) + 1) if slots % ways == 0)
+    is_deep = tasks <= FEW_TASKS and runs >= 128
     most = min(
-        subgroups(gpu, 32 if tasks < 8 else 16), subgroups(gpu, 32) // rows, max(int(BUSY_SUBGROUPS / tasks), 4), runs
+        subgroups(gpu, 32 if is_deep or tasks < 8 else 16),
+        subgroups(gpu, 32) // rows,
+        max(int(BUSY_SUBGROUPS / tasks), 4),
+        runs,
     )
     ways = next((ways for ways in range(most, most // 2, -1) if runs % ways == 0), most)
     if not op.input_format.is_quantised:

@@ -45,8 +45,8 @@ def for_stream_logits(op: nn.StreamLogitsOp, gpu: Gpu) -> Tiling:
 def for_few_stream_logits(op: nn.StreamLogitsOp, gpu: Gpu) -> Tiling:
     """A task has one output, and reads much of its row at once."""
     runs = math.ceil(nn.shape_of(op.x)[1] / gpu.lanes)
-    ways = min(subgroups(gpu, 32), math.ceil(runs / 2))
-    return Tiling(ways * min(math.ceil(runs / ways), scaled(16, gpu)) * gpu.lanes, dot_columns=1, ways=(1, ways, 1))
+    ways = min(subgroups(gpu, 16), math.ceil(runs / 2))
+    return Tiling(ways * min(math.ceil(runs / ways), scaled(32, gpu)) * gpu.lanes, dot_columns=1, ways=(1, ways, 1))
 
 
 def for_pool(op: nn.PoolOp, gpu: Gpu) -> Tiling:
@@ -55,8 +55,8 @@ def for_pool(op: nn.PoolOp, gpu: Gpu) -> Tiling:
 
 
 def for_choice(op: nn.ChooseRowsOp, gpu: Gpu) -> Tiling:
-    ways = subgroups(gpu, 8)
-    return Tiling(ways * scaled(8, gpu) * gpu.lanes, ways=(1, ways, 1))
+    ways = subgroups(gpu, 16)
+    return Tiling(ways * scaled(4, gpu) * gpu.lanes, ways=(1, ways, 1))
 
 
 def for_sort(op: nn.SortByExpertOp, gpu: Gpu) -> Tiling:
