@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from support import VARIANTS
+from support.hub_folder import write_hub
 from support.scaled import DTYPES, write_scaled
 from support.tensors import random_tensors
 from support.tiny_runs import write_tiny
@@ -155,6 +156,37 @@ def test_any_number_of_rows_of_a_model_with_experts(experts, folder):
         assert library.call("truncate", sequence, start) == Status.OK
         assert library.feed(engine, sequence, PROMPT[start:], rows).tobytes() == expected[700 - rows :].tobytes()
         assert library.call("length", sequence) == 700
+
+
+def test_trails_follow_any_truncation_fork_and_failure(tmp_path):
+    source = write_hub(tmp_path / "v4", "v4", num_hidden_layers=2, compress_ratios=[4, 128])
+    compile_library(source, tmp_path)
+    library, text = Library(tmp_path, "model"), PROMPT + PROMPT[:324]
+    with vyrec.load(source) as model:
+        expected = model.sequence().feed(text, all_logits=True)
+    engine, sequence = library.engine(), library.sequence()
+
+    def check(sequence, start, end):
+        assert library.call("truncate", sequence, start) == Status.OK
+        assert library.feed(engine, sequence, text[start:end], end - start).tobytes() == expected[start:end].tobytes()
+        assert library.call("length", sequence) == end
+
+    check(sequence, 0, 1024)
+    library.feed(engine, sequence, [3], status=Status.CONTEXT_FULL)
+    for start, end in [(1023, 1024), (512, 513), (511, 1024), (3, 131), (127, 128), (128, 600), (88, 89), (86, 515)]:
+        check(sequence, start, end)
+    fork = copied(sequence)
+    library.feed(engine, sequence, [7] * 509)  # The rings go round, over the rows from before 512.
+    check(sequence, 512, 520)
+    check(sequence, 300, 1024)
+    check(fork, 515, 700)
+    damaged = copied(library.weights)
+    damaged[WEIGHTS_AT:-8] = 0xFF
+    library.call("truncate", sequence, 200)
+    library.feed(library.engine(damaged), sequence, PROMPT, status=Status.NOT_FINITE)
+    check(sequence, 200, 260)
+    check(short := library.sequence(library.short), 0, 512)
+    library.feed(engine, short, [3], status=Status.CONTEXT_FULL)
 
 
 def test_a_copy_of_a_sequence_goes_on_in_another_engine(library, tiny_logits):

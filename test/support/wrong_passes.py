@@ -71,6 +71,28 @@ def sharper_attention(module):
         op.scale = Real(1.03 * op.scale.data)
 
 
+def shorter_window(module):
+    for op in ops(module, nn.SparseAttentionOp):
+        op.window = Int(op.window.data - 1)
+
+
+def fewer_ranked(module):
+    """Only a sequence that is longer than the indexer's choice shows it."""
+    for op in ops(module, nn.RankOp):
+        op.top_k = Int(10 * op.top_k.data)
+
+
+def fewer_chosen(module):
+    for op in ops(module, nn.ChooseRowsOp):
+        op.ratio = Int(2 * op.ratio.data)
+
+
+def swapped_trails(module):
+    """In the compressor with the longer blocks."""
+    op = max(ops(module, nn.PoolOp), key=lambda op: nn.shape_of(op.offsets)[0])
+    op.operands[0], op.operands[1] = op.gates, op.values
+
+
 def other_gain(module):
     for op in ops(module, exec.WeightOp):
         op.source = StringAttr(op.source.data.replace("1.post_attention_layernorm", "0.post_attention_layernorm"))

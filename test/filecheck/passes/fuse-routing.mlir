@@ -24,5 +24,14 @@ builtin.module attributes {vyrec.target = "vulkan"} {
     nn.output[%y]
   }
 
+  // CHECK-LABEL: exec.program @a_table_chooses_for_itself
+  // CHECK: exec.dispatch @matmul{{.*}}[%x, %w, %experts][%y]
+  nn.program @a_table_chooses_for_itself {inputs = ["x", "w", "logits", "table", "tokens"], outputs = ["y"], bounds = [["n", 4]]}
+      (%x: !x, %w: !w, %logits: !nn.tensor<[n, 8], f32>, %table: !nn.tensor<[9, 2], u32>, %tokens: !nn.tensor<[n], u32>) {
+    %shares, %experts = nn.route %logits table %table tokens %tokens {top_k = 2} : !nn.tensor<[n, 2], f32>, !slots
+    %y = nn.matmul %x, %w experts %experts : !each
+    nn.output[%y]
+  }
+
   // CHECK: nn.matmul {{.*}} logits {{.*}} routing_bias {{.*}} {routing = [2, "sigmoid", 4, 3, 1]}
 }

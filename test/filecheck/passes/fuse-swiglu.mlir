@@ -32,3 +32,12 @@ nn.program @products_that_stay_apart {inputs = ["x", "w", "q"], outputs = ["g"]}
   %read_twice = nn.swiglu %6, %7 : !t
   nn.output[%6]
 }
+
+// CHECK-LABEL: @the_limit_comes_along
+// CHECK-NEXT: %y = nn.matmul %x, %up gate %gate {limit = 10.0}
+nn.program @the_limit_comes_along {inputs = ["x", "gate", "up"], outputs = ["y"]} (%x: !t, %gate: !t, %up: !t) {
+  %g = nn.matmul %x, %gate : !t
+  %u = nn.matmul %x, %up : !t
+  %y = nn.swiglu %g, %u {limit = 10.0} : !t
+  nn.output[%y]
+}

@@ -9,11 +9,15 @@ from xdsl.ir import SSAValue
 from vyrec.dialects import nn
 from vyrec.dialects.syntax import Op
 from vyrec.driver.check.seeded_weights import random_blocks
+from vyrec.driver.check.sequences import Reach, Sequences
 from vyrec.reference.meanings import sorted_slots
 from vyrec.reference.numbers import Array, decode
 
 STEPS = {"prefill": (73, 19), "decode": (1, 1), "batched decode": (3, 2)}
 """Tokens, and rows that want logits. The prefill crosses a page, and leaves a tail to every tile."""
+LONG = "a long context"
+LONGEST_PERIOD = 448
+"""The prefill stays within one step of a model."""
 
 
 @dataclass(frozen=True)
@@ -45,28 +49,6 @@ def random_experts(random: np.random.Generator, shape: nn.Shape, experts: int) -
     return np.argsort(random.random((shape[0], max(experts, shape[1]))))[:, : shape[1]] % experts
 
 
-class Sequences:
-    """Two sequences that grow from call to call, in pages that are out of order."""
-
-    def __init__(self, random: np.random.Generator) -> None:
-        self.lengths, self.tables, self.pages = [0, 0], [list[int](), list[int]()], 0
-        self.random = random
-
-    def extend(self, tokens: int, alone: bool) -> dict[str, Array]:
-        second = 0 if alone else min(tokens // 3, 6)
-        positions, tables, pages = list[int](), list[int](), list[int]()
-        for number, count in enumerate((tokens - second, second)):
-            if count:
-                positions += range(self.lengths[number], self.lengths[number] + count)
-                self.lengths[number] += count
-                fresh = -(-self.lengths[number] // nn.PAGE) - len(self.tables[number])
-                self.tables[number] += range(self.pages, self.pages + fresh)[::-1]
-                self.pages += fresh
-                tables += [len(pages)] * count
-                pages += self.tables[number]
-        return {"positions": np.array(positions), "tables": np.array(tables), "pages": np.array(pages)}
-
-
 def indices(role: str, shape: nn.Shape, others: dict[str, nn.Shape], random: np.random.Generator) -> Array:
     """Indices that are in range for an operand, given the shapes of the op's other operands and results by name."""
     if role == "tokens" and "table" in others:
@@ -74,6 +56,8 @@ def indices(role: str, shape: nn.Shape, others: dict[str, nn.Shape], random: np.
         return np.resize([*random.integers(0, last + 1, max(shape[0] - 1, 1)), last], shape)
     if role == "rows" and "x" in others:
         return np.sort(np.resize(random.permutation(others["x"][0]), shape))
+    if role == "table" and (scores := others.get("logits") or others.get("router")):
+        return random_experts(random, shape, scores[1] if "logits" in others else scores[0])
     if role == "experts" and (stack := others.get("weight") or others.get("runs")):
         return random_experts(random, shape, stack[0])
     if role in ("order", "runs") and others.keys() >= {"order", "runs"}:
@@ -90,30 +74,62 @@ def shapes_around(op: Op | None, sizes: dict[str, int]) -> dict[str, nn.Shape]:
     return {name: concrete(nn.shape_of(value), sizes) for name, value in named.items() if isinstance(value, SSAValue)}
 
 
-def calls_for(program: nn.ProgramOp, seed: int, steps: dict[str, tuple[int, int]] = STEPS) -> list[Call]:
+def rows_in_trail(slots: SSAValue) -> int:
+    """How many of these slots a page holds."""
+    writes = (op for _, op in roles_of(slots) if isinstance(op, nn.TrailWriteOp))
+    return min((nn.shape_of(op.cache)[2] for op in writes), default=nn.PAGE)
+
+
+def steps_reaching(reach: Reach, usual: dict[str, tuple[int, int]] = STEPS) -> dict[str, tuple[int, int]]:
+    """Sparse layers need a prefill that ends a block of every size, and then a history with rows to drop."""
+    if not reach.selective and reach.period == nn.PAGE:
+        return usual
+    prefill = min(reach.period, LONGEST_PERIOD) + STEPS["prefill"][0] - nn.PAGE
+    later = {name: step for name, step in usual.items() if name != "prefill"}
+    room = reach.longest - sum(tokens for tokens, _ in later.values())
+    return {"prefill": (int(max(min(prefill, room), 1)), STEPS["prefill"][1]), **later, LONG: (5, 2)}
+
+
+def calls_for(
+    program: nn.ProgramOp,
+    seed: int,
+    steps: dict[str, tuple[int, int]] = STEPS,
+    context: int = 0,
+) -> list[Call]:
+    """`context` is the module's, if it has one."""
     random, arguments = (
         np.random.default_rng(seed),
         dict(zip(program.inputs.data, program.body.block.args, strict=True)),
     )
     roles = {name: next(roles_of(argument), ("", None)) for name, argument in arguments.items()}
     lengths = {role: nn.shape_of(arguments[name])[0] for name, (role, _) in roles.items()}
-    sequences, calls, bounds = Sequences(random), [], program.largest
-    for step, (tokens, rows) in steps.items():
-        wanted = {lengths.get("rows"): rows, lengths.get("positions"): tokens, "cache_rows": tokens + nn.PAGE}
+    trails = {name: rows_in_trail(arguments[name]) for name, (role, _) in roles.items() if role == "slots"}
+    sequences, calls, bounds, reach = Sequences(trails), [], program.largest, Reach.of(program, context)
+    token_size = lengths.get("positions", lengths.get("places", 1))
+    for step, (tokens, rows) in steps_reaching(reach, steps).items():
+        wanted = {lengths.get("rows"): rows, token_size: tokens, "cache_rows": tokens + nn.PAGE}
         sizes = {size: min(wanted.get(size, tokens), most) for size, most in bounds.items()}
-        count, entries = concrete((lengths.get("positions", 1),), sizes)[0], lengths.get("pages", "")
-        paging = sequences.extend(count, alone=bounds.get(entries, 0) < 4)
-        if entries in sizes:
-            sizes[entries] = min(len(paging["pages"]), bounds[entries])
-        if entries and len(paging["pages"]) > concrete((entries,), sizes)[0]:
-            break  # The program's table of pages cannot hold more.
+        (count,) = concrete((token_size,), sizes)
+        if step == LONG:
+            repeats = int(min(reach.selective + reach.period, reach.longest - count) // reach.period)
+            if repeats < 1 or sequences.first.length < reach.period:
+                break
+            paging, slots = sequences.extend((sequences.repeated(reach.period, repeats), count))
+        else:
+            second = 0 if bounds.get(lengths.get("pages", ""), 0) < 4 else min(count // 3, 6)
+            paging, slots = sequences.extend((sequences.first, count - second), (sequences.second, second))
+        lists = {name: paging["pages"] for name, (role, _) in roles.items() if role == "pages"} | slots
+        needed = {nn.shape_of(arguments[name])[0]: len(entries) for name, entries in lists.items()}
+        if paging["positions"].max() >= reach.longest or any(n > bounds.get(size, size) for size, n in needed.items()):
+            break  # The program's ranks, or its lists of pages and slots, cannot hold more.
+        sizes |= {size: entries for size, entries in needed.items() if size in sizes}
         stored, inputs = {}, {}
         for name, argument in arguments.items():
             (role, op), format = roles[name], nn.format_of(argument)
             shape = concrete(nn.shape_of(argument), sizes)
             if format.is_integer:
-                others = shapes_around(op, sizes)
-                values = np.resize(paging[role], shape) if role in paging else indices(role, shape, others, random)
+                placed, others = slots.get(name, paging.get(role)), shapes_around(op, sizes)
+                values = indices(role, shape, others, random) if placed is None else np.resize(placed, shape)
                 inputs[name] = values.astype(np.uint32)
                 stored[name] = inputs[name].ravel().view(np.uint8)
             else:

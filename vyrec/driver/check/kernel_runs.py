@@ -78,7 +78,7 @@ def run_kernel(kernel: LoneKernel, given: dict[str, int], toolchain: Toolchain, 
     GenerateWorkers().apply(new_context(), module)  # Text that has finished `vec` had other workers.
     artifact = compile_module(module)
     shapes = {name: concrete(layout.shape, sizes) for name, layout in layouts.items()}
-    inputs = fill(dict(list(layouts.items())[: kernel.reads]), shapes, sizes, seed)
+    inputs = fill(dict(list(layouts.items())[: kernel.reads]), shapes, sizes, seed, kernel.ratio)
     memories = {
         name: inputs[name][0] if name in inputs else zeros(layout.size(sizes)) for name, layout in layouts.items()
     }
@@ -128,7 +128,7 @@ def error_against(work: nn.NnOp, inputs: dict[str, Filled], found: dict[str, Arr
     for name, operand in work.named_operands().items():
         if operand is not None:
             values[operand] = inputs[name][1]().astype(np.uint32 if nn.format_of(operand).is_integer else np.float64)
-    if isinstance(work, nn.CacheWriteOp):
+    if isinstance(work, nn.WritesCacheOp):
         values[work.cache] = Cache()
     results = results_of(work, values, Cache(), rounds=False)
     expected = {name: np.asarray(results[getattr(work, name)]) for name in found}

@@ -11,6 +11,7 @@ from vyrec.dialects import exec, nn, vec
 from vyrec.dialects.buffer import Buffer, Layout
 from vyrec.dialects.module import symbols
 from vyrec.driver.check.calls import concrete
+from vyrec.driver.check.operands import trail_in
 from vyrec.errors import CompileError, ConfigError
 from vyrec.formats.catalogue import U32
 from vyrec.passes.kernel_library import Names
@@ -86,6 +87,20 @@ class LoneKernel:
         named = [size for layout in self.buffers.values() for size in layout.shape if isinstance(size, str)]
         return list(dict.fromkeys([*named, *(self.op.sizes.data if isinstance(self.op, vec.FunctionOp) else ())]))
 
+    @property
+    def ratio(self) -> int:
+        """The positions in a block of its cache. Without the op only a compressor shows it, and 1 is always valid."""
+        if "offsets" in self.buffers:
+            return self.buffers["offsets"].shape[0]
+        return ratio.data if (ratio := getattr(self.work, "ratio", None)) else 1
+
+    @property
+    def history(self) -> int:
+        """The positions that give it all of its work: whole blocks, a full window, and twice the rows that it keeps."""
+        window, top_k = (getattr(self.work, name, None) for name in ("window", "top_k"))
+        kept = self.buffers["chosen"].shape[1] if "chosen" in self.buffers else top_k.data if top_k else 1
+        return max(2 * kept * self.ratio if kept * self.ratio > 1 else 0, window.data if window else 0)
+
     def sizes(self, given: dict[str, int]) -> dict[str, int]:
         """Those given, and for the rest values that fit them."""
         names = self.size_names
@@ -97,10 +112,16 @@ class LoneKernel:
         sizes = {name: given.get(name, DEFAULT_SIZES.get(name, nn.PAGE if name in least else 1)) for name in names}
         tokens = sizes.get("tokens", 1)
         pages = math.ceil(tokens / nn.PAGE)
-        entries = given.get("page_entries", given.get("cache_pages", pages + 1))
+        entries = given.get("page_entries", given.get("cache_pages", pages + 1 + math.ceil(self.history / nn.PAGE)))
         derived = dict.fromkeys(PAGE_SIZES, entries) | {"cache_rows": tokens + nn.PAGE}
+        fewest = {"page_entries": pages, "cache_pages": entries, "cache_rows": tokens, "trail_entries": tokens}
+        if trail := trail_in({name: layout.shape for name, layout in self.buffers.items()}):
+            # Slots repeat further back, which saves memory.
+            derived["cache_pages"] = max(entries, math.ceil((tokens + min(self.history, 2 * nn.PAGE)) / trail[2]))
+            derived["trail_entries"] = max(entries * nn.PAGE, tokens)
+            fewest["cache_pages"] = max(entries, math.ceil(tokens / trail[2]))
         sizes |= {name: size for name, size in derived.items() if name in names and name not in given}
-        for name, needed in {"page_entries": pages, "cache_pages": entries, "cache_rows": tokens}.items():
+        for name, needed in fewest.items():
             if sizes.get(name, needed) < needed:
                 raise ConfigError(f"{name} is {sizes[name]}, too few for the other sizes. Make it at least {needed}.")
         for name, layout in self.buffers.items():

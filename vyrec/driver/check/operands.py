@@ -1,7 +1,7 @@
 """Seeded contents for a kernel's buffers, in any format and layout."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -54,26 +54,41 @@ def repeat(pattern: Array, memory: Array) -> None:
         memory[start : start + len(pattern)] = pattern[: len(memory) - start]
 
 
-def paging(shapes: dict[str, nn.Shape], random: np.random.Generator) -> dict[str, Array]:
-    """One sequence, whose tokens end near the end of its pages."""
-    if "positions" not in shapes:
+def trail_in(shapes: Mapping[str, nn.Shape]) -> nn.Shape | None:
+    """The shape of a kernel's trail, if it has one."""
+    return next((shapes[name] for name in ("recent", "gates", "cache") if name in shapes and "slots" in shapes), None)
+
+
+def paging(shapes: dict[str, nn.Shape], random: np.random.Generator, ratio: int = 1) -> dict[str, Array]:
+    """One sequence, whose tokens end a block of `ratio` near the end of its pages, its trail or its ranks."""
+    if not (a_token := shapes.get("positions") or shapes.get("places")):
         return {}
-    tokens = shapes["positions"][0]
-    entries = shapes["pages"][0] if "pages" in shapes else tokens // nn.PAGE + 2
-    pages = min(
-        (shapes[name][0] for name in ("cache", "keys", "values", "rope_keys") if name in shapes), default=entries
-    )
-    start = max(entries * nn.PAGE - tokens - 5, 0)
-    return {
-        "positions": (start + np.arange(tokens)) % (entries * nn.PAGE),
-        "pages": random.permutation(entries) % pages,
-    }
+    tokens, placed = a_token[0], dict[str, Array]()
+    lengths = [shapes[name][0] * each for name, each in (("pages", nn.PAGE), ("slots", 1)) if name in shapes]
+    if ranks := shapes["result"] if shapes.keys() >= {"weights", "keys"} else shapes.get("ranks"):
+        lengths.append(ranks[1] * ratio)
+    length = min(lengths, default=(tokens // nn.PAGE + 2) * nn.PAGE)
+    start = max((length - 5) // ratio * ratio - tokens, 0)
+    placed["positions"] = placed["places"] = positions = (start + np.arange(tokens)) % length
+    if "pages" in shapes:
+        caches = (shapes[name][0] for name in ("cache", "keys", "values", "rope_keys", "rows") if name in shapes)
+        placed["pages"] = random.permutation(entries := shapes["pages"][0]) % min(caches, default=entries)
+    if trail := trail_in(shapes):
+        page, row = np.divmod(random.permutation(trail[0] * trail[2]), trail[2])
+        placed["slots"] = page * nn.PAGE + row
+    if "chosen" in shapes:
+        placed["chosen"] = chosen = np.zeros(shapes["chosen"], np.uint32)
+        for own, seen in zip(chosen, (positions + 1) // ratio, strict=True):
+            own[:seen] = np.sort(random.choice(seen, min(seen, len(own)), replace=False))
+    return placed
 
 
-def fill(inputs: dict[str, Layout], shapes: dict[str, nn.Shape], sizes: dict[str, int], seed: int) -> dict[str, Filled]:
+def fill(
+    inputs: dict[str, Layout], shapes: dict[str, nn.Shape], sizes: dict[str, int], seed: int, ratio: int = 1
+) -> dict[str, Filled]:
     """Buffers go by their names in the kernel's op. Indices of an unknown purpose are 0."""
     random = np.random.default_rng(seed)
-    paged = paging(shapes, random)
+    paged = paging(shapes, random, ratio)
 
     def filled(name: str, layout: Layout) -> Filled:
         if layout.panels:

@@ -23,9 +23,10 @@ from vyrec.errors import CheckpointError
 from vyrec.formats.catalogue import A16, ACTIVATIONS
 from vyrec.passes import form_kernels
 from vyrec.reference import Interpreter
-from vyrec.reference.meanings import route, sigmoid, softmax
+from vyrec.reference.meanings import route
+from vyrec.reference.meanings.routing import router_scores
 from vyrec.reference.numbers import Array, round_result
-from vyrec.reference.paging import Cache
+from vyrec.reference.paging import Cache, rows_seen
 from vyrec.reference.weights import Tensors
 
 NEAR_TIE = 1e-6
@@ -34,10 +35,14 @@ NEAR_HALF = 1e-4
 """And may round an 8-bit code either way that is this close to a half."""
 FLIP_ALLOWANCE = 4
 """Times the tolerance, after such a code that a kernel keeps to itself."""
+MIXING_FLOOR = 2**-6
+"""Mixing streams rounds the whole residual again, so a branch counts as at least this share of it."""
 
 
 def is_stream(op: Operation) -> bool:
     """Whether the op gives the residual stream as a layer reads it. Sums on the way to that may be reordered."""
+    if isinstance(op, nn.RepeatOp | nn.MixStreamsOp):
+        return True
     return isinstance(op, nn.AddOp | nn.EmbedOp) and not all(
         isinstance(use.operation, nn.AddOp) for use in op.result.uses
     )
@@ -69,6 +74,8 @@ class Shadow:
         """The same buffers, by the values in a row."""
         self.errors = dict[Written, float]()
         """How near each buffer came to a value that was not found."""
+        self.leeway = dict[SSAValue, Array]()
+        """For ranks that were not found, how far each token's may be off."""
         self.allowance, self.largest_error, self.depth = 1, 0.0, 0
         takes = (op for op in interpreter.program.body.block.ops if isinstance(op, nn.TakeRowsOp))
         self.taken = {nn.shape_of(op.rows)[0]: self.values[op.rows] for op in takes if op.rows in self.values}
@@ -86,8 +93,13 @@ class Shadow:
         self.values.update(results)
         if isinstance(op, nn.ViewOp | nn.ConstantOp | nn.CacheOp):
             return None
-        if isinstance(op, nn.RouteOp):
+        if isinstance(op, nn.RankOp):
+            self.follow_ranks(op)
+            return None
+        if isinstance(op, nn.RouteOp) and op.table is None:
             self.follow_routing(op)
+        elif isinstance(op, nn.ChooseRowsOp):
+            self.follow_choice(op)
         for result in op.results:
             if isinstance(op, nn.SortByExpertOp):
                 self.accept_sorting(op)
@@ -112,9 +124,10 @@ class Shadow:
     def follow(self, op: Operation, value: SSAValue) -> bool:
         """Take over the compiled code's version of a value, if it has one."""
         held, format = self.values[value], nn.format_of(value)
+        if isinstance(held, Cache):  # The last pages may be those of a trail, or of another.
+            held.grow(np.array([self.call.cache_pages - 1]), held.data.shape[1:])
         expected = np.array(held)
-        branch = expected - self.values[op.residual] if isinstance(op, nn.AddOp) else expected
-        errors = []
+        branch, errors = self.yardstick(op, expected), []
         for written, rows in self.candidates(value):
             found, wanted = written.values.reshape(-1, *expected.shape[1:]), expected[rows]
             # Most candidates are other values altogether, which their first row shows.
@@ -138,11 +151,52 @@ class Shadow:
             self.values[value] = expected
         return bool(right)
 
+    def yardstick(self, op: Operation, expected: Array) -> Array:
+        """What an error in each row is measured against: for a residual, its branch."""
+        if isinstance(op, nn.MixStreamsOp):
+            return np.concatenate([self.values[op.branch], MIXING_FLOOR * expected], 1)
+        return expected - self.values[op.residual] if isinstance(op, nn.AddOp) else expected
+
+    def follow_ranks(self, op: nn.RankOp) -> None:
+        """Only the specified ranks count. Heads may cancel, so errors are measured against the sum of their sizes."""
+        ranks, width = self.values[op.result], rows_seen(self.values[op.positions].max(), op.ratio.data)
+        if np.isnan(expected := ranks[:, :width]).all():
+            for written, _ in self.candidates(op.result):  # Whatever is made from the keys is right.
+                reads_cache = any(source.layout.shape[0] == "cache_pages" for source in written.sources)
+                written.is_right |= reads_cache and written.layout.shape == nn.shape_of(op.result)
+            return
+        unsigned = {operand: self.values[operand] for operand in op.operands}
+        unsigned[op.weights] = np.abs(unsigned[op.weights])
+        sizes = self.interpreter.evaluate(op, unsigned)[op.result][:, :width]
+        self.leeway[op.result] = self.tolerance * np.fmax.reduce(sizes, 1)
+        for written, rows in self.candidates(op.result):
+            found = written.values.reshape(len(written.values), -1)[:, :width]
+            if (error := error_of(found, expected[rows], written.layout.format, sizes[rows])) <= self.tolerance:
+                expected[rows], written.is_right = np.where(np.isnan(expected[rows]), np.nan, found), True
+                self.largest_error = max(self.largest_error, error)
+                self.leeway.pop(op.result)
+                return
+            self.errors[written] = min(error, self.errors.get(written, np.inf))
+
+    def follow_choice(self, op: nn.ChooseRowsOp) -> None:
+        """Without the compiled code's ranks, take its rows if none is clearly worse than one that it left out."""
+        if (leeway := self.leeway.pop(op.ranks, None)) is None:
+            return
+        own, ranks, positions = (self.values[value] for value in (op.result, op.ranks, op.positions))
+        for written, rows in self.candidates(op.result):
+            if written.is_right or written.values.shape != own[rows].shape:
+                continue
+            for token, chosen in zip(np.arange(len(own))[rows], written.values.astype(np.int64), strict=True):
+                seen = ranks[token, : rows_seen(positions[token], op.ratio.data)]
+                is_valid = len(seen) > max(len(chosen), chosen[-1]) and (np.diff(chosen) > 0).all()
+                if is_valid and seen[chosen].min() + leeway[token] >= np.delete(seen, chosen).max():
+                    own[token] = chosen
+
     def follow_routing(self, op: nn.RouteOp) -> None:
         """Choose the compiled code's experts where a nudge to their ranks makes them the best."""
         logits, bias = self.values[op.logits], self.values.get(op.bias, 0)  # type: ignore[arg-type]
         settings = {name: setting.data for name, setting in op.settings().items()}  # type: ignore[attr-defined]
-        scores = softmax(logits) if settings["scoring"] == "softmax" else sigmoid(logits)
+        scores = router_scores(logits, settings["scoring"])
         own = self.values[op.experts]
         for written, rows in self.candidates(op.experts):
             tokens = np.arange(len(own))[rows]
@@ -197,7 +251,7 @@ class Shadow:
             )
         first = first_wrong(written)
         error = self.errors.get(first, np.inf)
-        if not np.isfinite(first.values).all():
+        if not np.isfinite(first.values).all() and first.layout.shape[0] != "cache_pages":
             problem = "its result is not finite"
         elif error < 0.5:
             problem = f"its result is off by {error:.2%}, where {self.tolerance:.2%} is allowed"

@@ -14,7 +14,7 @@ from vyrec.driver.check.difference import Difference, error_of, tolerance_of
 from vyrec.driver.check.hazards import hazards
 from vyrec.driver.check.isolation import Crash, isolated
 from vyrec.driver.check.layers import Depths
-from vyrec.driver.check.meaning import primitives_meant, programs_of
+from vyrec.driver.check.meaning import fit_trails, primitives_meant, programs_of
 from vyrec.driver.check.memory import values_in, zeros
 from vyrec.driver.check.seeded_weights import SeededWeights
 from vyrec.driver.check.shadow import compare
@@ -64,6 +64,7 @@ class Subject:
         for name in only or meant:
             if not isinstance(program := symbols(lowered).get(name), exec.ProgramOp):
                 return Outcome(Difference(name, "prefill", None, None, "the program is gone"))
+            fit_trails(meant[name], {trail: slots for trail, _, _, slots in program.trails.data})
             tracers[name] = Tracer(program, Depths(meant[name]), calls_for(meant[name], self.seed))
             tracers[name].add_stages(lowered)
         with toolchain.translating():

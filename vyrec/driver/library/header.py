@@ -2,10 +2,11 @@
 
 from string import Template
 
-from vyrec.dialects import nn
-from vyrec.passes.generate_interface.interface import ALIGNMENT, CACHE, MESSAGES, MOST_THREADS, Interface
+from vyrec.passes.generate_interface.interface import ALIGNMENT, MESSAGES, MOST_THREADS, Interface
+from vyrec.passes.generate_interface.trails import SAVE_EVERY
 
 BANNER = "/* A model compiled by vyrec."
+RECOMPUTING = f" After a long way back, the next feed first runs up to {SAVE_EVERY - 1} of them again."
 HEADER = Template("""\
 $banner Do not edit: link ${p}.o, which was made with this header.
  *
@@ -68,7 +69,7 @@ ${p}_status ${p}_feed(
 /* How many tokens the sequence holds, or ${P}_BAD_ARGUMENT. */
 int64_t ${p}_length(const ${p}_sequence *sequence);
 
-/* Keeps only the first `length` tokens. */
+/* Keeps only the first `length` tokens.$recomputing */
 ${p}_status ${p}_truncate(${p}_sequence *sequence, int64_t length);
 
 /* Lends this thread to the feeds of an engine that ${p}_init has set up. It spins between them, and returns 1 after
@@ -104,9 +105,10 @@ def header_of(interface: Interface) -> str:
         alignment=ALIGNMENT,
         file_bytes=interface.file_bytes,
         engine_bytes=interface.offsets["end"],
-        cache=CACHE,
-        page=nn.PAGE,
-        page_bytes=interface.page_bytes,
+        cache=interface.fixed_bytes,
+        page=interface.paging.period,
+        page_bytes=interface.period_bytes,
+        recomputing=RECOMPUTING if interface.trails else "",
         statuses="\n".join(
             f"    {capitals}_{status.name} = {status.value}{',' * (status != last)} /* {message} */"
             for status, message in MESSAGES.items()

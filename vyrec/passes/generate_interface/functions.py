@@ -10,10 +10,10 @@ from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.passes.generate_interface import interface as at
 from vyrec.passes.generate_interface.features import conditions
 from vyrec.passes.generate_interface.interface import ALIGNMENT, MESSAGES, Interface, Status
+from vyrec.passes.generate_interface.trails import SAVE_EVERY
 from vyrec.passes.generate_workers import FIRST_ARGUMENT, STOP, function, help_out, pointer_at
 
 ARENA_SLOT, WEIGHTS_SLOT, CACHE_SLOT = range(FIRST_ARGUMENT)
-LOGITS_SLOT = FIRST_ARGUMENT + len(at.INPUTS)
 EXPONENT = 0x7F80_0000
 
 
@@ -72,13 +72,15 @@ def init(model: Interface) -> vec.FunctionOp:
 
         set_slot(e, engine, ARENA_SLOT, address + offsets["arena"])
         set_slot(e, engine, WEIGHTS_SLOT, weights + at.WEIGHTS_AT)
-        for slot, name in enumerate(at.INPUTS, FIRST_ARGUMENT):
+        for slot, name in enumerate(model.inputs, FIRST_ARGUMENT):
             set_slot(e, engine, slot, address + offsets[name])
-        # A step holds one sequence, whose pages lie in order, so one table serves all.
+        # A step holds one sequence, and the pages of all lie alike, so one table serves all.
         for row in e.loop(0, model.step_tokens):
             e.store(e.scalar(0, i32), engine, row * 4, plus=offsets["tables"])
+            if model.trails:
+                e.store((row + model.paging.reach).to(i32), engine, row * 4, plus=offsets["places"])
         for page in e.loop(0, model.pages):
-            e.store(page.to(i32), engine, page * 4, plus=offsets["pages"])
+            e.store(model.paging.lasting_page(page).to(i32), engine, page * 4, plus=offsets["pages"])
         e.store(threads, engine, at.THREADS)
         e.store(e.scalar(model.tag), engine, at.ENGINE_TAG)
     return export(e, model, "init", checks.result.value)
@@ -94,11 +96,12 @@ def start(model: Interface) -> vec.FunctionOp:
     e = function(i64, i64)
     address, size = e.arguments
     with Checks(e) as checks:
-        checks.require(size >= at.CACHE + model.page_bytes)
+        checks.require(size >= model.fixed_bytes + model.period_bytes)
         sequence = checks.memory(address)
-        pages = ((size - at.CACHE) // model.page_bytes).min(model.pages)
-        e.store((pages * nn.PAGE).min(model.context), sequence, at.CAPACITY)
-        e.store(e.scalar(0), sequence, at.LENGTH)
+        periods = ((size - model.fixed_bytes) // model.period_bytes).min(model.pages)
+        e.store((periods * model.paging.period).min(model.context), sequence, at.CAPACITY)
+        for field in (at.LENGTH, at.READY, at.EARLIEST) if model.trails else (at.LENGTH,):
+            e.store(e.scalar(0), sequence, field)
         e.store(e.scalar(model.tag), sequence, at.SEQUENCE_TAG)
     return export(e, model, "start", checks.result.value)
 
@@ -110,6 +113,14 @@ def length(model: Interface) -> vec.FunctionOp:
     return export(e, model, "length", checks.result.value)
 
 
+def rewind_trails(e: VecEmitter, sequence: Value, length: Value) -> None:
+    """Go back to `length` if the rings still have its rows, and otherwise to the saved state before it."""
+    length, earliest = length.min(e.load(i64, sequence, at.READY)), e.load(i64, sequence, at.EARLIEST)
+    ready = (length >= earliest).select(length, length - length % SAVE_EVERY)
+    e.store(ready, sequence, at.READY)
+    e.store(earliest.min(ready), sequence, at.EARLIEST)
+
+
 def truncate(model: Interface) -> vec.FunctionOp:
     e = function(i64, i64)
     address, kept = e.arguments
@@ -117,6 +128,8 @@ def truncate(model: Interface) -> vec.FunctionOp:
         sequence = checks.tagged(address, at.SEQUENCE_TAG, model.tag)
         checks.require((kept >= 0) & (kept <= e.load(i64, sequence, at.LENGTH)))
         e.store(kept, sequence, at.LENGTH)
+        if model.trails:
+            rewind_trails(e, sequence, kept)
     return export(e, model, "truncate", checks.result.value)
 
 
@@ -143,11 +156,30 @@ def one_step(model: Interface) -> vec.FunctionOp:
     for row in e.loop(0, outputs):
         e.store((count - outputs + row).to(i32), engine, row * 4, plus=offsets["rows"])
     sizes = {"tokens": count, "outputs": outputs, "page_entries": (position + count + nn.PAGE - 1) // nn.PAGE}
-    for slot, value in enumerate([logits, *(sizes[name] for name in model.sizes)], LOGITS_SLOT):
+    if model.trails:
+        sizes["trail_entries"] = count + model.paging.reach
+        for entry in e.loop(0, sizes["trail_entries"]):
+            listed = (position + entry - model.paging.reach).max(0)
+            for trail in model.trails:
+                e.store(
+                    model.paging.slot(trail, listed).to(i32), engine, entry * 4, plus=offsets[model.slots_of(trail)]
+                )
+    for slot, value in enumerate([logits, *(sizes[name] for name in model.sizes)], FIRST_ARGUMENT + len(model.inputs)):
         set_slot(e, engine, slot, value)
     slots, no_profile = pointer_at(e, address + at.SLOTS), pointer_at(e, e.scalar(0))
     e.call("vyrec_run", engine, model.program, slots, e.load(i64, engine, at.THREADS), no_profile)
     return e.finish("vyrec_one_step", e.call("vyrec_all_finite", pointer_at(e, logits), outputs * model.vocabulary))
+
+
+def keep_tokens(e: VecEmitter, model: Interface, sequence_at: Value, tokens: Value, count: Value) -> Value:
+    """Append tokens to those that a sequence keeps, and give the address of its first."""
+    sequence = pointer_at(e, sequence_at)
+    periods = (e.load(i64, sequence, at.CAPACITY) + (SAVE_EVERY - 1)) // SAVE_EVERY
+    kept = sequence_at + at.CACHE + model.paging.first_page(periods) * model.page_bytes
+    appended = pointer_at(e, kept + e.load(i64, sequence, at.LENGTH) * 4)
+    for index in e.loop(0, count):
+        e.store(e.load(i32, tokens, index * 4), appended, index * 4)
+    return kept
 
 
 def feed(model: Interface) -> vec.FunctionOp:
@@ -167,6 +199,10 @@ def feed(model: Interface) -> vec.FunctionOp:
         checks.require(e.atomic("swap", engine, at.BUSY, 1).equals(0), Status.BUSY)
 
         set_slot(e, engine, CACHE_SLOT, sequence_at + at.CACHE)
+        if model.trails:  # The tokens whose trails a truncation found gone run again, before the new ones.
+            ready = e.load(i64, sequence, at.READY)
+            tokens_at = keep_tokens(e, model, sequence_at, tokens, count) + ready * 4
+            position, count = ready, position + count - ready
         done, finite, first_wanted = Variable(e.scalar(0)), Variable(e.scalar(1)), count - rows
         for _ in e.repeat(lambda: (done.value < count) & finite.value.differs(0), [done, finite]):
             end = (done.value + model.step_tokens).min(count)
@@ -176,6 +212,10 @@ def feed(model: Interface) -> vec.FunctionOp:
             finite.value, done.value = e.call("vyrec_one_step", engine_at, *new, *wanted), end
         with e.when(finite.value.differs(0)):
             e.store(position + count, sequence, at.LENGTH)
+        if model.trails:
+            e.store(reached := position + done.value, sequence, at.READY)
+            e.store(e.load(i64, sequence, at.EARLIEST).max(reached - model.step_tokens), sequence, at.EARLIEST)
+            rewind_trails(e, sequence, finite.value.differs(0).select(reached, position))
         e.atomic("swap", engine, at.BUSY, 0)
         checks.require(finite.value.differs(0), Status.NOT_FINITE)
     return export(e, model, "feed", checks.result.value)

@@ -11,6 +11,8 @@ from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.module import setting
 from vyrec.errors import CompileError, ConfigError
+from vyrec.passes.generate_interface.trails import Paging, Trail
+from vyrec.passes.generate_workers import FIRST_ARGUMENT
 from vyrec.passes.plan_memory import largest_size
 from vyrec.targets import Cpu, from_text
 
@@ -25,6 +27,8 @@ WEIGHTS_AT, TRAILER_BYTES = 4096, ALIGNMENT
 # Bytes of an engine, after the workers' control block, and of a sequence. Both start with a tag once they are set up.
 ENGINE_TAG, BUSY, THREADS, SLOTS = 512, 520, 528, 576
 SEQUENCE_TAG, CAPACITY, LENGTH, CACHE = 0, 8, 16, ALIGNMENT
+# With trails: the position that they can go on from, and the earliest to which they can go back.
+READY, EARLIEST = 24, 32
 
 
 class Status(IntEnum):
@@ -66,6 +70,30 @@ class Interface:
     arena_bytes: int
     weight_bytes: int
     stamp: int
+    trails: tuple[Trail, ...] = ()
+    """In the order of the step's inputs."""
+
+    @property
+    def paging(self) -> Paging:
+        return Paging(self.trails, self.step_tokens)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (*INPUTS, "places", *map(self.slots_of, self.trails)) if self.trails else INPUTS
+
+    @staticmethod
+    def slots_of(trail: Trail) -> str:
+        return f"slots of {trail.name}"
+
+    @property
+    def fixed_bytes(self) -> int:
+        """Of a sequence of any length."""
+        return CACHE + self.paging.ring_starts[-1] * self.page_bytes
+
+    @property
+    def period_bytes(self) -> int:
+        """What a sequence needs for each period. With trails it keeps its tokens too, after all its pages."""
+        return self.paging.saved_starts[-1] * self.page_bytes + 4 * self.paging.period * bool(self.trails)
 
     @property
     def file_bytes(self) -> int:
@@ -77,14 +105,16 @@ class Interface:
 
     @property
     def tag(self) -> int:
-        return fingerprint(self.stamp, self.page_bytes, self.context, self.arena_bytes)
+        return fingerprint(self.stamp, self.page_bytes, self.context, self.arena_bytes, *self.trails)
 
     @property
     def offsets(self) -> dict[str, int]:
         """Where the step's inputs, a row for unwanted logits and the arena lie in an engine, and its end."""
-        sizes = dict.fromkeys(INPUTS, 4 * self.step_tokens) | {"pages": 4 * self.pages}
+        sizes = dict.fromkeys(self.inputs, 4 * self.step_tokens) | {"pages": 4 * self.pages}
+        sizes |= dict.fromkeys(map(self.slots_of, self.trails), 4 * (self.paging.reach + self.step_tokens))
         sizes |= {"unwanted": 4 * self.vocabulary, "arena": self.arena_bytes, "end": 0}
-        offsets, offset = {}, SLOTS + 2 * ALIGNMENT
+        slots = 8 * (FIRST_ARGUMENT + len(self.inputs) + 1 + len(self.sizes))
+        offsets, offset = {}, SLOTS + slots + -slots % ALIGNMENT
         for name, size in sizes.items():
             offsets[name], offset = offset, offset + size + -size % ALIGNMENT
         return offsets
@@ -103,13 +133,20 @@ def fingerprint(*facts: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(facts).encode()).digest()[:8], "little") >> 1
 
 
+def is_whole_model(step: exec.ProgramOp) -> bool:
+    trails = sorted(name for name, *_ in step.trails.data)
+    inputs, sizes = (len(INPUTS) + 1 + len(trails), {*SIZES, "trail_entries"}) if trails else (len(INPUTS), {*SIZES})
+    lists_trails = sorted(step.inputs.data[len(INPUTS) + 1 :]) == trails
+    return len(step.body.block.args) == inputs + 1 and set(step.largest) == sizes and lists_trails
+
+
 def describe_interface(module: ModuleOp) -> Interface:
     cpu, context = from_text(setting(module, "target")), setting(module, "context")
     if not isinstance(cpu, Cpu):
         raise CompileError("a C interface is for CPUs, and the target is vulkan. Use --target cpu.")
     programs = [op for op in module.ops if isinstance(op, exec.ProgramOp)]
     step = next((program for program in programs if program.sym_name.data == "step"), None)
-    if step is None or len(step.body.block.args) != len(INPUTS) + 1 or set(step.largest) != set(SIZES):
+    if step is None or not is_whole_model(step):
         raise CompileError(f"a C interface needs a whole model: a program @step from {', '.join(INPUTS)} to logits.")
     if not context.isdecimal() or int(context) < 1:
         raise CompileError("the module does not say how long a sequence may be (vyrec.context). Give --context.")
@@ -117,6 +154,11 @@ def describe_interface(module: ModuleOp) -> Interface:
     weights = [op for op in memory if isinstance(op, exec.WeightOp | exec.ConstantOp)]
     pages = (layout_of(op.result).byte_strides({})[0] for op in memory if isinstance(op, exec.CacheOp))
     vocabulary = int(layout_of(step.body.block.args[-1]).shape[-1])
+
+    trails = sorted((Trail(*trail) for trail in step.trails.data), key=lambda t: step.inputs.data.index(t.name))
+
+    def limit(name: str, otherwise: int) -> int:
+        return min((limit for input, limit in step.index_limits.data if input == name), default=otherwise)
 
     def extent(ops: list) -> int:
         return max((op.offset.data + largest_size(op, step) for op in ops if op.offset is not None), default=0)
@@ -127,13 +169,14 @@ def describe_interface(module: ModuleOp) -> Interface:
         program=programs.index(step),
         sizes=tuple(step.largest),
         vocabulary=vocabulary,
-        token_limit=dict(step.index_limits.data).get("tokens", vocabulary),
+        token_limit=limit("tokens", vocabulary),
         step_tokens=min(step.largest["tokens"], step.largest["outputs"]),
-        context=int(context),
+        context=min(int(context), limit("positions", int(context))),
         page_bytes=max(pages, default=ALIGNMENT),
         arena_bytes=extent([op for op in memory if isinstance(op, exec.AllocOp)]),
         weight_bytes=extent(weights),
         stamp=fingerprint(setting(module, "identity"), *map(placement, weights)),
+        trails=tuple(trails),
     )
 
 

@@ -1,0 +1,88 @@
+"""The sequences of a check: where their tokens stand, in which pages, and in which slots of the trails."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from vyrec.dialects import nn
+from vyrec.reference.numbers import Array
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What a program's layers ask of a sequence's length."""
+
+    period: int = nn.PAGE
+    """A whole number of pages, and of every compressor's blocks."""
+    selective: int = 0
+    """At this length every indexer drops half of its rows, and every window is full."""
+    longest: float = math.inf
+
+    @staticmethod
+    def of(program: nn.ProgramOp, context: int = 0) -> "Reach":
+        """`context` is the module's, which overrides that of an `nn.indexer`."""
+        ratios, lengths, limits = [nn.PAGE], [0], [math.inf]
+        for op in program.body.block.ops:
+            if isinstance(op, nn.CompressorOp | nn.PoolOp):
+                ratios.append(nn.shape_of(op.offsets)[0])
+            elif isinstance(op, nn.IndexerOp | nn.ChooseRowsOp):
+                lengths.append(2 * nn.shape_of(op.result)[1] * op.ratio.data)
+            elif isinstance(op, nn.WindowAttentionOp | nn.SparseAttentionOp) and op.window is not None:
+                lengths.append(op.window.data)
+            if isinstance(op, nn.IndexerOp):
+                limits.append(context or op.context.data)
+            elif isinstance(op, nn.RankOp):
+                limits.append(nn.shape_of(op.result)[1] * op.ratio.data)
+        return Reach(math.lcm(*ratios), max(lengths), min(limits))
+
+
+@dataclass
+class History:
+    length: int = 0
+    table: list[int] = field(default_factory=list)
+    slots: dict[str, list[int]] = field(default_factory=dict)
+
+
+class Sequences:
+    """Sequences that grow from call to call, in pages that are out of order. No slot is used twice."""
+
+    def __init__(self, page_slots: Mapping[str, int]) -> None:
+        """For each input that lists a trail's slots, how many a page holds."""
+        self.page_slots, self.pages = page_slots, 0
+        self.free = {trail: list[int]() for trail in page_slots}
+        self.first, self.second = History(), History()
+
+    def take_pages(self, count: int) -> range:
+        self.pages += count
+        return range(self.pages - count, self.pages)[::-1]
+
+    def take_slot(self, trail: str) -> int:
+        if not self.free[trail]:
+            first = self.take_pages(1)[0] * nn.PAGE
+            self.free[trail] += range(first, first + self.page_slots[trail])
+        return self.free[trail].pop()
+
+    def repeated(self, period: int, times: int) -> History:
+        """A long history at no cost: the rows of the first sequence's first `period` positions, named again."""
+        slots = {trail: own[:period] * times for trail, own in self.first.slots.items()}
+        return History(period * times, self.first.table[: period // nn.PAGE] * times, slots)
+
+    def extend(self, *runs: tuple[History, int]) -> tuple[dict[str, Array], dict[str, Array]]:
+        """The inputs of a call that adds that many tokens to each history: by their roles, and the trails by name."""
+        paging = {role: list[int]() for role in ("positions", "tables", "pages", "places")}
+        trails, entries = {trail: list[int]() for trail in self.page_slots}, 0
+        for history, count in (run for run in runs if run[1]):
+            positions = range(history.length, history.length + count)
+            history.length += count
+            history.table += self.take_pages(-(-history.length // nn.PAGE) - len(history.table))
+            paging["positions"] += positions
+            paging["places"] += (entries + position for position in positions)
+            paging["tables"] += [len(paging["pages"])] * count
+            paging["pages"] += history.table
+            for trail, listed in trails.items():
+                history.slots.setdefault(trail, []).extend(self.take_slot(trail) for _ in positions)
+                listed += history.slots[trail]
+            entries += history.length
+        return {role: np.array(each) for role, each in paging.items()}, {n: np.array(s) for n, s in trails.items()}
