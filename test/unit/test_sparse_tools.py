@@ -119,6 +119,16 @@ def test_each_sparse_kernel_runs_alone_with_work_to_do(monkeypatch):
         assert kind is not nn.ChooseRowsOp or specified[-1].max() >= 100
 
 
+def test_the_text_of_sparse_kernels_compiles_to_the_same_code():
+    toolchain = Toolchain(Options())
+    toolchain.lower(direct := parse(ATTENTION))
+    module = parse(ATTENTION)
+    for level in ("exec", "loop", "vec"):
+        toolchain.lower(module, level)
+        module = parse(show(module))
+    assert show(module) == show(direct)
+
+
 @pytest.mark.parametrize(
     "config",
     [

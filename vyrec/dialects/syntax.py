@@ -50,6 +50,8 @@ def parse_literal(parser: AttrParser) -> Any:
     sign = -1 if parser.parse_optional_punctuation("-") else 1
     if parser.parse_optional_keyword("inf"):
         return sign * math.inf
+    if parser.parse_optional_keyword("nan"):
+        return math.nan
     if (number := parser.parse_optional_number(allow_boolean=False)) is not None:
         return sign * number
     if (flag := parser.parse_optional_boolean()) is not None:

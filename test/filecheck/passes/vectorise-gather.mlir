@@ -21,7 +21,8 @@ builtin.module attributes {vyrec.target = "avx2"} {
   // CHECK: vec.swap_lanes {{.*}} {distance = 2}
   // CHECK: vec.swap_lanes {{.*}} {distance = 4}
   // CHECK: %[[FIRST:.*]] = vec.reduce {{.*}} : i32
-  // CHECK: vec.splat %[[FIRST]]
+  // CHECK-NEXT: %[[TOTAL:.*]] = alu.add %{{.*}}, %[[FIRST]]
+  // CHECK-NEXT: vec.splat %[[TOTAL]]
   // CHECK-NOT: vec.local
   exec.kernel @a_scan_halves_the_lanes_and_carries_between_vectors (%x: !exec.buffer<[16], u32>, %y: !exec.buffer<[16], u32>) {
     loop.grid[] () {
