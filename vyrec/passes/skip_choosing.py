@@ -24,7 +24,7 @@ class SkipChoosing(ModulePass):
         attentions = {site.dispatch: site for site in sites(op, nn.SparseAttentionOp)} if ranks else {}
         for choice in sites(op, nn.ChooseRowsOp) if ranks else ():
             chosen, rank = choice.writes["result"], ranks.get(choice.reads["ranks"])
-            readers = [attentions.get(use.operation) for use in chosen.uses if use.operation is not choice.dispatch]  # type: ignore[call-overload]
+            readers = [attentions.get(use.operation) for use in chosen.uses if use.operation is not choice.dispatch]
             if (
                 rank is None
                 or not isinstance(chosen.owner, exec.AllocOp)
