@@ -8,8 +8,9 @@ from support.variants import VARIANTS
 from support.wrong_passes import plugin
 
 from vyrec.dialects import nn
+from vyrec.dialects.module import symbols
 from vyrec.dialects.text import parse, show
-from vyrec.driver import planning
+from vyrec.driver import dataflow, planning
 from vyrec.driver.check import kernel_runs, shrinking
 from vyrec.driver.check.calls import LONG, calls_for
 from vyrec.driver.check.lone_kernel import kernels_of
@@ -93,7 +94,7 @@ def test_near_ties_go_the_way_of_the_compiled_code(monkeypatch):
         ("shorter_window", "prefill", "sparse"),
         ("swapped_trails", "prefill", "pool"),
         ("fewer_ranked", LONG, "rank"),
-        ("fewer_chosen", "prefill", "choose"),
+        ("fewer_chosen", LONG, "choose"),
     ],
 )
 def test_a_planted_fault_is_traced_to_its_kernel(tmp_path, fault, call, kernel):
@@ -127,6 +128,13 @@ def test_the_text_of_sparse_kernels_compiles_to_the_same_code():
         toolchain.lower(module, level)
         module = parse(show(module))
     assert show(module) == show(direct)
+
+
+def test_the_drawing_of_a_gpu_shows_the_indexer_for_one_token_too():
+    Toolchain(Options()).lower(module := parse(ATTENTION.replace("avx2", "vulkan")), "exec")
+    program = symbols(module)["p"]
+    for sizes in dataflow.token_counts(program).values():
+        assert any("nn.rank" in node.lines[0] for node in dataflow.nodes_of_dispatches(program, module, sizes))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """`vyrec check` on a GPU, whose stages hand their buffers on through the host."""
 
+from support.hub_folder import write_hub
 from support.wrong_passes import plugin
 
 from vyrec.driver.check.checker import check
@@ -21,3 +22,8 @@ def test_a_buffer_may_be_updated_in_place(tmp_path):
     (source := tmp_path / "sums.mlir").write_text(TWO_SUMS)
     plugins = (str(plugin(tmp_path, sum_in_place="after='form-kernels'")),)
     assert check(str(source), Options(target="vulkan", plugins=plugins), path=tmp_path / "reproducer.mlir").ok
+
+
+def test_a_layer_with_streams_and_an_indexer_raises_no_alarm(tmp_path):
+    source = write_hub(tmp_path / "v4", "v4", num_hidden_layers=1, compress_ratios=[4])
+    assert check(str(source), Options(target="vulkan"), path=tmp_path / "reproducer.mlir").ok
