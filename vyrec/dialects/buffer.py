@@ -24,7 +24,8 @@ def aligned(size: int) -> int:
     return -(-size // ALIGNMENT) * ALIGNMENT
 
 
-class Panels(NamedTuple):
+@dataclass(frozen=True)
+class Panels:
     """`rows` rows of a matrix are interleaved, `unit` bytes at a time, so that one vector load serves many outputs.
 
     Each block of a quantised format keeps its scales first. Each piece of its codes follows, made unsigned: four
@@ -40,7 +41,10 @@ class Panels(NamedTuple):
 
     @property
     def shown(self) -> tuple[int, ...]:
-        return self[:2] if self.grain == 8 else tuple(self)
+        return (*self,) if self.grain == 8 else (*self, self.grain)
+
+    def __iter__(self) -> Iterator[int]:
+        return iter((self.rows, self.unit))
 
 
 class Place(NamedTuple):
@@ -125,7 +129,7 @@ class Layout:
             start = sum(i * stride for i, stride in zip((*outer, block), strides, strict=True))
             yield from (Place(start + piece.byte(entry), piece.shift(entry), piece.width) for piece in field.pieces)
             return
-        rows, unit, _ = self.panels
+        rows, unit = self.panels
         panel, row = outer[-1] // rows, outer[-1] % rows
         start = sum(i * stride for i, stride in zip((*outer[:-1], panel), strides[:-1], strict=True))
 
@@ -171,7 +175,8 @@ class Buffer(Data[Layout], TypeAttribute):
     name = "exec.buffer"
 
     @staticmethod
-    def of(tensor: Tensor, strides: Sequence[int] = (), panels: Sequence[int] = ()) -> "Buffer":
+    def of(tensor: Tensor, strides: Sequence[int] = (), panels: Panels | Sequence[int] = ()) -> "Buffer":
+        panels = panels.shown if isinstance(panels, Panels) else panels
         contiguous = strides and list(strides) == Layout(tensor.shape, tensor.format).byte_strides({})
         layout = Layout(
             tensor.shape, tensor.format, () if contiguous else tuple(strides), Panels(*panels) if panels else None
