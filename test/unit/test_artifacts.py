@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -164,3 +166,20 @@ def test_a_damaged_entry_is_compiled_again(own_cache, tiny, tiny_logits):
 def test_a_cache_that_cannot_be_written_only_costs_a_note(artifact, capsys):
     cache.store(read_artifact(artifact), artifact / "manifest.json" / "entry")
     assert "VYREC_CACHE" in capsys.readouterr().err
+
+
+LINK_BESIDE_A_GAP = """
+import mmap, pathlib, sys
+from vyrec.runtime.artifact import read_artifact
+from vyrec.runtime.cpu.code import Code
+code = read_artifact(pathlib.Path(sys.argv[1])).code
+Code(code)
+fillers = [mmap.mmap(-1, 4096) for _ in range(20_000)]
+gap, far = mmap.mmap(-1, 4 * 4096), mmap.mmap(-1, 3 << 30, mmap.MAP_PRIVATE, prot=0)
+gap.close()
+Code(code)
+"""
+
+
+def test_code_links_when_its_constants_could_land_gigabytes_away(artifact):
+    subprocess.run([sys.executable, "-c", LINK_BESIDE_A_GAP, artifact], check=True)

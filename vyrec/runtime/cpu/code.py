@@ -21,7 +21,8 @@ class Code:
         binding.initialize_native_asmprinter()
         builder = binding.JITLibraryBuilder().add_object_img(object_code).add_current_process()
         try:
-            self._linker = binding.create_lljit_compiler(suppress_errors=True)
+            # The other linker maps code and constants apart, and aborts if they land over 2 GB from each other.
+            self._linker = binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
             self._library = builder.export_symbol("vyrec_run").export_symbol("vyrec_help").link(self._linker, "vyrec")
         except RuntimeError as error:
             raise ArtifactError(f"The compiled code cannot be linked: {error}. Compile it on this machine.") from error
