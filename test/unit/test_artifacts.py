@@ -174,8 +174,8 @@ from vyrec.runtime.artifact import read_artifact
 from vyrec.runtime.cpu.code import Code
 code = read_artifact(pathlib.Path(sys.argv[1])).code
 Code(code)
-fillers = [mmap.mmap(-1, 4096) for _ in range(20_000)]
-gap, far = mmap.mmap(-1, 4 * 4096), mmap.mmap(-1, 3 << 30, mmap.MAP_PRIVATE, prot=0)
+gap, far = mmap.mmap(-1, 2 * 4096), mmap.mmap(-1, 3 << 30, mmap.MAP_PRIVATE, prot=0)
+fillers = [mmap.mmap(-1, 4096, mmap.MAP_PRIVATE) for _ in range(100_000)]
 gap.close()
 Code(code)
 """
