@@ -158,3 +158,10 @@ def test_memory_is_within_a_tenth_of_a_run(config, tmp_path):
     made = subprocess.check_output([sys.executable, "-m", "vyrec", "plan", path, "--context", "512", "--json"])
     used = int(subprocess.check_output([sys.executable, "-c", RUN, path], env=environment))
     assert json.loads(made)["memory"]["total"] == pytest.approx(used, rel=0.1)
+
+
+def test_an_indexers_compiled_limit_is_not_blamed_on_memory(cli, tmp_path):
+    source, lowered = write_hub(tmp_path / "model", "v3.2", num_hidden_layers=1), tmp_path / "step.mlir"
+    lowered.write_text(cli("compile", source, "--context", 100, "--emit", "exec").stdout)
+    assert "compiled for 100 tokens" in (report := cli("plan", lowered, "--context", 101).stdout)
+    assert "does not fit" not in report

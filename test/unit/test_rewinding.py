@@ -7,6 +7,7 @@ from support import VARIANTS, write_hub
 from support.logits import assert_close, reference_logits
 
 import vyrec
+from vyrec.runtime import machine
 from vyrec.runtime.budget import pages_for
 from vyrec.runtime.step import Step, step_of
 from vyrec.runtime.trails import SAVE_EVERY, SLACK
@@ -104,5 +105,29 @@ def test_the_cache_keeps_only_compressed_rows_and_saved_states(source):
 
 def test_a_context_beyond_the_models_own_is_compiled_for(tmp_path):
     source = write_hub(tmp_path, "v3.2", num_hidden_layers=1, max_position_embeddings=40)
+    with vyrec.load(source, precision="exact", context=71) as model:
+        assert_close(model.sequence().feed(TOKENS[:71], all_logits=True), reference_logits(source, TOKENS[:71]))
+
+
+def test_pages_that_held_trails_can_serve_a_full_context_later(source, model, expected, monkeypatch):
+    step = step_of(model.manifest)
+    room = step.weight_bytes + step.arena_bytes + pages_for(step, 1216) * step.page_bytes
+    monkeypatch.setattr(machine, "available_memory", lambda: room)
+    with vyrec.load(source, precision="exact", context=1200) as small:
+        kept, crowd = small.sequence(), []
+        kept.feed(TOKENS[:3])
+        with pytest.raises(vyrec.ContextError, match="cache is full"):
+            while True:
+                crowd.append(small.sequence())
+                crowd[-1].feed(TOKENS[:100])
+        crowd.clear()
+        assert_array_equal(kept.feed(TOKENS[3:], all_logits=True), expected[3:])
+
+
+def test_a_short_context_shrinks_an_indexers_scratch_if_memory_is_scarce(tmp_path, monkeypatch):
+    source = write_hub(tmp_path, "v3.2", num_hidden_layers=1, max_position_embeddings=2**17)
+    monkeypatch.setattr(machine, "available_memory", lambda: 2**26)
+    with pytest.raises(vyrec.ConfigError, match="shorter context"):
+        vyrec.load(source, precision="exact")
     with vyrec.load(source, precision="exact", context=71) as model:
         assert_close(model.sequence().feed(TOKENS[:71], all_logits=True), reference_logits(source, TOKENS[:71]))

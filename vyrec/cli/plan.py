@@ -66,6 +66,8 @@ def memory_rows(plan: "Plan") -> list[Row]:
 
 
 def verdict(plan: "Plan") -> str:
+    if plan.compiled_context and plan.context > plan.compiled_context:
+        return f"but it was compiled for {plan.compiled_context:,} tokens; compile it again with this --context"
     if plan.memory.available is None:
         return ""
     room = f"in the {show_bytes(plan.memory.available)} available"

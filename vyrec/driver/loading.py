@@ -14,6 +14,7 @@ from vyrec.driver.terminal import progress_bar
 from vyrec.errors import ArtifactError, CheckpointError, DeviceError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.sources import open_checkpoint
+from vyrec.runtime.budget import largest_context
 from vyrec.runtime.devices import open_device
 from vyrec.runtime.manifest import Manifest
 from vyrec.runtime.step import step_of
@@ -69,15 +70,16 @@ def load_model(name: PathName, options: Options, *, progress: bool, stand_in: We
     if isinstance(source, SizesSource | CheckpointSource):
         weights_of(source, source.checkpoint if isinstance(source, CheckpointSource) else None, stand_in)
 
-    # One compile serves every context, but for one beyond what an indexer's scratch memory was sized for.
+    # One compile serves every context, unless an indexer's scratch memory is too small for it or leaves no room.
     artifact = artifact_for(source, replace(options, context=None), progress=progress)
-    if options.context and options.context > (step_of(artifact.manifest).limit_of("positions") or options.context):
-        artifact = artifact_for(source, options, progress=progress)
     try:
         device = open_device(from_text(artifact.manifest.target), options.threads, options.device)
     except (ArtifactError, DeviceError) as error:
         raise type(error)(f"{source.name}: {error}") from None
-    size = step_of(artifact.manifest).weight_bytes
+    step = step_of(artifact.manifest)
+    if options.context and step.limit_of("positions") and options.context > largest_context(step, device):
+        artifact = artifact_for(source, options, progress=progress)
+    size = step.weight_bytes
     checkpoint = checkpoint_of(source, artifact.manifest)
     weights = weights_of(source, checkpoint, stand_in)
     with progress_bar("loading weights", wanted=progress, total=size, unit="B", unit_scale=True) as bar:

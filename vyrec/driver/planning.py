@@ -8,9 +8,9 @@ from vyrec.driver.artifacts import DEFAULTS, artifact_for
 from vyrec.driver.options import Options
 from vyrec.driver.overheads import Overheads
 from vyrec.driver.sources import ArtifactSource, CheckpointSource, Compilable, IrSource, Source
-from vyrec.errors import ArtifactError, ConfigError, DeviceError
+from vyrec.errors import ArtifactError, DeviceError
 from vyrec.formats.indices import INDEX_FORMATS
-from vyrec.runtime.budget import pages_for, passing_pages, plan_budget
+from vyrec.runtime.budget import largest_context, pages_for, passing_pages
 from vyrec.runtime.device import Device
 from vyrec.runtime.devices import open_device
 from vyrec.runtime.manifest import Entry, Manifest
@@ -80,6 +80,8 @@ class Plan:
     notes: list[str]
     cache_per_token: float = 0.0
     """In bytes, without saved states and trails."""
+    compiled_context: int | None = None
+    """The most that its indexer takes, if it has one."""
 
 
 def plan_for(source: Source, options: Options) -> Plan:
@@ -120,6 +122,7 @@ def plan_for(source: Source, options: Options) -> Plan:
         speed=speed,
         notes=notes,
         cache_per_token=step.page_bytes / step.page_positions,
+        compiled_context=step.limit_of("positions"),
     )
 
 
@@ -148,15 +151,6 @@ def count_parameters(step: Entry) -> int:
             if weight.stored_format not in INDEX_FORMATS
         }.values()
     )
-
-
-def largest_context(step: Entry, device: Device, is_compiled: bool = True) -> int:
-    """An indexer's limit counts only once it is compiled. Until then it follows the context."""
-    try:
-        budget = plan_budget(step, device, None, None)
-        return budget.context if is_compiled else budget.tokens
-    except ConfigError:  # Not even the weights fit.
-        return 0
 
 
 def traffic_of(step: Entry, context: int) -> Traffic:

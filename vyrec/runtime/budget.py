@@ -41,10 +41,11 @@ def plan_budget(step: Entry, device: Device, asked_context: int | None, usual_co
     pages = room // max(step.page_bytes, 1)
     lasting = int((pages - passing_pages(step)) / (1 + saved_pages(step) * step.page_positions))
     if lasting < 1:
+        shorter = "a shorter context (--context), " if step.limit_of("positions") else ""
         raise ConfigError(
             f"The model needs {show_bytes(fixed + pages_for(step, 1) * step.page_bytes)} of memory, "
             f"{show_bytes(step.weight_bytes)} of it for weights, but {show_bytes(available)} is available. Free some "
-            "memory, or use smaller weights (--weights q4_0) or a smaller model."
+            f"memory, or use {shorter}smaller weights (--weights q4_0) or a smaller model."
         )
     tokens = lasting * step.page_positions
     if asked_context and asked_context > tokens:
@@ -58,3 +59,12 @@ def plan_budget(step: Entry, device: Device, asked_context: int | None, usual_co
             f"The model's indexer was compiled for {longest:,} tokens. Compile it again with --context {asked_context}."
         )
     return Budget(asked_context or min(usual_context or tokens, tokens, longest), pages, tokens)
+
+
+def largest_context(step: Entry, device: Device, is_compiled: bool = True) -> int:
+    """An indexer's limit counts only once it is compiled. Until then it follows the context."""
+    try:
+        budget = plan_budget(step, device, None, None)
+        return budget.context if is_compiled else budget.tokens
+    except ConfigError:  # Not even the weights fit.
+        return 0

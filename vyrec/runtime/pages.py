@@ -1,9 +1,15 @@
 """Lends the pages of the cache to sequences."""
 
 from array import array
+from typing import Protocol
+from weakref import WeakSet
 
 from vyrec.errors import ContextError
 from vyrec.runtime.device import Executable
+
+
+class Borrower(Protocol):
+    def give_up_empty_pages(self) -> list[int]: ...
 
 
 class PagePool:
@@ -14,12 +20,16 @@ class PagePool:
         self._free: list[int] = []
         self.made = 0
         """How many pages have ever been in use at once."""
+        self.borrowers = WeakSet[Borrower]()
+        """They keep pages until the cache is full. A cycle with them would delay freeing a dropped model."""
 
     @property
     def in_use(self) -> int:
         return self.made - len(self._free)
 
     def take(self) -> int:
+        if not self._free and self.made == self._capacity:
+            self._free += (page for borrower in self.borrowers for page in borrower.give_up_empty_pages())
         return self._free.pop() if self._free else self._make()
 
     def extend(self, table: "array[int]", positions: int) -> None:

@@ -5,6 +5,7 @@ token at each multiple of `SAVE_EVERY` reads are never taken back: they are the 
 """
 
 from array import array
+from collections import Counter
 from collections.abc import Sequence
 
 from vyrec.runtime.manifest import Trail
@@ -24,12 +25,20 @@ class SlotPool:
     def __init__(self, trail: Trail, pages: PagePool, page_rows: int) -> None:
         self.trail, self._pages, self._page_rows = trail, pages, page_rows
         self.free: list[int] = []
+        pages.borrowers.add(self)
 
     def take(self) -> int:
         while not self.free:
             first = self._pages.take() * self._page_rows
             self.free += (slot for slot in reversed(range(first, first + self.trail.page_slots)) if slot != GONE)
         return self.free.pop()
+
+    def give_up_empty_pages(self) -> list[int]:
+        slots = [self.free.pop() for _ in range(len(self.free))]  # The garbage collector may add more meanwhile.
+        unused = Counter(slot // self._page_rows for slot in [GONE, *slots])
+        empty = {page for page in (slot // self._page_rows for slot in slots) if unused[page] == self.trail.page_slots}
+        self.free += (slot for slot in slots if slot // self._page_rows not in empty)
+        return sorted(empty)
 
 
 class Trails:
