@@ -10,6 +10,7 @@ from safetensors.numpy import save_file
 from support.gguf_file import write_gguf
 from support.gguf_shards import split_gguf
 from support.mock_hub import serving
+from support.variants import VARIANTS
 
 import vyrec
 from vyrec.driver.digests import digest_config, digest_index
@@ -28,6 +29,8 @@ FILES = [
     "M-Q5_0-v1.gguf",
     "M-Q5_0-v2.gguf",
     "M-MXFP4_MOE-Q6_K.gguf",
+    "M-FP16-tuned.Q5_K_M.gguf",
+    "M-FP16-tuned.Q8_0.gguf",
     "UD-Q2_K_XL/M-UD-Q2_K_XL-00001-of-00002.gguf",
     "UD-Q2_K_XL/M-UD-Q2_K_XL-00002-of-00002.gguf",
     "Q8_0/model.gguf",
@@ -56,6 +59,7 @@ FILES = [
         ("Q8_0", ["Q8_0/model"]),
         ("IQ2_XS", ["M-IQ2_XS-imatrix"]),
         ("MXFP4_MOE", ["M-MXFP4_MOE-Q6_K"]),
+        ("Q5_K_M", ["M-FP16-tuned.Q5_K_M"]),
         ("Q5_0", ["M-Q5_0-v1", "M-Q5_0-v2"]),
         ("Q3_K", ["big-Q3_K", "small-Q3_K"]),
         *((tag, []) for tag in ("Q2_K", "Q2_XS", "K_M", "Q4", "Q6_K", "F32", "imatrix", "*", "")),
@@ -67,7 +71,7 @@ def test_tags(tag, stems):
 
 def test_each_listed_tag_names_one_model():
     models = models_among(FILES, "owner/M-GGUF")
-    assert len(models) == 14
+    assert len(models) == 16
     assert sorted(matching(models, label) for label in labels(models)) == [[model] for model in models]
 
 
@@ -194,3 +198,36 @@ def test_a_folder_download_leaves_out_code_and_prediction_layers(hub, used, unus
     hub.requests = 0
     assert open_checkpoint("owner/model") == checkpoint
     assert hub.requests == 0
+
+
+def test_the_config_beside_gguf_files_can_be_planned(hub, shards):
+    (hub.folder / "config.json").write_text(json.dumps(VARIANTS["v3"]))
+    assert open_checkpoint("owner/model", weights=False).metadata == VARIANTS["v3"]
+    with pytest.raises(ConfigError, match="Add a tag"):
+        open_checkpoint("owner/model")
+
+
+def test_a_missing_tag_gets_only_one_message(shards, caplog):
+    with pytest.raises(ConfigError, match="Add a tag"):
+        open_checkpoint("owner/model")
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
+
+
+def test_another_architecture_is_refused_before_its_weights_are_fetched(hub):
+    (hub.folder / "config.json").write_text('{"model_type": "deepseek_v41"}')
+    save_file({"w": np.zeros(1)}, hub.folder / "model.safetensors")
+    with pytest.raises(ConfigError, match="deepseek_v41"):
+        vyrec.load("owner/model")
+    assert list(hub.sent) == ["config.json"]
+    (hub.folder / "model.safetensors").unlink()
+    with pytest.raises(ConfigError, match="deepseek_v41"):
+        vyrec.load(hub.folder)
+
+
+def test_an_unreadable_format_is_refused_before_its_file_is_fetched(hub, whole, tmp_path):
+    name, data = b"output_norm.weight", bytearray(whole.read_bytes())
+    data[data.index(name) + len(name) + 12] = 200  # Its type follows the count of axes, and the one axis.
+    (hub.folder / "m-IQ1_S.gguf").write_bytes(data)
+    with pytest.raises(CheckpointError, match="output_norm.weight is stored as TYPE 200"):
+        vyrec.load("owner/model:IQ1_S")
+    assert not list((tmp_path / "hub-cache").rglob("*.gguf"))

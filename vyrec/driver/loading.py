@@ -8,7 +8,7 @@ from vyrec.driver.artifacts import artifact_for
 from vyrec.driver.digests import digest_config
 from vyrec.driver.model import Model
 from vyrec.driver.options import Options
-from vyrec.driver.sources import ArtifactSource, CheckpointSource, SizesSource, Source, open_source
+from vyrec.driver.sources import ArtifactSource, CheckpointSource, SizesSource, Source, open_source, refuse_unsupported
 from vyrec.driver.targets import device_for
 from vyrec.driver.terminal import progress_bar
 from vyrec.errors import ArtifactError, CheckpointError, DeviceError
@@ -67,6 +67,8 @@ def load_model(name: PathName, options: Options, *, progress: bool, stand_in: We
     # Whatever is sure to fail does so before the wait for the compiler.
     if options.target and not isinstance(source, ArtifactSource):
         device_for(options)
+    if isinstance(source, CheckpointSource) and not source.checkpoint.tensors and stand_in is None:
+        refuse_unsupported(source.checkpoint, options)  # Weights would not help.
     if isinstance(source, SizesSource | CheckpointSource):
         weights_of(source, source.checkpoint if isinstance(source, CheckpointSource) else None, stand_in)
 

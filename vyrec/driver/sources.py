@@ -64,8 +64,27 @@ def open_source(source: str | os.PathLike[str], options: Options, *, download: b
         return ArtifactSource(str(path), read_artifact(path)), options
     if looks_like_ir(path):
         return IrSource(str(path), read_text(path, CompileError)), options
+    if download and isinstance(source, str) and is_hub_id(source):
+        return CheckpointSource(source, fetch_if_supported(source, options)), options
     checkpoint = open_checkpoint(source if isinstance(source, str) else path, weights=download)
     return CheckpointSource(str(checkpoint.path if os.path.exists(path) else source), checkpoint), options
+
+
+def fetch_if_supported(model_id: str, options: Options) -> Checkpoint:
+    """Weights can take hours to arrive, and a config or a GGUF header already tells whether they would be refused."""
+    checkpoint = open_checkpoint(model_id, weights=False)
+    if checkpoint.tensors and checkpoint.path.exists():
+        return checkpoint
+    refuse_unsupported(checkpoint, options)
+    return open_checkpoint(model_id)
+
+
+def refuse_unsupported(checkpoint: Checkpoint, options: Options) -> None:
+    from vyrec.driver.toolchain import Toolchain  # A run from the compile cache does without the compiler.
+    from vyrec.models import build_model
+
+    with Toolchain(options).active():
+        build_model(checkpoint)
 
 
 def looks_compiled(path: Path) -> bool:

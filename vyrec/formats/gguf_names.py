@@ -38,6 +38,10 @@ class GgufModel:
         """Whether `tag` is the first words of its own, as Q2_K_XL is of UD-Q2_K_XL, and Q4_0 of Q4_0-v2."""
         return bool(re.match(rf"(UD-)?{re.escape(tag)}([-.]|$)", self.tag, re.IGNORECASE))
 
+    def was_quantised_to(self, tag: str) -> bool:
+        """Whether `tag` ends a name that first states the source's type, as Q8_0 does BF16-tuned.Q8_0."""
+        return bool(re.fullmatch(rf"(BF|FP?)(16|32)([-.].*)?[-.]{re.escape(tag)}", self.tag, re.IGNORECASE))
+
 
 def models_among(files: Iterable[str], title: str) -> list[GgufModel]:
     """`files` are relative to the folder or repository called `title`."""
@@ -62,7 +66,7 @@ def words_of(name: str) -> list[str]:
 
 def matching(models: list[GgufModel], tag: str) -> list[GgufModel]:
     exact = [model for model in models if model.is_called(tag)]
-    return exact or [model for model in models if model.starts_like(tag)]
+    return exact or [model for model in models if model.starts_like(tag) or model.was_quantised_to(tag)]
 
 
 def labels(models: list[GgufModel]) -> list[str]:

@@ -1,6 +1,7 @@
 """Fetching a model from the Hugging Face hub: its data, never its code or pickles."""
 
 import glob
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,11 +34,8 @@ def cached_snapshot(model_id: str, *, weights: bool) -> Path | None:
     except (OSError, ValueError):
         return None
     # Other programs fill the cache too, each with only the files that it needs.
-    return folder if describes_model(folder) else None
-
-
-def describes_model(folder: Path) -> bool:
-    return (folder / "config.json").exists() and any((folder / name).exists() for name in TOKENIZER_FILES)
+    complete = (folder / "config.json").exists() and any((folder / name).exists() for name in TOKENIZER_FILES)
+    return folder if complete else None
 
 
 def download_snapshot(model_id: str, *, weights: bool) -> Path:
@@ -71,13 +69,29 @@ def explaining_failures(model_id: str) -> Iterator[None]:
 
 def snapshot(model_id: str, *, weights: bool, offline: bool) -> Path:
     def fetch(wanted: list[str]) -> Path:
-        folder = snapshot_download(
-            model_id, allow_patterns=wanted, ignore_patterns=OTHER_COPIES, local_files_only=offline
-        )
+        with expecting_absences():
+            folder = snapshot_download(
+                model_id, allow_patterns=wanted, ignore_patterns=OTHER_COPIES, local_files_only=offline
+            )
         return Path(folder).absolute()
 
     folder = fetch([*SMALL_FILES, SHARD_INDEX] if weights else SMALL_FILES)
     return fetch(weight_files(folder)) if weights and (folder / "config.json").exists() else folder
+
+
+@contextmanager
+def expecting_absences() -> Iterator[None]:
+    """The client warns if no file matches, where vyrec goes on to say which one is missing."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return not record.getMessage().startswith("No files matched")
+
+    logger = logging.getLogger(snapshot_download.__module__)
+    logger.addFilter(is_news)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_news)
 
 
 def weight_files(folder: Path) -> list[str]:

@@ -101,7 +101,7 @@ def refuse_pickles(folder: Path) -> None:
 
 
 def open_hub_model(model_id: str, *, weights: bool) -> Checkpoint:
-    from vyrec.formats.hub import cached_snapshot, describes_model, download_snapshot  # Slow to import.
+    from vyrec.formats.hub import cached_snapshot, download_snapshot  # Slow to import.
 
     if ":" in model_id:
         from vyrec.formats.hub_gguf import open_tagged
@@ -114,7 +114,7 @@ def open_hub_model(model_id: str, *, weights: bool) -> Checkpoint:
 
     folder = None if weights else cached_snapshot(model_id, weights=False)
     folder = folder or download_snapshot(model_id, weights=weights)
-    if not any(folder.glob("*.safetensors")) and (weights or not describes_model(folder)):
+    if not any(folder.glob("*.safetensors")) and (weights or not states_sizes(folder / CONFIG)):
         from vyrec.formats.hub_gguf import refuse_untagged
 
         refuse_untagged(model_id)
@@ -129,3 +129,8 @@ def open_hub_model(model_id: str, *, weights: bool) -> Checkpoint:
             "Use a copy of the model in safetensors or GGUF."
         )
     return checkpoint
+
+
+def states_sizes(config: Path) -> bool:
+    """Beside GGUF files, a config is often a stub with only a `model_type`."""
+    return config.exists() and "hidden_size" in read_json(config, ConfigError)
