@@ -10,7 +10,7 @@ SCALES = {
     Type.Q4_K: (0, [1, 7.5]),
     Type.Q5_K: (0, [1, 15.5]),
     Type.Q6_K: (208, [1]),
-    **dict.fromkeys((Type.IQ4_NL, Type.IQ4_XS, Type.IQ3_XXS, Type.IQ2_XXS), (0, [1])),
+    **dict.fromkeys((Type.IQ4_NL, Type.IQ4_XS, Type.IQ3_S, Type.IQ3_XXS, Type.IQ2_S, Type.IQ2_XXS), (0, [1])),
 }
 """Where a block's float16 scales start, and their ratios. A second is that of the offsets, and centres the codes."""
 

@@ -208,6 +208,42 @@ IQ2_XXS = Format(
 )
 
 
+def sign_bytes(at: int) -> Field:
+    def sign(n: int) -> Bits:
+        return Bits(1, lambda i: at + i, lambda i: n)
+
+    return Field("unsigned", 32, tuple(map(sign, range(8))))
+
+
+IQ3_S = Format(
+    "iq3_s",
+    weights=256,
+    size=110,
+    fields={
+        "scale": half(0),
+        "scales": Field("unsigned", 8, (nibbles(at=106, run=1),)),
+        "signs": sign_bytes(at=74),
+        "codes": Field("unsigned", 64, (Bits(8, lambda i: 2 + i), strips(1, at=66, run=1))),
+    },
+    scale=lambda fields: fields["scale"] * (fields["scales"] * 2 + 1),
+    codebook=from_gguf("IQ3_S"),
+)
+
+IQ2_S = Format(
+    "iq2_s",
+    weights=256,
+    size=82,
+    fields={
+        "scale": half(0),
+        "scales": Field("unsigned", 16, (nibbles(at=74, run=1),)),
+        "signs": sign_bytes(at=34),
+        "codes": Field("unsigned", 32, (Bits(8, lambda i: 2 + i), strips(2, at=66, run=1))),
+    },
+    scale=IQ2_XXS.scale,
+    codebook=from_gguf("IQ2_S"),
+)
+
+
 E4M3 = plain("f8_e4m3", "e4m3", 8)
 E8M0 = plain("f8_e8m0", "e8m0", 8)
 E2M1 = replace(
@@ -244,7 +280,8 @@ ACTIVATIONS = {group: activations(group) for group in (16, 32)}
 A16 = replace(F16, name="a16", unit=16.0)
 """Activations for a GPU's matrices: float16 that reaches a million."""
 
-QUANTISED = (Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, MXFP4, IQ4_NL, IQ4_XS, IQ3_XXS, IQ2_XXS)
+WITH_CODEBOOKS = (MXFP4, IQ4_NL, IQ4_XS, IQ3_S, IQ3_XXS, IQ2_S, IQ2_XXS)
+QUANTISED = (Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, *WITH_CODEBOOKS)
 
 WEIGHT_FORMATS = Registry({format.name: format for format in (F32, F16, BF16, *QUANTISED)})
 

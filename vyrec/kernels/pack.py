@@ -8,12 +8,19 @@ from vyrec.dialects.block import broadcast, index
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.errors import CompileError
 from vyrec.formats.catalogue import MXFP4
+from vyrec.formats.encoding import Format
 from vyrec.kernels.language import Kernel, Ref, Size, ceil_div, exactly_over, inverse
 
 GROUP = 32
 """Inputs that one block covers. Their codes fill whole words of a panel, and whole bytes of a converted format."""
 FP8_PART = 8
 """Inputs in one turn of the loops over a run of FP8 codes."""
+
+
+def group_of(format: Format) -> int:
+    """Where a code covers several inputs, its narrowest piece may need more than `GROUP` of them to fill a word."""
+    narrowest = min(piece.width for piece in format.fields["codes"].pieces)
+    return min(max(GROUP, 32 // narrowest * format.span("codes")), max(GROUP, format.weights))
 
 
 def extreme(k: Kernel, values: Value) -> Value:
@@ -95,7 +102,7 @@ def pack(k: Kernel, op: exec.PackOp, stored: Ref, packed: Ref, scales: Ref | Non
     """A block's columns are rows of the matrix, as they are in a panel."""
     outputs, inputs = packed.shape
     format, panels = packed.format, packed.layout.panels
-    height = GROUP if format.is_quantised else panels.unit // format.size if panels else 1
+    height = group_of(format) if format.is_quantised else panels.unit // format.size if panels else 1
     height = format.weights if format.has_float_codes else height
     copies_fields = stored.format is format and not op.transposed.data
     keeps_codes = scales is not None and (format.has_float_codes or format is MXFP4)
