@@ -33,7 +33,7 @@ def for_few_rows(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
     ways = next((ways for ways in range(most, most // 2, -1) if runs % ways == 0), most)
     if not op.input_format.is_quantised:
         return Tiling(narrowest(gpu), unroll=scaled(32, gpu), ways=(rows, 1, ways))
-    longest = scaled(6 if op.shares else 2 if op.gate and op.slots() else 4, gpu)
+    longest = scaled(6 if op.shares else 2 if op.gate and op.slots() or tasks >= 8 * FEW_TASKS else 4, gpu)
     turn = next(turn for turn in range(longest, 0, -1) if runs // ways % turn == 0)
     return Tiling(narrowest(gpu), unroll=turn * 32 // op.input_format.group, ways=(rows, 1, ways))
 
