@@ -26,9 +26,10 @@ MOST_BYTES = 512 * 1024
 
 
 def is_slow_to_unpack(format: Format, cpu: Cpu) -> bool:
-    """Joining the pieces of a code hides behind the products, unless few registers make the blocks low."""
-    is_joined = len(format.fields["codes"].pieces) > 1
-    return format.span("codes") > 1 or format.multiplier is not None or (is_joined and cpu.registers < 32)
+    """Joining the pieces of a code hides behind the products, unless its scales have pieces too or blocks are low."""
+    joined = [name for name, field in format.fields.items() if len(field.pieces) > 1]
+    is_slow = "codes" in joined and (len(joined) > 1 or cpu.registers < 32)
+    return format.span("codes") > 1 or format.multiplier is not None or is_slow
 
 
 def repeats_unpacking(dot: loop.DotOp, cpu: Cpu) -> bool:
