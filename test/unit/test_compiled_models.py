@@ -47,3 +47,16 @@ def test_bits_do_not_depend_on_threads_split_or_batch(tmp_path, variant, format,
             second.feed(TOKENS[:60])
             together = model.feed({first: TOKENS[:9], second: TOKENS[60:]})
             np.testing.assert_array_equal([together[first], together[second]], expected[[8, -1]])
+
+
+def test_a_long_history_is_split_among_tasks_and_keeps_its_bits(tmp_path):
+    """With 32 key heads there are four parts, so the history goes round them more than once."""
+    sizes = {"num_attention_heads": 32, "num_key_value_heads": 32, "head_dim": 6, "max_position_embeddings": 2048}
+    source, tokens = write_hub(tmp_path, "llama", num_hidden_layers=1, **sizes), (TOKENS * 20)[:1400]
+    with vyrec.load(source, precision="exact") as model:
+        whole = logits_in_pieces(model, [len(tokens)], tokens)
+        with model.profiling() as ticks:
+            np.testing.assert_array_equal(logits_in_pieces(model, [1, 16, 7], tokens), whole)
+        dispatches = model.manifest.programs["step"].dispatches
+    assert any(busy for busy, dispatch in zip(ticks, dispatches, strict=True) if "parts" in dispatch.kernel)
+    assert_close(whole, reference_logits(source, tokens))

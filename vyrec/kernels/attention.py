@@ -114,8 +114,9 @@ def attention(
     """
     tokens, all_heads, *split, width = result.shape
     key_heads, height, together = keys.shape[1], k.tiling.rows[0], k.tiling.task_rows
-    group, parts, is_paged = all_heads // key_heads, math.prod(split), op.pages is not None
-    if together > 1 and (split or not is_paged or together > height or not k.tiling.keys):
+    group, is_paged, run = all_heads // key_heads, op.pages is not None, op.run.data
+    parts = op.parts.data if isinstance(op, nn.AttentionOp) else split[0]
+    if together > 1 and (split or parts > 1 or not is_paged or together > height or not k.tiling.keys):
         raise CompileError("only whole, paged attention takes task_rows, with `keys` and no more of them than `rows`")
     if k.tiling.staged and not (is_paged and k.tiling.keys == nn.PAGE):
         raise CompileError(f"only paged attention can be staged, with keys = {nn.PAGE}")
@@ -123,39 +124,73 @@ def attention(
     products = [(query, keys), *([(optional["rope_query"], optional["rope_keys"])] if op.rope_query else [])]
 
     bands = k.column_count(width) if k.tiling.staged else 1
-    counts = key_heads, ceil_div(tokens, together), ceil_div(group, span), *split, bands
-    with k.grid(*counts) as (key_head, run, number, *part, band):
-        token = start = end = run * together
+    if bands > 1 and parts > 1 and not split:
+        raise CompileError("a task that joins its own parts needs all the columns")
+    # Tasks that read the same pages are neighbours.
+    counts = key_heads, ceil_div(tokens, together), *split, ceil_div(group, span), bands
+    with k.grid(*counts) as (key_head, chunk, *part, number, band):
+        token = start = end = chunk * together
         members = number * span + (k.rows(height) if together == 1 else k.rows(height) % span)
         heads = key_head * group + (members.min(group - 1) if group % span else members)
         if together > 1:
             end = (start + together).min(tokens) - 1
             token = (start + k.rows(height) // span).min(end)
         queries = Queries([(ref.at(token, heads, DEPTH), cache) for ref, cache in products], op.scale.data)
+        used = parts_in_use(optional["positions"][token], parts, run) if split or parts > 1 else 1
+        if split or parts == 1:
+            outputs, softmaxes, at = result, optional.get("softmax"), (token, heads)
+        else:
+            outputs, softmaxes, at = k.local(height, parts, width), k.local(height, 2, parts), (k.rows(height),)
         # A part past the end of the history has nothing to do.
-        stop = (part[0] + 1).min(optional["positions"][token] // nn.PAGE + 1) if split else 1
-        for first in k.loop(part[0] if split else 0, stop):
+        for own in k.loop(part[0], (part[0] + 1).min(used)) if split else k.loop(0, used):
             softmax = Softmax(k, width, band)
             if is_paged:
                 sequences = histories(k, key_head, token, start, end, optional, softmax.carry)
             else:
                 sequences = iter([History(key_head, token + (keys.shape[0] - tokens + 1), None, None)])
             for history in sequences:
-                for turn in k.loop(0, ceil_div(history.page_count - first, parts), softmax.carry):
-                    softmax.add_page(queries, values, history, history.turn_to(turn * parts + first))
+                for page in pages_of_part(k, history.page_count, own, parts, run, softmax.carry):
+                    softmax.add_page(queries, values, history, history.turn_to(page))
             for columns, block in softmax.results():
-                result[token, heads, *part, columns] = block
-            for which, value in enumerate((softmax.peak.value, softmax.total) if split else ()):
-                optional["softmax"][token, heads, which, first] = value
+                outputs[*at, *([own] if softmaxes else []), columns] = block
+            if softmaxes:
+                softmaxes[*at, 0, own], softmaxes[*at, 1, own] = softmax.peak.value, softmax.total
+        if softmaxes and not split:
+            for row in k.loop(0, (group - number * span).min(height)):
+                shares = shares_of(k, softmaxes, (row,), used)
+                for columns in k.column_blocks(width):
+                    joined = k.dot(shares.at(DEPTH), outputs.at(row, DEPTH, columns), used)
+                    result[token, key_head * group + number * span + row, columns] = joined
+
+
+def parts_in_use(position: Value, parts: int, run: int) -> Value:
+    return (position // (run * nn.PAGE) + 1).min(parts)
+
+
+def pages_of_part(k: Kernel, count: Value, part: Value, parts: int, run: int, carry: list[Variable]) -> Iterator[Value]:
+    """Loops over a part's share of `count` pages."""
+    if run == 1:
+        turns = ceil_div(count - part, parts)
+    else:
+        rounds, rest, first = count // (parts * run), count % (parts * run), part * run
+        turns = rounds * run + rest.min(first + run).max(first) - first
+    for turn in k.loop(0, turns, carry):
+        yield turn * parts + part if run == 1 else (turn // run * parts + part) * run + turn % run
+
+
+def shares_of(k: Kernel, softmax: Ref, query: tuple[Value, ...], used: Value) -> Ref:
+    """What each part weighs in a query's result."""
+    wide = ceil_div(softmax.shape[-1], k.tiling.columns) * k.tiling.columns
+    each, shares = k.columns(0, used, wide), k.local(wide)
+    peaks = each.outside(softmax[*query, 0, each], -math.inf)
+    masses = each.outside(softmax[*query, 1, each] * exp(peaks - k.reduce("max", peaks)), 0.0)
+    shares[each.whole] = masses / k.reduce("add", masses)
+    return shares
 
 
 def join_parts(k: Kernel, op: nn.JoinPartsOp, parts: Ref, softmax: Ref, positions: Ref, result: Ref) -> None:
     tokens, heads, count, width = parts.shape
-    all_wide = ceil_div(count, k.tiling.columns) * k.tiling.columns
     with k.grid(tokens, heads, k.column_count(width)) as (token, head, number):
-        used = (positions[token] // nn.PAGE + 1).min(count)
-        each, shares, columns = k.columns(0, used, all_wide), k.local(all_wide), k.columns(number, width)
-        peaks = each.outside(softmax[token, head, 0, each], -math.inf)
-        masses = each.outside(softmax[token, head, 1, each] * exp(peaks - k.reduce("max", peaks)), 0.0)
-        shares[each.whole] = masses / k.reduce("add", masses)
+        used, columns = parts_in_use(positions[token], count, op.run.data), k.columns(number, width)
+        shares = shares_of(k, softmax, (token, head), used)
         result[token, head, columns] = k.dot(shares.at(DEPTH), parts.at(token, head, DEPTH, columns), used)

@@ -1,9 +1,11 @@
 """Generate the loop that CPU workers run, so that a whole program is one native call.
 
 Each program becomes a table, with a row for each dispatch: the kernel's number, whether a barrier stands before it,
-the row's length, and a slot and an offset for each argument. Every worker walks that table. A dispatch's tasks are cut
-into shares, numbered through the whole program; a worker draws the next number, waits until the shares before the last
-barrier are done, and runs its own. No worker is needed for progress, so one that sleeps or comes late costs nothing.
+the row's length, the range in which a size must lie for it to run, and a slot and an offset for each argument.
+
+Every worker walks that table. A dispatch's tasks are cut into shares, numbered through the whole program; a worker
+draws the next number, waits until the shares before the last barrier are done, and runs its own. No worker is needed
+for progress, so one that sleeps or comes late costs nothing.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -28,7 +30,8 @@ OPEN, RUN = 1 << 20, 1 << 21
 
 REGIONS = {exec.AllocOp: 0, exec.WeightOp: 1, exec.ConstantOp: 1, exec.CacheOp: 2}
 FIRST_ARGUMENT = 3
-KERNEL, WAITS, LENGTH, ARGUMENTS = 0, 8, 16, 24
+KERNEL, WAITS, LENGTH, SIZE, LEAST, MOST, ARGUMENTS = range(0, 56, 8)
+ALWAYS = 0, -(2**63), 2**63 - 1
 END = -1
 SHARES_A_WORKER = 8
 SPINS_BEFORE_YIELDING = 256
@@ -47,10 +50,11 @@ def table_of(program: exec.ProgramOp, kernels: Mapping[str, vec.FunctionOp]) -> 
         place, kernel = f"@{program.sym_name.data}", kernels.get(op.callee.data)
         if kernel is None or len(kernel.body.block.args) != len(op.operands) + len(kernel.sizes.data) + 2:
             raise CompileError(f"{place}: no kernel @{op.callee.data} takes {len(op.operands)} buffers")
-        if unknown := set(kernel.sizes.data) - size_slots.keys():
+        if unknown := {*kernel.sizes.data, *(size for size, _, _ in op.when.data)} - size_slots.keys():
             raise CompileError(f"{place}: @{op.callee.data} needs the size '{min(unknown)}', which is not in `bounds`")
-        if op.when.data:
-            raise CompileError(f"{place}: a CPU's dispatch cannot have a condition, as that of @{op.callee.data} does")
+        if len(op.when.data) > 1:
+            raise CompileError(f"{place}: on a CPU, the dispatch of @{op.callee.data} can have only one condition")
+        condition = next(((size_slots[size], least, most) for size, least, most in op.when.data), ALWAYS)
         arguments: list[int] = []
         for root, offset in map(exec.root_of, op.operands):
             if isinstance(root, BlockArgument):
@@ -61,7 +65,7 @@ def table_of(program: exec.ProgramOp, kernels: Mapping[str, vec.FunctionOp]) -> 
                 raise CompileError(f"{place}: a buffer has no offset; run plan-memory first")
         for size in kernel.sizes.data:
             arguments += size_slots[size], 0
-        table += numbers[op.callee.data], int(waits), ARGUMENTS + 8 * len(arguments), *arguments
+        table += numbers[op.callee.data], int(waits), ARGUMENTS + 8 * len(arguments), *condition, *arguments
         waits = False
     return [*table, END]
 
@@ -126,7 +130,9 @@ def work() -> vec.FunctionOp:
 
     for _ in e.repeat(has_rows, [row, dispatch, first_share, barrier, ticket]):
         barrier.value = e.load(i64, table, row.value, plus=WAITS).equals(0).select(barrier.value, first_share.value)
-        tasks = e.call("vyrec_call_kernel", table, row.value, slots, 0, 0)
+        size, least, most = (e.load(i64, table, row.value, plus=field) for field in (SIZE, LEAST, MOST))
+        size = e.load(i64, slots, size * 8)
+        tasks = ((least <= size) & (size <= most)).select(e.call("vyrec_call_kernel", table, row.value, slots, 0, 0), 0)
         shares = tasks.min(most_shares)
         end = first_share.value + shares
         for _ in e.repeat(lambda end=end: ticket.value < end, [ticket]):  # type: ignore[misc]

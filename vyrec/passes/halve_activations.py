@@ -14,11 +14,11 @@ from xdsl.rewriter import Rewriter
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, layout_of
-from vyrec.dialects.module import setting, symbols
+from vyrec.dialects.module import setting
 from vyrec.dialects.shortcuts import ops_inside
 from vyrec.formats.catalogue import A16, ACTIVATIONS
 from vyrec.passes.kernel_library import KernelLibrary
-from vyrec.passes.sites import FEW_ROWS, sites
+from vyrec.passes.sites import FEW_ROWS, erase_unused_kernels, sites
 from vyrec.targets import Gpu, from_text
 
 
@@ -60,6 +60,4 @@ class HalveActivations(ModulePass):
         for site in [site for site in sites(op, nn.NnOp) if site.dispatch in changed]:
             site.replace(library, site.work.settings(), site.reads)
         op.body.block.add_ops(library.unplaced())
-        used = {dispatch.callee.data for dispatch in ops_inside(op) if isinstance(dispatch, exec.DispatchOp)}
-        for name in {dispatch.callee.data for dispatch in changed} - used:
-            Rewriter.erase_op(symbols(op)[name])
+        erase_unused_kernels(op, {dispatch.callee.data for dispatch in changed})

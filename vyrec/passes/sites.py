@@ -76,6 +76,13 @@ def narrowed(when: Items, size: str, least: int, most: int) -> Items | None:
     return Items(tuple((name, *limits) for name, limits in ranges.items())) if low <= high else None
 
 
+def erase_unused_kernels(module: ModuleOp, names: set[str]) -> None:
+    """Those of the named ones that no dispatch starts any more."""
+    used = {dispatch.callee.data for dispatch in ops_inside(module) if isinstance(dispatch, exec.DispatchOp)}
+    for name in names - used:
+        Rewriter.erase_op(symbols(module)[name])
+
+
 def erase_if_unread(dispatch: exec.DispatchOp) -> None:
     """Remove a dispatch, and its buffers, if nothing else uses what it writes."""
     if dispatch.parent and all(isinstance(b.owner, exec.AllocOp) and b.has_one_use() for b in dispatch.writes):

@@ -228,9 +228,11 @@ class HeadsAttendOp(AttendOp):
     positions = opt_operand_def(Tensor)
     tables = opt_operand_def(Tensor)
     pages = opt_operand_def(Tensor)
+    run = prop_def(Int, default_value=Int(1))
     irdl_options = OPTIONAL_OPERANDS
 
     def attended_sizes(self) -> Shape:
+        self.positive("run")
         tokens, heads, width = self.sizes("query", None, None, None)
         shared, _ = self.cache_sizes("keys", None, width)
         self.require(heads % shared == 0, "query heads must share key heads evenly")
@@ -242,18 +244,24 @@ class HeadsAttendOp(AttendOp):
 
 @irdl_op_definition
 class AttentionOp(HeadsAttendOp):
-    """`result[h] = sum over u of softmax(scale * (query[h] · keys[u] + rope_query[h] · rope_keys[u])) * values[u]`"""
+    """`result[h] = sum over u of softmax(scale * (query[h] · keys[u] + rope_query[h] · rope_keys[u])) * values[u]`
+
+    With `parts`, it has the very bits of `nn.attention_parts` and `nn.join_parts` with that many.
+    """
 
     name = "nn.attention"
+    parts = prop_def(Int, default_value=Int(1))
     traits = traits_def(StoresAnyFormat())
 
     def verify_(self) -> None:
         self.sizes("result", *self.attended_sizes())
+        self.positive("parts")
+        self.require(self.parts.data == 1 or self.pages, "parts need pages")
 
 
 @irdl_op_definition
 class AttentionPartsOp(HeadsAttendOp):
-    """`nn.attention` over each of `P` parts of a paged history alone. Part `p` has its pages `p, p + P, ...`.
+    """`nn.attention` over each of `P` parts of a paged history alone. The parts take its pages in turn, `run` each.
 
     `result` is `[tokens, heads, P, width]`. `softmax [tokens, heads, 2, P]` holds each part's highest score, and the
     sum of `exp(score - highest)`. For a part with no page, both are unspecified.
@@ -276,9 +284,11 @@ class JoinPartsOp(NnOp):
     parts = operand_def(Tensor)
     softmax = operand_def(Tensor)
     positions = operand_def(Tensor)
+    run = prop_def(Int, default_value=Int(1))
     traits = traits_def(StoresAnyFormat())
 
     def verify_(self) -> None:
+        self.positive("run")
         tokens, heads, parts, width = self.sizes("parts", None, None, None, None)
         self.sizes("softmax", tokens, heads, 2, parts)
         self.sizes("positions", tokens, indices=True)

@@ -53,8 +53,8 @@ def for_matmul(op: nn.MatmulOp, target: Cpu) -> Tiling:
     )
 
 
-def for_attention(op: nn.AttentionOp | nn.SparseAttentionOp, target: Cpu) -> Tiling:
-    (_, heads, width), budget = nn.shape_of(op.result), sums_in_registers(target)
+def for_attention(op: nn.HeadsAttendOp | nn.SparseAttentionOp, target: Cpu) -> Tiling:
+    (_, heads, *_, width), budget = nn.shape_of(op.result), sums_in_registers(target)
     group = heads // nn.shape_of(op.keys)[1]
     height = math.ceil(group / math.ceil(group / (budget // 3)))
     vectors = 1 << (budget // height).bit_length() - 1
@@ -62,6 +62,10 @@ def for_attention(op: nn.AttentionOp | nn.SparseAttentionOp, target: Cpu) -> Til
     whole = max(columns, GROUP) if nn.format_of(op.result).is_quantised else columns
     keys = min(target.lanes, nn.PAGE)
     return Tiling(whole, (height,), dot_columns=columns, keys=keys, key_dot_columns=min(vectors, 4))
+
+
+def for_join(op: nn.JoinPartsOp, target: Cpu) -> Tiling:
+    return Tiling(min(math.ceil(nn.shape_of(op.result)[-1] / GROUP) * GROUP, 8 * target.lanes))
 
 
 def for_rank(op: nn.RankOp, target: Cpu) -> Tiling:
@@ -79,6 +83,8 @@ def for_stream_logits(op: nn.StreamLogitsOp, target: Cpu) -> Tiling:
 SCHEDULES: dict[type, Callable[[Any, Cpu], Tiling]] = {
     nn.MatmulOp: for_matmul,
     nn.AttentionOp: for_attention,
+    nn.AttentionPartsOp: for_attention,
+    nn.JoinPartsOp: for_join,
     nn.SparseAttentionOp: for_attention,
     nn.RankOp: for_rank,
     nn.StreamLogitsOp: for_stream_logits,

@@ -39,6 +39,8 @@ def attention(
     rope_query: Array | None,
     rope_keys: Array | None,
     scale: float,
+    parts: int = 1,
+    run: int = 1,
     **paging: Array,
 ) -> Array:
     if rope_query is not None and rope_keys is not None:
@@ -56,6 +58,7 @@ def attention_parts(
     rope_keys: Array | None,
     scale: float,
     op: nn.AttentionPartsOp,
+    run: int = 1,
     **paging: Array,
 ) -> dict[str, Array]:
     if rope_query is not None and rope_keys is not None:
@@ -64,7 +67,7 @@ def attention_parts(
     result, sums = np.zeros((len(query), heads, parts, width)), np.zeros((len(query), heads, 2, parts))
     seen = (visible_rows(rows, len(query), Paging(**paging)) for rows in (keys, values))
     for token, (q, k, v) in enumerate(zip(query, *seen, strict=True)):
-        part_of = np.arange(len(k)) // nn.PAGE % parts
+        part_of = np.arange(len(k)) // (run * nn.PAGE) % parts
         for part in np.unique(part_of):
             result[token, :, part] = attend(q, k[part_of == part], v[part_of == part], scale)
             scores = scale * np.einsum("hd,uhd->uh", q, k[part_of == part].repeat(heads // k.shape[1], 1))
@@ -73,8 +76,8 @@ def attention_parts(
 
 
 @means(nn.JoinPartsOp)
-def join_parts(parts: Array, softmax: Array, positions: Array) -> Array:
-    used = (np.arange(parts.shape[2]) <= positions[:, None] // nn.PAGE)[:, None]
+def join_parts(parts: Array, softmax: Array, positions: Array, run: int = 1) -> Array:
+    used = (np.arange(parts.shape[2]) <= positions[:, None] // (run * nn.PAGE))[:, None]
     peaks = np.where(used, softmax[:, :, 0], -np.inf)
     masses = np.where(used, softmax[:, :, 1], 0) * np.exp(peaks - peaks.max(-1, keepdims=True))
     return np.einsum("thp,thpw->thw", masses / masses.sum(-1, keepdims=True), np.where(used[..., None], parts, 0))
