@@ -37,7 +37,7 @@ from vyrec.dialects.shortcuts import IsolatedFromAbove, cached_by_identity
 from vyrec.dialects.syntax import Flag, Int, Items, Op, ops_in
 
 QUESTIONS, REQUESTS = ("clock", "task", "subgroup"), ("pause", "yield", "barrier")
-DOTS = ("quads", "signed_quads", "pairs", "add_pairs", "widen_pairs", "bf16_pairs")
+DOTS = ("quads", "signed_quads", "pairs", "add_pairs", "widen_pairs", "bf16_pairs", "signed_squares")
 
 
 @irdl_attr_definition
@@ -258,7 +258,7 @@ class SystemOp(Op):
 
 @irdl_op_definition
 class ProbeOp(Op):
-    """A word of a CPU's features: x86's "cpuid" `at = [leaf, subleaf, register]` or "xcr0", or Arm's "hwcap"."""
+    """A word of a CPU's features: x86's "cpuid" `at = [leaf, subleaf, register]` or "xcr0"; Arm's "hwcap", "hwcap2"."""
 
     name = "vec.probe"
     kind = prop_def(StringAttr)
@@ -266,7 +266,7 @@ class ProbeOp(Op):
     result = result_def(i64)
 
     def verify_(self) -> None:
-        at, needed = self.at.data, {"cpuid": 3, "xcr0": 0, "hwcap": 0}.get(self.kind.data)
+        at, needed = self.at.data, {"cpuid": 3, "xcr0": 0, "hwcap": 0, "hwcap2": 0}.get(self.kind.data)
         self.require(len(at) == needed, f"'{self.kind.data}' at {len(at)} numbers is unknown")
         self.require(all(type(n) is int for n in at) and (not at or at[2] in range(4)), "expected registers 0 to 3")
 
@@ -392,12 +392,13 @@ class FirstLaneOp(LaneOp):
 
 @irdl_op_definition
 class DotOp(LaneOp):
-    """A dot-product instruction. Each 32-bit lane packs several numbers, and lanes do not mix.
+    """A dot-product instruction. Each 32-bit lane packs several numbers, and only "signed_squares" mixes lanes.
 
     | kind | operands | each lane |
     |---|---|---|
     | "quads" | sum, u, s | `sum` plus the four products of unsigned bytes `u` and signed bytes `s` |
     | "signed_quads" | sum, a, b | the same, with signed bytes on both sides |
+    | "signed_squares" | sum, a, b | the same in lane `2i + j` of four, over half `i` of `a` and half `j` of `b` |
     | "pairs" | u, s | those products added in pairs, as two 16-bit sums that saturate |
     | "add_pairs" | a, b | the 16-bit halves of `a` and `b`, added |
     | "widen_pairs" | a, b | the two products of the signed 16-bit halves, added |
@@ -411,7 +412,7 @@ class DotOp(LaneOp):
     def verify_(self) -> None:
         self.require(self.kind.data in DOTS, f"the kind must be one of {', '.join(DOTS)}")
         self.require(
-            len(self.arguments) == 2 + (self.kind.data in ("quads", "signed_quads", "bf16_pairs")),
+            len(self.arguments) == 2 + (self.kind.data in ("quads", "signed_quads", "signed_squares", "bf16_pairs")),
             "wrong operand count",
         )
 

@@ -69,7 +69,7 @@ class Task:
     def multiply(self) -> Value:
         if isinstance(self.target, Gpu) and self.target.matrix_rows:
             return self.multiply_matrices(*self.target.matrix)
-        e, kind = self.e, self.target.byte_dot
+        e, kind = self.e, "signed_squares" if has_squares(self.target) else self.target.byte_dot
         factor, ones = e.load(e.vector(i32), self.data, self.start), e.constant(0x00010001, i32)
         sums = [Variable(factor + number) for number in range(SUMS)]
         for _ in e.loop(0, STEPS, sums):
@@ -106,8 +106,13 @@ def stream_bytes(target: Target) -> int:
     return (1 << 19) + 4096 + 256 if isinstance(target, Cpu) else 1 << 13
 
 
+def has_squares(target: Target) -> bool:
+    return isinstance(target, Cpu) and target.has_byte_squares
+
+
 def task_operations(target: Target) -> int:
     rows, columns, depth = target.matrix if isinstance(target, Gpu) and target.matrix_rows else (1, target.lanes, 4)
+    depth = 8 if has_squares(target) else depth
     return 2 * rows * columns * depth * SUMS * STEPS
 
 

@@ -33,4 +33,6 @@ def accepts(options: Options, target: Target) -> bool:
     """Whether code that is already made for `target` will do. Plain `vulkan` takes any profile."""
     if options.target == "vulkan":
         return isinstance(target, Gpu)
+    if options.target == "aarch64" and target == from_text("aarch64-dotprod"):
+        return True  # The first release made such code under that name.
     return options.target is None or from_text(options.target) == target

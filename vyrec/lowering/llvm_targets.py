@@ -4,9 +4,9 @@ from typing import Any
 
 from vyrec.errors import CompileError
 from vyrec.targets import Cpu
+from vyrec.targets.cpu import AUXILIARY_WORDS
 
 BASELINES = {"x86_64": "+sse2", "aarch64": "+neon"}
-AT_HWCAP = "16"
 
 
 def triple(cpu: Cpu) -> str:
@@ -22,6 +22,7 @@ def dot_instruction(cpu: Cpu, kind: str, lanes: int) -> tuple[str, ...]:
     available, *spelling = {
         "quads": (cpu.byte_dot == kind, f"llvm.x86.avx512.vpdpbusd.{bits}", words, words, bytes_, bytes_),
         "signed_quads": (cpu.byte_dot == kind, "llvm.aarch64.neon.sdot.v4i32.v16i8", words, words, bytes_, bytes_),
+        "signed_squares": (cpu.has_byte_squares, "llvm.aarch64.neon.smmla.v4i32.v16i8", words, words, bytes_, bytes_),
         "pairs": (is_x86, packed.format("pmaddubs.w" if lanes == 16 else "pmadd.ub.sw"), shorts, bytes_, bytes_),
         "add_pairs": (True, "add", shorts, shorts, shorts),
         "widen_pairs": (is_x86, packed.format("pmaddw.d" if lanes == 16 else "pmadd.wd"), words, shorts, shorts),
@@ -52,8 +53,8 @@ def probe_call(cpu: Cpu, kind: str, at: tuple[int, ...]) -> tuple[str, str, list
             return "{i32, i32, i32, i32}", instruction, [("i32", str(number)) for number in at[:2]], at[2]
         case "x86_64", "xcr0":
             return "i64", "llvm.x86.xgetbv", [("i32", "0")], None
-        case "aarch64", "hwcap":
-            return "i64", "getauxval", [("i64", AT_HWCAP)], None
+        case "aarch64", "hwcap" | "hwcap2":
+            return "i64", "getauxval", [("i64", str(AUXILIARY_WORDS[kind]))], None
     raise CompileError(f"the target '{cpu}' has no '{kind}'")
 
 
@@ -63,6 +64,8 @@ def system_call(cpu: Cpu, kind: str) -> tuple[Any, ...]:
         raise CompileError(f"a CPU has no '{kind}'")
     if kind == "yield":
         return "i32", "sched_yield"
-    if cpu.architecture == "x86_64":
-        return ("void", "llvm.x86.sse2.pause") if kind == "pause" else ("i64", "llvm.readcyclecounter")
-    return ("void", "llvm.aarch64.hint", ("i32", "1")) if kind == "pause" else ("i64", "llvm.readsteadycounter")
+    if kind == "clock":
+        return "i64", "llvm.readcyclecounter"  # On Arm it reads the virtual timer, which any process may.
+    return (
+        ("void", "llvm.x86.sse2.pause") if cpu.architecture == "x86_64" else ("void", "llvm.aarch64.hint", ("i32", "1"))
+    )

@@ -1,5 +1,6 @@
 """CPUs, described by the few instruction-set features that change the generated code."""
 
+import ctypes
 import platform
 from dataclasses import dataclass
 from functools import cache
@@ -11,7 +12,13 @@ AVX2 = frozenset({"avx", "avx2", "bmi", "bmi2", "f16c", "fma"})
 AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 AVX512_VNNI = AVX512 | {"avx512vnni", "avx512bf16"}
 NEON = frozenset({"neon", "dotprod"})
-KNOWN_FEATURES = {"x86_64": AVX512_VNNI | {"avxvnni"}, "aarch64": NEON}
+NEON_I8MM = NEON | {"i8mm"}
+KNOWN_FEATURES = {"x86_64": AVX512_VNNI | {"avxvnni"}, "aarch64": NEON_I8MM}
+
+AUXILIARY_WORDS = {"hwcap": 16, "hwcap2": 26}
+"""What to ask `getauxval` for."""
+ARM_BITS = {"neon": ("hwcap", 1), "dotprod": ("hwcap", 20), "i8mm": ("hwcap2", 13)}
+"""Where Linux reports each feature."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,11 @@ class Cpu:
         return "quads" if ("avx512vnni" if self.lanes == 16 else "avxvnni") in self.features else "pairs"
 
     @property
+    def has_byte_squares(self) -> bool:
+        """Whether one `vec.dot` can multiply two rows of bytes by two columns."""
+        return "i8mm" in self.features
+
+    @property
     def has_bf16_dot(self) -> bool:
         return self.lanes == 16 and "avx512bf16" in self.features
 
@@ -59,19 +71,32 @@ NAMED_CPUS = {
     "avx2": Cpu("x86_64", AVX2),
     "avx512": Cpu("x86_64", AVX512),
     "avx512-vnni": Cpu("x86_64", AVX512_VNNI),
-    "aarch64": Cpu("aarch64", NEON),
+    "aarch64-dotprod": Cpu("aarch64", NEON),
+    "aarch64": Cpu("aarch64", NEON_I8MM),
 }
 CPU_NAMES = ("cpu", *NAMED_CPUS)
 
 
-@cache
-def host() -> Cpu:
+def auxiliary_word(name: str) -> int:
+    if not (ask := getattr(ctypes.CDLL(None), "getauxval", None)):
+        raise ConfigError("vyrec runs on Arm CPUs only under Linux. To compile for one, use --target aarch64.")
+    ask.argtypes, ask.restype = [ctypes.c_ulong], ctypes.c_ulong
+    return ask(AUXILIARY_WORDS[name])
+
+
+def present_features(architecture: str) -> set[str]:
+    if architecture == "aarch64":  # LLVM lists only some of an Arm CPU's features.
+        return {feature for feature, (word, bit) in ARM_BITS.items() if auxiliary_word(word) >> bit & 1}
     from llvmlite import binding
 
+    return {name for name, is_present in binding.get_host_cpu_features().items() if is_present}
+
+
+@cache
+def host() -> Cpu:
     machine = platform.machine().lower()
     architecture = {"amd64": "x86_64", "arm64": "aarch64"}.get(machine, machine)
-    present = {name for name, is_present in binding.get_host_cpu_features().items() if is_present}
-    return Cpu(architecture, KNOWN_FEATURES.get(architecture, frozenset()) & present)
+    return Cpu(architecture, KNOWN_FEATURES.get(architecture, frozenset()) & present_features(architecture))
 
 
 def describe_cpu(name: str) -> Cpu:

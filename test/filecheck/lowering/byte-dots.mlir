@@ -13,7 +13,7 @@
 // AVX2-LLVM: call <16 x i16> @llvm.x86.avx2.pmadd.ub.sw
 // AVX2: vpmaddubsw {{.*}}%ymm
 // ARM-LLVM: call <4 x i32> @llvm.aarch64.neon.sdot
-// ARM: sdot v{{[0-9]+}}.4s
+// ARM: sdot v{{[0-9]+}}.4s, {{.*}}.4b[3]
 // EXACT-NOT: vpdpbusd
 // EXACT: vfmadd{{.*}}%zmm
 // EXACT-NOT: vpdpbusd

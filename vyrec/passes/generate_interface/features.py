@@ -9,6 +9,7 @@ from vyrec.dialects import vec
 from vyrec.dialects.emitter import Value
 from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.targets import Cpu
+from vyrec.targets.cpu import ARM_BITS
 
 Word = tuple[str, tuple[int, ...]]
 EAX, EBX, ECX = range(3)
@@ -34,8 +35,7 @@ BITS: dict[str, dict[Word, tuple[int, ...]]] = {
     "avx512vnni": {("cpuid", (7, 0, ECX)): (11,)},
     "avxvnni": {("cpuid", (7, 1, EAX)): (4,)},
     "avx512bf16": {("cpuid", (7, 1, EAX)): (5,)},
-    "neon": {HWCAP: (1,)},
-    "dotprod": {HWCAP: (20,)},
+    **{feature: {(word, ()): (bit,)} for feature, (word, bit) in ARM_BITS.items()},
 }
 
 

@@ -116,7 +116,8 @@ def method_for(p: Product, target: Target) -> Callable[[Product, Sums], None]:
             return fp8_dots.in_bf16_pairs
         return partial(fp8_dots.in_floats, keeps_subnormals=isinstance(target, Cpu))
     if b.format.is_quantised and a.format is ACTIVATIONS.get(b.format.group) and starts_and_ends_at(b.format.weights):
-        return partial(integer_dots.by_groups, instruction=target.byte_dot)
+        has_squares = isinstance(target, Cpu) and target.has_byte_squares
+        return partial(integer_dots.by_groups, instruction=target.byte_dot, has_squares=has_squares)
     in_pairs = b.panels is not None and b.panels.unit >= 4 and starts_and_ends_at(2)
     if a.format is b.format is BF16 and target.has_bf16_dot and in_pairs:
         return float_dots.across_bf16_pairs

@@ -1,6 +1,7 @@
 """Dot products of 8-bit activations with the codes of quantised panels."""
 
 from collections.abc import Container, Iterator
+from dataclasses import replace
 
 from xdsl.dialects.builtin import f32, i32
 
@@ -8,18 +9,21 @@ from vyrec.dialects.emitter import Value
 from vyrec.passes.vectorise.affine import Index
 from vyrec.passes.vectorise.memory import Position, Reader
 from vyrec.passes.vectorise.product import Product, Sums, flat
+from vyrec.passes.vectorise.signed_dots import in_squares, quad_from_run
 
 LARGEST_ACTIVATION = 127
 LARGEST_PAIR_SUM = 2**15 - 1
 
 
-def by_groups(p: Product, sums: Sums, instruction: str) -> None:
+def by_groups(p: Product, sums: Sums, instruction: str, has_squares: bool = False) -> None:
     """Codes meet as integers. Scales apply once a group, and so do zero and offset, through the activations' total."""
     format = p.b.layout.format
     flipped = 0x80 if instruction == "signed_quads" and len(format.levels) > 0x80 else 0
     zero = format.lifted_zero - flipped
     for k, a, b, scales in groups(p, sums):
-        products = in_pairs(p, k) if instruction == "pairs" else in_quads(p, k, a, b, instruction, flipped)
+        products = in_squares(p, k, a, b, flipped) if has_squares and len(p.rows) > 1 else []
+        if (rest := replace(p, rows=p.rows[len(products) :])).rows:
+            products += in_pairs(rest, k) if instruction == "pairs" else in_quads(rest, k, a, b, instruction, flipped)
         fields = [known | read_scales(b, at, known) for known, at in zip(scales, p.b_at(k), strict=True)]
         for row, integers, at in zip(sums, products, p.a_at(k), strict=True):
             step, total = (p.e.splat(a.field(name, at)) for name in ("scale", "total"))
@@ -57,10 +61,9 @@ def in_quads(p: Product, first: Index, a: Reader, b: Reader, instruction: str, f
     sums = [[e.constant(0, e.vector(i32)) for _ in p.vectors] for _ in p.rows]
     for step in range(0, p.b.layout.format.group, 4):
         quads = [b.quad(at) ^ flipped * 0x01010101 for at in p.b_at(first + step)]
-        for row, at in zip(sums, p.a_at(first + step), strict=True):
-            row[:] = [
-                e.dot(instruction, total, quad, a.word("codes", at)) for total, quad in zip(row, quads, strict=True)
-            ]
+        for row, group, at in zip(sums, p.a_at(first), p.a_at(first + step), strict=True):
+            codes = quad_from_run(a, group, step) if instruction == "signed_quads" else a.word("codes", at)
+            row[:] = [e.dot(instruction, total, quad, codes) for total, quad in zip(row, quads, strict=True)]
     return sums
 
 
