@@ -33,6 +33,6 @@ def accepts(options: Options, target: Target) -> bool:
     """Whether code that is already made for `target` will do. Plain `vulkan` takes any profile."""
     if options.target == "vulkan":
         return isinstance(target, Gpu)
-    if options.target == "aarch64" and target == from_text("aarch64-dotprod"):
-        return True  # The first release made such code under that name.
-    return options.target is None or from_text(options.target) == target
+    asked = from_text(options.target) if options.target else target
+    # The first release made code without i8mm even for CPUs that have it.
+    return asked == target or (asked, target) == (from_text("aarch64"), from_text("aarch64-dotprod"))
