@@ -26,8 +26,13 @@ MOST_BYTES = 512 * 1024
 
 
 def is_slow_to_unpack(format: Format, cpu: Cpu) -> bool:
-    """Joining the pieces of a code hides behind the products, unless its scales have pieces too or blocks are low."""
+    """Joining the pieces of a code hides behind the products, unless its scales have pieces too or blocks are low.
+
+    Products in pairs keep every vector unit busy, so nothing hides behind them.
+    """
     joined = [name for name, field in format.fields.items() if len(field.pieces) > 1]
+    if cpu.byte_dot == "pairs" and (joined or format.codebook):
+        return True
     is_slow = "codes" in joined and (len(joined) > 1 or cpu.registers < 32)
     return format.span("codes") > 1 or format.multiplier is not None or is_slow
 

@@ -1,4 +1,5 @@
 // RUN: vyrec-opt %s -p tile,unpack-once | filecheck %s
+// RUN: sed s/avx512-vnni/avx512/ %s | vyrec-opt -p tile,unpack-once | filecheck %s --check-prefix PAIRS
 !x = !exec.buffer<[n, 256], a8_32>
 !y = !exec.buffer<[n, 40], f32>
 
@@ -18,6 +19,8 @@ builtin.module attributes {vyrec.target = "avx512-vnni"} {
 
   // CHECK-LABEL: @nibbles_are_quick_to_unpack
   // CHECK-NOT: loop.unpack
+  // PAIRS-LABEL: @nibbles_are_quick_to_unpack
+  // PAIRS: loop.unpack {{.*}}mxfp4
   exec.kernel @nibbles_are_quick_to_unpack {schedule = #exec.schedule<columns = 32, rows = [6, 1], task_rows = 48>} (%x: !x, %w: !exec.buffer<[40, 256], mxfp4, panels [32, 4]>, %y: !y) {
     %0 = exec.read %x : !nn.tensor<[n, 256], a8_32>
     %1 = exec.read %w : !nn.tensor<[40, 256], mxfp4>

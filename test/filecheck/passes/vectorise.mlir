@@ -74,6 +74,26 @@ builtin.module attributes {vyrec.target = "avx2"} {
       %0 = loop.dot %start, %depth, %x[%zero], %w[%columns, %zero] {b_axis = 1} : !sums
     }
   }
+
+  // Two rows keep one digit's sums in registers, through a loop over the group.
+  // CHECK-LABEL: @rows_take_the_digits_of_bytes_in_turn
+  // CHECK: scf.for {{.*}} -> (vector<8xi32>, vector<8xi32>)
+  // CHECK-COUNT-4: {kind = "add_pairs"}
+  // CHECK-NEXT: scf.yield
+  // CHECK-COUNT-2: {kind = "widen_pairs"}
+  // CHECK: scf.for {{.*}} -> (vector<8xi32>, vector<8xi32>)
+  // CHECK-COUNT-4: {kind = "add_pairs"}
+  // CHECK-NEXT: scf.yield
+  exec.kernel @rows_take_the_digits_of_bytes_in_turn (%x: !exec.buffer<[2, 32], a8_32>, %w: !exec.buffer<[8, 32], q8_0, panels [8, 4]>) {
+    %zero = alu.constant {value = 0} : index
+    %depth = alu.constant {value = 32} : index
+    loop.grid[] () {
+      %rows = loop.range : !loop.block<2x1xindex>
+      %columns = loop.range : !columns
+      %start = alu.constant {value = 0.0} : !loop.block<2x8xf32>
+      %0 = loop.dot %start, %depth, %x[%rows, %zero], %w[%columns, %zero] {b_axis = 1} : !loop.block<2x8xf32>
+    }
+  }
 }
 
 // -----

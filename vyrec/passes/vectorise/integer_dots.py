@@ -1,11 +1,12 @@
 """Dot products of 8-bit activations with the codes of quantised panels."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 
 from xdsl.dialects.builtin import f32, i32
 
-from vyrec.dialects.emitter import Value
+from vyrec.dialects.emitter import Value, Variable
 from vyrec.passes.vectorise.affine import Index
 from vyrec.passes.vectorise.memory import Position, Reader
 from vyrec.passes.vectorise.product import Product, Sums, flat
@@ -13,6 +14,12 @@ from vyrec.passes.vectorise.signed_dots import in_squares, quad_from_run
 
 LARGEST_ACTIVATION = 127
 LARGEST_PAIR_SUM = 2**15 - 1
+LONGEST_UNROLLED = 16
+"""Inputs of a run that several rows share. LLVM takes a longer one row by row, and spills all its weights."""
+TURN = 8
+"""Inputs in a turn of the loop over a longer run: a word of nibbles."""
+Term = tuple[int, int, range]
+"""A row, a vector of columns, and the bits of a digit."""
 
 
 def by_groups(p: Product, sums: Sums, instruction: str, has_squares: bool = False) -> None:
@@ -77,21 +84,40 @@ def in_pairs(p: Product, first: Index) -> list[list[Value]]:
         return LARGEST_PAIR_SUM // (2 * LARGEST_ACTIVATION * min((1 << bits) - 1, highest))
 
     digit = width if safe_steps(width) else width // 2
-    steps = range(0, format.group, 4)
+    digits = [range(low, low + digit) for low in range(0, width, digit)]
+    # Registers hold the sums of all digits only for a single row.
+    passes = [digits] if len(p.rows) == 1 else [[bits] for bits in digits]
     wide: dict[tuple[int, int], Value] = {}
-    for low in range(0, width, digit):
-        a, b = Reader(p.a), Reader(p.b)
-        for start in range(0, len(steps), safe_steps(digit)):
-            narrow: dict[tuple[int, int], Value] = {}
-            for step in steps[start : start + safe_steps(digit)]:
-                quads = [b.quad(at) for at in p.b_at(first + step)]
-                if digit < width:
-                    quads = [(quad >> low) & ((1 << digit) - 1) * 0x01010101 for quad in quads]
-                for row, at in enumerate(p.a_at(first + step)):
-                    for column, quad in enumerate(quads):
-                        pairs, key = e.dot("pairs", quad, a.word("codes", at)), (row, column)
-                        narrow[key] = e.dot("add_pairs", narrow[key], pairs) if key in narrow else pairs
-            for key, pairs in narrow.items():
-                widened = e.dot("widen_pairs", pairs, e.constant(0x00010001 << low, i32))
-                wide[key] = wide[key] + widened if key in wide else widened
+    for start in range(0, format.group, run := 4 * safe_steps(digit)):
+        for taken in passes:
+            narrow = pair_sums(p, first + start, min(run, format.group - start), taken, width)
+            for (row, column, bits), pairs in narrow.items():
+                widened = e.dot("widen_pairs", pairs, e.constant(0x00010001 << bits.start, i32))
+                wide[row, column] = wide[row, column] + widened if (row, column) in wide else widened
     return [[wide[row, column] for column in range(len(p.vectors))] for row in range(len(p.rows))]
+
+
+def pair_sums(p: Product, first: Index, run: int, digits: Sequence[range], width: int) -> dict[Term, Value]:
+    """The 16-bit sums over `run` inputs, for these digits of codes that have `width` bits."""
+    e = p.e
+
+    def products(start: Index, inputs: int) -> Iterator[tuple[Term, Value]]:
+        a, b = Reader(p.a), Reader(p.b)
+        for step, bits in product(range(0, inputs, 4), digits):
+            quads = [b.quad(at) for at in p.b_at(start + step)]
+            if len(bits) < width:
+                quads = [(quad >> bits.start) & ((1 << len(bits)) - 1) * 0x01010101 for quad in quads]
+            for (row, at), (column, quad) in product(enumerate(p.a_at(start + step)), enumerate(quads)):
+                yield (row, column, bits), e.dot("pairs", quad, a.word("codes", at))
+
+    if len(p.rows) == 1 or run <= LONGEST_UNROLLED or run % TURN:
+        sums: dict[Term, Value] = {}
+        for term, pairs in products(first, run):
+            sums[term] = e.dot("add_pairs", sums[term], pairs) if term in sums else pairs
+        return sums
+    terms = product(range(len(p.rows)), range(len(p.vectors)), digits)
+    running = {term: Variable(e.constant(0, e.vector(i32))) for term in terms}
+    for turn in p.count(run // TURN, list(running.values())):
+        for term, pairs in products(first + turn * TURN, TURN):
+            running[term].value = e.dot("add_pairs", running[term].value, pairs)
+    return {term: total.value for term, total in running.items()}
