@@ -4,8 +4,9 @@
 Speed depends on shapes and formats, not on training, so quantised blocks are random bytes with
 scales that keep activations of order one. The files have no tokenizer. Needs numpy and gguf.
 
-    yardstick.py v3 OUT.gguf --type Q4_K    8 layers of MLA + MoE, 64 experts
-    yardstick.py v4 OUT.gguf --type MXFP4   4 layers at V4-Flash's widths, 32 experts of that type
+    yardstick.py v3 OUT.gguf --type Q4_K        8 layers of MLA + MoE, 64 experts
+    yardstick.py v2-lite OUT.gguf --type Q4_0   4 layers at V2-Lite's widths, which are not round
+    yardstick.py v4 OUT.gguf --type MXFP4       4 layers at V4-Flash's widths, 32 experts of that type
 """
 
 import argparse
@@ -26,13 +27,16 @@ Model = tuple[str, dict[str, Any], list[Tensor]]
 def mlp(suffix: str, batch: Shape, hidden: int, width: int, kind: Type) -> Iterator[Tensor]:
     yield f"ffn_gate{suffix}.weight", (*batch, width, hidden), kind
     yield f"ffn_up{suffix}.weight", (*batch, width, hidden), kind
-    yield f"ffn_down{suffix}.weight", (*batch, hidden, width), kind
+    yield f"ffn_down{suffix}.weight", (*batch, hidden, width), fitting(kind, (width,))
+
+
+def fitting(kind: Type, shape: Shape) -> Type:
+    return kind if shape[-1] % gguf.GGML_QUANT_SIZES[kind][0] == 0 else Type.Q8_0
 
 
 def weights(kind: Type, **shapes: Shape) -> Iterator[Tensor]:
     for name, shape in shapes.items():
-        fits = shape[-1] % gguf.GGML_QUANT_SIZES[kind][0] == 0
-        yield f"{name}.weight", shape, Type.F32 if len(shape) == 1 else kind if fits else Type.Q8_0
+        yield f"{name}.weight", shape, Type.F32 if len(shape) == 1 else fitting(kind, shape)
 
 
 def prefixed(prefix: str, tensors: Iterator[Tensor]) -> Iterator[Tensor]:
@@ -40,7 +44,17 @@ def prefixed(prefix: str, tensors: Iterator[Tensor]) -> Iterator[Tensor]:
 
 
 def v3(kind: Type, layers: int = 8) -> Model:
-    hidden, heads, q_rank, kv_rank, head, experts, width, dense = 2048, 16, 768, 512, 128, 64, 1536, 10240
+    return deepseek2(kind, layers, q_rank=768, width=1536, dense=10240)
+
+
+def v2_lite(kind: Type, layers: int = 4) -> Model:
+    """llama.cpp takes a model for Lite, whose queries have no low rank, only if it has 26 or 27 layers."""
+    arch, keys, tensors = deepseek2(kind, layers, q_rank=768, width=1408, dense=10944)
+    return arch, keys | {"expert_gating_func": 1, "expert_weights_norm": False}, tensors
+
+
+def deepseek2(kind: Type, layers: int, q_rank: int, width: int, dense: int) -> Model:
+    hidden, heads, kv_rank, head, experts = 2048, 16, 512, 128, 64
 
     def block(layer: int) -> Iterator[Tensor]:
         yield from weights(
@@ -159,6 +173,7 @@ def v4(kind: Type, layers: int = 4) -> Model:
     return "deepseek4", keys, [*ends, *(t for n in range(layers) for t in prefixed(f"blk.{n}.", block(n)))]
 
 
+FAMILIES = {"v2-lite": v2_lite, "v3": v3, "v4": v4}
 COMMON_KEYS = {
     "context_length": CONTEXT,
     "vocab_size": VOCAB,
@@ -227,13 +242,13 @@ def write(path: str, model: Model, seed: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("family", choices=["v3", "v4"])
+    parser.add_argument("family", choices=FAMILIES)
     parser.add_argument("out")
     parser.add_argument("--type", choices=TYPES.split(), required=True)
     parser.add_argument("--layers", type=int)
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
-    build = {"v3": v3, "v4": v4}[args.family]
+    build = FAMILIES[args.family]
     model = build(Type[args.type], args.layers) if args.layers else build(Type[args.type])
     write(args.out, model, args.seed)
 

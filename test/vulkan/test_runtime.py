@@ -108,14 +108,21 @@ def test_an_artifact_runs_as_its_source_does(cli, adapter, tiny, model):
     assert printed == "".join(model.generate("Hi", temperature=0, max_tokens=6)) + "\n"
 
 
-def test_bench_gives_each_kernel_its_time(cli, adapter, tiny):
-    sizes = "--prefill", 3, "--decode", 2, "--rounds", 1, "--depth", 5
+def test_bench_gives_each_kernel_its_time(cli, adapter, tiny, tmp_path):
+    sizes = "--prefill", 3, "--decode", 2, "--rounds", 1, "--depth", 5, "--trace", tmp_path / "trace.json"
     report = json.loads(cli("bench", tiny, "--target", "vulkan", "--profile", "--json", *sizes).stdout)
     assert (report["device"], report["depth"]) == (adapter.name, 5) and min(report["limits"].values()) > 0
     for phase in (report["prefill"], report["decode"]):
         assert phase["tokens_per_second"] > 0 and sum(phase["kernels"].values()) == pytest.approx(1)
         assert phase["kernel_microseconds"].keys() == phase["kernels"].keys()
         assert min(phase["kernel_microseconds"].values()) > 0
+        times = {name: kernel["microseconds"] for name, kernel in phase["profile"].items()}
+        assert times == pytest.approx(phase["kernel_microseconds"])
+        assert min(kernel["share_of_limit"] for kernel in phase["profile"].values()) > 0
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    traced = sum(event["dur"] for event in events if "dispatch" in event["args"])
+    prefill, decode = (sum(report[phase]["kernel_microseconds"].values()) for phase in ("prefill", "decode"))
+    assert traced == pytest.approx(prefill + 2 * decode)
 
 
 def test_a_decode_step_is_one_submission_of_the_same_recording(model, calls):

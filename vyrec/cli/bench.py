@@ -1,13 +1,17 @@
 """`vyrec bench`"""
 
 import json
+import os
+from collections.abc import Iterator
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
 from vyrec.cli.options import source_and_options
 from vyrec.driver.options import Options
+from vyrec.errors import ConfigError
 from vyrec.runtime.machine import show_bytes
 
 if TYPE_CHECKING:
@@ -21,11 +25,26 @@ COUNT = click.IntRange(1)
 @click.option("--prefill", type=COUNT, default=512, show_default=True, metavar="N", help="Tokens in the prompt.")
 @click.option("--decode", type=COUNT, default=64, show_default=True, metavar="N", help="Tokens fed one at a time.")
 @click.option("--depth", type=click.IntRange(0), default=0, metavar="N", help="Tokens in the cache before both.")
+@click.option("--sequences", type=COUNT, default=1, metavar="N", help="Decode so many together, and count all tokens.")
 @click.option("--rounds", type=COUNT, default=3, show_default=True, metavar="N", help="The median is reported.")
-@click.option("--profile", is_flag=True, help="Also list each kernel's share of the time, and on a GPU its time.")
+@click.option("--profile", is_flag=True, help="Also list each kernel's time, work and share of the machine's limit.")
+@click.option(
+    "--trace",
+    type=click.Path(dir_okay=False, writable=True, readable=False, path_type=Path),
+    help="Write what each worker did and when, for Perfetto.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 def bench(
-    source: str, options: Options, prefill: int, decode: int, depth: int, rounds: int, profile: bool, as_json: bool
+    source: str,
+    options: Options,
+    prefill: int,
+    decode: int,
+    depth: int,
+    sequences: int,
+    rounds: int,
+    profile: bool,
+    trace: Path | None,
+    as_json: bool,
 ) -> None:
     """Measure the speed of prefill and decode, against the machine's limits.
 
@@ -36,10 +55,21 @@ def bench(
     from vyrec.driver.terminal import notify
     from vyrec.runtime.random_weights import RandomWeights
 
+    if trace and not os.path.isdir(trace.parent):  # Better now than after the measuring.
+        raise ConfigError(f"{trace} cannot be written: there is no folder {trace.parent}. Give --trace another file.")
     with load_model(source, options, progress=True, stand_in=RandomWeights()) as model:
         if model.checkpoint is None:
             notify(f"{source} has no weights, so it runs on seeded random ones.")
-        report = measure(model, prefill=prefill, decode=decode, depth=depth, rounds=rounds, profile=profile)
+        report = measure(
+            model,
+            prefill=prefill,
+            decode=decode,
+            depth=depth,
+            rounds=rounds,
+            profile=profile,
+            sequences=sequences,
+            trace=trace,
+        )
     click.echo(json.dumps(asdict(report), indent=2) if as_json else show(report))
 
 
@@ -53,6 +83,7 @@ def show(report: "Report") -> str:
         f"the machine reads {show_bytes(report.limits.bytes_per_second)}/s "
         f"and does {report.limits.operations_per_second / 1e9:,.0f} billion {products} operations a second",
         *([f"{report.depth:,} tokens are in the cache"] if report.depth else []),
+        *([f"{report.sequences:,} sequences are decoded together"] if report.sequences > 1 else []),
         "",
     ]
     phases = {"prefill": report.prefill, "decode": report.decode}
@@ -65,6 +96,19 @@ def show(report: "Report") -> str:
     return "\n".join(lines)
 
 
+def profile_lines(phase: "Phase") -> Iterator[str]:
+    yield f"{'share':>7}{'us a feed':>14}{'MB':>11}{'M operations':>14}  {'of the limit':26}kernel"
+    for name, kernel in (phase.profile or {}).items():
+        limit = f"{kernel.limit / 1e9:,.0f} {'GB/s' if kernel.bound == 'memory' else 'G operations/s'}"
+        yield (
+            f"{(phase.kernels or {})[name]:7.1%}{kernel.microseconds:14,.1f}{kernel.bytes / 1e6:11,.2f}"
+            f"{kernel.operations / 1e6:14,.1f}  {kernel.share_of_limit:4.0%} {limit:21}{name}"
+        )
+    yield f"{phase.other_microseconds:21,.1f}{'':53}waits and the host"
+
+
 def kernel_lines(phase: "Phase") -> list[str]:
+    if phase.profile:
+        return list(profile_lines(phase))
     times = {kernel: f"{time:11,.1f} us" for kernel, time in (phase.kernel_microseconds or {}).items()}
     return [f"{share:7.1%}{times.get(kernel, '')}  {kernel}" for kernel, share in (phase.kernels or {}).items()]

@@ -1,15 +1,20 @@
 """What a token costs in each dispatch. These counts set the limits on speed."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from vyrec.dialects import exec
 from vyrec.dialects.buffer import Layout, layout_of
+from vyrec.dialects.module import setting
 from vyrec.dialects.origins import layer_of
 from vyrec.driver.launches import condition_of
-from vyrec.runtime.manifest import CacheRead, Dispatch, Trail
+from vyrec.formats.catalogue import BF16
+from vyrec.runtime.manifest import Arithmetic, CacheRead, Cost, Dispatch, History, Trail, WeightUse
+from vyrec.targets import Gpu, from_text
 
 
 def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
@@ -18,30 +23,93 @@ def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
     reads, writes = ([exec.root_of(buffer)[0] for buffer in buffers] for buffers in (op.reads, op.writes))
     looks_up = any(names.get(buffer) == "tokens" for buffer in reads)
     is_head = any(names.get(buffer) == "logits" for buffer in writes)  # It sees only a prompt's last token.
-    size = parameters = 0.0
+    uses, parameters = list[WeightUse](), 0.0
     for weight in (layout_of(buffer) for buffer in dict.fromkeys(reads) if isinstance(buffer.owner, exec.WeightOp)):
         share = 1 / weight.shape[0] if looks_up else routed_share(op, weight)
-        size += share * weight.size({})
+        uses.append(WeightUse(weight.size({}), share))
         parameters += 0 if weight.format.is_integer else share * math.prod(weight.shape)
     operations = 0 if looks_up or is_head else 2 * parameters
     decode = dict.fromkeys(program.largest, 1)
     prefill = decode | {"tokens": program.largest.get("tokens", 1)}
     condition = condition_of(op)  # Of the kernels for few tokens and for many, only one runs.
+    caches, rows = list(cache_reads(op, program)), [layout for layout in activations(op) if is_per_row(layout)]
+    cost = Cost(
+        condition=condition,
+        rows=str(rows[-1].shape[0]) if rows else "",
+        row_bytes=sum(math.prod(row.shape[1:-1]) * row_bytes(row) for row in rows) + cache_writes(op),
+        row_operations=0 if looks_up else round(2 * parameters),
+        arithmetic=arithmetic_of(op, program),
+        weights=tuple(uses),
+        histories=tuple(histories(op, caches)),
+    )
     return Dispatch(
         kernel=op.callee.data,
         layer=layer_of(op),
-        weight_bytes=round(size) if condition.holds(decode) else 0,
+        weight_bytes=round(sum(use.size * use.share for use in uses)) if condition.holds(decode) else 0,
         parameters=round(parameters) if condition.holds(decode) else 0,
         operations=round(operations) if condition.holds(prefill) else 0,
-        cache_reads=tuple(cache_reads(op, program)) if condition.holds(decode | {"page_entries": 2**30}) else (),
+        cache_reads=tuple(read for _, read in caches) if condition.holds(decode | {"page_entries": 2**30}) else (),
+        cost=cost,
     )
 
 
-def cache_reads(op: exec.DispatchOp, program: exec.ProgramOp) -> Iterator[CacheRead]:
+def is_per_row(layout: Layout) -> bool:
+    return isinstance(layout.shape[0], str) and all(isinstance(size, int) for size in layout.shape[1:])
+
+
+def row_bytes(layout: Layout) -> int:
+    return layout.format.row_bytes(layout.shape[-1] if len(layout.shape) > 1 else 1)
+
+
+def caches_among(buffers: Iterable[SSAValue]) -> list[exec.CacheOp]:
+    owners = dict.fromkeys(exec.root_of(buffer)[0].owner for buffer in buffers)
+    return [owner for owner in owners if isinstance(owner, exec.CacheOp)]
+
+
+def activations(op: exec.DispatchOp) -> Iterator[Layout]:
+    """Without those that have room for the longest history, and are seldom full: its ranks, and attention's parts."""
+    for buffer in dict.fromkeys(op.operands):
+        users = (use.operation for use in buffer.uses)
+        writers = (user for user in users if isinstance(user, exec.DispatchOp) and buffer in user.writes)
+        if not caches_among([buffer]):
+            layout = layout_of(buffer)
+            if len(layout.shape) == 3 or not any(caches_among(writer.reads) for writer in writers):
+                yield layout
+
+
+def cache_writes(op: exec.DispatchOp) -> int:
+    """The bytes that a token adds."""
+    layouts = ((layout_of(cache.result), max(cache.ratio.data, 1)) for cache in caches_among(op.writes))
+    return sum(layout.shape[1] * row_bytes(layout) // ratio for layout, ratio in layouts)
+
+
+def arithmetic_of(op: exec.DispatchOp, program: exec.ProgramOp) -> Arithmetic:
+    """The fastest kind that suits its operands. A kernel may round them itself, so the precision decides too."""
+    module, layouts = program.parent_op(), [layout_of(buffer) for buffer in op.reads]
+    if not isinstance(module, ModuleOp) or setting(module, "precision") != "fast":
+        return "f32"
+    if isinstance(target := from_text(setting(module, "target")), Gpu) and target.matrix_rows:
+        return "matrices"
+    if any(layout.format == BF16 and is_per_row(layout) for layout in layouts):
+        return "bf16"
+    return "int8" if any(layout.panels and layout.format.is_quantised for layout in layouts) else "f32"
+
+
+def histories(op: exec.DispatchOp, caches: list[tuple[exec.CacheOp, CacheRead]]) -> Iterator[History]:
+    """Each head of the queries and of the result meets each row once, however many caches hold parts of that row."""
+    layouts = map(layout_of, [buffer for buffer in (*op.reads, *op.writes[:1]) if not caches_among([buffer])])
+    heads = [layout.shape for layout in layouts if is_per_row(layout) and len(layout.shape) > 2]
+    sizes = Counter[tuple[int, int | None, bool]]()
+    for cache, read in caches:
+        sizes[read.ratio, read.most, cache.trail is not None] += read.row_bytes
+    for reach, size in sizes.items():
+        yield History(size, *reach, operations=sum(2 * shape[1] * shape[-1] for shape in heads))
+
+
+def cache_reads(op: exec.DispatchOp, program: exec.ProgramOp) -> Iterator[tuple[exec.CacheOp, CacheRead]]:
     """A dispatch that also reads a row of indices for each token reads only those rows of a paged cache."""
-    reads, writes = ([exec.root_of(buffer)[0] for buffer in buffers] for buffers in (op.reads, op.writes))
-    for cache in dict.fromkeys(buffer.owner for buffer in reads if buffer not in writes):
-        if not isinstance(cache, exec.CacheOp):
+    for cache in caches_among(op.reads):
+        if cache in caches_among(op.writes):
             continue
         if cache.trail is None:
             indices = (layout.shape for layout in map(layout_of, op.reads) if layout.format.is_integer)
@@ -51,7 +119,7 @@ def cache_reads(op: exec.DispatchOp, program: exec.ProgramOp) -> Iterator[CacheR
             most = next((trail.back + 1 for trail in trails if trail.span == 1), 1)
         layout = layout_of(cache.result)
         _, heads, _, width = layout.shape
-        yield CacheRead(heads * layout.format.row_bytes(width), max(cache.ratio.data, 1), most)
+        yield cache, CacheRead(heads * layout.format.row_bytes(width), max(cache.ratio.data, 1), most)
 
 
 def routed_share(op: exec.DispatchOp, weight: Layout) -> float:

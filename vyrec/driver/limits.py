@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import ModuleOp, i32, i64
+from xdsl.dialects.builtin import ModuleOp, f32, i32, i64
 from xdsl.ir import Block
 
 from vyrec.dialects import exec, matrix, nn, vec
@@ -16,6 +16,7 @@ from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.driver.compiler import compile_module
 from vyrec.formats.catalogue import U32
 from vyrec.runtime.device import Device
+from vyrec.runtime.manifest import Arithmetic
 from vyrec.targets import Cpu, Gpu, Target
 
 DATA_BYTES = 1 << 29
@@ -30,6 +31,14 @@ class Limits:
     bytes_per_second: float
     operations_per_second: float
     """In cooperative matrices where the device has them, and otherwise in 8-bit dot products."""
+    float_operations_per_second: float = 0
+    """In float32 vectors."""
+    bf16_operations_per_second: float = 0
+    """In BF16 dot products where the device has them, and otherwise in float32."""
+
+    def peak(self, arithmetic: Arithmetic) -> float:
+        peaks = {"f32": self.float_operations_per_second, "bf16": self.bf16_operations_per_second}
+        return peaks.get(arithmetic) or self.operations_per_second
 
 
 @dataclass(frozen=True)
@@ -80,6 +89,22 @@ class Task:
                     total.value = e.dot(kind, total.value, total.value, factor)
         return sum((total.value for total in sums), factor)
 
+    def multiply_floats(self, in_pairs: bool = False) -> Value:
+        e = self.e
+        word = e.load(e.vector(i32), self.data, self.start) & 1 | 0x3C003C00  # Small, but not subnormal, in both forms.
+        factor = word.bitcast(f32)
+        sums = [Variable(factor + number) for number in range(SUMS)]
+        for _ in e.loop(0, STEPS, sums):
+            for total in sums:
+                if in_pairs:
+                    total.value = e.dot("bf16_pairs", total.value, word, word)
+                else:
+                    total.value = factor.fma(factor, total.value)
+        return sum((total.value for total in sums), factor).bitcast(i32)
+
+    def multiply_bf16(self) -> Value:
+        return self.multiply_floats(self.target.has_bf16_dot)
+
     def multiply_matrices(self, rows: int, columns: int, depth: int) -> Value:
         e, stride = self.e, 4 * max(rows, columns, depth)
         shared, zero = e.emit(vec.LocalOp, vec.pointer, size=(SUMS + stride) * stride, unit=16), e.scalar(0)
@@ -98,7 +123,13 @@ class Task:
         return e.load(e.vector(i32), shared, self.start % (SUMS * stride))
 
 
-WORK: dict[str, Callable[[Task], Value]] = {"fill": Task.fill, "read": Task.read, "multiply": Task.multiply}
+WORK: dict[str, Callable[[Task], Value]] = {
+    "fill": Task.fill,
+    "read": Task.read,
+    "multiply": Task.multiply,
+    "floats": Task.multiply_floats,
+    "bf16": Task.multiply_bf16,
+}
 
 
 def stream_bytes(target: Target) -> int:
@@ -157,4 +188,7 @@ def measure_limits(target: Target, device: Device) -> Limits:
 
         seconds("fill", regions)
         reads, products = tasks_a_second("read", regions), tasks_a_second("multiply", 16)
-    return Limits(reads * region_bytes, products * task_operations(target))
+        floats = tasks_a_second("floats", 16)
+        pairs = 2 * tasks_a_second("bf16", 16) if target.has_bf16_dot else floats
+    vector = 2 * target.lanes * SUMS * STEPS
+    return Limits(reads * region_bytes, products * task_operations(target), floats * vector, pairs * vector)

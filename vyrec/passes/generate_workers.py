@@ -8,7 +8,7 @@ draws the next number, waits until the shares before the last barrier are done, 
 for progress, so one that sleeps or comes late costs nothing.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -24,9 +24,13 @@ from vyrec.errors import CompileError
 from vyrec.targets import Cpu, from_text
 
 # Bytes of the control block that workers share. What they contend for has a cache line of its own.
-GATE, TICKET, DONE, TABLE, SLOTS, WORKERS, PROFILE, STOP = 0, 128, 256, 384, 392, 400, 408, 448
+GATE, TICKET, DONE, TABLE, SLOTS, WORKERS, PROFILE, TRACE, STOP = 0, 128, 256, 384, 392, 400, 408, 416, 448
 OPEN, RUN = 1 << 20, 1 << 21
 """The gate counts the helpers inside in its low bits, then says whether more may enter, then numbers the runs."""
+
+# Bytes of the buffer that TRACE may point at while a run is profiled. A span is a worker, a dispatch and two times.
+SPAN_ROOM, SPAN_COUNT, RUN_START, RUN_END, JOINED, SPANS = 0, 8, 16, 24, 32, 64
+SPAN_BYTES = 32
 
 REGIONS = {exec.AllocOp: 0, exec.WeightOp: 1, exec.ConstantOp: 1, exec.CacheOp: 2}
 FIRST_ARGUMENT = 3
@@ -116,13 +120,35 @@ def first_task(share: Value, shares: Value, tasks: Value) -> Value:
     return tasks - later - (tasks - shares) * later * later // (shares * shares)
 
 
+def tracing(e: VecEmitter, control: Value, carry: Sequence[Variable] = ()) -> Iterator[Value]:
+    """What is emitted in the one turn of this loop runs only if there is a trace."""
+    trace = e.load(i64, control, TRACE)
+    with e.when(trace.differs(0), carry):
+        yield pointer_at(e, trace)
+
+
+def record_span(e: VecEmitter, control: Value, *fields: Value) -> None:
+    for trace in tracing(e, control):
+        number = e.atomic("add", trace, SPAN_COUNT, 1)
+        with e.when(number < e.load(i64, trace, SPAN_ROOM)):
+            for place, field in enumerate(fields):
+                e.store(field, trace, number * SPAN_BYTES, plus=SPANS + 8 * place)
+
+
+def record_time(e: VecEmitter, control: Value, field: int) -> None:
+    for trace in tracing(e, control):
+        e.store(e.system("clock"), trace, field)
+
+
 def work() -> vec.FunctionOp:
     """Walks the current program, and gives the number of its shares."""
     e = function(vec.pointer)
     (control,) = e.arguments
     table, slots = (pointer_at(e, e.load(i64, control, field)) for field in (TABLE, SLOTS))
     most_shares, profile = e.load(i64, control, WORKERS) * SHARES_A_WORKER, e.load(i64, control, PROFILE)
-    row, dispatch, first_share, barrier = (Variable(e.scalar(0)) for _ in range(4))
+    row, dispatch, first_share, barrier, worker = (Variable(e.scalar(0)) for _ in range(5))
+    for trace in tracing(e, control, [worker]):
+        worker.value = e.atomic("add", trace, JOINED, 1)
     ticket = Variable(e.atomic("add", control, TICKET, 1))
 
     def has_rows() -> Value:
@@ -143,8 +169,9 @@ def work() -> vec.FunctionOp:
             span = first_task(share, shares, tasks), first_task(share + 1, shares, tasks)
             e.call("vyrec_call_kernel", table, row.value, slots, *span)
             with e.when(profile.differs(0)):
-                ticks = e.system("clock") - started.value
-                e.atomic("add", pointer_at(e, profile), dispatch.value * 8, ticks)
+                ended = e.system("clock")
+                e.atomic("add", pointer_at(e, profile), dispatch.value * 8, ended - started.value)
+                record_span(e, control, worker.value, dispatch.value, started.value, ended)
             e.atomic("add", control, DONE, 1)
             ticket.value = e.atomic("add", control, TICKET, 1)
         first_share.value, dispatch.value = end, dispatch.value + 1
@@ -162,11 +189,13 @@ def run(tables: list[list[int]]) -> vec.FunctionOp:
     zero = e.scalar(0)
     for field, value in {SLOTS: slots, WORKERS: workers, PROFILE: profile, TICKET: zero, DONE: zero}.items():
         e.store(value, control, field)
+    record_time(e, control, RUN_START)
     e.atomic("add", control, GATE, RUN + OPEN)
     shares = e.call("vyrec_work", control)
     wait_while(e, lambda: e.atomic("load", control, DONE) < shares)
     e.atomic("add", control, GATE, -OPEN)
     wait_while(e, lambda: (e.atomic("load", control, GATE) & (OPEN - 1)).differs(0))
+    record_time(e, control, RUN_END)
     return e.finish("vyrec_run", role="entry")
 
 

@@ -6,6 +6,7 @@ from typing import Protocol
 import numpy as np
 
 from vyrec.runtime.artifact import Artifact
+from vyrec.runtime.timeline import Timeline
 from vyrec.runtime.weights import WeightSource
 
 Progress = Callable[[int], object]
@@ -17,6 +18,8 @@ class Executable(Protocol):
 
     profile: np.ndarray | None
     """If set, an int64 for each dispatch, to which runs add busy time: nanoseconds on a GPU, ticks on a CPU."""
+    timeline: Timeline | None
+    """If set together with `profile`, runs add themselves to it."""
 
     def grow_cache(self, pages: int) -> None:
         """Make room for at least `pages` pages, keeping what is in them."""

@@ -18,6 +18,7 @@ STEP = "step"
 """The program that is a whole model."""
 
 Region = Literal["arguments", "arena", "weights", "cache"]
+Arithmetic = Literal["int8", "matrices", "bf16", "f32"]
 Ranges = tuple[tuple[str, int, int], ...]
 
 
@@ -104,6 +105,48 @@ class CacheRead(NamedTuple):
     most: int | None
 
 
+class Condition(NamedTuple):
+    """As in `exec.dispatch`: named sizes, each with its least and greatest value."""
+
+    when: Ranges
+
+    def holds(self, sizes: Mapping[str, int]) -> bool:
+        return all(least <= sizes[name] <= greatest for name, least, greatest in self.when)
+
+
+class WeightUse(NamedTuple):
+    size: int
+    share: float
+    """Of it that one row reads: less than 1 for experts and embeddings."""
+
+
+class History(NamedTuple):
+    """Cached rows that a token reads, counted as in `CacheRead`."""
+
+    row_bytes: int
+    ratio: int
+    most: int | None
+    slides: bool
+    """Whether those `most` are the latest."""
+    operations: int
+    """On each."""
+
+
+class Cost(NamedTuple):
+    """The work of a dispatch in a step of any size."""
+
+    condition: Condition
+    rows: str
+    """The named size that counts its rows, or empty."""
+    row_bytes: int
+    """Of activations."""
+    row_operations: int
+    """On weights."""
+    arithmetic: Arithmetic
+    weights: tuple[WeightUse, ...]
+    histories: tuple[History, ...]
+
+
 class Dispatch(Record):
     kernel: str
     layer: str
@@ -116,6 +159,7 @@ class Dispatch(Record):
     """That a prefilled token spends on weights."""
     cache_reads: tuple[CacheRead, ...] = ()
     """Of a decoded token."""
+    cost: Cost | None = None
 
 
 class Kernel(Record):
@@ -134,15 +178,6 @@ class Operand(NamedTuple):
     """Of its buffer in the region; for an argument, its number."""
     offset: int
     """In that buffer."""
-
-
-class Condition(NamedTuple):
-    """As in `exec.dispatch`: named sizes, each with its least and greatest value."""
-
-    when: Ranges
-
-    def holds(self, sizes: Mapping[str, int]) -> bool:
-        return all(least <= sizes[name] <= greatest for name, least, greatest in self.when)
 
 
 class Launch(Record):

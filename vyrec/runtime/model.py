@@ -16,6 +16,7 @@ from vyrec.runtime.forks import SHARED
 from vyrec.runtime.pages import PagePool
 from vyrec.runtime.sequence import Sequence
 from vyrec.runtime.step import Run, Step, step_of
+from vyrec.runtime.timeline import Timeline
 from vyrec.runtime.trails import SlotPool
 from vyrec.runtime.weights import WeightSource
 
@@ -78,13 +79,17 @@ class TokenModel:
         return dict(zip(runs, np.split(logits, ends), strict=False))
 
     @contextmanager
-    def profiling(self) -> Iterator[np.ndarray]:
-        """An array to which feeds add the busy time of each of the step's dispatches: nanoseconds on a GPU."""
+    def profiling(self, timeline: Timeline | None = None) -> Iterator[np.ndarray]:
+        """An array to which feeds add the busy time of each of the step's dispatches: nanoseconds on a GPU.
+
+        They also add each step, with its workers' spans, to `timeline`.
+        """
         self._executable.profile = ticks = np.zeros(len(step_of(self.manifest).dispatches), np.int64)
+        self._executable.timeline = timeline
         try:
             yield ticks
         finally:
-            self._executable.profile = None
+            self._executable.profile = self._executable.timeline = None
 
     def close(self) -> None:
         with self._lock:

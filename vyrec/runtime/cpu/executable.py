@@ -1,15 +1,19 @@
 """One program with its memory, ready to run on the workers."""
 
+import time
 from collections.abc import Mapping, Sequence
 from ctypes import c_int64
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
 
 from vyrec.runtime.cpu.memory import GrowingMemory, address_of, allocate
+from vyrec.runtime.cpu.spans import SpanBuffer
 from vyrec.runtime.cpu.workers import Workers
 from vyrec.runtime.device import Progress
 from vyrec.runtime.manifest import Entry
+from vyrec.runtime.timeline import Call, Timeline
 from vyrec.runtime.weights import WeightSource, inputs_of, pieces
 
 REGIONS = 3
@@ -24,6 +28,7 @@ class CpuExecutable:
         self._slots = (c_int64 * (REGIONS + len(entry.buffers) + len(entry.bounds)))()
         self._slots[:REGIONS] = [address_of(self._arena), address_of(self._weights), self._cache.address]
         self.profile: np.ndarray | None = None
+        self.timeline: Timeline | None = None
         for constant in entry.constants:
             self._write(constant.offset, np.array(constant.values, np.float32).view(np.uint8))
 
@@ -48,11 +53,23 @@ class CpuExecutable:
 
     def run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
         self._slots[REGIONS:] = [*map(address_of, arguments), *sizes]
-        self._workers.run(self._entry.number, self._slots, self.profile)
+        if self.timeline is None:
+            self._workers.run(self._entry.number, self._slots, self.profile)
+            return
+        with self._workers.tracing(self._spans.emptied(self.timeline.room)):
+            start = time.perf_counter_ns()
+            self._workers.run(self._entry.number, self._slots, self.profile)
+            end = time.perf_counter_ns()
+        ticks, spans, count = self._spans.read()
+        self.timeline.add(Call(dict(zip(self._entry.bounds, sizes, strict=True)), start, end, ticks, spans), count)
 
     def close(self) -> None:
         self._workers.close()
         del self._workers, self._arena, self._weights, self._cache
+
+    @cached_property
+    def _spans(self) -> SpanBuffer:
+        return SpanBuffer()
 
     def _write(self, offset: int, content: np.ndarray) -> None:
         self._weights[offset : offset + len(content)] = content

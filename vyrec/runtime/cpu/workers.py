@@ -1,6 +1,8 @@
 """Threads that help with each run. They spin in generated code between close runs, and otherwise sleep here."""
 
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import Array, c_int64
 from threading import Condition, Thread
 
@@ -15,6 +17,8 @@ CONTROL_BYTES = 512
 CACHE_LINE = 64
 LEAVE_AT = 448
 """Helpers leave the generated code at once when the control block is not 0 here."""
+TRACE_AT = 416
+"""The address of a `SpanBuffer`, or 0."""
 
 
 class Crew:
@@ -36,6 +40,9 @@ class Crew:
             if self.dismissed:
                 return
             self.code.help(self.control)
+
+    def trace_into(self, address: int) -> None:
+        self._control[TRACE_AT : TRACE_AT + 8].view(np.int64)[0] = address
 
     def dismiss(self) -> None:
         self._control[LEAVE_AT] = 1
@@ -73,6 +80,14 @@ class Workers:
             crew.code.run(crew.control, program, slots, self._count, None if profile is None else address_of(profile))
         finally:
             crew.running = False
+
+    @contextmanager
+    def tracing(self, address: int) -> Iterator[None]:
+        try:
+            self._crew.trace_into(address)
+            yield
+        finally:
+            self._crew.trace_into(0)
 
     def close(self) -> None:
         self._dismiss()

@@ -1,5 +1,6 @@
 """One program with its memory on a device. A run replays commands that were recorded for its sizes."""
 
+import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vyrec.runtime.manifest import Entry
+from vyrec.runtime.timeline import Call, Timeline
 from vyrec.runtime.vulkan.arguments import Argument
 from vyrec.runtime.vulkan.cache import Cache
 from vyrec.runtime.vulkan.commands import Commands
@@ -42,6 +44,7 @@ class VulkanExecutable:
         self._timestamps: Timestamps | None = None
         self._close = weakref.finalize(self, context.close)
         self.profile: np.ndarray | None = None
+        self.timeline: Timeline | None = None
 
     def grow_cache(self, pages: int) -> None:
         if (size := pages * self._entry.page_bytes) > self._cache.size:
@@ -60,12 +63,20 @@ class VulkanExecutable:
         for argument, array, length in transfers:
             if argument.buffer.role != "output":
                 argument.write(array, length)
+        start = time.perf_counter_ns()
         self._queue.run(recording.submissions)
+        end = time.perf_counter_ns()
         for argument, array, length in transfers:
             if argument.buffer.role != "input":
                 argument.read(array, length)
         if self.profile is not None and self._timestamps:
-            self.profile[recording.dispatches] += self._timestamps.read(len(recording.dispatches))
+            lasted = self._timestamps.read(len(recording.dispatches))
+            self.profile[recording.dispatches] += lasted
+            if self.timeline is not None:
+                ends, named = np.cumsum(lasted), dict(zip(self._entry.bounds, sizes, strict=True))
+                spans = np.stack([np.zeros_like(ends), np.array(recording.dispatches), ends - lasted, ends], axis=1)
+                self.timeline.known_tick = 1.0
+                self.timeline.add(Call(named, start, end, int(lasted.sum()), spans), len(spans))
 
     def close(self) -> None:
         self._arguments.clear()  # Their arrays are about to lose their memory.
