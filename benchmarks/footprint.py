@@ -5,8 +5,8 @@ Every figure comes from a new process.
 
 run     With an empty compile cache, load the model and feed 512 tokens at once and 64 one by one. The peak may be
         1.15 x weights + cache + 400 MB: the weights as stored, and only the cache that those tokens fill.
-start   With the compile cached, from the start of Python to the tokenizer and the first logits. It may take 1 s, and 1 s
-        for each GB of weights, by the clock or, on a busy machine, in CPU time. Beside it stands the time that this
+start   With the compile cached, from the start of Python to the tokenizer and the first logits. It may take 1 s and
+        1 s a GB of weights, by the clock or, on a busy machine, in CPU time. Beside it stands the time that this
         machine takes just to hand out that much memory.
 growth  After a prompt of 512 tokens, a longer one may add only the cache that it fills, and 16 MB.
 """

@@ -57,14 +57,15 @@ def test_attention_costs_follow_the_depth_across_steps(model):
     assert report.decode.tokens == 6
 
 
-def test_a_prompt_reads_every_expert_once_and_a_token_its_own(model):
-    report, tensors = measure(model, prefill=200), model.checkpoint.tensors
+def test_a_batch_reads_every_expert_once_and_a_token_its_own(model):
+    report, batch, tensors = measure(model), measure(model, sequences=200), model.checkpoint.tensors
     (down,) = (d for d in model.manifest.programs["step"].dispatches if is_down(d))
     experts, hidden, width = tensors["blk.0.ffn_down_exps.weight"].shape
     chosen, size = setting(model, "expert_used_count"), down.cost.weights[0].size
-    prefill, decode = report.prefill.profile[down.kernel], report.decode.profile[down.kernel]
-    assert prefill.operations == 200 * decode.operations == 200 * 2 * chosen * hidden * width
-    assert prefill.bytes == pytest.approx(size + 200 * down.cost.row_bytes, abs=1)
+    many, decode = batch.decode.profile[down.kernel], report.decode.profile[down.kernel]
+    assert many.operations == 200 * decode.operations == 200 * 2 * chosen * hidden * width
+    assert many.bytes == pytest.approx(size + 200 * down.cost.row_bytes, abs=1)
+    assert report.decode.limit < batch.decode.limit < 200 * report.decode.limit
     assert decode.bytes == pytest.approx(size * chosen / experts + down.cost.row_bytes, abs=1)
     assert decode.limit == (LIMITS.bytes_per_second if decode.bound == "memory" else LIMITS.operations_per_second)
     head = max(report.decode.profile, key=lambda name: "head_matmul" in name)

@@ -32,11 +32,12 @@ def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
     decode = dict.fromkeys(program.largest, 1)
     prefill = decode | {"tokens": program.largest.get("tokens", 1)}
     condition = condition_of(op)  # Of the kernels for few tokens and for many, only one runs.
-    caches, rows = list(cache_reads(op, program)), [layout for layout in activations(op) if is_per_row(layout)]
+    caches, rows = list(cache_reads(op, program)), rows_of(op)
+    per_row = [layout for layout in activations(op) if is_per_row(layout) and layout.shape[0] == rows]
     cost = Cost(
         condition=condition,
-        rows=str(rows[-1].shape[0]) if rows else "",
-        row_bytes=sum(math.prod(row.shape[1:-1]) * row_bytes(row) for row in rows) + cache_writes(op),
+        rows=rows,
+        row_bytes=sum(math.prod(row.shape[1:-1]) * row_bytes(row) for row in per_row) + cache_writes(op),
         row_operations=0 if looks_up else round(2 * parameters),
         arithmetic=arithmetic_of(op, program),
         weights=tuple(uses),
@@ -55,6 +56,12 @@ def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
 
 def is_per_row(layout: Layout) -> bool:
     return isinstance(layout.shape[0], str) and all(isinstance(size, int) for size in layout.shape[1:])
+
+
+def rows_of(op: exec.DispatchOp) -> str:
+    """The named size of its result, or of its input if it writes a cache."""
+    layouts = (layout_of(buffer) for buffer in (*op.writes, *op.reads) if not caches_among([buffer]))
+    return next((str(layout.shape[0]) for layout in layouts if is_per_row(layout)), "")
 
 
 def row_bytes(layout: Layout) -> int:
