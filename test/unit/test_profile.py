@@ -83,6 +83,9 @@ def is_down(dispatch):
         (History(1, 1, 8, True, 0), (24, 10)),
         (History(1, 1, 8, False, 0), (24, 24)),
         (History(1, 2, 40, False, 0), (120, 51)),
+        (History(1, 1, 4, True, 0, every=2), (4, 4)),
+        (History(1, 1, 128, True, 0, every=128), (0, 0)),
+        (History(1, 1, None, False, 0, beyond=102), (103, 103)),
     ],
 )
 def test_rows_of_windows_blocks_and_choices(history, expected):

@@ -41,7 +41,7 @@ def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
         row_operations=0 if looks_up else round(2 * parameters),
         arithmetic=arithmetic_of(op, program),
         weights=tuple(uses),
-        histories=tuple(histories(op, caches)),
+        histories=tuple(histories(op, program, caches)),
     )
     return Dispatch(
         kernel=op.callee.data,
@@ -102,15 +102,31 @@ def arithmetic_of(op: exec.DispatchOp, program: exec.ProgramOp) -> Arithmetic:
     return "int8" if any(layout.panels and layout.format.is_quantised for layout in layouts) else "f32"
 
 
-def histories(op: exec.DispatchOp, caches: list[tuple[exec.CacheOp, CacheRead]]) -> Iterator[History]:
+def histories(
+    op: exec.DispatchOp, program: exec.ProgramOp, caches: list[tuple[exec.CacheOp, CacheRead]]
+) -> Iterator[History]:
     """Each head of the queries and of the result meets each row once, however many caches hold parts of that row."""
     layouts = map(layout_of, [buffer for buffer in (*op.reads, *op.writes[:1]) if not caches_among([buffer])])
     heads = [layout.shape for layout in layouts if is_per_row(layout) and len(layout.shape) > 2]
-    sizes = Counter[tuple[int, int | None, bool]]()
+    operations, trails = sum(2 * shape[1] * shape[-1] for shape in heads), [Trail(*t) for t in program.trails.data]
+    sizes = Counter[History]()
     for cache, read in caches:
-        sizes[read.ratio, read.most, cache.trail is not None] += read.row_bytes
-    for reach, size in sizes.items():
-        yield History(size, *reach, operations=sum(2 * shape[1] * shape[-1] for shape in heads))
+        if trail := next((trail for trail in trails if cache.trail and trail.name == cache.trail.data), None):
+            sizes[History(0, 1, trail.reach + 1, True, operations, every=trail.span)] += read.row_bytes
+        else:
+            sizes[History(0, read.ratio, read.most, False, operations, beyond=rows_chosen(op))] += read.row_bytes
+    return (history._replace(row_bytes=size) for history, size in sizes.items())
+
+
+def rows_chosen(op: exec.DispatchOp) -> int:
+    """How many rows a later dispatch chooses by this one's ranks, or 0. No fewer need ranking."""
+    users = (use.operation for buffer in op.writes for use in buffer.uses)
+    results = (layout_of(buffer) for user in users if isinstance(user, exec.DispatchOp) for buffer in user.writes)
+    return next((int(layout.shape[1]) for layout in results if is_choice(layout)), 0)
+
+
+def is_choice(layout: Layout) -> bool:
+    return layout.format.is_integer and is_per_row(layout) and len(layout.shape) == 2
 
 
 def cache_reads(op: exec.DispatchOp, program: exec.ProgramOp) -> Iterator[tuple[exec.CacheOp, CacheRead]]:

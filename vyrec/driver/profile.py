@@ -42,9 +42,13 @@ def weight_bytes(cost: Cost, rows: int) -> float:
 
 def rows_read(history: History, run: range) -> tuple[int, int]:
     """By all the tokens of a run together, and how many of them are distinct."""
-    seen = np.arange(run.start + 1, run.stop + 1) // history.ratio
-    each = np.minimum(seen, history.most or seen)
-    return int(each.sum()), int(min(seen[-1], each[0] + len(run) - 1 if history.slides else each.sum()))
+    lengths = np.arange(run.start + 1, run.stop + 1)
+    seen = lengths // history.ratio
+    each = np.minimum(seen, history.most or seen) * ((lengths % history.every == 0) & (seen > history.beyond))
+    total, readers = int(each.sum()), np.flatnonzero(each)
+    if history.slides and total:
+        return total, int(each[readers[0]] + readers[-1] - readers[0])
+    return total, min(int(seen[-1]), total)
 
 
 def work_of(cost: Cost, sizes: dict[str, int], runs: list[range]) -> tuple[float, float]:

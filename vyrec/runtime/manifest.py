@@ -130,6 +130,10 @@ class History(NamedTuple):
     """Whether those `most` are the latest."""
     operations: int
     """On each."""
+    every: int = 1
+    """Only the last token of so many reads them."""
+    beyond: int = 0
+    """Only a token that sees more rows reads them."""
 
 
 class Cost(NamedTuple):
