@@ -8,6 +8,7 @@ from support import FORMATS, VARIANTS, write_gguf, write_hub
 from support.logits import TOKENS, assert_close, reference_logits, tokens_for
 
 import vyrec
+from vyrec.runtime import machine
 
 SPLITS = ([1], [3, 1, 17, 2, 43])
 
@@ -36,7 +37,8 @@ def test_exact_decodes_every_format(tmp_path, format):
 
 @pytest.mark.parametrize(("variant", "format"), [("v3", "q4_k"), ("granitemoe", "q8_0"), ("v2-lite", "bf16")])
 @pytest.mark.parametrize("precision", ["fast", "exact"])
-def test_bits_do_not_depend_on_threads_split_or_batch(tmp_path, variant, format, precision):
+def test_bits_do_not_depend_on_threads_split_or_batch(tmp_path, monkeypatch, variant, format, precision):
+    monkeypatch.setattr(machine, "usable_cores", lambda: 5)
     source = write_gguf(tmp_path / "model.gguf", variant, format=format)
     with vyrec.load(source, precision=precision, threads=1) as model:
         expected = logits_in_pieces(model, [len(TOKENS)])

@@ -137,11 +137,12 @@ def test_threads_may_share_a_model(model, tiny_logits):
 
 
 @pytest.mark.parametrize("closed", [True, False])
-def test_workers_end_with_their_model_without_waiting_for_the_collector(tiny, closed):
+def test_workers_end_with_their_model_without_waiting_for_the_collector(tiny, monkeypatch, closed):
+    monkeypatch.setattr("vyrec.runtime.machine.usable_cores", lambda: 3)
     before = set(threading.enumerate())
     gc.disable()
     try:
-        model = vyrec.load(tiny, threads=3)
+        model = vyrec.load(tiny, threads=9)  # No more start than there are cores.
         model.sequence().feed([1])
         workers = [thread for thread in set(threading.enumerate()) - before if thread.name.startswith("vyrec")]
         if closed:

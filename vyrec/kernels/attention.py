@@ -136,7 +136,8 @@ def attention(
             end = (start + together).min(tokens) - 1
             token = (start + k.rows(height) // span).min(end)
         queries = Queries([(ref.at(token, heads, DEPTH), cache) for ref, cache in products], op.scale.data)
-        used = parts_in_use(optional["positions"][token], parts, run) if split or parts > 1 else 1
+        used = parts_in_use(optional["positions"][token], parts, run) if split or parts > 1 else k.scalar(1)
+        at: tuple[Value, ...]
         if split or parts == 1:
             outputs, softmaxes, at = result, optional.get("softmax"), (token, heads)
         else:

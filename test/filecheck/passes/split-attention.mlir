@@ -5,8 +5,14 @@
 !cache = !nn.tensor<[cache_pages, 2, 64, 32], f16>
 !each = !nn.tensor<[n], u32>
 
+// A CPU splits every history of few tokens. For many, one kernel goes through the same parts.
 // CPU: exec.program @paged
-// CPU-NOT: _parts
+// CPU: exec.dispatch @[[WHOLE:attention_f32_4x32[_0-9]*]][{{.*}}[%y] {when = {{.}}["n", 17, 2147483647]]}
+// CPU-NEXT: exec.dispatch @attention_parts_f32_4x32x32{{.*}} {when = {{.}}["n", 1, 16]]}
+// CPU-NEXT: exec.barrier
+// CPU-NEXT: exec.dispatch @join_parts{{.*}}[%y] {when = {{.}}["n", 1, 16]]}
+// CPU: exec.kernel @[[WHOLE]]
+// CPU: nn.attention {{.*}}run = 4, parts = 32}
 builtin.module attributes {vyrec.target = "vulkan"} {
   // Many tokens, and few with short histories, keep the whole. A weight gives a program its list for few tokens.
   // CHECK-LABEL: exec.program @paged

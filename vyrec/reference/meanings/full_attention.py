@@ -39,8 +39,8 @@ def attention(
     rope_query: Array | None,
     rope_keys: Array | None,
     scale: float,
-    parts: int = 1,
-    run: int = 1,
+    parts: Any = 1,
+    run: Any = 1,
     **paging: Array,
 ) -> Array:
     if rope_query is not None and rope_keys is not None:

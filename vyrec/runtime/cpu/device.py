@@ -16,6 +16,7 @@ from vyrec.targets import Cpu, describe_cpu
 @dataclass(frozen=True)
 class CpuDevice:
     threads: int
+    """At most. No more start than there are usable cores, since each would only keep another waiting."""
     name = "cpu"
 
     @staticmethod
@@ -35,7 +36,7 @@ class CpuDevice:
     def load(
         self, artifact: Artifact, program: str, weights: WeightSource | None = None, progress: Progress | None = None
     ) -> CpuExecutable:
-        workers = Workers(Code(artifact.code), self.threads)
+        workers = Workers(Code(artifact.code), min(self.threads, machine.usable_cores()))
         try:
             executable = CpuExecutable(artifact.manifest.programs[program], workers)
             if weights:
