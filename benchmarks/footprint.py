@@ -64,7 +64,7 @@ def feed(args: argparse.Namespace) -> dict[str, int] | None:
     tensors = opened.checkpoint.tensors.values()
     weights = sum(math.prod(t.shape[:-1]) * FORMATS[t.encoding].row_bytes(t.shape[-1]) for t in tensors)
     del opened, tensors
-    with vyrec.load(args.sources[0], target=args.target, weights=args.weights) as model:
+    with vyrec.load(args.sources[0], target=args.target, weights=args.weights, threads=args.threads) as model:
         draw, sequence = random.Random(0), model.sequence()
         for count in [PREFILL] + [1] * DECODE:
             sequence.feed(draw.choices(range(model.vocab_size), k=count))
@@ -75,7 +75,7 @@ def start_and_grow(args: argparse.Namespace) -> dict[str, Any]:
     """A child's work: when it was ready, and what a long prompt then added."""
     import vyrec
 
-    with vyrec.load(args.sources[0], target=args.target, weights=args.weights) as model:
+    with vyrec.load(args.sources[0], target=args.target, weights=args.weights, threads=args.threads) as model:
         draw, sequence = random.Random(0), model.sequence()
         sequence.feed(model.tokenizer.encode("Hi")[:1] if model.tokenizer else [0])
         ready = {"clock": time.monotonic(), "cpu_seconds": time.process_time()}
@@ -109,7 +109,8 @@ def measure(source: str, args: argparse.Namespace) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as cache:
 
         def child(name: str, *more: str) -> tuple[Any, int]:
-            output, _, peak = in_new_process(cache, __file__, *options, "--child", name, *more)
+            threads = ["--threads", str(args.threads)] if args.threads else []
+            output, _, peak = in_new_process(cache, __file__, *options, *threads, "--child", name, *more)
             return json.loads(output), peak
 
         _, seconds, peak = in_new_process(folder, "-m", "vyrec", "compile", *options, "-o", f"{folder}/out")
@@ -154,6 +155,7 @@ def main() -> None:
     parser.add_argument("sources", nargs="+", metavar="source")
     parser.add_argument("--target", default="cpu", help="vyrec's target")
     parser.add_argument("--weights", help="the format that vyrec converts weights to")
+    parser.add_argument("--threads", type=int, help="with 1, the CPU time holds no spinning of idle workers")
     parser.add_argument("--prompt", type=int, default=4096, help="tokens in the long prompt")
     parser.add_argument("--json", action="store_true", help="a line for each source, with sizes in bytes")
     parser.add_argument("--child", choices=CHILDREN, help=argparse.SUPPRESS)

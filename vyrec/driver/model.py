@@ -3,6 +3,7 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from vyrec.driver.garbage import without_collection
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.runtime.model import TokenModel
 
@@ -21,9 +22,10 @@ class Model(TokenModel):
     @cached_property
     def tokenizer(self) -> "Tokenizer | None":
         """Read on first use, so that a model whose tokenizer is unsupported can still be fed."""
-        from vyrec.text.tokenizer import load_tokenizer
+        with without_collection():  # A vocabulary is many small objects too.
+            from vyrec.text.tokenizer import load_tokenizer
 
-        return load_tokenizer(self.checkpoint) if self.checkpoint else None
+            return load_tokenizer(self.checkpoint) if self.checkpoint else None
 
     def generate(self, prompt: "str | Messages", **options: Any) -> "Generation":
         """Continue a string or answer a list of messages, piece by piece. The options are in docs/text.md."""

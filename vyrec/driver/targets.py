@@ -3,8 +3,7 @@
 from vyrec.driver.options import Options
 from vyrec.errors import DeviceError
 from vyrec.runtime.device import Device
-from vyrec.runtime.devices import open_device
-from vyrec.runtime.vulkan import choose_adapter
+from vyrec.runtime.devices import adapter_for, open_device
 from vyrec.targets import Gpu, Target, from_text
 
 
@@ -14,14 +13,14 @@ def target_for(options: Options) -> Target:
 
 def device_for(options: Options) -> Device:
     """Unlike compiling, running has no default profile to fall back on."""
-    target = choose_adapter(options.device).profile if options.target == "vulkan" else target_for(options)
+    target = adapter_for(options.device).profile if options.target == "vulkan" else target_for(options)
     return open_device(target, options.threads, options.device)
 
 
 def gpu_for(device: str | None) -> tuple[Gpu, str]:
     """A profile, and where it comes from. Compiling needs no device unless one was asked for."""
     try:
-        adapter = choose_adapter(device)
+        adapter = adapter_for(device)
         return adapter.profile, f"the profile of {adapter.name}"
     except DeviceError as error:
         if device is not None:

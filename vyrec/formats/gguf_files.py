@@ -190,8 +190,15 @@ class LazyStrings(Sequence[str]):
         return self.length
 
     def __iter__(self) -> Iterator[str]:
-        cursor = Cursor(self.path, self.encoded, place=self.key)
-        return (cursor.string() for _ in range(self.length))
+        """The lengths were checked when the header was read, so this is several times as fast as `Cursor.string`."""
+        end, encoded, length_at = 0, self.encoded, STRING_LENGTH.unpack_from
+        try:
+            for _ in range(self.length):
+                start = end + STRING_LENGTH.size
+                end = start + length_at(encoded, end)[0]
+                yield encoded[start:end].decode()
+        except UnicodeDecodeError as error:
+            raise Cursor(self.path, encoded, place=self.key).damaged("a string is not UTF-8") from error
 
     def __getitem__(self, index: Any) -> Any:
         return self._decoded[index]
