@@ -23,30 +23,35 @@ from vyrec.targets import Cpu, from_text
 
 MOST_BYTES = 512 * 1024
 """Of a task's copies, which must stay in a core's second-level cache."""
+FEW = 2
+"""Rows of a block that would not repay a copy of weights that are quick to unpack."""
 
 
 def is_slow_to_unpack(format: Format, cpu: Cpu) -> bool:
-    """Joining the pieces of a code hides behind the products, unless its scales have pieces too or blocks are low.
-
-    Products in pairs keep every vector unit busy, so nothing hides behind them.
-    """
+    """Joining the pieces of a code hides behind the products, unless its scales have pieces too or blocks are low."""
     joined = [name for name, field in format.fields.items() if len(field.pieces) > 1]
-    if cpu.byte_dot == "pairs" and (joined or format.codebook):
-        return True
     is_slow = "codes" in joined and (len(joined) > 1 or cpu.registers < 32)
     return format.span("codes") > 1 or format.multiplier is not None or is_slow
 
 
+def slows_pairs(format: Format, cpu: Cpu) -> bool:
+    """Products in pairs keep every vector unit busy, so even a little unpacking shows."""
+    has_pieces = any(len(field.pieces) > 1 for field in format.fields.values())
+    return cpu.byte_dot == "pairs" and (has_pieces or format.codebook is not None)
+
+
 def repeats_unpacking(dot: loop.DotOp, cpu: Cpu) -> bool:
     """A single row reads the weights where they are, since decoding would never use the copy again."""
-    a, b = layout_of(dot.a), layout_of(dot.b)
-    if not (b.panels and b.format.is_quantised and is_slow_to_unpack(b.format, cpu)):
+    a, b, rows = layout_of(dot.a), layout_of(dot.b), broadcast(dot.a_indices.types)[0]
+    if not (b.panels and b.format.is_quantised):
+        return False
+    if not (is_slow_to_unpack(b.format, cpu) or (rows > FEW and slows_pairs(b.format, cpu))):
         return False
     if a.format is not ACTIVATIONS.get(b.format.group):
         return False
     start, depth = (getattr(value.owner, "value", None) for value in (dot.b_indices[-1], dot.depth))
     is_whole = start is not None and depth is not None and (start.data, depth.data) == (0, b.shape[-1])
-    has_rows = broadcast(dot.a_indices.types)[0] > 1 and broadcast(dot.b_indices.types)[0] == 1
+    has_rows = rows > 1 and broadcast(dot.b_indices.types)[0] == 1
     return is_whole and has_rows and dot.b_axis.data == len(b.shape) - 1 and isinstance(dot.b, BlockArgument)
 
 

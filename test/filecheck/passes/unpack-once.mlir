@@ -20,8 +20,10 @@ builtin.module attributes {vyrec.target = "avx512-vnni"} {
   // CHECK-LABEL: @nibbles_are_quick_to_unpack
   // CHECK-NOT: loop.unpack
   // PAIRS-LABEL: @nibbles_are_quick_to_unpack
-  // PAIRS: loop.unpack {{.*}}mxfp4
-  exec.kernel @nibbles_are_quick_to_unpack {schedule = #exec.schedule<columns = 32, rows = [6, 1], task_rows = 48>} (%x: !x, %w: !exec.buffer<[40, 256], mxfp4, panels [32, 4]>, %y: !y) {
+  // PAIRS: %[[COPY:.*]] = loop.unpack {{.*}}mxfp4
+  // PAIRS: loop.dot {{.*}}, %[[COPY]][{{.*}}6x32xf32>
+  // PAIRS: loop.dot {{.*}}, %weight[{{.*}}2x32xf32>
+  exec.kernel @nibbles_are_quick_to_unpack {schedule = #exec.schedule<columns = 32, rows = [6, 2, 1], task_rows = 48>} (%x: !x, %w: !exec.buffer<[40, 256], mxfp4, panels [32, 4]>, %y: !y) {
     %0 = exec.read %x : !nn.tensor<[n, 256], a8_32>
     %1 = exec.read %w : !nn.tensor<[40, 256], mxfp4>
     %2 = nn.matmul %0, %1 : !nn.tensor<[n, 40], f32>
