@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from vyrec.dialects import nn
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.errors import CompileError
+from vyrec.formats.catalogue import BF16, F32
+from vyrec.formats.encoding import Format
 from vyrec.kernels.history import History, histories
 from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, Slab, ceil_div, exp
 
@@ -51,10 +53,12 @@ class Queries:
 class Softmax:
     """For each query, the highest score so far, and the mass and the weighted values relative to it."""
 
-    def __init__(self, k: Kernel, width: int, band: Value) -> None:
+    def __init__(self, k: Kernel, width: int, band: Value, values: Format = F32) -> None:
         self.k, self.height, self.keys = k, k.tiling.rows[0], k.tiling.keys or k.tiling.columns
         self.sums = Sums(k, self.height, width, band)
         self.scores = k.local(self.height, ceil_div(nn.PAGE, self.keys) * self.keys)
+        self.weights = k.local(*self.scores.shape, format=BF16) if values is BF16 else self.scores
+        """In the format that meets the values fastest."""
         self.peak, self.mass = Variable(k.full(LOWEST, self.height)), Variable(k.full(0.0, self.height, self.keys))
         self.carry = [self.peak, self.mass, *self.sums.carry]
 
@@ -89,9 +93,9 @@ class Softmax:
         mass.value = mass.value * fade
         for slots in self.slots_of(count, mass):
             block = exp((scores[rows, slots.whole] if self.keys < nn.PAGE else block) - peak.value)
-            scores[rows, slots.whole], mass.value = block, mass.value + block
+            self.weights[rows, slots.whole], mass.value = block, mass.value + block
         for columns in self.sums.columns():
-            sides = scores.at(rows, DEPTH), history.at(values, DEPTH, columns)
+            sides = self.weights.at(rows, DEPTH), history.at(values, DEPTH, columns)
             faded = k.scale_rows(self.sums[columns], fade)
             self.sums.keep(columns, k.dot(*sides, count, start=faded, staged=k.tiling.staged_values))
 
@@ -112,11 +116,13 @@ def attention(
 
     Pages start at fixed positions, and a token sees no row past its own: its sums do not depend on the batch.
     """
+    if isinstance(op, nn.AttentionOp) and op.parts.data > 1:
+        return attention_through_parts(k, op, query, keys, values, result, optional)
     tokens, all_heads, *split, width = result.shape
     key_heads, height, together = keys.shape[1], k.tiling.rows[0], k.tiling.task_rows
     group, is_paged, run = all_heads // key_heads, op.pages is not None, op.run.data
-    parts = op.parts.data if isinstance(op, nn.AttentionOp) else split[0]
-    if together > 1 and (split or parts > 1 or not is_paged or together > height or not k.tiling.keys):
+    parts = math.prod(split)
+    if together > 1 and (split or not is_paged or together > height or not k.tiling.keys):
         raise CompileError("only whole, paged attention takes task_rows, with `keys` and no more of them than `rows`")
     if k.tiling.staged and not (is_paged and k.tiling.keys == nn.PAGE):
         raise CompileError(f"only paged attention can be staged, with keys = {nn.PAGE}")
@@ -124,8 +130,6 @@ def attention(
     products = [(query, keys), *([(optional["rope_query"], optional["rope_keys"])] if op.rope_query else [])]
 
     bands = k.column_count(width) if k.tiling.staged else 1
-    if bands > 1 and parts > 1 and not split:
-        raise CompileError("a task that joins its own parts needs all the columns")
     # Tasks that read the same pages are neighbours.
     counts = key_heads, ceil_div(tokens, together), *split, ceil_div(group, span), bands
     with k.grid(*counts) as (key_head, chunk, *part, number, band):
@@ -136,15 +140,10 @@ def attention(
             end = (start + together).min(tokens) - 1
             token = (start + k.rows(height) // span).min(end)
         queries = Queries([(ref.at(token, heads, DEPTH), cache) for ref, cache in products], op.scale.data)
-        used = parts_in_use(optional["positions"][token], parts, run) if split or parts > 1 else k.scalar(1)
-        at: tuple[Value, ...]
-        if split or parts == 1:
-            outputs, softmaxes, at = result, optional.get("softmax"), (token, heads)
-        else:
-            outputs, softmaxes, at = k.local(height, parts, width), k.local(height, 2, parts), (k.rows(height),)
         # A part past the end of the history has nothing to do.
-        for own in k.loop(part[0], (part[0] + 1).min(used)) if split else k.loop(0, used):
-            softmax = Softmax(k, width, band)
+        stop = (part[0] + 1).min(parts_in_use(optional["positions"][token], parts, run)) if split else 1
+        for own in k.loop(part[0] if split else 0, stop):
+            softmax = Softmax(k, width, band, values.format)
             if is_paged:
                 sequences = histories(k, key_head, token, start, end, optional, softmax.carry)
             else:
@@ -153,15 +152,50 @@ def attention(
                 for page in pages_of_part(k, history.page_count, own, parts, run, softmax.carry):
                     softmax.add_page(queries, values, history, history.turn_to(page))
             for columns, block in softmax.results():
-                outputs[*at, *([own] if softmaxes else []), columns] = block
-            if softmaxes:
-                softmaxes[*at, 0, own], softmaxes[*at, 1, own] = softmax.peak.value, softmax.total
-        if softmaxes and not split:
-            for row in k.loop(0, (group - number * span).min(height)):
-                shares = shares_of(k, softmaxes, (row,), used)
+                result[token, heads, *part, columns] = block
+            for which, value in enumerate((softmax.peak.value, softmax.total) if split else ()):
+                optional["softmax"][token, heads, which, own] = value
+
+
+def attention_through_parts(
+    k: Kernel, op: nn.AttentionOp, query: Ref, keys: Ref, values: Ref, result: Ref, optional: dict[str, Ref]
+) -> None:
+    """A task takes `task_rows` blocks of heads through one part after another, so that a part stays in cache."""
+    (tokens, all_heads, width), key_heads, parts, run = result.shape, keys.shape[1], op.parts.data, op.run.data
+    if k.tiling.staged:
+        raise CompileError("attention that joins its own parts cannot be staged")
+    height, together, group = k.tiling.rows[0], k.tiling.task_rows, all_heads // key_heads
+    products = [(query, keys), *([(optional["rope_query"], optional["rope_keys"])] if op.rope_query else [])]
+    each = ceil_div(group, height)
+    with k.grid(key_heads, ceil_div(tokens * each, together)) as (key_head, chunk):
+        outputs, softmaxes = k.local(together, height, parts, width), k.local(together, height, 2, parts)
+
+        def blocks() -> Iterator[tuple[Value, Value, Value, Value]]:
+            """Each one's number in the task, token, first member of the group, and parts in use."""
+            for own in k.loop(0, (tokens * each - chunk * together).min(together)):
+                token, number = (chunk * together + own) // each, (chunk * together + own) % each
+                yield own, token, number * height, parts_in_use(optional["positions"][token], parts, run)
+
+        for part in k.loop(0, parts):
+            for own, token, first, used in blocks():
+                heads, rows = key_head * group + (first + k.rows(height)).min(group - 1), k.rows(height)
+                for _ in k.only_if(part < used):
+                    queries = Queries([(ref.at(token, heads, DEPTH), cache) for ref, cache in products], op.scale.data)
+                    softmax = Softmax(k, width, k.scalar(0), values.format)
+                    history = History(
+                        key_head, optional["positions"][token] + 1, optional["pages"], optional["tables"][token]
+                    )
+                    for page in pages_of_part(k, history.page_count, part, parts, run, softmax.carry):
+                        softmax.add_page(queries, values, history, history.turn_to(page))
+                    for columns, block in softmax.results():
+                        outputs[own, rows, part, columns] = block
+                    softmaxes[own, rows, 0, part], softmaxes[own, rows, 1, part] = softmax.peak.value, softmax.total
+        for own, token, first, used in blocks():
+            for row in k.loop(0, (group - first).min(height)):
+                shares = shares_of(k, softmaxes, (own, row), used)
                 for columns in k.column_blocks(width):
-                    joined = k.dot(shares.at(DEPTH), outputs.at(row, DEPTH, columns), used)
-                    result[token, key_head * group + number * span + row, columns] = joined
+                    joined = k.dot(shares.at(DEPTH), outputs.at(own, row, DEPTH, columns), used, prefetch=0)
+                    result[token, key_head * group + first + row, columns] = joined
 
 
 def parts_in_use(position: Value, parts: int, run: int) -> Value:

@@ -17,7 +17,8 @@ WIDEST_GROUP = max(ACTIVATIONS)
 
 
 def can_store(producer: nn.NnOp, format: Format) -> bool:
-    if not producer.has_trait(nn.StoresAnyFormat) or nn.format_of(producer.result) is not F32:
+    stores_it = producer.has_trait(nn.StoresAnyFormat) or (isinstance(producer, nn.RopeOp) and not format.is_quantised)
+    if not stores_it or nn.format_of(producer.result) is not F32:
         return False
     has_residual = isinstance(producer, nn.MatmulOp) and producer.residual is not None
     return not format.is_quantised or (nn.shape_of(producer.result)[-1] % WIDEST_GROUP == 0 and not has_residual)

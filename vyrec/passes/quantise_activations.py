@@ -59,6 +59,33 @@ class RoundQuery(RewritePattern):
             rewriter.replace(op, op.but(query=query))
 
 
+class RoundLatents(RewritePattern):
+    """Latent attention is bound by arithmetic, which BF16 halves. Beside 8-bit activations, that rounding is small."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: nn.AttentionOp, rewriter: PatternRewriter) -> None:
+        maker = op.query.owner
+        if not (op.keys is op.values and isinstance(maker, nn.MatmulOp) and maker.input_format in ACTIVATIONS.values()):
+            return
+        writes = [cache.owner for cache in (op.keys, op.rope_keys) if cache is not None]
+        if not all(isinstance(write, nn.CacheWriteOp) and is_private(write, op) for write in writes):
+            return
+        for value in [value for write in writes for value in (write.cache, write.result)]:  # type: ignore[union-attr]
+            rewriter.replace_value_with_new_type(value, nn.tensor_of(value).stored_as(BF16))
+        queries = {
+            name: emit(rewriter, nn.ConvertOp, nn.tensor_of(query).stored_as(BF16), x=query)
+            for name, query in (("query", op.query), ("rope_query", op.rope_query))
+            if query is not None
+        }
+        rewriter.replace(op, op.but(**queries))
+
+
+def is_private(write: nn.CacheWriteOp, reader: nn.AttentionOp) -> bool:
+    """Whether a float16 cache has just this writer and this reader."""
+    is_fresh = isinstance(write.cache.owner, nn.CacheOp) and write.cache.has_one_use()
+    return is_fresh and nn.format_of(write.cache) is F16 and all(use.operation is reader for use in write.result.uses)
+
+
 @dataclass(frozen=True)
 class QuantiseActivations(ModulePass):
     name = "quantise-activations"
@@ -70,3 +97,5 @@ class QuantiseActivations(ModulePass):
         rewrite_graphs(op, RoundInput(target := targets.from_text(setting(op, "target"))))
         if isinstance(target, targets.Gpu) and target.matrix_rows:
             rewrite_graphs(op, RoundQuery())
+        elif target.has_bf16_dot:
+            rewrite_graphs(op, RoundLatents())

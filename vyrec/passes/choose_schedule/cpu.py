@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from vyrec.dialects import exec, nn
@@ -14,6 +15,8 @@ GROUP = max(ACTIVATIONS)
 ACTIVATION_BYTES = 256 * 1024
 """Of one task: they stay in a core's second-level cache while columns of weights pass by."""
 PREFETCH_BYTES = 6144
+BLOCKS_A_PART = 4
+"""Of heads that meet a part of a history while it is in cache."""
 TASKS_A_HISTORY = 32
 """That rank one token's rows."""
 
@@ -61,7 +64,9 @@ def for_attention(op: nn.HeadsAttendOp | nn.SparseAttentionOp, target: Cpu) -> T
     columns = math.gcd(vectors * target.lanes, math.ceil(width / target.lanes) * target.lanes)
     whole = max(columns, GROUP) if nn.format_of(op.result).is_quantised else columns
     keys = min(target.lanes, nn.PAGE)
-    return Tiling(whole, (height,), dot_columns=columns, keys=keys, key_dot_columns=min(vectors, 4))
+    blocks = BLOCKS_A_PART if isinstance(op, nn.AttentionOp) and op.parts.data > 1 else 1
+    tiling = Tiling(whole, (height,), blocks, dot_columns=columns, keys=keys, key_dot_columns=min(vectors, 4))
+    return tiling if isinstance(op, nn.SparseAttentionOp) else replace(tiling, prefetch=PREFETCH_BYTES)
 
 
 def for_join(op: nn.JoinPartsOp, target: Cpu) -> Tiling:

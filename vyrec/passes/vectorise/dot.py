@@ -20,7 +20,7 @@ def accumulate(p: Product, sums: Sums, limit: Index | None, columns: int, target
     axis = column_axis(p)
     limit = None if limit is None or is_padded(p, axis) else limit
     if isinstance(target, Cpu) and runs_along_depth(p):  # A GPU's lanes read apart at little cost.
-        accumulate_along(p, sums, axis, limit, columns)
+        accumulate_along(p, sums, axis, limit, columns, target)
         return
     together = max(columns // p.e.lanes, 1) if columns else len(p.vectors)
     for first in range(0, len(p.vectors), together):
@@ -101,8 +101,16 @@ def runs_along_depth(p: Product) -> bool:
     return layout.panels is None and layout.byte_strides(p.b.sizes)[p.b_axis] == layout.format.size
 
 
+def meets_in_bf16_pairs(p: Product, target: Target) -> bool:
+    a = p.a.layout
+    is_whole = a.panels is None and a.byte_strides(p.a.sizes)[-1] == BF16.size
+    return a.format is p.b.layout.format is BF16 and target.has_bf16_dot and is_whole
+
+
 def method_for(p: Product, target: Target) -> Callable[[Product, Sums], None]:
     a, b = p.a.layout, p.b.layout
+    if b.panels is None and meets_in_bf16_pairs(p, target):
+        return float_dots.across_bf16_lines
     if not has_whole_vectors(p) or a.panels or a.byte_strides(p.a.sizes)[-1] != a.format.size:
         return float_dots.across
 
@@ -124,8 +132,10 @@ def method_for(p: Product, target: Target) -> Callable[[Product, Sums], None]:
     return float_dots.across
 
 
-def accumulate_along(p: Product, sums: Sums, axis: int, limit: Index | None, columns: int) -> None:
+def accumulate_along(p: Product, sums: Sums, axis: int, limit: Index | None, columns: int, cpu: Cpu) -> None:
     lanes = p.e.lanes
+    in_pairs = meets_in_bf16_pairs(p, cpu) and p.depth.is_multiple_of(2 * lanes)
+    along = float_dots.along_bf16_pairs if in_pairs else float_dots.along
     together = min(1 << (columns or lanes).bit_length() - 1, lanes)
     for number, vector in enumerate(p.vectors):
         indices = [vector[axis].uniform + lane for lane in range(lanes)]
@@ -133,7 +143,7 @@ def accumulate_along(p: Product, sums: Sums, axis: int, limit: Index | None, col
         positions = [[*vector[:axis], index, *vector[axis + 1 :]] for index in indices]
         folded: list[list[Value]] = [[] for _ in sums]
         for first in range(0, lanes, together):
-            for parts, row in zip(folded, float_dots.along(p, positions[first : first + together]), strict=True):
+            for parts, row in zip(folded, along(p, positions[first : first + together]), strict=True):
                 parts.append(float_dots.fold(p.e, row))
         for totals, parts in zip(sums, folded, strict=True):
             totals[number].value = totals[number].value + float_dots.fold(p.e, parts)

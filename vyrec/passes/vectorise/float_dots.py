@@ -1,8 +1,9 @@
 """Dot products of decoded values, for any formats and layouts."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from xdsl.dialects.builtin import f32
+from xdsl.dialects.builtin import f32, i32
 
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.dialects.vec_emitter import VecEmitter
@@ -33,6 +34,42 @@ def across_bf16_pairs(p: Product, sums: Sums) -> None:
                     total.value = p.e.dot("bf16_pairs", total.value, weight, a.word("value", at))
 
 
+def across_bf16_lines(p: Product, sums: Sums) -> None:
+    """As `across_bf16_pairs`, where the two inputs lie in separate lines of `b`. An odd last one goes alone."""
+    for turn in p.count(p.depth // 2, flat(sums)):
+        a, b, k = Reader(p.a), Reader(p.b), turn * 2
+
+        def line(k: Index, b: Reader = b) -> list[Value]:
+            cells = (p.b.cells("value", at)[0] for at in p.b_at(k))
+            return [b.bits(cell, mask).to(i32, signed=False) for cell, mask in zip(cells, p.masks, strict=True)]
+
+        weights = [first | second << 16 for first, second in zip(line(k), line(k + 1), strict=True)]
+        for row, at in zip(sums, p.a_at(k), strict=True):
+            for total, weight in zip(row, weights, strict=True):
+                total.value = p.e.dot("bf16_pairs", total.value, weight, a.word("value", at))
+    last = p.depth // 2 * 2
+    across(replace(p, rows=p.a_at(last), vectors=p.b_at(last), depth=p.depth % 2, unroll=1), sums)
+
+
+def along_bf16_pairs(p: Product, columns: Sequence[Position]) -> list[list[Value]]:
+    """As `along`, with two inputs in each lane."""
+    e = p.e
+    sums = [[Variable(e.constant(0, e.vector(f32))) for _ in columns] for _ in p.rows]
+    for turn in p.count(p.depth // (2 * e.lanes), flat(sums)):
+        a, b, k = Reader(p.a), Reader(p.b), turn * (2 * e.lanes) + Index(e, {}, stride=2)
+        weights = [b.word("value", moved(column, p.b_axis, k)) for column in columns]
+        ask_for_later_rows(p, columns, k)
+        for row, at in zip(sums, p.a_at(k), strict=True):
+            for total, weight in zip(row, weights, strict=True):
+                total.value = e.dot("bf16_pairs", total.value, weight, a.word("value", at))
+    return [[total.value for total in row] for row in sums]
+
+
+def ask_for_later_rows(p: Product, columns: Sequence[Position], k: Index) -> None:
+    for column in columns if p.prefetch and not p.b.layout.format.is_quantised else ():
+        p.b.prefetch(p.b.cells("value", moved(column, p.b_axis, k))[0].address + p.prefetch)
+
+
 def along(p: Product, columns: Sequence[Position]) -> list[list[Value]]:
     """Lanes run along the depth. Gives, for each row and column, a vector that is still to be summed."""
     e = p.e
@@ -45,6 +82,7 @@ def along(p: Product, columns: Sequence[Position]) -> list[list[Value]]:
 
         a, b = Reader(p.a), Reader(p.b)
         weights = [read(b, moved(column, p.b_axis, k)) for column in columns]
+        ask_for_later_rows(p, columns, k)
         for row, at in zip(sums, p.a_at(k), strict=True):
             x = read(a, at)
             for total, weight in zip(row, weights, strict=True):
