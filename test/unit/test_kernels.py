@@ -437,6 +437,31 @@ def test_attention_follows_each_sequence_through_its_pages(target, name):
             program.check(step=step_of(name), angles=angles, keys=keys, **paging)
 
 
+def latents_in_bf16(g, width):
+    paging = {
+        name: g.input(name, ["m" if name == "pages" else "n"], "u32") for name in ("positions", "tables", "pages")
+    }
+    type = tensor(["cache_pages", 1, nn.PAGE, width], "bf16")
+    rows = g.op(nn.CacheWriteOp, type, g.input("rows", ["n", 1, width]), g.op(nn.CacheOp, type), **paging)
+    query = g.input("query", ["n", 11, width], "bf16")
+    return g.op(nn.AttentionOp, ["n", 11, width], query, rows, rows, **paging, scale=0.1)
+
+
+LATENTS = Suite({str(width): partial(latents_in_bf16, width=width) for width in (64, 37)})
+
+
+@pytest.mark.parametrize("width", LATENTS.builders)
+def test_attention_in_bf16_reads_no_row_past_an_odd_last_one(target, width):
+    def paging(start, end):
+        return {"positions": np.arange(start, end), "tables": np.zeros(end - start), "pages": [5, 0, 1, 2, 3, 4]}
+
+    with LATENTS.load(width, target) as program:
+        program.executable.grow_cache(6)
+        program.run(rows=np.full((6 * nn.PAGE, 1, int(width)), np.nan), **paging(0, 6 * nn.PAGE))
+        for start, end in ((0, 3), (3, 301), (301, 303)):
+            program.check(2**-8, **paging(start, end))
+
+
 # Loaders
 
 

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
+from vyrec.dialects import nn
 from vyrec.dialects.module import is_exact
 from vyrec.driver.compiler import target_of
+from vyrec.formats.catalogue import BF16
 from vyrec.formats.encoding import Format
 from vyrec.reference.numbers import Array, rounding_error
 from vyrec.targets import Gpu
@@ -32,6 +34,11 @@ def tolerance_of(module: ModuleOp) -> float:
     if isinstance(target := target_of(module), Gpu):
         return 1e-2 if target.matrix_rows else 5e-3
     return 1e-3
+
+
+def slack_of(op: object) -> int:
+    """Times the tolerance. Against BF16 values, attention rounds its weights, where the reference cannot follow."""
+    return 5 if isinstance(op, nn.HeadsAttendOp) and nn.format_of(op.values) is BF16 else 1
 
 
 def error_of(found: Array, expected: Array, format: Format, yardstick: Array | None = None) -> float:

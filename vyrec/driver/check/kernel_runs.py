@@ -16,7 +16,7 @@ from vyrec.dialects import nn
 from vyrec.dialects.module import setting
 from vyrec.dialects.text import new_context, parse
 from vyrec.driver.check.calls import concrete
-from vyrec.driver.check.difference import error_of, tolerance_of
+from vyrec.driver.check.difference import error_of, slack_of, tolerance_of
 from vyrec.driver.check.lone_kernel import REPEATS, LoneKernel
 from vyrec.driver.check.memory import values_in, zeros
 from vyrec.driver.check.operands import Filled, fill
@@ -89,7 +89,7 @@ def run_kernel(kernel: LoneKernel, given: dict[str, int], toolchain: Toolchain, 
     tolerance, error = tolerance_of(module), 0.0
     work = kernel.work if max(map(math.prod, shapes.values())) <= LARGEST_COMPARED else None
     if work:
-        tolerance *= (
+        tolerance *= slack_of(work) * (
             FLIP_ALLOWANCE if isinstance(work, nn.MatmulOp) and work.prepare and work.input_format.is_quantised else 1
         )
         found = {name: values_in(memories[name], layouts[name], sizes) for name in layouts.keys() - inputs.keys()}

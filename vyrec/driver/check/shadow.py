@@ -16,7 +16,7 @@ from xdsl.ir import Operation, SSAValue
 from vyrec.dialects import nn
 from vyrec.dialects.origins import layer_of
 from vyrec.driver.check.calls import Call
-from vyrec.driver.check.difference import Difference, error_of
+from vyrec.driver.check.difference import Difference, error_of, slack_of
 from vyrec.driver.check.layers import Depths
 from vyrec.driver.check.tracing import Written
 from vyrec.errors import CheckpointError
@@ -133,7 +133,7 @@ class Shadow:
             # Most candidates are other values altogether, which their first row shows.
             if found.shape == wanted.shape and not np.abs(found[0] - wanted[0]).max() > np.abs(wanted[0]).max() / 2:
                 errors.append((error_of(found, wanted, written.layout.format, branch[rows]), written, rows, found))
-        right = [each for each in errors if each[0] <= self.tolerance * self.allowance]
+        right = [each for each in errors if each[0] <= self.tolerance * max(self.allowance, slack_of(op))]
         if right:
             error, _, rows, found = min(right, key=lambda each: each[0])
             expected[rows] = np.where(np.isnan(expected[rows]), np.nan, found) if isinstance(held, Cache) else found
