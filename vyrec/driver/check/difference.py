@@ -38,7 +38,7 @@ def tolerance_of(module: ModuleOp) -> float:
 
 def slack_of(op: object) -> int:
     """Times the tolerance. Against BF16 values, attention rounds its weights, where the reference cannot follow."""
-    return 5 if isinstance(op, nn.HeadsAttendOp) and nn.format_of(op.values) is BF16 else 1
+    return 4 if isinstance(op, nn.HeadsAttendOp) and nn.format_of(op.values) is BF16 else 1
 
 
 def error_of(found: Array, expected: Array, format: Format, yardstick: Array | None = None) -> float:

@@ -144,6 +144,7 @@ class Shadow:
             self.errors |= {each: min(error, self.errors.get(each, np.inf)) for error, each, _, _ in errors}
             if format in ACTIVATIONS.values() and could_flip(expected, format.weights):
                 self.allowance = FLIP_ALLOWANCE
+            self.allowance = max(self.allowance, slack_of(op))
             expected = round_result(format, expected)
         if isinstance(held, Cache):
             held.data = expected
