@@ -18,6 +18,8 @@ from vyrec.runtime.manifest import Weight
 
 PIECE_BYTES = 32 << 20
 """About this much of a checkpoint is in memory at once."""
+SMALLEST_MAPPED = 2 << 20
+"""Less is copied sooner than it is mapped and unmapped."""
 
 
 @dataclass(frozen=True)
@@ -147,12 +149,14 @@ class StoredWeights:
 
 
 def mapped_part(tensor: StoredTensor, first: int, size: int) -> np.ndarray:
-    """Each part has a mapping of its own, so none of the file stays in this process's memory."""
+    """Each part is a copy or has a mapping of its own, so none of the file stays in this process's memory."""
     start = tensor.offset + first
     lead = start % mmap.ALLOCATIONGRANULARITY
     try:
         with tensor.file.open("rb") as file:
             check_within_file(tensor.file, tensor.name, start + size, os.fstat(file.fileno()).st_size)
+            if size < SMALLEST_MAPPED:
+                return np.fromfile(file, np.uint8, size, offset=start)
             flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
             mapping = mmap.mmap(file.fileno(), lead + size, flags, mmap.PROT_READ, offset=start - lead)
     except OSError as error:
