@@ -14,6 +14,7 @@ from vyrec.driver.limits import Limits
 from vyrec.driver.profile import rows_read
 from vyrec.runtime.manifest import History
 from vyrec.runtime.timeline import Timeline
+from vyrec.targets.cpu import host
 
 LIMITS = Limits(1e9, 8e9, 2e9, 4e9)
 ONE_MOE_LAYER = {"format": "q4_k", "num_hidden_layers": 1, "first_k_dense_replace": 0}
@@ -52,8 +53,9 @@ def test_attention_costs_follow_the_depth_across_steps(model):
     assert prefill.operations == sum(range(71, 631)) * 2 * heads * (key + latent)
     assert decode.operations == 3 * 71.5 * 2 * heads * (key + latent)
     assert decode.bytes - kernel(measure(model, sequences=3).decode, "attention_parts").bytes == 3 * 70 * 2 * key
-    assert (prefill.bound, prefill.limit) == ("arithmetic", LIMITS.float_operations_per_second)
-    assert prefill.share_of_limit == pytest.approx(prefill.operations / prefill.microseconds / 2e3)
+    peak = LIMITS.peak("bf16" if host().has_bf16_dot else "f32")
+    assert (prefill.bound, prefill.limit) == ("arithmetic", peak)
+    assert prefill.share_of_limit == pytest.approx(prefill.operations / prefill.microseconds / peak * 1e6)
     assert report.decode.tokens == 6
 
 

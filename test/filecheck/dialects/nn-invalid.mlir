@@ -140,7 +140,7 @@ nn.program @p {inputs = ["i"], outputs = []} (%i: !nn.tensor<[4], u32>) {
 }
 
 // -----
-// CHECK: nn.rope: angles has shape [4, 4], expected [4, 2, 4]
+// CHECK: nn.rope: angles has shape [4, 4], expected [4, 2, any]
 nn.program @p {inputs = ["x", "h"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %h: !nn.tensor<[4, 2, 4], f32>) {
   %0 = nn.rope %h, %x {pairs = "halves"} : !nn.tensor<[4, 2, 4], f32>
   nn.output[]
@@ -245,9 +245,9 @@ nn.program @p {inputs = [], outputs = []} () {
 }
 
 // -----
-// CHECK: nn.cache: expected [cache_pages, heads, 64, width]
+// CHECK: nn.cache: expected [cache_pages, heads, at most 64, width]
 nn.program @p {inputs = [], outputs = []} () {
-  %0 = nn.cache : !nn.tensor<[cache_pages, 1, 16, 4], f32>
+  %0 = nn.cache : !nn.tensor<[cache_pages, 1, 65, 4], f32>
   nn.output[]
 }
 
