@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from vyrec.dialects import nn
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.errors import CompileError
-from vyrec.formats.catalogue import BF16, F32
-from vyrec.formats.encoding import Format
+from vyrec.formats.catalogue import BF16
 from vyrec.kernels.history import History, histories
 from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, Slab, ceil_div, exp
 
@@ -53,11 +52,13 @@ class Queries:
 class Softmax:
     """For each query, the highest score so far, and the mass and the weighted values relative to it."""
 
-    def __init__(self, k: Kernel, width: int, band: Value, values: Format = F32) -> None:
+    def __init__(self, k: Kernel, queries: Queries, values: Ref, band: Value) -> None:
+        self.queries, self.values = queries, values
+        """Both may change between pages."""
         self.k, self.height, self.keys = k, k.tiling.rows[0], k.tiling.keys or k.tiling.columns
-        self.sums = Sums(k, self.height, width, band)
+        self.sums = Sums(k, self.height, values.shape[-1], band)
         self.scores = k.local(self.height, ceil_div(nn.PAGE, self.keys) * self.keys)
-        self.weights = k.local(*self.scores.shape, format=BF16) if values is BF16 else self.scores
+        self.weights = k.local(*self.scores.shape, format=BF16) if values.format is BF16 else self.scores
         """In the format that meets the values fastest."""
         self.peak, self.mass = Variable(k.full(LOWEST, self.height)), Variable(k.full(0.0, self.height, self.keys))
         self.carry = [self.peak, self.mass, *self.sums.carry]
@@ -72,19 +73,19 @@ class Softmax:
         for number in self.k.loop(0, 1 if self.keys >= nn.PAGE else ceil_div(count, self.keys), [carry]):
             yield self.k.columns(number, count, self.keys)
 
-    def score(self, queries: Queries, history: History, slots: Columns) -> Value:
+    def score(self, history: History, slots: Columns) -> Value:
         k = self.k
         total = k.zero_sums(self.height, self.keys)
-        for query, cache in queries.products:
+        for query, cache in self.queries.products:
             keys = history.at(cache, slots, DEPTH)
             total = k.dot(query, keys, cache.shape[-1], start=total, columns=k.tiling.key_dot_columns)
-        return history.masked(slots, k.as_block(total) * queries.scale)
+        return history.masked(slots, k.as_block(total) * self.queries.scale)
 
-    def add_page(self, queries: Queries, values: Ref, history: History, count: Value) -> None:
+    def add_page(self, history: History, count: Value) -> None:
         k, scores, peak, mass, rows = self.k, self.scores, self.peak, self.mass, self.sums.rows
         best = Variable(k.full(peak.value, self.height, self.keys))
         for slots in self.slots_of(count, best):
-            block = self.score(queries, history, slots)
+            block = self.score(history, slots)
             best.value = best.value.max(block)
             if self.keys < nn.PAGE:
                 scores[rows, slots.whole] = block
@@ -95,7 +96,7 @@ class Softmax:
             block = exp((scores[rows, slots.whole] if self.keys < nn.PAGE else block) - peak.value)
             self.weights[rows, slots.whole], mass.value = block, mass.value + block
         for columns in self.sums.columns():
-            sides = self.weights.at(rows, DEPTH), history.at(values, DEPTH, columns)
+            sides = self.weights.at(rows, DEPTH), history.at(self.values, DEPTH, columns)
             faded = k.scale_rows(self.sums[columns], fade)
             self.sums.keep(columns, k.dot(*sides, count, start=faded, staged=k.tiling.staged_values))
 
@@ -143,14 +144,14 @@ def attention(
         # A part past the end of the history has nothing to do.
         stop = (part[0] + 1).min(parts_in_use(optional["positions"][token], parts, run)) if split else 1
         for own in k.loop(part[0] if split else 0, stop):
-            softmax = Softmax(k, width, band, values.format)
+            softmax = Softmax(k, queries, values, band)
             if is_paged:
                 sequences = histories(k, key_head, token, start, end, optional, softmax.carry)
             else:
                 sequences = iter([History(key_head, token + (keys.shape[0] - tokens + 1), None, None)])
             for history in sequences:
                 for page in pages_of_part(k, history.page_count, own, parts, run, softmax.carry):
-                    softmax.add_page(queries, values, history, history.turn_to(page))
+                    softmax.add_page(history, history.turn_to(page))
             for columns, block in softmax.results():
                 result[token, heads, *part, columns] = block
             for which, value in enumerate((softmax.peak.value, softmax.total) if split else ()):
@@ -181,12 +182,12 @@ def attention_through_parts(
                 heads, rows = key_head * group + (first + k.rows(height)).min(group - 1), k.rows(height)
                 for _ in k.only_if(part < used):
                     queries = Queries([(ref.at(token, heads, DEPTH), cache) for ref, cache in products], op.scale.data)
-                    softmax = Softmax(k, width, k.scalar(0), values.format)
+                    softmax = Softmax(k, queries, values, k.scalar(0))
                     history = History(
                         key_head, optional["positions"][token] + 1, optional["pages"], optional["tables"][token]
                     )
                     for page in pages_of_part(k, history.page_count, part, parts, run, softmax.carry):
-                        softmax.add_page(queries, values, history, history.turn_to(page))
+                        softmax.add_page(history, history.turn_to(page))
                     for columns, block in softmax.results():
                         outputs[own, rows, part, columns] = block
                     softmaxes[own, rows, 0, part], softmaxes[own, rows, 1, part] = softmax.peak.value, softmax.total

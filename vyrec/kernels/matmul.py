@@ -24,18 +24,25 @@ class Tile:
     matrix: tuple[Value, ...]
 
 
-def dense_tiles(k: Kernel, shape: list[Any]) -> Iterator[Tile]:
+@dataclass(frozen=True)
+class Extent:
+    """Of a product that is not stored as it is."""
+
+    shape: list[Any]
+
+
+def dense_tiles(k: Kernel, result: Ref | Extent) -> Iterator[Tile]:
     """A task keeps a few columns of weights in cache while a chunk of rows passes by."""
-    tokens, *heads, outputs = shape
+    tokens, *heads, outputs = result.shape
     chunk = k.tiling.task_rows
     with k.grid(ceil_div(tokens, chunk), *heads, k.column_count(outputs)) as (number, *head, column):
         for rows in k.chunk_blocks(number, tokens):
             yield Tile((rows, *head), k.columns(column, outputs), tuple(head))
 
 
-def routed_tiles(k: Kernel, shape: list[Any], order: Ref, runs: Ref) -> Iterator[Tile]:
+def routed_tiles(k: Kernel, result: Ref | Extent, order: Ref, runs: Ref) -> Iterator[Tile]:
     """A task does the same for all the tokens that chose one expert."""
-    tokens, chosen, outputs = shape
+    tokens, chosen, outputs = result.shape
     parts, height = k.tiling.run_tasks, k.tiling.rows[0]
     with k.grid(parts, k.scalar(tokens * chosen).min(runs.shape[0]), k.column_count(outputs)) as (number, run, column):
         expert, start, end = (runs[run, field] for field in range(3))
@@ -49,9 +56,9 @@ def routed_tiles(k: Kernel, shape: list[Any], order: Ref, runs: Ref) -> Iterator
             yield Tile((slots // chosen, slots % chosen), k.columns(column, outputs), (expert,))
 
 
-def slot_tiles(k: Kernel, op: nn.MatmulOp, shape: list[Any], routing: dict[str, Ref]) -> Iterator[Tile]:
+def slot_tiles(k: Kernel, op: nn.MatmulOp, result: Ref | Extent, routing: dict[str, Ref]) -> Iterator[Tile]:
     """A task has one token and one of its experts."""
-    tokens, chosen, outputs = shape
+    tokens, chosen, outputs = result.shape
     with k.grid(tokens, chosen, k.column_count(outputs)) as (token, slot, column):
         if op.logits is None:
             expert = routing["experts"][token, slot]
@@ -62,20 +69,20 @@ def slot_tiles(k: Kernel, op: nn.MatmulOp, shape: list[Any], routing: dict[str, 
         yield Tile((token, slot), k.columns(column, outputs), (expert,))
 
 
-def token_tiles(k: Kernel, shape: list[Any], experts: Ref) -> Iterator[Tile]:
+def token_tiles(k: Kernel, result: Ref | Extent, experts: Ref) -> Iterator[Tile]:
     """A task has one token, and a row for each of its experts."""
-    tokens, outputs = shape
+    tokens, outputs = result.shape
     with k.grid(tokens, k.column_count(outputs)) as (token, column):
         slots = k.rows(experts.shape[1])
         yield Tile((token, slots), k.columns(column, outputs), (experts[token, slots],))
 
 
-def tiles(k: Kernel, op: nn.MatmulOp, shape: list[Any], routing: dict[str, Ref]) -> Iterator[Tile]:
+def tiles(k: Kernel, op: nn.MatmulOp, result: Ref | Extent, routing: dict[str, Ref]) -> Iterator[Tile]:
     if op.order is not None:
-        return routed_tiles(k, shape, routing["order"], routing["runs"])
+        return routed_tiles(k, result, routing["order"], routing["runs"])
     if op.shares is not None:
-        return token_tiles(k, shape, routing["experts"])
-    return slot_tiles(k, op, shape, routing) if op.slots() else dense_tiles(k, shape)
+        return token_tiles(k, result, routing["experts"])
+    return slot_tiles(k, op, result, routing) if op.slots() else dense_tiles(k, result)
 
 
 def combined(k: Kernel, tile: Tile, outputs: Value, shares: Ref) -> Value:
@@ -104,7 +111,7 @@ def matmul(k: Kernel, op: nn.MatmulOp, x: Ref, weight: Ref, result: Ref, **optio
         sums = k.dot(inputs, matrix.at(*tile.matrix, tile.columns, DEPTH), x.shape[-1])
         return sums if bias is None else sums + bias[tile.columns]
 
-    for tile in tiles(k, op, list(map(k.size, op.product_shape)), optional):
+    for tile in tiles(k, op, Extent(list(map(k.size, op.product_shape))), optional):
         rows = tile.rows[: len(x.shape) - 1]
         inputs = x.at(*rows, DEPTH) if op.prepare is None else prepared(k, op, x, rows, optional.get("gain"))
         y = product(tile, weight, optional.get("bias"))

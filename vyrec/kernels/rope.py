@@ -30,12 +30,22 @@ def rope_angles(
 
 
 def rotated(
-    k: Kernel, op: nn.RotatesOp, x: Ref, token: Value, head: Value, angles: Ref | None = None, gain: Ref | None = None
+    k: Kernel,
+    x: Ref,
+    angles: Ref | None,
+    pairs: str,
+    token: Value,
+    head: Value,
+    *,
+    gain: Ref | None = None,
+    eps: float | None = None,
+    leading: bool = False,
+    back: bool = False,
 ) -> Iterator[tuple[Columns, Value]]:
-    """The blocks of one head of `x`, normalised and rotated as far as the op says."""
-    factor = None if op.eps is None else inverse_rms(k, x, (token, head), op.eps.data, k.tiling.columns)[0]
+    """The blocks of one head of `x`, as `nn.rope` makes them."""
+    factor = None if eps is None else inverse_rms(k, x, (token, head), eps, k.tiling.columns)[0]
     width, turned = x.shape[-1], 0 if angles is None else angles.shape[-1]
-    plain_start, start = (turned, 0) if op.leading.data else (0, width - turned)
+    plain_start, start = (turned, 0) if leading else (0, width - turned)
 
     def read(columns: Columns) -> Value:
         values = x[token, head, columns] if factor is None else x[token, head, columns] * factor
@@ -43,12 +53,12 @@ def rotated(
 
     def turn(columns: Columns, values: Value, partners: Value) -> tuple[Columns, Value]:
         assert angles is not None
-        sines = -angles[token, 1, columns] if isinstance(op, nn.RopeOp) and op.back.data else angles[token, 1, columns]
+        sines = -angles[token, 1, columns] if back else angles[token, 1, columns]
         return columns.shifted(start), partners.fma(sines, values * angles[token, 0, columns])
 
     for columns in k.column_blocks(width - turned):
         yield columns.shifted(plain_start), read(columns.shifted(plain_start))
-    if op.pairs.data == "adjacent":
+    if pairs == "adjacent":
         for columns in k.column_blocks(turned):
             values = read(columns.shifted(start))
             yield turn(columns, values, k.swap_pairs(values))
@@ -58,6 +68,14 @@ def rotated(
             first, second = read(low.shifted(start)), read(high.shifted(start))
             yield turn(low, first, second)
             yield turn(high, second, first)
+
+
+def rotated_by(
+    k: Kernel, op: nn.RotatesOp, x: Ref, token: Value, head: Value, optional: dict[str, Ref]
+) -> Iterator[tuple[Columns, Value]]:
+    eps, back = None if op.eps is None else op.eps.data, isinstance(op, nn.RopeOp) and op.back.data
+    angles, gain = optional.get("angles"), optional.get("gain")
+    return rotated(k, x, angles, op.pairs.data, token, head, gain=gain, eps=eps, leading=op.leading.data, back=back)
 
 
 def each_head(k: Kernel, x: Ref) -> Iterator[tuple[Value, Value]]:
@@ -70,7 +88,7 @@ def each_head(k: Kernel, x: Ref) -> Iterator[tuple[Value, Value]]:
 
 def rope(k: Kernel, op: nn.RopeOp, x: Ref, result: Ref, **optional: Ref) -> None:
     for token, head in each_head(k, x):
-        for columns, values in rotated(k, op, x, token, head, **optional):
+        for columns, values in rotated_by(k, op, x, token, head, optional):
             result[token, head, columns] = values
 
 
@@ -90,7 +108,7 @@ def cache_write(
         position = positions[token]
         page = pages[tables[token] + position // nn.PAGE]
         for _ in [None] if ratio == 1 else k.only_if((position % ratio).equals(ratio - 1)):
-            for columns, values in rotated(k, op, x, token, head, **optional):
+            for columns, values in rotated_by(k, op, x, token, head, optional):
                 result[page, head, position % nn.PAGE // ratio, columns] = values
 
 
@@ -99,5 +117,5 @@ def trail_write(
 ) -> None:
     for token, head in each_head(k, x):
         page, row = in_trail(slots, places[token])
-        for columns, values in rotated(k, op, x, token, head, **optional):
+        for columns, values in rotated_by(k, op, x, token, head, optional):
             result[page, head, row, columns] = values

@@ -45,14 +45,15 @@ def sparse_attention(
     bands = k.column_count(width) if k.tiling.staged else 1
     with k.grid(tokens, ceil_div(all_heads, height), bands) as (token, number, band):
         heads = (number * height + k.rows(height)).min(all_heads - 1)
-        softmax = Softmax(k, width, band)
+        softmax = Softmax(k, Queries([], op.scale.data), optional.get("rows") or optional["recent"], band)
         if op.sinks is not None:
             softmax.add_sinks(optional["sinks"][heads])
         for cache, history in sources(k, op, token, positions[token] + 1, optional):
             products = [(query, cache), *([(optional["rope_query"], optional["rope_keys"])] if op.rope_query else [])]
-            queries = Queries([(ref.at(token, heads, DEPTH), keys) for ref, keys in products], op.scale.data)
+            softmax.queries = Queries([(ref.at(token, heads, DEPTH), keys) for ref, keys in products], op.scale.data)
+            softmax.values = cache
             for page in k.loop(0, history.page_count, softmax.carry):
-                softmax.add_page(queries, cache, history, history.turn_to(page))
+                softmax.add_page(history, history.turn_to(page))
         for columns, values in softmax.results():
             if op.angles is not None:
                 values = turned_back(k, values, optional["angles"], token, columns, width)

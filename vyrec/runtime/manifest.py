@@ -253,3 +253,10 @@ class Manifest(Record):
     @property
     def loaders(self) -> set[str]:
         return {weight.loader for entry in self.programs.values() for weight in entry.weights if weight.loader}
+
+
+def __getattr__(name: str) -> object:
+    """`DTYPES` gives NumPy's type for each of `ARRAY_FORMATS`. It is made on demand, since that imports ml_dtypes."""
+    if name == "DTYPES":
+        return {format: dtype_of(format).type for format in ARRAY_FORMATS}
+    raise AttributeError(name)

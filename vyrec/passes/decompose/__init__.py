@@ -14,8 +14,10 @@ from vyrec.dialects import nn
 from vyrec.dialects.module import is_exact, setting
 from vyrec.formats.catalogue import F16, F32, U32
 from vyrec.formats.encoding import Format
+from vyrec.passes.decompose.layers import attend as attend
 from vyrec.passes.decompose.layers import gqa, lm_head, mla, mlp, moe, rotary_attention
 from vyrec.passes.decompose.primitives import Primitives
+from vyrec.passes.decompose.primitives import paging as paging
 from vyrec.passes.decompose.sparse import compressor, indexer, window_attention
 from vyrec.passes.patterns import emit, rewrite_graphs
 
