@@ -48,6 +48,11 @@ class Queries:
     products: list[tuple[Slab, Ref]]
     scale: float
 
+    @staticmethod
+    def of(query: Ref, keys: Ref, optional: dict[str, Ref], token: Value, heads: Value, scale: float) -> "Queries":
+        rotated = [(optional["rope_query"], optional["rope_keys"])] if "rope_query" in optional else []
+        return Queries([(ref.at(token, heads, DEPTH), cache) for ref, cache in [(query, keys), *rotated]], scale)
+
 
 class Softmax:
     """For each query, the highest score so far, and the mass and the weighted values relative to it."""
@@ -128,7 +133,6 @@ def attention(
     if k.tiling.staged and not (is_paged and k.tiling.keys == nn.PAGE):
         raise CompileError(f"only paged attention can be staged, with keys = {nn.PAGE}")
     span = min(height // together, group) if together > 1 else height
-    products = [(query, keys), *([(optional["rope_query"], optional["rope_keys"])] if op.rope_query else [])]
 
     bands = k.column_count(width) if k.tiling.staged else 1
     # Tasks that read the same pages are neighbours.
@@ -140,7 +144,7 @@ def attention(
         if together > 1:
             end = (start + together).min(tokens) - 1
             token = (start + k.rows(height) // span).min(end)
-        queries = Queries([(ref.at(token, heads, DEPTH), cache) for ref, cache in products], op.scale.data)
+        queries = Queries.of(query, keys, optional, token, heads, op.scale.data)
         # A part past the end of the history has nothing to do.
         stop = (part[0] + 1).min(parts_in_use(optional["positions"][token], parts, run)) if split else 1
         for own in k.loop(part[0] if split else 0, stop):
@@ -166,7 +170,6 @@ def attention_through_parts(
     if k.tiling.staged:
         raise CompileError("attention that joins its own parts cannot be staged")
     height, together, group = k.tiling.rows[0], k.tiling.task_rows, all_heads // key_heads
-    products = [(query, keys), *([(optional["rope_query"], optional["rope_keys"])] if op.rope_query else [])]
     each = ceil_div(group, height)
     with k.grid(key_heads, ceil_div(tokens * each, together)) as (key_head, chunk):
         outputs, softmaxes = k.local(together, height, parts, width), k.local(together, height, 2, parts)
@@ -181,7 +184,7 @@ def attention_through_parts(
             for own, token, first, used in blocks():
                 heads, rows = key_head * group + (first + k.rows(height)).min(group - 1), k.rows(height)
                 for _ in k.only_if(part < used):
-                    queries = Queries([(ref.at(token, heads, DEPTH), cache) for ref, cache in products], op.scale.data)
+                    queries = Queries.of(query, keys, optional, token, heads, op.scale.data)
                     softmax = Softmax(k, queries, values, k.scalar(0))
                     history = History(
                         key_head, optional["positions"][token] + 1, optional["pages"], optional["tables"][token]

@@ -6,7 +6,7 @@ from vyrec.dialects import nn
 from vyrec.dialects.emitter import Value
 from vyrec.kernels.attention import Queries, Softmax
 from vyrec.kernels.history import Picked, in_pages, in_trail
-from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, ceil_div
+from vyrec.kernels.language import Columns, Kernel, Ref, ceil_div
 
 
 def sources(
@@ -49,8 +49,7 @@ def sparse_attention(
         if op.sinks is not None:
             softmax.add_sinks(optional["sinks"][heads])
         for cache, history in sources(k, op, token, positions[token] + 1, optional):
-            products = [(query, cache), *([(optional["rope_query"], optional["rope_keys"])] if op.rope_query else [])]
-            softmax.queries = Queries([(ref.at(token, heads, DEPTH), keys) for ref, keys in products], op.scale.data)
+            softmax.queries = Queries.of(query, cache, optional, token, heads, op.scale.data)
             softmax.values = cache
             for page in k.loop(0, history.page_count, softmax.carry):
                 softmax.add_page(history, history.turn_to(page))
