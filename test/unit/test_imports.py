@@ -24,9 +24,13 @@ BELOW_THE_DRIVER = {
     "runtime": {"formats", "targets"},
     "text": {"formats"},
 }
-MAY_IMPORT = BELOW_THE_DRIVER | {"driver": set(BELOW_THE_DRIVER), "cli": {"driver", *BELOW_THE_DRIVER}}
+MAY_IMPORT = BELOW_THE_DRIVER | {
+    "driver": set(BELOW_THE_DRIVER),
+    "server": {"driver", "runtime", "text"},
+    "cli": {"driver", "server", *BELOW_THE_DRIVER},
+}
 """Besides itself, `errors` and `registry`."""
-WITHOUT_XDSL = ("errors", "formats", "targets", "runtime", "text")
+WITHOUT_XDSL = ("errors", "formats", "targets", "runtime", "text", "server")
 PARTS = sorted({path.relative_to(ROOT).parts[0].removesuffix(".py") for path in ROOT.rglob("*.py")})
 
 

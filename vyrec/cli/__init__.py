@@ -6,7 +6,7 @@ import click
 
 from vyrec.cli.failures import ReportsFailures
 
-COMMANDS = ("compile", "run", "bench", "plan", "check", "kernel", "devices")
+COMMANDS = ("compile", "run", "serve", "bench", "plan", "check", "kernel", "devices")
 """Each is the one command in the module of its name."""
 
 

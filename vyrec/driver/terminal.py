@@ -10,6 +10,10 @@ def notify(message: str) -> None:
     print(f"note: {message}", file=sys.stderr)
 
 
+def warn(message: str) -> None:
+    print(f"warning: {message}", file=sys.stderr)
+
+
 def progress_bar(label: str, *, wanted: bool = True, delay: float = 0.5, **style: Any) -> tqdm:
     """It shows only on a terminal and after `delay` seconds, and leaves no trace."""
     return tqdm(desc=label, disable=None if wanted else True, delay=delay, leave=False, file=sys.stderr, **style)

@@ -1,4 +1,4 @@
-"""Fetching a model from the Hugging Face hub: its data, never its code or pickles."""
+"""Fetching a model from the Hugging Face hub: its data, and nothing that is run or unpickled."""
 
 import glob
 import logging
@@ -20,6 +20,8 @@ SMALL_FILES = [
     "tokenizer_config.json",
     "special_tokens_map.json",
     "chat_template.jinja",
+    "additional_chat_templates/tool_use.jinja",
+    "encoding/*.py",  # Read as data, for the passage that introduces tools to DeepSeek V3.2 and V4.
     *TOKENIZER_FILES,
 ]
 WEIGHT_FILES = ["*.safetensors"]
@@ -68,15 +70,15 @@ def explaining_failures(model_id: str) -> Iterator[None]:
 
 
 def snapshot(model_id: str, *, weights: bool, offline: bool) -> Path:
-    def fetch(wanted: list[str]) -> Path:
+    def fetch(wanted: list[str], unwanted: list[str] | None = None) -> Path:
         with expecting_absences():
             folder = snapshot_download(
-                model_id, allow_patterns=wanted, ignore_patterns=OTHER_COPIES, local_files_only=offline
+                model_id, allow_patterns=wanted, ignore_patterns=unwanted, local_files_only=offline
             )
         return Path(folder).absolute()
 
     folder = fetch([*SMALL_FILES, SHARD_INDEX] if weights else SMALL_FILES)
-    return fetch(weight_files(folder)) if weights and (folder / "config.json").exists() else folder
+    return fetch(weight_files(folder), OTHER_COPIES) if weights and (folder / "config.json").exists() else folder
 
 
 @contextmanager

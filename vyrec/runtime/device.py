@@ -24,6 +24,8 @@ class Executable(Protocol):
     def grow_cache(self, pages: int) -> None:
         """Make room for at least `pages` pages, keeping what is in them."""
 
+    def copy_page(self, source: int, destination: int) -> None: ...
+
     def run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
         """`sizes` come in the order of the program's bounds. An array may be longer than they say."""
 

@@ -108,6 +108,7 @@ class TokenModel:
         try:
             for sequence, run in runs.items():
                 self._catch_up(sequence)
+                self._pages.own(run.table, run.start)
                 self._pages.extend(run.table, run.start + len(run.tokens))
             logits = self._step(list(runs.values()), all_logits, progress)
             for sequence, run in runs.items():
@@ -122,6 +123,7 @@ class TokenModel:
         """Compute again the tokens whose trails a rewind found gone."""
         if sequence._trails and (start := sequence._trails.length) < len(sequence):
             try:
+                self._pages.own(sequence._table, start)
                 self._step([Run(sequence._tokens[start:], start, sequence._table, sequence._trails)], False, None)
             except BaseException:
                 sequence._trails.rewind(start)

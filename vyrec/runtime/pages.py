@@ -1,6 +1,7 @@
 """Lends the pages of the cache to sequences."""
 
 from array import array
+from collections.abc import Iterable
 from typing import Protocol
 from weakref import WeakSet
 
@@ -12,12 +13,38 @@ class Borrower(Protocol):
     def give_up_empty_pages(self) -> list[int]: ...
 
 
+class Shares:
+    """Counts the holders that pages or slots have beyond their first.
+
+    Each is an item of a list, whose `pop` is atomic: the garbage collector lets go at any moment, without a lock.
+    """
+
+    def __init__(self) -> None:
+        self._others: dict[int, list[None]] = {}
+
+    def __contains__(self, number: int) -> bool:
+        return bool(self._others.get(number))
+
+    def add(self, numbers: Iterable[int]) -> None:
+        for number in numbers:
+            self._others.setdefault(number, []).append(None)
+
+    def let_go(self, number: int) -> bool:
+        """Whether that was the last holder."""
+        try:
+            self._others[number].pop()
+        except LookupError:
+            return True
+        return False
+
+
 class PagePool:
     def __init__(self, executable: Executable, page_positions: int, capacity: int, tokens: int | None = None) -> None:
         """`tokens` is what `capacity` pages hold, if trails take some of them."""
         self._executable, self._page_positions, self._capacity = executable, page_positions, capacity
         self._tokens = tokens or capacity * page_positions
         self._free: list[int] = []
+        self._shares = Shares()
         self.made = 0
         """How many pages have ever been in use at once."""
         self.borrowers = WeakSet[Borrower]()
@@ -37,10 +64,36 @@ class PagePool:
         while len(table) * self._page_positions < positions:
             table.append(self.take())
 
+    def share(self, table: "array[int]", positions: int) -> "array[int]":
+        """The pages of the first `positions`, for a second holder."""
+        shared = table[: -(-positions // self._page_positions)]
+        self._shares.add(shared)
+        return shared
+
+    def own(self, table: "array[int]", position: int) -> None:
+        """Replace the shared pages from `position` on by copies, so that they can be written."""
+        for index in range(position // self._page_positions, len(table)):
+            if (shared := table[index]) in self._shares:
+                table[index] = self._copy_of(shared)
+                self._give_back(shared)
+
     def trim(self, table: "array[int]", positions: int) -> None:
         """Take back the pages that `positions` do not need. Takes no lock: the garbage collector calls it."""
         while (len(table) - 1) * self._page_positions >= positions:
-            self._free.append(table.pop())
+            self._give_back(table.pop())
+
+    def _give_back(self, page: int) -> None:
+        if self._shares.let_go(page):
+            self._free.append(page)
+
+    def _copy_of(self, page: int) -> int:
+        copy = self.take()
+        try:
+            self._executable.copy_page(page, copy)
+        except BaseException:
+            self._free.append(copy)
+            raise
+        return copy
 
     def _make(self) -> int:
         if self.made == self._capacity:

@@ -47,12 +47,26 @@ class Sequence:
     def truncate(self, length: int) -> None:
         """Keep only the first `length` tokens. A model with a window may compute up to 511 of them again."""
         with self._model._lock:
-            self._model._check_idle()
-            self._check_open()
-            if isinstance(length, bool) or not isinstance(length, Integral) or not 0 <= int(length) <= len(self):
-                raise InputError(f"Cannot truncate to {length!r}. Give a length from 0 to {len(self)}.")
-            self._rewind(int(length))
+            self._rewind(self._checked_length(length, "truncate to"))
             self._model._catch_up(self)
+
+    def fork(self, length: int | None = None) -> "Sequence":
+        """A new sequence with the first `length` tokens, or all. The two share their cache until one changes it."""
+        with self._model._lock:
+            length = self._checked_length(len(self) if length is None else length, "fork at")
+            fork = Sequence(self._model)
+            fork._tokens += self._tokens[:length]
+            fork._table += self._model._pages.share(self._table, length)
+            if fork._trails and self._trails:
+                fork._trails.share(self._trails, length)
+            self._model._catch_up(fork)
+            return fork
+
+    def resumable(self, length: int) -> int:
+        """The most tokens, up to `length`, that `truncate` or `fork` can keep without computing any again."""
+        with self._model._lock:
+            length = self._checked_length(length, "resume at")
+            return self._trails.resumable(length) if self._trails else length
 
     def close(self) -> None:
         # The garbage collector closes an abandoned answer's sequence at any moment, even in another's feed.
@@ -67,6 +81,13 @@ class Sequence:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _checked_length(self, length: int, action: str) -> int:
+        self._model._check_idle()
+        self._check_open()
+        if isinstance(length, bool) or not isinstance(length, Integral) or not 0 <= int(length) <= len(self):
+            raise InputError(f"Cannot {action} {length!r}. Give a length from 0 to {len(self)}.")
+        return int(length)
 
     def _rewind(self, length: int) -> None:
         del self._tokens[length:]

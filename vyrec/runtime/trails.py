@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from vyrec.runtime.manifest import Trail
-from vyrec.runtime.pages import PagePool
+from vyrec.runtime.pages import PagePool, Shares
 
 SAVE_EVERY = 512
 SLACK = 32
@@ -25,6 +25,7 @@ class SlotPool:
     def __init__(self, trail: Trail, pages: PagePool, page_rows: int) -> None:
         self.trail, self._pages, self._page_rows = trail, pages, page_rows
         self.free: list[int] = []
+        self.shares = Shares()
         pages.borrowers.add(self)
 
     def take(self) -> int:
@@ -32,6 +33,10 @@ class SlotPool:
             first = self._pages.take() * self._page_rows
             self.free += (slot for slot in reversed(range(first, first + self.trail.page_slots)) if slot != GONE)
         return self.free.pop()
+
+    def give_back(self, slot: int) -> None:
+        if slot != GONE and self.shares.let_go(slot):
+            self.free.append(slot)
 
     def give_up_empty_pages(self) -> list[int]:
         slots = [self.free.pop() for _ in range(len(self.free))]  # The garbage collector may add more meanwhile.
@@ -57,6 +62,15 @@ class Trails:
                 slots.append(pool.take())
         self.length = length
 
+    def share(self, other: "Trails", length: int) -> None:
+        """Start from the slots of `other`. Nobody writes to them again, so they need no copies."""
+        self.length = other.resumable(length)
+        self._swept = min(other._swept, max(self.length - SLACK, 0))
+        for pool, slots, theirs in zip(self._pools, self.slots, other.slots, strict=True):
+            shared = theirs[: self.length]
+            pool.shares.add(slot for slot in shared if slot != GONE)
+            slots += shared
+
     def sweep(self) -> None:
         """Give back what neither the next tokens nor a saved state will read."""
         earliest = max(self.length - SLACK, 0)
@@ -67,17 +81,20 @@ class Trails:
             for position in range(first_read(self._swept), first_read(earliest)):
                 if slots[position] != GONE and position < first_read(position - position % SAVE_EVERY + SAVE_EVERY):
                     slot, slots[position] = slots[position], GONE
-                    pool.free.append(slot)
+                    pool.give_back(slot)
         self._swept = earliest
 
-    def rewind(self, length: int) -> None:
-        """Go back to `length` if its rows are there, and otherwise to the saved state before it."""
+    def resumable(self, length: int) -> int:
+        """`length` if its rows are there, and otherwise the saved state before it."""
         length = min(length, self.length)
-        pairs = list(zip(self._pools, self.slots, strict=True))
+        pairs = zip(self._pools, self.slots, strict=True)
         if any(GONE in slots[pool.trail.first_read(length) : length] for pool, slots in pairs):
-            length -= length % SAVE_EVERY
-        self.length, self._swept = length, min(self._swept, max(length - SLACK, 0))
-        for pool, slots in pairs:
-            while len(slots) > length:
-                if (slot := slots.pop()) != GONE:
-                    pool.free.append(slot)
+            return length - length % SAVE_EVERY
+        return length
+
+    def rewind(self, length: int) -> None:
+        self.length = self.resumable(length)
+        self._swept = min(self._swept, max(self.length - SLACK, 0))
+        for pool, slots in zip(self._pools, self.slots, strict=True):
+            while len(slots) > self.length:
+                pool.give_back(slots.pop())

@@ -1,32 +1,20 @@
 """The chat format of DeepSeek V3.2 and V4, which are published without a template."""
 
 import itertools
-import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from vyrec.errors import InputError
-from vyrec.text.chat import END_THINK, THINK, to_json
-from vyrec.text.quoting import Quoter, any_of
-
-
-class Markup(str):
-    """What the format itself writes. Every other piece of a prompt comes from a message."""
-
+from vyrec.text.call_formats import DSML, V4_CALLS, V32_CALLS, CallFormat
+from vyrec.text.quoting import Markup, Quoter, any_of
+from vyrec.text.replies import END_THINK, THINK
+from vyrec.text.tool_passage import Passage
+from vyrec.text.tools import Call, Tools, calls_of, to_json
 
 BOS, EOS = Markup("<｜begin▁of▁sentence｜>"), Markup("<｜end▁of▁sentence｜>")
 USER, ASSISTANT = Markup("<｜User｜>"), Markup("<｜Assistant｜>")
-DSML = "｜DSML｜"
-CALL_EXAMPLE = '{"function": {"name": "add", "arguments": {"a": 1}}}'
-
-
-@dataclass(frozen=True)
-class Call:
-    id: Any
-    name: str
-    arguments: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -43,20 +31,24 @@ class Turn:
         return self.role in ("user", "developer")
 
 
+@dataclass(frozen=True)
 class DeepSeekChat(ABC):
-    calls_tag: str
+    calls: ClassVar[CallFormat]
+    tools_keep_reasoning: ClassVar[bool] = False
 
-    def render(self, messages: list[dict[str, Any]], thinking: bool | None = None) -> str:
-        return "".join(self._write(messages, bool(thinking)))
+    passage: Callable[[], Passage] | None = None
+    """Reads the checkpoint's passage on tools, when a chat first declares some."""
+
+    def render(self, messages: list[dict[str, Any]], thinking: bool | None = None, tools: Tools = ()) -> str:
+        return "".join(self._write(messages, bool(thinking), tools))
 
     def render_quoted(
-        self, messages: list[dict[str, Any]], controls: list[str], thinking: bool | None
+        self, messages: list[dict[str, Any]], controls: list[str], thinking: bool | None, tools: Tools = ()
     ) -> tuple[str, Quoter]:
         # Quoting the messages would miss tokens that only appear once texts are joined, or arguments decoded.
-        groups = itertools.groupby(self._write(messages, bool(thinking)), lambda piece: isinstance(piece, Markup))
-        runs = [(is_markup, "".join(pieces)) for is_markup, pieces in groups]
-        quoter = Quoter(any_of([*controls, THINK, END_THINK, DSML]), runs)
-        return "".join(text if is_markup else quoter.quote(text) for is_markup, text in runs), quoter
+        pieces = list(self._write(messages, bool(thinking), tools))
+        quoter = Quoter(any_of([*controls, THINK, END_THINK, DSML]), pieces)
+        return quoter.join(pieces), quoter
 
     @abstractmethod
     def _arrange(self, turns: list[Turn]) -> list[Turn]:
@@ -66,43 +58,40 @@ class DeepSeekChat(ABC):
     def _cue(self, turn: Turn, following: Turn | None) -> Markup | None:
         """What hands the word to the assistant after `turn`, if anything does."""
 
-    def _write(self, messages: list[dict[str, Any]], thinking: bool) -> Iterator[str]:
+    def _write(self, messages: list[dict[str, Any]], thinking: bool, tools: Tools) -> Iterator[str]:
         turns = self._arrange([turn_of(message, f"messages[{index}]") for index, message in enumerate(messages)])
-        if thinking:
+        if tools:
+            system = turns.pop(0).pieces if turns[0].role == "system" else ()
+            turns.insert(0, Turn("system", (*system, "\n\n", *self._declare(tools))))
+        keeps_reasoning = bool(tools) and self.tools_keep_reasoning
+        if thinking and not keeps_reasoning:
             last = last_question(turns)
             turns = [turn for index, turn in enumerate(turns) if turn.role != "developer" or index == last]
         last = last_question(turns)
         yield BOS
         for index, (turn, following) in enumerate(itertools.zip_longest(turns, turns[1:])):
-            reasons = thinking and index >= last
+            reasons = thinking and (keeps_reasoning or index >= last)
             if turn.asks:
                 yield USER
             if turn.role == "assistant" and reasons:
                 yield from (turn.reasoning, Markup(END_THINK))
             yield from turn.pieces
             if turn.role == "assistant":
-                yield from (*self._write_calls(turn.calls), EOS)
+                yield from (*self.calls.write(turn.calls), EOS)
             elif cue := self._cue(turn, following):
                 yield from (cue, Markup(THINK if reasons else END_THINK))
 
-    def _write_calls(self, calls: tuple[Call, ...]) -> Iterator[str]:
-        if not calls:
-            return
-        yield Markup(f"\n\n<{DSML}{self.calls_tag}>\n")
-        for call in calls:
-            yield from (Markup(f'<{DSML}invoke name="'), call.name, Markup('">' if call.arguments else '">\n'))
-            for key, value in call.arguments.items():
-                is_text = isinstance(value, str)
-                yield from (Markup(f'\n<{DSML}parameter name="'), key, Markup(f'" string="{to_json(is_text)}">'))
-                yield from (value if is_text else to_json(value), Markup(f"</{DSML}parameter>"))
-            yield Markup(f"\n</{DSML}invoke>\n")
-        yield Markup(f"</{DSML}{self.calls_tag}>")
+    def _declare(self, tools: Tools) -> tuple[str, ...]:
+        if not self.passage:
+            raise InputError("Tools need the checkpoint's passage on them. Declare them through its tokenizer.")
+        passage = self.passage()
+        return Markup(passage.before), "\n".join(to_json(tool["function"]) for tool in tools), Markup(passage.after)
 
 
 class V32Chat(DeepSeekChat):
     """Results follow their calls in a block of their own, and the assistant goes on after it."""
 
-    calls_tag = "function_calls"
+    calls = V32_CALLS
 
     def _arrange(self, turns: list[Turn]) -> list[Turn]:
         arranged: list[Turn] = []
@@ -130,7 +119,8 @@ class V32Chat(DeepSeekChat):
 class V4Chat(DeepSeekChat):
     """Neighbouring results and user messages form one user turn."""
 
-    calls_tag = "tool_calls"
+    calls = V4_CALLS
+    tools_keep_reasoning = True
 
     def _arrange(self, turns: list[Turn]) -> list[Turn]:
         arranged: list[Turn] = []
@@ -176,30 +166,10 @@ def last_question(turns: list[Turn]) -> int:
 def turn_of(message: dict[str, Any], place: str) -> Turn:
     for key in ("tools", "response_format"):
         if message.get(key):
-            raise InputError(f"{place} has {key}, which vyrec cannot declare to this model. Put it in the content.")
+            raise InputError(f"{place} has {key}, which vyrec cannot declare there. Give it beside the messages.")
     if message["role"] != "assistant":
         return Turn(message["role"], (message["content"],), call_id=message.get("tool_call_id"))
-    reasoning, calls = message.get("reasoning_content", ""), message.get("tool_calls", [])
+    reasoning = message.get("reasoning_content", "")
     if not isinstance(reasoning, str):
         raise InputError(f"{place} has the reasoning_content {reasoning!r:.60}. Give a string.")
-    if not isinstance(calls, list):
-        raise InputError(f"{place} has the tool_calls {calls!r:.60}. Give a list of calls such as {CALL_EXAMPLE}.")
-    return Turn("assistant", (message["content"],), reasoning, tuple(call_of(call, place) for call in calls))
-
-
-def call_of(call: Any, place: str) -> Call:
-    match call:
-        case {"function": {"name": str(name)} as function} if isinstance(function.get("arguments"), dict | str | None):
-            return Call(call.get("id"), name, arguments_of(function.get("arguments")))
-    raise InputError(f"{place} has the tool call {call!r:.80}. Give one such as {CALL_EXAMPLE}.")
-
-
-def arguments_of(given: dict[str, Any] | str | None) -> dict[str, Any]:
-    """Text that is no JSON object, as a model may have written it, becomes one argument."""
-    if not isinstance(given, str):
-        return given or {}
-    try:
-        decoded = json.loads(given)
-    except (ValueError, RecursionError):
-        decoded = None
-    return decoded if isinstance(decoded, dict) else {"arguments": given}
+    return Turn("assistant", (message["content"],), reasoning, calls_of(message, place))

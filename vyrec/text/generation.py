@@ -3,7 +3,7 @@
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, field, fields
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from vyrec.text.chat import END_THINK, Messages, message_of
 from vyrec.text.sampling import Sampler, Sampling, check_count
 from vyrec.text.streaming import StopFilter, StreamDecoder
 from vyrec.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from vyrec.text.constraints import Constraint
 
 FinishReason = Literal["stop", "length"]
 Progress = Callable[[int], Any]
@@ -63,22 +66,10 @@ def generate(
     options, stops = checked_sampling(sampling), checked_stops(stop)
     if max_tokens is not None:
         check_count("max_tokens", max_tokens)
-    if (tokenizer := model.tokenizer) is None:
-        raise CheckpointError(
-            "This model has no tokenizer, so it cannot read or write text. Use a checkpoint with a tokenizer.json, "
-            "a tiktoken.model or a GGUF vocabulary, or feed token ids to model.sequence()."
-        )
+    tokenizer = tokenizer_of(model)
     prompt_tokens = checked_prompt(model, tokenizer, prompt, thinking)
-    room = model.context - len(prompt_tokens)
-    answer = Answer(
-        model,
-        tokenizer,
-        prompt_tokens,
-        limit=room if max_tokens is None else min(room, max_tokens),
-        sampler=Sampler(options, prompt_tokens),
-        decoder=StreamDecoder(tokenizer.decode, after=prompt_tokens if isinstance(prompt, str) else ()),
-        stops=StopFilter(stops),
-    )
+    sampler = Sampler(options, prompt_tokens)
+    answer = Answer.to(model, prompt_tokens, sampler, max_tokens, stops, continues=isinstance(prompt, str))
     prompt_end = tokenizer.decode(prompt_tokens[-PROMPT_END:])
     return Generation(answer.pieces(sequence, progress), prompt_tokens, answer.tokens, prompt_end)
 
@@ -121,7 +112,7 @@ class Generation(Iterator[str]):
 
 @dataclass
 class Answer:
-    """The work behind a `Generation`. Kept apart so that no reference cycle delays freeing the sequence."""
+    """Turns logits into tokens and text. It is apart from `Generation`, since a cycle would delay freeing."""
 
     model: LanguageModel
     tokenizer: Tokenizer
@@ -131,21 +122,67 @@ class Answer:
     decoder: StreamDecoder
     stops: StopFilter
     tokens: list[int] = field(default_factory=list)
+    constraint: "Constraint | None" = None
+    ended: bool = False
+    """Whether the model chose to end the text."""
+
+    @classmethod
+    def to(
+        cls,
+        model: LanguageModel,
+        prompt: list[int],
+        sampler: Sampler,
+        max_tokens: int | None,
+        stops: Sequence[str],
+        *,
+        continues: bool,
+    ) -> "Answer":
+        """It `continues` the prompt's text, or starts a text of its own."""
+        tokenizer, room = tokenizer_of(model), model.context - len(prompt)
+        limit = room if max_tokens is None else min(room, max_tokens)
+        decoder = StreamDecoder(tokenizer.decode, after=prompt if continues else ())
+        return cls(model, tokenizer, prompt, limit, sampler, decoder, StopFilter(stops))
+
+    @property
+    def is_complete(self) -> bool:
+        return self.ended or self.stops.stopped or len(self.tokens) >= self.limit
+
+    def advance(self, logits: np.ndarray) -> str:
+        """Choose the next token, and give the text that is now certain."""
+        logits = logits[: self.tokenizer.vocab_size]  # A head may be padded with rows that are no token.
+        token = self.sampler.choose(self.constraint.restrict(logits) if self.constraint else logits)
+        if token in self.tokenizer.end_ids:
+            self.ended = True
+            return ""
+        if self.constraint:
+            self.constraint.accept(token)
+        self.tokens.append(token)
+        return self.stops.push(self.decoder.push(token))
+
+    def finish(self) -> tuple[str, FinishReason]:
+        """The text that was held back, and why the answer ended."""
+        rest = self.stops.push(self.decoder.finish()) + self.stops.finish()
+        return rest, "stop" if self.ended or self.stops.stopped else "length"
 
     def pieces(self, given: TokenSequence | None, progress: Progress | None) -> Generator[str, None, FinishReason]:
         with closing(self.model.sequence()) if given is None else nullcontext(given) as sequence:
-            while len(self.tokens) < self.limit and not self.stops.stopped:
+            while not self.is_complete:
                 logits = sequence.feed(self.tokens[-1:]) if self.tokens else prefill(sequence, self.prompt, progress)
-                # A head may be padded with rows that are no token.
-                token = self.sampler.choose(logits[: self.tokenizer.vocab_size])
-                if token in self.tokenizer.end_ids:
-                    break
-                self.tokens.append(token)
-                if piece := self.stops.push(self.decoder.push(token)):
+                if piece := self.advance(logits):
                     yield piece
-        if piece := self.stops.push(self.decoder.finish()) + self.stops.finish():
-            yield piece
-        return "length" if len(self.tokens) == self.limit and not self.stops.stopped else "stop"
+        rest, reason = self.finish()
+        if rest:
+            yield rest
+        return reason
+
+
+def tokenizer_of(model: LanguageModel) -> Tokenizer:
+    if model.tokenizer is None:
+        raise CheckpointError(
+            "This model has no tokenizer, so it cannot read or write text. Use a checkpoint with a tokenizer.json, "
+            "a tiktoken.model or a GGUF vocabulary, or feed token ids to model.sequence()."
+        )
+    return model.tokenizer
 
 
 def prefill(sequence: TokenSequence, prompt: list[int], progress: Progress | None) -> np.ndarray:
@@ -170,7 +207,11 @@ def checked_prompt(
         tokens = tokenizer.encode_prompt(prompt)
     else:
         raise ConfigError("thinking chooses the mode of a chat, but the prompt is a string. Give a list of messages.")
-    if not prompt or not tokens:
+    return fitting_prompt(model, tokens if prompt else [])
+
+
+def fitting_prompt(model: LanguageModel, tokens: list[int]) -> list[int]:
+    if not tokens:
         raise InputError("The prompt is empty. Give some text to continue.")
     if len(tokens) > model.context:
         raise ContextError(

@@ -7,7 +7,8 @@ from gguf.constants import TokenType
 from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.text.byte_level import DEEPSEEK_V2, DEEPSEEK_V3, GPT2, KIMI, LLAMA3, SINGLE_DIGITS, WordRule, byte_level_bpe
-from vyrec.text.deepseek_chat import CHATS, DSML
+from vyrec.text.call_formats import DSML
+from vyrec.text.deepseek_chat import CHATS
 from vyrec.text.vocabulary import Vocabulary
 
 WORD_RULES = {
@@ -62,17 +63,20 @@ def read_gguf_vocabulary(checkpoint: Checkpoint) -> Vocabulary | None:
 
     end_ids = [*map(token_id, END_KEYS), *(ids[text] for text, special in added if special and text in END_MARKERS)]
     template, family = metadata.get("tokenizer.chat_template"), str(metadata.get("general.architecture", ""))
-    if family in CHATS and DSML in str(template):
-        template = None  # Converters add an imitation of DeepSeek's format, in llama.cpp's dialect of Jinja.
+    # Converters add an imitation of DeepSeek's format, in llama.cpp's dialect of Jinja.
+    imitates = family in CHATS and DSML in str(template)
+    tool_template = metadata.get("tokenizer.chat_template.tool_use")
     return Vocabulary(
         path,
         backend,
         named_tokens={name: tokens[i] for name, role in TOKEN_KEYS.items() if (i := token_id(role)) is not None},
         automatic_bos=token_id("bos") if metadata.get("tokenizer.ggml.add_bos_token", rule is LLAMA3) else None,
         end_ids=frozenset(index for index in end_ids if index is not None),
-        template=template if isinstance(template, str) else None,
+        template=template if isinstance(template, str) and not imitates else None,
         template_path=path,
         family=family,
+        tool_template=tool_template if isinstance(tool_template, str) else None,
+        converter_template=str(template) if imitates else None,
     )
 
 

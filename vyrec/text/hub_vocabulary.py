@@ -54,6 +54,7 @@ def read_hub_vocabulary(checkpoint: Checkpoint) -> Vocabulary | None:
         template=template,
         template_path=template_path,
         family=str(checkpoint.metadata.get("model_type", "")),
+        tool_template=read_tool_template(folder, settings),
     )
 
 
@@ -79,6 +80,17 @@ def read_template(folder: Path, settings: Mapping[str, Any]) -> tuple[str | None
             case str(template) | {"name": "default", "template": str(template)}:
                 return template, folder / SETTINGS
     return None, folder / SETTINGS
+
+
+def read_tool_template(folder: Path, settings: Mapping[str, Any]) -> str | None:
+    if (path := folder / "additional_chat_templates" / "tool_use.jinja").exists():
+        return read_text(path)
+    stored = settings.get("chat_template")
+    for candidate in stored if isinstance(stored, list) else []:
+        match candidate:
+            case {"name": "tool_use", "template": str(template)}:
+                return template
+    return None
 
 
 def read_tokenizer_json(path: Path) -> tokenizers.Tokenizer:

@@ -12,6 +12,11 @@ from typing import Any
 
 # Egyptian hieroglyphs: no template trims or splits at them, and unlike private-use characters they survive repr().
 FIRST_BREAKER = 0x13000
+RARE = re.compile(f"[{chr(FIRST_BREAKER)}-\U0010ffff]")
+
+
+class Markup(str):
+    """What a format itself writes. Every other piece of a prompt comes from a message."""
 
 
 def any_of(tokens: Iterable[str]) -> re.Pattern[str]:
@@ -23,7 +28,7 @@ def any_of(tokens: Iterable[str]) -> re.Pattern[str]:
 class Quoter:
     def __init__(self, controls: re.Pattern[str], messages: Any) -> None:
         self._controls = controls
-        used = set(json.dumps(messages, ensure_ascii=False))
+        used = set(RARE.findall(json.dumps(messages, ensure_ascii=False)))
         self._breaker = next(c for c in map(chr, itertools.count(FIRST_BREAKER)) if c not in used)
 
     def quote(self, value: Any) -> Any:
@@ -36,6 +41,11 @@ class Quoter:
             case dict():
                 return {self.quote(key): self.quote(item) for key, item in value.items()}
         return value
+
+    def join(self, pieces: Iterable[str]) -> str:
+        """`pieces` as one text, quoted apart from their markup. A token may span neighbouring pieces."""
+        runs = itertools.groupby(pieces, lambda piece: isinstance(piece, Markup))
+        return "".join("".join(run) if is_markup else self.quote("".join(run)) for is_markup, run in runs)
 
     def unquote(self, text: str) -> str:
         return text.replace(self._breaker, "")

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -62,13 +62,14 @@ class Sampling:
 class Sampler:
     """Chooses the tokens of one answer."""
 
-    def __init__(self, options: Sampling, prompt: Iterable[int] = ()) -> None:
-        self._options = options
+    def __init__(self, options: Sampling, prompt: Iterable[int] = (), bias: Mapping[int, float] | None = None) -> None:
+        """`bias` is added to the logits of its tokens, before all else."""
+        self._options, self._bias = options, bias
         self._random = np.random.default_rng(options.seed)
         self._answered = Counter(dict.fromkeys(prompt, 0))  # The prompt's tokens are seen, but not counted.
 
     def choose(self, logits: np.ndarray) -> int:
-        logits = self._penalised(logits)
+        logits = self._penalised(self._biased(logits))
         token = int(logits.argmax())  # This finds a NaN first, if there is one.
         if not math.isfinite(logits[token]):
             raise Error(f"The model gave token {token} the logit {logits[token]}. Its weights may be damaged.")
@@ -78,6 +79,12 @@ class Sampler:
             token = int(tokens[totals.searchsorted(self._random.random() * totals[-1], side="right")])
         self._answered[token] += 1
         return token
+
+    def _biased(self, logits: np.ndarray) -> np.ndarray:
+        if self._bias:
+            logits = logits.copy()
+            logits[list(self._bias)] += np.fromiter(self._bias.values(), np.float32)
+        return logits
 
     def _penalised(self, logits: np.ndarray) -> np.ndarray:
         options = self._options

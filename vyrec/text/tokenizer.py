@@ -2,21 +2,33 @@
 
 import operator
 import re
+import threading
 from collections.abc import Iterable
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import tokenizers
 
 from vyrec.errors import ConfigError, InputError
 from vyrec.formats.checkpoint import Checkpoint
+from vyrec.text.call_formats import DSML, CallFormat, format_for
 from vyrec.text.chat import ChatFormat, ChatTemplate, Messages, checked_messages
 from vyrec.text.deepseek_chat import CHATS
 from vyrec.text.hub_vocabulary import read_hub_vocabulary
 from vyrec.text.quoting import any_of
+from vyrec.text.replies import END_THINK, THINK, ReplyReader, thinking_after
+from vyrec.text.token_bytes import token_bytes
+from vyrec.text.tool_passage import read_passage
+from vyrec.text.tools import Tools, checked_tools
 from vyrec.text.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from vyrec.text.constraints import Constraint, ConstraintCompiler
 
 # DeepSeek and Kimi flag some markers of roles and tool calls as ordinary tokens, so their form counts too.
 MARKER = re.compile(r"<[|｜].+[|｜]>")
+PROMPT_TAIL = 32  # Tokens: enough for `</think>` and line breaks, a byte at a time.
 
 
 class Tokenizer:
@@ -27,6 +39,9 @@ class Tokenizer:
         self._added_ids = {token.content: index for index, token in added.items()}
         self._added = any_of(self._added_ids)
         self._controls = [t.content for t in added.values() if t.special or MARKER.fullmatch(t.content)]
+        self._added_texts = {index: token.content for index, token in added.items()}
+        self._compiler: ConstraintCompiler | None = None
+        self._compiler_lock = threading.Lock()
 
         self.vocab_size: int = max(self._backend.get_vocab_size(with_added_tokens=False), max(added, default=0) + 1)
         self.automatic_bos = vocabulary.automatic_bos
@@ -44,10 +59,14 @@ class Tokenizer:
         """The ids from which the model continues `text`."""
         return self._with_one_bos(self.encode(text))
 
-    def encode_chat(self, messages: Messages, *, thinking: bool | None = None) -> list[int]:
+    def encode_chat(self, messages: Messages, *, thinking: bool | None = None, tools: Tools | None = None) -> list[int]:
         """The ids from which the model answers `messages`. Only the template can write control tokens."""
-        messages = checked_messages(messages)
-        text, quoter = self._template.render_quoted(messages, self._controls, checked_mode(thinking))
+        messages, tools = checked_messages(messages), checked_tools(tools)
+        chat = self._tool_template if tools else self._template
+        try:
+            text, quoter = chat.render_quoted(messages, self._controls, checked_mode(thinking), tools)
+        except RecursionError as error:
+            raise InputError("The messages or tools nest too deeply. Flatten them.") from error
         if quoter.unquote(text) == text:
             return self.encode_prompt(text)
         ids = []
@@ -58,9 +77,53 @@ class Tokenizer:
                 ids += encode_with(self._plain_backend, quoter.unquote(piece))
         return self._with_one_bos(ids)
 
-    def render_chat(self, messages: Messages, *, thinking: bool | None = None) -> str:
+    def render_chat(self, messages: Messages, *, thinking: bool | None = None, tools: Tools | None = None) -> str:
         """`messages` as the chat template writes them, up to where the answer begins."""
-        return self._template.render(checked_messages(messages), checked_mode(thinking))
+        messages, tools = checked_messages(messages), checked_tools(tools)
+        return (self._tool_template if tools else self._template).render(messages, checked_mode(thinking), tools)
+
+    def reply_reader(self, prompt_tokens: list[int], tools: Tools | None = None) -> ReplyReader:
+        """Takes the answer to a prompt apart. Without `tools`, nothing in it is a call."""
+        calls = self._known_calls() if tools else None
+        return ReplyReader(self.decode(prompt_tokens[-PROMPT_TAIL:]), calls, can_reason=self._can_reason)
+
+    def constraint(
+        self,
+        prompt_tokens: list[int],
+        *,
+        schema: dict[str, Any] | None = None,
+        tools: Tools | None = None,
+        required: bool | str = False,
+        parallel: bool = True,
+    ) -> "Constraint | None":
+        """Keeps the answer to JSON that follows `schema`, or to calls of `tools`. None if the answer is free.
+
+        `required` demands a call: of any tool, or of the one that it names.
+        """
+        if schema is None and required is False:
+            return None
+        functions = [tool["function"] for tool in checked_tools(tools)]
+        if isinstance(required, str):
+            if not (functions := [function for function in functions if function["name"] == required]):
+                raise InputError(f"A call of {required!r:.60} is required, but no tool has that name. Declare it.")
+        elif required and not functions:
+            raise InputError("A tool call is required, but there are no tools. Declare some.")
+        thinking = thinking_after(self.decode(prompt_tokens[-PROMPT_TAIL:]))
+        return self._constraint_compiler().compile(
+            schema,
+            functions,
+            self._known_calls() if functions else None,
+            required=bool(required),
+            parallel=parallel and not isinstance(required, str),
+            thinking=thinking if self._can_reason else bool(thinking),
+        )
+
+    def token_bytes(self, token: int) -> bytes:
+        """The token's own bytes, which may be part of a character. Ids past the vocabulary have none."""
+        try:
+            return token_bytes(self._backend, self._added_texts, operator.index(token))
+        except (TypeError, OverflowError) as error:
+            raise InputError(f"token_bytes takes a token id, which is an integer from 0 up: {error}.") from error
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text of `ids`, special tokens included. Ids past the vocabulary pad a model's head and have none."""
@@ -75,17 +138,56 @@ class Tokenizer:
         start = next((place for place, index in enumerate(ids) if index != self.automatic_bos), len(ids))
         return [self.automatic_bos, *ids[start:]]
 
+    def _constraint_compiler(self) -> "ConstraintCompiler":
+        from vyrec.text.constraints import ConstraintCompiler  # Only constrained answers need llguidance.
+
+        with self._compiler_lock:
+            if self._compiler is None:
+                tokens = [self.token_bytes(token) for token in range(self.vocab_size)]
+                names = {*self._controls, THINK, END_THINK, DSML}
+                markers = {text: index for text, index in self._added_ids.items() if text in names}
+                encode = partial(encode_with, self._plain_backend)
+                self._compiler = ConstraintCompiler(tokens, markers, self.end_ids, encode)
+            return self._compiler
+
+    def _known_calls(self) -> CallFormat:
+        if not self._calls:
+            raise InputError(
+                f"{self._vocabulary.template_path}: this model has no format for tool calls that vyrec knows. "
+                "Send no tools, or use a DeepSeek, Kimi-K2 or Granite 3 model."
+            )
+        return self._calls
+
+    @cached_property
+    def _calls(self) -> CallFormat | None:
+        vocabulary = self._vocabulary
+        template = vocabulary.tool_template or vocabulary.template
+        if not template and vocabulary.family in CHATS:
+            return CHATS[vocabulary.family].calls
+        return format_for(template or "", self._added_ids)
+
+    @cached_property
+    def _can_reason(self) -> bool:
+        return END_THINK in self._added_ids or THINK in (self._vocabulary.template or "")
+
+    @cached_property
+    def _tool_template(self) -> ChatFormat:
+        vocabulary = self._vocabulary
+        if not vocabulary.tool_template:
+            return self._template
+        return ChatTemplate(vocabulary.tool_template, vocabulary.template_path, vocabulary.named_tokens, self._calls)
+
     @cached_property
     def _template(self) -> ChatFormat:
         vocabulary = self._vocabulary
         if not vocabulary.template:
             if vocabulary.family in CHATS:
-                return CHATS[vocabulary.family]
+                return replace(CHATS[vocabulary.family], passage=cache(partial(read_passage, vocabulary)))
             raise InputError(
                 f"{vocabulary.template_path} has no chat template, so this model cannot answer messages. Have it "
                 "continue raw text instead: pass --raw with --prompt, or give generate() a string."
             )
-        return ChatTemplate(vocabulary.template, vocabulary.template_path, vocabulary.named_tokens)
+        return ChatTemplate(vocabulary.template, vocabulary.template_path, vocabulary.named_tokens, self._calls)
 
     @cached_property
     def _plain_backend(self) -> tokenizers.Tokenizer:
@@ -111,7 +213,8 @@ def encode_with(backend: tokenizers.Tokenizer, text: str) -> list[int]:
         raise InputError(
             f"The text holds {text[error.start]!a}, which is not a character. Give it as valid UTF-8."
         ) from error
-    return backend.encode(text, add_special_tokens=False).ids
+    # Unlike `encode`, this lets other threads run.
+    return backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> Tokenizer | None:

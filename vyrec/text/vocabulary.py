@@ -20,3 +20,7 @@ class Vocabulary:
     template_path: Path
     family: str | None = None
     """The config's `model_type`, or the GGUF architecture."""
+    tool_template: str | None = None
+    """The template for chats with tools, if that is another."""
+    converter_template: str | None = None
+    """A GGUF converter's imitation of a format that vyrec writes itself."""

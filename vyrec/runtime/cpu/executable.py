@@ -51,6 +51,10 @@ class CpuExecutable:
         finally:  # Even after Ctrl-C, the slot must follow the memory.
             self._slots[REGIONS - 1] = self._cache.address
 
+    def copy_page(self, source: int, destination: int) -> None:
+        size = self._entry.page_bytes
+        self._cache.copy(source * size, destination * size, size)
+
     def run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
         self._slots[REGIONS:] = [*map(address_of, arguments), *sizes]
         if self.timeline is None:

@@ -50,6 +50,9 @@ class GrowingMemory:
     def address(self) -> int:
         return address_of(np.frombuffer(self._mapping, np.uint8))
 
+    def copy(self, source: int, destination: int, size: int) -> None:
+        self._mapping.move(destination, source, size)
+
     def grow(self, size: int) -> None:
         if size >= len(self._mapping):
             size += size // 4

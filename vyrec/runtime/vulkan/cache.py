@@ -19,6 +19,10 @@ class Cache:
     def size(self) -> int:
         return self._buffer.size
 
+    def copy(self, source: int, destination: int, size: int) -> None:
+        with self._queue.at_once() as commands:
+            commands.copy(self._buffer.start.plus(source), self._buffer.start.plus(destination), size)
+
     def grow(self, size: int) -> None:
         """It doubles where there is room, so that it seldom moves. After a failure it is as it was."""
         context, old = self._context, self._buffer

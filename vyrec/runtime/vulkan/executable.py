@@ -52,6 +52,11 @@ class VulkanExecutable:
             self._forget_recordings()
             self._cache.grow(size)
 
+    def copy_page(self, source: int, destination: int) -> None:
+        self._queue.check_alive()
+        size = self._entry.page_bytes
+        self._cache.copy(source * size, destination * size, size)
+
     def run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
         self._queue.check_alive()
         if self._last is None or self._last[0] != (sizes, self.profile is None):

@@ -1,0 +1,174 @@
+"""The bodies of requests. Every field is honoured, known to change nothing here, or refused by name."""
+
+import codecs
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+
+from vyrec.server.failures import Refusal
+
+MOST_CHOICES = 128
+"""Of one request: `n` for each prompt."""
+MOST_ALTERNATIVES = 20
+
+
+def listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+Count = Annotated[int, Field(ge=0)]
+Alternatives = Annotated[int, Field(ge=0, le=MOST_ALTERNATIVES)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Penalty = Annotated[float, Field(ge=-2, le=2)]
+Stops = Annotated[list[Annotated[str, Field(min_length=1, max_length=256)]], Field(max_length=32)]
+Bias = dict[Annotated[str, Field(pattern="^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]]
+
+
+class Fields(BaseModel):
+    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def drop_nulls(cls, given: Any) -> Any:
+        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
+
+
+class StreamOptions(Fields):
+    include_usage: bool = False
+    include_obfuscation: Literal[False] = False
+
+
+class JsonSchema(Fields):
+    name: str = ""
+    description: str = ""
+    definition: dict[str, Any] = Field(alias="schema")
+    strict: bool = True
+
+
+class ResponseFormat(Fields):
+    type: Literal["text", "json_object", "json_schema"]
+    json_schema: JsonSchema | None = None
+
+    @model_validator(mode="after")
+    def check_schema(self) -> Self:
+        if (self.type == "json_schema") != bool(self.json_schema):
+            raise ValueError('the type "json_schema" and the field json_schema go together')
+        return self
+
+    @property
+    def definition(self) -> dict[str, Any] | None:
+        if self.json_schema:
+            return self.json_schema.definition
+        return {"type": "object"} if self.type == "json_object" else None
+
+
+class Body(Fields):
+    """What both kinds of completion take. The defaults are OpenAI's."""
+
+    model: str = ""
+    stream: bool = False
+    stream_options: StreamOptions = StreamOptions()
+    n: int = Field(1, ge=1, le=MOST_CHOICES)
+    stop: Annotated[Stops, BeforeValidator(listed)] = []
+    seed: int | None = None
+    temperature: float = Field(1, ge=0, le=2)
+    top_p: Fraction = 1
+    top_k: int = Field(0, ge=-1)
+    min_p: Fraction = 0
+    presence_penalty: Penalty = 0
+    frequency_penalty: Penalty = 0
+    repetition_penalty: float = Field(1, ge=0.01, le=100)
+    logit_bias: Bias = {}
+    ignore_eos: bool = False
+    response_format: ResponseFormat = ResponseFormat(type="text")
+    user: str = ""
+
+    @classmethod
+    def parsed(cls, content: bytes) -> Self:
+        try:
+            return cls.model_validate_json(content.removeprefix(codecs.BOM_UTF8))
+        except ValidationError as errors:
+            error = errors.errors()[0]
+        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part:.60}" for part in error["loc"])
+        param, problem = place.removeprefix(".").removesuffix(".[key]"), error["msg"].removeprefix("Value error, ")
+        if error["type"] == "extra_forbidden":
+            hints = [f" Did you mean {name}?" for name in get_close_matches(param, cls.model_fields, 1, 0.8)]
+            raise Refusal(f"{param} is not supported.{''.join(hints)}", param, "unsupported_parameter")
+        if not param:
+            raise Refusal(f"The body must be a JSON object. {problem}.", code="invalid_json")
+        if error["type"] == "missing":
+            raise Refusal(f"{param} is missing.", param, "missing_required_parameter")
+        raise Refusal(f"{param} is {error['input']!r:.60}: {problem}.", param, "invalid_value")
+
+
+class Thinking(Fields):
+    type: Literal["enabled", "disabled"]
+
+
+class TemplateOptions(Fields):
+    thinking: bool | None = None
+    enable_thinking: bool | None = None
+
+
+class FunctionName(Fields):
+    name: str = Field(min_length=1)
+
+
+class ToolChoice(Fields):
+    type: Literal["none", "auto", "required", "function"]
+    function: FunctionName | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def from_word(cls, given: Any) -> Any:
+        return {"type": given} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def check_function(self) -> Self:
+        if (self.type == "function") != bool(self.function):
+            raise ValueError('the type "function" and the field function go together')
+        return self
+
+    @property
+    def required(self) -> bool | str:
+        return self.function.name if self.function else self.type == "required"
+
+
+class ChatBody(Body):
+    messages: list[dict[str, Any]] = Field(min_length=1, max_length=10_000)
+    max_tokens: int | None = Field(None, ge=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
+    logprobs: bool = False
+    top_logprobs: Alternatives = 0
+    tools: list[dict[str, Any]] = Field([], max_length=512)
+    tool_choice: ToolChoice = ToolChoice(type="auto")
+    parallel_tool_calls: bool = True
+    # Three ways in which clients switch reasoning: OpenAI's, DeepSeek's, and that of other local servers.
+    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    thinking: Thinking | None = None
+    chat_template_kwargs: TemplateOptions = TemplateOptions()
+    # These change no answer.
+    store: Literal[False] = False
+    modalities: list[Literal["text"]] = []
+    metadata: dict[str, str] = {}
+    service_tier: str = ""
+    safety_identifier: str = ""
+    prompt_cache_key: str = ""
+    prompt_cache_retention: str = ""
+
+    @property
+    def thinks(self) -> bool | None:
+        options = self.chat_template_kwargs
+        effort = None if self.reasoning_effort is None else self.reasoning_effort != "none"
+        switch = None if self.thinking is None else self.thinking.type == "enabled"
+        return next((on for on in (switch, options.thinking, options.enable_thinking, effort) if on is not None), None)
+
+
+class CompletionBody(Body):
+    prompt: Any
+    max_tokens: Count = 16
+    logprobs: Alternatives | None = None
+    echo: bool = False
+    best_of: int | None = None
+    suffix: Literal[""] = ""

@@ -1,0 +1,71 @@
+"""What the choices of a chat and of a text completion have in common."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from vyrec.server.bodies import Body
+from vyrec.server.failures import Refusal
+from vyrec.server.jobs import Job, Update
+from vyrec.text.generation import Answer, LanguageModel, tokenizer_of
+from vyrec.text.sampling import Sampler, Sampling
+
+Json = dict[str, Any]
+
+
+class Choice(ABC):
+    """Writes a job's updates as OpenAI does: in chunks, and as a whole that is the sum of those chunks."""
+
+    id_prefix: ClassVar[str]
+    whole_object: ClassVar[str]
+    chunk_object: ClassVar[str]
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    def opening(self) -> list[Json]:
+        return []
+
+    @abstractmethod
+    def push(self, update: Update) -> list[Json]: ...
+
+    @abstractmethod
+    def whole(self) -> Json: ...
+
+
+def answer_for(
+    model: LanguageModel, body: Body, prompt: list[int], number: int, max_tokens: int | None, *, continues: bool
+) -> Answer:
+    """Choice `number` of those that `n` asks for. Each has a seed of its own."""
+    sampling = Sampling(
+        temperature=body.temperature,
+        top_k=max(body.top_k, 0),
+        top_p=body.top_p,
+        min_p=body.min_p,
+        repetition_penalty=body.repetition_penalty,
+        presence_penalty=body.presence_penalty,
+        frequency_penalty=body.frequency_penalty,
+        seed=None if body.seed is None else body.seed % 2**64 + (number << 64),
+    )
+    sampler = Sampler(sampling, prompt, bias_of(model, body))
+    return Answer.to(model, prompt, sampler, max_tokens, body.stop, continues=continues)
+
+
+def token_limit(model: LanguageModel) -> int:
+    return min(model.vocab_size, tokenizer_of(model).vocab_size)
+
+
+def bias_of(model: LanguageModel, body: Body) -> dict[int, float]:
+    bias, limit = {int(token): value for token, value in body.logit_bias.items()}, token_limit(model)
+    if (last := max(bias, default=0)) >= limit:
+        raise Refusal(f"logit_bias names token {last}, but ids end at {limit - 1}.", "logit_bias", "invalid_value")
+    if body.ignore_eos:
+        bias |= {token: -math.inf for token in tokenizer_of(model).end_ids if token < limit}
+    return bias
+
+
+def constrain(answer: Answer, body: Body, **calls: Any) -> None:
+    """Hold `answer` to the body's `response_format`, and to what `calls` demand."""
+    answer.constraint = answer.tokenizer.constraint(answer.prompt, schema=body.response_format.definition, **calls)
+    if answer.constraint and body.ignore_eos:
+        raise Refusal("ignore_eos cannot go with a form that the answer must take.", "ignore_eos", "invalid_value")

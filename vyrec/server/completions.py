@@ -1,0 +1,101 @@
+"""`/v1/completions`"""
+
+import codecs
+from collections.abc import Iterable
+from typing import Any
+
+from vyrec.runtime.model import checked_ids
+from vyrec.server.bodies import MOST_CHOICES, CompletionBody
+from vyrec.server.choices import Choice, Json, answer_for, constrain, token_limit
+from vyrec.server.failures import Refusal, blaming
+from vyrec.server.jobs import Job, Update
+from vyrec.text.generation import LanguageModel, checked_prompt, fitting_prompt, tokenizer_of
+from vyrec.text.logprobs import Score
+
+COLUMNS = ("tokens", "token_logprobs", "top_logprobs", "text_offset")
+
+
+def completion_choices(model: LanguageModel, body: CompletionBody) -> list[Choice]:
+    if body.best_of not in (None, body.n):
+        raise Refusal("best_of is not supported. Ask for n choices with logprobs.", "best_of", "unsupported_parameter")
+    tokenizer, choices = tokenizer_of(model), list[Choice]()
+    for given in prompts_of(body.prompt, body.n):
+        with blaming("prompt"):
+            if isinstance(given, str):
+                prompt, text = checked_prompt(model, tokenizer, given), given
+            else:
+                prompt = checked_ids(fitting_prompt(model, given), token_limit(model))
+                text = tokenizer.decode(prompt)
+        for number in range(body.n):
+            answer = answer_for(model, body, prompt, number, body.max_tokens, continues=True)
+            with blaming("response_format"):
+                constrain(answer, body)
+            job = Job(answer, body.logprobs, scores_prompt=body.echo and body.logprobs is not None)
+            choices.append(TextChoice(job, text, body.echo))
+    return choices
+
+
+def prompts_of(given: Any, choices: int) -> list[str | list[int]]:
+    def is_one(prompt: Any) -> bool:
+        return isinstance(prompt, str) or isinstance(prompt, list) and all(type(token) is int for token in prompt)
+
+    prompts = [given] if is_one(given) else given
+    if not isinstance(prompts, list) or not all(map(is_one, prompts)):
+        cure = "Give a string, a list of token ids, or a list of those."
+        raise Refusal(f"prompt is {given!r:.60}. {cure}", "prompt", "invalid_value")
+    if (count := len(prompts) * choices) > MOST_CHOICES:
+        raise Refusal(
+            f"prompt and n make {count:,} choices, but {MOST_CHOICES} is the limit.", "prompt", "invalid_value"
+        )
+    return prompts
+
+
+class TextChoice(Choice):
+    id_prefix, whole_object, chunk_object = "cmpl", "text_completion", "text_completion"
+
+    def __init__(self, job: Job, prompt: str, echo: bool) -> None:
+        super().__init__(job)
+        self._echo = prompt if echo else None
+        self._chunks: list[Json] = []
+        self._characters = codecs.getincrementaldecoder("utf-8")("replace")
+        self._offset = len(prompt)
+        if echo:  # A BOS that the tokenizer added is not in the text.
+            first = job.answer.tokenizer.decode(job.answer.prompt[:1])
+            is_added = job.answer.prompt[0] == job.answer.tokenizer.automatic_bos and not prompt.startswith(first)
+            self._offset = -len(first) if is_added else 0
+
+    def push(self, update: Update) -> list[Json]:
+        text, rows = update.text, []
+        if self._echo is not None:
+            text, self._echo = self._echo + text, None
+            rows = [self._row(self.job.answer.prompt[0]), *(self._row(s.token, s) for s in self.job.prompt_scores)]
+        rows += (self._row(score.token, score) for score in update.scores)
+        if not (text or rows or update.finish_reason):
+            return []
+        self._chunks.append({"text": text, "rows": rows, "finish_reason": update.finish_reason})
+        return [self._joined(self._chunks[-1:])]
+
+    def whole(self) -> Json:
+        return self._joined(self._chunks)
+
+    def _joined(self, chunks: list[Json]) -> Json:
+        logprobs = None if self.job.alternatives is None else columns(row for chunk in chunks for row in chunk["rows"])
+        text = "".join(chunk["text"] for chunk in chunks)
+        return {"text": text, "logprobs": logprobs, "finish_reason": chunks[-1]["finish_reason"]}
+
+    def _row(self, token: int, score: Score | None = None) -> tuple[Any, ...]:
+        """A value for each of `COLUMNS`. The first token of a prompt has no score."""
+        offset = max(self._offset, 0)
+        self._offset += len(self._characters.decode(self.job.answer.tokenizer.token_bytes(token)))
+        if score is None:
+            return self._text(token), None, None, offset
+        likeliest = {self._text(other): value for other, value in (score.likeliest | {token: score.logprob}).items()}
+        return self._text(token), score.logprob, likeliest, offset
+
+    def _text(self, token: int) -> str:
+        return self.job.answer.tokenizer.token_bytes(token).decode(errors="backslashreplace")
+
+
+def columns(rows: Iterable[tuple[Any, ...]]) -> Json:
+    table = list(rows)
+    return {name: [row[place] for row in table] for place, name in enumerate(COLUMNS)}

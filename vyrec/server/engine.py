@@ -1,0 +1,196 @@
+"""Shares a model's steps among the jobs that come and go."""
+
+import logging
+from collections import deque
+from collections.abc import Sequence
+from threading import Condition, Thread
+from time import monotonic
+from typing import Self
+
+from vyrec.errors import ContextError, Error
+from vyrec.runtime.model import TokenModel
+from vyrec.server.jobs import Job, Update
+from vyrec.server.metrics import Metrics
+from vyrec.server.prefixes import KeptPrefixes, longest_match, shared_length
+from vyrec.server.settings import Settings
+
+FULL_PIECE = 512
+"""The tokens of prompts that a step takes while no answer is waiting for it."""
+WORTH_WAITING = 16
+"""A job sits out a step in which another computes this many of its next tokens."""
+
+Feeds = dict[Job, list[int]]
+log = logging.getLogger("vyrec.server")
+
+
+class QueueFull(Error):
+    """Every slot and every place in the queue is taken."""
+
+
+class Engine:
+    """A thread that owns the model. Each step feeds a token of every answer, and a piece of the waiting prompts."""
+
+    def __init__(self, model: TokenModel, settings: Settings) -> None:
+        self._model, self._settings = model, settings
+        self._kept = KeptPrefixes(settings.kept_tokens)
+        self._waiting = deque[Job]()
+        self._running: list[Job] = []
+        """The oldest first."""
+        self._is_cache_full = self._is_closing = False
+        self._changed = Condition()
+        self.metrics = Metrics()
+        self.metrics.running.set_function(lambda: len(self._running))
+        self.metrics.waiting.set_function(lambda: len(self._waiting))
+        self.metrics.kept_tokens.set_function(lambda: self._kept.tokens)
+        self._thread = Thread(target=self._serve, name="vyrec-engine", daemon=True)
+        self._thread.start()
+
+    def check_room(self, jobs: int = 1) -> None:
+        """An idle engine takes any request, so that none is refused for ever."""
+        taken = len(self._running) + len(self._waiting)
+        if taken and taken + jobs > self._settings.parallel + self._settings.queue:
+            raise QueueFull(f"The queue is full: {taken} answers are running or waiting. Try again in a moment.")
+
+    def submit(self, jobs: Sequence[Job]) -> None:
+        """Takes all of `jobs` or none."""
+        with self._changed:
+            self.check_room(len(jobs))
+            self._waiting += jobs
+            self._changed.notify()
+
+    def cancel(self, job: Job) -> None:
+        """It leaves the queue now, or its slot when the current step ends."""
+        with self._changed:
+            job.is_cancelled = True
+            if job in self._waiting:
+                self._waiting.remove(job)
+                self.metrics.answers.labels("cancelled").inc()
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closing = True
+            self._changed.notify()
+        self._thread.join()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _serve(self) -> None:
+        while self._admit():
+            try:
+                with self.metrics.step.time():
+                    self._step()
+            except Exception as error:  # Its clients must hear of it, and later ones must still be served.
+                for job in self._running.copy():
+                    self._fail(job, error)
+
+    def _admit(self) -> bool:
+        """Wait until some job can run. False once the engine is closed."""
+        for job in [job for job in self._running if job.is_cancelled]:
+            self._end(job, "cancelled")
+        with self._changed:
+            self._changed.wait_for(lambda: self._running or self._waiting or self._is_closing)
+            while self._waiting and len(self._running) < self._settings.parallel and not self._is_cache_full:
+                self._waiting[0].start(self._model.sequence())
+                self._running.append(self._waiting.popleft())
+            return not self._is_closing
+
+    def _step(self) -> None:
+        feeds = {job: job.next_tokens() for job in self._running if not job.lacking}
+        if reading := [job for job in self._running if job.lacking]:
+            is_short = feeds or any(job.wants_all_logits for job in reading)
+            feeds |= self._pieces(reading, self._settings.prompt_piece if is_short else FULL_PIECE)
+        groups: dict[bool, Feeds] = {}
+        for job, tokens in feeds.items():
+            groups.setdefault(job.wants_all_logits, {})[job] = tokens
+        try:
+            for all_logits, group in groups.items():
+                self._feed(group, all_logits)
+        except ContextError as error:
+            self._make_room(error)
+
+    def _pieces(self, reading: list[Job], budget: int) -> Feeds:
+        """The oldest prompt gets half of `budget`, so that it ends. The shortest get the rest, so they end soon."""
+        for job in reading:
+            self._reuse(job)
+        oldest = reading[0]
+        counts = {oldest: min(oldest.lacking, (budget + 1) // 2)}
+        for job in sorted(reading, key=lambda job: job.lacking):
+            left = budget - sum(counts.values())
+            if left and (job is oldest or not any(repeats(job, other) for other in counts)):
+                counts[job] = min(job.lacking, counts.get(job, 0) + left)
+        return {job: job.next_tokens(count) for job, count in counts.items()}
+
+    def _reuse(self, job: Job) -> None:
+        """Jump ahead if any sequence, kept or running, holds more of the prompt."""
+        prefix, length = longest_match([*self._kept, *(other.prefix for other in self._running)], job.reusable)
+        if prefix and length > len(job.sequence):
+            job.adopt(prefix.sequence.fork(length))
+
+    def _feed(self, feeds: Feeds, all_logits: bool) -> None:
+        try:
+            logits = self._model.feed({job.sequence: tokens for job, tokens in feeds.items()}, all_logits=all_logits)
+        except ContextError:
+            raise
+        except Error as error:
+            for job, tokens in feeds.items():  # A failed feed changes nothing, so each can show whether it is to blame.
+                if len(feeds) > 1:
+                    self._feed({job: tokens}, all_logits)
+                else:
+                    self._fail(job, error)
+            return
+        for job in feeds:
+            was_reading, before = not job.has_read_prompt, len(job.answer.tokens)
+            try:
+                update = job.take(logits[job.sequence])
+            except Exception as error:
+                self._fail(job, error)
+                continue
+            if update:
+                self.metrics.generated_tokens.inc(len(job.answer.tokens) - before)
+                self._report(job, update, was_reading)
+
+    def _report(self, job: Job, update: Update, is_first: bool) -> None:
+        if is_first:
+            self.metrics.first_token.observe(monotonic() - job.arrived)
+            self.metrics.prompt_tokens.inc(len(job.answer.prompt))
+            self.metrics.cached_tokens.inc(job.cached_tokens)
+            # The next turn may part from this one where the answer begins, and a window will have moved on by then.
+            self._kept.keep(job.sequence.fork())
+        if update.finish_reason:
+            self._end(job, update.finish_reason)
+        job.deliver(update)
+
+    def _make_room(self, error: ContextError) -> None:
+        """The youngest job gives way, and reads its prompt and answer again later."""
+        if self._kept.forget_oldest():
+            return
+        if len(self._running) == 1:
+            self._fail(self._running[0], error)
+            return
+        with self._changed:
+            self._waiting.appendleft(youngest := self._running.pop())
+        youngest.sequence.close()
+        self._is_cache_full = True
+        self.metrics.preemptions.inc()
+
+    def _end(self, job: Job, reason: str) -> None:
+        self._running.remove(job)
+        self._is_cache_full = False
+        self._kept.keep(job.sequence)
+        self.metrics.answers.labels(reason).inc()
+
+    def _fail(self, job: Job, error: Exception) -> None:
+        log.error("An answer failed: %s", error, exc_info=None if isinstance(error, Error) else error)
+        job.sequence.close()
+        self._end(job, "error")
+        job.deliver(error)
+
+
+def repeats(job: Job, other: Job) -> bool:
+    """Whether `other` is about to compute tokens that `job` can then take over."""
+    needed = len(job.sequence) + WORTH_WAITING
+    return len(other.sequence) < needed <= shared_length(job.reusable, other.wanted)

@@ -1,0 +1,98 @@
+"""One answer on its way through the engine."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from time import monotonic
+
+import numpy as np
+
+from vyrec.runtime.sequence import Sequence
+from vyrec.server.prefixes import Prefix
+from vyrec.text.generation import Answer, FinishReason
+from vyrec.text.logprobs import Score, score
+
+
+@dataclass(frozen=True)
+class Update:
+    """What an answer has gained. The scores may be ahead of the text, which waits for whole characters and stops."""
+
+    text: str
+    scores: tuple[Score, ...] = ()
+    finish_reason: FinishReason | None = None
+
+
+@dataclass(eq=False)
+class Job:
+    """Once it is submitted, only the engine's thread changes it."""
+
+    answer: Answer
+    alternatives: int | None = None
+    """How many of the likeliest tokens each score lists. None asks for no scores."""
+    scores_prompt: bool = False
+    deliver: Callable[[Update | Exception], object] = lambda update: None
+    """Called on the engine's thread. An exception, or an update with a reason, is the last."""
+    cached_tokens: int = 0
+    """Those of the prompt that it did not compute."""
+    prompt_scores: list[Score] = field(default_factory=list)
+    """From the prompt's second token on."""
+    arrived: float = field(default_factory=monotonic)
+    is_cancelled: bool = False
+    has_read_prompt: bool = False
+    sequence: Sequence = field(init=False)
+    wanted: np.ndarray = field(init=False)
+    """All that `sequence` must hold before the next token can be chosen, as it was when the job started."""
+
+    def start(self, sequence: Sequence) -> None:
+        """A job that had to give up its cache starts again, with its answer so far."""
+        self.sequence, self.wanted = sequence, np.array(self.answer.prompt + self.answer.tokens, np.uint32)
+
+    @property
+    def lacking(self) -> int:
+        """How many tokens of its prompt are still to be fed."""
+        return max(len(self.wanted) - len(self.sequence), 0)
+
+    @property
+    def wants_all_logits(self) -> bool:
+        return self.scores_prompt and not self.has_read_prompt
+
+    @property
+    def prefix(self) -> Prefix:
+        return Prefix(self.sequence, self.wanted[: len(self.sequence)])
+
+    @property
+    def reusable(self) -> np.ndarray:
+        """The first tokens, whose logits it does not need."""
+        return self.wanted[: len(self.prompt_scores) if self.wants_all_logits else -1]
+
+    def adopt(self, fork: Sequence) -> None:
+        if not self.has_read_prompt:
+            self.cached_tokens = min(self.cached_tokens + len(fork) - len(self.sequence), len(fork))
+        self.sequence.close()
+        self.sequence = fork
+
+    def next_tokens(self, most: int = 1) -> list[int]:
+        return self.wanted[len(self.sequence) :][:most].tolist() or self.answer.tokens[-1:]
+
+    def take(self, logits: np.ndarray) -> Update | None:
+        """Use the logits of a feed. There is no update while some of the prompt is lacking."""
+        answer = self.answer
+        if self.wants_all_logits:
+            self._score_prompt(logits)
+            logits = logits[-1]
+        if self.lacking:
+            return None
+        self.has_read_prompt, before = True, len(answer.tokens)
+        text = "" if answer.is_complete else answer.advance(logits)
+        scores = self._scores(logits[None], answer.tokens[before:])
+        rest, reason = answer.finish() if answer.is_complete else ("", None)
+        return Update(text + rest, scores, reason)
+
+    def _score_prompt(self, logits: np.ndarray) -> None:
+        scored, first = len(self.prompt_scores), len(self.sequence) - len(logits)
+        self.prompt_scores += self._scores(logits[scored - first :], self.answer.prompt[scored + 1 :])
+
+    def _scores(self, rows: np.ndarray, tokens: list[int]) -> tuple[Score, ...]:
+        if self.alternatives is None:
+            return ()
+        pairs = zip(rows[:, : self.answer.tokenizer.vocab_size], tokens, strict=False)
+        return tuple(score(logits, token, self.alternatives) for logits, token in pairs)

@@ -1,0 +1,50 @@
+"""The socket, and the process's life as a server."""
+
+import ipaddress
+import signal
+import socket
+
+import uvicorn
+
+from vyrec.driver.model import Model
+from vyrec.driver.terminal import notify
+from vyrec.errors import ConfigError
+from vyrec.server.app import create_app
+from vyrec.server.engine import Engine
+from vyrec.server.settings import Settings
+from vyrec.text.generation import tokenizer_of
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """Call it before loading a model, so that a port in use shows at once. Early clients wait."""
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, TypeError) as error:
+        raise ConfigError(f"Cannot listen on {host} port {port}: {error}. Use another --host or --port.") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
+    return listener
+
+
+def is_loopback(listener: socket.socket) -> bool:
+    return ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def server_for(model: Model, engine: Engine, settings: Settings) -> uvicorn.Server:
+    app = create_app(model, engine, settings)
+    return uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", log_level="warning", access_log=False))
+
+
+def serve(model: Model, listener: socket.socket, settings: Settings) -> None:
+    """Until SIGTERM or Ctrl-C, and then until the requests that were accepted have their answers."""
+    tokenizer_of(model)
+    with Engine(model, settings) as engine:
+        server = server_for(model, engine, settings)
+        # Uvicorn raises the signal again once it has stopped, which would skip the model's closing.
+        signal.signal(signal.SIGTERM, server.handle_exit)
+        notify(f"serving {settings.name} at {url_of(listener)}/v1, with a context of {model.context:,} tokens.")
+        server.run([listener])

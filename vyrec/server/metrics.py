@@ -1,0 +1,32 @@
+"""What `/metrics` reports."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(name, meaning, labels, namespace="vyrec", registry=self.registry)
+
+        def gauge(name: str, meaning: str) -> Gauge:
+            return Gauge(name, meaning, namespace="vyrec", registry=self.registry)
+
+        def histogram(name: str, meaning: str) -> Histogram:
+            return Histogram(name, meaning, namespace="vyrec", registry=self.registry, buckets=SECONDS)
+
+        self.responses = counter("responses", "HTTP responses.", "route", "status")
+        self.answers = counter("answers", "Answers that have ended.", "reason")
+        self.prompt_tokens = counter("prompt_tokens", "Tokens of the prompts that have been read.")
+        self.cached_tokens = counter("cached_tokens", "Those of them that were not computed again.")
+        self.generated_tokens = counter("generated_tokens", "Tokens of answers.")
+        self.preemptions = counter("preemptions", "Times that an answer had to give its cache to older ones.")
+        self.running = gauge("requests_running", "Answers that share the steps.")
+        self.waiting = gauge("requests_waiting", "Answers in the queue.")
+        self.kept_tokens = gauge("kept_tokens", "Tokens that are kept for later prompts.")
+        self.first_token = histogram("time_to_first_token_seconds", "From a request's arrival to its first token.")
+        self.step = histogram("step_seconds", "The time of a step, with its sampling.")

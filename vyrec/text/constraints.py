@@ -1,0 +1,137 @@
+"""Keeps an answer to a JSON schema or to valid tool calls, by ruling tokens out. llguidance does the matching."""
+
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
+
+from vyrec.errors import CheckpointError, InputError
+from vyrec.text.call_formats import CallFormat
+from vyrec.text.grammar import Grammar
+from vyrec.text.replies import END_THINK, THINK
+from vyrec.text.schemas import Schema, arguments_schema, checked_schema
+
+LIMITS = LLParserLimits(verbose_errors=False)
+MAX_GRAMMAR = 2 * 1024 * 1024
+
+
+class Constraint:
+    """The state of one answer."""
+
+    def __init__(self, matcher: LLMatcher, vocab_size: int, end_ids: Collection[int]) -> None:
+        self._matcher = matcher
+        self._vocab_size = vocab_size
+        self._end_ids = list(end_ids)
+
+    def restrict(self, logits: np.ndarray) -> np.ndarray:
+        """A copy of `logits`, with the tokens that cannot come next at -inf."""
+        mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
+        self._check()
+        allowed = np.zeros(max(len(logits), self._vocab_size), bool)
+        allowed[: self._vocab_size] = np.unpackbits(mask, count=self._vocab_size, bitorder="little")
+        allowed[self._end_ids] = self._matcher.is_accepting()
+        if not allowed[: len(logits)].any():
+            raise InputError("No token of this model can continue the answer as its schema asks. Loosen the schema.")
+        return np.where(allowed[: len(logits)], logits, np.float32(-np.inf))
+
+    def accept(self, token: int) -> None:
+        if token in self._end_ids and self._matcher.is_accepting():
+            return
+        self._matcher.consume_token(int(token))
+        self._check()
+
+    def _check(self) -> None:
+        if self._matcher.is_error():
+            raise InputError(f"The answer cannot follow its schema: {cause_in(self._matcher.get_error())}.")
+
+
+class TokenTable:
+    """A vocabulary as llguidance asks for it. Text matches a token's bytes, unless that is a marker or an end."""
+
+    bos_token_id = None
+
+    def __init__(
+        self, tokens: Sequence[bytes], special: Collection[int], end_id: int, encode: Callable[[str], list[int]]
+    ) -> None:
+        self.tokens = tokens
+        self.special_token_ids = sorted(special)
+        self.eos_token_id = end_id
+        self._encode = encode
+        self._letters = {token[0]: i for i, token in enumerate(tokens) if len(token) == 1 and i not in special}
+
+    def __call__(self, text: str) -> list[int]:
+        ids = self._encode(text)
+        if b"".join(self.tokens[index] for index in ids) == text.encode():
+            return ids
+        # The tokenizer has normalised the text, or put a space before it.
+        return [self._letters[byte] for byte in text.encode() if byte in self._letters]
+
+
+class ConstraintCompiler:
+    """Makes constraints for one vocabulary, on any thread."""
+
+    def __init__(
+        self,
+        tokens: Sequence[bytes],
+        markers: Mapping[str, int],
+        end_ids: Collection[int],
+        encode: Callable[[str], list[int]],
+    ) -> None:
+        self._markers = markers
+        self._end_ids = sorted(index for index in end_ids if index < len(tokens))
+        if not self._end_ids:
+            raise CheckpointError("This model has no end-of-text token to end a constrained answer. Set eos_token_id.")
+        table = TokenTable(tokens, {*markers.values(), *self._end_ids}, self._end_ids[0], encode)
+        self._tokenizer = LLTokenizer(TokenizerWrapper(table), slices=LLTokenizer.json_slices())
+
+    def compile(
+        self,
+        schema: Schema | None,
+        functions: Sequence[Mapping[str, Any]],
+        calls: CallFormat | None,
+        *,
+        required: bool,
+        parallel: bool,
+        thinking: bool | None,
+    ) -> Constraint:
+        """The answer begins in its reasoning if `thinking`, and may open it if that is None."""
+        grammar = Grammar(self._markers)
+        answers = []
+        if schema is not None:
+            schema = self._valid(checked_schema(schema, "The schema"), "The schema")
+            answers += [] if required else [grammar.json(schema)]
+        if calls and functions:
+            schemas = {
+                function["name"]: self._valid(arguments_schema(function), f"The schema of {function['name']}")
+                for function in functions
+            }
+            answers.append(calls.grammar(grammar, schemas, parallel))
+        start = grammar.choice(answers)
+        if thinking is not False:
+            reasoned = f"{grammar.text_through(END_THINK)} /\\n{{1,2}}/? {start}"
+            start = reasoned if thinking else f"{start} | {grammar.markup(THINK)} {reasoned}"
+        return Constraint(self._matcher(grammar.source(start), "The schema"), self._tokenizer.vocab_size, self._end_ids)
+
+    def _valid(self, schema: Schema, place: str) -> Schema:
+        grammar = Grammar({})
+        self._matcher(grammar.source(grammar.json(schema)), place)
+        return schema
+
+    def _matcher(self, source: str, place: str) -> LLMatcher:
+        if len(source) > MAX_GRAMMAR:
+            raise InputError("The tools' schemas are too large to be enforced together. Declare fewer, or name one.")
+        matcher = LLMatcher(self._tokenizer, LLMatcher.grammar_from_lark(source), log_level=0, limits=LIMITS)
+        if not matcher.is_error():
+            matcher.compute_bitmask()  # Some limits are only met here.
+        if matcher.is_error():
+            raise InputError(f"{place} cannot be enforced: {cause_in(matcher.get_error())}. Correct or simplify it.")
+        return matcher
+
+
+def cause_in(error: str) -> str:
+    """llguidance's message, without its place in a grammar that the user never saw."""
+    return re.sub(r"^(at \d+\(\d+\): )?(failed to compile JSON schema: )?", "", error.partition("\n")[0])[:300].rstrip(
+        "."
+    )

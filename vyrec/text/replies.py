@@ -1,0 +1,132 @@
+"""Takes a model's answer apart, as it arrives, into reasoning, content and tool calls."""
+
+import itertools
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from vyrec.text.scanner import Parse, Scanner
+
+THINK, END_THINK = "<think>", "</think>"
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    text: str
+
+
+@dataclass(frozen=True)
+class Content:
+    text: str
+
+
+@dataclass(frozen=True)
+class CallStart:
+    index: int
+    name: str
+
+
+@dataclass(frozen=True)
+class CallArguments:
+    """A piece of the JSON text of a call's arguments."""
+
+    index: int
+    text: str
+
+
+Delta = Reasoning | Content | CallStart | CallArguments
+
+
+class Reply:
+    """Collects what a parser finds."""
+
+    def __init__(self) -> None:
+        self._found: list[tuple[Delta, str]] = []
+        self._call = -1
+
+    def reasoning(self, text: str) -> None:
+        self._found.append((Reasoning(""), text))
+
+    def content(self, text: str) -> None:
+        self._found.append((Content(""), text))
+
+    def call(self, name: str) -> None:
+        self._call += 1
+        self._found.append((CallStart(self._call, name), ""))
+
+    def arguments(self, text: str) -> None:
+        self._found.append((CallArguments(self._call, ""), text))
+
+    def take(self) -> list[Delta]:
+        """What was found since the last time, with neighbours of one kind joined."""
+        found, self._found = self._found, []
+        deltas: list[Delta] = []
+        for delta, run in itertools.groupby(found, lambda item: item[0]):
+            if isinstance(delta, CallStart):
+                deltas.append(delta)
+            elif text := "".join(text for _, text in run):
+                deltas.append(replace(delta, text=text))
+        return deltas
+
+
+class CallReader(Protocol):
+    @property
+    def openings(self) -> tuple[str, ...]:
+        """The markers that end content and begin calls."""
+
+    def read(self, scanner: Scanner, reply: Reply, opening: str) -> Parse[None]:
+        """Reads what follows `opening`, up to where content may go on."""
+
+
+def thinking_after(prompt_end: str) -> bool | None:
+    """Whether the answer begins in its reasoning. None if the prompt leaves that to the answer."""
+    prompt_end = prompt_end.rstrip()
+    return prompt_end.endswith(THINK) if prompt_end.endswith((THINK, END_THINK)) else None
+
+
+class ReplyReader:
+    """However an answer is split, its deltas join to the same reply."""
+
+    def __init__(self, prompt_end: str, calls: CallReader | None = None, *, can_reason: bool = False) -> None:
+        """An answer that is just the start of `<think>` is a cut marker if the model `can_reason`, and else content."""
+        self._scanner = Scanner()
+        self._reply = Reply()
+        self._calls = calls
+        self._can_reason = can_reason
+        self.has_reasoning = thinking_after(prompt_end)
+        self._parser = self._parse()
+
+    def push(self, text: str) -> list[Delta]:
+        self._scanner.feed(text)
+        next(self._parser, None)
+        return self._reply.take()
+
+    def finish(self) -> list[Delta]:
+        """What was held back."""
+        self._scanner.end()
+        return self.push("")
+
+    def _parse(self) -> Parse[None]:
+        scanner, reply = self._scanner, self._reply
+        openings = self._calls.openings if self._calls else ()
+        if self.has_reasoning is None:
+            self.has_reasoning = yield from self._open_reasoning()
+        marker = END_THINK
+        if self.has_reasoning:
+            marker = yield from scanner.until(END_THINK, *openings, into=reply.reasoning)
+        while marker:
+            if self._calls and marker in openings:
+                yield from self._calls.read(scanner, reply, marker)
+                yield from scanner.spaces()
+            marker = yield from scanner.until(*openings, into=reply.content)
+
+    def _open_reasoning(self) -> Parse[bool]:
+        spaces = yield from self._scanner.spaces()
+        ahead = yield from self._scanner.peek(THINK)
+        if ahead == THINK or (ahead and self._can_reason and THINK.startswith(ahead)):
+            yield from self._scanner.until(THINK)
+            return True
+        for opening in self._calls.openings if self._calls else ():
+            if (yield from self._scanner.peek(opening)) == opening:
+                return False
+        self._reply.content(spaces)
+        return False

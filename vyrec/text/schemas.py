@@ -1,0 +1,150 @@
+"""JSON schemas from a request: their limits, and the parts of a function's parameters."""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+from vyrec.errors import InputError
+
+Schema = dict[str, Any]
+
+MAX_DEPTH = 64
+MAX_BYTES = 256 * 1024
+NOTES = {"title", "description", "default", "examples", "deprecated", "$comment", "$schema", "$defs", "definitions"}
+DATA_KEYWORDS = ("const", "enum", "default", "examples")
+NAMING_KEYWORDS = ("properties", "patternProperties", "$defs", "definitions")
+
+
+def checked_schema(schema: Any, place: str) -> Schema:
+    """A copy of `schema`. Whether it means anything is for the grammar's compiler to say."""
+    if not isinstance(schema, dict):
+        raise InputError(f'{place} is {schema!r:.60}. Give a JSON schema, such as {{"type": "object"}}.')
+    try:
+        text = json.dumps(schema, allow_nan=False, ensure_ascii=False).encode()
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"{place} is too deep, or is not JSON: {error}. Give a JSON schema.") from error
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{place} is too large: {len(text):,} bytes, with a limit of {MAX_BYTES:,}. Shorten it.")
+    plain: Schema = json.loads(text)
+    level: list[Any] = [plain]
+    for _ in range(MAX_DEPTH):
+        groups = (value.values() if isinstance(value, dict) else value for value in level)
+        level = [item for group in groups for item in group if isinstance(item, dict | list)]
+    if level:
+        raise InputError(f"{place} is too deep: it nests more than {MAX_DEPTH} levels. Move parts of it to $defs.")
+    for part in referrers(plain):
+        if not part["$ref"].startswith("#"):
+            raise InputError(f"{place} has the $ref {part['$ref']!r:.80}, which is outside it. Copy that into $defs.")
+    return plain
+
+
+def referrers(schema: Any) -> Iterator[Schema]:
+    """The parts of `schema` that have a `$ref`."""
+    if isinstance(schema, list):
+        for item in schema:
+            yield from referrers(item)
+    elif isinstance(schema, dict):
+        if isinstance(schema.get("$ref"), str):
+            yield schema
+        for key, value in schema.items():
+            if key not in DATA_KEYWORDS:
+                yield from referrers([*value.values()] if key in NAMING_KEYWORDS and isinstance(value, dict) else value)
+
+
+def arguments_schema(function: Mapping[str, Any]) -> Schema:
+    place = f"The schema of {function['name']}'s parameters"
+    schema = checked_schema(function.get("parameters") or {"additionalProperties": False}, place)
+    if schema.setdefault("type", "object") != "object":
+        raise InputError(f"{place} has the type {schema['type']!r:.60}. Arguments are an object: use 'object'.")
+    if schema.get("properties") is not None and not any(part["$ref"] == "#" for part in referrers(schema)):
+        required = schema.get("required", [])
+        known = isinstance(required, list) and isinstance(schema["properties"], dict)
+        is_plain = known and schema.keys() <= NOTES | {"type", "properties", "required"}
+        if is_plain and all(isinstance(name, str) and name in schema["properties"] for name in required):
+            schema["additionalProperties"] = False  # A function has no use for parameters that it does not name.
+    return schema
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str | None
+    """None stands for any name."""
+    required: bool
+    schema: Schema
+    """Complete in itself."""
+    texts: list[str] | None
+    """Strings that are valid values, or None if all are."""
+
+    @property
+    def only_text(self) -> bool:
+        return self.schema.get("type") == "string"
+
+
+def parameters_of(function: str, root: Schema) -> list[Parameter]:
+    """For formats that write each argument apart. `root` is known to be valid."""
+    schema = resolved(root, root)
+    if others := sorted(schema.keys() & WHOLE_OBJECT_KEYWORDS):
+        raise InputError(
+            f"The schema of {function}'s parameters has {others[0]} at its top, which is unsupported for this "
+            "model's calls. Use only properties, required and additionalProperties there."
+        )
+    required, rest = schema.get("required", []), schema.get("additionalProperties", True)
+    named = schema.get("properties", {})
+    named = named | {name: rest for name in required if name not in named}
+    return [
+        Parameter(name, name in required, standalone(value, root), texts_of(value, root))
+        for name, value in (named or {None: rest}).items()
+        if value is not False
+    ]
+
+
+WHOLE_OBJECT_KEYWORDS = {
+    *("$ref", "allOf", "anyOf", "oneOf", "const", "enum", "patternProperties", "minProperties", "maxProperties")
+}
+
+
+def resolved(schema: Any, root: Schema) -> Any:
+    """What `schema` points at, if it is only a `$ref`."""
+    if not isinstance(schema, dict) or not str(schema.get("$ref")).startswith("#/"):
+        return schema
+    target: Any = root
+    for step in unquote(schema["$ref"]).split("/")[1:]:
+        target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
+    if not isinstance(target, dict):
+        return schema
+    own = {key: value for key, value in schema.items() if key not in NOTES | {"$ref"}}
+    return target if own.items() <= target.items() else schema
+
+
+def standalone(part: Any, root: Schema) -> Schema:
+    if not any(referrers(part)):
+        return {} if part is True else dict(part)
+    moved: Schema = json.loads(json.dumps({"allOf": [part], "$defs": {"root": root}}))
+    moved["$defs"]["root"].pop("$id", None)
+    for referrer in referrers(moved):
+        if referrer["$ref"][1:2] in ("", "/"):
+            referrer["$ref"] = "#/$defs/root" + referrer["$ref"][1:]
+    return moved
+
+
+def texts_of(schema: Any, root: Schema, depth: int = 2) -> list[str] | None:
+    schema = resolved(schema, root)
+    if isinstance(schema, bool):
+        return None if schema else []
+    rules = {key: value for key, value in schema.items() if key not in NOTES}
+    types = rules.pop("type", "string")
+    if "string" not in (types if isinstance(types, list) else [types]):
+        return []
+    match list(rules.items()):
+        case []:
+            return None
+        case [("const", str(text))]:
+            return [text]
+        case [("enum", list(values))]:
+            return [value for value in values if isinstance(value, str)]
+        case [("anyOf", list(options))] if depth:
+            found = [texts_of(option, root, depth - 1) for option in options]
+            return None if None in found else [text for texts in found for text in texts or ()]
+    return []
