@@ -72,6 +72,16 @@ def test_sequences_share_a_step_and_forget_what_is_truncated(exact):
         assert_close(together[long], expected[second])
 
 
+def test_a_fork_copies_the_page_that_it_writes(exact):
+    model, expected = exact
+    parent = model.sequence()
+    parent.feed(TOKENS[:100])
+    astray, true = parent.fork(70), parent.fork(80)
+    astray.feed([5] * 20)
+    logits = model.feed({parent: TOKENS[100:101], true: TOKENS[80:83]})
+    assert_close([logits[parent], logits[true]], expected[[100, 82]])
+
+
 def check_fast(source, tolerance=QUANTISED_ERROR, **options):
     """Prefill, and decode with a short history and a long one."""
     tokens = TOKENS[:131]

@@ -1,0 +1,204 @@
+"""The server's engine. Jobs arrive and leave from its own callbacks, so each test's steps are always the same."""
+
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from support import write_hub
+from support.tiny_runs import write_tiny
+
+import vyrec
+from vyrec.runtime import machine
+from vyrec.runtime.budget import pages_for
+from vyrec.runtime.step import step_of
+from vyrec.server.engine import Engine, QueueFull
+from vyrec.server.jobs import Job
+from vyrec.server.settings import Settings
+from vyrec.text.generation import Answer
+from vyrec.text.sampling import Sampler, Sampling
+
+TEXTS = np.random.default_rng(4).integers(0, 96, (8, 700)).tolist()
+PATIENCE = 60
+
+
+@dataclass(eq=False)
+class Watched(Job):
+    logits: list = field(default_factory=list)
+    """Those from which each token was chosen."""
+    ended: Future = field(default_factory=Future)
+    actions: dict = field(default_factory=dict)
+    """What happens once the answer has so many tokens."""
+
+    def __post_init__(self):
+        self.deliver = self._note
+
+    def take(self, logits):
+        if update := super().take(logits):
+            self.logits.append(logits.copy())
+        return update
+
+    def _note(self, update):
+        self.actions.pop(len(self.answer.tokens), lambda: None)()
+        if isinstance(update, Exception):
+            self.ended.set_exception(update)
+        elif update.finish_reason:
+            self.ended.set_result(self)
+
+
+def job(model, prompt, tokens=5, seed=0):
+    return Watched(Answer.to(model, prompt, Sampler(Sampling(seed=seed), prompt), tokens, (), continues=True))
+
+
+def run(engine, *jobs):
+    engine.submit(jobs)
+    return [job.ended.result(PATIENCE) for job in jobs]
+
+
+def assert_as_if_alone(model, job):
+    job.ended.result(PATIENCE)
+    with model.sequence() as sequence:
+        alone = sequence.feed(job.answer.prompt + job.answer.tokens[:-1], all_logits=True)
+    assert_array_equal(job.logits, alone[len(job.answer.prompt) - 1 :])
+
+
+def metric(engine, name, **labels):
+    return engine.metrics.registry.get_sample_value(f"vyrec_{name}", labels)
+
+
+@pytest.fixture(scope="module", params=["v2-lite", "v4"])
+def source(request, tmp_path_factory):
+    folder = write_tiny(tmp_path_factory.mktemp("model"))
+    return write_hub(folder, request.param)
+
+
+@pytest.fixture(scope="module")
+def model(source):
+    with vyrec.load(source) as model:
+        yield model
+
+
+@pytest.fixture
+def steps(model, monkeypatch):
+    """For each feed, how many tokens each of its sequences got."""
+    found, feed = [], model.feed
+
+    def counting(tokens, **options):
+        found.append([len(new) for new in tokens.values()])
+        return feed(tokens, **options)
+
+    monkeypatch.setattr(model, "feed", counting)
+    return found
+
+
+@pytest.fixture
+def engine(model):
+    with Engine(model, Settings(parallel=4, queue=8, prompt_piece=48)) as engine:
+        yield engine
+
+
+def test_logits_are_the_same_bits_in_any_batch_and_with_any_reuse(model, engine):
+    rng = np.random.default_rng(0)
+    jobs = [
+        job(
+            model, TEXTS[rng.integers(2)][: rng.choice([1, 13, 64, 200, 530])] + own[: rng.integers(70)], 4 + seed, seed
+        )
+        for seed, own in enumerate(TEXTS[2:] * 2)
+    ]
+    for earlier, later in zip(jobs, jobs[1:], strict=False):
+        earlier.actions[rng.integers(1, 5)] = lambda later=later: engine.submit([later])
+    engine.submit(jobs[:1])
+    for each in jobs:
+        assert_as_if_alone(model, each)
+    assert sum(each.cached_tokens for each in jobs) > 500
+
+
+def test_a_next_turn_pays_only_for_its_new_tokens(model, engine, steps):
+    (first,) = run(engine, job(model, TEXTS[0][:40]))
+    steps.clear()
+    (second,) = run(engine, job(model, TEXTS[0][:40] + first.answer.tokens + [1, 2], 1))
+    assert (steps, second.cached_tokens) == ([[3]], 44)
+    (third,) = run(engine, job(model, TEXTS[0][:13] + TEXTS[1][:5]))
+    for each in (second, third):
+        assert_as_if_alone(model, each)
+
+
+def test_a_turn_that_drops_a_long_answer_still_reuses_the_prompt(model, engine):
+    run(engine, job(model, TEXTS[0][:200], 150))
+    (second,) = run(engine, job(model, TEXTS[0][:199] + [95 - TEXTS[0][199], 1]))
+    assert second.cached_tokens == 199
+    assert_as_if_alone(model, second)
+
+
+def test_a_long_prompt_goes_in_pieces_beside_an_answer(model, engine, steps):
+    streaming, long = job(model, [1], 30), job(model, TEXTS[0][:200], 1)
+    streaming.actions[1] = lambda: engine.submit([long])
+    run(engine, streaming)
+    assert steps[:7] == [[1], *[[1, 48]] * 4, [1, 8], [1]]
+
+
+def test_a_short_prompt_overtakes_a_long_one(model, engine):
+    order, jobs = [], [job(model, TEXTS[0], 1), job(model, TEXTS[1][:9], 1)]
+    for each in jobs:
+        each.actions[1] = lambda each=each: order.append(each)
+    run(engine, *jobs)
+    assert order == jobs[::-1]
+
+
+def test_equal_prompts_that_come_together_are_computed_once(model, engine, steps):
+    jobs = run(engine, *(job(model, TEXTS[0][:600], 1, seed) for seed in range(3)))
+    assert sum(map(sum, steps)) == 602
+    assert [each.cached_tokens for each in jobs] == [0, 599, 599]
+
+
+def test_a_cancelled_job_frees_its_slot_before_the_next_step(model):
+    with Engine(model, Settings(parallel=1, queue=1)) as engine:
+        leaving, waiting = job(model, [1], 100), job(model, [2], 2)
+        leaving.actions[3] = lambda: engine.cancel(leaving)
+        engine.submit([leaving, waiting])
+        assert_as_if_alone(model, waiting)
+        assert len(leaving.answer.tokens) == 3
+        assert metric(engine, "answers_total", reason="cancelled") == 1
+
+
+def test_a_full_queue_refuses_and_disturbs_nobody(model):
+    def overfill():
+        engine.submit([job(model, [2])])
+        with pytest.raises(QueueFull) as caught:
+            engine.submit([job(model, [3])])
+        refusals.append(str(caught.value))
+
+    with Engine(model, Settings(parallel=1, queue=1)) as engine:
+        first, refusals = job(model, [1]), []
+        first.actions[1] = overfill
+        assert_as_if_alone(model, *run(engine, first))
+    assert "2 answers are running or waiting" in refusals[0]
+
+
+def test_one_failing_job_leaves_the_others_alone(model, engine):
+    good, bad = job(model, TEXTS[0][:9]), job(model, [1, model.vocab_size])
+    engine.submit([good, bad])
+    with pytest.raises(vyrec.InputError, match="outside the vocabulary"):
+        bad.ended.result(PATIENCE)
+    assert_as_if_alone(model, good)
+
+
+def test_kept_prefixes_stay_within_their_limit(model):
+    with Engine(model, Settings(kept_tokens=250)) as engine:
+        for text in TEXTS:
+            run(engine, job(model, text[:100], 1))
+        assert metric(engine, "kept_tokens") == 200
+        newest, oldest = (run(engine, job(model, text[:100], 1))[0] for text in (TEXTS[-1], TEXTS[0]))
+    assert (newest.cached_tokens, oldest.cached_tokens) == (99, 0)
+
+
+def test_answers_take_turns_when_the_cache_cannot_hold_all(source, model, monkeypatch):
+    step = step_of(model.manifest)
+    room = step.weight_bytes + step.arena_bytes + pages_for(step, 704) * step.page_bytes
+    monkeypatch.setattr(machine, "available_memory", lambda: room)
+    with vyrec.load(source, context=640) as small, Engine(small, Settings()) as engine:
+        jobs = run(engine, *(job(small, text[:500], 100, seed) for seed, text in enumerate(TEXTS)))
+        assert metric(engine, "preemptions_total") > 0
+    for each in jobs:
+        assert_as_if_alone(model, each)
