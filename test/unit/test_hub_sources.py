@@ -188,8 +188,9 @@ def test_a_folder_download_leaves_out_code_and_prediction_layers(hub, used, unus
         "config.json": {"num_hidden_layers": 2, "num_nextn_predict_layers": 1},
         "model.safetensors.index.json": {"weight_map": {n: file for file, names in contents.items() for n in names}},
         "tokenizer.json": {},
+        "encoding/encoding.py": {},
     }
-    for name in (*needed, "encoding/encoding.py", "inference/config.json", "report.pdf", "extra.safetensors"):
+    for name in (*needed, "inference/model.py", "inference/config.json", "report.pdf", "extra.safetensors"):
         (hub.folder / name).parent.mkdir(exist_ok=True)
         (hub.folder / name).write_text(json.dumps(needed.get(name)))
     checkpoint = open_checkpoint("owner/model")
