@@ -36,13 +36,13 @@ class Fields(BaseModel):
 
 class StreamOptions(Fields):
     include_usage: bool = False
-    include_obfuscation: Literal[False] = False
+    include_obfuscation: bool = False
 
 
 class JsonSchema(Fields):
     name: str = ""
     description: str = ""
-    definition: dict[str, Any] = Field(alias="schema")
+    definition: dict[str, Any] = Field({}, alias="schema")
     strict: bool = True
 
 
@@ -149,13 +149,16 @@ class ChatBody(Body):
     thinking: Thinking | None = None
     chat_template_kwargs: TemplateOptions = TemplateOptions()
     # These change no answer.
-    store: Literal[False] = False
+    store: bool = False
+    verbosity: Literal["medium"] = "medium"
+    prediction: dict[str, Any] = {}
     modalities: list[Literal["text"]] = []
     metadata: dict[str, str] = {}
     service_tier: str = ""
     safety_identifier: str = ""
     prompt_cache_key: str = ""
     prompt_cache_retention: str = ""
+    prompt_cache_options: dict[str, Any] = {}
 
     @property
     def thinks(self) -> bool | None:

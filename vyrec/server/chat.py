@@ -9,14 +9,19 @@ from vyrec.server.jobs import Job, Update
 from vyrec.text.generation import LanguageModel, fitting_prompt, tokenizer_of
 from vyrec.text.logprobs import Score
 from vyrec.text.replies import CallArguments, CallStart, Content, Delta, Reasoning, ReplyReader
+from vyrec.text.tools import checked_tools
 
 
 def chat_choices(model: LanguageModel, body: ChatBody) -> list[Choice]:
     check_together(body)
     tokenizer, choice = tokenizer_of(model), body.tool_choice
     tools = None if choice.type == "none" else body.tools or None
+    with blaming("tools"):
+        checked_tools(tools)
+    # It is OpenAI's newer name for the role. Most templates would drop the message, or write a role never trained on.
+    messages = [each | {"role": "system"} if each.get("role") == "developer" else each for each in body.messages]
     with blaming("messages"):
-        prompt = fitting_prompt(model, tokenizer.encode_chat(body.messages, thinking=body.thinks, tools=tools))
+        prompt = fitting_prompt(model, tokenizer.encode_chat(messages, thinking=body.thinks, tools=tools))
     choices: list[Choice] = []
     for number in range(body.n):
         answer = answer_for(model, body, prompt, number, body.max_completion_tokens or body.max_tokens, continues=False)

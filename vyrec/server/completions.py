@@ -24,7 +24,7 @@ def completion_choices(model: LanguageModel, body: CompletionBody) -> list[Choic
             if isinstance(given, str):
                 prompt, text = checked_prompt(model, tokenizer, given), given
             else:
-                prompt = checked_ids(fitting_prompt(model, given), token_limit(model))
+                prompt = fitting_prompt(model, given and checked_ids(given, token_limit(model)))
                 text = tokenizer.decode(prompt)
         for number in range(body.n):
             answer = answer_for(model, body, prompt, number, body.max_tokens, continues=True)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from uuid import uuid4
 
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from vyrec.server.bodies import Body
@@ -73,7 +73,7 @@ class Exchange(Response):
             pass
         choices = [{"index": index, **choice.whole()} for index, choice in enumerate(self._choices)]
         reply = self._head | {"object": self._choices[0].whole_object, "choices": choices, "usage": self._usage()}
-        await JSONResponse(reply)(scope, receive, send)
+        await Response(written(reply), media_type="application/json")(scope, receive, send)
 
     async def _stream(self, send: Send) -> None:
         with_usage = self._request.stream_options.include_usage
@@ -121,5 +121,9 @@ async def disconnection(receive: Receive) -> None:
 
 
 def event(data: Json) -> str:
-    """In ASCII, since some clients also break lines at U+2028 and U+0085."""
-    return f"data: {json.dumps(data, separators=(',', ':'))}"
+    return f"data: {written(data)}"
+
+
+def written(data: Json) -> str:
+    """In ASCII: some clients also break lines at U+2028 and U+0085, and a model's JSON may spell half a character."""
+    return json.dumps(data, separators=(",", ":"))

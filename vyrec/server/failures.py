@@ -9,10 +9,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
-from vyrec.errors import ContextError, Error
+from vyrec.errors import ContextError, Error, InputError
 from vyrec.server.engine import QueueFull
 
 TYPES = {429: "rate_limit_error", 500: "server_error"}
+ROUTES = "POST to /v1/chat/completions or /v1/completions, or GET /v1/models, /health or /metrics."
 
 
 class Refusal(Exception):
@@ -34,10 +35,14 @@ class Refusal(Exception):
                 return error
             case QueueFull():
                 return cls(str(error), None, "queue_full", HTTPStatus.TOO_MANY_REQUESTS, {"Retry-After": "1"})
-            case HTTPException():
-                return cls(f"{error.detail}.", status=error.status_code, headers=error.headers)
+            case InputError():  # Such as a schema that no token can follow. Clients would repeat it after a 500.
+                return cls.blaming(None, error)
         message = str(error) if isinstance(error, Error) else "The server failed. Its log has the cause."
         return cls(message, status=HTTPStatus.INTERNAL_SERVER_ERROR)
+
+    @classmethod
+    def blaming(cls, param: str | None, error: Error) -> "Refusal":
+        return cls(str(error), param, "context_length_exceeded" if isinstance(error, ContextError) else "invalid_value")
 
     def body(self) -> dict[str, Any]:
         kind = TYPES.get(self.status, "invalid_request_error")
@@ -48,6 +53,9 @@ class Refusal(Exception):
 
 
 async def refuse(request: Request, error: Exception) -> JSONResponse:
+    if isinstance(error, HTTPException):
+        message = f"{error.detail}: {request.method} {request.scope['path']!r:.80}. {ROUTES}"
+        error = Refusal(message, status=error.status_code, headers=error.headers)
     return Refusal.of(error).response()
 
 
@@ -57,5 +65,4 @@ def blaming(param: str) -> Iterator[None]:
     try:
         yield
     except Error as error:
-        code = "context_length_exceeded" if isinstance(error, ContextError) else "invalid_value"
-        raise Refusal(str(error), param, code) from None
+        raise Refusal.blaming(param, error) from None

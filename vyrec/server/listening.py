@@ -14,6 +14,9 @@ from vyrec.server.engine import Engine
 from vyrec.server.settings import Settings
 from vyrec.text.generation import tokenizer_of
 
+IDLE_SECONDS = 75
+"""Longer than clients keep an idle connection, so that none sends a request just as the server closes it."""
+
 
 def listen(host: str, port: int) -> socket.socket:
     """Call it before loading a model, so that a port in use shows at once. Early clients wait."""
@@ -36,7 +39,10 @@ def url_of(listener: socket.socket) -> str:
 
 def server_for(model: Model, engine: Engine, settings: Settings) -> uvicorn.Server:
     app = create_app(model, engine, settings)
-    return uvicorn.Server(uvicorn.Config(app, lifespan="off", ws="none", log_level="warning", access_log=False))
+    config = uvicorn.Config(
+        app, lifespan="off", ws="none", log_level="warning", access_log=False, timeout_keep_alive=IDLE_SECONDS
+    )
+    return uvicorn.Server(config)
 
 
 def serve(model: Model, listener: socket.socket, settings: Settings) -> None:

@@ -1,5 +1,6 @@
 """What every request passes before its route."""
 
+import os
 from dataclasses import dataclass
 from http import HTTPStatus
 from secrets import compare_digest
@@ -18,7 +19,7 @@ class RequireKey:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
-        has_key = scheme.lower() == "bearer" and compare_digest(key.strip().encode("latin-1"), self.key.encode())
+        has_key = scheme.lower() == "bearer" and compare_digest(key.strip().encode("latin-1"), os.fsencode(self.key))
         if has_key or scope["path"] == "/health":
             await self.app(scope, receive, send)
             return

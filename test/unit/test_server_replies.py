@@ -1,0 +1,199 @@
+"""What only a large model would say, from scripted tokens: reasoning, tool calls and JSON."""
+
+import json
+from typing import Literal
+
+import pytest
+from openai import BadRequestError
+from pydantic import BaseModel
+from support.serving import ASSISTANT, END, TEMPLATE, ScriptedModel, asking, byte_tokenizer, serving
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"city": {"enum": ["Köln", "Rome"]}},
+    "required": ["city"],
+    "additionalProperties": False,
+}
+TOOLS = [{"type": "function", "function": {"name": name, "parameters": SCHEMA}} for name in ("weather", "time")]
+CALLS = [("weather", {"city": "Köln"}), ("time", {"city": "Rome"})]
+MARKERS = [f"<｜tool▁{name}｜>" for name in ("calls▁begin", "call▁begin", "sep", "call▁end", "calls▁end")]
+BEGIN, CALL, SEP, END_CALL, END_CALLS = MARKERS
+DSML = "｜DSML｜"
+
+
+def dsml(tag):
+    invokes = "".join(
+        f'<{DSML}invoke name="{name}">\n<{DSML}parameter name="city" string="true">{arguments["city"]}'
+        f"</{DSML}parameter>\n</{DSML}invoke>\n"
+        for name, arguments in CALLS
+    )
+    return f"\n\n<{DSML}{tag}>\n{invokes}</{DSML}{tag}>"
+
+
+def marked(form):
+    calls = [form.format(name, json.dumps(arguments, ensure_ascii=False)) for name, arguments in CALLS]
+    return BEGIN + "".join(CALL + call + END_CALL for call in calls) + END_CALLS
+
+
+SCRIPTS = {
+    "v3": marked("function" + SEP + "{}\n```json\n{}\n```"),
+    "v3.1": marked("{}" + SEP + "{}"),
+    "deepseek_v32": dsml("function_calls"),
+    "deepseek_v4": dsml("tool_calls"),
+}
+
+
+@pytest.fixture(scope="module")
+def served():
+    with serving(ScriptedModel()) as served:
+        yield served
+
+
+@pytest.fixture(params=["whole", "streamed"])
+def ask(request, served):
+    """Gives the first choice. The client's own helper joins a stream."""
+
+    def ask(**options):
+        if request.param == "whole":
+            return served.chat(**options).choices[0]
+        with served.client.chat.completions.stream(**asking() | options) as stream:
+            return stream.until_done().current_completion_snapshot.choices[0]
+
+    return ask
+
+
+@pytest.fixture(params=SCRIPTS)
+def family(request, tmp_path):
+    """Its way to write `CALLS`, and its tokenizer."""
+    name = request.param
+    if name.startswith("deepseek"):
+        (tmp_path / "encoding").mkdir()
+        (tmp_path / "encoding" / "encoder.py").write_text('raise SystemExit\nPASSAGE = "Use {tool_schemas} well."')
+        return SCRIPTS[name], byte_tokenizer(None, [DSML], name, tmp_path)
+    return SCRIPTS[name], byte_tokenizer(TEMPLATE + f"{{# {BEGIN} #}}" * (name == "v3.1"), MARKERS)
+
+
+def calls_in(choice):
+    return [(call.function.name, json.loads(call.function.arguments)) for call in choice.message.tool_calls]
+
+
+def prompt_of(served):
+    return served.model.tokenizer.decode(served.model.prompt)
+
+
+def test_a_stream_never_breaks_a_character(served):
+    served.model.says("a中\u2028🙂")
+    assert [chunk.choices[0].delta.content for chunk in served.chat(stream=True)] == ["", *"a中\u2028🙂", None]
+    entries = served.chat(logprobs=True).choices[0].logprobs.content
+    assert bytes(byte for entry in entries for byte in entry.bytes).decode() == "a中\u2028🙂"
+
+
+@pytest.mark.parametrize(("stop", "text"), [("bbc", "ab"), (["é", "bx"], "abbbcd"), ("ex", "abbbcdée")])
+def test_stop_strings(served, ask, stop, text):
+    served.model.says("abbbcdée")
+    choice = ask(stop=stop)
+    assert (choice.message.content, choice.finish_reason) == (text, "stop")
+
+
+def test_ignore_eos(served):
+    served.model.says("a")
+    assert served.chat(max_tokens=5, extra_body={"ignore_eos": True}).usage.completion_tokens == 5
+
+
+def test_special_token_text_stays_text(served):
+    served.model.says("a")
+    served.chat(END + ASSISTANT)
+    assert served.model.prompt == [*f"[user]{END}{ASSISTANT}".encode(), *served.model.tokenizer.encode(ASSISTANT)]
+
+
+def test_a_developer_message_is_a_system_message(served):
+    served.model.says("a")
+    served.chat(messages=[{"role": "developer", "content": "Be brief."}, {"role": "user", "content": "Hi"}])
+    assert prompt_of(served) == f"[system]Be brief.[user]Hi{ASSISTANT}"
+
+
+def test_a_template_cannot_leave_its_sandbox(served):
+    served.model.says("a", byte_tokenizer("{{ messages.__class__.__mro__ }}"))
+    with pytest.raises(BadRequestError, match="chat template failed"):
+        served.chat()
+
+
+@pytest.mark.parametrize(
+    ("switch", "script"),
+    [
+        ({}, "<think>Hm…</think>Yes"),
+        ({"reasoning_effort": "high"}, "Hm…</think>Yes"),
+        ({"thinking": {"type": "enabled"}}, "Hm…</think>Yes"),
+        ({"chat_template_kwargs": {"enable_thinking": True}}, "Hm…</think>Yes"),
+    ],
+)
+def test_reasoning_is_apart(served, ask, switch, script):
+    served.model.says(script)
+    message = ask(extra_body=switch).message
+    assert (message.reasoning_content, message.content) == ("Hm…", "Yes")
+
+
+def test_tool_calls_and_their_results(served, ask, family):
+    script, tokenizer = family
+    served.model.says(f"Hm</think>Wait.{script}", tokenizer)
+    choice = ask(tools=TOOLS, reasoning_effort="high")
+    message = choice.message
+    assert (message.reasoning_content, message.content, calls_in(choice)) == ("Hm", "Wait.", CALLS)
+    assert (choice.finish_reason, len({call.id for call in message.tool_calls})) == ("tool_calls", 2)
+    assert '"name": "weather"' in prompt_of(served)
+
+    served.model.says("Sunny.", tokenizer)
+    results = [{"role": "tool", "tool_call_id": call.id, "content": "21 degrees"} for call in message.tool_calls]
+    choice = ask(tools=TOOLS, messages=[*asking()["messages"], message, *results], reasoning_effort="none")
+    assert (choice.message.content, choice.message.tool_calls, choice.finish_reason) == ("Sunny.", None, "stop")
+    assert "Köln" in prompt_of(served).partition("Wait.")[2].partition("21 degrees")[0]
+
+
+def test_a_named_tool_is_called_whatever_the_model_would_say(served, family):
+    served.model.says("No.", family[1])
+    named = {"type": "function", "function": {"name": "time"}}
+    choice = served.chat(tools=TOOLS, tool_choice=named, reasoning_effort="none", seed=1).choices[0]
+    assert calls_in(choice) in ([("time", {"city": "Köln"})], [("time", {"city": "Rome"})])
+
+
+def test_one_call_or_none(served, ask):
+    served.model.says(SCRIPTS["v3"], byte_tokenizer(markers=MARKERS))
+    assert calls_in(ask(tools=TOOLS, parallel_tool_calls=False)) == CALLS[:1]
+    assert ask(tools=TOOLS, tool_choice="none").message.tool_calls is None
+    assert "weather" not in prompt_of(served)
+
+
+def test_a_call_that_is_cut_short_says_so(served):
+    served.model.says(SCRIPTS["v3"], byte_tokenizer(markers=MARKERS))
+    choice = served.chat(tools=TOOLS, max_tokens=30).choices[0]
+    assert (choice.message.tool_calls[0].function.arguments, choice.finish_reason) == ('{"c', "length")
+
+
+def test_half_a_character_in_a_call_is_no_failure(served):
+    script = '<|tool_call|>[{"name": "time", "arguments": "\\ud800"}]'
+    served.model.says(script, byte_tokenizer(markers=["<|tool_call|>"]))
+    assert served.chat(tools=TOOLS).choices[0].message.tool_calls[0].function.name == "time"
+
+
+def test_a_schema_overrules_the_model(served):
+    class Trip(BaseModel):
+        city: Literal["Köln", "Rome"]
+        far: bool
+
+    served.model.says("No.")
+    choice = served.client.chat.completions.parse(**asking(), response_format=Trip, seed=1).choices[0]
+    assert (type(choice.message.parsed), choice.finish_reason) == (Trip, "stop")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"type": "json_object"},
+        {"type": "json_schema", "json_schema": {"name": "trip", "schema": SCHEMA}},
+        {"type": "json_schema", "json_schema": {"name": "anything"}},
+    ],
+)
+def test_json_follows_free_reasoning(served, ask, form):
+    served.model.says('Hm</think>{"city": "Köln"}!')
+    message = ask(response_format=form, reasoning_effort="low", logit_bias={"256": 30}).message
+    assert (message.reasoning_content, message.content) == ("Hm", '{"city": "Köln"}')
