@@ -188,7 +188,7 @@ def test_a_folder_download_leaves_out_code_and_prediction_layers(hub, used, unus
         "config.json": {"num_hidden_layers": 2, "num_nextn_predict_layers": 1},
         "model.safetensors.index.json": {"weight_map": {n: file for file, names in contents.items() for n in names}},
         "tokenizer.json": {},
-        "encoding/encoding.py": {},
+        "encoding/encoding.py": "read as data",
     }
     for name in (*needed, "inference/model.py", "inference/config.json", "report.pdf", "extra.safetensors"):
         (hub.folder / name).parent.mkdir(exist_ok=True)

@@ -6,12 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+from vyrec.errors import InputError
 from vyrec.text.grammar import Grammar
 from vyrec.text.quoting import Markup
 from vyrec.text.replies import Reply
 from vyrec.text.scanner import Parse, Scanner
 from vyrec.text.schemas import Parameter, Schema, parameters_of
-from vyrec.text.tools import Call, to_json
+from vyrec.text.tools import NAME, Call, to_json
 
 DSML = "｜DSML｜"
 
@@ -29,8 +30,8 @@ class CallFormat(ABC):
         """The markers that end content and begin calls."""
 
     @abstractmethod
-    def read(self, scanner: Scanner, reply: Reply, opening: str) -> Parse[None]:
-        """Reads what follows `opening`, up to where content may go on."""
+    def read(self, scanner: Scanner, reply: Reply, opening: str) -> Parse[list[str]]:
+        """Reads what follows `opening`, up to where content may go on. Returns the texts that were in no call."""
 
     @abstractmethod
     def write_call(self, call: Call) -> Iterator[str]: ...
@@ -83,27 +84,38 @@ class MarkedCalls(CallFormat):
         yield from (Markup(self.before_arguments), to_json(call.arguments))
         yield Markup(self.after_arguments + self.call_end)
 
-    def read(self, scanner: Scanner, reply: Reply, opening: str) -> Parse[None]:
-        marker, bounds = opening, (self.call_begin, self.call_end, self.end)
+    def read(self, scanner: Scanner, reply: Reply, opening: str) -> Parse[list[str]]:
+        marker, strays = opening, []
         while marker and marker != self.end:
-            if marker != self.call_begin:
-                marker = yield from scanner.until(*bounds)
-                continue
-            head, marker = yield from scanner.text_until(self.before_arguments.rstrip(), *bounds)
-            if not marker or not (name := self._name_in(head)):
-                continue
-            reply.call(name)
-            if marker in bounds:
-                reply.arguments("{}")
-                continue
-            yield from scanner.spaces()
-            if (yield from scanner.peek("{")) == "{":
-                reply.arguments((yield from scanner.until("{")))
-                marker = yield from scanner.json_until("}", *bounds, into=reply.arguments)
-                reply.arguments("}" if marker == "}" else "")
+            if marker == self.call_begin:
+                marker = yield from self._read_call(scanner, reply, strays)
             else:
-                text, marker = yield from scanner.text_until("```", *bounds)
-                reply.arguments(text.strip() or ("{}" if marker else ""))
+                text, marker = yield from scanner.text_until(*self._bounds)
+                strays.append(text.replace("```", "", 1))  # The fence that closes V3's arguments.
+        return strays
+
+    @property
+    def _bounds(self) -> tuple[str, ...]:
+        return self.call_begin, self.call_end, self.end
+
+    def _read_call(self, scanner: Scanner, reply: Reply, strays: list[str]) -> Parse[str]:
+        head, marker = yield from scanner.text_until(self.before_arguments.rstrip(), *self._bounds)
+        if not marker or not NAME.fullmatch(name := self._name_in(head)):
+            strays.append(head)
+            return marker
+        reply.call(name)
+        if marker in self._bounds:
+            reply.arguments("{}")
+            return marker
+        yield from scanner.spaces()
+        if (yield from scanner.peek("{")) == "{":
+            reply.arguments((yield from scanner.until("{")))
+            marker = yield from scanner.json_until("}", *self._bounds, into=reply.arguments)
+            reply.arguments("}" if marker == "}" else "")
+        else:
+            text, marker = yield from scanner.text_until("```", *self._bounds)
+            reply.arguments(text.strip() or ("{}" if marker else ""))
+        return marker
 
     def _name_in(self, head: str) -> str:
         name = head.strip().removeprefix(self.before_name).strip()
@@ -134,14 +146,23 @@ class ListedCalls(CallFormat):
     def write_call(self, call: Call) -> Iterator[str]:
         yield to_json({"name": call.name, "arguments": call.arguments})
 
-    def read(self, scanner: Scanner, reply: Reply, opening: str) -> Parse[None]:
+    def read(self, scanner: Scanner, reply: Reply, opening: str) -> Parse[list[str]]:
+        strays: list[str] = []
         yield from scanner.spaces()
-        if (first := (yield from scanner.peek("["))) == "{":
-            yield from scanner.until("{")
-            yield from self._read_call(scanner, reply)
-        elif first == "[":
-            while (yield from scanner.until("{", "]")) == "{":
+        if (first := (yield from scanner.peek("["))) not in ("[", "{"):
+            return strays
+        marker = yield from scanner.until(first)
+        while marker in ("[", "{"):
+            if marker == "{":
+                start, before = scanner.mark(), reply.calls
                 yield from self._read_call(scanner, reply)
+                if reply.calls == before:
+                    strays.append(marker + scanner.since(start))
+                if first == "{":
+                    break
+            text, marker = yield from scanner.text_until("{", "]")
+            strays.append(text.removeprefix(","))
+        return strays
 
     def _read_call(self, scanner: Scanner, reply: Reply) -> Parse[None]:
         name, streamed, marker = "", False, ","
@@ -162,8 +183,8 @@ class ListedCalls(CallFormat):
                 early = value
             elif string_in(key) == "name" and not name and (name := string_in(value)):
                 reply.call(name)
-        if name and marker and not streamed:
-            reply.arguments(string_in(early) or "".join(early).strip() or "{}")
+        if name and not streamed:
+            reply.arguments(string_in(early) or "".join(early).strip() or ("{}" if marker else ""))
 
     def call_grammar(self, grammar: Grammar, name: str, schema: Schema) -> str:
         head = grammar.text(f'{{"name": {to_json(name)}, "arguments": ')
@@ -200,20 +221,20 @@ class DsmlCalls(CallFormat):
             yield from (value if is_text else to_json(value), Markup(f"{self.CLOSE}parameter>"))
         yield Markup(f"\n{self.CLOSE}invoke>")
 
-    def read(self, scanner: Scanner, reply: Reply, opening: str) -> Parse[None]:
-        marker = self.OPEN
+    def read(self, scanner: Scanner, reply: Reply, opening: str) -> Parse[list[str]]:
+        marker, strays = self.OPEN, []
         count: int | None = None  # Of the arguments so far, within a call.
         while marker:
             tag: list[str] = []
             if not (yield from scanner.json_until(">", into=tag.append)):
-                return
+                return [*strays, marker + "".join(tag)]
             element, _, rest = "".join(tag).strip().partition(" ")
             attributes = dict(self.ATTRIBUTE.findall(rest))
             if element != "parameter" and count is not None:
                 reply.arguments("}" if count else "{}")
                 count = None
             if marker == self.CLOSE and element not in ("invoke", "parameter"):
-                return
+                break
             if marker == self.OPEN and element == "invoke" and attributes.get("name"):
                 reply.call(attributes["name"])
                 count = 0
@@ -222,7 +243,11 @@ class DsmlCalls(CallFormat):
                 count += 1
                 marker = yield from self._read_value(scanner, reply, attributes.get("string") != "false")
                 continue
-            marker = yield from scanner.until(self.OPEN, self.CLOSE)
+            elif rest:
+                strays.append(f"{marker}{''.join(tag)}>")
+            text, marker = yield from scanner.text_until(self.OPEN, self.CLOSE)
+            strays.append(text)
+        return strays
 
     def _read_value(self, scanner: Scanner, reply: Reply, is_text: bool) -> Parse[str]:
         if not is_text:
@@ -239,6 +264,8 @@ class DsmlCalls(CallFormat):
         return f'{head} "\\n" {parameters} "\\n"? {tail}'
 
     def _parameter_grammar(self, grammar: Grammar, parameter: Parameter) -> str:
+        if re.search(r'["\\]', parameter.name or ""):
+            raise InputError(f"This model's calls cannot spell the parameter {parameter.name!r:.60}. Rename it.")
         close, as_text = grammar.markup(self.CLOSE), grammar.text('" string="true">')
         if parameter.texts is None:
             values = [f"{as_text} {grammar.text_through(self.CLOSE)}"]

@@ -41,7 +41,7 @@ class Reply:
 
     def __init__(self) -> None:
         self._found: list[tuple[Delta, str]] = []
-        self._call = -1
+        self.calls = 0
 
     def reasoning(self, text: str) -> None:
         self._found.append((Reasoning(""), text))
@@ -50,11 +50,11 @@ class Reply:
         self._found.append((Content(""), text))
 
     def call(self, name: str) -> None:
-        self._call += 1
-        self._found.append((CallStart(self._call, name), ""))
+        self._found.append((CallStart(self.calls, name), ""))
+        self.calls += 1
 
     def arguments(self, text: str) -> None:
-        self._found.append((CallArguments(self._call, ""), text))
+        self._found.append((CallArguments(self.calls - 1, ""), text))
 
     def take(self) -> list[Delta]:
         """What was found since the last time, with neighbours of one kind joined."""
@@ -73,8 +73,8 @@ class CallReader(Protocol):
     def openings(self) -> tuple[str, ...]:
         """The markers that end content and begin calls."""
 
-    def read(self, scanner: Scanner, reply: Reply, opening: str) -> Parse[None]:
-        """Reads what follows `opening`, up to where content may go on."""
+    def read(self, scanner: Scanner, reply: Reply, opening: str) -> Parse[list[str]]:
+        """Reads what follows `opening`, up to where content may go on. Returns the texts that were in no call."""
 
 
 def thinking_after(prompt_end: str) -> bool | None:
@@ -84,14 +84,12 @@ def thinking_after(prompt_end: str) -> bool | None:
 
 
 class ReplyReader:
-    """However an answer is split, its deltas join to the same reply."""
+    """However an answer is split, its deltas join to the same reply. What makes no call stays text."""
 
-    def __init__(self, prompt_end: str, calls: CallReader | None = None, *, can_reason: bool = False) -> None:
-        """An answer that is just the start of `<think>` is a cut marker if the model `can_reason`, and else content."""
+    def __init__(self, prompt_end: str, calls: CallReader | None = None) -> None:
         self._scanner = Scanner()
         self._reply = Reply()
         self._calls = calls
-        self._can_reason = can_reason
         self.has_reasoning = thinking_after(prompt_end)
         self._parser = self._parse()
 
@@ -110,19 +108,37 @@ class ReplyReader:
         openings = self._calls.openings if self._calls else ()
         if self.has_reasoning is None:
             self.has_reasoning = yield from self._open_reasoning()
-        marker = END_THINK
-        if self.has_reasoning:
-            marker = yield from scanner.until(END_THINK, *openings, into=reply.reasoning)
-        while marker:
-            if self._calls and marker in openings:
-                yield from self._calls.read(scanner, reply, marker)
-                yield from scanner.spaces()
-            marker = yield from scanner.until(*openings, into=reply.content)
+        reasoning = self.has_reasoning
+        while True:
+            if reasoning:
+                marker = yield from scanner.until(END_THINK, *openings, into=reply.reasoning)
+            else:
+                marker = yield from scanner.until(*openings, into=reply.content)
+            if not marker:
+                return
+            text = "" if marker == END_THINK else (yield from self._read_calls(marker))
+            if text and reasoning:
+                thought, end, text = text.partition(END_THINK)
+                reply.reasoning(thought)
+                reasoning = not end
+            else:
+                reasoning = False
+            reply.content(text)
+
+    def _read_calls(self, opening: str) -> Parse[str]:
+        """Returns all that it read, if that held no call."""
+        assert self._calls
+        start, before = self._scanner.mark(), self._reply.calls
+        strays = yield from self._calls.read(self._scanner, self._reply, opening)
+        if self._reply.calls == before:
+            return opening + self._scanner.since(start)
+        self._reply.content("".join(text for text in strays if text.strip()))
+        yield from self._scanner.spaces()
+        return ""
 
     def _open_reasoning(self) -> Parse[bool]:
         spaces = yield from self._scanner.spaces()
-        ahead = yield from self._scanner.peek(THINK)
-        if ahead == THINK or (ahead and self._can_reason and THINK.startswith(ahead)):
+        if (yield from self._scanner.peek(THINK)) == THINK:
             yield from self._scanner.until(THINK)
             return True
         for opening in self._calls.openings if self._calls else ():

@@ -26,6 +26,7 @@ class Scanner:
         self._text = ""
         self._place = 0
         self._ended = False
+        self._taken: list[str] = []
 
     def feed(self, text: str) -> None:
         self._text = self._text[self._place :] + text
@@ -34,10 +35,17 @@ class Scanner:
     def end(self) -> None:
         self._ended = True
 
+    def mark(self) -> int:
+        return len(self._taken)
+
+    def since(self, mark: int) -> str:
+        """The text that was consumed after `mark`."""
+        return "".join(self._taken[mark:])
+
     def until(self, *markers: str, into: Sink = discard) -> Parse[str]:
         """Passes text on up to the first of `markers`, and consumes and returns that one; or "" at the end.
 
-        A marker that the end cuts short is dropped.
+        A marker that the end cuts short is text.
         """
         whole, cut = patterns(markers)
         longest = max(map(len, markers), default=0)
@@ -49,10 +57,8 @@ class Scanner:
             if found and (found.start() < safe or self._ended):
                 into(self._take(found.start()))
                 return self._take(found.end())
-            into(self._take(safe))
+            into(self._take(len(text) if self._ended else safe))
             if self._ended:
-                if (rest := self._take(len(text))).isspace():
-                    into(rest)
                 return ""
             yield
 
@@ -97,7 +103,8 @@ class Scanner:
 
     def _take(self, end: int) -> str:
         start, self._place = self._place, end
-        return self._text[start:end]
+        self._taken.append(self._text[start:end])
+        return self._taken[-1]
 
 
 @cache

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from vyrec.text.constraints import Constraint, ConstraintCompiler
 
 # DeepSeek and Kimi flag some markers of roles and tool calls as ordinary tokens, so their form counts too.
-MARKER = re.compile(r"<[|｜].+[|｜]>")
+MARKER = re.compile(rf"<[|｜].+[|｜]>|{DSML}")
 PROMPT_TAIL = 32  # Tokens: enough for `</think>` and line breaks, a byte at a time.
 
 
@@ -85,7 +85,7 @@ class Tokenizer:
     def reply_reader(self, prompt_tokens: list[int], tools: Tools | None = None) -> ReplyReader:
         """Takes the answer to a prompt apart. Without `tools`, nothing in it is a call."""
         calls = self._known_calls() if tools else None
-        return ReplyReader(self.decode(prompt_tokens[-PROMPT_TAIL:]), calls, can_reason=self._can_reason)
+        return ReplyReader(self.decode(prompt_tokens[-PROMPT_TAIL:]), calls)
 
     def constraint(
         self,
@@ -144,7 +144,7 @@ class Tokenizer:
         with self._compiler_lock:
             if self._compiler is None:
                 tokens = [self.token_bytes(token) for token in range(self.vocab_size)]
-                names = {*self._controls, THINK, END_THINK, DSML}
+                names = {*self._controls, THINK, END_THINK}
                 markers = {text: index for text, index in self._added_ids.items() if text in names}
                 encode = partial(encode_with, self._plain_backend)
                 self._compiler = ConstraintCompiler(tokens, markers, self.end_ids, encode)
