@@ -43,19 +43,40 @@ def test_an_empty_key_is_refused(cli, tiny):
     assert "--api-key is empty" in cli("serve", tiny, "--port", 0, "--api-key", "", code=2).stderr
 
 
-def test_sigterm_lets_running_and_waiting_requests_finish(tiny, tiny_logits, monkeypatch):
+@pytest.fixture
+def started(tiny, tiny_logits, monkeypatch):
+    """A process with one slot and a key, and its port."""
     monkeypatch.setenv("VYREC_API_KEY", "secret")
-    command = [sys.executable, "-c", "from vyrec.cli import main; main()", "serve", tiny, "--port=0", "--parallel=1"]
+    # A shell's background job, as pytest may be, ignores Ctrl-C.
+    code = "import signal, vyrec.cli; signal.signal(signal.SIGINT, signal.default_int_handler); vyrec.cli.main()"
+    command = [sys.executable, "-c", code, "serve", tiny, "--port=0", "--parallel=1"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
             found = (re.search(r"serving tiny-1.5 at http://127.0.0.1:(\d+)/v1", line) for line in process.stderr)
-            port = next(filter(None, found))[1]
-            with pytest.raises(AuthenticationError):
-                client_for(port).models.list()
-            options = {"n": 30, "max_tokens": 100, "stream": True, "stream_options": {"include_usage": True}}
-            stream = client_for(port, "secret").chat.completions.create(**asking(), **options)
-            process.send_signal(signal.SIGTERM)
-            assert list(stream)[-1].usage.completion_tokens == 3000
-            assert (process.wait(PATIENCE), process.stderr.read()) == (0, "")
+            yield process, int(next(filter(None, found))[1])
         finally:
             process.kill()
+
+
+def test_sigterm_lets_running_and_waiting_requests_finish(started):
+    process, port = started
+    with pytest.raises(AuthenticationError):
+        client_for(port).models.list()
+    options = {"n": 30, "max_tokens": 100, "stream": True, "stream_options": {"include_usage": True}}
+    stream = client_for(port, "secret").chat.completions.create(**asking(), **options)
+    process.send_signal(signal.SIGTERM)
+    assert list(stream)[-1].usage.completion_tokens == 3000
+    assert (process.wait(PATIENCE), process.stderr.read()) == (0, "")
+
+
+def test_a_second_ctrl_c_ends_requests_quietly(started):
+    process, port = started
+    headers = "Host: a\r\nAuthorization: Bearer secret\r\nContent-Length: 9\r\nExpect: 100-continue"
+    address = ("127.0.0.1", port)
+    with socket.create_connection(address, PATIENCE) as idle, socket.create_connection(address, PATIENCE) as busy:
+        busy.sendall(f"POST /v1/completions HTTP/1.1\r\n{headers}\r\n\r\n".encode())
+        assert b"100 Continue" in busy.recv(100)
+        process.send_signal(signal.SIGINT)
+        assert idle.recv(1) == b""  # So the first signal has been taken.
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(PATIENCE / 2), process.stderr.read()) == (130, "")

@@ -1,6 +1,7 @@
 """The socket, and the process's life as a server."""
 
 import ipaddress
+import logging
 import signal
 import socket
 
@@ -52,5 +53,7 @@ def serve(model: Model, listener: socket.socket, settings: Settings) -> None:
         server = server_for(model, engine, settings)
         # Uvicorn raises the signal again once it has stopped, which would skip the model's closing.
         signal.signal(signal.SIGTERM, server.handle_exit)
+        # A second Ctrl-C cancels the requests, and it would print a traceback for each.
+        logging.getLogger("uvicorn.error").addFilter(lambda record: not server.force_exit)
         notify(f"serving {settings.name} at {url_of(listener)}/v1, with a context of {model.context:,} tokens.")
         server.run([listener])
