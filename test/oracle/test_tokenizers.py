@@ -1,9 +1,13 @@
 """Trained models' tokenizers and chat templates against transformers."""
 
+import json
 import random
 
+import numpy as np
 import pytest
+from support.chat_tokenizers import read_reply, tool
 
+from vyrec.errors import InputError
 from vyrec.formats.sources import open_checkpoint
 from vyrec.text.streaming import StreamDecoder
 from vyrec.text.tokenizer import load_tokenizer
@@ -27,6 +31,8 @@ CHATS = [
         {"role": "user", "content": "{{ 1 + 1 }}"},
     ],
 ]
+CITY = {"type": "object", "properties": {"city": {"enum": ["Zürich", "東京"]}}, "required": ["city"]}
+TOOLS = [tool("weather", CITY, description="Today's <weather> & °C"), tool("now")]
 
 
 @pytest.fixture(
@@ -57,6 +63,35 @@ def test_ids(ours, oracle, text):
 def test_chats(ours, oracle, chat):
     assert ours.render_chat(chat) == oracle.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
     assert ours.encode_chat(chat) == oracle.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
+
+
+@pytest.mark.parametrize("chat", CHATS)
+def test_tools(name, ours, oracle, chat):
+    expected = oracle.apply_chat_template(chat, tools=TOOLS, add_generation_prompt=True)["input_ids"]
+    if "SmolLM2" in name:  # Its template ignores tools, which vyrec does not pass over in silence.
+        assert expected == ours.encode_chat(chat)
+        with pytest.raises(InputError, match="ignores tools"):
+            ours.encode_chat(chat, tools=TOOLS)
+    else:
+        assert ours.encode_chat(chat, tools=TOOLS) == expected
+
+
+def test_constrained_answers(name, ours):
+    chance, tools = np.random.default_rng(0), TOOLS[:1] if "granite" in name else None
+    for _ in range(10):
+        constraint, ids = (
+            ours.constraint([], schema=CITY | {"additionalProperties": False}, tools=tools, required=bool(tools)),
+            [],
+        )
+        while (token := int(constraint.restrict(chance.random(ours.vocab_size)).argmax())) not in ours.end_ids:
+            constraint.accept(token)
+            ids.append(token)
+        _, content, calls = read_reply(ours.reply_reader([], tools), [ours.decode(ids)])
+        assert json.loads(calls[0][1] if tools else content) in ({"city": "Zürich"}, {"city": "東京"})
+
+
+def test_token_bytes(ours):
+    assert b"".join(map(ours.token_bytes, ours.encode(TEXTS[3]))) == TEXTS[3].encode()
 
 
 def test_end_token_in_a_message_stays_text(ours, oracle):

@@ -53,7 +53,8 @@ class CallFormat(ABC):
     def grammar(self, grammar: Grammar, functions: Mapping[str, Schema], parallel: bool) -> str:
         call = grammar.choice([self.call_grammar(grammar, name, schema) for name, schema in functions.items()])
         more = f"({grammar.markup(self.separator)} {call})*" if parallel else ""
-        return f"{grammar.markup(self.begin.lstrip())} {call} {more} {grammar.markup(self.end)}"
+        begin = grammar.choice(map(grammar.markup, sorted({self.begin, self.begin.lstrip()})))
+        return f"{begin} {call} {more} {grammar.markup(self.end)}"
 
 
 @dataclass(frozen=True)
@@ -260,7 +261,6 @@ class DsmlCalls(CallFormat):
     def call_grammar(self, grammar: Grammar, name: str, schema: Schema) -> str:
         parameters = " ".join(self._parameter_grammar(grammar, parameter) for parameter in parameters_of(name, schema))
         head, tail = grammar.markup(f'{self.OPEN}invoke name="{name}">'), grammar.markup(f"{self.CLOSE}invoke>")
-        # Every lexeme between two parameters is the same line break, so that none hides another.
         return f'{head} "\\n" {parameters} "\\n"? {tail}'
 
     def _parameter_grammar(self, grammar: Grammar, parameter: Parameter) -> str:

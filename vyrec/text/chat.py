@@ -83,6 +83,7 @@ class ChatTemplate:
     ) -> None:
         self._path = path
         self._calls = calls
+        self._knows_developers = "developer" in source
         try:
             self._template = Sandbox({**named_tokens, "raise_exception": self._refuse}).load(source)
         except TemplateSyntaxError as error:
@@ -102,6 +103,8 @@ class ChatTemplate:
         self, messages: list[dict[str, Any]], controls: list[str], thinking: bool | None, tools: Tools = ()
     ) -> tuple[str, Quoter]:
         messages = self._with_own_ids(messages)
+        if not self._knows_developers:  # DeepSeek's templates would drop the message without a word.
+            messages = [m | {"role": "system"} if m["role"] == "developer" else m for m in messages]
         calls = [calls_of(message, f"messages[{index}]") for index, message in enumerate(messages)]
         quoter = Quoter(any_of(controls), [messages, tools, [call.arguments for made in calls for call in made]])
         quoted = [self._quote(message, made, quoter) for message, made in zip(messages, calls, strict=True)]

@@ -14,7 +14,6 @@ from vyrec.text.replies import END_THINK, THINK
 from vyrec.text.schemas import Schema, arguments_schema, checked_schema
 
 LIMITS = LLParserLimits(verbose_errors=False)
-MAX_GRAMMAR = 2 * 1024 * 1024
 
 
 class Constraint:
@@ -98,15 +97,13 @@ class ConstraintCompiler:
     ) -> Constraint:
         """The answer begins in its reasoning if `thinking`, and may open it if that is None."""
         grammar = Grammar(self._markers)
-        answers = []
+        schemas = {function["name"]: arguments_schema(function) for function in functions}
+        places = {f"The schema of {name}": parameters for name, parameters in schemas.items()}
         if schema is not None:
-            schema = self._valid(checked_schema(schema, "The schema"), "The schema")
-            answers += [] if required else [grammar.json(schema)]
-        if calls and functions:
-            schemas = {
-                function["name"]: self._valid(arguments_schema(function), f"The schema of {function['name']}")
-                for function in functions
-            }
+            places["The schema"] = schema = checked_schema(schema, "The schema")
+        self._check_each(places)
+        answers = [] if schema is None or required else [grammar.json(schema)]
+        if calls and schemas:
             answers.append(calls.grammar(grammar, schemas, parallel))
         start = grammar.choice(answers)
         if thinking is not False:
@@ -114,14 +111,16 @@ class ConstraintCompiler:
             start = reasoned if thinking else f"{start} | {grammar.markup(THINK)} {reasoned}"
         return Constraint(self._matcher(grammar.source(start), "The schema"), self._tokenizer.vocab_size, self._end_ids)
 
-    def _valid(self, schema: Schema, place: str) -> Schema:
-        grammar = Grammar({})
-        self._matcher(grammar.source(grammar.json(schema)), place)
-        return schema
+    def _check_each(self, schemas: Mapping[str, Schema]) -> None:
+        """Alone, so that an error can name its place."""
+        together = Grammar({})
+        for schema in schemas.values():
+            together.json(schema)  # Too much in all is refused before any work is done.
+        for place, schema in schemas.items():
+            grammar = Grammar({})
+            self._matcher(grammar.source(grammar.json(schema)), place)
 
     def _matcher(self, source: str, place: str) -> LLMatcher:
-        if len(source) > MAX_GRAMMAR:
-            raise InputError("The tools' schemas are too large to be enforced together. Declare fewer, or name one.")
         matcher = LLMatcher(self._tokenizer, LLMatcher.grammar_from_lark(source), log_level=0, limits=LIMITS)
         if not matcher.is_error():
             matcher.compute_bitmask()  # Some limits are only met here.
@@ -132,6 +131,7 @@ class ConstraintCompiler:
 
 def cause_in(error: str) -> str:
     """llguidance's message, without its place in a grammar that the user never saw."""
-    return re.sub(r"^(at \d+\(\d+\): )?(failed to compile JSON schema: )?", "", error.partition("\n")[0])[:300].rstrip(
-        "."
-    )
+    first = re.sub(r"^(at \d+\(\d+\): )?(failed to compile JSON schema: )?", "", error.partition("\n")[0])
+    if first.endswith(":") and (detail := re.search(r"^error:( .*)", error, re.MULTILINE)):
+        first += detail[1]
+    return first.replace("NoExtensionBias", "no text fits it")[:300].rstrip(".")

@@ -1,11 +1,14 @@
 """Writes grammars in llguidance's dialect of Lark. The methods return expressions, to be joined by spaces."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from vyrec.errors import InputError
 from vyrec.text.quoting import any_of
 
+MAX_SIZE = 1024 * 1024
 ANY_TEXT = "/(?s:.*)/"
 # Enough to indent deep values, but nothing that a model can go round in.
 SPACES = r" |\n{1,2}[ \t]{0,40}"
@@ -18,6 +21,7 @@ class Grammar:
         self._markers = markers
         self._any_marker = any_of(markers)
         self._rules: list[str] = []
+        self._size = 0
         self._texts: dict[str, str] = {}
 
     def source(self, start: str) -> str:
@@ -25,6 +29,9 @@ class Grammar:
 
     def rule(self, body: str, name: str = "rule", attribute: str = "") -> str:
         name = f"{name}_{len(self._rules)}"
+        self._size += len(body)
+        if self._size > MAX_SIZE:
+            raise InputError("The schemas are too large to be enforced together. Declare fewer tools, or name one.")
         self._rules.append(f"{name}{attribute}: {body}")
         return name
 
@@ -36,11 +43,9 @@ class Grammar:
 
     def markup(self, text: str) -> str:
         """`text`, with the markers in it as their tokens."""
-        pieces = filter(None, self._any_marker.split(text))
+        # The lexer never goes back, so a line break that began a longer lexeme would hide one that stands alone.
+        pieces = [piece for part in re.split("(\n)", text) for piece in self._any_marker.split(part) if piece]
         return " ".join(f"<[{self._markers[p]}]>" if p in self._markers else self.text(p) for p in pieces)
-
-    def spaces(self) -> str:
-        return f"/{SPACES}/?"
 
     def json(self, schema: Mapping[str, Any]) -> str:
         return self.rule(f"%json {json.dumps({**schema, 'x-guidance': JSON_OPTIONS})}")

@@ -11,6 +11,9 @@ from vyrec.errors import InputError
 Schema = dict[str, Any]
 
 MAX_DEPTH = 64
+MAX_REF_DEPTH = 1024
+"""llguidance follows references by recursion, and overflows the stack at about five times this."""
+MAX_PARTS = 2000
 MAX_BYTES = 256 * 1024
 NOTES = {"title", "description", "default", "examples", "deprecated", "$comment", "$schema", "$defs", "definitions"}
 DATA_KEYWORDS = ("const", "enum", "default", "examples")
@@ -28,16 +31,33 @@ def checked_schema(schema: Any, place: str) -> Schema:
     if len(text) > MAX_BYTES:
         raise InputError(f"{place} is too large: {len(text):,} bytes, with a limit of {MAX_BYTES:,}. Shorten it.")
     plain: Schema = json.loads(text)
-    level: list[Any] = [plain]
-    for _ in range(MAX_DEPTH):
-        groups = (value.values() if isinstance(value, dict) else value for value in level)
-        level = [item for group in groups for item in group if isinstance(item, dict | list)]
-    if level:
-        raise InputError(f"{place} is too deep: it nests more than {MAX_DEPTH} levels. Move parts of it to $defs.")
+    check_shape(plain, place)
     for part in referrers(plain):
         if not part["$ref"].startswith("#"):
             raise InputError(f"{place} has the $ref {part['$ref']!r:.80}, which is outside it. Copy that into $defs.")
     return plain
+
+
+def check_shape(schema: Schema, place: str) -> None:
+    level: list[Any] = [schema]
+    parts, depths = 0, {}
+    for depth in range(1, MAX_DEPTH + 1):
+        for part in (value for value in level if isinstance(value, dict)):
+            parts += 1
+            if isinstance(part.get("$ref"), str):
+                depths[part["$ref"]] = depth
+            if depth > 1 and isinstance(part.get("$id"), str) and any(referrers(part)):
+                raise InputError(f"{place} has a $ref under an inner $id, which is unsupported. Remove the $id.")
+        groups = (value.values() if isinstance(value, dict) else value for value in level)
+        level = [item for group in groups for item in group if isinstance(item, dict | list)]
+    if level:
+        raise InputError(f"{place} is too deep: it nests more than {MAX_DEPTH} levels. Move parts of it to $defs.")
+    if sum(depths.values()) > MAX_REF_DEPTH:  # No path is longer than one through every reference.
+        raise InputError(
+            f"{place} is too deep: its {len(depths):,} $refs may nest over {MAX_REF_DEPTH:,} levels. Use fewer."
+        )
+    if parts > MAX_PARTS:
+        raise InputError(f"{place} is too large: {parts:,} objects, with a limit of {MAX_PARTS:,}. Shorten it.")
 
 
 def referrers(schema: Any) -> Iterator[Schema]:
@@ -82,7 +102,7 @@ class Parameter:
         return self.schema.get("type") == "string"
 
 
-def parameters_of(function: str, root: Schema) -> list[Parameter]:
+def parameters_of(function: str, root: Schema) -> Iterator[Parameter]:
     """For formats that write each argument apart. `root` is known to be valid."""
     schema = resolved(root, root)
     if others := sorted(schema.keys() & WHOLE_OBJECT_KEYWORDS):
@@ -93,11 +113,11 @@ def parameters_of(function: str, root: Schema) -> list[Parameter]:
     required, rest = schema.get("required", []), schema.get("additionalProperties", True)
     named = schema.get("properties", {})
     named = named | {name: rest for name in required if name not in named}
-    return [
+    return (
         Parameter(name, name in required, standalone(value, root), texts_of(value, root))
         for name, value in (named or {None: rest}).items()
         if value is not False
-    ]
+    )
 
 
 WHOLE_OBJECT_KEYWORDS = {
