@@ -13,6 +13,7 @@ from support.logits import tokens_for
 
 import vyrec
 from vyrec.dialects import exec, nn
+from vyrec.dialects.origins import layer_of
 from vyrec.dialects.text import parse, show
 from vyrec.driver.compiler import emit
 from vyrec.driver.options import Options
@@ -37,7 +38,7 @@ def test_no_schedule_lets_the_batch_order_a_sum(tmp_path, variant, target):
     assert all(tiling.ways == (1, 1, 1) and not tiling.staged for tiling in schedules.values())
 
     def order_of_sums(site, parts):
-        return site.dispatch.layer, parts, site.work.run.data, schedules[site.dispatch.callee.data].keys
+        return layer_of(site.dispatch), parts, site.work.run.data, schedules[site.dispatch.callee.data].keys
 
     varying = [site for site in sites(module, nn.NnOp) if site.dispatch.when.data]
     assert {type(site.work) for site in varying} <= {nn.AttentionOp, nn.AttentionPartsOp, nn.JoinPartsOp}
