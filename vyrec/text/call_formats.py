@@ -86,7 +86,7 @@ class MarkedCalls(CallFormat):
         yield Markup(self.after_arguments + self.call_end)
 
     def read(self, scanner: Scanner, reply: Reply, opening: str) -> Parse[list[str]]:
-        marker, strays = opening, []
+        marker, strays = opening, list[str]()
         while marker and marker != self.end:
             if marker == self.call_begin:
                 marker = yield from self._read_call(scanner, reply, strays)
@@ -223,7 +223,7 @@ class DsmlCalls(CallFormat):
         yield Markup(f"\n{self.CLOSE}invoke>")
 
     def read(self, scanner: Scanner, reply: Reply, opening: str) -> Parse[list[str]]:
-        marker, strays = self.OPEN, []
+        marker, strays = self.OPEN, list[str]()
         count: int | None = None  # Of the arguments so far, within a call.
         while marker:
             tag: list[str] = []

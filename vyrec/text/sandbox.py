@@ -106,8 +106,8 @@ def check_call(name: str, subject: Any, arguments: list[Any]) -> None:
                 raise SecurityError("it formats too wide a field")
             if arguments and size > MAX_WIDTH:
                 check_size((subject.count("{") + subject.count("%")) * max(map(size_of, arguments)))
-        case "replace", str() | bytes(), [old, new, *_] if isinstance(old, type(subject)):
-            check_size(subject.count(old) * size_of(new))
+        case "replace", str(), [str(old), str(new), *_]:
+            check_size(subject.count(old) * len(new))
         case "replace", _, [_, new, *_]:
             check_size(size_of(subject) * size_of(new))
         case "join", Sized(), [Sized() as other, *_]:
