@@ -114,6 +114,12 @@ def test_a_schema_beside_tools_allows_either(tmp_path):
     assert tokenizer.constraint([], tools=TOOLS) is None
 
 
+def test_many_patterns_are_fine_apart(tmp_path):
+    tokenizer = chat_tokenizer(tmp_path, "plain")
+    schema = {"properties": {f"k{n}": {"anyOf": [{"pattern": f"^a{n}$"}, {"type": "null"}]} for n in range(20)}}
+    assert allows(tokenizer, tokenizer.constraint([], schema=schema), '{"k7": "a7"}')
+
+
 def nested(depth):
     return reduce(lambda inner, _: {"type": "array", "items": inner}, range(depth), {})
 
@@ -138,6 +144,8 @@ def chained(length, link):
         ({"enum": ["a" * 300_000]}, "too large"),
         ({"properties": {str(n): {} for n in range(2000)}}, "too large: 2,002 objects"),
         ({"items": {"$id": "inner", "items": {"$ref": "#"}}}, "inner \\$id"),
+        ({"allOf": [{"pattern": f"a{n}"} for n in range(13)]}, "over 12 patterns"),
+        ({"type": "string", "allOf": [{"pattern": f"a{n}"} for n in range(12)]}, "too hard to combine"),
         (nested(70), "too deep"),
         (nested(5000), "too deep"),
         (chained(1000, lambda ref: {"properties": {"a": ref}}), "too deep: its 1,001"),

@@ -14,6 +14,12 @@ from vyrec.text.replies import END_THINK, THINK
 from vyrec.text.schemas import Schema, arguments_schema, checked_schema
 
 LIMITS = LLParserLimits(verbose_errors=False)
+CAUSES = {
+    "NoExtensionBias": "no text fits it",
+    "Unable to determine if regex is empty": "a string's patterns and lengths are too hard to combine",
+    "grammar.symbols.len()": "it is too large",
+}
+"""For those of llguidance's messages that speak of its insides."""
 
 
 class Constraint:
@@ -134,4 +140,4 @@ def cause_in(error: str) -> str:
     first = re.sub(r"^(at \d+\(\d+\): )?(failed to compile JSON schema: )?", "", error.partition("\n")[0])
     if first.endswith(":") and (detail := re.search(r"^error:( .*)", error, re.MULTILINE)):
         first += detail[1]
-    return first.replace("NoExtensionBias", "no text fits it")[:300].rstrip(".")
+    return next((cause for sign, cause in CAUSES.items() if sign in first), first[:300].rstrip("."))

@@ -13,6 +13,8 @@ Schema = dict[str, Any]
 MAX_DEPTH = 64
 MAX_REF_DEPTH = 1024
 """llguidance follows references by recursion, and overflows the stack at about five times this."""
+MAX_JOINED_PATTERNS = 12
+"""The time to intersect patterns doubles with each, and llguidance does not bound it."""
 MAX_PARTS = 2000
 MAX_BYTES = 256 * 1024
 NOTES = {"title", "description", "default", "examples", "deprecated", "$comment", "$schema", "$defs", "definitions"}
@@ -40,10 +42,11 @@ def checked_schema(schema: Any, place: str) -> Schema:
 
 def check_shape(schema: Schema, place: str) -> None:
     level: list[Any] = [schema]
-    parts, depths = 0, {}
+    parts: list[Schema] = []
+    depths = {}
     for depth in range(1, MAX_DEPTH + 1):
         for part in (value for value in level if isinstance(value, dict)):
-            parts += 1
+            parts.append(part)
             if isinstance(part.get("$ref"), str):
                 depths[part["$ref"]] = depth
             if depth > 1 and isinstance(part.get("$id"), str) and any(referrers(part)):
@@ -56,8 +59,19 @@ def check_shape(schema: Schema, place: str) -> None:
         raise InputError(
             f"{place} is too deep: its {len(depths):,} $refs may nest over {MAX_REF_DEPTH:,} levels. Use fewer."
         )
-    if parts > MAX_PARTS:
-        raise InputError(f"{place} is too large: {parts:,} objects, with a limit of {MAX_PARTS:,}. Shorten it.")
+    if len(parts) > MAX_PARTS:
+        raise InputError(f"{place} is too large: {len(parts):,} objects, with a limit of {MAX_PARTS:,}. Shorten it.")
+    patterns = {part["pattern"] for part in parts if isinstance(part.get("pattern"), str)}
+    if min(len(patterns), 1 + sum(map(joins_in, parts))) > MAX_JOINED_PATTERNS:
+        raise InputError(f"{place} may put over {MAX_JOINED_PATTERNS} patterns on one string. Use fewer, or no allOf.")
+
+
+def joins_in(part: Schema) -> int:
+    """How many times `part` lays one schema over another."""
+    layers = len(part["allOf"]) if isinstance(part.get("allOf"), list) else 0
+    layers += len(part.keys() & {"$ref", "anyOf", "oneOf"})
+    layers += bool(part.keys() - NOTES - {"allOf", "$ref", "anyOf", "oneOf", "type"})
+    return max(layers - 1, 0)
 
 
 def referrers(schema: Any) -> Iterator[Schema]:
