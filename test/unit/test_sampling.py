@@ -89,3 +89,12 @@ def test_nan_is_reported():
 def test_bad_option(name, value):
     with pytest.raises(ConfigError, match=f"{name} is .* must be"):
         Sampling(**{name: value})
+
+
+def test_a_draw_from_all_tokens_is_that_of_a_running_total():
+    logits = np.random.default_rng(0).normal(0, 3, 1000).astype(np.float32)
+    logits[200:600] = -np.inf
+    totals = np.exp(logits.astype(np.float64) / 1.5).cumsum()
+    for seed in range(200):
+        expected = totals.searchsorted(np.random.default_rng(seed).random() * totals[-1], side="right")
+        assert Sampler(Sampling(temperature=1.5, top_k=0, top_p=1, seed=seed)).choose(logits) == expected

@@ -13,6 +13,9 @@ from vyrec.errors import ConfigError, Error
 
 LANES = 1024
 """How many running maxima one pass over the logits keeps, to bound the k-th largest."""
+BLOCK = 256
+LEAST_SINGLE = 1e-30
+"""A lower temperature needs float64."""
 
 
 def check_option(name: str, value: Any, kind: type, allowed: Callable[[Any], bool], expected: str) -> None:
@@ -73,10 +76,14 @@ class Sampler:
         token = int(logits.argmax())  # This finds a NaN first, if there is one.
         if not math.isfinite(logits[token]):
             raise Error(f"The model gave token {token} the logit {logits[token]}. Its weights may be damaged.")
-        if self._options.temperature > 0:
-            tokens, weights = shortlist(logits, self._options)
-            totals = weights.cumsum()
-            token = int(tokens[totals.searchsorted(self._random.random() * totals[-1], side="right")])
+        options = self._options
+        if options.temperature >= LEAST_SINGLE and options.top_p == 1 and not (options.top_k or options.min_p):
+            with np.errstate(over="ignore"):
+                odds = np.exp((logits - logits[token]) / options.temperature)
+            token = drawn_by_blocks(odds, self._random.random())
+        elif options.temperature > 0:
+            tokens, weights = shortlist(logits, options)
+            token = int(tokens[drawn(weights, self._random.random())[0]])
         self._answered[token] += 1
         return token
 
@@ -97,6 +104,20 @@ class Sampler:
         logits = logits.copy()
         logits[tokens] = seen - options.presence_penalty * (counts > 0) - options.frequency_penalty * counts
         return logits
+
+
+def drawn(weights: np.ndarray, fraction: float) -> tuple[int, float]:
+    """The place at which the running total passes `fraction` of all, and how far into its weight that is."""
+    totals = weights.cumsum(dtype=np.float64)
+    wanted = min(fraction * totals[-1], np.nextafter(totals[-1], 0))
+    place = int(totals.searchsorted(wanted, side="right"))
+    return place, max(1 - (totals[place] - wanted) / weights[place], 0)
+
+
+def drawn_by_blocks(weights: np.ndarray, fraction: float) -> int:
+    """A running total over a whole vocabulary would take a twentieth of a small model's step."""
+    block, fraction = drawn(np.add.reduceat(weights, np.arange(0, len(weights), BLOCK)), fraction)
+    return block * BLOCK + drawn(weights[block * BLOCK :][:BLOCK], fraction)[0]
 
 
 def shortlist(logits: np.ndarray, options: Sampling) -> tuple[np.ndarray, np.ndarray]:
