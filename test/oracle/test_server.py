@@ -55,7 +55,7 @@ def test_an_answer_follows_its_schema(served):
 def test_a_forced_call_and_its_result(served, demand):
     messages, options = asking("What is the weather in Oslo?")["messages"], {"tools": TOOLS, "temperature": 0}
     if served.client.models.list().data[0].id == SMOLLM2:
-        with pytest.raises(BadRequestError, match="cannot call them"):
+        with pytest.raises(BadRequestError, match="no format for tool calls"):
             served.chat(messages=messages, tool_choice=demand, **options)
         return
     choice = served.chat(messages=messages, tool_choice=demand, max_tokens=60, **options).choices[0]

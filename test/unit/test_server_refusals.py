@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from openai import APIError, AuthenticationError, InternalServerError, RateLimitError
-from support.serving import CHAT, TEXT, ScriptedModel, asking, client_for, error_of, serving, wait_until
+from support.serving import CHAT, TEXT, ScriptedModel, asking, byte_tokenizer, client_for, error_of, serving, wait_until
 
 from vyrec.errors import DeviceError, InputError
 
@@ -68,7 +68,7 @@ CHAT_FAULTS = [
     ({"logit_bias": {"1": NAN}}, "logit_bias.1", "nan"),
     ({"tools": [{"type": "custom"}]}, "tools", "tools[0]"),
     ({"tools": [TOOL | {"a": NAN}]}, "tools", "float"),
-    ({"tools": [TOOL]}, "messages", "cannot call them"),
+    ({"tools": [TOOL]}, "tools", "no format for tool calls"),
     ({"tool_choice": "required"}, "tool_choice", "no tools"),
     ({"tool_choice": "always"}, "tool_choice.type", "'always'"),
     ({"response_format": {"type": "json_schema"}}, "response_format", "go together"),
@@ -217,3 +217,22 @@ def test_the_key_guards_every_route_but_health():
         assert served.chat().choices[0].finish_reason == "stop"
         with pytest.raises(AuthenticationError):
             client_for(served.port, "wrong").models.list()
+
+
+@pytest.mark.parametrize(
+    ("tokenizer", "tools", "param", "cause"),
+    [
+        ({"template": None}, [], "messages", "tokenizer.json has no chat template"),
+        ({"template": "{% if %}"}, [], "messages", "tokenizer.json: line 1"),
+        ({"template": "{{ 1 / 0 }}"}, [], "messages", "tokenizer.json: the chat template failed"),
+        ({"template": "{{ raise_exception('No.') }}"}, [], "messages", "refuses these messages: No."),
+        ({"template": "{{ tools }}"}, [TOOL], "tools", "no format for tool calls"),
+        ({"template": None, "family": "deepseek_v32"}, [TOOL], "messages", "is not in encoding."),
+    ],
+)
+def test_a_refusal_keeps_the_checkpoints_folder_to_itself(served, tmp_path, tokenizer, tools, param, cause):
+    served.model.says("Fine.", byte_tokenizer(**tokenizer, folder=tmp_path))
+    error = error_of(served.fetch(CHAT, asking() | {"tools": tools}), 400)
+    assert error["param"] == param
+    assert cause in error["message"]
+    assert tmp_path.name not in error["message"]

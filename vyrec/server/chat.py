@@ -16,11 +16,11 @@ def chat_choices(model: LanguageModel, body: ChatBody) -> list[Choice]:
     check_together(body)
     tokenizer, choice = tokenizer_of(model), body.tool_choice
     tools = None if choice.type == "none" else body.tools or None
-    with blaming("tools"):
-        checked_tools(tools)
+    with blaming("tools", tokenizer.folder):
+        tokenizer.reply_reader([], checked_tools(tools))  # It refuses tools if their calls could not be read.
     # It is OpenAI's newer name for the role. Most templates would drop the message, or write a role never trained on.
     messages = [each | {"role": "system"} if each.get("role") == "developer" else each for each in body.messages]
-    with blaming("messages"):
+    with blaming("messages", tokenizer.folder):
         prompt = fitting_prompt(model, tokenizer.encode_chat(messages, thinking=body.thinks, tools=tools))
     choices: list[Choice] = []
     for number in range(body.n):

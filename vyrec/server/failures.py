@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from http import HTTPStatus
+from pathlib import Path
 from typing import Any
 
 from starlette.exceptions import HTTPException
@@ -60,9 +61,11 @@ async def refuse(request: Request, error: Exception) -> JSONResponse:
 
 
 @contextmanager
-def blaming(param: str) -> Iterator[None]:
-    """vyrec's errors in this block are the fault of the request's field `param`."""
+def blaming(param: str, private: Path = Path()) -> Iterator[None]:
+    """vyrec's errors in this block are the fault of the field `param`. The client is not told the folder `private`."""
     try:
         yield
     except Error as error:
-        raise Refusal.blaming(param, error) from None
+        refusal = Refusal.blaming(param, error)
+        message = str(refusal).replace(f"{private}/", "") if private.name else str(refusal)
+        raise Refusal(message, param, refusal.code) from None

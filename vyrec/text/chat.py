@@ -89,11 +89,12 @@ class ChatTemplate:
         except TemplateSyntaxError as error:
             raise CheckpointError(
                 f"{path}: line {error.lineno} of the chat template is invalid: {error.message} "
-                "Correct the template, or continue raw text (--raw)."
+                "Correct the template, or continue raw text (--raw, /v1/completions)."
             ) from error
         except (RecursionError, SyntaxError) as error:
             raise CheckpointError(
-                f"{path}: the chat template nests too deeply. Correct it, or continue raw text (--raw)."
+                f"{path}: the chat template nests too deeply. "
+                "Correct it, or continue raw text (--raw, /v1/completions)."
             ) from error
 
     def render(self, messages: list[dict[str, Any]], thinking: bool | None = None, tools: Tools = ()) -> str:
@@ -129,7 +130,7 @@ class ChatTemplate:
         except Exception as error:  # A template can fail in any way that Python can.
             raise InputError(
                 f"{self._path}: the chat template failed on these messages: {error}. "
-                "Check that they have the fields it expects, or continue raw text (--raw)."
+                "Check that they have the fields it expects, or continue raw text (--raw, /v1/completions)."
             ) from error
 
     def _quote(self, message: dict[str, Any], calls: Sequence[Call], quoter: Quoter) -> Any:

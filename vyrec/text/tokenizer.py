@@ -46,6 +46,8 @@ class Tokenizer:
         self.vocab_size: int = max(self._backend.get_vocab_size(with_added_tokens=False), max(added, default=0) + 1)
         self.automatic_bos = vocabulary.automatic_bos
         self.end_ids = vocabulary.end_ids
+        self.folder = vocabulary.path.parent
+        """Where the files lie that its errors name."""
 
     @property
     def has_chat_template(self) -> bool:
@@ -185,7 +187,7 @@ class Tokenizer:
                 return replace(CHATS[vocabulary.family], passage=cache(partial(read_passage, vocabulary)))
             raise InputError(
                 f"{vocabulary.template_path} has no chat template, so this model cannot answer messages. Have it "
-                "continue raw text instead: pass --raw with --prompt, or give generate() a string."
+                "continue raw text instead: pass --raw with --prompt, give generate() a string, or use /v1/completions."
             )
         return ChatTemplate(vocabulary.template, vocabulary.template_path, vocabulary.named_tokens, self._calls)
 
