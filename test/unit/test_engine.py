@@ -100,18 +100,17 @@ def engine(model):
 
 def test_logits_are_the_same_bits_in_any_batch_and_with_any_reuse(model, engine):
     rng = np.random.default_rng(0)
+    shared = [530, 13, 200, 1, 530, 64] * 2  # V4 resumes only near an end, or at a multiple of 512.
     jobs = [
-        job(
-            model, TEXTS[rng.integers(2)][: rng.choice([1, 13, 64, 200, 530])] + own[: rng.integers(70)], 4 + seed, seed
-        )
-        for seed, own in enumerate(TEXTS[2:] * 2)
+        job(model, TEXTS[seed // 6][:length] + TEXTS[2 + seed % 6][: rng.integers(70)], 4 + seed, seed)
+        for seed, length in enumerate(shared)
     ]
     for earlier, later in zip(jobs, jobs[1:], strict=False):
         earlier.actions[rng.integers(1, 5)] = lambda later=later: engine.submit([later])
     engine.submit(jobs[:1])
     for each in jobs:
         assert_as_if_alone(model, each)
-    assert sum(each.cached_tokens for each in jobs) > 500
+    assert min(jobs[4].cached_tokens, jobs[10].cached_tokens) >= 512
 
 
 def test_a_next_turn_pays_only_for_its_new_tokens(model, engine, steps):
@@ -202,3 +201,10 @@ def test_answers_take_turns_when_the_cache_cannot_hold_all(source, model, monkey
         assert metric(engine, "preemptions_total") > 0
     for each in jobs:
         assert_as_if_alone(model, each)
+
+
+def test_a_job_that_cannot_start_hears_so_and_the_next_is_served(model, engine, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(model, "sequence", lambda: 1 / 0)
+        run(engine, job(model, [1]))
+    assert_as_if_alone(model, *run(engine, job(model, [1])))

@@ -79,8 +79,10 @@ class Engine:
         self.close()
 
     def _serve(self) -> None:
-        while self._admit():
+        while not self._is_closing:
             try:
+                if not self._admit():
+                    return
                 with self.metrics.step.time():
                     self._step()
             except Exception as error:  # Its clients must hear of it, and later ones must still be served.
@@ -89,14 +91,20 @@ class Engine:
 
     def _admit(self) -> bool:
         """Wait until some job can run. False once the engine is closed."""
-        for job in [job for job in self._running if job.is_cancelled]:
-            self._end(job, "cancelled")
         with self._changed:
+            for job in [job for job in self._running if job.is_cancelled]:
+                self._end(job, "cancelled")
             self._changed.wait_for(lambda: self._running or self._waiting or self._is_closing)
             while self._waiting and len(self._running) < self._settings.parallel and not self._is_cache_full:
-                self._waiting[0].start(self._model.sequence())
-                self._running.append(self._waiting.popleft())
+                self._start_job(self._waiting.popleft())
             return not self._is_closing
+
+    def _start_job(self, job: Job) -> None:
+        try:
+            job.start(self._model.sequence())
+            self._running.append(job)
+        except Exception as error:
+            job.deliver(error)
 
     def _step(self) -> None:
         feeds = {job: job.next_tokens() for job in self._running if not job.lacking}
@@ -109,8 +117,8 @@ class Engine:
         try:
             for all_logits, group in groups.items():
                 self._feed(group, all_logits)
-        except ContextError as error:
-            self._make_room(error)
+        except ContextError:
+            self._make_room()
 
     def _pieces(self, reading: list[Job], budget: int) -> Feeds:
         """The oldest prompt gets half of `budget`, so that it ends. The shortest get the rest, so they end soon."""
@@ -164,23 +172,26 @@ class Engine:
             self._end(job, update.finish_reason)
         job.deliver(update)
 
-    def _make_room(self, error: ContextError) -> None:
+    def _make_room(self) -> None:
         """The youngest job gives way, and reads its prompt and answer again later."""
         if self._kept.forget_oldest():
             return
         if len(self._running) == 1:
-            self._fail(self._running[0], error)
+            self._fail(self._running[0], ContextError("The server's memory cannot hold this request. Make it shorter."))
             return
         with self._changed:
-            self._waiting.appendleft(youngest := self._running.pop())
+            if (youngest := self._running[-1]).is_cancelled:
+                self._end(youngest, "cancelled")
+                return
+            self._waiting.appendleft(self._running.pop())
         youngest.sequence.close()
         self._is_cache_full = True
         self.metrics.preemptions.inc()
 
     def _end(self, job: Job, reason: str) -> None:
+        self._kept.keep(job.sequence)
         self._running.remove(job)
         self._is_cache_full = False
-        self._kept.keep(job.sequence)
         self.metrics.answers.labels(reason).inc()
 
     def _fail(self, job: Job, error: Exception) -> None:
