@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from vyrec.driver.forward_graph import Program, build_forward_graph, build_router
     from vyrec.driver.loading import load
     from vyrec.driver.model import Model
+    from vyrec.driver.ranks import load_on_ranks
     from vyrec.driver.registration import (
         register_family,
         register_format,
@@ -37,6 +38,7 @@ _HOMES = {
     "build_forward_graph": "vyrec.driver.forward_graph",
     "build_router": "vyrec.driver.forward_graph",
     "load": "vyrec.driver.loading",
+    "load_on_ranks": "vyrec.driver.ranks",
     "register_family": "vyrec.driver.registration",
     "register_format": "vyrec.driver.registration",
     "register_op": "vyrec.driver.registration",
@@ -60,6 +62,7 @@ __all__ = [
     "build_forward_graph",
     "build_router",
     "load",
+    "load_on_ranks",
     "register_family",
     "register_format",
     "register_op",

@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING
 
 import click
 
+from vyrec.cli.models import leading, loaded
 from vyrec.cli.options import source_and_options
 from vyrec.driver.options import Options
 from vyrec.errors import ConfigError
 from vyrec.runtime.machine import show_bytes
+from vyrec.runtime.ranks.ring import launched_ranks
 
 if TYPE_CHECKING:
     from vyrec.driver.benchmark import Phase, Report
@@ -51,13 +53,14 @@ def bench(
     A SOURCE without weights gets seeded random ones.
     """
     from vyrec.driver.benchmark import measure
-    from vyrec.driver.loading import load_model
     from vyrec.driver.terminal import notify
     from vyrec.runtime.random_weights import RandomWeights
 
     if trace and not os.path.isdir(trace.parent):  # Better now than after the measuring.
         raise ConfigError(f"{trace} cannot be written: there is no folder {trace.parent}. Give --trace another file.")
-    with load_model(source, options, progress=True, stand_in=RandomWeights()) as model:
+    if (profile or trace) and launched_ranks() > 1:
+        raise ConfigError("--profile and --trace are for one process. Run it without mpirun.")
+    with leading(source, options, RandomWeights()), loaded(source, options, RandomWeights()) as model:
         if model.checkpoint is None:
             notify(f"{source} has no weights, so it runs on seeded random ones.")
         report = measure(

@@ -1,6 +1,7 @@
 """`vyrec compile`"""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ from vyrec.errors import ArtifactError
 from vyrec.runtime.machine import show_bytes
 
 if TYPE_CHECKING:
+    from vyrec.driver.sources import Source
     from vyrec.passes.instruments import Instruments
     from vyrec.runtime.artifact import Artifact
 
@@ -48,6 +50,8 @@ def compile_(
         raise click.UsageError(f"{'--pack-weights' if pack_weights else '--prefix'} is for a library. Add --library.")
     if stage and pack_weights:
         raise click.UsageError("--emit writes no files. Leave out --emit or --pack-weights.")
+    if library and (options.memory or options.gpu_memory):
+        raise click.UsageError("A library maps its packed weights, and takes no budget. Leave out --memory.")
     if not pack_weights:
         click.get_current_context().with_resource(until_exit())
     prefix = PREFIX if prefix is None else prefix
@@ -63,6 +67,18 @@ def compile_(
         write(source, options, output, instruments)
 
 
+def within_budget(source: "Source", options: Options) -> Options:
+    """Without a stated budget, what is compiled does not depend on the memory that is free now."""
+    from vyrec.driver.artifacts import outline_for
+    from vyrec.driver.loading import device_of, fitted
+
+    if not (options.memory or options.gpu_memory):
+        return options
+    whole = outline_for(source, replace(options, context=None))
+    found = fitted(source, options, whole, device_of(source, whole, options))
+    return replace(found, context=found.context or options.context)
+
+
 def print_stage(name: str, options: Options, stage: str, instruments: "Instruments") -> None:
     from vyrec.driver.compiler import emit
     from vyrec.driver.sources import ArtifactSource, open_source
@@ -70,7 +86,7 @@ def print_stage(name: str, options: Options, stage: str, instruments: "Instrumen
     source, options = open_source(name, options, download=False)
     if isinstance(source, ArtifactSource):
         raise ArtifactError(f"{source.name} holds only machine code. Give --emit the source that it came from.")
-    click.echo(emit(source, options, stage, instruments).rstrip("\n"))
+    click.echo(emit(source, within_budget(source, options), stage, instruments).rstrip("\n"))
 
 
 def write(name: str, options: Options, folder: Path | None, instruments: "Instruments") -> None:
@@ -83,7 +99,7 @@ def write(name: str, options: Options, folder: Path | None, instruments: "Instru
     source, options = open_source(name, options, download=False)
     folder = folder or default_artifact_name(name)
     check_destination(folder)
-    artifact = artifact_for(source, options, reuse=False, progress=True, instruments=instruments)
+    artifact = artifact_for(source, within_budget(source, options), reuse=False, progress=True, instruments=instruments)
     write_artifact(artifact, folder)
     click.echo(summary(artifact))
     if options.target == "vulkan" and artifact.manifest.target == str((chosen := gpu_for(options.device))[0]):
@@ -108,6 +124,7 @@ def write_for_c(
 
 
 def summary(artifact: "Artifact") -> str:
+    from vyrec.driver.placement.shares import Share
     from vyrec.runtime.budget import passing_pages, saved_pages
 
     manifest = artifact.manifest
@@ -134,5 +151,6 @@ def summary(artifact: "Artifact") -> str:
             "",
             f"{len(kernels)} distinct kernels in {show_bytes(len(artifact.code))} of code for {manifest.target}",
             f"precision {manifest.precision}, weights {manifest.weights or 'as stored'}",
+            *(remark for entry in programs for remark in Share.of(manifest, entry).remarks()),
         ]
     )

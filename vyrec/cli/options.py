@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from vyrec.driver.options import CONVERSIONS, LONGEST_CONTEXT, MOST_THREADS, PRECISIONS, Options, target_name
+from vyrec.driver.options import CONVERSIONS, LONGEST_CONTEXT, MOST_THREADS, PRECISIONS, Options, size, target_name
 from vyrec.errors import ConfigError
 from vyrec.targets import TARGET_NAMES
 
@@ -19,6 +19,13 @@ Command = Callable[..., None]
 def check_target(ctx: click.Context, option: click.Parameter, value: str | None) -> str | None:
     try:
         return target_name(value)
+    except ConfigError as error:
+        raise click.BadParameter(str(error)) from None
+
+
+def check_size(ctx: click.Context, option: click.Parameter, value: str | None) -> int | None:
+    try:
+        return size("it", value)
     except ConfigError as error:
         raise click.BadParameter(str(error)) from None
 
@@ -55,6 +62,12 @@ SHARED = (
         help="The longest sequence. Default: what fits the model and the memory.",
     ),
     click.option("--threads", type=click.IntRange(1, MOST_THREADS), metavar="N", help="Default: all usable cores."),
+    click.option(
+        "--memory", metavar="SIZE", callback=check_size, help="The most to hold, as 48GB. Default: what is free."
+    ),
+    click.option(
+        "--gpu-memory", metavar="SIZE", callback=check_size, help="The same for a GPU. Implies --target vulkan."
+    ),
     PLUGIN,
     click.option(
         "--pass",

@@ -9,6 +9,7 @@ import click
 from vyrec.cli.options import source_and_options
 from vyrec.driver.options import Options
 from vyrec.runtime.machine import show_bytes
+from vyrec.runtime.ranks.ring import launched_ranks, mpi
 
 if TYPE_CHECKING:
     from vyrec.driver.planning import Plan
@@ -18,8 +19,9 @@ Row = tuple[str, str, str]
 
 @click.command()
 @source_and_options
+@click.option("--ranks", type=click.IntRange(1), default=1, metavar="N", help="Split it among N machines like this.")
 @click.option("--json", "as_json", is_flag=True, help="Print the plan as JSON.")
-def plan(source: str, options: Options, as_json: bool) -> None:
+def plan(source: str, options: Options, ranks: int, as_json: bool) -> None:
     """Print a model's size, the memory that it needs, and the speed that this machine allows.
 
     A config is enough: no weight is downloaded or read.
@@ -27,7 +29,9 @@ def plan(source: str, options: Options, as_json: bool) -> None:
     from vyrec.driver.planning import plan_for
     from vyrec.driver.sources import open_source
 
-    made = plan_for(*open_source(source, options, download=False))
+    if (launched := launched_ranks()) > 1 and mpi().COMM_WORLD.rank:
+        return
+    made = plan_for(*open_source(source, options, download=False), max(ranks, launched))
     click.echo(json.dumps(asdict(made), indent=2) if as_json else show(made))
 
 
@@ -36,7 +40,13 @@ def show(plan: "Plan") -> str:
     heading = f"{place}; precision {plan.precision}; weights {plan.weights or 'as stored'}; context {plan.context:,}"
     tables = [
         "\n".join(f"{name:20}{value:>14}  {remark}".rstrip() for name, value, remark in rows)
-        for rows in (parameter_rows(plan), memory_rows(plan), traffic_rows(plan), speed_rows(plan))
+        for rows in (
+            parameter_rows(plan),
+            memory_rows(plan),
+            traffic_rows(plan),
+            speed_rows(plan),
+            placement_rows(plan),
+        )
         if rows
     ]
     return "\n\n".join([heading, *tables, *plan.notes])
@@ -95,6 +105,25 @@ def speed_rows(plan: "Plan") -> list[Row]:
         ("", show_rate(speed.decode_at_context), f"{unit}, at its end"),
         ("  prefill", show_rate(speed.prefill), f"{unit}, by the measured rate of arithmetic"),
     ]
+
+
+def placement_rows(plan: "Plan") -> list[Row]:
+    from vyrec.driver.placement.forecast import DISK_BYTES
+    from vyrec.driver.placement.shares import show_layers
+
+    if (placed := plan.placement) is None:
+        return []
+    rows = [("placement", "", f"with a context of {placed.context:,}")]
+    for rank, share in enumerate(placed.shares):
+        name = f"  rank {rank}" if len(placed.shares) > 1 else "  held" if plan.device == "cpu" else "  on the GPU"
+        rows.append((name, show_bytes(share.device_bytes), f"{show_layers(share.layers)}, without the cache"))
+        sizes = {"    on the CPU": share.host_bytes, "    mapped": share.mapped_bytes}
+        parts = [(name, show_bytes(size)) for name, size in sizes.items() if size]
+        rows += [(*part, remark) for part, remark in zip(parts, share.remarks(), strict=True)]
+    if disk := placed.disk_bytes_per_token:
+        rows.append(("  disk a token", show_bytes(disk), f"taken to come at {show_bytes(DISK_BYTES)}/s"))
+    rates = {"  decode": placed.decode, "  prefill": placed.prefill}
+    return [*rows, *((name, show_rate(rate), "tokens/s at most") for name, rate in rates.items())]
 
 
 def show_count(count: int) -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from vyrec.cli.models import leading, loaded
 from vyrec.cli.options import Command, decorated, source_and_options
 from vyrec.driver.options import Options
 from vyrec.errors import ConfigError, ContextError
@@ -73,12 +74,10 @@ def run(source: str, options: Options, prompt: str | None, system: str | None, r
         raise click.UsageError("--raw skips the chat format, which is what has a thinking mode. Leave one of them out.")
     if prompt == "":
         raise click.UsageError("--prompt is empty. Give some text, or leave it out to chat.")
-    from vyrec.driver.loading import load_model
-
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A model can write what the locale cannot.
     opening = [] if system is None else [message("system", system)]
-    with load_model(source, options, progress=True) as model:
+    with leading(source, options), loaded(source, options) as model:
         if prompt is None:
             chat(model, opening, request)
         else:

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from vyrec.cli.models import leading, loaded
 from vyrec.cli.options import Command, source_and_options
 from vyrec.driver.options import Options
 from vyrec.server.settings import Settings
@@ -33,14 +34,13 @@ def serve(source: str, options: Options, host: str, port: int, name: str | None,
     """Answer OpenAI's chat and completion requests over HTTP."""
     if (key := chosen["api_key"]) is not None and (not key or key != key.strip()):
         raise click.UsageError("--api-key is empty, or has a space at an end. No client could send it.")
-    from vyrec.driver.loading import load_model
     from vyrec.driver.terminal import warn
     from vyrec.server import listening
 
     path = Path(source).expanduser()
     settings = Settings(name or (path.absolute().name if path.exists() else source), **chosen)
-    with listening.listen(host, port) as listener:
+    with leading(source, options), listening.listen(host, port) as listener:
         if not key and not listening.is_loopback(listener):
             warn(f"{listening.url_of(listener)} is open to other machines, and there is no --api-key.")
-        with load_model(source, options, progress=True) as model:
+        with loaded(source, options) as model:
             listening.serve(model, listener, settings)

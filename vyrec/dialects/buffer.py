@@ -15,9 +15,12 @@ from xdsl.utils.exceptions import VerifyException
 from vyrec.dialects.nn.tensor import Shape, Tensor, parse_shape_and_format, show_shape
 from vyrec.dialects.shortcuts import MOST_REMEMBERED
 from vyrec.formats.encoding import Format
+from vyrec.formats.scaled import CODE_FORMATS, SCALE_FORMATS
 
 ALIGNMENT = 64
 """Planned buffers start at multiples of this: a cache line, and the widest vector."""
+TABLE_ROW = 16
+"""Bytes for each mapped matrix: its address, and that of its scales."""
 
 
 def aligned(size: int) -> int:
@@ -47,6 +50,21 @@ class Panels:
         return iter((self.rows, self.unit))
 
 
+@dataclass(frozen=True)
+class Mapped:
+    """A stack whose matrices stay in the mapped checkpoint. The buffer itself is a table of their addresses.
+
+    FP8 and FP4 are stored as `codes`, and in a second tensor `scales` for each `block` of those.
+    """
+
+    codes: Format | None = None
+    scales: Format | None = None
+    block: tuple[int, ...] = (1, 1)
+
+    def __str__(self) -> str:
+        return f"mapped {self.codes} by {self.scales} {show_shape(self.block)}" if self.codes else "mapped"
+
+
 class Place(NamedTuple):
     """`width` bits at byte `address`, starting at bit `shift`. If `unit` is not 0, that many bytes move together."""
 
@@ -63,6 +81,18 @@ class Layout:
     strides: tuple[int, ...] = ()
     """Bytes between neighbours on each axis (between blocks on the last); empty when the buffer is contiguous."""
     panels: Panels | None = None
+    mapped: Mapped | None = None
+
+    @property
+    def mapped_parts(self) -> list["Layout"]:
+        """Of one mapped matrix, and of its scales if they lie apart."""
+        mapped, shape = self.mapped or Mapped(), self.shape[-2:]
+        blocks = tuple(-(-size // step) for size, step in zip(shape, mapped.block, strict=True))
+        return [Layout(shape, mapped.codes or self.format), *([Layout(blocks, mapped.scales)] if mapped.scales else [])]
+
+    def held(self, sizes: Mapping[str, int]) -> int:
+        """The bytes that it takes of a program's memory."""
+        return self.shape[0] * TABLE_ROW if self.mapped else self.size(sizes)
 
     def is_tight(self, name: str) -> bool:
         """Whether a field other than the codes shares bytes among its entries in a panel."""
@@ -170,16 +200,22 @@ class Layout:
 
 @irdl_attr_definition
 class Buffer(Data[Layout], TypeAttribute):
-    """`!exec.buffer<[tokens, 64], f32>`, optionally followed by `strides [256, 4]` or by `panels [32, 4]`."""
+    """`!exec.buffer<[tokens, 64], f32>`, perhaps followed by `strides [256, 4]`, `panels [32, 4]` or `mapped`."""
 
     name = "exec.buffer"
 
     @staticmethod
-    def of(tensor: Tensor, strides: Sequence[int] = (), panels: Panels | Sequence[int] = ()) -> "Buffer":
+    def of(
+        tensor: Tensor, strides: Sequence[int] = (), panels: Panels | Sequence[int] = (), mapped: Mapped | None = None
+    ) -> "Buffer":
         panels = panels.shown if isinstance(panels, Panels) else panels
         contiguous = strides and list(strides) == Layout(tensor.shape, tensor.format).byte_strides({})
         layout = Layout(
-            tensor.shape, tensor.format, () if contiguous else tuple(strides), Panels(*panels) if panels else None
+            tensor.shape,
+            tensor.format,
+            () if contiguous else tuple(strides),
+            Panels(*panels) if panels else None,
+            mapped,
         )
         return shared_buffer(layout)
 
@@ -191,6 +227,11 @@ class Buffer(Data[Layout], TypeAttribute):
         shape, format, strides, panels = self.data.shape, self.data.format, self.data.strides, self.data.panels
         if strides and (panels or len(strides) != len(shape)):
             raise VerifyException("a buffer has one stride for each axis, or panels")
+        if mapped := self.data.mapped:
+            if strides or panels or list(map(type, shape)) != [int] * 3:
+                raise VerifyException("a mapped buffer is a stack of matrices, with neither strides nor panels")
+            if len(mapped.block) != 2 or min(mapped.block) < 1:
+                raise VerifyException("a block of mapped scales has two sizes")
         if panels:
             smallest = 4 if format.is_quantised else format.size
             if len(shape) < 2 or panels.rows < 1 or panels.unit < smallest or panels.unit.bit_count() != 1:
@@ -207,18 +248,28 @@ class Buffer(Data[Layout], TypeAttribute):
                 return ()
             return tuple(parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer))
 
+        def parse_mapped() -> Mapped:
+            if (codes := parser.parse_optional_keyword_in(CODE_FORMATS)) is None:
+                return Mapped()
+            parser.parse_keyword("by")
+            scales = SCALE_FORMATS[parser.parse_keyword_in(SCALE_FORMATS)]
+            block = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
+            return Mapped(CODE_FORMATS[codes], scales, tuple(block))
+
         with parser.in_angle_brackets():
             shape, format = parse_shape_and_format(parser)
             parser.parse_optional_punctuation(",")
             strides, panels = parse_numbers("strides"), parse_numbers("panels")
             if len(panels) not in (0, 2, 3):
                 parser.raise_error("expected panels [rows, unit] or [rows, unit, grain]")
-            return Layout(shape, format, strides, Panels(*panels) if panels else None)
+            mapped = parse_mapped() if parser.parse_optional_keyword("mapped") else None
+            return Layout(shape, format, strides, Panels(*panels) if panels else None, mapped)
 
     def print_parameter(self, printer: Printer) -> None:
         layout = self.data
         details = {"strides": layout.strides, "panels": layout.panels and layout.panels.shown}
         shown = "".join(f", {name} {show_shape(numbers)}" for name, numbers in details.items() if numbers)
+        shown += f", {layout.mapped}" if layout.mapped else ""
         printer.print_string(f"<{show_shape(layout.shape)}, {layout.format}{shown}>")
 
 

@@ -1,6 +1,8 @@
 """The `exec` dialect: kernels, and the programs that give them memory and dispatch them."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, fields
+from typing import TypeGuard
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Data, Dialect, SSAValue
@@ -23,9 +25,10 @@ from xdsl.traits import NoTerminator, SymbolOpInterface
 from xdsl.utils.exceptions import VerifyException
 
 from vyrec.dialects import nn
-from vyrec.dialects.buffer import Buffer, layout_of
+from vyrec.dialects.buffer import Buffer, Mapped, layout_of
 from vyrec.dialects.shortcuts import IsolatedFromAbove
 from vyrec.dialects.syntax import Flag, Int, Items, Op, ops_in, parse_literal, print_literal
+from vyrec.formats.scaled import SCALE_FORMATS
 
 SYMBOL = (IsolatedFromAbove(), SymbolOpInterface(), NoTerminator())
 
@@ -198,6 +201,20 @@ class PackOp(Op):
 
 
 @irdl_op_definition
+class FetchOp(Op):
+    """Starts to read from disk the matrices of a mapped `stack` that `nn.sort_by_expert`'s results name."""
+
+    name = "exec.fetch"
+    order = operand_def(Buffer)
+    runs = operand_def(Buffer)
+    stack = operand_def(Buffer)
+
+    def verify_(self) -> None:
+        stack = layout_of(self.stack)
+        self.require(stack.mapped and layout_of(self.runs).shape == (stack.shape[0], 3), "needs a mapped stack's runs")
+
+
+@irdl_op_definition
 class ProgramOp(nn.ProgramLike):
     """Dispatches kernels on its arguments, inputs then outputs, and on memory of its own.
 
@@ -211,7 +228,6 @@ class ProgramOp(nn.ProgramLike):
     name = "exec.program"
     index_limits = prop_def(Items, default_value=Items(()))
     at_most = prop_def(Items, default_value=Items(()))
-    trails = prop_def(Items, default_value=Items(()))
     traits = traits_def(*SYMBOL)
 
     def verify_(self) -> None:
@@ -223,10 +239,6 @@ class ProgramOp(nn.ProgramLike):
         for name in ("index_limits", "at_most"):
             pairs = all(isinstance(pair, tuple) and len(pair) == 2 for pair in getattr(self, name).data)
             self.require(pairs, f"{name} must be a list of pairs")
-        for trail in self.trails.data:
-            is_whole = isinstance(trail, tuple) and list(map(type, trail)) == [str, int, int, int]
-            fits = is_whole and trail[0] in self.inputs.data and min(trail[1], trail[2] + 1, trail[3]) > 0
-            self.require(fits and trail[3] <= nn.PAGE, 'a trail must look like ["window_slots", 1, 127, 10]')
 
 
 class MemoryOp(Op):
@@ -257,15 +269,29 @@ class CacheOp(MemoryOp):
 
 @irdl_op_definition
 class WeightOp(MemoryOp, nn.WeightLike):
-    """A weight, filled at load by calls of the program `loader`, or by a plain copy if it has none."""
+    """A weight, filled at load by calls of the program `loader`, or by a plain copy if it has none.
+
+    A `streamed` one lies in a GPU's arena, and is filled before each phase that reads it. Of a mapped one, only the
+    table is filled.
+    """
 
     name = "exec.weight"
     loader = opt_prop_def(StringAttr)
+    streamed = prop_def(Flag, default_value=Flag(False))
+
+    @property
+    def as_mapped(self) -> Mapped:
+        scales = self.scales
+        return Mapped(self.stored.format, SCALE_FORMATS[scales.format], scales.block) if scales else Mapped()
 
     def verify_(self) -> None:
         layout = layout_of(self.result)
         self.verify_cut(layout.shape)
         self.verify_scales(layout.shape, layout.format)
+        if layout.mapped:
+            is_plain = not (self.transposed.data or self.loader or self.streamed.data)
+            as_stored = layout.mapped == self.as_mapped and layout.mapped_parts[0].format is self.stored.format
+            self.require(is_plain and as_stored, "a mapped weight lies as it is stored")
 
 
 @irdl_op_definition
@@ -291,7 +317,8 @@ class DispatchOp(Op):
     """Starts a kernel: `exec.dispatch @add[%x, %y][%sum]`. Dispatches between two barriers may run at the same time.
 
     It is skipped unless each named size in `when = [["tokens", 1, 8]]` lies in its range. So one result can have a
-    kernel for few tokens and another for many.
+    kernel for few tokens and another for many. With `host_rows`, it calls a program of the module `@host`, which
+    takes that many.
     """
 
     name = "exec.dispatch"
@@ -299,6 +326,7 @@ class DispatchOp(Op):
     reads = var_operand_def(Buffer)
     writes = var_operand_def(Buffer)
     when = prop_def(Items, default_value=Items(()))
+    host_rows = prop_def(Int, default_value=Int(0))
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
 
     def verify_(self) -> None:
@@ -312,6 +340,19 @@ class BarrierOp(Op):
     """Waits until every earlier dispatch has finished."""
 
     name = "exec.barrier"
+
+
+def is_scratch(op: object) -> TypeGuard[MemoryOp]:
+    """Whether it is a buffer of the arena."""
+    return isinstance(op, AllocOp) or (isinstance(op, WeightOp) and op.streamed.data)
+
+
+def dispatches_on(buffer: SSAValue) -> Iterator[DispatchOp]:
+    for user in (use.operation for use in buffer.uses):
+        if isinstance(user, ViewOp):
+            yield from dispatches_on(user.result)
+        elif isinstance(user, DispatchOp):
+            yield user
 
 
 def root_of(buffer: SSAValue) -> tuple[SSAValue, int]:

@@ -206,6 +206,7 @@ class ReduceOp(BlockOp):
 
 def verify_access(op: "LoadOp | StoreOp", data: Attribute) -> None:
     layout = layout_of(op.buffer)
+    op.require(not layout.mapped, "only products can read a mapped buffer")
     op.require(len(op.indices) == len(layout.shape), f"the buffer needs {len(layout.shape)} indices")
     op.require(all(element_of(value.type) == index for value in op.indices), "indices must be of type index")
     field, is_decoded = layout.format.fields.get(op.field.data), isinstance(op, LoadOp) and op.field.data == "value"
@@ -305,7 +306,7 @@ class DotOp(Op):
 
 @irdl_op_definition
 class UnpackOp(Op):
-    """A task's own copy of whole rows of a quantised matrix in panels, in the form that `loop.dot` reads fastest.
+    """A task's own copy of whole rows of a packed or mapped quantised matrix, in the form that a dot reads fastest.
 
     `indices` and `limit` pick the rows as they pick a dot product's columns. If `uses` is not positive, nothing is
     copied, and the result must not be read.
@@ -323,7 +324,8 @@ class UnpackOp(Op):
 
     def verify_(self) -> None:
         matrix, copy = layout_of(self.matrix), layout_of(self.result)
-        self.require(matrix.format.is_quantised and matrix.panels and copy.panels, "needs quantised panels")
+        is_packed = (matrix.panels or matrix.mapped) and copy.panels
+        self.require(matrix.format.is_quantised and is_packed, "needs quantised panels")
         self.require(len(self.indices) == len(matrix.shape), "each axis needs an index")
         self.require(all(element_of(value.type) == index for value in self.indices), "indices must be of type index")
         (height, rows), width = broadcast(self.indices.types), matrix.shape[-1]
@@ -331,6 +333,18 @@ class UnpackOp(Op):
         self.require(height == 1 and isinstance(width, int) and is_alike, "the result has the rows that are picked")
         readers = (use.operation for use in self.result.uses)
         self.require(all(isinstance(reader, DotOp) for reader in readers), "only a loop.dot can read the result")
+
+
+@irdl_op_definition
+class FetchOp(Op):
+    """Starts to read one `matrix` of a mapped `stack` from disk, without waiting for it."""
+
+    name = "loop.fetch"
+    stack = operand_def(Buffer)
+    matrix = operand_def(index)
+
+    def verify_(self) -> None:
+        self.require(layout_of(self.stack).mapped, "the stack must be mapped")
 
 
 @irdl_op_definition

@@ -1,5 +1,7 @@
 """What a module says about itself, so that its text alone decides the code."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -10,6 +12,7 @@ from vyrec.errors import CompileError, ConfigError
 LEVELS = ("nn", "exec", "loop", "vec")
 PRECISIONS = ("fast", "exact")
 DEFAULTS = {"target": "cpu", "precision": "fast"}
+HOST = "host"
 
 
 def setting(module: ModuleOp, name: str) -> str:
@@ -28,6 +31,23 @@ def is_exact(module: ModuleOp) -> bool:
     if (precision := setting(module, "precision")) not in PRECISIONS:
         raise ConfigError(f"unknown precision '{precision}'. Use one of {', '.join(PRECISIONS)}.")
     return precision == "exact"
+
+
+def host_of(module: ModuleOp) -> ModuleOp | None:
+    """The nested module whose programs a GPU's step calls on the CPU."""
+    return next((op for op in module.ops if isinstance(op, ModuleOp) and op.sym_name == StringAttr(HOST)), None)
+
+
+@contextmanager
+def without_host(module: ModuleOp) -> Iterator[ModuleOp | None]:
+    """Takes the host's module out for a while, so that all code in `module` is for one target."""
+    if host := host_of(module):
+        host.detach()
+    try:
+        yield host
+    finally:
+        if host:
+            module.body.block.add_op(host)
 
 
 def symbols(module: ModuleOp) -> dict[str, Operation]:

@@ -1,5 +1,6 @@
 """Where an op came from: a line of IR text, and a layer of a model."""
 
+import re
 import traceback
 from collections.abc import Iterator
 from io import StringIO
@@ -11,6 +12,7 @@ from xdsl.printer import Printer
 
 Heir = TypeVar("Heir", bound=Operation)
 LAYER = "layer"
+NUMBERED = re.compile(r"layers\.(\d{1,9})(?:\.|$)")
 LONGEST_QUOTE = 240
 
 
@@ -18,6 +20,10 @@ def layer_of(op: Operation) -> str:
     """As `layers.3.moe`, or empty."""
     name = op.attributes.get(LAYER)
     return name.data if isinstance(name, StringAttr) else ""
+
+
+def layer_number(op: Operation) -> int | None:
+    return int(found[1]) if (found := NUMBERED.match(layer_of(op))) else None
 
 
 def inherit(heir: Heir, source: Operation | None) -> Heir:

@@ -17,7 +17,7 @@ from vyrec.dialects.diagnostics import Diagnostic, diagnose
 from vyrec.dialects.exec import DispatchOp, Exec, KernelOp, ProgramOp, WeightOp
 from vyrec.dialects.loop import Loop
 from vyrec.dialects.matrix import Matrix
-from vyrec.dialects.module import symbols
+from vyrec.dialects.module import host_of, symbols
 from vyrec.dialects.nn import NN
 from vyrec.dialects.shortcuts import operands_of, type_of
 from vyrec.dialects.syntax import Settings
@@ -115,12 +115,24 @@ def verify_dominance(block: Block, defined: set[SSAValue]) -> None:
     defined.difference_update(block.args, *(op.results for op in block.ops))
 
 
+def verify_host_call(call: DispatchOp, program: Operation | None) -> None:
+    call.require(isinstance(program, ProgramOp), f"@{call.callee.data} is no program of the module @host")
+    assert isinstance(program, ProgramOp)
+    fits = program.body.block.arg_types == tuple(map(type_of, operands_of(call)))
+    call.require(fits, f"the buffers do not match the arguments of @{call.callee.data}")
+    call.require(list(program.largest.values()) == [call.host_rows.data], "host_rows must be the program's one bound")
+
+
 def verify_references(module: ModuleOp) -> None:
     """Dispatches and loaders must name what exists. One table serves all; each op's verifier would search."""
-    known = symbols(module)
+    known, hosted = symbols(module), symbols(host) if (host := host_of(module)) else {}
+    if host:
+        verify_references(host)
     takes = {name: kernel.body.block.arg_types for name, kernel in known.items() if isinstance(kernel, KernelOp)}
     for op in (op for program in known.values() if isinstance(program, ProgramOp) for op in program.body.block.ops):
-        if isinstance(op, DispatchOp):
+        if isinstance(op, DispatchOp) and op.host_rows.data:
+            verify_host_call(op, hosted.get(op.callee.data))
+        elif isinstance(op, DispatchOp):
             kernel = known.get(op.callee.data)
             op.require(kernel is not None and not isinstance(kernel, ProgramOp), f"@{op.callee.data} is no kernel")
             if isinstance(kernel, KernelOp):

@@ -187,7 +187,7 @@ class StoreOp(AccessOp):
 
 @irdl_op_definition
 class LoadWordsOp(AccessOp):
-    """Reads two or four consecutive i32 in each lane, with one access that is aligned to their whole size."""
+    """Reads two or four consecutive i32 in each lane, with one access. A GPU's is aligned to their whole size."""
 
     name = "vec.load_words"
     spread = opt_operand_def(VectorType)
@@ -218,6 +218,14 @@ class PrefetchOp(AccessOp):
     """Asks for a cache line that will be read soon. Any address is allowed."""
 
     name = "vec.prefetch"
+
+
+@irdl_op_definition
+class FetchOp(AccessOp):
+    """Asks the system to read `size` bytes of a mapped file soon. Any address at which a page starts is allowed."""
+
+    name = "vec.fetch"
+    size = prop_def(Int)
 
 
 @irdl_op_definition

@@ -12,6 +12,7 @@ from vyrec.driver.targets import accepts
 from vyrec.driver.terminal import status
 from vyrec.errors import ArtifactError
 from vyrec.runtime.artifact import Artifact
+from vyrec.runtime.manifest import Manifest
 from vyrec.targets import Cpu, from_text
 
 if TYPE_CHECKING:
@@ -41,6 +42,23 @@ def artifact_for(
 
             artifact = compile_source(source, options, instruments)
         cache.store(artifact, entry)
+    return pointing_to(source, artifact)
+
+
+def outline_for(source: Source, options: Options) -> Manifest:
+    """A manifest with all sizes, which takes a fraction of a compile."""
+    if isinstance(source, ArtifactSource):
+        return artifact_for(source, options).manifest
+    options = options if isinstance(source, IrSource) else options.over(DEFAULTS)
+    entry = cache.cache_entry(source, options, plugins_for(options.plugins), ".outline")
+    if (artifact := cache.fetch(entry)) is None:
+        from vyrec.driver.compiler import outline
+
+        cache.store(artifact := Artifact(outline(source, options), b""), entry)
+    return pointing_to(source, artifact).manifest
+
+
+def pointing_to(source: Source, artifact: Artifact) -> Artifact:
     if isinstance(source, CheckpointSource):  # Equal checkpoints in other places share the entry.
         return with_manifest(artifact, checkpoint=source.name, config_digest=digest_config(source.checkpoint))
     return artifact

@@ -2,8 +2,8 @@
 
 import statistics
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, deque
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +12,7 @@ import numpy as np
 
 from vyrec.driver.limits import Limits, measure_limits
 from vyrec.driver.model import Model
+from vyrec.driver.placement.experts import host_of
 from vyrec.driver.profile import KernelProfile, Recording, profile_kernels, weight_bytes
 from vyrec.driver.terminal import notify, progress_bar
 from vyrec.driver.trace import write_trace
@@ -19,7 +20,7 @@ from vyrec.errors import ArtifactError, ContextError
 from vyrec.runtime.sequence import Sequence
 from vyrec.runtime.step import step_of
 from vyrec.runtime.timeline import Timeline
-from vyrec.targets import Gpu, from_text
+from vyrec.targets import Gpu, describe_cpu, from_text
 
 Feeds = list[dict[Sequence, list[int]]]
 
@@ -90,8 +91,14 @@ def measure(
         notify(f"{TOO_OLD} to see more than each kernel's share.")
     size, operations = sum(d.weight_bytes for d in dispatches), sum(d.operations for d in dispatches)
     limits = measure_limits(from_text(manifest.target), model.device)
-    prefill_limit, decode_limit = limits.operations_per_second / operations, limits.bytes_per_second / size
-    if sequences > 1:
+    prefill_limit, decode_limit = (
+        model.depth * limits.operations_per_second / operations,
+        limits.bytes_per_second / size,
+    )
+    if hosted := sum(dispatch.weight_bytes for dispatch in dispatches if dispatch.on_host):
+        on_host = measure_limits(describe_cpu("cpu"), host_of(model.device)).bytes_per_second
+        decode_limit = 1 / ((size - hosted) / limits.bytes_per_second + hosted / on_host)
+    elif sequences > 1:
         shared = sum(
             weight_bytes(d.cost, sequences) if d.cost else d.weight_bytes for d in dispatches if d.weight_bytes
         )
@@ -175,9 +182,16 @@ def rewinding(feeds: Feeds) -> Iterator[None]:
 
 
 def feed_all(model: Model, feeds: Feeds) -> float:
-    started = time.perf_counter()
+    """On several ranks, the sequences go in as many groups, and each waits only for its own logits."""
+    started, depth = time.perf_counter(), min(model.depth, len(feeds[0]))
+    waits = deque[Callable[[], object]]()
     for tokens in feeds:
-        model.feed(tokens)
+        for group in range(depth):
+            if len(waits) == depth:
+                waits.popleft()()
+            waits.append(model.start(dict(list(tokens.items())[group::depth])))
+    for wait in waits:
+        wait()
     return time.perf_counter() - started
 
 

@@ -43,11 +43,11 @@ def source_digest(source: Compilable) -> str:
             return digest([text, str(describe("cpu"))])  # The text may name the target "cpu", or none.
 
 
-def cache_entry(source: Compilable, options: Options, plugins: list[Plugin]) -> Path:
+def cache_entry(source: Compilable, options: Options, plugins: list[Plugin], suffix: str = ".vyrec") -> Path:
     settings = [options.target and str(target_for(options)), options.precision, options.weights, options.context]
     passes = [options.passes, sorted(options.disable_passes), [(plugin.digest, plugin.is_named) for plugin in plugins]]
     key = digest([compiler_digest(), source_digest(source), settings, passes])
-    return cache_folder() / f"{key[:32]}.vyrec"
+    return cache_folder() / f"{key[:32]}{suffix}"
 
 
 def fetch(entry: Path) -> Artifact | None:

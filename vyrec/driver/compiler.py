@@ -5,7 +5,7 @@ from dataclasses import replace
 from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.dialects import exec
-from vyrec.dialects.module import LEVELS, configure, setting
+from vyrec.dialects.module import LEVELS, configure, setting, without_host
 from vyrec.dialects.text import parse, show
 from vyrec.driver.drawing import draw
 from vyrec.driver.garbage import without_collection
@@ -19,7 +19,9 @@ from vyrec.lowering import llvm, machine_code, spirv
 from vyrec.lowering.spirv.assembler import assemble
 from vyrec.models import Ds4FlashConfig, build_default_model, build_model
 from vyrec.passes.instruments import Instruments
+from vyrec.passes.runner import first_unfinished
 from vyrec.runtime.artifact import Artifact
+from vyrec.runtime.manifest import Manifest
 from vyrec.targets import Cpu, Target, from_text
 
 
@@ -40,14 +42,26 @@ def compile_module(module: ModuleOp, toolchain: Toolchain | None = None) -> Arti
         return artifact_of(module, toolchain.instruments)
 
 
+@without_collection()
+def outline(source: Compilable, options: Options) -> Manifest:
+    """The manifest without code. The exec level has fixed every size."""
+    toolchain = Toolchain(options)
+    with toolchain.active():
+        module = build_module(source, toolchain)
+        if first_unfinished(module) <= LEVELS.index("exec"):
+            toolchain.lower(module, "exec")
+        return build_manifest(module)
+
+
 def artifact_of(module: ModuleOp, instruments: Instruments) -> Artifact:
     target = target_of(module)
     if not isinstance(target, Cpu):
-        with instruments.timing("SPIR-V"):
+        with instruments.timing("SPIR-V"), without_host(module) as host:
             texts = spirv.translate(module)
             binaries = {name: assemble(text) for name, text in texts.items()}
         instruments.dump("kernels.spvasm", joined(texts))
-        return Artifact(build_manifest(module, binaries), b"".join(binaries.values()))
+        hosted = artifact_of(host, instruments).code if host else b""
+        return Artifact(build_manifest(module, binaries), b"".join([*binaries.values(), hosted]))
     code = object_code_of(module, target, instruments)
     return Artifact(build_manifest(module), code)
 
@@ -84,7 +98,7 @@ def emit(source: Compilable, options: Options, stage: str, instruments: Instrume
     toolchain.lower(module, stage if stage in LEVELS else LEVELS[-1])
     if stage in LEVELS:
         return show(module)
-    with toolchain.translating():
+    with toolchain.translating(), without_host(module):
         if not isinstance(target, Cpu):
             return joined(spirv.translate(module))
         text = llvm.translate(module)

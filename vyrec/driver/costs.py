@@ -13,7 +13,7 @@ from vyrec.dialects.module import setting
 from vyrec.dialects.origins import layer_of
 from vyrec.driver.launches import condition_of
 from vyrec.formats.catalogue import BF16
-from vyrec.runtime.manifest import Arithmetic, CacheRead, Cost, Dispatch, History, Trail, WeightUse
+from vyrec.runtime.manifest import Arithmetic, CacheRead, Cost, Dispatch, History, Manifest, Trail, WeightUse
 from vyrec.targets import Gpu, from_text
 
 
@@ -24,7 +24,8 @@ def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
     looks_up = any(names.get(buffer) == "tokens" for buffer in reads)
     is_head = any(names.get(buffer) == "logits" for buffer in writes)  # It sees only a prompt's last token.
     uses, parameters = list[WeightUse](), 0.0
-    for weight in (layout_of(buffer) for buffer in dict.fromkeys(reads) if isinstance(buffer.owner, exec.WeightOp)):
+    weights = [buffer for buffer in dict.fromkeys(reads) if isinstance(buffer.owner, exec.WeightOp)]
+    for weight in map(layout_of, weights if writes else ()):  # A fetch writes nothing, and reads nothing itself.
         share = 1 / weight.shape[0] if looks_up else routed_share(op, weight)
         uses.append(WeightUse(weight.size({}), share))
         parameters += 0 if weight.format.is_integer else share * math.prod(weight.shape)
@@ -51,6 +52,20 @@ def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
         operations=round(operations) if condition.holds(prefill) else 0,
         cache_reads=tuple(read for _, read in caches) if condition.holds(decode | {"page_entries": 2**30}) else (),
         cost=cost,
+    )
+
+
+def describe_call(op: exec.DispatchOp, host: Manifest) -> Dispatch:
+    """Of one of the host's programs, which stands for all its dispatches."""
+    own, condition = host.programs[op.callee.data].dispatches, condition_of(op)
+    decodes = all(least <= 1 for _, least, _ in condition.when)
+    return Dispatch(
+        kernel=op.callee.data,
+        layer=layer_of(op),
+        weight_bytes=decodes * sum(dispatch.weight_bytes for dispatch in own),
+        parameters=decodes * sum(dispatch.parameters for dispatch in own),
+        operations=0,
+        on_host=True,
     )
 
 

@@ -1,6 +1,5 @@
 """A program as nodes that feed each other, before or after it becomes dispatches, and its equal layers folded."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,11 +13,10 @@ from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer
 from vyrec.dialects.module import symbols
 from vyrec.dialects.nn.tensor import show_shape
-from vyrec.dialects.origins import layer_of
+from vyrec.dialects.origins import NUMBERED, layer_of
 from vyrec.dialects.syntax import Op
 from vyrec.driver.launches import condition_of
 
-NUMBERED = re.compile(r"layers\.(\d{1,9})(?:\.|$)")
 WEIGHTS = nn.WeightOp | nn.ConstantOp | exec.WeightOp | exec.ConstantOp
 WIDTH = 40
 

@@ -2,11 +2,16 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterable, Sized
 from pathlib import Path
 from typing import Any
 
+from vyrec.formats.catalogue import FORMATS
 from vyrec.formats.checkpoint import Checkpoint
+from vyrec.runtime.weights import mapped_part
+
+SAMPLED_TENSORS, SAMPLED_BYTES = 1024, 64 << 20
 
 
 def digest(data: Any) -> str:
@@ -24,6 +29,17 @@ def digest_files(paths: Iterable[Path]) -> str:
 
 def digest_config(checkpoint: Checkpoint) -> str:
     return digest([checkpoint.kind, dict(checkpoint.metadata)])
+
+
+def digest_sample(checkpoint: Checkpoint) -> str:
+    """Of the first bytes of tensors from all over it, and of all of a small model. Reading all could take an hour."""
+    tensors, sample = sorted(checkpoint.tensors.items()), hashlib.sha256()
+    tensors = tensors[:: len(tensors) // SAMPLED_TENSORS + 1]
+    for _, tensor in tensors:
+        format = FORMATS.get(tensor.encoding)
+        size = format.row_bytes(math.prod(tensor.shape)) if format else math.prod(tensor.shape)
+        sample.update(mapped_part(tensor, 0, min(size, SAMPLED_BYTES // len(tensors))).data)
+    return sample.hexdigest()
 
 
 def digest_index(checkpoint: Checkpoint) -> str:

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from itertools import count, groupby
+from itertools import count
 
 from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.dialects import exec, nn
 from vyrec.driver.dataflow import Node, fold, nodes_of_dispatches, nodes_of_graph, token_counts
+from vyrec.driver.placement.shares import show_layers
 from vyrec.driver.toolchain import Toolchain
 from vyrec.passes.absorb_mla import AbsorbMla
 from vyrec.passes.instruments import Instruments
@@ -60,11 +61,9 @@ def quoted(*lines: str) -> str:
     return '"' + "\\n".join(line.translate(ESCAPES) for line in plain) + '"'
 
 
-def show_layers(numbers: list[int]) -> str:
+def title_of(numbers: list[int]) -> str:
     """As `layers 0, 3-59 (58 times)`."""
-    runs = [[number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    spans = ", ".join(str(run[0]) if len(run) == 1 else f"{run[0]}-{run[-1]}" for run in runs)
-    return f"layer {spans}" if len(numbers) == 1 else f"layers {spans} ({len(numbers)} times)"
+    return show_layers(numbers) + f" ({len(numbers)} times)" * (len(numbers) > 1)
 
 
 class Drawing:
@@ -89,7 +88,7 @@ class Drawing:
         with self.cluster(f"@{name}: {ops:,} op{'s' * (ops != 1)}", "fontsize=16", 'color="#bbbbbb"'):
             self.write(*(self.node(ids[node], node) for node in ids if node.layer is None))
             for numbers in folding.groups:
-                with self.cluster(show_layers(numbers), "fontsize=14", 'bgcolor="#f7f7f7"'):
+                with self.cluster(title_of(numbers), "fontsize=14", 'bgcolor="#f7f7f7"'):
                     self.write(*(self.node(ids[node], node) for node in ids if node.layer == numbers[0]))
             for source, reader, repeats in folding.edges:
                 style = ' [style=dashed, constraint=false, tooltip="to the next layer"]' * repeats

@@ -12,7 +12,6 @@ from vyrec.runtime.formula import OPERATORS, Formula
 from vyrec.runtime.manifest import Condition, Kernel, Launch, Operand, Region, Span
 
 REGIONS: dict[type, Region] = {
-    exec.AllocOp: "arena",
     exec.WeightOp: "weights",
     exec.ConstantOp: "weights",
     exec.CacheOp: "cache",
@@ -60,9 +59,22 @@ def describe_launches(program: exec.ProgramOp, functions: Mapping[str, vec.Funct
     for op in program.body.block.ops:
         phase += isinstance(op, exec.BarrierOp)
         if isinstance(op, exec.DispatchOp):
-            check_dispatch(op, program, functions.get(op.callee.data))
+            if on_host := bool(op.host_rows.data):
+                check_call(op, program)
+            else:
+                check_dispatch(op, program, functions.get(op.callee.data))
             operands = tuple(map(describe_operand, op.operands))
-            yield Launch(kernel=op.callee.data, phase=phase, operands=operands, condition=condition_of(op))
+            yield Launch(
+                kernel=op.callee.data, phase=phase, operands=operands, condition=condition_of(op), on_host=on_host
+            )
+
+
+def check_call(op: exec.DispatchOp, program: exec.ProgramOp) -> None:
+    size = str(layout_of(op.writes[0]).shape[0])
+    if min([program.largest[size], *(most for name, _, most in op.when.data if name == size)]) > op.host_rows.data:
+        raise CompileError(
+            f"@{program.sym_name.data}: @{op.callee.data} may get more than its host_rows. Narrow `when`."
+        )
 
 
 def check_dispatch(op: exec.DispatchOp, program: exec.ProgramOp, kernel: vec.FunctionOp | None) -> None:
@@ -83,7 +95,7 @@ def describe_operand(buffer: SSAValue) -> Operand:
     if isinstance(root, BlockArgument):
         return Operand("arguments", root.index, offset)
     assert isinstance(root.owner, exec.MemoryOp)
-    return Operand(REGIONS[type(root.owner)], offset_of(root.owner), offset)
+    return Operand("arena" if exec.is_scratch(root.owner) else REGIONS[type(root.owner)], offset_of(root.owner), offset)
 
 
 def describe_scratch(program: exec.ProgramOp) -> tuple[Span, ...]:
@@ -91,7 +103,7 @@ def describe_scratch(program: exec.ProgramOp) -> tuple[Span, ...]:
     spans: dict[tuple[int, int], Span] = {}
     for op in (op for op in program.body.block.ops if isinstance(op, exec.DispatchOp)):
         for buffer in op.operands:
-            if isinstance(alloc := exec.root_of(buffer)[0].owner, exec.AllocOp):
+            if exec.is_scratch(alloc := exec.root_of(buffer)[0].owner):
                 place = offset_of(alloc), layout_of(alloc.result).size(program.largest)
                 spans.setdefault(place, Span(f"The result of {op.callee.data}", *place))
     return tuple(spans.values())

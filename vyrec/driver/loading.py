@@ -1,22 +1,33 @@
 """From any source to a running model."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from vyrec.driver.artifacts import artifact_for
+from vyrec.driver.artifacts import artifact_for, outline_for
 from vyrec.driver.digests import digest_config
 from vyrec.driver.model import Model
 from vyrec.driver.options import Options
-from vyrec.driver.sources import ArtifactSource, CheckpointSource, SizesSource, Source, open_source, refuse_unsupported
+from vyrec.driver.placement.experts import placed
+from vyrec.driver.placement.shares import Share
+from vyrec.driver.sources import (
+    ArtifactSource,
+    CheckpointSource,
+    IrSource,
+    SizesSource,
+    Source,
+    open_source,
+    refuse_unsupported,
+)
 from vyrec.driver.targets import device_for
-from vyrec.driver.terminal import progress_bar
+from vyrec.driver.terminal import notify, progress_bar
 from vyrec.errors import ArtifactError, CheckpointError, DeviceError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.sources import open_checkpoint
 from vyrec.runtime.budget import largest_context
+from vyrec.runtime.device import Device
 from vyrec.runtime.devices import open_device
-from vyrec.runtime.manifest import Manifest
+from vyrec.runtime.manifest import Entry, Manifest
 from vyrec.runtime.step import step_of
 from vyrec.runtime.weights import StoredWeights, WeightSource
 from vyrec.targets import from_text
@@ -36,6 +47,8 @@ def load(
     plugins: PathName | Iterable[PathName] = (),
     passes: str | Iterable[str] = (),
     disable_passes: str | Iterable[str] = (),
+    memory: int | str | None = None,
+    gpu_memory: int | str | None = None,
     progress: bool = False,
 ) -> Model:
     """Compile `source`, or reuse the compile cache, and load its weights.
@@ -45,6 +58,7 @@ def load(
     stored, the longest context that fits the model and the memory, and a thread for each usable core.
     `device` picks a GPU for the target "vulkan", by its number or a part of its name; the default is a discrete one.
     `passes` adds passes or sets their options, and `disable_passes` leaves optional ones out.
+    `memory` and `gpu_memory` bound what is held, as "6GB"; routed experts that do not fit are placed elsewhere.
     With `progress`, long work shows a bar on a terminal.
     """
     options = Options.checked(
@@ -57,37 +71,90 @@ def load(
         plugins=plugins,
         passes=passes,
         disable_passes=disable_passes,
+        memory=memory,
+        gpu_memory=gpu_memory,
     )
     return load_model(source, options, progress=progress)
 
 
 def load_model(name: PathName, options: Options, *, progress: bool, stand_in: WeightSource | None = None) -> Model:
     """`stand_in` gives the weights of a source that has none."""
+    source, options = opened(name, options, stand_in)
+    # One compile serves every context, unless an indexer's scratch memory is too small for it or leaves no room.
+    artifact, usual = None, replace(options, context=None)
+    if not (options.memory or options.gpu_memory):  # Otherwise its code would seldom be the one that runs.
+        artifact = artifact_for(source, usual, progress=progress)
+    whole = artifact.manifest if artifact else outline_for(source, usual)
+    device = device_of(source, whole, options)
+    checkpoint, weights = weights_for(source, whole, stand_in)
+    if (fitting := fitted(source, options, whole, device, weights)) != usual or artifact is None:
+        artifact = artifact_for(source, fitting, progress=progress)
+    share = Share.of(artifact.manifest, step := step_of(artifact.manifest))
+    for remark in share.remarks():
+        notify(f"{remark}.")
+    size = sum(entry.weight_bytes for entry in (step, *artifact.manifest.hosted_by(step)))
+    with progress_bar("loading weights", wanted=progress, total=size, unit="B", unit_scale=True) as bar:
+        model = Model(artifact, weights, device, options.context, bar.update)
+    model.checkpoint = None if weights is stand_in else checkpoint
+    return model
+
+
+def opened(name: PathName, options: Options, stand_in: WeightSource | None) -> tuple[Source, Options]:
+    """Whatever is sure to fail does so here, before the wait for the compiler."""
     source, options = open_source(name, options, download=True)
-    # Whatever is sure to fail does so before the wait for the compiler.
     if options.target and not isinstance(source, ArtifactSource):
         device_for(options)
     if isinstance(source, CheckpointSource) and not source.checkpoint.tensors and stand_in is None:
         refuse_unsupported(source.checkpoint, options)  # Weights would not help.
     if isinstance(source, SizesSource | CheckpointSource):
         weights_of(source, source.checkpoint if isinstance(source, CheckpointSource) else None, stand_in)
+    return source, options
 
-    # One compile serves every context, unless an indexer's scratch memory is too small for it or leaves no room.
-    artifact = artifact_for(source, replace(options, context=None), progress=progress)
+
+def device_of(source: Source, manifest: Manifest, options: Options, share: int | None = None) -> Device:
     try:
-        device = open_device(from_text(artifact.manifest.target), options.threads, options.device)
+        target = from_text(manifest.target)
+        return open_device(target, options.threads, options.device, options.memory, options.gpu_memory, share)
     except (ArtifactError, DeviceError) as error:
         raise type(error)(f"{source.name}: {error}") from None
-    step = step_of(artifact.manifest)
+
+
+def fitted(
+    source: Source,
+    options: Options,
+    whole: Manifest,
+    device: Device,
+    weights: WeightSource | None = None,
+    own_step: Callable[[Manifest], Entry] = step_of,
+) -> Options:
+    """The options to compile with, so that the model fits. `whole` has them all but the context."""
+
+    def outlined(options: Options) -> tuple[Manifest, Entry]:
+        return (manifest := outline_for(source, options)), own_step(manifest)
+
+    step = own_step(whole)
     if options.context and step.limit_of("positions") and options.context > largest_context(step, device):
-        artifact = artifact_for(source, options, progress=progress)
-    size = step.weight_bytes
-    checkpoint = checkpoint_of(source, artifact.manifest)
-    weights = weights_of(source, checkpoint, stand_in)
-    with progress_bar("loading weights", wanted=progress, total=size, unit="B", unit_scale=True) as bar:
-        model = Model(artifact, weights, device, options.context, bar.update)
-    model.checkpoint = None if weights is stand_in else checkpoint
-    return model
+        whole, step = outlined(options)
+        usual = options
+    else:
+        usual = replace(options, context=None)
+    if not is_placeable(source):
+        return usual
+    found = placed(options, (whole, step), outlined, device, weights is None or isinstance(weights, StoredWeights))
+    return usual if found is options else found
+
+
+def is_placeable(source: Source) -> bool:
+    if isinstance(source, IrSource):
+        return "nn.moe" in source.text and "exec.program" not in source.text
+    return not isinstance(source, ArtifactSource)
+
+
+def weights_for(
+    source: Source, manifest: Manifest, stand_in: WeightSource | None
+) -> tuple[Checkpoint | None, WeightSource]:
+    checkpoint = checkpoint_of(source, manifest)
+    return checkpoint, weights_of(source, checkpoint, stand_in)
 
 
 def checkpoint_of(source: Source, manifest: Manifest) -> Checkpoint | None:

@@ -1,14 +1,15 @@
 """Reads the manifest off a lowered module."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.dialects import exec, nn, vec
 from vyrec.dialects.buffer import Layout, layout_of
-from vyrec.dialects.module import setting
-from vyrec.driver.costs import describe_dispatch
+from vyrec.dialects.module import host_of, setting
+from vyrec.dialects.origins import layer_of
+from vyrec.driver.costs import describe_call, describe_dispatch
 from vyrec.driver.launches import describe_kernels, describe_launches, describe_scratch, functions_of, offset_of
 from vyrec.driver.options import LONGEST_CONTEXT
 from vyrec.errors import CompileError
@@ -18,6 +19,7 @@ from vyrec.runtime.weights import pieces
 
 def build_manifest(module: ModuleOp, binaries: Mapping[str, bytes] | None = None) -> Manifest:
     """`binaries` are the kernels of a GPU."""
+    host = build_manifest(nested) if (nested := host_of(module)) else None
     functions = None if binaries is None else functions_of(module)
     programs = [op for op in module.ops if isinstance(op, exec.ProgramOp)]
     manifest = Manifest(
@@ -26,7 +28,8 @@ def build_manifest(module: ModuleOp, binaries: Mapping[str, bytes] | None = None
         weights=setting(module, "weights") or None,
         context=context_of(module),
         checkpoint=setting(module, "checkpoint") or None,
-        programs={op.sym_name.data: describe_program(op, number, functions) for number, op in enumerate(programs)},
+        programs={op.sym_name.data: describe_program(op, n, functions, host) for n, op in enumerate(programs)},
+        host=host,
         kernels=describe_kernels(module, binaries or {}),
     )
     weights = (weight for entry in manifest.programs.values() for weight in entry.weights)
@@ -46,9 +49,13 @@ def context_of(module: ModuleOp) -> int | None:
     return int(text) if text else None
 
 
-def describe_program(program: exec.ProgramOp, number: int, functions: Mapping[str, vec.FunctionOp] | None) -> Entry:
+def describe_program(
+    program: exec.ProgramOp, number: int, functions: Mapping[str, vec.FunctionOp] | None, host: Manifest | None = None
+) -> Entry:
     launches = () if functions is None else tuple(describe_launches(program, functions))
     ops = list(program.body.block.ops)
+    numbers = {op: n for n, op in enumerate(op for op in ops if isinstance(op, exec.DispatchOp))}
+    held = [op for op in ops if isinstance(op, exec.WeightOp | exec.ConstantOp) and not exec.is_scratch(op)]
     layouts = [layout_of(argument) for argument in program.body.block.args]
     pages = (layout_of(op.result).byte_strides({})[0] for op in ops if isinstance(op, exec.CacheOp))
     return Entry(
@@ -58,13 +65,15 @@ def describe_program(program: exec.ProgramOp, number: int, functions: Mapping[st
         bounds=program.largest,
         index_limits=program.index_limits.data,
         at_most=program.at_most.data,
-        weights=tuple(describe_weight(op) for op in ops if isinstance(op, exec.WeightOp)),
+        weights=tuple(describe_weight(op, numbers) for op in ops if isinstance(op, exec.WeightOp)),
         constants=tuple(
             Constant(offset=offset_of(op), values=op.values.data) for op in ops if isinstance(op, exec.ConstantOp)
         ),
-        dispatches=tuple(describe_dispatch(op, program) for op in ops if isinstance(op, exec.DispatchOp)),
-        weight_bytes=extent([op for op in ops if isinstance(op, exec.WeightOp | exec.ConstantOp)], program.largest),
-        arena_bytes=extent([op for op in ops if isinstance(op, exec.AllocOp)], program.largest),
+        dispatches=tuple(
+            describe_call(op, host) if host and op.host_rows.data else describe_dispatch(op, program) for op in numbers
+        ),
+        weight_bytes=extent(held, program.largest),
+        arena_bytes=extent([op for op in ops if exec.is_scratch(op)], program.largest),
         page_positions=nn.PAGE,
         page_bytes=max(pages, default=0),
         trails=program.trails.data,
@@ -81,14 +90,15 @@ def describe_buffers(program: nn.ProgramLike, types: list[nn.Tensor]) -> tuple[B
     )
 
 
-def describe_weight(op: exec.WeightOp) -> Weight:
+def describe_weight(op: exec.WeightOp, numbers: Mapping[exec.DispatchOp, int] = {}) -> Weight:
     layout = layout_of(op.result)
+    readers = sorted((user for user in exec.dispatches_on(op.result) if user in numbers), key=numbers.__getitem__)
     matrices, rows, width = (1, 1, *layout.shape)[-3:]
     as_stored = layout == Layout(layout.shape, op.stored.format) and not op.transposed.data
-    if layout.strides or not (op.loader or as_stored):
+    if layout.strides or not (op.loader or as_stored or layout.mapped):
         raise CompileError(f"{op.source.data} does not lie as it is stored. Give it a loader, and no strides.")
     panel_rows = layout.panels.rows if layout.panels else 1
-    matrix_bytes = layout.size({}) // matrices
+    matrix_bytes = sum(part.size({}) for part in layout.mapped_parts) if layout.mapped else layout.size({}) // matrices
     return Weight(
         source=op.source.data,
         stored_row_bytes=op.stored.format.row_bytes(op.stored.shape[-1]),
@@ -107,8 +117,11 @@ def describe_weight(op: exec.WeightOp) -> Weight:
         loader=op.loader.data if op.loader else None,
         below=op.below.data,
         scales=op.scales,
+        layer=layer_of(readers[0]) if readers else "",
+        mapped=layout.mapped is not None,
+        streamed_for=tuple(numbers[reader] for reader in readers if op.streamed.data),
     )
 
 
-def extent(ops: list[exec.MemoryOp], sizes: Mapping[str, int]) -> int:
-    return max((offset_of(op) + layout_of(op.result).size(sizes) for op in ops), default=0)
+def extent(ops: Sequence[exec.MemoryOp], sizes: Mapping[str, int]) -> int:
+    return max((offset_of(op) + layout_of(op.result).held(sizes) for op in ops), default=0)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
+from decimal import Decimal
 from numbers import Integral
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ CONVERSIONS = ("f32", "f16", "bf16", "q8_0", "q4_0")
 LONGEST_CONTEXT = 1 << 24
 """Larger positions are not exact in float32."""
 MOST_THREADS = 1024
+SIZE = re.compile(r"(?P<number>\d{1,16}(\.\d{1,9})?) ?((?P<prefix>[kmgt])(?P<binary>i)?)?b?", re.IGNORECASE | re.ASCII)
 
 
 class Entry(str):
@@ -48,6 +50,8 @@ class Options:
     plugins: tuple[str, ...] = ()
     passes: tuple[str, ...] = ()
     disable_passes: tuple[str, ...] = ()
+    memory: int | None = None
+    gpu_memory: int | None = None
 
     @classmethod
     def checked(cls, /, **given: Any) -> Self:
@@ -57,8 +61,12 @@ class Options:
         target, device = target_name(given.get("target")), device_name(given.get("device"))
         if device is not None and target and not target.startswith("vulkan"):
             raise ConfigError(f"device picks a GPU, but the target is {target}. Leave one of the two out.")
+        if (gpu_memory := size("gpu_memory", given.get("gpu_memory"))) and target and not target.startswith("vulkan"):
+            raise ConfigError(f"gpu_memory is for a GPU, but the target is {target}. Use memory, or the target vulkan.")
         return cls(
-            target=target or (None if device is None else "vulkan"),
+            target=target or (None if device is None and gpu_memory is None else "vulkan"),
+            memory=size("memory", given.get("memory")),
+            gpu_memory=gpu_memory,
             device=device,
             precision=choice("precision", given.get("precision"), PRECISIONS),
             weights=choice("weights", given.get("weights"), CONVERSIONS),
@@ -116,6 +124,18 @@ def count(option: str, value: Any, largest: int) -> int | None:
     if isinstance(value, bool) or not isinstance(value, Integral) or not 1 <= int(value) <= largest:
         raise ConfigError(f"{option} is {value!r:.60}. Use an integer from 1 to {largest:,}.")
     return int(value)
+
+
+def size(option: str, value: Any) -> int | None:
+    """Bytes, from a number of them or from text such as `6GB` or `1.5 GiB`."""
+    if value is None:
+        return None
+    found = SIZE.fullmatch(str(value).strip()) if isinstance(value, str | Integral) else None
+    if found:
+        base, power = 1024 if found["binary"] else 1000, " kmgt".index((found["prefix"] or " ").lower())
+    if not found or (count := int(Decimal(found["number"]) * base**power)) < 1:
+        raise ConfigError(f"{option} is {value!r:.60}. Use a size such as 6GB, 1.5GiB or 512MB.")
+    return count
 
 
 def names(option: str, value: Any, kinds: str) -> tuple[str, ...]:

@@ -3,20 +3,27 @@
 import math
 from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from vyrec.driver.artifacts import DEFAULTS, artifact_for
 from vyrec.driver.options import Options
 from vyrec.driver.overheads import Overheads
-from vyrec.driver.sources import ArtifactSource, CheckpointSource, Compilable, IrSource, Source
-from vyrec.errors import ArtifactError, DeviceError
+from vyrec.driver.placement.experts import LEAST_CONTEXT
+from vyrec.driver.placement.shares import Share
+from vyrec.driver.sources import ArtifactSource, CheckpointSource, IrSource, Source
+from vyrec.errors import ArtifactError, ConfigError, DeviceError
 from vyrec.formats.indices import INDEX_FORMATS
 from vyrec.runtime.budget import largest_context, pages_for, passing_pages
 from vyrec.runtime.device import Device
 from vyrec.runtime.devices import open_device
-from vyrec.runtime.manifest import Entry, Manifest
+from vyrec.runtime.manifest import Entry
 from vyrec.runtime.step import step_of
 from vyrec.runtime.weights import pieces
 from vyrec.targets import Cpu, from_text
+
+if TYPE_CHECKING:
+    from vyrec.driver.limits import Limits
+    from vyrec.driver.placement.forecast import Forecast
 
 
 @dataclass(frozen=True)
@@ -82,18 +89,22 @@ class Plan:
     """In bytes, without saved states and trails."""
     compiled_context: int | None = None
     """The most that its indexer takes, if it has one."""
+    placement: "Forecast | None" = None
+    """How a run would make it fit. All else describes the model as it is compiled without that."""
 
 
-def plan_for(source: Source, options: Options) -> Plan:
+def plan_for(source: Source, options: Options, ranks: int = 1) -> Plan:
     overheads = Overheads(source)
     if isinstance(source, ArtifactSource):
         manifest = artifact_for(source, options).manifest
     else:
         with overheads.counting("compiler"):
+            from vyrec.driver.compiler import outline
+
             manifest = outline(source, options if isinstance(source, IrSource) else options.over(DEFAULTS))
     step, target, notes = step_of(manifest), from_text(manifest.target), notes_on(source)
     try:
-        device = open_device(target, options.threads, options.device)
+        device = open_device(target, options.threads, options.device, options.memory, options.gpu_memory)
     except (ArtifactError, DeviceError) as error:
         device = None
         notes.append(f"Neither fit nor speed can be measured here. {str(error).partition('. ')[0]}.")
@@ -105,7 +116,16 @@ def plan_for(source: Source, options: Options) -> Plan:
     traffic = traffic_of(step, context)
     # The measurement makes machine code, and so brings in the rest of the compiler.
     with nullcontext() if isinstance(source, ArtifactSource) else overheads.counting("compiler"):
-        speed = speed_of(step, traffic, manifest, device) if device else None
+        from vyrec.driver.limits import measure_limits
+        from vyrec.driver.placement.forecast import forecast_for
+
+        limits = measure_limits(target, device) if device else None
+    placement, is_placed = None, bool(Share.of(manifest, step).remarks())
+    if device and limits and (ranks > 1 or is_placed or (largest or 0) < (options.context or LEAST_CONTEXT)):
+        try:
+            placement = forecast_for(source, options, manifest, device, limits, ranks)
+        except ConfigError as error:
+            notes.append(f"It cannot be placed. {error}")
     return Plan(
         target=manifest.target,
         device=device.name if device else None,
@@ -119,27 +139,12 @@ def plan_for(source: Source, options: Options) -> Plan:
         fits=None if largest is None else context <= largest,
         largest_context=largest,
         bytes_per_token=traffic,
-        speed=speed,
+        speed=speed_of(step, traffic, limits) if limits else None,
+        placement=placement,
         notes=notes,
         cache_per_token=step.page_bytes / step.page_positions,
         compiled_context=step.limit_of("positions"),
     )
-
-
-def outline(source: Compilable, options: Options) -> Manifest:
-    """The manifest without code. The exec level has fixed every size."""
-    from vyrec.dialects.module import LEVELS
-    from vyrec.driver.compiler import build_module, without_collection
-    from vyrec.driver.manifests import build_manifest
-    from vyrec.driver.toolchain import Toolchain
-    from vyrec.passes.runner import first_unfinished
-
-    toolchain = Toolchain(options)
-    with without_collection(), toolchain.active():
-        module = build_module(source, toolchain)
-        if first_unfinished(module) <= LEVELS.index("exec"):
-            toolchain.lower(module, "exec")
-        return build_manifest(module)
 
 
 def count_parameters(step: Entry) -> int:
@@ -181,10 +186,7 @@ def loading_peak(step: Entry) -> int:
     )
 
 
-def speed_of(step: Entry, traffic: Traffic, manifest: Manifest, device: Device) -> Speed:
-    from vyrec.driver.limits import measure_limits
-
-    limits = measure_limits(from_text(manifest.target), device)
+def speed_of(step: Entry, traffic: Traffic, limits: "Limits") -> Speed:
     operations = sum(dispatch.operations for dispatch in step.dispatches)
     return Speed(
         bytes_per_second=limits.bytes_per_second,

@@ -176,12 +176,16 @@ class Format:
         level = look_up(self.codebook.flat, read("codes") * span + column % span if span > 1 else read("codes"))
         if "signs" not in self.fields:
             return level
-        signs = parity = read("signs")
-        if self.fields["signs"].width == 7:
-            for distance in (4, 2, 1):
-                parity = parity ^ parity << distance
-            signs = signs | parity & 0x80
-        return level * (1 - 2 * (signs >> column % 8 & 1))
+        return level * (1 - 2 * (self.all_signs(read("signs")) >> column % 8 & 1))
+
+    def all_signs(self, entry: Any) -> Any:
+        """An entry of `signs`, with the eighth if that is implied."""
+        if self.fields["signs"].width == 8:
+            return entry
+        parity = entry
+        for distance in (4, 2, 1):
+            parity = parity ^ parity << distance
+        return entry | parity & 0x80
 
     def value(self, fields: Mapping[str, Any]) -> Any:
         """The meaning of one value, from its fields as floats, with its level for `codes`."""

@@ -37,6 +37,7 @@ KERNELS = Registry[type[Op], Callable[..., None]](
         nn.SinkhornOp: streams.sinkhorn,
         nn.MixStreamsOp: streams.mix_streams,
         exec.PackOp: pack.pack,
+        exec.FetchOp: experts.fetch,
     }
 )
 """Each takes the `Kernel`, the op, and a `Ref` for each of the op's operands and results, by name."""

@@ -2,7 +2,7 @@
 
 import math
 
-from vyrec.dialects import alu, nn
+from vyrec.dialects import alu, exec, loop, nn
 from vyrec.dialects.block import index
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.kernels.language import Kernel, Ref, ceil_div, exp, sigmoid, softplus
@@ -113,6 +113,13 @@ def sort_by_expert(k: Kernel, op: nn.SortByExpertOp, experts: Ref, result: Ref, 
             start, end = places_before(expert * slots, (expert + 1) * slots)
             runs[run, 0], runs[run, 1] = expert, start
             runs[run, 2] = (few & (start < place)).select(start, end)
+
+
+def fetch(k: Kernel, op: exec.FetchOp, order: Ref, runs: Ref, stack: Ref) -> None:
+    tokens, chosen = order.shape
+    with k.grid(k.scalar(tokens * chosen).min(runs.shape[0])) as (run,):
+        for _ in k.only_if(runs[run, 1] < runs[run, 2]):
+            k.emit(loop.FetchOp, None, stack.buffer, runs[run, 0])
 
 
 def combine(k: Kernel, op: nn.CombineOp, outputs: Ref, weights: Ref, result: Ref, residual: Ref | None = None) -> None:

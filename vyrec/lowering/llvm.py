@@ -14,7 +14,8 @@ from vyrec.dialects.module import setting
 from vyrec.dialects.shortcuts import cached_by_identity, operands_of, ops_of, type_of
 from vyrec.errors import CompileError
 from vyrec.lowering.llvm_lookups import look_up
-from vyrec.lowering.llvm_targets import BASELINES, dot_instruction, probe_call, system_call, triple
+from vyrec.lowering.llvm_runs import load_words
+from vyrec.lowering.llvm_targets import BASELINES, WILL_NEED, dot_instruction, probe_call, system_call, triple
 from vyrec.targets import Cpu, from_text
 
 BINARY = {
@@ -295,6 +296,9 @@ class Function:
         read, keep_close, data = ("i32", "0"), ("i32", "3"), ("i32", "1")
         self.call("void", "llvm.prefetch.p0", ("ptr", self.address(op)), read, keep_close, data)
 
+    def fetch(self, op: vec.FetchOp) -> None:
+        self.call("i32", "madvise", ("ptr", self.address(op)), ("i64", str(op.size.data)), ("i32", str(WILL_NEED)))
+
     def atomic(self, op: vec.AtomicOp) -> str:
         address, values = f"ptr {self.address(op)}", self.typed(*op.values)
         if op.kind.data == "load":
@@ -339,6 +343,8 @@ RULES: dict[type[Operation], Callable[[Function, Any], str | None]] = {
     vec.LoadOp: Function.load,
     vec.StoreOp: Function.store,
     vec.PrefetchOp: Function.prefetch,
+    vec.LoadWordsOp: load_words,
+    vec.FetchOp: Function.fetch,
     vec.AtomicOp: Function.atomic,
     vec.SystemOp: lambda f, op: f.call(*system_call(f.cpu, op.kind.data)),
     vec.ProbeOp: Function.probe,

@@ -7,6 +7,8 @@ from vyrec.targets import Cpu
 from vyrec.targets.cpu import AUXILIARY_WORDS
 
 BASELINES = {"x86_64": "+sse2", "aarch64": "+neon"}
+WILL_NEED = 3
+"""Linux's MADV_WILLNEED."""
 
 
 def triple(cpu: Cpu) -> str:

@@ -31,7 +31,7 @@ class ChooseLayouts(ModulePass):
         for matmul in [matmul for matmul in ops_inside(op) if isinstance(matmul, nn.MatmulOp)]:
             for matrix in filter(None, (matmul.weight, matmul.gate)):
                 weight, format = matrix.owner, nn.format_of(matrix)
-                if not isinstance(weight, nn.WeightOp) or weight.panels.data:
+                if not isinstance(weight, nn.WeightOp) or weight.panels.data or weight.place.data == "mapped":
                     continue
                 if any(isinstance(use.operation, nn.ViewOp) for use in matrix.uses):
                     continue  # Strides cannot describe a part of a panel.

@@ -15,6 +15,7 @@ from xdsl.rewriter import Rewriter
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, layout_of
+from vyrec.dialects.origins import inherit
 from vyrec.dialects.syntax import Op
 from vyrec.errors import CompileError
 from vyrec.kernels import KERNELS
@@ -32,6 +33,13 @@ def live_ops(output: Operation) -> list[Operation]:
             live.append(op)
         op = op.prev_op
     return live[::-1]
+
+
+def weight_buffer(op: nn.WeightOp) -> exec.WeightOp:
+    cut = {name: setting for name, setting in op.settings().items() if name not in ("panels", "place")}
+    type = Buffer.of(nn.tensor_of(op.result), panels=op.panels.data)
+    weight = exec.WeightOp.of(type, **cut, streamed=op.place.data == "streamed")
+    return weight.but(Buffer.of(type.tensor, mapped=weight.as_mapped)) if op.place.data == "mapped" else weight
 
 
 class ProgramFormer:
@@ -53,19 +61,22 @@ class ProgramFormer:
             if self.buffers[value] is not argument:
                 self.copy(self.buffers[value], argument)
         promises = {"index_limits": unique(self.index_limits()), "at_most": unique(self.size_limits())}
-        return exec.ProgramOp.of(None, **self.graph.settings(), **promises, trails=self.trails, body=self.body)
+        return exec.ProgramOp.of(None, **self.graph.settings() | promises | {"trails": self.trails}, body=self.body)
 
     def translate(self, op: Operation) -> list[SSAValue]:
         """Add what computes an op, and give the buffers of its results."""
         match op:
             case nn.WeightOp():
-                cut, type = op.settings(), Buffer.of(nn.tensor_of(op.result), panels=op.panels.data)
-                del cut["panels"]
-                return [self.add(exec.WeightOp.of(type, **cut), op.result)]
+                return [self.add(weight_buffer(op), op.result)]
             case nn.ConstantOp():
                 return [self.add(exec.ConstantOp.of(Buffer.of(nn.tensor_of(op.result)), values=op.values), op.result)]
             case nn.CacheOp():
                 return [self.add(self.caches[op], op.result)]
+            case nn.OffloadOp():
+                given, y = [self.buffers[value] for value in op.operands[1:]], self.buffers[op.y]
+                call = exec.DispatchOp.of(None, given, y, callee=op.callee, host_rows=op.rows)
+                self.body.add_ops([inherit(call, op), exec.BarrierOp.of(None)])
+                return [y]
             case nn.ViewOp():
                 return [self.view(op, self.buffers[op.x])]
             case nn.NnOp() if op.__class__ in KERNELS:

@@ -87,7 +87,7 @@ class FormLoaders(ModulePass):
         for weight in [
             weight for weight in ops_inside(op) if isinstance(weight, exec.WeightOp) and weight.loader is None
         ]:
-            if not (packing := packing_of(weight)).is_plain_copy:
+            if not ((packing := packing_of(weight)).is_plain_copy or layout_of(weight.result).mapped):
                 if packing not in loaders:
                     loaders[packing] = add_loader(op, packing, names)
                 weight.loader = loaders[packing]

@@ -63,6 +63,8 @@ def table_of(program: exec.ProgramOp, kernels: Mapping[str, vec.FunctionOp]) -> 
         for root, offset in map(exec.root_of, op.operands):
             if isinstance(root, BlockArgument):
                 arguments += FIRST_ARGUMENT + root.index, offset
+            elif isinstance(root.owner, exec.WeightOp) and root.owner.streamed.data:
+                raise CompileError(f"{place}: only a GPU streams weights")
             elif isinstance(root.owner, exec.MemoryOp) and root.owner.offset is not None:
                 arguments += REGIONS[type(root.owner)], root.owner.offset.data + offset
             else:

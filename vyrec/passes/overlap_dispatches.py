@@ -63,7 +63,7 @@ def phases_of(dispatches: Iterable[exec.DispatchOp]) -> list[list[exec.DispatchO
 
 def hazards_are_visible(op: Operation) -> bool:
     """Planned buffers may share memory, and an unknown op may touch any."""
-    if isinstance(op, exec.AllocOp):
+    if exec.is_scratch(op):
         return op.offset is None
     return isinstance(op, exec.MemoryOp | exec.ViewOp | exec.DispatchOp | exec.BarrierOp)
 

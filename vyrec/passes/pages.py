@@ -43,7 +43,8 @@ def lay_out_pages(
     for cache in caches:
         if cache.trail.data:
             by_input[slots_input(graph, cache)].append(cache)
-    page = max([bytes_of(lasting), *(bytes_of(group, rows=1) for group in by_input.values())])
+    given = {trail[0]: trail[3] for trail in graph.trails.data}
+    page = max([bytes_of(lasting), *(bytes_of(group, given.get(name, 1)) for name, group in by_input.items())])
     buffers, trails = {}, []
 
     def place(group: Sequence[nn.CacheOp], rows: int | None = None, trail: str | None = None) -> None:
@@ -56,7 +57,7 @@ def lay_out_pages(
 
     place(lasting)
     for name, group in by_input.items():
-        place(group, rows := min(page // bytes_of(group, rows=1), nn.PAGE), name)
+        place(group, rows := given.get(name) or min(page // bytes_of(group, rows=1), nn.PAGE), name)
         spans, backs = zip(*(cache.trail.data for cache in group), strict=True)
         trails.append((name, math.lcm(*spans), max(backs), rows))
-    return buffers, trails
+    return buffers, list(graph.trails.data) or trails

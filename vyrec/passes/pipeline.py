@@ -10,11 +10,13 @@ from xdsl.transforms.common_subexpression_elimination import CommonSubexpression
 from vyrec.dialects.module import LEVELS
 from vyrec.errors import ConfigError
 from vyrec.passes.absorb_mla import AbsorbMla
+from vyrec.passes.choose_devices import ChooseDevices
 from vyrec.passes.choose_layouts import ChooseLayouts
 from vyrec.passes.choose_schedule import ChooseSchedule
 from vyrec.passes.convert_weights import ConvertWeights
 from vyrec.passes.dce import Dce
 from vyrec.passes.decompose import Decompose
+from vyrec.passes.fetch_experts import FetchExperts
 from vyrec.passes.form_kernels import FormKernels
 from vyrec.passes.form_loaders import FormLoaders
 from vyrec.passes.fuse_combine import FuseCombine
@@ -35,12 +37,14 @@ from vyrec.passes.legalise import Legalise
 from vyrec.passes.licm import Licm
 from vyrec.passes.overlap_dispatches import OverlapDispatches
 from vyrec.passes.pipeline_loads import PipelineLoads
+from vyrec.passes.place_experts import PlaceExperts
 from vyrec.passes.plan_memory import PlanMemory
 from vyrec.passes.quantise_activations import QuantiseActivations
 from vyrec.passes.skip_choosing import SkipChoosing
 from vyrec.passes.skip_sorting import SkipSorting
 from vyrec.passes.specialise_for_few import SpecialiseForFew
 from vyrec.passes.split_attention import SplitAttention
+from vyrec.passes.split_layers import SplitLayers
 from vyrec.passes.tile import Tile
 from vyrec.passes.unpack_once import UnpackOnce
 from vyrec.passes.vectorise import Vectorise
@@ -51,6 +55,7 @@ PIPELINE: dict[str, tuple[ModulePass, ...]] = {
         # These two need whole layers: one to know a router, the other to move an MoE as one op.
         ConvertWeights(),
         HoistTakeRows(),
+        PlaceExperts(),
         Decompose(),
         AbsorbMla(),
         FuseSwiglu(),
@@ -59,11 +64,14 @@ PIPELINE: dict[str, tuple[ModulePass, ...]] = {
         QuantiseActivations(),
         FuseConvert(),
         ChooseLayouts(),
+        SplitLayers(),
         # Equal kernels merge here, so from now on compile time follows kernels, not layers.
         FormKernels(),
         FormLoaders(),
+        FetchExperts(),
         # These give a GPU one list of dispatches for decoding and another for prefill.
         SpecialiseForFew(),
+        ChooseDevices(),
         SplitAttention(),
         FusePrologues(),
         SkipSorting(),
@@ -95,10 +103,13 @@ REQUIRED = frozenset(
     {
         *("convert-weights", "decompose", "absorb-mla", "form-kernels", "form-loaders", "plan-memory"),
         *("choose-schedule", "tile", "vectorise", "legalise", "insert-barriers", "generate-workers"),
-        "generate-interface",
+        *("generate-interface", "choose-devices"),
     }
 )
 """These lower the IR. Every other pass only makes it faster, and can be off."""
+
+PLACING = ("place-experts", "split-layers")
+"""These do nothing until they are given options, which the driver works out from the memory."""
 
 PASSES: dict[str, type[ModulePass]] = {pass_.name: type(pass_) for passes in PIPELINE.values() for pass_ in passes}
 PASSES["cse"] = CommonSubexpressionElimination  # The emitters leave it nothing, but edited IR may need it.

@@ -20,19 +20,19 @@ def largest_size(op: exec.MemoryOp, program: exec.ProgramOp) -> int:
     for size in layout.shape:
         if isinstance(size, str) and size not in bounds:
             raise CompileError(f"@{program.sym_name.data}: {op.name} needs a limit for '{size}'. Add it to `bounds`.")
-    return aligned(layout.size(bounds))
+    return aligned(layout.held(bounds))
 
 
-def lifetimes(program: exec.ProgramOp) -> dict[exec.AllocOp, range]:
+def lifetimes(program: exec.ProgramOp) -> dict[exec.MemoryOp, range]:
     """The phases from each scratch buffer's first use to its last. A barrier ends a phase."""
-    alive, phase = dict[exec.AllocOp, range](), 0
+    alive, phase = dict[exec.MemoryOp, range](), 0
     for op in ops_of(program.body.block):
         phase += isinstance(op, exec.BarrierOp)
-        if isinstance(op, exec.AllocOp):
+        if exec.is_scratch(op):
             alive[op] = range(0)
         elif not isinstance(op, exec.ViewOp):
             for operand in operands_of(op):
-                if isinstance(alloc := exec.root_of(operand)[0].owner, exec.AllocOp):
+                if exec.is_scratch(alloc := exec.root_of(operand)[0].owner):
                     alive[alloc] = range(alive[alloc].start if alive[alloc] else phase, phase + 1)
     return alive
 
@@ -61,7 +61,7 @@ def plan_arena(program: exec.ProgramOp) -> None:
 def plan_weights(program: exec.ProgramOp) -> None:
     offset = 0
     for op in ops_of(program.body.block):
-        if isinstance(op, exec.WeightOp | exec.ConstantOp):
+        if isinstance(op, exec.WeightOp | exec.ConstantOp) and not exec.is_scratch(op):
             op.offset = Int(offset)
             offset += largest_size(op, program)
 

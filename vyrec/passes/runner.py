@@ -10,11 +10,11 @@ from xdsl.utils.exceptions import DiagnosticException
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.diagnostics import Diagnostic, diagnose
-from vyrec.dialects.module import LEVELS, configure, setting
+from vyrec.dialects.module import LEVELS, configure, setting, without_host
 from vyrec.dialects.text import new_context, new_verifier, verify
 from vyrec.errors import CompileError, ConfigError, Error, last_line
 from vyrec.passes.instruments import Instruments
-from vyrec.passes.pipeline import Placed, plan_with, rank
+from vyrec.passes.pipeline import PLACING, Placed, plan_with, rank
 
 
 def lower(
@@ -61,17 +61,27 @@ def run_pass(step: ModulePass | Placed, ctx: Context, module: ModuleOp) -> None:
     """An extra pass is blamed for whatever goes wrong in it, and verified at once."""
     if not isinstance(step, Placed):
         try:
-            return step.apply(ctx, module)
+            return apply_to_each_target(step, ctx, module)
         except Diagnostic:
             raise
         except (CompileError, DiagnosticException) as error:
             raise diagnose(error, str(error)) from None
     try:
-        step.pass_.apply(ctx, module)
+        apply_to_each_target(step.pass_, ctx, module)
     except (Exception, SystemExit) as error:
+        if isinstance(error, Error) and step.name in PLACING:
+            raise
         message = f"{step.title} failed{line_in(step.pass_, error)}: {type(error).__name__}: {error}"
         raise diagnose(error, message, show_op=True) from error
     verify(module, f"{step.title} left invalid IR", show_op=True)
+
+
+def apply_to_each_target(pass_: ModulePass, ctx: Context, module: ModuleOp) -> None:
+    if getattr(pass_, "name", None) in PLACING:
+        return pass_.apply(ctx, module)
+    with without_host(module) as host:
+        for part in filter(None, (module, host)):
+            pass_.apply(ctx, part)
 
 
 def line_in(pass_: ModulePass, error: BaseException) -> str:

@@ -43,11 +43,11 @@ def slows_pairs(format: Format, cpu: Cpu) -> bool:
 def repeats_unpacking(dot: loop.DotOp, cpu: Cpu) -> bool:
     """A single row reads the weights where they are, since decoding would never use the copy again."""
     a, b, rows = layout_of(dot.a), layout_of(dot.b), broadcast(dot.a_indices.types)[0]
-    if not (b.panels and b.format.is_quantised):
+    if not ((b.panels or b.mapped) and b.format.is_quantised):
         return False
-    if not (is_slow_to_unpack(b.format, cpu) or (rows > FEW and slows_pairs(b.format, cpu))):
+    if not (b.mapped or is_slow_to_unpack(b.format, cpu) or (rows > FEW and slows_pairs(b.format, cpu))):
         return False
-    if a.format is not ACTIVATIONS.get(b.format.group):
+    if a.format is not ACTIVATIONS.get(b.format.group) or b.format.has_float_codes:
         return False
     start, depth = (getattr(value.owner, "value", None) for value in (dot.b_indices[-1], dot.depth))
     is_whole = start is not None and depth is not None and (start.data, depth.data) == (0, b.shape[-1])

@@ -12,10 +12,10 @@ from typing import Any
 from vyrec.errors import ArtifactError
 from vyrec.runtime.manifest import Manifest
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """Raise it with any change to the manifest or to the way that code is called."""
-READABLE_VERSIONS = (1, FORMAT_VERSION)
-"""Format 1 lacks only fields that have defaults."""
+READABLE_VERSIONS = (1, 2, FORMAT_VERSION)
+"""The older ones lack only fields that have defaults."""
 VERSION_KEY = "vyrec_format"
 MANIFEST = "manifest.json"
 CODE_NAME = re.compile(r"code-[0-9a-f]{16}\.o")
@@ -27,6 +27,11 @@ class Artifact:
     manifest: Manifest
     code: bytes
     """Object code for a CPU; for a GPU, the SPIR-V modules of the manifest's kernels."""
+
+    @property
+    def host(self) -> "Artifact | None":
+        start = sum(kernel.code_bytes for kernel in self.manifest.kernels.values())
+        return Artifact(self.manifest.host, self.code[start:]) if self.manifest.host else None
 
 
 def checksum(manifest: Any, code: bytes) -> str:

@@ -1,6 +1,7 @@
 """Whether a model fits in memory, and how much cache it may then have."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vyrec.errors import ConfigError
@@ -59,6 +60,19 @@ def plan_budget(step: Entry, device: Device, asked_context: int | None, usual_co
             f"The model's indexer was compiled for {longest:,} tokens. Compile it again with --context {asked_context}."
         )
     return Budget(asked_context or min(usual_context or tokens, tokens, longest), pages, tokens)
+
+
+def host_bytes(programs: Sequence[Entry]) -> int:
+    """What the host's programs hold. They share an arena."""
+    return sum(entry.weight_bytes for entry in programs) + max((entry.arena_bytes for entry in programs), default=0)
+
+
+def check_host(programs: Sequence[Entry], host: Device) -> None:
+    if (needed := host_bytes(programs)) > (available := host.available_memory()):
+        raise ConfigError(
+            f"The experts on the CPU need {show_bytes(needed)} of memory, but {show_bytes(available)} is available. "
+            "Free some memory, or compile the model again with a smaller --memory."
+        )
 
 
 def largest_context(step: Entry, device: Device, is_compiled: bool = True) -> int:

@@ -1,7 +1,7 @@
 """What models and programs need from the hardware that runs them."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -30,6 +30,19 @@ class Executable(Protocol):
         """`sizes` come in the order of the program's bounds. An array may be longer than they say."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Pipeline(Executable, Protocol):
+    """An executable that can work on `depth` runs at once. They take effect in the order in which they start."""
+
+    depth: int
+
+    def piece_for(self, tokens: int) -> int:
+        """How many of so many tokens a run should take."""
+
+    def start(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> Callable[[], None]:
+        """It has read the inputs when it returns. What it returns waits for the outputs."""
 
 
 class Device(Protocol):

@@ -11,19 +11,27 @@ if TYPE_CHECKING:
     from vyrec.runtime.vulkan import Adapter
 
 
-def adapter_for(wanted: str | None) -> "Adapter":
+def adapter_for(wanted: str | None, turn: int = 0) -> "Adapter":
     from vyrec.runtime.vulkan import choose_adapter
 
-    return choose_adapter(wanted)
+    return choose_adapter(wanted, turn)
 
 
-def open_device(target: Target, threads: int | None, wanted: str | None = None) -> Device:
-    """`threads` is for a CPU, and `wanted` picks a GPU by its number or a part of its name."""
+def open_device(
+    target: Target,
+    threads: int | None,
+    wanted: str | None = None,
+    memory: int | None = None,
+    gpu_memory: int | None = None,
+    share: int | None = None,
+) -> Device:
+    """`threads` and `memory` are for a CPU or a GPU's host. `wanted` picks a GPU by its number or part of its name."""
+    cpu = CpuDevice(threads or usable_cores(), memory, share)
     if isinstance(target, Cpu):
         CpuDevice.check_runs(target)
-        return CpuDevice(threads or usable_cores())
+        return cpu
     from vyrec.runtime.vulkan import VulkanDevice
 
     adapter = adapter_for(wanted)
     adapter.check_runs(target)
-    return VulkanDevice(adapter, target)
+    return VulkanDevice(adapter, target, cpu, gpu_memory)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import count, takewhile
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -69,6 +70,25 @@ class Weight(Record):
     below: int = 0
     """The bound of a table of integers."""
     scales: Scales | None = None
+    layer: str = ""
+    """Of its first reader."""
+    mapped: bool = False
+    """Kernels read it in the checkpoint, and a table of its matrices' addresses lies at `offset`."""
+    streamed_for: tuple[int, ...] = ()
+    """The dispatches before which it is loaded, if it lies in the arena."""
+
+    @property
+    def size(self) -> int:
+        return self.matrices * self.matrix_bytes
+
+    @property
+    def layer_number(self) -> int | None:
+        kind, number, *_ = *self.layer.split("."), ""
+        return int(number) if kind == "layers" and number.isdecimal() else None
+
+    @property
+    def is_held(self) -> bool:
+        return not (self.mapped or self.streamed_for)
 
     def tensor_name(self, matrix: int) -> str:
         return self.source.replace("{}", str(matrix))
@@ -164,6 +184,8 @@ class Dispatch(Record):
     cache_reads: tuple[CacheRead, ...] = ()
     """Of a decoded token."""
     cost: Cost | None = None
+    on_host: bool = False
+    """Whether it is a call of one of the host's programs."""
 
 
 class Kernel(Record):
@@ -192,6 +214,7 @@ class Launch(Record):
     """The number of barriers before it."""
     operands: tuple[Operand, ...]
     condition: Condition
+    on_host: bool = False
 
 
 class Span(NamedTuple):
@@ -249,6 +272,18 @@ class Manifest(Record):
     programs: dict[str, Entry]
     kernels: dict[str, Kernel] = {}
     """For a GPU."""
+    host: "Manifest | None" = None
+    """Of the programs that a GPU's step calls on the CPU. Their object code follows the kernels."""
+
+    @property
+    def stages(self) -> list[Entry]:
+        """The step of each rank, if it is split among several."""
+        names = takewhile(self.programs.__contains__, (f"{STEP}.{rank}" for rank in count()))
+        return [self.programs[name] for name in names]
+
+    def hosted_by(self, entry: Entry) -> list[Entry]:
+        names = dict.fromkeys(dispatch.kernel for dispatch in entry.dispatches if dispatch.on_host)
+        return [self.host.programs[name] for name in names] if self.host else []
 
     @property
     def loaders(self) -> set[str]:

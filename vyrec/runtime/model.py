@@ -1,7 +1,7 @@
 """A loaded model: from the tokens of any number of sequences to logits."""
 
 import operator
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from threading import RLock
 from typing import Any, Self
@@ -10,8 +10,8 @@ import numpy as np
 
 from vyrec.errors import ContextError, InputError
 from vyrec.runtime.artifact import Artifact
-from vyrec.runtime.budget import plan_budget
-from vyrec.runtime.device import Device, Progress
+from vyrec.runtime.budget import Budget, plan_budget
+from vyrec.runtime.device import Device, Executable, Progress
 from vyrec.runtime.forks import SHARED
 from vyrec.runtime.pages import PagePool
 from vyrec.runtime.sequence import Sequence
@@ -19,6 +19,8 @@ from vyrec.runtime.step import Run, Step, step_of
 from vyrec.runtime.timeline import Timeline
 from vyrec.runtime.trails import SlotPool
 from vyrec.runtime.weights import WeightSource
+
+Logits = dict[Sequence, np.ndarray]
 
 
 class TokenModel:
@@ -31,11 +33,13 @@ class TokenModel:
         device: Device,
         context: int | None = None,
         progress: Progress | None = None,
+        loaded: tuple[Executable, Budget] | None = None,
     ) -> None:
+        """`loaded` is a step that is ready to run, as that of several ranks is."""
         self.manifest, self.device, self.threads = artifact.manifest, device, device.threads
         entry = step_of(self.manifest)
-        budget = plan_budget(entry, device, context, self.manifest.context)
-        self._executable = device.load(artifact, entry.name, weights, progress)
+        budget = loaded[1] if loaded else plan_budget(entry, device, context, self.manifest.context)
+        self._executable = loaded[0] if loaded else device.load(artifact, entry.name, weights, progress)
         self._step = Step(entry, self._executable)
         self._pages = PagePool(self._executable, entry.page_positions, budget.pages, budget.tokens)
         self._slot_pools = [SlotPool(trail, self._pages, entry.page_positions) for trail in entry.trails]
@@ -55,6 +59,11 @@ class TokenModel:
     def vocab_size(self) -> int:
         return self._step.vocab_size
 
+    @property
+    def depth(self) -> int:
+        """How many feeds can be at work at once: one on each rank."""
+        return self._step.pipeline.depth if self._step.pipeline else 1
+
     def sequence(self) -> Sequence:
         self._check_open()
         return Sequence(self)
@@ -63,20 +72,11 @@ class TokenModel:
         self, tokens: Mapping[Sequence, Iterable[int]], *, all_logits: bool = False, progress: Progress | None = None
     ) -> dict[Sequence, np.ndarray]:
         """Feed several sequences together, as `Sequence.feed` does one. After a failure, none has changed."""
-        if not isinstance(tokens, Mapping):
-            raise InputError("model.feed takes {sequence: tokens}. For one text, use model.sequence().feed(tokens).")
-        with self._lock:
-            self._check_idle()
-            try:
-                self._feeding = tokens
-                runs = {sequence: self._checked_run(sequence, new) for sequence, new in tokens.items()}
-                logits = self._advance(runs, all_logits, progress)
-            finally:
-                self._feeding = ()
-        if not all_logits:
-            return {sequence: logits[row] for row, sequence in enumerate(runs)}
-        ends = np.cumsum([len(run.tokens) for run in runs.values()], dtype=int)
-        return dict(zip(runs, np.split(logits, ends), strict=False))
+        return self._begin(tokens, all_logits, progress, waits=True)()
+
+    def start(self, tokens: Mapping[Sequence, Iterable[int]], *, all_logits: bool = False) -> Callable[[], Logits]:
+        """Begin a `feed`, and return a function that waits for its result. Up to `depth` of them overlap."""
+        return self._begin(tokens, all_logits, None, waits=False)
 
     @contextmanager
     def profiling(self, timeline: Timeline | None = None) -> Iterator[np.ndarray]:
@@ -104,20 +104,46 @@ class TokenModel:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _advance(self, runs: dict[Sequence, Run], all_logits: bool, progress: Progress | None) -> np.ndarray:
-        try:
+    def _begin(
+        self, tokens: Mapping[Sequence, Iterable[int]], all_logits: bool, progress: Progress | None, waits: bool
+    ) -> Callable[[], Logits]:
+        if not isinstance(tokens, Mapping):
+            raise InputError("model.feed takes {sequence: tokens}. For one text, use model.sequence().feed(tokens).")
+        with self._lock:
+            self._check_idle()
+            try:
+                self._feeding = tokens
+                runs = {sequence: self._checked_run(sequence, new) for sequence, new in tokens.items()}
+                finish = self._advance(runs, all_logits, progress, waits)
+            finally:
+                self._feeding = ()
+
+        def result() -> Logits:
+            logits = finish()
+            if not all_logits:
+                return {sequence: logits[row] for row, sequence in enumerate(runs)}
+            ends = np.cumsum([len(run.tokens) for run in runs.values()], dtype=int)
+            return dict(zip(runs, np.split(logits, ends), strict=False))
+
+        return result
+
+    def _advance(
+        self, runs: dict[Sequence, Run], all_logits: bool, progress: Progress | None, waits: bool
+    ) -> Callable[[], np.ndarray]:
+        def finish() -> np.ndarray:
+            with self._lock, rewinding_on_failure(runs):
+                return wait()
+
+        with rewinding_on_failure(runs):
             for sequence, run in runs.items():
                 self._catch_up(sequence)
                 self._pages.own(run.table, run.start)
                 self._pages.extend(run.table, run.start + len(run.tokens))
-            logits = self._step(list(runs.values()), all_logits, progress)
+            wait = self._step.start(list(runs.values()), all_logits, progress)
+            logits = wait() if waits else None
             for sequence, run in runs.items():
                 sequence._tokens += run.tokens
-        except BaseException:
-            for sequence, run in runs.items():
-                sequence._rewind(run.start)
-            raise
-        return logits
+        return finish if logits is None else lambda: logits
 
     def _catch_up(self, sequence: Sequence) -> None:
         """Compute again the tokens whose trails a rewind found gone."""
@@ -152,6 +178,16 @@ class TokenModel:
         self._check_open()
         if self._feeding:
             raise InputError("The model is in the middle of a feed. Do not use it from a progress callback.")
+
+
+@contextmanager
+def rewinding_on_failure(runs: dict[Sequence, Run]) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        for sequence, run in runs.items():
+            sequence._rewind(run.start)
+        raise
 
 
 def checked_ids(tokens: Any, limit: int) -> list[int]:

@@ -2,12 +2,13 @@
 
 import math
 from array import array
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from vyrec.errors import CheckpointError, CompileError
-from vyrec.runtime.device import Executable, Progress
+from vyrec.errors import CheckpointError, CompileError, ConfigError
+from vyrec.runtime.device import Executable, Pipeline, Progress
 from vyrec.runtime.manifest import STEP, Entry, Manifest
 from vyrec.runtime.trails import Trails
 
@@ -26,6 +27,8 @@ class Run(NamedTuple):
 def step_of(manifest: Manifest) -> Entry:
     """The program that is a whole model. Edited IR may lack it, or give it other arguments."""
     entry = manifest.programs.get(STEP)
+    if entry is None and (ranks := len(manifest.stages)):
+        raise ConfigError(f"The model is split among {ranks} ranks. Start it with mpirun -n {ranks}.")
     trailing = {"places": "tokens"} | {t.name: "trail_entries" for t in entry.trails} if entry and entry.trails else {}
     expected = [("u32", (size,)) for size in (INPUTS | trailing).values()]
     match [(buffer.format, buffer.shape) for buffer in entry.buffers] if entry else []:
@@ -43,6 +46,7 @@ class Step:
 
     def __init__(self, entry: Entry, executable: Executable) -> None:
         self._executable = executable
+        self.pipeline = executable if isinstance(executable, Pipeline) else None
         self._batch = min(entry.bounds["tokens"], entry.bounds["outputs"])
         self.vocab_size = int(entry.buffers[-1].shape[-1])
         self._tokens, self._positions, self._tables, self._rows, self._pages = np.zeros((5, self._batch), np.uint32)
@@ -57,7 +61,14 @@ class Step:
 
     def __call__(self, runs: list[Run], all_logits: bool, progress: Progress | None) -> np.ndarray:
         """The logits after every token, or after the last of each run."""
-        total = sum(len(run.tokens) for run in runs) if all_logits else len(runs)
+        return self.start(runs, all_logits, progress)()
+
+    def start(self, runs: list[Run], all_logits: bool, progress: Progress | None) -> Callable[[], np.ndarray]:
+        """A pipeline may still be at work when this returns. What it returns waits for the logits."""
+        fed = sum(len(run.tokens) for run in runs)
+        total, batch = fed if all_logits else len(runs), self._batch
+        batch = min(self.pipeline.piece_for(fed), batch) if self.pipeline else batch
+        waits: list[Callable[[], None]] = []
         logits = np.empty((total, self.vocab_size), np.float32)
         count = entries = rows = written = 0
         waiting: list[Trails] = []
@@ -65,7 +76,7 @@ class Step:
         for tokens, start, table, trails in runs:
             done = 0
             while done < len(tokens):
-                taken = min(len(tokens) - done, self._batch - count)
+                taken = min(len(tokens) - done, batch - count)
                 self._place(count, tokens[done : done + taken], start + done, entries, table)
                 if trails:
                     self._place_trails(count, taken, start + done, trails)
@@ -75,14 +86,20 @@ class Step:
                     self._rows[:count], rows = self._counting[:count], count
                 elif done == len(tokens):
                     self._rows[rows], rows = count - 1, rows + 1
-                if count == self._batch or written + rows == total:
-                    self._run(count, entries, logits[written : written + rows])
+                if count == batch or written + rows == total:
+                    waits += self._run(count, entries, logits[written : written + rows])
                     while waiting:
                         waiting.pop().sweep()
                     if progress:
                         progress(count)
                     count, entries, rows, written = 0, 0, 0, written + rows
-        return logits
+
+        def finish() -> np.ndarray:
+            for wait in waits:
+                wait()
+            return checked(logits) if waits else logits
+
+        return finish
 
     def _place(self, row: int, tokens: list[int], position: int, entry: int, table: "array[int]") -> None:
         rows, end = slice(row, row + len(tokens)), entry + len(table)
@@ -105,7 +122,7 @@ class Step:
         for entries, number in zip(self._slots, self._trail_of_input, strict=True):
             entries[first - earlier : end] = trails.slots[number][position - earlier :]
 
-    def _run(self, tokens: int, entries: int, logits: np.ndarray) -> None:
+    def _run(self, tokens: int, entries: int, logits: np.ndarray) -> list[Callable[[], None]]:
         if len(logits) == 0:  # The program always gives a row.
             self._rows[0], logits = tokens - 1, self._unwanted
         self._sizes.update(tokens=tokens, outputs=len(logits), page_entries=entries)
@@ -113,8 +130,16 @@ class Step:
         if self._trail_of_input:
             self._sizes["trail_entries"], self._trail_entries = self._trail_entries, 0
             arguments += [self._places, *self._slots]
+        if self.pipeline:
+            return [self.pipeline.start([*arguments, logits], list(self._sizes.values()))]
         self._executable.run([*arguments, logits], list(self._sizes.values()))
-        if not (math.isfinite(logits.max()) and math.isfinite(logits.min())):
-            raise CheckpointError(
-                "The model's logits are not finite. Check that its weights are undamaged, or try --precision exact."
-            )
+        checked(logits)
+        return []
+
+
+def checked(logits: np.ndarray) -> np.ndarray:
+    if not (math.isfinite(logits.max()) and math.isfinite(logits.min())):
+        raise CheckpointError(
+            "The model's logits are not finite. Check that its weights are undamaged, or try --precision exact."
+        )
+    return logits

@@ -68,6 +68,11 @@ class Piece:
         return scales.rows(self.weight.stored_shape, self.stored_row, self.stored_rows) if scales else range(0)
 
     @property
+    def scales_start(self) -> int:
+        """In bytes."""
+        return self.input_bytes[1] // len(self.scale_rows) * self.scale_rows.start
+
+    @property
     def input_bytes(self) -> list[int]:
         """Of each array that `inputs_of` gives."""
         if (scales := self.weight.scales) is None:
@@ -140,9 +145,8 @@ class StoredWeights:
         return data
 
     def read_scales(self, piece: Piece, scales: Scales) -> np.ndarray:
-        tensor, rows = self.checkpoint.tensors[scales.tensor_name(piece.matrix)], piece.scale_rows
-        size = piece.input_bytes[1]
-        data = mapped_part(tensor, size // len(rows) * rows.start, size)
+        tensor = self.checkpoint.tensors[scales.tensor_name(piece.matrix)]
+        data = mapped_part(tensor, piece.scales_start, piece.input_bytes[1])
         if scales.format == E8M0.name and data.max() == E8M0_NAN:  # MXFP4 would take it for a number.
             raise CheckpointError(f"{tensor.file}: {tensor.name} holds a scale that is NaN. Fetch the model again.")
         return data

@@ -1,14 +1,17 @@
 """Shares a model's steps among the jobs that come and go."""
 
 import logging
+import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from threading import Condition, Thread
 from time import monotonic
 from typing import Self
 
 from vyrec.errors import ContextError, Error
-from vyrec.runtime.model import TokenModel
+from vyrec.runtime.model import Logits, TokenModel
 from vyrec.server.jobs import Job, Update
 from vyrec.server.metrics import Metrics
 from vyrec.server.prefixes import KeptPrefixes, longest_match, shared_length
@@ -36,6 +39,9 @@ class Engine:
         self._waiting = deque[Job]()
         self._running: list[Job] = []
         """The oldest first."""
+        self._depth = getattr(model, "depth", 1)
+        self._started = deque[tuple[Feeds, bool, Callable[[], Logits]]]()
+        """With several ranks, a feed is at work on each."""
         self._is_cache_full = self._is_closing = False
         self._changed = Condition()
         self.metrics = Metrics()
@@ -86,13 +92,14 @@ class Engine:
                 with self.metrics.step.time():
                     self._step()
             except Exception as error:  # Its clients must hear of it, and later ones must still be served.
+                self._started.clear()
                 for job in self._running.copy():
                     self._fail(job, error)
 
     def _admit(self) -> bool:
         """Wait until some job can run. False once the engine is closed."""
         with self._changed:
-            for job in [job for job in self._running if job.is_cancelled]:
+            for job in [job for job in self._resting() if job.is_cancelled]:
                 self._end(job, "cancelled")
             self._changed.wait_for(lambda: self._running or self._waiting or self._is_closing)
             while self._waiting and len(self._running) < self._settings.parallel and not self._is_cache_full:
@@ -106,19 +113,32 @@ class Engine:
         except Exception as error:
             job.deliver(error)
 
+    def _resting(self) -> list[Job]:
+        return [job for job in self._running if not any(job in feeds for feeds, _, _ in self._started)]
+
     def _step(self) -> None:
-        feeds = {job: job.next_tokens() for job in self._running if not job.lacking}
-        if reading := [job for job in self._running if job.lacking]:
-            is_short = feeds or any(job.wants_all_logits for job in reading)
-            feeds |= self._pieces(reading, self._settings.prompt_piece if is_short else FULL_PIECE)
+        resting = self._resting()
+        answering = [job for job in resting if not job.lacking][: math.ceil(len(self._running) / self._depth)]
+        feeds = {job: job.next_tokens() for job in answering}
+        if reading := [job for job in resting if job.lacking]:
+            is_short = any(job.wants_all_logits or not job.lacking for job in self._running)
+            feeds |= self._pieces(reading, self._settings.prompt_piece if is_short else FULL_PIECE * self._depth**2)
         groups: dict[bool, Feeds] = {}
         for job, tokens in feeds.items():
             groups.setdefault(job.wants_all_logits, {})[job] = tokens
         try:
             for all_logits, group in groups.items():
-                self._feed(group, all_logits)
+                self._start(group, all_logits)
+                while len(self._started) >= self._depth:
+                    self._finish(*self._started.popleft())
+            if self._started and not self._resting():
+                self._finish(*self._started.popleft())
         except ContextError:
-            self._make_room()
+            busy = self._running.copy()
+            while self._started:
+                self._finish(*self._started.popleft())
+            if self._running == busy:  # One that has ended may have left room.
+                self._make_room()
 
     def _pieces(self, reading: list[Job], budget: int) -> Feeds:
         """The oldest prompt gets half of `budget`, so that it ends. The shortest get the rest, so they end soon."""
@@ -138,18 +158,34 @@ class Engine:
         if prefix and length > len(job.sequence):
             job.adopt(prefix.sequence.fork(length))
 
-    def _feed(self, feeds: Feeds, all_logits: bool) -> None:
+    def _start(self, feeds: Feeds, all_logits: bool) -> None:
+        tokens = {job.sequence: new for job, new in feeds.items()}
+        if self._depth == 1:
+            self._started.append((feeds, all_logits, lambda: self._model.feed(tokens, all_logits=all_logits)))
+            return
+        with self._blaming(feeds, all_logits):
+            self._started.append((feeds, all_logits, self._model.start(tokens, all_logits=all_logits)))
+
+    def _finish(self, feeds: Feeds, all_logits: bool, result: Callable[[], Logits]) -> None:
+        with self._blaming(feeds, all_logits):
+            self._hand_out(feeds, result())
+
+    @contextmanager
+    def _blaming(self, feeds: Feeds, all_logits: bool) -> Iterator[None]:
+        """A failed feed changes nothing, so each of its jobs can show whether it is to blame."""
         try:
-            logits = self._model.feed({job.sequence: tokens for job, tokens in feeds.items()}, all_logits=all_logits)
+            yield
         except ContextError:
             raise
         except Error as error:
-            for job, tokens in feeds.items():  # A failed feed changes nothing, so each can show whether it is to blame.
+            for job, tokens in feeds.items():
                 if len(feeds) > 1:
-                    self._feed({job: tokens}, all_logits)
+                    alone = partial(self._model.feed, {job.sequence: tokens}, all_logits=all_logits)
+                    self._finish({job: tokens}, all_logits, alone)
                 else:
                     self._fail(job, error)
-            return
+
+    def _hand_out(self, feeds: Feeds, logits: Logits) -> None:
         for job in feeds:
             was_reading, before = not job.has_read_prompt, len(job.answer.tokens)
             try:

@@ -45,6 +45,7 @@ from vyrec.dialects.nn.structure import (
     PAGE,
     CacheOp,
     ConstantOp,
+    OffloadOp,
     OutputOp,
     ProgramLike,
     ProgramOp,

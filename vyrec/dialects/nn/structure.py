@@ -6,6 +6,7 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
+    opt_operand_def,
     opt_prop_def,
     prop_def,
     region_def,
@@ -39,6 +40,7 @@ class ProgramLike(Op):
     inputs = prop_def(Items)
     outputs = prop_def(Items)
     bounds = prop_def(Items, default_value=Items(()))
+    trails = prop_def(Items, default_value=Items(()))
     body = region_def("single_block")
 
     @property
@@ -51,11 +53,18 @@ class ProgramLike(Op):
         self.require(distinct, "`inputs` and `outputs` must be distinct strings")
         pairs = all(isinstance(pair, tuple) and list(map(type, pair)) == [str, int] for pair in self.bounds.data)
         self.require(pairs, 'bounds must look like [["tokens", 512]]')
+        for trail in self.trails.data:
+            is_whole = isinstance(trail, tuple) and list(map(type, trail)) == [str, int, int, int]
+            fits = is_whole and trail[0] in self.inputs.data and min(trail[1], trail[2] + 1, trail[3]) > 0
+            self.require(fits and trail[3] <= PAGE, 'a trail must look like ["window_slots", 1, 127, 10]')
 
 
 @irdl_op_definition
 class ProgramOp(ProgramLike):
-    """A graph of layers. `inputs` and `outputs` name the buffers of its arguments and of `nn.output`'s operands."""
+    """A graph of layers. `inputs` and `outputs` name the buffers of its arguments and of `nn.output`'s operands.
+
+    With `trails`, as in `exec.program`, its pages keep those counts of slots.
+    """
 
     name = "nn.program"
     traits = traits_def(IsolatedFromAbove(), SymbolOpInterface())
@@ -160,15 +169,36 @@ class WeightLike(Op):
 
 @irdl_op_definition
 class WeightOp(NnOp, WeightLike):
-    """A weight from the checkpoint. `panels = [rows, unit]` asks for the layout of that name in `!exec.buffer`."""
+    """A weight from the checkpoint. `panels = [rows, unit]` asks for the layout of that name in `!exec.buffer`.
+
+    Its `place` is "held" in the device's memory, "mapped" and read in place, or "streamed" to a GPU for each use.
+    """
 
     name = "nn.weight"
     panels = prop_def(Items, default_value=Items(()))
+    place = prop_def(StringAttr, default_value=StringAttr("held"))
 
     def verify_(self) -> None:
+        self.choice("place", "held", "mapped", "streamed")
         self.verify_cut(shape_of(self.result))
         self.verify_scales(shape_of(self.result), format_of(self.result))
         self.require(list(map(type, self.panels.data)) in ([], [int] * 2, [int] * 3), "panels must be [rows, unit]")
+
+
+@irdl_op_definition
+class OffloadOp(NnOp):
+    """`y`. For up to `rows` rows, a program of the module `@host` computes it instead, from `x` and `tokens`."""
+
+    name = "nn.offload"
+    callee = prop_def(StringAttr)
+    y = operand_def(Tensor)
+    x = operand_def(Tensor)
+    tokens = opt_operand_def(Tensor)
+    rows = prop_def(Int)
+
+    def verify_(self) -> None:
+        self.positive("rows")
+        self.require(self.y.type == self.result.type, "the result is y")
 
 
 @irdl_op_definition

@@ -100,4 +100,5 @@ SCHEDULES: dict[type, Callable[[Any, Cpu], Tiling]] = {
     nn.RouteOp: for_lanes,
     nn.SortByExpertOp: for_lanes,
     exec.PackOp: for_lanes,
+    exec.FetchOp: for_lanes,
 }

@@ -17,7 +17,7 @@ from vyrec.targets import Cpu, Gpu, Target
 
 def accumulate(p: Product, sums: Sums, limit: Index | None, columns: int, target: Target) -> None:
     """Add the product to `sums`, keeping `columns` columns in registers at once."""
-    axis = column_axis(p)
+    p, axis = p.in_one_matrix(), column_axis(p)
     limit = None if limit is None or is_padded(p, axis) else limit
     if isinstance(target, Cpu) and runs_along_depth(p):  # A GPU's lanes read apart at little cost.
         accumulate_along(p, sums, axis, limit, columns, target)
@@ -89,6 +89,8 @@ def has_whole_vectors(p: Product) -> bool:
 def within(p: Product, axis: int, limit: Index) -> Product:
     """A product that reads no column at or past `limit`, but for a panel's spare rows."""
     lanes = p.e.lanes
+    if p.b.layout.mapped:
+        return replace(p, vectors=[[*v[:axis], v[axis].min(limit - 1), v[-1]] for v in p.vectors])
     if not has_whole_vectors(p):
         return replace(p, masks=[vector[axis].value() < limit.narrow() for vector in p.vectors])
     starts = [(vector[axis].uniform // lanes).min((limit - 1) // lanes) * lanes for vector in p.vectors]
@@ -98,7 +100,19 @@ def within(p: Product, axis: int, limit: Index) -> Product:
 
 def runs_along_depth(p: Product) -> bool:
     layout = p.b.layout
+    if layout.mapped:
+        return not meets_in_integers(p)
     return layout.panels is None and layout.byte_strides(p.b.sizes)[p.b_axis] == layout.format.size
+
+
+def starts_and_ends_at(p: Product, size: int) -> bool:
+    return all(index.is_multiple_of(size) for index in (p.depth, *(at[-1] for at in (*p.rows, *p.vectors))))
+
+
+def meets_in_integers(p: Product) -> bool:
+    format = p.b.layout.format
+    has_levels = format.is_quantised and not format.has_float_codes
+    return has_levels and p.a.layout.format is ACTIVATIONS.get(format.group) and starts_and_ends_at(p, format.weights)
 
 
 def meets_in_bf16_pairs(p: Product, target: Target) -> bool:
@@ -111,22 +125,18 @@ def method_for(p: Product, target: Target) -> Callable[[Product, Sums], None]:
     a, b = p.a.layout, p.b.layout
     if b.panels is None and meets_in_bf16_pairs(p, target):
         return float_dots.across_bf16_lines
-    if not has_whole_vectors(p) or a.panels or a.byte_strides(p.a.sizes)[-1] != a.format.size:
+    if not (has_whole_vectors(p) or b.mapped) or a.panels or a.byte_strides(p.a.sizes)[-1] != a.format.size:
         return float_dots.across
-
-    def starts_and_ends_at(size: int) -> bool:
-        return all(index.is_multiple_of(size) for index in (p.depth, *(at[-1] for at in (*p.rows, *p.vectors))))
-
     if b.format.has_float_codes:
-        if not starts_and_ends_at(b.format.weights):
+        if not starts_and_ends_at(p, b.format.weights):
             return float_dots.across
         if a.format is BF16 and target.has_bf16_dot:
             return fp8_dots.in_bf16_pairs
         return partial(fp8_dots.in_floats, keeps_subnormals=isinstance(target, Cpu))
-    if b.format.is_quantised and a.format is ACTIVATIONS.get(b.format.group) and starts_and_ends_at(b.format.weights):
+    if meets_in_integers(p):
         has_squares = isinstance(target, Cpu) and target.has_byte_squares
         return partial(integer_dots.by_groups, instruction=target.byte_dot, has_squares=has_squares)
-    in_pairs = b.panels is not None and b.panels.unit >= 4 and starts_and_ends_at(2)
+    in_pairs = b.panels is not None and b.panels.unit >= 4 and starts_and_ends_at(p, 2)
     if a.format is b.format is BF16 and target.has_bf16_dot and in_pairs:
         return float_dots.across_bf16_pairs
     return float_dots.across

@@ -15,7 +15,7 @@ from vyrec.passes.vectorise.product import Product, Sums, flat, moved
 def across(p: Product, sums: Sums) -> None:
     """Each lane owns a column: one value of `a` meets a vector of `b`."""
     for steps in p.sweep(1, flat(sums)):
-        a, b = Reader(p.a), Reader(p.b)
+        a, b = p.a.reader(), p.b.reader()
         for k in steps:
             weights = [b.value(at, mask) for at, mask in zip(p.b_at(k), p.masks, strict=True)]
             for row, at in zip(sums, p.a_at(k), strict=True):
@@ -26,7 +26,7 @@ def across(p: Product, sums: Sums) -> None:
 def across_bf16_pairs(p: Product, sums: Sums) -> None:
     """As `across`, two inputs at a time."""
     for steps in p.sweep(2, flat(sums)):
-        a, b = Reader(p.a), Reader(p.b)
+        a, b = p.a.reader(), p.b.reader()
         for k in steps:
             weights = [b.word("value", at) for at in p.b_at(k)]
             for row, at in zip(sums, p.a_at(k), strict=True):
@@ -37,7 +37,7 @@ def across_bf16_pairs(p: Product, sums: Sums) -> None:
 def across_bf16_lines(p: Product, sums: Sums) -> None:
     """As `across_bf16_pairs`, where the two inputs lie in separate lines of `b`. An odd last one goes alone."""
     for turn in p.count(p.depth // 2, flat(sums)):
-        a, b, k = Reader(p.a), Reader(p.b), turn * 2
+        a, b, k = p.a.reader(), p.b.reader(), turn * 2
 
         def line(k: Index, b: Reader = b) -> list[Value]:
             cells = (p.b.cells("value", at)[0] for at in p.b_at(k))
@@ -56,7 +56,7 @@ def along_bf16_pairs(p: Product, columns: Sequence[Position]) -> list[list[Value
     e = p.e
     sums = [[Variable(e.constant(0, e.vector(f32))) for _ in columns] for _ in p.rows]
     for turn in p.count(p.depth // (2 * e.lanes), flat(sums)):
-        a, b, k = Reader(p.a), Reader(p.b), turn * (2 * e.lanes) + Index(e, {}, stride=2)
+        a, b, k = p.a.reader(), p.b.reader(), turn * (2 * e.lanes) + Index(e, {}, stride=2)
         weights = [b.word("value", moved(column, p.b_axis, k)) for column in columns]
         ask_for_later_rows(p, columns, k)
         for row, at in zip(sums, p.a_at(k), strict=True):
@@ -66,7 +66,9 @@ def along_bf16_pairs(p: Product, columns: Sequence[Position]) -> list[list[Value
 
 
 def ask_for_later_rows(p: Product, columns: Sequence[Position], k: Index) -> None:
-    for column in columns if p.prefetch and not p.b.layout.format.is_quantised else ():
+    format = p.b.layout.format
+    is_plain = not format.is_quantised or (p.b.layout.mapped and format.has_float_codes)
+    for column in columns if p.prefetch and is_plain else ():
         p.b.prefetch(p.b.cells("value", moved(column, p.b_axis, k))[0].address + p.prefetch)
 
 
@@ -80,7 +82,7 @@ def along(p: Product, columns: Sequence[Position]) -> list[list[Value]]:
             value = reader.value(at, mask)
             return value if mask is None else mask.select(value, 0.0)
 
-        a, b = Reader(p.a), Reader(p.b)
+        a, b = p.a.reader(), p.b.reader()
         weights = [read(b, moved(column, p.b_axis, k)) for column in columns]
         ask_for_later_rows(p, columns, k)
         for row, at in zip(sums, p.a_at(k), strict=True):

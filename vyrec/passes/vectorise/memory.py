@@ -58,6 +58,9 @@ class Memory:
         """Whether this is a GPU's scratch memory, which is accessed only in words and in units of `alignment`."""
         return bool(self.alignment) and isinstance(self.base.ssa.owner, vec.LocalOp)
 
+    def reader(self) -> "Reader":
+        return Reader(self)
+
     def is_aligned(self, address: Index, size: int) -> bool:
         return size <= self.alignment and address.is_multiple_of(size)
 
@@ -178,7 +181,7 @@ class Reader:
 
     def load_widely(self, address: Index, element: Attribute) -> Value | None:
         """Take a value from the widest aligned run of words around it, whose rest its neighbours will want."""
-        e, memory = self.e, self.memory
+        memory = self.memory
         widths = (memory.alignment,) if memory.is_shared else (16, 8)
         width = next((n for n in widths if memory.is_aligned(address - address.constant, n)), 0)
         if not width:
@@ -186,12 +189,16 @@ class Reader:
         word, byte = divmod(address.constant % width, 4)
         start = address - address.constant % width
         if (key := (start.symbols, start.constant)) not in self.runs:
-            where = memory.operands(start, width, not start.is_uniform)
-            types = [i32 if start.is_uniform else e.vector(i32)] * (width // 4)
-            operands = {name: item.ssa if isinstance(item, Value) else item for name, item in where.items()}
-            self.runs[key] = e.insert(vec.LoadWordsOp.of(types, **operands))
+            self.runs[key] = self.load_run(start, width)
         bits = self.runs[key][word]
         return bits.bitcast(f32) if element == f32 else (bits >> 8 * byte).to(element)
+
+    def load_run(self, start: Index, size: int) -> list[Value]:
+        """The words of `size` bytes in each lane."""
+        where = self.memory.operands(start, size, not start.is_uniform)
+        types = [i32 if start.is_uniform else self.e.vector(i32)] * (size // 4)
+        operands = {name: item.ssa if isinstance(item, Value) else item for name, item in where.items()}
+        return self.e.insert(vec.LoadWordsOp.of(types, **operands))
 
     def expect(self, field: str, positions: Iterable[Position]) -> None:
         """Find scattered bytes that stand in runs of four: one gather of words will serve each run."""

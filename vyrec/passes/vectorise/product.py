@@ -1,11 +1,12 @@
 """What every way to compute a `loop.dot` starts from."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.passes.vectorise.affine import Index, IndexEmitter
+from vyrec.passes.vectorise.in_place import InPlace
 from vyrec.passes.vectorise.memory import Memory, Position
 from vyrec.passes.vectorise.team import Team
 
@@ -43,6 +44,10 @@ class Product:
     filled: Index | None = None
     """If given, `b` counts as zero from this depth on, whatever it holds."""
 
+    def in_one_matrix(self) -> "Product":
+        """The same product, with the address of a mapped `b` looked up."""
+        return replace(self, b=InPlace.of(self.b, self.vectors[0][0])) if self.b.layout.mapped else self
+
     def a_at(self, k: Index) -> list[Position]:
         return [moved(row, -1, k) for row in self.rows]
 
@@ -73,6 +78,11 @@ class Product:
     def ask_ahead(self, k: Index, span: int) -> None:
         """Prefetch as many bytes of each panel as `span` inputs take, from `prefetch` bytes past input `k`."""
         layout = self.b.layout
+        if self.prefetch and isinstance(self.b, InPlace):
+            rows = len(self.vectors) * self.e.lanes
+            for part, ahead, size in self.b.next_rows(self.vectors[0][-2].uniform, rows, k, span):
+                for line in range(0, size, CACHE_LINE):
+                    part.prefetch(ahead + line)
         if not self.prefetch or layout.panels is None:
             return
         *strides, block = layout.byte_strides(self.b.sizes)

@@ -15,12 +15,12 @@ from vyrec.passes.vectorise.product import Product
 
 def unpack(p: Product, limit: Index | None, uses: Index, layout: Layout) -> Memory:
     """Walks `b` as a product would. The copy keeps its levels, so products with either give the same bits."""
-    e, format, axis = p.e, layout.format, column_axis(p)
-    if not (p.b.permutes and has_whole_vectors(p)):
+    e, format, axis, p = p.e, layout.format, column_axis(p), p.in_one_matrix()
+    if not (p.b.permutes and (has_whole_vectors(p) or p.b.layout.mapped)):
         raise CompileError("a loop.unpack needs a CPU, and columns that fill the vectors of panels")
     p = p if limit is None or is_padded(p, axis) else within(p, axis, limit)
     layout = replace(layout, format=unpacked(format))
-    copy = replace(p.b, base=e.emit(vec.LocalOp, vec.pointer, size=layout.size({})), layout=layout)
+    copy = Memory(e, e.emit(vec.LocalOp, vec.pointer, size=layout.size({})), layout, p.b.sizes, permutes=True)
     with e.when(uses.value() > 0):
         for k, _, b, of_block in groups(p, []):
             for number, known in enumerate(of_block):

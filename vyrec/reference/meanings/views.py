@@ -33,6 +33,11 @@ def transpose(x: Array, axes: tuple[int, ...]) -> Array:
     return np.asarray(x).transpose(axes)
 
 
+@means(nn.OffloadOp)
+def offload(y: Array, x: Array, callee: str, rows: int, tokens: Array | None = None) -> Array:
+    return np.asarray(y)
+
+
 @means(nn.ConvertOp)
 def convert(x: Array) -> Array:
     return np.asarray(x)  # The interpreter rounds every result to its format.

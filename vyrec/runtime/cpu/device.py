@@ -1,5 +1,7 @@
 """Loads a program: links its code, starts its workers and packs its weights."""
 
+import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vyrec.errors import ArtifactError
@@ -17,6 +19,10 @@ from vyrec.targets import Cpu, describe_cpu
 class CpuDevice:
     threads: int
     """At most. No more start than there are usable cores, since each would only keep another waiting."""
+    budget: int | None = None
+    """The bytes that it may hold."""
+    share: int | None = None
+    """Of the memory that was free, where several ranks divide it."""
     name = "cpu"
 
     @staticmethod
@@ -28,7 +34,7 @@ class CpuDevice:
             raise ArtifactError(f"The target needs {', '.join(sorted(missing))}, which this CPU lacks. {cure}")
 
     def available_memory(self) -> int:
-        return machine.available_memory()
+        return min(machine.available_memory(), self.budget or sys.maxsize, self.share or sys.maxsize)
 
     def largest_cache(self, spare: int) -> int:
         return spare
@@ -36,12 +42,23 @@ class CpuDevice:
     def load(
         self, artifact: Artifact, program: str, weights: WeightSource | None = None, progress: Progress | None = None
     ) -> CpuExecutable:
-        workers = Workers(Code(artifact.code), min(self.threads, machine.usable_cores()))
+        return self.load_together(artifact, [program], weights, progress)[program]
+
+    def load_together(
+        self, artifact: Artifact, names: Sequence[str], weights: WeightSource | None, progress: Progress | None
+    ) -> dict[str, CpuExecutable]:
+        """Programs that take turns share their workers and their arena."""
+        workers, programs = (
+            Workers(Code(artifact.code), min(self.threads, machine.usable_cores())),
+            artifact.manifest.programs,
+        )
+        loaded: dict[str, CpuExecutable] = {}
         try:
-            executable = CpuExecutable(artifact.manifest.programs[program], workers)
-            if weights:
-                executable.load_weights(weights, artifact.manifest.programs, progress)
+            for name in sorted(names, key=lambda name: -programs[name].arena_bytes):
+                loaded[name] = CpuExecutable(programs[name], workers, next(iter(loaded.values()), None))
+                if weights:
+                    loaded[name].load_weights(weights, programs, progress)
         except BaseException:
             workers.close()
             raise
-        return executable
+        return loaded

@@ -4,26 +4,30 @@ import time
 from collections.abc import Mapping, Sequence
 from ctypes import c_int64
 from functools import cached_property
-from itertools import chain
 
 import numpy as np
 
+from vyrec.errors import CheckpointError
+from vyrec.runtime.cpu.mapped import MappedFiles
 from vyrec.runtime.cpu.memory import GrowingMemory, address_of, allocate
 from vyrec.runtime.cpu.spans import SpanBuffer
 from vyrec.runtime.cpu.workers import Workers
 from vyrec.runtime.device import Progress
 from vyrec.runtime.manifest import Entry
 from vyrec.runtime.timeline import Call, Timeline
-from vyrec.runtime.weights import WeightSource, inputs_of, pieces
+from vyrec.runtime.weights import StoredWeights, WeightSource, inputs_of, pieces
 
 REGIONS = 3
 """The slots start with the addresses of the arena, the weights and the cache. Arguments and sizes follow."""
 
 
 class CpuExecutable:
-    def __init__(self, entry: Entry, workers: Workers) -> None:
-        self._entry, self._workers = entry, workers
-        self._arena, self._weights = allocate(entry.arena_bytes), allocate(entry.weight_bytes)
+    def __init__(self, entry: Entry, workers: Workers, beside: "CpuExecutable | None" = None) -> None:
+        """It shares the arena and the mapped files of one that it runs `beside`, whose arena must be large enough."""
+        self.entry, self._workers = entry, workers
+        self._arena: np.ndarray = beside._arena if beside else allocate(entry.arena_bytes)
+        self._files: MappedFiles = beside._files if beside else MappedFiles()
+        self._weights, self._checks_files = allocate(entry.weight_bytes), beside is None
         self._cache = GrowingMemory()
         self._slots = (c_int64 * (REGIONS + len(entry.buffers) + len(entry.bounds)))()
         self._slots[:REGIONS] = [address_of(self._arena), address_of(self._weights), self._cache.address]
@@ -33,10 +37,14 @@ class CpuExecutable:
             self._write(constant.offset, np.array(constant.values, np.float32).view(np.uint8))
 
     def load_weights(self, source: WeightSource, programs: Mapping[str, Entry], progress: Progress | None) -> None:
-        source.check(self._entry.weights)
-        names = {weight.loader for weight in self._entry.weights if weight.loader}
+        source.check(self.entry.weights)
+        names = {weight.loader for weight in self.entry.weights if weight.loader}
         loaders = {name: CpuExecutable(programs[name], self._workers) for name in names}
-        for piece in chain.from_iterable(map(pieces, self._entry.weights)):
+        for weight in (weight for weight in self.entry.weights if weight.mapped):
+            if not isinstance(source, StoredWeights):
+                raise CheckpointError(f"{weight.source} is read in place, so it needs a checkpoint with weights.")
+            self._write(weight.offset, self._files.table_of(weight, source).view(np.uint8).ravel())
+        for piece in (piece for weight in self.entry.weights if weight.is_held for piece in pieces(weight)):
             if (name := piece.weight.loader) is None:
                 self._write(piece.offset, source.read(piece))
             else:
@@ -47,29 +55,31 @@ class CpuExecutable:
 
     def grow_cache(self, pages: int) -> None:
         try:
-            self._cache.grow(pages * self._entry.page_bytes)
+            self._cache.grow(pages * self.entry.page_bytes)
         finally:  # Even after Ctrl-C, the slot must follow the memory.
             self._slots[REGIONS - 1] = self._cache.address
 
     def copy_page(self, source: int, destination: int) -> None:
-        size = self._entry.page_bytes
+        size = self.entry.page_bytes
         self._cache.copy(source * size, destination * size, size)
 
     def run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
+        if self._checks_files:
+            self._files.check_unchanged()
         self._slots[REGIONS:] = [*map(address_of, arguments), *sizes]
         if self.timeline is None:
-            self._workers.run(self._entry.number, self._slots, self.profile)
+            self._workers.run(self.entry.number, self._slots, self.profile)
             return
         with self._workers.tracing(self._spans.emptied(self.timeline.room)):
             start = time.perf_counter_ns()
-            self._workers.run(self._entry.number, self._slots, self.profile)
+            self._workers.run(self.entry.number, self._slots, self.profile)
             end = time.perf_counter_ns()
         ticks, spans, count = self._spans.read()
-        self.timeline.add(Call(dict(zip(self._entry.bounds, sizes, strict=True)), start, end, ticks, spans), count)
+        self.timeline.add(Call(dict(zip(self.entry.bounds, sizes, strict=True)), start, end, ticks, spans), count)
 
     def close(self) -> None:
         self._workers.close()
-        del self._workers, self._arena, self._weights, self._cache
+        del self._workers, self._arena, self._weights, self._cache, self._files
 
     @cached_property
     def _spans(self) -> SpanBuffer:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from vyrec.runtime.manifest import Buffer
-from vyrec.runtime.vulkan.commands import Commands
+from vyrec.runtime.vulkan.commands import Commands, Place
 from vyrec.runtime.vulkan.context import Context
 from vyrec.runtime.vulkan.memory import DeviceBuffer, HostBuffer, largest_buffer
 from vyrec.runtime.vulkan.queue import Queue
@@ -17,6 +17,10 @@ class Argument:
     def __init__(self, context: Context, queue: Queue, buffer: Buffer) -> None:
         self._context, self._queue, self.buffer = context, queue, buffer
         self._device, self._host = self._allocate(FIRST_BYTES)
+
+    @property
+    def start(self) -> Place:
+        return self._device.start
 
     @property
     def address(self) -> int:

@@ -1,14 +1,14 @@
 """The cache of pages. Kernels index it from one address, so it is one buffer, which grows by moving."""
 
 from vyrec.runtime.vulkan.context import Context
-from vyrec.runtime.vulkan.memory import DeviceBuffer, largest_buffer
+from vyrec.runtime.vulkan.memory import DeviceBuffer
 from vyrec.runtime.vulkan.probe import free_memory
 from vyrec.runtime.vulkan.queue import Queue
 
 
 class Cache:
-    def __init__(self, context: Context, queue: Queue) -> None:
-        self._context, self._queue = context, queue
+    def __init__(self, context: Context, queue: Queue, most: int) -> None:
+        self._context, self._queue, self._most = context, queue, most
         self._buffer = DeviceBuffer(context, queue, "The cache", 0)
 
     @property
@@ -26,7 +26,7 @@ class Cache:
     def grow(self, size: int) -> None:
         """It doubles where there is room, so that it seldom moves. After a failure it is as it was."""
         context, old = self._context, self._buffer
-        roomy = min(2 * old.size, largest_buffer(context.adapter), free_memory(context.api, context.adapter) * 3 // 4)
+        roomy = min(2 * old.size, self._most, free_memory(context.api, context.adapter) * 3 // 4)
         new = DeviceBuffer(context, self._queue, "The cache", max(size, roomy))
         with self._queue.at_once() as commands:
             commands.copy(old.start, new.start, old.size)

@@ -18,8 +18,8 @@ def list_adapters() -> list[Adapter]:
     return [probe(api, handle, number) for number, handle in enumerate(handles)]
 
 
-def choose_adapter(wanted: str | None) -> Adapter:
-    """The best of those with that number, or else with `wanted` in their names.
+def choose_adapter(wanted: str | None, turn: int = 0) -> Adapter:
+    """The best of those with that number, or else with `wanted` in their names. Ranks take a `turn` among equals.
 
     A GPU that lacks a feature still comes before a software device, so that it is refused and not passed over.
     """
@@ -30,5 +30,9 @@ def choose_adapter(wanted: str | None) -> Adapter:
     if not matching:
         choices = "; ".join(f"{adapter.number}: {adapter.name}" for adapter in adapters)
         raise DeviceError(f"There is no Vulkan device {wanted!r:.60}. Give a number or a part of a name: {choices}.")
-    ranks = list(KINDS.values())
-    return min(matching, key=lambda a: (a.kind == "software", bool(a.lacks), ranks.index(a.kind)))
+
+    def rank(adapter: Adapter) -> tuple[bool, bool, int]:
+        return adapter.kind == "software", bool(adapter.lacks), list(KINDS.values()).index(adapter.kind)
+
+    best = [adapter for adapter in matching if rank(adapter) == min(map(rank, matching))]
+    return best[turn % len(best)]

@@ -1,9 +1,14 @@
 """Loads a program: compiles its kernels, gives it memory and uploads its weights."""
 
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 
 from vyrec.runtime import machine
 from vyrec.runtime.artifact import Artifact
+from vyrec.runtime.budget import check_host
+from vyrec.runtime.cpu import CpuDevice
+from vyrec.runtime.cpu.executable import CpuExecutable
 from vyrec.runtime.device import Progress
 from vyrec.runtime.manifest import Entry
 from vyrec.runtime.vulkan.adapter import Adapter
@@ -16,15 +21,22 @@ from vyrec.runtime.vulkan.plan import Plan
 from vyrec.runtime.vulkan.probe import free_memory
 from vyrec.runtime.vulkan.queue import Queue
 from vyrec.runtime.vulkan.regions import place_regions
+from vyrec.runtime.vulkan.stops import Stop, host_calls, uploads
 from vyrec.runtime.vulkan.upload import Upload, upload_constants
 from vyrec.runtime.weights import WeightSource
-from vyrec.targets import Gpu
+from vyrec.targets import Cpu, Gpu, from_text
+
+DRIVER_BYTES = 512 << 20
+"""Left out of a budget for the driver, for loading and for arguments."""
 
 
 @dataclass(frozen=True)
 class VulkanDevice:
     adapter: Adapter
     gpu: Gpu
+    host: CpuDevice = CpuDevice(1)
+    budget: int | None = None
+    """The bytes of the GPU's memory that this process may take."""
 
     @property
     def name(self) -> str:
@@ -36,6 +48,8 @@ class VulkanDevice:
 
     def available_memory(self) -> int:
         free = free_memory(open_api(), self.adapter)
+        if self.budget:
+            free = min(free, self.budget - min(self.budget // 8, DRIVER_BYTES))
         return min(free, machine.available_memory()) if self.adapter.kind == "software" else free
 
     def largest_cache(self, spare: int) -> int:
@@ -50,17 +64,34 @@ class VulkanDevice:
         if weights:
             weights.check(entry.weights)
         loaders = {weight.loader: programs[weight.loader] for weight in entry.weights if weights and weight.loader}
+        most_cache = self.largest_cache(self.available_memory() - entry.weight_bytes - entry.arena_bytes)
         context = Context(self.adapter, self.gpu)
         try:
             queue, pipelines = Queue(context), Pipelines(context, artifact, [entry, *loaders.values()])
-            plan = prepare(context, queue, pipelines, entry)
+            plan, stops = prepare(context, queue, pipelines, entry), list[Stop]()
             if weights:
                 plans = {name: prepare(context, queue, pipelines, loader) for name, loader in loaders.items()}
-                Upload(context, queue, plans, plan.regions["weights"]).run(entry, weights, progress)
-            return VulkanExecutable(context, queue, entry, plan)
+                uploader = partial(Upload, context, queue, plans, plan.regions, source=weights)
+                with closing(uploader(held := [weight for weight in entry.weights if weight.is_held])) as upload:
+                    upload.run(held, progress)
+                if streamed := [weight for weight in entry.weights if weight.streamed_for]:
+                    stops += uploads(entry, uploader(streamed).run)
+            hosted = self._load_hosted(artifact, entry, weights, progress)
+            stops += host_calls(context, entry, hosted)
+            return VulkanExecutable(context, queue, entry, plan, most_cache, stops, list(hosted.values()))
         except BaseException:
             context.close()
             raise
+
+    def _load_hosted(
+        self, artifact: Artifact, entry: Entry, weights: WeightSource | None, progress: Progress | None
+    ) -> dict[str, CpuExecutable]:
+        if not (host := artifact.host) or not (programs := artifact.manifest.hosted_by(entry)):
+            return {}
+        assert isinstance(cpu := from_text(host.manifest.target), Cpu)
+        self.host.check_runs(cpu)
+        check_host(programs, self.host)
+        return self.host.load_together(host, [program.name for program in programs], weights, progress)
 
 
 def prepare(context: Context, queue: Queue, pipelines: Pipelines, entry: Entry) -> Plan:

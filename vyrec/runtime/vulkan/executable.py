@@ -4,18 +4,20 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from vyrec.runtime.manifest import Entry
+from vyrec.runtime.cpu.executable import CpuExecutable
+from vyrec.runtime.manifest import Entry, Operand
 from vyrec.runtime.timeline import Call, Timeline
 from vyrec.runtime.vulkan.arguments import Argument
 from vyrec.runtime.vulkan.cache import Cache
-from vyrec.runtime.vulkan.commands import Commands
+from vyrec.runtime.vulkan.commands import Commands, Place
 from vyrec.runtime.vulkan.context import Context
-from vyrec.runtime.vulkan.plan import Binding, Plan
+from vyrec.runtime.vulkan.plan import Plan
 from vyrec.runtime.vulkan.queue import Queue
+from vyrec.runtime.vulkan.recorder import Recorder, Recording
+from vyrec.runtime.vulkan.stops import Stop
 from vyrec.runtime.vulkan.timestamps import Timestamps
 
 MOST_RECORDINGS = 32
@@ -25,18 +27,22 @@ LEAST_COPIED = 1024
 """A size that no kernel takes is rounded up to a power of two from this on, so that it seldom needs a new recording."""
 
 
-class Recording(NamedTuple):
-    submissions: list[Commands]
-    dispatches: list[int]
-    """The numbers of those that run."""
-
-
 class VulkanExecutable:
     """It owns `context`, and closing or dropping it destroys all that was made there."""
 
-    def __init__(self, context: Context, queue: Queue, entry: Entry, plan: Plan) -> None:
+    def __init__(
+        self,
+        context: Context,
+        queue: Queue,
+        entry: Entry,
+        plan: Plan,
+        most_cache: int,
+        stops: list[Stop],
+        hosted: list[CpuExecutable],
+    ) -> None:
+        self._stops, self._hosted = stops, hosted
         self._context, self._queue, self._entry, self._plan = context, queue, entry, plan
-        self._cache = Cache(context, queue)
+        self._cache = Cache(context, queue, most_cache)
         self._arguments = [Argument(context, queue, buffer) for buffer in entry.buffers]
         self._recordings = OrderedDict[Hashable, Recording]()
         self._last: tuple[object, Recording, list[int]] | None = None
@@ -84,7 +90,11 @@ class VulkanExecutable:
                 self.timeline.add(Call(named, start, end, int(lasted.sum()), spans), len(spans))
 
     def close(self) -> None:
-        self._arguments.clear()  # Their arrays are about to lose their memory.
+        for held in (self._arguments, self._stops, self._recordings):  # Their arrays are about to lose their memory.
+            held.clear()
+        self._last = None
+        while self._hosted:
+            self._hosted.pop().close()
         self._close()
 
     def _recording_for(self, sizes: Mapping[str, int]) -> Recording:
@@ -107,7 +117,8 @@ class VulkanExecutable:
         self._last = None
         while len(self._recordings) > keep:
             for commands in self._recordings.popitem(last=False)[1].submissions:
-                self._queue.free(commands)
+                if isinstance(commands, Commands):
+                    self._queue.free(commands)
 
     def _record(self, sizes: Mapping[str, int], copied: Mapping[str, int]) -> Recording:
         for argument in self._arguments:
@@ -119,31 +130,19 @@ class VulkanExecutable:
         binding = self._plan.bind(sizes, [argument.address for argument in self._arguments], self._cache.address)
         rows = max([1, *(sizes[name] for name in self._plan.taken_sizes)])
         share = max(WORK_A_SUBMISSION // rows, 1)
-        starts = range(0, max(len(binding.calls), 1), share)
-        submissions = []
-        for start in starts:
-            with self._queue.recording() as commands:
-                if start == 0:
-                    self._record_copies(commands, "input", copied)
-                self._record_calls(commands, binding, start, start + share)
-                commands.barrier()
-                if start == starts[-1]:
-                    self._record_copies(commands, "output", copied)
-            submissions.append(commands)
-        return Recording(submissions, [call.number for call in binding.calls])
+        recorder = Recorder(self._queue, self._plan, binding, share, None if self.profile is None else self._timestamps)
+        self._record_copies(recorder.commands, "input", copied)
+        recorder.commands.barrier()
+        recorder.record((stop for stop in self._stops if stop.condition.holds(sizes)), sizes, self._place_of)
+        self._record_copies(recorder.commands, "output", copied)
+        return recorder.finish()
+
+    def _place_of(self, operand: Operand) -> Place:
+        if operand.region == "arguments":
+            return self._arguments[operand.start].start.plus(operand.offset)
+        return self._plan.regions[operand.region][operand.start].plus(operand.offset)
 
     def _record_copies(self, commands: Commands, role: str, sizes: Mapping[str, int]) -> None:
         for argument in self._arguments:
             if argument.buffer.role in (role, "both"):
                 argument.record_copy(commands, role, argument.buffer.size(sizes))
-        commands.barrier()
-
-    def _record_calls(self, commands: Commands, binding: Binding, start: int, end: int) -> None:
-        if self.profile is None or self._timestamps is None:
-            self._plan.record(commands, binding, binding.calls[start:end])
-            return
-        if start == 0:
-            self._timestamps.record_start(commands)
-        for done, call in enumerate(binding.calls[start:end], start + 1):
-            self._plan.record(commands, binding, [call])
-            self._timestamps.record_mark(commands, done)

@@ -25,6 +25,7 @@ class Pipelines:
             launch.kernel: len(launch.operands) + len(self.kernels[launch.kernel].sizes)
             for entry in programs
             for launch in entry.launches
+            if not launch.on_host
         }
         size = ARGUMENT_BYTES * max([1, *counts.values()])
         if size > context.adapter.push_bytes:

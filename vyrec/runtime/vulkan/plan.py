@@ -42,14 +42,15 @@ class Plan:
     ) -> None:
         self.regions, self._layout, self._most_workgroups = regions, pipelines.layout, most_workgroups
         self._size_names = list(entry.bounds)
-        kernels = [pipelines.kernels[launch.kernel] for launch in entry.launches]
+        own_launches = {number: launch for number, launch in enumerate(entry.launches) if not launch.on_host}
+        kernels = [pipelines.kernels[launch.kernel] for launch in own_launches.values()]
         self.taken_sizes = {size for kernel in kernels for size in kernel.sizes}
         self.conditions = list(dict.fromkeys(launch.condition for launch in entry.launches))
         self._formulas = list(dict.fromkeys(kernel.tasks for kernel in kernels))
         self._calls: list[Call] = []
         words: list[tuple[int, int]] = []
         first_size = FIRST_ARGUMENT + len(entry.buffers)
-        for number, (launch, kernel) in enumerate(zip(entry.launches, kernels, strict=True)):
+        for (number, launch), kernel in zip(own_launches.items(), kernels, strict=True):
             own = [
                 *map(self._word, launch.operands),
                 *((first_size + self._size_names.index(s), 0) for s in kernel.sizes),

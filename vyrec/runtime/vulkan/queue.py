@@ -1,9 +1,10 @@
 """Records work, submits it and waits for it."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from ctypes import c_uint64, pointer
+from typing import NamedTuple
 
 from vyrec.errors import DeviceError
 from vyrec.runtime.vulkan import binding as vk
@@ -16,6 +17,13 @@ SPIN_SECONDS = 0.02
 NAP_NANOSECONDS = 100_000_000
 """Ctrl-C is seen between naps."""
 PATIENCE_SECONDS = 600
+
+
+class Pause(NamedTuple):
+    """Work for the host, once all submissions but the last `ahead` are done."""
+
+    act: Callable[[], object]
+    ahead: int
 
 
 class Queue:
@@ -73,11 +81,15 @@ class Queue:
         if self._failure:
             raise DeviceError(self._failure)
 
-    def run(self, submissions: Iterable[Commands]) -> None:
+    def run(self, submissions: Iterable[Commands | Pause]) -> None:
         """However this ends, the device no longer uses the commands or their memory."""
         try:
-            for commands in submissions:
-                self.submit(commands)
+            for item in submissions:
+                if isinstance(item, Pause):
+                    self.wait(self._signal.value - item.ahead)
+                    item.act()
+                else:
+                    self.submit(item)
             self.wait(self._signal.value)
         except BaseException:
             self._context.wait_until_idle()

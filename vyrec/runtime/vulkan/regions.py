@@ -35,7 +35,7 @@ def place(context: Context, queue: Queue, region: str, spans: Iterable[Span]) ->
 
 
 def place_regions(context: Context, queue: Queue, entry: Entry) -> dict[str, dict[int, Place]]:
-    weights = [Span(weight.source, weight.offset, weight.matrices * weight.matrix_bytes) for weight in entry.weights]
+    weights = [Span(weight.source, weight.offset, weight.size) for weight in entry.weights if weight.is_held]
     constants = [Span("A constant", constant.offset, 4 * len(constant.values)) for constant in entry.constants]
     regions = {"weights": weights + constants, "arena": list(entry.scratch)}
     return {region: place(context, queue, region, spans) for region, spans in regions.items()}

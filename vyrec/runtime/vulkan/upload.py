@@ -1,13 +1,15 @@
 """Brings weights to the device. While it copies and packs one batch of pieces, the host reads the next."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from itertools import accumulate, cycle
 
 import numpy as np
 
 from vyrec.runtime.device import Progress
-from vyrec.runtime.manifest import Entry
+from vyrec.runtime.machine import usable_cores
+from vyrec.runtime.manifest import Entry, Weight
 from vyrec.runtime.vulkan.commands import Commands, Place
 from vyrec.runtime.vulkan.context import Context
 from vyrec.runtime.vulkan.memory import OVERREAD, DeviceBuffer, HostBuffer, aligned, check_fits, largest_buffer
@@ -60,23 +62,35 @@ def extent(batch: Batch) -> int:
 
 
 class Upload:
-    """`loaders` are the plans of the programs that pack, and `places` tell where each weight lies by its offset."""
+    """Loads any of `weights`, any number of times. `loaders` are the plans of the programs that pack."""
 
     def __init__(
-        self, context: Context, queue: Queue, loaders: Mapping[str, Plan], places: Mapping[int, Place]
+        self,
+        context: Context,
+        queue: Queue,
+        loaders: Mapping[str, Plan],
+        regions: Mapping[str, Mapping[int, Place]],
+        weights: Sequence[Weight],
+        source: WeightSource,
     ) -> None:
-        self._context, self._queue, self._loaders, self._places = context, queue, loaders, places
-
-    def run(self, entry: Entry, source: WeightSource, progress: Progress | None) -> None:
-        context, queue = self._context, self._queue
+        self._queue, self._loaders, self._regions, self._source = queue, loaders, regions, source
         capacity = min(BATCH_BYTES, largest_buffer(context.adapter))
-        all_pieces = [piece for weight in entry.weights for piece in pieces(weight, min(PIECE_BYTES, capacity))]
+        self._piece_bytes = min(PIECE_BYTES, capacity)
+        all_pieces = self._pieces_of(weights)
         for piece in all_pieces:
             check_fits(context.adapter, piece.weight.source, staged_bytes(piece))
-        work = list(batches(all_pieces, capacity))
-        size = max(map(extent, work), default=0)
-        stagings = [HostBuffer(context, "Loading weights", size) for _ in range(IN_FLIGHT)]
-        stored = DeviceBuffer(context, queue, "Loading weights", size)  # Loaders would read the host's memory slowly.
+        self._size = size = max(map(extent, batches(all_pieces, capacity)), default=0)
+        self._stagings = [HostBuffer(context, "Loading weights", size) for _ in range(IN_FLIGHT)]
+        self._stored = DeviceBuffer(context, queue, "Loading weights", size)  # Loaders would read the host slowly.
+        self._threads = ThreadPoolExecutor(usable_cores(), "vyrec-upload")  # One cannot copy as fast as a bus.
+
+    def close(self) -> None:
+        self._threads.shutdown()
+        for allocation in (*self._stagings, self._stored):
+            allocation.free()
+
+    def run(self, weights: Sequence[Weight], progress: Progress | None = None) -> None:
+        queue = self._queue
         pending = deque[tuple[int, Commands, Batch]]()
 
         def finish_oldest() -> None:
@@ -86,19 +100,27 @@ class Upload:
             if progress:
                 progress(sum(piece.packed_bytes for piece, _ in batch))
 
-        for batch, staging in zip(work, cycle(stagings)):
+        for batch, staging in zip(batches(self._pieces_of(weights), self._size), cycle(self._stagings)):
             if len(pending) == IN_FLIGHT:
                 finish_oldest()
-            for piece, offset in batch:
-                for start, content in zip(starts(piece), inputs_of(piece, source), strict=True):
-                    staging.bytes[offset + start :][: len(content)] = content
-            with queue.recording() as commands:
-                self._record(commands, batch, staging.start, stored.start)
+            copies = [self._threads.submit(self._stage, staging, *placed) for placed in batch]
+            try:
+                with queue.recording() as commands:
+                    self._record(commands, batch, staging.start, self._stored.start)
+                for copy in copies:
+                    copy.result()
+            finally:
+                wait(copies)  # They write to memory that a failure frees.
             pending.append((queue.submit(commands), commands, batch))
         while pending:
             finish_oldest()
-        for allocation in (*stagings, stored):
-            allocation.free()
+
+    def _pieces_of(self, weights: Sequence[Weight]) -> list[Piece]:
+        return [piece for weight in weights for piece in pieces(weight, self._piece_bytes)]
+
+    def _stage(self, staging: HostBuffer, piece: Piece, offset: int) -> None:
+        for start, content in zip(starts(piece), inputs_of(piece, self._source), strict=True):
+            staging.bytes[offset + start :][: len(content)] = content
 
     def _record(self, commands: Commands, batch: Batch, staging: Place, stored: Place) -> None:
         for piece, offset in batch:
@@ -116,4 +138,5 @@ class Upload:
         commands.barrier()
 
     def _place_of(self, piece: Piece) -> Place:
-        return self._places[piece.weight.offset].plus(piece.offset - piece.weight.offset)
+        places = self._regions["weights" if piece.weight.is_held else "arena"]
+        return places[piece.weight.offset].plus(piece.offset - piece.weight.offset)

@@ -1,0 +1,22 @@
+"""For tests of models that do not stay whole."""
+
+import numpy as np
+
+from vyrec.driver.placement.experts import Needs, expert_bytes
+from vyrec.runtime.step import step_of
+
+MOE_FAMILIES = ["granitemoe", "v2-lite", "v3", "kimi-k2", "v3.2", "v4"]
+
+
+def in_pieces(model, tokens):
+    """All logits, from steps of many, few and single tokens."""
+    with model.sequence() as sequence:
+        pieces = np.split(np.array(tokens), [len(tokens) - cut for cut in (27, 7, 2, 1)])
+        return np.concatenate([sequence.feed(piece, all_logits=True) for piece in pieces])
+
+
+def budget_for(model, layers):
+    """Bytes that are too few by a little less than the routed experts of so many layers."""
+    step = step_of(model.manifest)
+    whole = Needs(step, model.context, model.device.name != "cpu").whole(step.bounds["tokens"])
+    return whole - int((layers - 0.5) * max(expert_bytes(step).values()))

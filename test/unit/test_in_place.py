@@ -1,0 +1,107 @@
+"""Experts that are read in place from the checkpoint."""
+
+import json
+import os
+
+import pytest
+from numpy.testing import assert_array_equal
+from support import VARIANTS, write_gguf, write_hub
+from support.logits import TOKENS, assert_close, tokens_for
+from support.placing import MOE_FAMILIES, budget_for, in_pieces
+from support.scaled import write_scaled
+from support.tensors import random_tensors
+
+import vyrec
+from vyrec.driver.placement.shares import Share
+from vyrec.runtime import machine
+from vyrec.runtime.step import step_of
+
+ONE_LAYER = {"num_hidden_layers": 1, "first_k_dense_replace": 0}
+MAPPED = "place-experts{mapped=0}"
+
+
+def share_of(model):
+    return Share.of(model.manifest, step_of(model.manifest))
+
+
+def whole_and_mapped(source, **options):
+    with vyrec.load(source, **options) as whole, vyrec.load(source, passes=MAPPED, **options) as mapped:
+        assert share_of(mapped).mapped_layers == [0]
+        return in_pieces(whole, TOKENS), in_pieces(mapped, TOKENS)
+
+
+@pytest.fixture(scope="module")
+def v3(tmp_path_factory):
+    return write_hub(tmp_path_factory.mktemp("v3"), "v3", shards=3)
+
+
+@pytest.mark.parametrize("variant", MOE_FAMILIES)
+def test_a_budget_maps_experts_and_keeps_the_logits(tmp_path, variant, capsys):
+    source, options = write_hub(tmp_path, variant, shards=2), {"precision": "exact", "context": 256}
+    with vyrec.load(source, **options) as whole:
+        expected, budget = in_pieces(whole, tokens_for(variant)), budget_for(whole, layers=1)
+    with vyrec.load(source, memory=budget, **options) as model:
+        share = share_of(model)
+        assert share.mapped_layers == share.layers[-1:] and share.device_bytes < budget
+        assert_close(in_pieces(model, tokens_for(variant)), expected)
+    assert f"experts of layer {share.layers[-1]} (" in capsys.readouterr().err
+
+
+def test_products_of_integers_give_the_bits_of_panels(tmp_path):
+    assert_array_equal(*whole_and_mapped(write_gguf(tmp_path / "m.gguf", "v3", format="q4_k", **ONE_LAYER)))
+
+
+@pytest.mark.parametrize(("fp4", "block"), [(False, (12, 32)), (True, (32, 32))])
+def test_fp8_and_fp4_are_read_with_their_scales(tmp_path, fp4, block):
+    config = VARIANTS["v3"] | ONE_LAYER | {"hidden_size": 64, "moe_intermediate_size": 32}
+    options = {"block": block, "fp4": lambda name: fp4, "scale_format": "f8_e8m0" if fp4 else "f32"}
+    source, _ = write_scaled(tmp_path, config, random_tensors(config, 0), lambda name: ".experts." in name, **options)
+    assert_close(*whole_and_mapped(source, precision="exact"))
+    if fp4:
+        assert_array_equal(*whole_and_mapped(source))
+
+
+def test_too_little_memory_maps_all_experts(v3, monkeypatch):
+    with vyrec.load(v3, context=256) as whole:
+        budget = budget_for(whole, layers=1)
+    monkeypatch.setattr(machine, "available_memory", lambda: budget)
+    with vyrec.load(v3, context=256) as model:
+        assert share_of(model).mapped_layers == [2, 3]
+        assert_array_equal(in_pieces(model, TOKENS), model.sequence().feed(TOKENS, all_logits=True))
+
+
+def test_a_budget_that_cannot_be_met_says_what_would_do(v3):
+    with pytest.raises(
+        vyrec.ConfigError, match=r"needs [\d.]+ [kM]B of memory even without its routed experts, but 1.0 kB"
+    ):
+        vyrec.load(v3, memory="1kB")
+
+
+@pytest.mark.parametrize("size", ["", "lots", "-1GB", "0", "6 GBs", "1e9", True, 1.5])
+def test_a_size_that_is_none_is_refused(v3, size):
+    with pytest.raises(vyrec.ConfigError, match="memory is .* Use a size such as 6GB"):
+        vyrec.load(v3, memory=size)
+
+
+def test_a_file_that_shrinks_in_use_is_an_error(tmp_path):
+    source = write_gguf(tmp_path / "m.gguf", "v3", format="q4_k", **ONE_LAYER)
+    with vyrec.load(source, passes=MAPPED) as model:
+        os.truncate(source, 100)
+        with pytest.raises(vyrec.CheckpointError, match="m.gguf has changed while its experts were in use"):
+            model.sequence().feed([1])
+
+
+def test_the_plan_the_text_and_an_artifact_hold_the_placement(v3, cli):
+    with vyrec.load(v3, context=256) as whole:
+        expected, options = in_pieces(whole, TOKENS), ("--context", 256, "--memory", budget_for(whole, layers=1))
+    placement = json.loads(cli("plan", v3, *options, "--json").stdout)["placement"]
+    assert placement["shares"][0]["mapped_layers"] == [3] and placement["decode"] > 0
+    assert "the routed experts of layer 3 (" in cli("plan", v3, *options).stdout
+    with open("placed.mlir", "w") as file:
+        file.write(text := cli("compile", v3, *options, "--emit", "exec").stdout)
+    assert text.count("exec.dispatch @fetch") == 3
+    cli("compile", v3, *options, "-o", "placed")
+    for source in ("placed.mlir", "placed"):
+        with vyrec.load(source) as model:
+            assert share_of(model).mapped_layers == [3]
+            assert_close(in_pieces(model, TOKENS), expected, 1e-2)

@@ -1,0 +1,159 @@
+"""Decides which layers' routed experts leave the device, so that the rest fits."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from vyrec.driver.options import Options
+from vyrec.errors import ConfigError
+from vyrec.runtime.budget import largest_context, pages_for
+from vyrec.runtime.cpu import CpuDevice
+from vyrec.runtime.device import Device
+from vyrec.runtime.machine import show_bytes
+from vyrec.runtime.manifest import Entry, Manifest
+from vyrec.targets import describe_cpu
+
+LEAST_CONTEXT = 4096
+"""A model that leaves room for this much stays whole."""
+CONTEXTS = (32_768, LEAST_CONTEXT, 512, 64)
+"""A placed model gets the first of these that fits, unless it is told another."""
+BATCHES = (4096, 2048, 1024, 512, 128, 32)
+BUS_BYTES, LANE_OPERATIONS = 16e9, 10e9
+"""Usual rates a second: from a file's cached pages to a GPU, and of one thread's lane on 8-bit products.
+
+They are not measured, since a GPU's runs would then not repeat exactly.
+"""
+ATTEMPTS = 4
+
+Compiled = Callable[[Options], tuple[Manifest, Entry]]
+"""Gives the manifest for some options, and this process's step in it."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The options of `place-experts`."""
+
+    host: tuple[int, ...] = ()
+    mapped: tuple[int, ...] = ()
+    stream_from: int = 0
+    batch: int = 0
+
+    def added_to(self, options: Options) -> Options:
+        given = {name: ",".join(map(str, v)) if isinstance(v, tuple) else v for name, v in vars(self).items() if v}
+        given |= {"cpu": f'"{describe_cpu("cpu")}"'} if self.host else {}
+        text = " ".join(f"{name}={value}" for name, value in given.items())
+        return replace(options, passes=(*options.passes, f"place-experts{{{text}}}")) if given else options
+
+
+def expert_bytes(step: Entry) -> Counter[int]:
+    """Of the routed experts that it holds, by layer."""
+    sizes = Counter[int]()
+    for weight in step.weights:
+        if weight.is_held and weight.matrices > 1 and weight.layer.endswith(".moe") and weight.layer_number is not None:
+            sizes[weight.layer_number] += weight.size
+    return sizes
+
+
+def last_layers(sizes: Counter[int], excess: float) -> tuple[int, ...]:
+    """The fewest that hold `excess` bytes. The very last costs a prompt least, as only rows with logits reach it."""
+    layers = []
+    for number in sorted(sizes, reverse=True):
+        if excess > 0:
+            layers.append(number)
+            excess -= sizes[number]
+    return tuple(reversed(layers))
+
+
+def host_of(device: Device) -> CpuDevice:
+    return device if isinstance(device, CpuDevice) else device.host  # type: ignore[attr-defined]
+
+
+def rows_worth_streaming(step: Entry, device: Device) -> int:
+    """From how many rows on a layer's experts reach the GPU sooner than the host computes them. 0 for never."""
+    if isinstance(device, CpuDevice) or device.adapter.kind == "software":  # type: ignore[attr-defined]
+        return 0
+    cpu, sizes = describe_cpu("cpu"), expert_bytes(step)
+    operations = sum(dispatch.operations for dispatch in step.dispatches if dispatch.layer.endswith(".moe"))
+    rate = host_of(device).threads * cpu.lanes * LANE_OPERATIONS / (2 if cpu.byte_dot == "pairs" else 1)
+    return 32 * math.ceil(sizes.total() / BUS_BYTES / (operations / rate) / 32)
+
+
+@dataclass(frozen=True)
+class Needs:
+    """Estimates from the step that holds everything."""
+
+    step: Entry
+    context: int
+    is_gpu: bool
+
+    def arena(self, batch: int) -> int:
+        return self.step.arena_bytes * batch // self.step.bounds["tokens"]
+
+    def whole(self, batch: int) -> int:
+        """A GPU's cache is there twice while it grows."""
+        step = self.step.model_copy(update={"bounds": self.step.bounds | {"tokens": batch}})
+        cache = pages_for(step, self.context) * step.page_bytes
+        return step.weight_bytes + self.arena(batch) + (1 + self.is_gpu) * cache
+
+
+def mapped_among(sizes: Counter[int], host: CpuDevice, room: float, copies: int = 1) -> tuple[int, ...]:
+    """Without a budget it is all or none, and the rest of the memory caches the experts that are used most."""
+    if host.budget and host.budget <= host.available_memory():
+        return last_layers(sizes, sizes.total() - room)
+    return tuple(sorted(sizes)) if copies * sizes.total() > room else ()
+
+
+def placements(needs: Needs, device: Device, room: int, can_map: bool) -> Iterator[Placement]:
+    """Those that should fit in `room`, the best first."""
+    sizes, usual, host = expert_bytes(needs.step), needs.step.bounds["tokens"], host_of(device)
+    threshold = rows_worth_streaming(needs.step, device)
+    for batch in BATCHES:
+        for streams in (True, False) if 0 < threshold <= batch else (False,):
+            excess = needs.whole(batch) + streams * max(sizes.values()) - room
+            # A larger batch must not push many more experts off the GPU.
+            is_wasteful = batch > usual and not (streams and 4 * (needs.arena(batch) - needs.arena(usual)) < excess)
+            if is_wasteful or excess > sizes.total():
+                continue
+            if needs.is_gpu:
+                hosted = Counter({layer: sizes[layer] for layer in last_layers(sizes, excess)})
+                # Streaming reads the checkpoint, so the system must be able to cache that beside a packed copy.
+                spare = host.available_memory() - needs.arena(min(threshold, batch) if streams else batch)
+                found = Placement(tuple(hosted), mapped_among(hosted, host, spare, 1 + streams), threshold * streams)
+            else:
+                found = Placement(mapped=mapped_among(sizes, host, sizes.total() - excess))
+            if can_map or not found.mapped:
+                yield replace(found, batch=batch * (batch != usual))
+
+
+def placed(
+    options: Options, whole: tuple[Manifest, Entry], outlined: Compiled, device: Device, can_map: bool
+) -> Options:
+    """The options with which the model fits: the same, if it does already or nothing can help."""
+    manifest, step = whole
+    longest = manifest.context or CONTEXTS[0]
+    is_chosen = any(text.startswith("place-experts") for text in options.passes)
+    enough = options.context or min(longest, LEAST_CONTEXT)
+    if is_chosen or not expert_bytes(step) or largest_context(step, device, is_compiled=False) >= enough:
+        return options
+    available = device.available_memory()
+    for context in [options.context] if options.context else dict.fromkeys(min(size, longest) for size in CONTEXTS):
+        sized, room = replace(options, context=context), available
+        needs = Needs(
+            outlined(sized)[1] if step.limit_of("positions") else step, context, not isinstance(device, CpuDevice)
+        )
+        for _ in range(ATTEMPTS):
+            if (placement := next(placements(needs, device, room, can_map), None)) is None:
+                break
+            found = outlined(placement.added_to(sized))[1]
+            if (excess := Needs(found, context, needs.is_gpu).whole(found.bounds["tokens"]) - available) <= 0:
+                return placement.added_to(sized)
+            room -= max(excess, available - room)
+    least = needs.whole(BATCHES[-1]) - expert_bytes(step).total()
+    if least <= available or options.context or largest_context(step, device):
+        return options
+    raise ConfigError(
+        f"The model needs {show_bytes(least)} of {'GPU ' * needs.is_gpu}memory even without its routed experts, but "
+        f"{show_bytes(available)} is available. Free some memory, raise --{'gpu-' * needs.is_gpu}memory, or use "
+        "smaller weights (--weights q4_0) or a smaller model."
+    )

@@ -1,0 +1,41 @@
+"""Decides where each rank's layers start."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache
+
+from vyrec.driver.options import Options
+from vyrec.errors import ConfigError
+from vyrec.runtime.manifest import Entry
+
+
+def starts_for(step: Entry, memories: Sequence[int]) -> tuple[int, ...]:
+    """Those that leave the fullest rank least full. The embedding goes with the first layer, the head with the last."""
+    layers = sorted({weight.layer_number for weight in step.weights if weight.layer_number is not None})
+    if len(layers) < len(memories):
+        raise ConfigError(f"The model has {len(layers)} layers, too few for {len(memories)} ranks. Start fewer ranks.")
+    by_layer = Counter[int]()
+    for weight in step.weights:
+        end = layers[-1] if weight.layer == "head" else layers[0]
+        by_layer[end if weight.layer_number is None else weight.layer_number] += weight.size
+    sizes = [by_layer[layer] for layer in layers]
+
+    @cache
+    def best(rank: int, first: int) -> tuple[list[float], tuple[int, ...]]:
+        """How full this rank and the later ones are, the fullest first, and where the later ones start."""
+        memory = max(memories[rank], 1)
+        if rank == len(memories) - 1:
+            return [sum(sizes[first:]) / memory], ()
+        later = {end: best(rank + 1, end) for end in range(first + 1, len(layers) - len(memories) + rank + 2)}
+        return min(
+            (sorted([sum(sizes[first:end]) / memory, *shares], reverse=True), (layers[end], *starts))
+            for end, (shares, starts) in later.items()
+        )
+
+    return best(0, 0)[1]
+
+
+def split(options: Options, step: Entry, memories: Sequence[int]) -> Options:
+    starts = ",".join(map(str, starts_for(step, memories)))
+    return replace(options, passes=(*options.passes, f"split-layers{{starts={starts}}}"))

@@ -1,0 +1,134 @@
+"""Loads one model across the ranks of an MPI job."""
+
+import os
+import socket
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from vyrec.driver.artifacts import artifact_for, outline_for
+from vyrec.driver.cache import compiler_digest
+from vyrec.driver.digests import digest, digest_config, digest_index, digest_sample
+from vyrec.driver.loading import PathName, device_of, fitted, opened, weights_for
+from vyrec.driver.model import Model
+from vyrec.driver.options import Options
+from vyrec.driver.placement.layers import split
+from vyrec.driver.placement.shares import Share, show_layers
+from vyrec.driver.plugins import plugins_for
+from vyrec.driver.sources import ArtifactSource, Source
+from vyrec.driver.terminal import notify
+from vyrec.errors import ArtifactError, CheckpointError, ConfigError
+from vyrec.formats.checkpoint import Checkpoint
+from vyrec.runtime import machine
+from vyrec.runtime.budget import Budget, plan_budget
+from vyrec.runtime.devices import adapter_for
+from vyrec.runtime.manifest import STEP, Entry, Manifest
+from vyrec.runtime.ranks.ring import Ring, gathered, mpi
+from vyrec.runtime.ranks.stages import Leader, follow, joined
+from vyrec.runtime.step import step_of
+from vyrec.runtime.weights import WeightSource
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
+
+
+def load_on_ranks(source: PathName, comm: "MPI.Comm | None" = None, **options: Any) -> Model | None:
+    """Split a model's layers among the ranks of `comm`, or of the whole job. Each calls it, with `load`'s options.
+
+    Rank 0 gets the model, and must close it. The others work for it until then, and get None.
+    """
+    return load_share(source, Options.checked(**options), comm or mpi().COMM_WORLD)
+
+
+def load_share(
+    name: PathName, options: Options, comm: "MPI.Comm", stand_in: WeightSource | None = None
+) -> Model | None:
+    if comm.size < 2 or mpi().Query_thread() < mpi().THREAD_SERIALIZED:
+        raise ConfigError("A split model needs two ranks or more, and an MPI that allows threads. Use mpirun -n 2.")
+    comm = comm.Dup()
+    hosts = gathered(comm, socket.gethostname())
+    source, options = opened(name, options, stand_in)
+    options, memory_share = own_part(options, comm)
+    whole = outline_for(source, replace(options, context=None))
+    checkpoint, weights = weights_for(source, whole, stand_in)
+    check_alike(comm, hosts, identity_of(source, options, whole, checkpoint))
+    device = device_of(source, whole, options, memory_share)
+    memories = gathered(comm, device.available_memory())
+    if not whole.stages:
+        if isinstance(source, ArtifactSource):
+            raise ArtifactError(f"{source.name} was compiled for one process. Give the ranks its checkpoint instead.")
+        options = split(options, step_of(whole), memories)
+
+    def own_step(manifest: Manifest) -> Entry:
+        if len(manifest.stages) != comm.size:
+            raise ConfigError(f"{source.name} is split for {len(manifest.stages)} ranks, but {comm.size} were started.")
+        return manifest.stages[comm.rank]
+
+    parted = outline_for(source, replace(options, context=None))
+    artifact = artifact_for(source, fitted(source, options, parted, device, weights, own_step))
+    entry = own_step(artifact.manifest)
+    budget, share = (
+        plan_budget(entry, device, options.context, artifact.manifest.context),
+        Share.of(artifact.manifest, entry),
+    )
+    summary = f"{show_layers(share.layers)} on {hosts[comm.rank]}, {device.name}, {options.threads} threads"
+    executable = device.load(artifact, entry.name, weights)
+    stages, budgets, summaries = zip(
+        *gathered(comm, (entry, budget, "; ".join([summary, *share.remarks()]))), strict=True
+    )
+    ring = Ring(comm, hosts)
+    if comm.rank:
+        follow(ring, entry, executable)
+        return None
+    for rank, text in enumerate(summaries):
+        notify(f"rank {rank} has {text}.")
+    manifest = artifact.manifest.model_copy(update={"programs": artifact.manifest.programs | {STEP: joined(stages)}})
+    least = Budget(**{name: min(getattr(each, name) for each in budgets) for name in vars(budget)})
+    model = Model(
+        replace(artifact, manifest=manifest), weights, device, loaded=(Leader(ring, stages, executable), least)
+    )
+    model.checkpoint = None if weights is stand_in else checkpoint
+    return model
+
+
+def own_part(options: Options, comm: "MPI.Comm") -> tuple[Options, int]:
+    """Ranks on one host divide its cores and its GPUs, where options do not say how, and its memory."""
+    local, cores = comm.Split_type(mpi().COMM_TYPE_SHARED), os.sched_getaffinity(0)
+    affinities, memories = zip(*gathered(local, (cores, machine.available_memory())), strict=True)
+    if local.rank == 0 and not options.threads and 2 * len(set().union(*affinities)) < (os.cpu_count() or 0):
+        notify("the ranks are bound to few of this host's cores. To use all, give mpirun --bind-to none.")
+    threads = options.threads or max(machine.usable_cores() // sum(not cores.isdisjoint(o) for o in affinities), 1)
+    options = replace(options, threads=threads)
+    adapter = None
+    if options.target and options.target.startswith("vulkan"):
+        adapter = adapter_for(options.device, local.rank)
+        options = replace(options, device=str(adapter.number))
+    sharers = gathered(local, adapter and adapter.number).count(adapter and adapter.number)
+    local.Free()
+    if adapter and sharers > 1 and not options.gpu_memory:
+        options = replace(options, gpu_memory=adapter.memory // sharers)
+    return options, min(memories) // local.size
+
+
+def identity_of(source: Source, options: Options, manifest: Manifest, checkpoint: Checkpoint | None) -> dict[str, str]:
+    """What all ranks must agree on."""
+    parts = (digest_config, digest_index, digest_sample)
+    model = [part(checkpoint) for part in parts] if checkpoint else [getattr(source, "sizes", None)]
+    passes = [text for text in options.passes if not text.startswith("place-experts")]
+    plugins = [plugin.digest for plugin in plugins_for(options.plugins)]
+    return {
+        "version of vyrec": compiler_digest(),
+        "checkpoint": digest(model),
+        "precision, --weights, pass or plugin": digest([manifest.precision, manifest.weights, passes, plugins]),
+        "name": source.name,
+    }
+
+
+def check_alike(comm: "MPI.Comm", hosts: list[str], own: Mapping[str, str]) -> None:
+    first, *others = gathered(comm, own)
+    for rank, other in enumerate(others, 1):
+        for subject in (subject for subject in own if subject != "name" and other[subject] != first[subject]):
+            raise (CheckpointError if subject == "checkpoint" else ConfigError)(
+                f"Rank {rank} on {hosts[rank]} ({other['name']}) has a different {subject} than rank 0 on {hosts[0]} "
+                f"({first['name']}). Give all ranks the same."
+            )

@@ -1,0 +1,109 @@
+"""Move the routed experts of some layers from a GPU to its `host`, or leave them `mapped` in the checkpoint.
+
+A hosted layer's experts become a program of the nested module `@host`, which is compiled for `cpu`. From `stream_from`
+rows on, the GPU computes them itself, from weights that it loads each time. A larger `batch` makes that pay better.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from vyrec.dialects import nn
+from vyrec.dialects.graph import Graph
+from vyrec.dialects.module import HOST, configure, host_of, setting, symbols
+from vyrec.dialects.origins import inherit, layer_number
+from vyrec.dialects.syntax import Items
+from vyrec.errors import CompileError, ConfigError
+from vyrec.targets import Cpu, from_text
+
+
+def stacks_of(moe: nn.MoeOp) -> list[nn.WeightOp]:
+    stacks = [stack.owner for stack in (moe.gate, moe.up, moe.down) if stack.has_one_use()]
+    if len(weights := [stack for stack in stacks if isinstance(stack, nn.WeightOp)]) < 3:
+        raise CompileError(f"the experts of layer {layer_number(moe)} cannot be placed: they are not its own weights")
+    return weights
+
+
+def leave_mapped(weight: nn.WeightOp) -> None:
+    """It keeps its stored values, whatever `vyrec.weights` asks for."""
+    tensor, scales = nn.tensor_of(weight.result), weight.scales
+    starts_inside = scales and any(scales.lead(weight.stored.shape, start) for start in weight.starts(tensor.shape))
+    if weight.transposed.data or starts_inside:
+        raise CompileError(f"{weight.source.data} cannot be read in place, so the model must fit in memory")
+    format = weight.lossless_formats(tensor.shape)[0] if scales else weight.stored.format
+    Rewriter.replace_value_with_new_type(weight.result, tensor.stored_as(format))
+    weight.place, weight.panels = StringAttr("mapped"), Items(())
+
+
+def move_to_host(moe: nn.MoeOp, host: ModuleOp, most_rows: int) -> None:
+    name, size = f"experts.{layer_number(moe)}", str(nn.shape_of(moe.x)[0])
+    graph, inside = Graph(name, {size: most_rows}), dict[SSAValue, SSAValue]()
+    for role, value in moe.named_operands().items():
+        if value is not None and isinstance(value.owner, nn.WeightOp):
+            graph.block.add_op(value.owner.clone(inside))
+        elif role in ("x", "tokens") and value is not None:
+            inside[value] = graph.input(role, nn.tensor_of(value))
+        elif value is not None:
+            raise CompileError(f"layer {layer_number(moe)} cannot run on the host: its {role} is not a weight")
+    graph.block.add_op(moe.clone(inside))
+    host.body.block.add_op(graph.finish(y=inside[moe.result]))
+    for stack in stacks_of(moe):
+        stack.place = StringAttr("streamed")
+    uses = list(moe.result.uses)
+    call = nn.OffloadOp.of(moe.result.type, moe.result, moe.x, moe.tokens, callee=name, rows=most_rows)
+    Rewriter.insert_op(inherit(call, moe), InsertPoint.after(moe))
+    for use in uses:
+        use.operation.operands[use.index] = call.result
+
+
+def layers_among(moes: dict[int | None, nn.MoeOp], numbers: Collection[int]) -> list[nn.MoeOp]:
+    if lacking := set(numbers) - moes.keys():
+        raise ConfigError(f"place-experts: layer {min(lacking)} has no routed experts.")
+    return [moes[number] for number in sorted(set(numbers))]
+
+
+def step_in(module: ModuleOp) -> nn.ProgramOp:
+    if not isinstance(step := symbols(module).get("step"), nn.ProgramOp):
+        raise CompileError("only a whole model can be placed, and there is no nn.program @step")
+    return step
+
+
+@dataclass(frozen=True)
+class PlaceExperts(ModulePass):
+    name = "place-experts"
+
+    host: tuple[int, ...] = ()
+    mapped: tuple[int, ...] = ()
+    cpu: str = "cpu"
+    stream_from: int = 0
+    batch: int = 0
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if not (self.host or self.mapped or self.batch):
+            return
+        is_cpu, step = isinstance(from_text(setting(op, "target")), Cpu), step_in(op)
+        if self.host if is_cpu else not set(self.mapped) <= set(self.host):
+            raise ConfigError("place-experts: only a GPU has a host, and only a CPU can read mapped experts.")
+        if min(self.stream_from, self.batch) < 0 or self.stream_from == 1 or self.batch > 1 << 16 or host_of(op):
+            raise ConfigError("place-experts runs once, with stream_from from 2 up and a batch of at most 65,536.")
+        if self.batch:
+            step.bounds = Items(tuple((step.largest | {"tokens": self.batch, "outputs": self.batch}).items()))
+        moes = {layer_number(moe): moe for moe in step.body.block.ops if isinstance(moe, nn.MoeOp)}
+        for moe in layers_among(moes, self.mapped):
+            for stack in stacks_of(moe):
+                leave_mapped(stack)
+        if self.host:
+            self.add_host(op, layers_among(moes, self.host), step.largest["tokens"])
+
+    def add_host(self, module: ModuleOp, moes: list[nn.MoeOp], batch: int) -> None:
+        if not isinstance(cpu := from_text(self.cpu), Cpu):
+            raise ConfigError(f"place-experts: the host must be a CPU, not {self.cpu}.")
+        module.body.block.add_op(host := ModuleOp([], sym_name=StringAttr(HOST)))
+        configure(host, target=cpu, precision=setting(module, "precision"))
+        for moe in moes:
+            move_to_host(moe, host, min(self.stream_from - 1, batch) if self.stream_from else batch)

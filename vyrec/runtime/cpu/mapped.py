@@ -1,0 +1,79 @@
+"""Checkpoint files that are mapped whole, for kernels that read weights in place."""
+
+import ctypes
+import mmap
+import os
+import weakref
+from pathlib import Path
+
+import numpy as np
+
+from vyrec.errors import CheckpointError
+from vyrec.formats.checkpoint import StoredTensor
+from vyrec.formats.files import check_within_file
+from vyrec.runtime.cpu.memory import address_of, refusal
+from vyrec.runtime.manifest import Weight
+from vyrec.runtime.weights import Piece, StoredWeights
+
+MAP_FIXED = 0x10
+libc = ctypes.CDLL(None, use_errno=True)
+libc.mmap.restype = ctypes.c_void_p
+libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
+
+
+class MappedFile:
+    """A page of zeros follows it, since kernels read a little past a tensor's end. Python's `mmap` cannot do that."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self._descriptor = os.open(path, os.O_RDONLY)
+        except OSError as error:
+            raise CheckpointError(f"{path} cannot be read: {error.strerror}. Check the file and its rights.") from None
+        weakref.finalize(self, os.close, self._descriptor)
+        self._state = self.size, _ = self._current_state()
+        try:
+            room = mmap.mmap(-1, self.size + mmap.PAGESIZE, mmap.MAP_PRIVATE, mmap.PROT_READ)
+        except OSError:
+            raise refusal(self.size) from None
+        self._bytes = np.frombuffer(room, np.uint8)
+        self.address = address_of(self._bytes)
+        flags = mmap.MAP_SHARED | MAP_FIXED
+        if libc.mmap(self.address, self.size, mmap.PROT_READ, flags, self._descriptor, 0) != self.address:
+            raise CheckpointError(f"{path} cannot be mapped: {os.strerror(ctypes.get_errno())}. Move it to a disk.")
+
+    def check_unchanged(self) -> None:
+        """To read past the end of a file that has shrunk would kill the process."""
+        if self._current_state() != self._state:
+            raise CheckpointError(f"{self.path} has changed while its experts were in use. Load the model again.")
+
+    def _current_state(self) -> tuple[int, int]:
+        status = os.fstat(self._descriptor)
+        return status.st_size, status.st_mtime_ns
+
+
+class MappedFiles:
+    def __init__(self) -> None:
+        self._files: dict[Path, MappedFile] = {}
+
+    def table_of(self, weight: Weight, source: StoredWeights) -> np.ndarray:
+        """For each matrix, its address and that of its scales."""
+        table, tensors = np.zeros((weight.matrices, 2), np.uint64), source.checkpoint.tensors
+        for matrix, row in enumerate(table):
+            piece = Piece(weight, matrix, 0, weight.rows)
+            first = piece.stored_row * weight.stored_row_bytes
+            row[0] = self._address(tensors[weight.tensor_name(matrix)], first, piece.stored_bytes)
+            if scales := weight.scales:
+                row[1] = self._address(tensors[scales.tensor_name(matrix)], piece.scales_start, piece.input_bytes[1])
+        return table
+
+    def check_unchanged(self) -> None:
+        for file in self._files.values():
+            file.check_unchanged()
+
+    def _address(self, tensor: StoredTensor, first: int, size: int) -> int:
+        if tensor.file not in self._files:
+            self._files[tensor.file] = MappedFile(tensor.file)
+        file = self._files[tensor.file]
+        check_within_file(tensor.file, tensor.name, tensor.offset + first + size, file.size)
+        return file.address + tensor.offset + first

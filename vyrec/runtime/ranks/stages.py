@@ -1,0 +1,117 @@
+"""Each rank's part of a step, and the whole as rank 0 sees it."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from vyrec.runtime.device import Executable
+from vyrec.runtime.manifest import STEP, Entry
+from vyrec.runtime.ranks.ring import Ring
+from vyrec.runtime.timeline import Timeline
+
+PIECES_A_RANK = 4
+"""More keep the ranks busier, but read the weights more often."""
+LEAST_ON_CPU, LEAST_ON_GPU = 32, 256
+
+
+class Piece(NamedTuple):
+    inputs: list[np.ndarray]
+    sizes: list[int]
+    carried: list[np.ndarray]
+    """What the rank before has computed. From the last rank, the logits."""
+
+
+class Order(NamedTuple):
+    """A call that each rank makes of its executable."""
+
+    method: str
+    arguments: tuple[int, ...] = ()
+
+
+def joined(stages: Sequence[Entry]) -> Entry:
+    """The step that the stages make up."""
+    first, inputs = stages[0], [buffer for buffer in stages[0].buffers if buffer.role == "input"]
+    lists = ("weights", "dispatches", "index_limits")
+    whole = {name: tuple(item for stage in stages for item in getattr(stage, name)) for name in lists}
+    bounds = {size: min(stage.bounds[size] for stage in stages) for size in first.bounds}
+    return first.model_copy(
+        update=whole | {"name": STEP, "buffers": (*inputs, stages[-1].buffers[-1]), "bounds": bounds}
+    )
+
+
+def advanced(piece: Piece, entry: Entry, executable: Executable) -> Piece:
+    sizes = dict(zip(entry.bounds, piece.sizes, strict=True))
+    outputs = [buffer for buffer in entry.buffers if buffer.role == "output"]
+    results = [np.empty(buffer.size(sizes), np.uint8) for buffer in outputs]
+    executable.run([*piece.inputs, *piece.carried, *results], piece.sizes)
+    return piece._replace(carried=results)
+
+
+def follow(ring: Ring, entry: Entry, executable: Executable) -> None:
+    """The life of every rank but the first."""
+    is_last = ring.rank == ring.size - 1
+    while True:
+        if isinstance(message := ring.receive(), Piece):
+            done = advanced(message, entry, executable)
+            ring.send(done.carried if is_last else done)
+            continue
+        if not is_last:
+            ring.send(message)
+        getattr(executable, message.method)(*message.arguments)
+        if message.method == "close":
+            return ring.close()
+
+
+class Leader:
+    """Rank 0's `Pipeline`. Every rank gets all that it is told in the same order."""
+
+    profile: np.ndarray | None = None
+    timeline: Timeline | None = None
+
+    def __init__(self, ring: Ring, stages: Sequence[Entry], executable: Executable) -> None:
+        self._ring, self._entry, self._executable, self.depth = ring, stages[0], executable, ring.size
+        self._awaited = deque[np.ndarray]()
+        """Where the logits of the pieces that are on their way will go."""
+        self._started = 0
+        streams = any(weight.streamed_for for stage in stages for weight in stage.weights)
+        self._least = math.inf if streams else LEAST_ON_GPU if any(s.launches for s in stages) else LEAST_ON_CPU
+
+    def piece_for(self, tokens: int) -> int:
+        return int(max(math.ceil(tokens / (PIECES_A_RANK * self.depth)), min(self._least, tokens)))
+
+    def grow_cache(self, pages: int) -> None:
+        self._tell_all(Order("grow_cache", (pages,)))
+
+    def copy_page(self, source: int, destination: int) -> None:
+        self._tell_all(Order("copy_page", (source, destination)))
+
+    def run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
+        self.start(arguments, sizes)()
+
+    def start(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> Callable[[], None]:
+        self._collect(self._started - PIECES_A_RANK * self.depth)  # Or a slower rank would pile up a whole prompt.
+        named, (*inputs, logits) = dict(zip(self._entry.bounds, sizes, strict=True)), arguments
+        pairs = zip(inputs, self._entry.buffers, strict=False)
+        used = [array[: buffer.size(named) // array.itemsize] for array, buffer in pairs]
+        self._ring.send(advanced(Piece(used, list(sizes), []), self._entry, self._executable))
+        self._awaited.append(logits)
+        self._started = number = self._started + 1
+        return lambda: self._collect(number)
+
+    def close(self) -> None:
+        self._collect(self._started)
+        self._tell_all(Order("close"))
+        self._ring.close()
+
+    def _collect(self, pieces: int) -> None:
+        """Wait until so many have come back."""
+        while self._started - len(self._awaited) < pieces:
+            (found,), logits = self._ring.receive(), self._awaited.popleft()
+            logits[:] = found.view(logits.dtype).reshape(logits.shape)
+
+    def _tell_all(self, order: Order) -> None:
+        getattr(self._executable, order.method)(*order.arguments)
+        self._ring.send(order)

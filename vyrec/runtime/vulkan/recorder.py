@@ -1,0 +1,91 @@
+"""Cuts a step's dispatches into submissions: at its stops, and often enough that no watchdog ends one."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import partial
+from typing import NamedTuple
+
+from vyrec.runtime.manifest import Operand
+from vyrec.runtime.vulkan.commands import Commands, Place
+from vyrec.runtime.vulkan.plan import Binding, Call, Plan
+from vyrec.runtime.vulkan.queue import Pause, Queue
+from vyrec.runtime.vulkan.stops import Sizes, Stop
+from vyrec.runtime.vulkan.timestamps import Timestamps
+
+
+class Recording(NamedTuple):
+    submissions: list[Commands | Pause]
+    dispatches: list[int]
+    """The numbers of those that run."""
+
+
+class Recorder:
+    """With `timestamps`, each dispatch runs alone and is timed."""
+
+    def __init__(self, queue: Queue, plan: Plan, binding: Binding, share: int, timestamps: Timestamps | None) -> None:
+        self._queue, self._plan, self._binding, self._share, self._timestamps = queue, plan, binding, share, timestamps
+        self._recording, self._open = Recording([], []), ExitStack()
+        self._commands: Commands | None = None
+        self._calls_done = self._in_submission = 0
+
+    @property
+    def commands(self) -> Commands:
+        if self._commands is None:
+            self._commands, self._in_submission = self._open.enter_context(self._queue.recording()), 0
+        return self._commands
+
+    def record(self, stops: Iterable[Stop], sizes: Sizes, locate: Callable[[Operand], Place]) -> None:
+        if self._timestamps:
+            self._timestamps.record_start(self.commands)
+        for stop in sorted(stops, key=lambda stop: (stop.phase, stop.number is not None)):
+            self._calls_before(stop.phase)
+            self.commands.barrier()
+            stop.record_copies(self.commands, "input", sizes, locate)
+            self._cut()
+            awaited = len(self._recording.submissions)
+            if stop.number is not None and not self._timestamps:
+                self._calls_before(stop.phase + 1)
+                self._cut()
+            ahead = len(self._recording.submissions) - awaited
+            self._recording.submissions.append(Pause(partial(stop.act, sizes), ahead))
+            if stop.number is not None:
+                stop.record_copies(self.commands, "output", sizes, locate)
+                self.commands.barrier()
+                self._note(stop.number)
+        self._calls_before(None)
+        self.commands.barrier()
+
+    def finish(self) -> Recording:
+        self._cut()
+        return self._recording
+
+    def _calls_before(self, phase: int | None) -> None:
+        calls = self._binding.calls
+        start = end = self._calls_done
+        while end < len(calls) and (phase is None or calls[end].phase < phase):
+            end += 1
+        while start < end:
+            if self._in_submission == self._share:
+                self._cut()
+            commands = self.commands
+            count = 1 if self._timestamps else min(end - start, self._share - self._in_submission)
+            self._record_calls(commands, calls[start : start + count])
+            start, self._in_submission = start + count, self._in_submission + count
+        self._calls_done = end
+
+    def _record_calls(self, commands: Commands, calls: list[Call]) -> None:
+        self._plan.record(commands, self._binding, calls)
+        for call in calls:
+            self._note(call.number)
+
+    def _note(self, number: int) -> None:
+        self._recording.dispatches.append(number)
+        if self._timestamps:
+            self._timestamps.record_mark(self.commands, len(self._recording.dispatches))
+
+    def _cut(self) -> None:
+        if self._commands is not None:
+            self._commands.barrier()
+            self._open.close()
+            self._recording.submissions.append(self._commands)
+            self._commands = None

@@ -1,0 +1,63 @@
+"""The places in a step at which the host has work: computing a layer's experts, or bringing the GPU their weights."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from vyrec.runtime.cpu.executable import CpuExecutable
+from vyrec.runtime.manifest import Buffer, Condition, Entry, Launch, Operand, Weight
+from vyrec.runtime.vulkan.commands import Commands, Place
+from vyrec.runtime.vulkan.context import Context
+from vyrec.runtime.vulkan.memory import HostBuffer
+
+Sizes = Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Stop:
+    """It comes at the start of `phase`, if `condition` holds."""
+
+    phase: int
+    condition: Condition
+    act: Callable[[Sizes], object]
+    number: int | None = None
+    """Of the dispatch that it stands for. The GPU then does the rest of the phase meanwhile."""
+    transfers: Sequence[tuple[Buffer, Operand, HostBuffer]] = ()
+
+    def record_copies(self, commands: Commands, role: str, sizes: Sizes, locate: Callable[[Operand], Place]) -> None:
+        for buffer, operand, twin in self.transfers:
+            if buffer.role == role:
+                source, destination = (locate(operand), twin.start)[:: 1 if role == "input" else -1]
+                commands.copy(source, destination, buffer.size(sizes))
+
+
+def host_calls(context: Context, entry: Entry, programs: Mapping[str, CpuExecutable]) -> Iterator[Stop]:
+    """All layers pass their rows through the same buffers, in which the host's kernels use them."""
+    twins = dict[tuple[str, int], HostBuffer]()
+
+    def twin_of(buffer: Buffer, bounds: Sizes) -> HostBuffer:
+        if (key := (buffer.name, buffer.size(bounds))) not in twins:
+            twins[key] = HostBuffer(context, *key)
+        return twins[key]
+
+    def call(program: CpuExecutable, buffers: list[HostBuffer], sizes: Sizes) -> None:
+        program.run([buffer.bytes for buffer in buffers], [sizes[name] for name in program.entry.bounds])
+
+    for number, launch in enumerate(entry.launches):
+        if launch.on_host:
+            program = programs[launch.kernel]
+            buffers = [twin_of(buffer, program.entry.bounds) for buffer in program.entry.buffers]
+            transfers = list(zip(program.entry.buffers, launch.operands, buffers, strict=True))
+            yield Stop(launch.phase, launch.condition, partial(call, program, buffers), number, transfers)
+
+
+def uploads(entry: Entry, upload: Callable[[Sequence[Weight]], object]) -> Iterator[Stop]:
+    """A streamed weight comes just before the dispatches that read it."""
+    due = defaultdict[tuple[int, Condition], list[Weight]](list)
+    for weight in entry.weights:
+        readers: list[Launch] = [entry.launches[number] for number in weight.streamed_for]
+        for moment in dict.fromkeys((launch.phase, launch.condition) for launch in readers):
+            due[moment].append(weight)
+    for (phase, condition), weights in due.items():
+        yield Stop(phase, condition, partial(lambda weights, _: upload(weights), weights))
