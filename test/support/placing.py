@@ -2,7 +2,10 @@
 
 import numpy as np
 
+from vyrec.driver.artifacts import outline_for
+from vyrec.driver.options import Options
 from vyrec.driver.placement.experts import Needs, expert_bytes
+from vyrec.driver.sources import open_source
 from vyrec.runtime.step import step_of
 
 MOE_FAMILIES = ["granitemoe", "v2-lite", "v3", "kimi-k2", "v3.2", "v4"]
@@ -15,8 +18,9 @@ def in_pieces(model, tokens):
         return np.concatenate([sequence.feed(piece, all_logits=True) for piece in pieces])
 
 
-def budget_for(model, layers):
+def budget_for(source, layers, **options):
     """Bytes that are too few by a little less than the routed experts of so many layers."""
-    step = step_of(model.manifest)
-    whole = Needs(step, model.context, model.device.name != "cpu").whole(step.bounds["tokens"])
+    options = Options.checked(**options)
+    step = step_of(outline_for(*open_source(source, options, download=False)))
+    whole = Needs(step, options.context, options.target == "vulkan").whole(step.bounds["tokens"])
     return whole - int((layers - 0.5) * max(expert_bytes(step).values()))

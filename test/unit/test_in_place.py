@@ -39,7 +39,7 @@ def v3(tmp_path_factory):
 def test_a_budget_maps_experts_and_keeps_the_logits(tmp_path, variant, capsys):
     source, options = write_hub(tmp_path, variant, shards=2), {"precision": "exact", "context": 256}
     with vyrec.load(source, **options) as whole:
-        expected, budget = in_pieces(whole, tokens_for(variant)), budget_for(whole, layers=1)
+        expected, budget = in_pieces(whole, tokens_for(variant)), budget_for(source, 1, **options)
     with vyrec.load(source, memory=budget, **options) as model:
         share = share_of(model)
         assert share.mapped_layers == share.layers[-1:] and share.device_bytes < budget
@@ -63,7 +63,7 @@ def test_fp8_and_fp4_are_read_with_their_scales(tmp_path, fp4, block):
 
 def test_too_little_memory_maps_all_experts(v3, monkeypatch):
     with vyrec.load(v3, context=256) as whole:
-        budget = budget_for(whole, layers=1)
+        budget = budget_for(v3, 1, context=256)
     monkeypatch.setattr(machine, "available_memory", lambda: budget)
     with vyrec.load(v3, context=256) as model:
         assert share_of(model).mapped_layers == [2, 3]
@@ -93,7 +93,7 @@ def test_a_file_that_shrinks_in_use_is_an_error(tmp_path):
 
 def test_the_plan_the_text_and_an_artifact_hold_the_placement(v3, cli):
     with vyrec.load(v3, context=256) as whole:
-        expected, options = in_pieces(whole, TOKENS), ("--context", 256, "--memory", budget_for(whole, layers=1))
+        expected, options = in_pieces(whole, TOKENS), ("--context", 256, "--memory", budget_for(v3, 1, context=256))
     placement = json.loads(cli("plan", v3, *options, "--json").stdout)["placement"]
     assert placement["shares"][0]["mapped_layers"] == [3] and placement["decode"] > 0
     assert "the routed experts of layer 3 (" in cli("plan", v3, *options).stdout
