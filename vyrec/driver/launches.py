@@ -11,11 +11,9 @@ from vyrec.errors import CompileError
 from vyrec.runtime.formula import OPERATORS, Formula
 from vyrec.runtime.manifest import Condition, Kernel, Launch, Operand, Region, Span
 
-REGIONS: dict[type, Region] = {
-    exec.WeightOp: "weights",
-    exec.ConstantOp: "weights",
-    exec.CacheOp: "cache",
-}
+
+def region_of(memory: exec.MemoryOp) -> Region:
+    return "cache" if isinstance(memory, exec.CacheOp) else "arena" if exec.is_scratch(memory) else "weights"
 
 
 def functions_of(module: ModuleOp) -> dict[str, vec.FunctionOp]:
@@ -95,7 +93,7 @@ def describe_operand(buffer: SSAValue) -> Operand:
     if isinstance(root, BlockArgument):
         return Operand("arguments", root.index, offset)
     assert isinstance(root.owner, exec.MemoryOp)
-    return Operand("arena" if exec.is_scratch(root.owner) else REGIONS[type(root.owner)], offset_of(root.owner), offset)
+    return Operand(region_of(root.owner), offset_of(root.owner), offset)
 
 
 def describe_scratch(program: exec.ProgramOp) -> tuple[Span, ...]:

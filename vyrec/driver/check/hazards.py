@@ -12,7 +12,7 @@ from vyrec.dialects.origins import layer_of
 from vyrec.driver.check.calls import Call
 from vyrec.driver.check.difference import Difference
 from vyrec.driver.check.tracing import root
-from vyrec.driver.launches import REGIONS, condition_of, offset_of
+from vyrec.driver.launches import condition_of, offset_of, region_of
 
 
 def hazards(program: exec.ProgramOp, call: Call) -> Iterator[Difference]:
@@ -40,10 +40,10 @@ def hazards(program: exec.ProgramOp, call: Call) -> Iterator[Difference]:
     alive = defaultdict[tuple[str, str, int], list[tuple[int, int, int, exec.DispatchOp]]](list)
     for buffer, (start, user) in first_use.items():
         if isinstance(memory := buffer.owner, exec.MemoryOp):
-            size = layout_of(buffer).size(program.largest | {"cache_pages": 1})
+            size = layout_of(buffer).held(program.largest | {"cache_pages": 1})
             trail = memory.trail.data if isinstance(memory, exec.CacheOp) and memory.trail else ""
-            for moment in range(start, last_phase[buffer] + 1) if isinstance(memory, exec.AllocOp) else [0]:
-                alive[REGIONS[type(memory)], trail, moment].append((offset_of(memory), size, start, user))
+            for moment in range(start, last_phase[buffer] + 1) if exec.is_scratch(memory) else [0]:
+                alive[region_of(memory), trail, moment].append((offset_of(memory), size, start, user))
     for (region, _, _), spans in sorted(alive.items()):
         for (offset, size, start, one), (following, _, later, other) in pairwise(
             sorted(spans, key=lambda span: span[:3])
