@@ -22,8 +22,9 @@ from vyrec.formats.checkpoint import Checkpoint
 from vyrec.runtime import machine
 from vyrec.runtime.budget import Budget, plan_budget
 from vyrec.runtime.devices import adapter_for
+from vyrec.runtime.machine import show_bytes
 from vyrec.runtime.manifest import STEP, Entry, Manifest
-from vyrec.runtime.ranks.ring import Ring, gathered, mpi
+from vyrec.runtime.ranks.ring import Ring, ending_together, gathered, mpi
 from vyrec.runtime.ranks.stages import Leader, follow, joined
 from vyrec.runtime.step import step_of
 from vyrec.runtime.weights import WeightSource
@@ -36,8 +37,10 @@ def load_on_ranks(source: PathName, comm: "MPI.Comm | None" = None, **options: A
     """Split a model's layers among the ranks of `comm`, or of the whole job. Each calls it, with `load`'s options.
 
     Rank 0 gets the model, and must close it. The others work for it until then, and get None.
+    A rank on which it fails ends the whole job as it exits.
     """
-    return load_share(source, Options.checked(**options), comm or mpi().COMM_WORLD)
+    with ending_together():
+        return load_share(source, Options.checked(**options), comm or mpi().COMM_WORLD)
 
 
 def load_share(
@@ -71,7 +74,8 @@ def load_share(
         plan_budget(entry, device, options.context, artifact.manifest.context),
         Share.of(artifact.manifest, entry),
     )
-    summary = f"{show_layers(share.layers)} on {hosts[comm.rank]}, {device.name}, {options.threads} threads"
+    place = f"process {os.getpid()} on {hosts[comm.rank]}, {device.name}, {options.threads} threads"
+    summary = f"{show_layers(share.layers)} ({show_bytes(share.device_bytes)}) in {place}"
     executable = device.load(artifact, entry.name, weights)
     stages, budgets, summaries = zip(
         *gathered(comm, (entry, budget, "; ".join([summary, *share.remarks()]))), strict=True
@@ -104,10 +108,11 @@ def own_part(options: Options, comm: "MPI.Comm") -> tuple[Options, int]:
         adapter = adapter_for(options.device, local.rank)
         options = replace(options, device=str(adapter.number))
     sharers = gathered(local, adapter and adapter.number).count(adapter and adapter.number)
+    memory = min(memories) // local.size
     local.Free()
     if adapter and sharers > 1 and not options.gpu_memory:
         options = replace(options, gpu_memory=adapter.memory // sharers)
-    return options, min(memories) // local.size
+    return options, memory
 
 
 def identity_of(source: Source, options: Options, manifest: Manifest, checkpoint: Checkpoint | None) -> dict[str, str]:

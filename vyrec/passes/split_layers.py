@@ -58,7 +58,8 @@ class SplitLayers(ModulePass):
         step = step_in(op)
         assert (output := step.body.block.last_op)
         owners = owners_of(ops := live_ops(output), self.starts)
-        if list(self.starts) != sorted(self.starts) or len(set(owners.values())) <= len(self.starts):
+        layered = {rank for each, rank in owners.items() if layer_number(each) is not None}
+        if list(self.starts) != sorted(self.starts) or len(layered) <= len(self.starts):
             raise ConfigError(f"split-layers: the starts {list(self.starts)} must rise, and leave each rank a layer.")
         # One rank numbers the slots of all.
         trails = Items(tuple(lay_out_pages(step, [cache for cache in ops if isinstance(cache, nn.CacheOp)])[1]))

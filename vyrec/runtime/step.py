@@ -65,9 +65,8 @@ class Step:
 
     def start(self, runs: list[Run], all_logits: bool, progress: Progress | None) -> Callable[[], np.ndarray]:
         """A pipeline may still be at work when this returns. What it returns waits for the logits."""
-        fed = sum(len(run.tokens) for run in runs)
-        total, batch = fed if all_logits else len(runs), self._batch
-        batch = min(self.pipeline.piece_for(fed), batch) if self.pipeline else batch
+        left = sum(len(run.tokens) for run in runs)
+        total, batch = left if all_logits else len(runs), self._piece_of(left)
         waits: list[Callable[[], None]] = []
         logits = np.empty((total, self.vocab_size), np.float32)
         count = entries = rows = written = 0
@@ -92,6 +91,7 @@ class Step:
                         waiting.pop().sweep()
                     if progress:
                         progress(count)
+                    batch = self._piece_of(left := left - count)
                     count, entries, rows, written = 0, 0, 0, written + rows
 
         def finish() -> np.ndarray:
@@ -100,6 +100,9 @@ class Step:
             return checked(logits) if waits else logits
 
         return finish
+
+    def _piece_of(self, left: int) -> int:
+        return min(self.pipeline.piece_for(left), self._batch) if self.pipeline else self._batch
 
     def _place(self, row: int, tokens: list[int], position: int, entry: int, table: "array[int]") -> None:
         rows, end = slice(row, row + len(tokens)), entry + len(table)

@@ -1,14 +1,16 @@
 """Messages from each rank to the next. A wait in MPI would spin on a core, so nothing here blocks in it for long."""
 
 import os
+import socket
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from threading import Event, Lock, Thread
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from vyrec.errors import ConfigError
+from vyrec.errors import ConfigError, Error
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -36,6 +38,21 @@ def mpi() -> Any:
             "Install them with pip install 'vyrec[mpi]' and, on Debian, apt install openmpi-bin."
         ) from None
     return MPI
+
+
+@contextmanager
+def ending_together() -> Iterator[None]:
+    """A rank that fails would wait for the others as it exits. This makes it end them instead."""
+    rank = mpi().COMM_WORLD.rank
+    from mpi4py.run import set_abort_status
+
+    try:
+        yield
+    except BaseException as error:
+        set_abort_status(1)
+        if rank and isinstance(error, Error):
+            error.args = (f"rank {rank} on {socket.gethostname()}: {error}",)
+        raise
 
 
 def wait_for(is_ready: Callable[[], object]) -> None:

@@ -1,5 +1,6 @@
 """Each rank's part of a step, and the whole as rank 0 sees it."""
 
+import atexit
 import math
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -13,8 +14,10 @@ from vyrec.runtime.ranks.ring import Ring
 from vyrec.runtime.timeline import Timeline
 
 PIECES_A_RANK = 4
-"""More keep the ranks busier, but read the weights more often."""
-LEAST_ON_CPU, LEAST_ON_GPU = 32, 256
+"""The most that are on their way."""
+CPU_BALANCE, GPU_BALANCE = 16, 128
+"""About how many operations take as long as reading a byte."""
+PIECE_UNIT = 32
 
 
 class Piece(NamedTuple):
@@ -40,6 +43,23 @@ def joined(stages: Sequence[Entry]) -> Entry:
     return first.model_copy(
         update=whole | {"name": STEP, "buffers": (*inputs, stages[-1].buffers[-1]), "bounds": bounds}
     )
+
+
+def toll_of(step: Entry) -> float:
+    """What a piece pays for reading the weights again, in tokens of arithmetic."""
+    if any(weight.streamed_for or weight.mapped for weight in step.weights):
+        return step.bounds["tokens"] ** 2  # From a disk or over a bus, only whole batches pay.
+    operations = max(sum(dispatch.operations for dispatch in step.dispatches), 1)
+    return (GPU_BALANCE if step.launches else CPU_BALANCE) * sum(weight.size for weight in step.weights) / operations
+
+
+def piece_of(left: int, toll: float, ranks: int) -> int:
+    """Each piece costs `toll`, and all ranks but one idle for a piece at the start and the end. This evens the two.
+
+    Pieces shrink, because later tokens attend to more, and because the last rank skips most of its last layer.
+    """
+    piece = PIECE_UNIT * max(round(math.sqrt(2 * toll * left / (ranks - 1)) / PIECE_UNIT), 1)
+    return left if left < 1.5 * piece else piece
 
 
 def advanced(piece: Piece, entry: Entry, executable: Executable) -> Piece:
@@ -76,11 +96,11 @@ class Leader:
         self._awaited = deque[np.ndarray]()
         """Where the logits of the pieces that are on their way will go."""
         self._started = 0
-        streams = any(weight.streamed_for for stage in stages for weight in stage.weights)
-        self._least = math.inf if streams else LEAST_ON_GPU if any(s.launches for s in stages) else LEAST_ON_CPU
+        self._toll = toll_of(joined(stages))
+        atexit.register(self.close)  # Or the others would work on for a rank that has gone.
 
     def piece_for(self, tokens: int) -> int:
-        return int(max(math.ceil(tokens / (PIECES_A_RANK * self.depth)), min(self._least, tokens)))
+        return piece_of(tokens, self._toll, self.depth)
 
     def grow_cache(self, pages: int) -> None:
         self._tell_all(Order("grow_cache", (pages,)))
@@ -102,6 +122,7 @@ class Leader:
         return lambda: self._collect(number)
 
     def close(self) -> None:
+        atexit.unregister(self.close)
         self._collect(self._started)
         self._tell_all(Order("close"))
         self._ring.close()
