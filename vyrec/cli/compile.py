@@ -1,7 +1,6 @@
 """`vyrec compile`"""
 
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,7 +13,6 @@ from vyrec.errors import ArtifactError
 from vyrec.runtime.machine import show_bytes
 
 if TYPE_CHECKING:
-    from vyrec.driver.sources import Source
     from vyrec.passes.instruments import Instruments
     from vyrec.runtime.artifact import Artifact
 
@@ -67,20 +65,9 @@ def compile_(
         write(source, options, output, instruments)
 
 
-def within_budget(source: "Source", options: Options) -> Options:
-    """Without a stated budget, what is compiled does not depend on the memory that is free now."""
-    from vyrec.driver.artifacts import outline_for
-    from vyrec.driver.loading import device_of, fitted
-
-    if not (options.memory or options.gpu_memory):
-        return options
-    whole = outline_for(source, replace(options, context=None))
-    found = fitted(source, options, whole, device_of(source, whole, options))
-    return replace(found, context=found.context or options.context)
-
-
 def print_stage(name: str, options: Options, stage: str, instruments: "Instruments") -> None:
     from vyrec.driver.compiler import emit
+    from vyrec.driver.loading import within_budget
     from vyrec.driver.sources import ArtifactSource, open_source
 
     source, options = open_source(name, options, download=False)
@@ -92,6 +79,7 @@ def print_stage(name: str, options: Options, stage: str, instruments: "Instrumen
 def write(name: str, options: Options, folder: Path | None, instruments: "Instruments") -> None:
     started = time.perf_counter()
     from vyrec.driver.artifacts import artifact_for
+    from vyrec.driver.loading import within_budget
     from vyrec.driver.sources import default_artifact_name, open_source
     from vyrec.driver.targets import gpu_for
     from vyrec.runtime.artifact import check_destination, write_artifact

@@ -144,6 +144,15 @@ def fitted(
     return usual if found is options else found
 
 
+def within_budget(source: Source, options: Options) -> Options:
+    """Without a stated budget, what is compiled does not depend on the memory that is free now."""
+    if not (options.memory or options.gpu_memory):
+        return options
+    whole = outline_for(source, replace(options, context=None))
+    found = fitted(source, options, whole, device_of(source, whole, options))
+    return replace(found, context=found.context or options.context)
+
+
 def is_placeable(source: Source) -> bool:
     if isinstance(source, IrSource):
         return "nn.moe" in source.text and "exec.program" not in source.text

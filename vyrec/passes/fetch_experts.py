@@ -17,6 +17,8 @@ from vyrec.passes.sites import sites
 
 def fetch_kernel(reads: list[SSAValue], names: Names) -> exec.KernelOp:
     body = Block(arg_types=[buffer.type for buffer in reads])
+    for argument, name in zip(body.args, ("order", "runs", "stack"), strict=True):
+        argument.name_hint = name
     body.add_op(exec.FetchOp.of(None, *body.args))
     return exec.KernelOp.of(None, sym_name=names.fresh(describe(exec.FetchOp, reads[-1])), body=body)
 

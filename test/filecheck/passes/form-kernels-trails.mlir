@@ -7,8 +7,8 @@
 
 // The lasting rows take 1,024 bytes. A page of that size holds 16 slots of the window, or 4 of both caches of a block.
 // CHECK-LABEL: exec.program @each_trail_has_pages_of_its_own
-// CHECK-SAME: index_limits = {{.}}["positions", 103]]
 // CHECK-SAME: trails = {{.}}["window_slots", 1, 6, 16], ["block_slots", 4, 4, 4]]
+// CHECK-SAME: index_limits = {{.}}["positions", 103]]
 // CHECK: %rows = exec.cache {offset = 0, ratio = 4} : !exec.buffer<[cache_pages, 1, 16, 32], f16>
 // CHECK: %window = exec.cache {offset = 0, trail = "window_slots"} : !exec.buffer<[cache_pages, 1, 16, 32], f16>
 // CHECK: %values = exec.cache {offset = 0, trail = "block_slots"} : !exec.buffer<[cache_pages, 1, 4, 32], f32, strides [1024,

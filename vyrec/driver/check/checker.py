@@ -14,6 +14,7 @@ from vyrec.driver.check.difference import Difference, tolerance_of
 from vyrec.driver.check.meaning import Declared, layers_meant, programs_of, steps_for, wrong_spelling
 from vyrec.driver.check.trial import Subject
 from vyrec.driver.compiler import checked_sizes, is_lowered, module_from, target_of, without_collection
+from vyrec.driver.loading import within_budget
 from vyrec.driver.options import Options
 from vyrec.driver.sources import (
     ArtifactSource,
@@ -67,7 +68,7 @@ def check(name: str, options: Options, seed: int = 0, full_size: bool = False, p
         raise ConfigError(f"The reproducer cannot be written to {path}. Name a file in a folder that exists.")
     if path and path.exists() and os.path.exists(name) and path.samefile(name):
         raise ConfigError(f"The reproducer would replace {name}. Name another file.")
-    toolchain = Toolchain(options)
+    toolchain = Toolchain(options := within_budget(source, options))
     with toolchain.active():
         module = module_from(source, options)
         if is_lowered(module) or not programs_of(module):

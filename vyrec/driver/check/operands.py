@@ -11,6 +11,7 @@ from vyrec.dialects.buffer import Layout
 from vyrec.driver.check.calls import concrete, indices
 from vyrec.driver.check.memory import blocks_in, values_in, zeros
 from vyrec.driver.check.seeded_weights import random_blocks
+from vyrec.formats.scaled import Scales, made_up_scales
 from vyrec.reference.numbers import Array, decode, float_bits, read_field
 
 DISTINCT_PANELS, DISTINCT_BLOCKS = 7, 200_003
@@ -47,6 +48,31 @@ def fill_panels(layout: Layout, sizes: dict[str, int], random: np.random.Generat
     repeat(in_panels(blocks, replace(layout, shape=(DISTINCT_PANELS * height, width))), memory)
     padded = np.arange(math.prod(stack) * math.ceil(rows / height) * height).reshape(*stack, -1)
     return memory, lambda: decode(format, blocks).reshape(-1, width)[padded[..., :rows] % (DISTINCT_PANELS * height)]
+
+
+def fill_mapped(layout: Layout, random: np.random.Generator) -> Filled:
+    """The table comes first, then the codes of all matrices, and then their scales."""
+    assert layout.mapped
+    (count, rows, width), block = concrete(layout.shape, {}), layout.mapped.block
+    (codes, *apart), table_bytes = layout.mapped_parts, layout.held({})
+    blocks = random_blocks(random, codes.format, DISTINCT_BLOCKS, width**-0.5)
+    parts = [np.resize(blocks, (count, codes.size({})))]
+    for scales in apart:
+        made, height = Scales("", scales.format.name, block), count * concrete(scales.shape, {})[0]
+        parts.append(made_up_scales(0, made, codes.format, (rows, width), range(height)).reshape(count, -1))
+    memory, start = zeros(table_bytes + sum(part.size for part in parts)), table_bytes
+    for addresses, part in zip(memory[:table_bytes].view(np.uint64).reshape(count, -1).T, parts, strict=False):
+        addresses[:] = memory.ctypes.data + start + part.shape[1] * np.arange(count)
+        memory[start : (start := start + part.size)] = part.ravel()
+
+    def values() -> Array:
+        stack = decode(codes.format, parts[0].ravel()).reshape(count, rows, width)
+        for scales in apart:
+            each = decode(scales.format, parts[1].ravel()).reshape(count, *concrete(scales.shape, {}))
+            stack = stack * each.repeat(block[0], 1).repeat(block[1], 2)[:, :rows, :width]
+        return stack
+
+    return memory, values
 
 
 def repeat(pattern: Array, memory: Array) -> None:
@@ -93,6 +119,8 @@ def fill(
     def filled(name: str, layout: Layout) -> Filled:
         if layout.panels:
             return fill_panels(layout, sizes, random)
+        if layout.mapped:
+            return fill_mapped(layout, random)
         memory, format, shape = zeros(layout.size(sizes)), layout.format, shapes[name]
         view = blocks_in(memory, layout, sizes)
         if format.is_integer:

@@ -101,7 +101,8 @@ def lower(source: Compilable, toolchain: Toolchain, prefix: str) -> Library:
     with toolchain.active():
         with toolchain.translating():
             manifest = build_manifest(module)
-        step_of(manifest)
+        if any(weight.mapped for weight in step_of(manifest).weights):
+            raise ConfigError("A library maps its packed weights, and not the checkpoint. Leave out place-experts.")
         with toolchain.instruments.watching(GenerateInterface.name, module):
             GenerateInterface(prefix, identity).apply(new_context(), module)
         verify(module, "invalid IR in the C interface")

@@ -125,7 +125,7 @@ def method_for(p: Product, target: Target) -> Callable[[Product, Sums], None]:
     a, b = p.a.layout, p.b.layout
     if b.panels is None and meets_in_bf16_pairs(p, target):
         return float_dots.across_bf16_lines
-    if not (has_whole_vectors(p) or b.mapped) or a.panels or a.byte_strides(p.a.sizes)[-1] != a.format.size:
+    if not (b.mapped or has_whole_vectors(p)) or a.panels or a.byte_strides(p.a.sizes)[-1] != a.format.size:
         return float_dots.across
     if b.format.has_float_codes:
         if not starts_and_ends_at(p, b.format.weights):

@@ -53,7 +53,8 @@ class InPlace(Memory):
         return [Memory(self.e, self.base, self.codes, self.sizes), *filter(None, [self.scales])]
 
     def cells(self, field: str, position: Position) -> list[Cell]:
-        return self.parts[0].cells(field if field in self.codes.format.fields else "value", position[-2:])
+        fields = self.codes.format.fields  # Codes that lie apart from their scales have only one.
+        return self.parts[0].cells(field if field in fields else next(iter(fields)), position[-2:])
 
     def reader(self) -> Reader:
         return InPlaceReader(self)

@@ -11,11 +11,13 @@ import numpy as np
 from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import StoredTensor
 from vyrec.formats.files import check_within_file
+from vyrec.runtime import machine
 from vyrec.runtime.cpu.memory import address_of, refusal
 from vyrec.runtime.manifest import Weight
-from vyrec.runtime.weights import Piece, StoredWeights
+from vyrec.runtime.weights import Piece, StoredWeights, WeightSource, inputs_of
 
 MAP_FIXED = 0x10
+SPARE_BYTES = 64
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mmap.restype = ctypes.c_void_p
 libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
@@ -55,12 +57,21 @@ class MappedFile:
 class MappedFiles:
     def __init__(self) -> None:
         self._files: dict[Path, MappedFile] = {}
+        self._made_up: list[np.ndarray] = []
 
-    def table_of(self, weight: Weight, source: StoredWeights) -> np.ndarray:
+    def table_of(self, weight: Weight, source: WeightSource) -> np.ndarray:
         """For each matrix, its address and that of its scales."""
-        table, tensors = np.zeros((weight.matrices, 2), np.uint64), source.checkpoint.tensors
+        if not isinstance(source, StoredWeights) and 2 * weight.size > machine.available_memory():
+            raise CheckpointError(f"{weight.source} is read in place, so it needs a checkpoint with weights.")
+        table = np.zeros((weight.matrices, 2), np.uint64)
         for matrix, row in enumerate(table):
             piece = Piece(weight, matrix, 0, weight.rows)
+            if not isinstance(source, StoredWeights):  # They are in no file, so copies stand in.
+                for part, content in enumerate(inputs_of(piece, source)):
+                    self._made_up.append(np.concatenate([content.ravel(), np.zeros(SPARE_BYTES, np.uint8)]))
+                    row[part] = address_of(self._made_up[-1])
+                continue
+            tensors = source.checkpoint.tensors
             first = piece.stored_row * weight.stored_row_bytes
             row[0] = self._address(tensors[weight.tensor_name(matrix)], first, piece.stored_bytes)
             if scales := weight.scales:
