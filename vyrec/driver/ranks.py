@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING, Any
 from vyrec.driver.artifacts import artifact_for, outline_for
 from vyrec.driver.cache import compiler_digest
 from vyrec.driver.digests import digest, digest_config, digest_index, digest_sample
-from vyrec.driver.loading import PathName, device_of, fitted, opened, weights_for
+from vyrec.driver.loading import PathName, checkpoint_of, device_of, fitted, opened, weights_for
 from vyrec.driver.model import Model
 from vyrec.driver.options import Options
 from vyrec.driver.placement.layers import split
 from vyrec.driver.placement.shares import Share, show_layers
 from vyrec.driver.plugins import plugins_for
-from vyrec.driver.sources import ArtifactSource, Source
+from vyrec.driver.sources import ArtifactSource, CheckpointSource, Source
 from vyrec.driver.terminal import notify
 from vyrec.errors import ArtifactError, CheckpointError, ConfigError
-from vyrec.formats.checkpoint import Checkpoint
 from vyrec.runtime import machine
 from vyrec.runtime.budget import Budget, plan_budget
 from vyrec.runtime.devices import adapter_for
@@ -52,9 +51,11 @@ def load_share(
     hosts = gathered(comm, socket.gethostname())
     source, options = opened(name, options, stand_in)
     options, memory_share = own_part(options, comm)
+    identity = identity_of(source, replace(options, context=None))
+    check_alike(comm, hosts, source.name, {"version of vyrec": compiler_digest(), "checkpoint": identity})
     whole = outline_for(source, replace(options, context=None))
     checkpoint, weights = weights_for(source, whole, stand_in)
-    check_alike(comm, hosts, identity_of(source, options, whole, checkpoint))
+    check_alike(comm, hosts, source.name, {"precision, --weights, pass or plugin": settings_of(options, whole)})
     device = device_of(source, whole, options, memory_share)
     memories = gathered(comm, device.available_memory())
     if not whole.stages:
@@ -115,25 +116,28 @@ def own_part(options: Options, comm: "MPI.Comm") -> tuple[Options, int]:
     return options, memory
 
 
-def identity_of(source: Source, options: Options, manifest: Manifest, checkpoint: Checkpoint | None) -> dict[str, str]:
-    """What all ranks must agree on."""
+def identity_of(source: Source, options: Options) -> str:
+    """A checkpoint's is known at once, before the wait for the compiler."""
+    checkpoint = (
+        source.checkpoint
+        if isinstance(source, CheckpointSource)
+        else checkpoint_of(source, outline_for(source, options))
+    )
     parts = (digest_config, digest_index, digest_sample)
-    model = [part(checkpoint) for part in parts] if checkpoint else [getattr(source, "sizes", None)]
+    return digest([part(checkpoint) for part in parts] if checkpoint else getattr(source, "sizes", None))
+
+
+def settings_of(options: Options, manifest: Manifest) -> str:
     passes = [text for text in options.passes if not text.startswith("place-experts")]
     plugins = [plugin.digest for plugin in plugins_for(options.plugins)]
-    return {
-        "version of vyrec": compiler_digest(),
-        "checkpoint": digest(model),
-        "precision, --weights, pass or plugin": digest([manifest.precision, manifest.weights, passes, plugins]),
-        "name": source.name,
-    }
+    return digest([manifest.precision, manifest.weights, passes, plugins])
 
 
-def check_alike(comm: "MPI.Comm", hosts: list[str], own: Mapping[str, str]) -> None:
-    first, *others = gathered(comm, own)
-    for rank, other in enumerate(others, 1):
-        for subject in (subject for subject in own if subject != "name" and other[subject] != first[subject]):
+def check_alike(comm: "MPI.Comm", hosts: list[str], name: str, own: Mapping[str, str]) -> None:
+    (first_name, first), *others = gathered(comm, (name, own))
+    for rank, (other_name, other) in enumerate(others, 1):
+        for subject in (subject for subject in own if other[subject] != first[subject]):
             raise (CheckpointError if subject == "checkpoint" else ConfigError)(
-                f"Rank {rank} on {hosts[rank]} ({other['name']}) has a different {subject} than rank 0 on {hosts[0]} "
-                f"({first['name']}). Give all ranks the same."
+                f"Rank {rank} on {hosts[rank]} ({other_name}) has a different {subject} than rank 0 on {hosts[0]} "
+                f"({first_name}). Give all ranks the same."
             )

@@ -50,7 +50,7 @@ def ending_together() -> Iterator[None]:
         yield
     except BaseException as error:
         set_abort_status(1)
-        if rank and isinstance(error, Error):
+        if rank and isinstance(error, Error) and not str(error).startswith("Rank "):
             error.args = (f"rank {rank} on {socket.gethostname()}: {error}",)
         raise
 

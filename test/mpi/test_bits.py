@@ -1,0 +1,25 @@
+"""Ranks give the bits of one process."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from numpy.testing import assert_array_equal
+from support import VARIANTS, write_gguf, write_hub
+
+
+def test_every_family_on_two_and_three_ranks(mpirun, tmp_path):
+    def case(source, precision):
+        return {"source": str(source), "precision": precision, "threads": 1}
+
+    cases = {}
+    for variant, config in VARIANTS.items():
+        source = write_hub(tmp_path / variant, variant, num_hidden_layers=max(config["num_hidden_layers"], 3))
+        cases[variant] = case(source, "exact")
+    cases["v4-fast"] = case(tmp_path / "v4", "fast")
+    cases["v3-q4_k"] = case(write_gguf(tmp_path / "m.gguf", "v3", format="q4_k"), "fast")
+    (tmp_path / "cases.json").write_text(json.dumps(cases))
+    mpirun(*[(Path(__file__).with_name("each_family.py"), tmp_path)] * 3).end()
+    for name in cases:
+        alone, *split = (np.load(tmp_path / f"{name}-{ranks}.npy") for ranks in (1, 2, 3))
+        assert_array_equal(split, [alone, alone], name)
