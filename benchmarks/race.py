@@ -13,31 +13,28 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import gguf
 import llama_cpp as cpp
 import numpy as np
+from turns import LEAST_AGREEMENT, Sequence, settle, timed
 
 BATCH = 512
-LEAST_AGREEMENT = 0.7  # Wrong logits give about 0; rounding may change a random model's choice of experts.
 IGNORE_LOG = cpp.llama_log_callback(lambda level, text, data: None)
-
-
-class Sequence(Protocol):
-    def feed(self, tokens: list[int]) -> np.ndarray: ...
-    def truncate(self, length: int) -> None: ...
 
 
 class LlamaCpp:
     """llama.cpp as llama-bench runs it, behind the interface of a vyrec sequence."""
 
-    def __init__(self, path: Path, context: int, threads: int) -> None:
+    def __init__(self, path: Path, context: int, threads: int, repack: bool = True) -> None:
+        """Without `repack`, as with its --no-repack, all weights stay in the mapped file."""
         cpp.llama_log_set(IGNORE_LOG, None)
         cpp.llama_backend_init()
-        model = cpp.llama_model_load_from_file(bytes(path), cpp.llama_model_default_params())
+        loading = cpp.llama_model_default_params()
+        loading.use_extra_bufts &= repack
+        model = cpp.llama_model_load_from_file(bytes(path), loading)
         if not model:
             sys.exit(f"llama.cpp cannot load {path}")
         options = cpp.llama_context_default_params()
@@ -94,24 +91,6 @@ def token_cost(path: Path) -> tuple[float, float]:
             size += share * tensor.n_bytes
             operations += 2 * share * tensor.n_elements
     return size, operations
-
-
-def settle() -> None:
-    """Wait until the last engine's workers sleep: spinning ones would slow its rival."""
-    for _ in range(20):
-        used = time.process_time()
-        time.sleep(0.1)
-        if time.process_time() - used < 0.01:
-            return
-    sys.exit("an idle engine still uses the CPU after 2 s, so the race would be unfair")
-
-
-def timed(sequence: Sequence, depth: int, steps: list[list[int]]) -> tuple[float, list[np.ndarray]]:
-    sequence.truncate(depth)
-    settle()
-    start = time.perf_counter()
-    logits = [sequence.feed(step) for step in steps]
-    return sum(map(len, steps)) / (time.perf_counter() - start), logits
 
 
 def race(args: argparse.Namespace) -> dict[str, Any]:

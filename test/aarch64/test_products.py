@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from support.emulation import CORES
 from support.small_programs import Suite
+from unit import test_in_place_kernels as in_place
 from unit.test_format_kernels import gated_experts
 from unit.test_kernels import choices, dense, extreme_codes
 
@@ -49,6 +50,13 @@ def test_a_pair_of_rows_may_lie_apart(target):
     with PRODUCTS.load("experts", target) as program:
         for experts in (*choices(1, 7), *choices(19, 7)):
             program.check(experts=experts)
+
+
+@pytest.mark.parametrize(("target", "format"), list(zip(CORES, ("q4_k", "fp4"), strict=True)))
+def test_experts_are_read_in_place(target, format):
+    suite = in_place.suite_of(format, "fast")
+    with suite.load(format, target) as program:
+        in_place.check(program, in_place.CASES[format], "fast")
 
 
 def test_an_odd_block_of_rows_leaves_one_to_the_dot_product(monkeypatch):

@@ -1,5 +1,6 @@
 """Runs code for aarch64 under qemu-user, in place of this process's workers."""
 
+import ctypes
 import subprocess
 import tempfile
 from functools import cache
@@ -10,6 +11,7 @@ from pytest import MonkeyPatch
 
 from vyrec.runtime.cpu import device, executable
 from vyrec.runtime.cpu.executable import REGIONS, CpuExecutable
+from vyrec.runtime.cpu.mapped import MappedFiles
 from vyrec.runtime.cpu.memory import address_of
 from vyrec.targets import describe
 
@@ -78,11 +80,25 @@ class FixedCache:
         assert size <= CACHE_BYTES
 
 
+class SharedFiles(MappedFiles):
+    """Copies each mapped matrix to where the harness sees it."""
+
+    def __init__(self, emulator):
+        super().__init__()
+        self.emulator = emulator
+
+    def _address(self, tensor, first, size):
+        copy = address_of(self.emulator.allocate(size + PAGE))
+        ctypes.memmove(copy, super()._address(tensor, first, size), size)
+        return copy + self.emulator.distance
+
+
 class EmulatedExecutable(CpuExecutable):
     def __init__(self, entry, emulator):
         with MonkeyPatch.context() as patch:
             patch.setattr(executable, "allocate", emulator.allocate)
             patch.setattr(executable, "GrowingMemory", lambda: FixedCache(emulator))
+            patch.setattr(executable, "MappedFiles", lambda: SharedFiles(emulator))
             super().__init__(entry, emulator)
 
     def run(self, arguments, sizes):
@@ -101,7 +117,7 @@ class EmulatedExecutable(CpuExecutable):
             return address
 
         addresses = [*self._slots[:REGIONS], *map(shared, arguments)]
-        emulator.run(self._entry.number, addresses, sizes, 0 if self.profile is None else shared(self.profile))
+        emulator.run(self.entry.number, addresses, sizes, 0 if self.profile is None else shared(self.profile))
         for whole, copy in copies:
             if whole.flags.writeable:
                 whole[:] = copy

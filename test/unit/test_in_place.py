@@ -2,6 +2,8 @@
 
 import json
 import os
+import shutil
+from pathlib import Path
 
 import pytest
 from numpy.testing import assert_array_equal
@@ -17,6 +19,7 @@ from vyrec.runtime import machine
 from vyrec.runtime.step import step_of
 
 ONE_LAYER = {"num_hidden_layers": 1, "first_k_dense_replace": 0}
+SMALL = ONE_LAYER | {"hidden_size": 64, "moe_intermediate_size": 32}
 MAPPED = "place-experts{mapped=0}"
 
 
@@ -53,7 +56,7 @@ def test_products_of_integers_give_the_bits_of_panels(tmp_path):
 
 @pytest.mark.parametrize(("fp4", "block"), [(False, (12, 32)), (True, (32, 32))])
 def test_fp8_and_fp4_are_read_with_their_scales(tmp_path, fp4, block):
-    config = VARIANTS["v3"] | ONE_LAYER | {"hidden_size": 64, "moe_intermediate_size": 32}
+    config = VARIANTS["v3"] | SMALL
     options = {"block": block, "fp4": lambda name: fp4, "scale_format": "f8_e8m0" if fp4 else "f32"}
     source, _ = write_scaled(tmp_path, config, random_tensors(config, 0), lambda name: ".experts." in name, **options)
     assert_close(*whole_and_mapped(source, precision="exact"))
@@ -61,13 +64,18 @@ def test_fp8_and_fp4_are_read_with_their_scales(tmp_path, fp4, block):
         assert_array_equal(*whole_and_mapped(source))
 
 
-def test_too_little_memory_maps_all_experts(v3, monkeypatch):
+def test_a_container_with_too_little_memory_maps_all_experts(v3, tmp_path, monkeypatch):
     with vyrec.load(v3, context=256) as whole:
-        budget = budget_for(v3, 1, context=256)
-    monkeypatch.setattr(machine, "available_memory", lambda: budget)
-    with vyrec.load(v3, context=256) as model:
-        assert share_of(model).mapped_layers == [2, 3]
-        assert_array_equal(in_pieces(model, TOKENS), model.sequence().feed(TOKENS, all_logits=True))
+        expected, budget = in_pieces(whole, TOKENS), budget_for(whole, layers=1)
+    for name, text in {"self": "0::/", "memory.max": budget + 1000, "memory.stat": "anon 1000"}.items():
+        (tmp_path / name).write_text(str(text))
+    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
+    monkeypatch.setattr(machine, "MEMBERSHIPS", tmp_path / "self")
+    for memory in (None, "1TB"):
+        with vyrec.load(v3, context=256, memory=memory) as model:
+            assert share_of(model).mapped_layers == [2, 3]
+            assert_array_equal(found := in_pieces(model, TOKENS), model.sequence().feed(TOKENS, all_logits=True))
+            assert_close(found, expected, 1e-2)
 
 
 def test_a_budget_that_cannot_be_met_says_what_would_do(v3):
@@ -105,3 +113,66 @@ def test_the_plan_the_text_and_an_artifact_hold_the_placement(v3, cli):
         with vyrec.load(source) as model:
             assert share_of(model).mapped_layers == [3]
             assert_close(in_pieces(model, TOKENS), expected, 1e-2)
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    return write_hub(tmp_path_factory.mktemp("small"), "v3", dtype="bf16", **SMALL)
+
+
+def tight(cli, source, *options):
+    """Options with which the experts do not fit."""
+    memory = json.loads(cli("plan", source, "--context", 64, *options, "--json").stdout)["memory"]
+    return "--context", 64, *options, "--memory", memory["weights"] + memory["scratch"] + memory["cache"] - 1000
+
+
+def test_only_held_weights_are_converted(small, cli):
+    text = cli("compile", small, *tight(cli, small, "--weights", "q8_0"), "--emit", "exec").stdout
+    assert "[12, 32, 64], bf16, mapped>" in text and "[12, 32, 64], q8_0" not in text and "q8_0, panels" in text
+
+
+def test_a_config_alone_is_checked_with_its_placement(small, tmp_path, cli):
+    config = shutil.copy(small / "config.json", tmp_path)
+    assert "ok: " in cli("check", config, *(options := tight(cli, config))).stdout
+    assert "even without its routed experts" in cli("check", config, *options[:-1], "1kB", code=1).stderr
+    assert "fetch" in cli("compile", config, *options, "--emit", "dot").stdout
+
+
+def test_a_profile_counts_mapped_bytes_once(small, cli):
+    options = "--pass", MAPPED, "--prefill", 8, "--decode", 2, "--rounds", 1, "--profile", "--json"
+    profile = json.loads(cli("bench", small, *options).stdout)["decode"]["profile"]
+    assert (
+        profile["fetch_bf16_12x32x64"]["bytes"]
+        < 1000
+        < 2 * 3 * 32 * 64 * 2
+        < profile["moe_matmul_bf16_12x32x64"]["bytes"]
+    )
+
+
+def test_each_level_reads_back(small, cli):
+    texts = {}
+    for level, source in zip(("nn", "exec", "loop", "vec"), (small, "nn.mlir", "exec.mlir", "loop.mlir"), strict=True):
+        texts[level] = cli("compile", source, *("--pass", MAPPED) * (level == "exec"), "--emit", level).stdout
+        Path(f"{level}.mlir").write_text(texts[level])
+    assert all(f"{level}.fetch" in texts[level] for level in ("exec", "loop", "vec"))
+    assert "madvise" in cli("compile", "vec.mlir", "--emit", "llvm").stdout
+    assert "Not compared" in cli("kernel", "loop.mlir", "fetch_bf16_12x32x64").stdout
+
+
+@pytest.mark.parametrize("stack", ["q4_0, mapped", "fp8_32, mapped f8_e4m3 by f32 [3, 32]"])
+def test_a_kernel_runs_alone(cli, stack):
+    operands = {"x": "[n, 64], f32", "w": f"[4, 8, 64], {stack}", "order": "[n, 2], u32", "runs": "[4, 3], u32"}
+    arguments = "".join(f"%{name}: !exec.buffer<{type}>, " for name, type in operands.items())
+    reads = (
+        f"%{n} = exec.read %{k} : !nn.tensor<{t.split(', mapped')[0]}>" for n, (k, t) in enumerate(operands.items())
+    )
+    text = f"""exec.kernel @k ({arguments}%y: !exec.buffer<[n, 2, 8], f32>) {{
+      {" ".join(reads)}
+      %4 = nn.matmul %0, %1 order %2 runs %3 : !nn.tensor<[n, 2, 8], f32>
+      exec.write %4, %y
+    }}"""
+    assert "ok: it agrees" in cli("kernel", "-", "--size", "n=5", stdin=text).stdout
+
+
+def test_a_library_cannot_map_experts(small, cli):
+    assert "Leave out place-experts" in cli("compile", small, "--pass", MAPPED, "--library", code=1).stderr

@@ -47,7 +47,7 @@ def test_the_file_and_the_command_line_add_up(cli, tiny, tmp_path):
     config.write_text(f"[model]\nsource = '{tiny}'\n[compile]\npasses = ['cse@nn']\ndisable_passes = ['fuse-rope']")
     arguments = "--disable-pass", "fuse-swiglu", "--pass", "dce@before:decompose", "--time-passes"
     ran = timed_passes(cli("compile", config, "--emit", "exec", *arguments))
-    assert ran[:6] == ["cse", "verifying", *ORDER[:2], "dce", "decompose"]
+    assert ran[:7] == ["cse", "verifying", *ORDER[:3], "dce", "decompose"]
     assert {"fuse-rope", "fuse-swiglu"}.isdisjoint(ran) and "fuse-residual" in ran
 
 

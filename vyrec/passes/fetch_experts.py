@@ -32,14 +32,13 @@ class FetchExperts(ModulePass):
         first_readers = dict[SSAValue, exec.DispatchOp]()
         for site in list(sites(op, nn.MatmulOp)):
             for stack in (buffer for buffer in site.reads.values() if layout_of(buffer).mapped):
-                if (runs := site.reads.get("runs")) is None:
+                if (runs := site.reads.get("runs")) is None or not isinstance(stack.owner, exec.WeightOp):
                     continue
                 reads = [site.reads["order"], runs, stack]
                 if (key := tuple(buffer.type for buffer in reads)) not in kernels:
                     kernels[key] = fetch_kernel(reads, names)
                 reader = first_readers.setdefault(runs, site.dispatch)
                 fetch = exec.DispatchOp.of(None, reads, [], callee=kernels[key].sym_name, when=reader.when)
-                assert isinstance(stack.owner, exec.WeightOp)
                 stack.owner.detach()
                 Rewriter.insert_op([stack.owner, inherit(fetch, reader)], InsertPoint.before(reader))
         op.body.block.add_ops(kernels.values())
