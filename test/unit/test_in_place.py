@@ -66,7 +66,7 @@ def test_fp8_and_fp4_are_read_with_their_scales(tmp_path, fp4, block):
 
 def test_a_container_with_too_little_memory_maps_all_experts(v3, tmp_path, monkeypatch):
     with vyrec.load(v3, context=256) as whole:
-        expected, budget = in_pieces(whole, TOKENS), budget_for(whole, layers=1)
+        expected, budget = in_pieces(whole, TOKENS), budget_for(v3, 1, context=256)
     for name, text in {"self": "0::/", "memory.max": budget + 1000, "memory.stat": "anon 1000"}.items():
         (tmp_path / name).write_text(str(text))
     monkeypatch.setattr(machine, "CGROUPS", tmp_path)
@@ -134,7 +134,7 @@ def test_only_held_weights_are_converted(small, cli):
 def test_a_config_alone_is_checked_with_its_placement(small, tmp_path, cli):
     config = shutil.copy(small / "config.json", tmp_path)
     assert "ok: " in cli("check", config, *(options := tight(cli, config))).stdout
-    assert "even without its routed experts" in cli("check", config, *options[:-1], "1kB", code=1).stderr
+    assert "but 1.0 kB is available" in cli("check", config, *options[:-1], "1kB", code=1).stderr
     assert "fetch" in cli("compile", config, *options, "--emit", "dot").stdout
 
 

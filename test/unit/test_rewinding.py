@@ -35,7 +35,7 @@ def expected(model):
 def computed(monkeypatch):
     """The number of tokens in each call of the compiled step."""
     counts, run = [], Step._run
-    monkeypatch.setattr(Step, "_run", lambda step, tokens, *rest: (counts.append(tokens), run(step, tokens, *rest)))
+    monkeypatch.setattr(Step, "_run", lambda step, tokens, *rest: counts.append(tokens) or run(step, tokens, *rest))
     return counts
 
 

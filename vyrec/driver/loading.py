@@ -24,7 +24,7 @@ from vyrec.driver.terminal import notify, progress_bar
 from vyrec.errors import ArtifactError, CheckpointError, DeviceError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.sources import open_checkpoint
-from vyrec.runtime.budget import largest_context
+from vyrec.runtime.budget import largest_context, plan_budget
 from vyrec.runtime.device import Device
 from vyrec.runtime.devices import open_device
 from vyrec.runtime.manifest import Entry, Manifest
@@ -149,8 +149,10 @@ def within_budget(source: Source, options: Options) -> Options:
     if not (options.memory or options.gpu_memory):
         return options
     whole = outline_for(source, replace(options, context=None))
-    found = fitted(source, options, whole, device_of(source, whole, options))
-    return replace(found, context=found.context or options.context)
+    found = fitted(source, options, whole, device := device_of(source, whole, options))
+    found = replace(found, context=found.context or options.context)
+    plan_budget(step_of(outline_for(source, found)), device, found.context, None)  # It refuses what still is too large.
+    return found
 
 
 def is_placeable(source: Source) -> bool:
