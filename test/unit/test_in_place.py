@@ -149,14 +149,27 @@ def test_a_profile_counts_mapped_bytes_once(small, cli):
     )
 
 
-def test_each_level_reads_back(small, cli):
-    texts = {}
-    for level, source in zip(("nn", "exec", "loop", "vec"), (small, "nn.mlir", "exec.mlir", "loop.mlir"), strict=True):
-        texts[level] = cli("compile", source, *("--pass", MAPPED) * (level == "exec"), "--emit", level).stdout
-        Path(f"{level}.mlir").write_text(texts[level])
-    assert all(f"{level}.fetch" in texts[level] for level in ("exec", "loop", "vec"))
-    assert "madvise" in cli("compile", "vec.mlir", "--emit", "llvm").stdout
-    assert "Not compared" in cli("kernel", "loop.mlir", "fetch_bf16_12x32x64").stdout
+ROUTED = """
+!w = !nn.tensor<[4, 8, 32], q8_0>
+!x = !nn.tensor<[n, 32], f32>
+!slots = !nn.tensor<[n, 2], u32>
+nn.program @p {inputs = ["x", "experts"], outputs = ["y"], bounds = [["n", 8]]} (%x: !x, %experts: !slots) {
+  %order, %runs = nn.sort_by_expert %experts : !slots, !nn.tensor<[4, 3], u32>
+  %w = nn.weight {source = "w", stored = !w, row_step = 8, place = "mapped"} : !w
+  %y = nn.matmul %x, %w order %order runs %runs : !nn.tensor<[n, 2, 8], f32>
+  nn.output[%y]
+}
+"""
+
+
+def test_each_level_reads_back(cli):
+    (path := Path("routed.mlir")).write_text(ROUTED)
+    marks = {"nn": '"mapped"', "exec": "exec.fetch", "loop": "loop.fetch", "vec": "vec.fetch", "llvm": "madvise"}
+    for level, mark in marks.items():
+        path.write_text(text := cli("compile", path, "--emit", level).stdout)
+        assert mark in text
+        if level in ("exec", "vec"):
+            assert "Not compared" in cli("kernel", path, "fetch_q8_0_4x8x32").stdout
 
 
 @pytest.mark.parametrize("stack", ["q4_0, mapped", "fp8_32, mapped f8_e4m3 by f32 [3, 32]"])
