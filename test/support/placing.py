@@ -18,9 +18,12 @@ def in_pieces(model, tokens):
         return np.concatenate([sequence.feed(piece, all_logits=True) for piece in pieces])
 
 
+def outlined(source, **options):
+    return step_of(outline_for(*open_source(source, Options.checked(**options), download=False)))
+
+
 def budget_for(source, layers, **options):
     """Bytes that are too few by a little less than the routed experts of so many layers."""
-    options = Options.checked(**options)
-    step = step_of(outline_for(*open_source(source, options, download=False)))
-    whole = Needs(step, options.context, options.target == "vulkan").whole(step.bounds["tokens"])
+    step = outlined(source, **options)
+    whole = Needs(step, options["context"], options.get("target") == "vulkan").whole(step.bounds["tokens"])
     return whole - int((layers - 0.5) * max(expert_bytes(step).values()))

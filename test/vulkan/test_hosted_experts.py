@@ -1,0 +1,61 @@
+"""Routed experts that a GPU leaves to the CPU, or loads for each long prompt."""
+
+import json
+
+import pytest
+from numpy.testing import assert_array_equal
+from support import write_gguf, write_hub
+from support.logits import TOKENS, assert_close, reference_logits, tokens_for
+from support.placing import MOE_FAMILIES, budget_for, in_pieces, outlined
+from unit.test_fast_models import QUANTISED_ERROR
+
+import vyrec
+from vyrec.driver.placement.experts import expert_bytes
+from vyrec.driver.placement.shares import Share
+from vyrec.runtime.step import step_of
+from vyrec.runtime.vulkan import device
+
+EXACT = {"target": "vulkan", "precision": "exact", "context": 256}
+
+
+def share_of(model):
+    return Share.of(model.manifest, step_of(model.manifest))
+
+
+@pytest.fixture(autouse=True)
+def whole_budget(monkeypatch):
+    monkeypatch.setattr(device, "DRIVER_BYTES", 0)
+
+
+@pytest.mark.parametrize("variant", MOE_FAMILIES)
+def test_hosted_and_streamed_experts_keep_the_logits(tmp_path, variant):
+    """The first two pieces are streamed, and the others run on the CPU."""
+    source, tokens = write_hub(tmp_path, variant), tokens_for(variant)
+    layers = ",".join(map(str, sorted(expert_bytes(outlined(source, **EXACT)))[-2:]))
+    with vyrec.load(source, passes=f"place-experts{{host={layers} stream_from=8}}", **EXACT) as model:
+        assert share_of(model).stream_from == 8
+        assert_close(in_pieces(model, tokens), reference_logits(source, tokens))
+
+
+def test_quantised_experts_may_be_hosted_and_mapped(tmp_path):
+    """Every expert is chosen, since rounding could change a choice."""
+    sizes = {"num_hidden_layers": 2, "first_k_dense_replace": 0, "n_group": 1, "topk_group": 1}
+    source = write_gguf(tmp_path / "m.gguf", "v3", format="q4_k", n_routed_experts=3, num_experts_per_tok=3, **sizes)
+    with vyrec.load(source, target="vulkan", passes="place-experts{host=0,1 mapped=1 stream_from=16}") as model:
+        assert (share_of(model).host_layers, share_of(model).mapped_layers) == ([0, 1], [1])
+        assert_close(found := in_pieces(model, TOKENS), reference_logits(source, TOKENS), QUANTISED_ERROR)
+        assert_array_equal(in_pieces(model, TOKENS), found)
+
+
+def test_the_plan_the_text_an_artifact_and_a_profile_hold_the_placement(tmp_path, cli):
+    source = write_hub(tmp_path / "v3", "v3", num_hidden_layers=3)
+    options = ("--precision", "exact", "--context", 256, "--gpu-memory", budget_for(source, 1, **EXACT))
+    placement = json.loads(cli("plan", source, *options, "--json").stdout)["placement"]
+    assert placement["shares"][0]["host_layers"] == [2] and placement["decode"] > 0
+    with open("placed.mlir", "w") as file:
+        file.write(text := cli("compile", source, *options, "--emit", "exec").stdout)
+    assert "builtin.module @host" in text
+    assert "the routed experts of layer 2 run on the CPU" in cli("compile", "placed.mlir", "-o", "placed").stdout
+    with vyrec.load("placed") as model:
+        assert_close(in_pieces(model, TOKENS), reference_logits(source, TOKENS))
+    assert "experts.2" in cli("bench", "placed", "--prefill", 8, "--decode", 2, "--profile").stdout
