@@ -12,6 +12,7 @@ from unit.test_fast_models import QUANTISED_ERROR
 import vyrec
 from vyrec.driver.placement.experts import expert_bytes
 from vyrec.driver.placement.shares import Share
+from vyrec.runtime.cpu.executable import CpuExecutable
 from vyrec.runtime.step import step_of
 from vyrec.runtime.vulkan import device
 
@@ -59,3 +60,17 @@ def test_the_plan_the_text_an_artifact_and_a_profile_hold_the_placement(tmp_path
     with vyrec.load("placed") as model:
         assert_close(in_pieces(model, TOKENS), reference_logits(source, TOKENS))
     assert "experts.2" in cli("bench", "placed", "--prefill", 8, "--decode", 2, "--profile").stdout
+
+
+def test_an_interrupt_on_the_host_leaves_the_gpu_and_the_sequence_usable(tmp_path, monkeypatch):
+    source = write_hub(tmp_path, "v3")
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with vyrec.load(source, passes="place-experts{host=2,3}", **EXACT) as model:
+        sequence = model.sequence()
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(CpuExecutable, "run", interrupt)
+            sequence.feed(TOKENS[:3])
+        assert_close(sequence.feed(TOKENS[:3], all_logits=True), reference_logits(source, TOKENS[:3]))

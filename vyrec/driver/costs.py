@@ -59,9 +59,17 @@ def describe_call(op: exec.DispatchOp, host: Manifest) -> Dispatch:
     """Of one of the host's programs, which stands for all its dispatches."""
     own, condition = host.programs[op.callee.data].dispatches, condition_of(op)
     decodes = all(least <= 1 for _, least, _ in condition.when)
+    costs = [dispatch.cost for dispatch in own if dispatch.cost]
+    heaviest = max(costs, key=lambda cost: cost.row_operations)
     return Dispatch(
         kernel=op.callee.data,
         layer=layer_of(op),
+        cost=heaviest._replace(
+            condition=condition,
+            row_bytes=sum(cost.row_bytes for cost in costs),
+            row_operations=sum(cost.row_operations for cost in costs),
+            weights=tuple(use for cost in costs for use in cost.weights),
+        ),
         weight_bytes=decodes * sum(dispatch.weight_bytes for dispatch in own),
         parameters=decodes * sum(dispatch.parameters for dispatch in own),
         operations=0,

@@ -77,9 +77,16 @@ def steps_of(recording: Recording) -> Iterator[tuple[dict[str, int], list[range]
 
 
 def profile_kernels(
-    recording: Recording, dispatches: tuple[Dispatch, ...], limits: Limits, feeds: int, workers: int
+    recording: Recording,
+    dispatches: tuple[Dispatch, ...],
+    limits: Limits,
+    feeds: int,
+    workers: int,
+    host: Limits | None = None,
 ) -> dict[str, KernelProfile]:
     """Longest first. A kernel's time is the mean of its workers', without their waits."""
+    # A GPU's host has limits of its own.
+    hosted = {dispatch.kernel for dispatch in dispatches if dispatch.on_host}
     seconds, costs = defaultdict[str, float](float), defaultdict[str, Counter[Cost]](Counter)
     tick, steps = recording.timeline.tick / 1e9, list(steps_of(recording))
     for dispatch, busy in zip(dispatches, recording.busy.tolist(), strict=True):
@@ -90,7 +97,8 @@ def profile_kernels(
     for kernel, time in sorted(seconds.items(), key=lambda item: -item[1]):
         works = [np.multiply(work_of(cost, *step), count) for cost, count in costs[kernel].items() for step in steps]
         size, operations = (math.ceil(total / feeds) for total in np.sum(works, axis=0))
-        bandwidth, peak = limits.bytes_per_second, limits.peak(next(iter(costs[kernel])).arithmetic)
+        own = host if host and kernel in hosted else limits
+        bandwidth, peak = own.bytes_per_second, own.peak(next(iter(costs[kernel])).arithmetic)
         reading, computing = size / bandwidth, operations / peak
         profiles[kernel] = KernelProfile(
             microseconds=time * 1e6,

@@ -3,7 +3,9 @@
 import mmap
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from io import BufferedReader
 from typing import Protocol
 
 import numpy as np
@@ -115,6 +117,15 @@ def inputs_of(piece: Piece, source: WeightSource) -> list[np.ndarray]:
     return [source.read(piece), source.read_scales(piece, scales)] if scales else [source.read(piece)]
 
 
+def copy_inputs(piece: Piece, source: WeightSource, places: list[np.ndarray]) -> None:
+    if isinstance(source, StoredWeights):
+        source.read_into(piece, places[0])
+    else:
+        places[0][:] = source.read(piece)
+    if scales := piece.weight.scales:
+        places[1][:] = source.read_scales(piece, scales)
+
+
 @dataclass(frozen=True)
 class StoredWeights:
     checkpoint: Checkpoint
@@ -140,9 +151,16 @@ class StoredWeights:
     def read(self, piece: Piece) -> np.ndarray:
         tensor = self.checkpoint.tensors[piece.weight.tensor_name(piece.matrix)]
         data = mapped_part(tensor, piece.stored_row * piece.weight.stored_row_bytes, piece.stored_bytes)
-        if format := INDEX_FORMATS.get(tensor.encoding):
-            checked_indices(data, format, piece.weight.below, f"{tensor.file}: {tensor.name}")
-        return data
+        return checked(data, tensor, piece.weight)
+
+    def read_into(self, piece: Piece, place: np.ndarray) -> None:
+        """A third faster than to copy what `read` has mapped."""
+        tensor = self.checkpoint.tensors[piece.weight.tensor_name(piece.matrix)]
+        start = tensor.offset + piece.stored_row * piece.weight.stored_row_bytes
+        with opened(tensor, start + len(place)) as file:
+            file.seek(start)
+            file.readinto(place.data)
+        checked(place, tensor, piece.weight)
 
     def read_scales(self, piece: Piece, scales: Scales) -> np.ndarray:
         tensor = self.checkpoint.tensors[scales.tensor_name(piece.matrix)]
@@ -152,19 +170,31 @@ class StoredWeights:
         return data
 
 
-def mapped_part(tensor: StoredTensor, first: int, size: int) -> np.ndarray:
-    """Each part is a copy or has a mapping of its own, so none of the file stays in this process's memory."""
-    start = tensor.offset + first
-    lead = start % mmap.ALLOCATIONGRANULARITY
+def checked(data: np.ndarray, tensor: StoredTensor, weight: Weight) -> np.ndarray:
+    if format := INDEX_FORMATS.get(tensor.encoding):
+        checked_indices(data, format, weight.below, f"{tensor.file}: {tensor.name}")
+    return data
+
+
+@contextmanager
+def opened(tensor: StoredTensor, end: int) -> Iterator[BufferedReader]:
     try:
         with tensor.file.open("rb") as file:
-            check_within_file(tensor.file, tensor.name, start + size, os.fstat(file.fileno()).st_size)
-            if size < SMALLEST_MAPPED:
-                return np.fromfile(file, np.uint8, size, offset=start)
-            flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-            mapping = mmap.mmap(file.fileno(), lead + size, flags, mmap.PROT_READ, offset=start - lead)
+            check_within_file(tensor.file, tensor.name, end, os.fstat(file.fileno()).st_size)
+            yield file
     except OSError as error:
         raise CheckpointError(
             f"{tensor.file} cannot be read: {error.strerror}. Check the file and its rights."
         ) from error
+
+
+def mapped_part(tensor: StoredTensor, first: int, size: int) -> np.ndarray:
+    """Each part is a copy or has a mapping of its own, so none of the file stays in this process's memory."""
+    start = tensor.offset + first
+    lead = start % mmap.ALLOCATIONGRANULARITY
+    with opened(tensor, start + size) as file:
+        if size < SMALLEST_MAPPED:
+            return np.fromfile(file, np.uint8, size, offset=start)
+        flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
+        mapping = mmap.mmap(file.fileno(), lead + size, flags, mmap.PROT_READ, offset=start - lead)
     return np.frombuffer(mapping, np.uint8, size, lead)

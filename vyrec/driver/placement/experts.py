@@ -19,7 +19,7 @@ LEAST_CONTEXT = 4096
 CONTEXTS = (32_768, LEAST_CONTEXT, 512, 64)
 """A placed model gets the first of these that fits, unless it is told another."""
 BATCHES = (4096, 2048, 1024, 512, 128, 32)
-BUS_BYTES, LANE_OPERATIONS = 16e9, 10e9
+BUS_BYTES, LANE_OPERATIONS = 12e9, 8e9
 """Usual rates a second: from a file's cached pages to a GPU, and of one thread's lane on 8-bit products.
 
 They are not measured, since a GPU's runs would then not repeat exactly.

@@ -15,7 +15,7 @@ from vyrec.runtime.vulkan.context import Context
 from vyrec.runtime.vulkan.memory import OVERREAD, DeviceBuffer, HostBuffer, aligned, check_fits, largest_buffer
 from vyrec.runtime.vulkan.plan import Plan
 from vyrec.runtime.vulkan.queue import Queue
-from vyrec.runtime.weights import PIECE_BYTES, Piece, WeightSource, inputs_of, pieces
+from vyrec.runtime.weights import PIECE_BYTES, Piece, WeightSource, copy_inputs, pieces
 
 BATCH_BYTES = 64 << 20
 IN_FLIGHT = 2
@@ -119,8 +119,8 @@ class Upload:
         return [piece for weight in weights for piece in pieces(weight, self._piece_bytes)]
 
     def _stage(self, staging: HostBuffer, piece: Piece, offset: int) -> None:
-        for start, content in zip(starts(piece), inputs_of(piece, self._source), strict=True):
-            staging.bytes[offset + start :][: len(content)] = content
+        places = zip(starts(piece), piece.input_bytes, strict=True)
+        copy_inputs(piece, self._source, [staging.bytes[offset + start :][:size] for start, size in places])
 
     def _record(self, commands: Commands, batch: Batch, staging: Place, stored: Place) -> None:
         for piece, offset in batch:
