@@ -52,6 +52,7 @@ CASES = {name: Stored(name) for name in WEIGHT_FORMATS.own} | {
     "fp8": Scaled("fp8_64", 320, (16, 128)),
     "fp8-unfit": Scaled("f32", 45, (5, 7), "bf16"),
     "fp4": Scaled("mxfp4", 96, (1, 32), "f8_e8m0", codes=E2M1),
+    "fp4-one-run": Scaled("mxfp4", 32, (1, 32), "f8_e8m0", codes=E2M1),
     "fp4-unfit": Scaled("f32", 46, (1, 32), "f8_e8m0", codes=E2M1),
 }
 

@@ -11,9 +11,15 @@ if TYPE_CHECKING:
 
 def load_words(f: "Function", op: vec.LoadWordsOp) -> None:
     lanes = alu.lanes_of(op.words[0].type)
-    if op.spread is None or len(op.words) != 4 or lanes % 4:
-        raise CompileError("on a CPU, vec.load_words takes a spread and gives four words")
-    start, offset = f.address(op), alu.element_of(op.spread.type)
+    if len(op.words) != 4 or not lanes or lanes % 4:
+        raise CompileError("on a CPU, vec.load_words gives four vectors")
+    start = f.address(op)
+
+    def offset(lane: int) -> str:
+        """Without a spread, the runs lie end to end."""
+        if op.spread is None:
+            return f"i32 {16 * lane}"
+        return f"{alu.element_of(op.spread.type)} {f.let(f'extractelement {f.typed(op.spread)}, i32 {lane}')}"
 
     def shuffle(width: int, left: str, right: str, picks: list[int]) -> str:
         type, listed = f"<{width} x i32>", ", ".join(f"i32 {pick}" for pick in picks)
@@ -22,8 +28,8 @@ def load_words(f: "Function", op: vec.LoadWordsOp) -> None:
     def joined(numbers: range) -> str:
         """The runs of these lanes, end to end."""
         if (half := len(numbers) // 2) == 0:
-            spread = f.let(f"extractelement {f.typed(op.spread)}, i32 {numbers[0]}")  # type: ignore[arg-type]
-            return f.let(f"load <4 x i32>, ptr {f.let(f'getelementptr i8, ptr {start}, {offset} {spread}')}, align 1")
+            address = f.let(f"getelementptr i8, ptr {start}, {offset(numbers[0])}")
+            return f.let(f"load <4 x i32>, ptr {address}, align 1")
         return shuffle(4 * half, joined(numbers[:half]), joined(numbers[half:]), list(range(8 * half)))
 
     def zipped(left: str, right: str, *picks: int) -> str:

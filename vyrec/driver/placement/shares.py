@@ -37,7 +37,7 @@ class Share:
             device_bytes=step.weight_bytes + step.arena_bytes,
             host_bytes=host_bytes(hosted),
             mapped_bytes=sum(weight.size for weight in mapped),
-            batch=step.bounds["tokens"],
+            batch=step.bounds.get("tokens", 0),
             stream_from=1 + max(hosted[0].bounds.values()) if hosted and streams else None,
         )
 
