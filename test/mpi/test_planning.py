@@ -1,0 +1,20 @@
+"""Where layers are split, and into which pieces a prompt is cut."""
+
+import json
+
+from support import write_hub
+
+from vyrec.runtime.ranks.stages import piece_of
+
+
+def test_a_tied_head_counts_for_the_last_rank(tmp_path, cli):
+    source = write_hub(tmp_path / "tied", "llama-tied", num_hidden_layers=4, vocab_size=4000)
+    shares = json.loads(cli("plan", source, "--ranks", 2, "--json").stdout)["placement"]["shares"]
+    assert [share["layers"] for share in shares] == [[0, 1], [2, 3]]
+
+
+def test_pieces_shrink_and_leave_no_crumb():
+    pieces = []
+    while left := 2048 - sum(pieces):
+        pieces.append(piece_of(left, toll=36, ranks=2))
+    assert pieces == [384, 352, 320, 256, 224, 192, 160, 96, 64]
