@@ -17,7 +17,7 @@ def test_every_family_on_two_and_three_ranks(mpirun, tmp_path):
         source = write_hub(tmp_path / variant, variant, num_hidden_layers=max(config["num_hidden_layers"], 3))
         cases[variant] = case(source, "exact")
     cases["v4-fast"] = case(tmp_path / "v4", "fast")
-    cases["v3-q4_k"] = case(write_gguf(tmp_path / "m.gguf", "v3", format="q4_k"), "fast")
+    cases["llama-q8_0"] = case(write_gguf(tmp_path / "m.gguf", "llama", format="q8_0", num_hidden_layers=3), "fast")
     (tmp_path / "cases.json").write_text(json.dumps(cases))
     mpirun(*[(Path(__file__).with_name("each_family.py"), tmp_path)] * 3).end()
     for name in cases:

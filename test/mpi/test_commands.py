@@ -88,7 +88,7 @@ def test_a_silent_rank_ends_the_job(mpirun, layered):
 def test_a_different_checkpoint_is_refused(mpirun, layered, tmp_path):
     other = write_tiny(tmp_path / "other", num_hidden_layers=4, seed=1)
     _, errors = mpirun(command("run", layered), command("run", other)).end(1)
-    assert re.search(r"Rank 1 on \S+ \(.*other\) has a different checkpoint than rank 0", errors)
+    assert re.search(r"Rank 1 on \S+ \(.*other/config.json\) has a different checkpoint than rank 0", errors)
 
 
 def test_a_rank_that_cannot_load_ends_a_script(mpirun, layered, tmp_path):
