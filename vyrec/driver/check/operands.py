@@ -58,7 +58,7 @@ def fill_mapped(layout: Layout, random: np.random.Generator) -> Filled:
     blocks = random_blocks(random, codes.format, DISTINCT_BLOCKS, width**-0.5)
     parts = [np.resize(blocks, (count, codes.size({})))]
     for scales in apart:
-        made, height = Scales("", scales.format.name, block), count * concrete(scales.shape, {})[0]
+        made, height = Scales("", scales.format.name, (block[0], block[1])), count * concrete(scales.shape, {})[0]
         parts.append(made_up_scales(0, made, codes.format, (rows, width), range(height)).reshape(count, -1))
     memory, start = zeros(table_bytes + sum(part.size for part in parts)), table_bytes
     for addresses, part in zip(memory[:table_bytes].view(np.uint64).reshape(count, -1).T, parts, strict=False):
