@@ -1,4 +1,4 @@
-"""Three ranks run this. For each case in a folder's `cases.json`, it saves the logits of one, two and three of them."""
+"""Three ranks run this. For each case in a folder's `cases.json`, it saves the logits of one and of several of them."""
 
 import json
 import sys
@@ -15,6 +15,11 @@ from vyrec.runtime.ranks.ring import gathered
 
 TOKENS = np.random.default_rng(0).integers(0, 101, 200).tolist()
 SPLITS = {2: "split-layers{starts=2}", 3: "split-layers{starts=1,2}"}
+
+
+def counts_for(name):
+    """Three ranks have every kind of share: the first, one between and the last."""
+    return (2, 3) if name in ("v3", "v4-fast") else (3,)
 
 
 def logits_of(model):
@@ -36,13 +41,15 @@ def main(folder):
     for name, options in list(cases.items())[world.rank :: world.size]:
         with vyrec.load(**options) as model:
             np.save(folder / f"{name}-1.npy", logits_of(model))
-        for split in SPLITS.values():
+        for split in (SPLITS[ranks] for ranks in counts_for(name)):
             source = opened(options["source"], Options.checked(precision=options["precision"], passes=split), None)
             outline_for(*source)
             artifact_for(*source)
     gathered(world, None)
     for comm in (world, world.Split(0 if world.rank < 2 else MPI.UNDEFINED)):
         for name, options in cases.items() if comm else ():
+            if comm.size not in counts_for(name):
+                continue
             if model := vyrec.load_on_ranks(comm=comm, passes=SPLITS[comm.size], **options):
                 with model:
                     np.save(folder / f"{name}-{model.depth}.npy", logits_of(model))

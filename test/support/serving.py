@@ -107,7 +107,7 @@ def byte_tokenizer(template=TEMPLATE, markers=(), family=None, folder=Path()):
 class ScriptedModel:
     """Every answer is the script, a byte or a marker a token."""
 
-    context = 4096
+    context, depth = 4096, 1
 
     def __init__(self):
         self.says("")
@@ -132,6 +132,9 @@ class ScriptedModel:
 
     def sequence(self):
         return ScriptedSequence([])
+
+    def start(self, feeds, all_logits):
+        return lambda: self.feed(feeds, all_logits)
 
     def feed(self, feeds, all_logits):
         gate, self.steps = self.gate, self.steps + 1

@@ -82,13 +82,13 @@ def model(source):
 @pytest.fixture
 def steps(model, monkeypatch):
     """For each feed, how many tokens each of its sequences got."""
-    found, feed = [], model.feed
+    found, feed = [], model.start
 
     def counting(tokens, **options):
         found.append([len(new) for new in tokens.values()])
         return feed(tokens, **options)
 
-    monkeypatch.setattr(model, "feed", counting)
+    monkeypatch.setattr(model, "start", counting)
     return found
 
 

@@ -567,4 +567,5 @@ def test_no_kernel_is_left_out():
         sparse.HISTORIES,
         sparse.HALVES,
     )
-    assert {type(op) for suite in suites for op in suite.built[0].walk()} >= KERNELS.keys() - {exec.PackOp}
+    elsewhere = {exec.PackOp, exec.FetchOp}
+    assert {type(op) for suite in suites for op in suite.built[0].walk()} >= KERNELS.keys() - elsewhere

@@ -95,9 +95,10 @@ def measure(
         model.depth * limits.operations_per_second / operations,
         limits.bytes_per_second / size,
     )
+    host = None
     if hosted := sum(dispatch.weight_bytes for dispatch in dispatches if dispatch.on_host):
-        on_host = measure_limits(describe_cpu("cpu"), host_of(model.device)).bytes_per_second
-        decode_limit = 1 / ((size - hosted) / limits.bytes_per_second + hosted / on_host)
+        host = measure_limits(describe_cpu("cpu"), host_of(model.device))
+        decode_limit = 1 / ((size - hosted) / limits.bytes_per_second + hosted / host.bytes_per_second)
     elif sequences > 1:
         shared = sum(
             weight_bytes(d.cost, sequences) if d.cost else d.weight_bytes for d in dispatches if d.weight_bytes
@@ -119,7 +120,7 @@ def measure(
                 recording, seconds = record(model, first)
                 timelines[name] = recording.timeline
                 if profile:
-                    phases[name] = with_profile(phases[name], model, recording, seconds, count, limits)
+                    phases[name] = with_profile(phases[name], model, recording, seconds, count, limits, host)
     if trace:
         workers = [model.device.name] if is_gpu(model) else [f"worker {number}" for number in range(model.threads)]
         write_trace(trace, timelines, dispatches, workers)
@@ -205,14 +206,17 @@ def record(model: Model, feeds: Feeds) -> tuple[Recording, float]:
         return Recording(busy, timeline, runs), feed_all(model, feeds)
 
 
-def with_profile(phase: Phase, model: Model, recording: Recording, seconds: float, feeds: int, limits: Limits) -> Phase:
+def with_profile(
+    phase: Phase, model: Model, recording: Recording, seconds: float, feeds: int, limits: Limits, host: Limits | None
+) -> Phase:
     dispatches, kernels, layers = step_of(model.manifest).dispatches, Counter[str](), Counter[str]()
     for dispatch, busy in zip(dispatches, recording.busy.tolist(), strict=True):
         kernels[dispatch.kernel] += busy
         layers[dispatch.layer] += busy
     ran, total, profile = (+kernels).most_common(), kernels.total(), None
     if recording.timeline.is_recorded:
-        profile = profile_kernels(recording, dispatches, limits, feeds, 1 if is_gpu(model) else model.threads) or None
+        workers = 1 if is_gpu(model) else model.threads
+        profile = profile_kernels(recording, dispatches, limits, feeds, workers, host) or None
     return replace(
         phase,
         kernels={kernel: ticks / total for kernel, ticks in ran} or None,

@@ -39,7 +39,7 @@ class Engine:
         self._waiting = deque[Job]()
         self._running: list[Job] = []
         """The oldest first."""
-        self._depth = getattr(model, "depth", 1)
+        self._depth = model.depth
         self._started = deque[tuple[Feeds, bool, Callable[[], Logits]]]()
         """With several ranks, a feed is at work on each."""
         self._is_cache_full = self._is_closing = False
@@ -160,9 +160,6 @@ class Engine:
 
     def _start(self, feeds: Feeds, all_logits: bool) -> None:
         tokens = {job.sequence: new for job, new in feeds.items()}
-        if self._depth == 1:
-            self._started.append((feeds, all_logits, lambda: self._model.feed(tokens, all_logits=all_logits)))
-            return
         with self._blaming(feeds, all_logits):
             self._started.append((feeds, all_logits, self._model.start(tokens, all_logits=all_logits)))
 
