@@ -189,3 +189,14 @@ def test_a_kernel_runs_alone(cli, stack):
 
 def test_a_library_cannot_map_experts(small, cli):
     assert "Leave out place-experts" in cli("compile", small, "--pass", MAPPED, "--library", code=1).stderr
+
+
+def test_the_plan_reads_from_disk_the_chosen_part_of_what_is_not_cached(tmp_path, cli, monkeypatch):
+    source, config = write_hub(tmp_path, "v4"), VARIANTS["v4"]
+    budget = budget_for(source, 1, context=256)
+    monkeypatch.setattr(machine, "available_memory", lambda: budget)
+    placement = json.loads(cli("plan", source, "--context", 256, "--json").stdout)["placement"]
+    (share,) = placement["shares"]
+    uncached = max(share["mapped_bytes"] + share["device_bytes"] - budget, 0)
+    chosen = config["num_experts_per_tok"] / config["n_routed_experts"]
+    assert placement["disk_bytes_per_token"] == round(uncached * chosen)

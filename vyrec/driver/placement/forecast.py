@@ -59,8 +59,8 @@ def times_of(manifest: Manifest, step: Entry, share: Share, limits: Limits, host
         prefill += streamed or sum(dispatch.operations for dispatch in on_host) / host().operations_per_second
     held = share.host_bytes if hosted else share.device_bytes
     uncached = max(share.mapped_bytes - max(machine.available_memory() - held, 0), 0)
-    uses = (use for d in (*own, *on_host) if d.cost and d.layer.endswith(".moe") for use in d.cost.weights)
-    disk = round(uncached * min((use.share for use in uses), default=0))
+    uses = [use for d in (*own, *on_host) if d.cost and d.layer.endswith(".moe") for use in d.cost.weights]
+    disk = round(uncached * max(uses).share) if uncached else 0  # The largest is a stack of experts.
     return Times(decode + disk / DISK_BYTES, prefill + uncached / DISK_BYTES / share.batch, disk)
 
 
