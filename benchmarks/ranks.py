@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Race two MPI ranks of one thread each against one process of one thread, on a GGUF from yardstick.py.
 
-The two take turns, and every round starts new processes. A first round fills the compile cache, and is not counted.
+The two take turns, and every round starts new processes. A short first run of each fills the compile cache.
 The ranks should prefill 1.6 times as fast, and each should hold at most 60% of the one process's memory at its peak.
 Needs Open MPI's mpirun, the mpi extra and two idle cores.
 """
@@ -54,10 +54,10 @@ def child(args: argparse.Namespace) -> None:
     (args.child / f"{rank}.json").write_text(json.dumps({"speeds": speeds, "peak": peak}))
 
 
-def run(ranks: int) -> list[dict[str, Any]]:
+def run(ranks: int, *overrides: str) -> list[dict[str, Any]]:
     launcher = [*MPIRUN, "-n", str(ranks)] if ranks > 1 else []
     with tempfile.TemporaryDirectory() as folder:
-        command = [*launcher, sys.executable, __file__, *sys.argv[1:], "--child", folder]
+        command = [*launcher, sys.executable, __file__, *sys.argv[1:], *overrides, "--child", folder]
         if (ended := subprocess.run(command, capture_output=True, text=True)).returncode:
             sys.exit(f"{' '.join(command)} ended with {ended.returncode}:\n{ended.stderr}")
         return [json.loads(Path(folder, f"{rank}.json").read_text()) for rank in range(ranks)]
@@ -66,7 +66,9 @@ def run(ranks: int) -> list[dict[str, Any]]:
 def measure(rounds: int) -> dict[str, dict[str, float]]:
     """Each figure's medians. The ratio is taken within each round."""
     pairs: dict[str, list[tuple[float, float]]] = {}
-    for (alone,), ranks in [(run(1), run(RANKS)) for _ in range(1 + rounds)][1:]:
+    for count in (1, RANKS):
+        run(count, "--prefill", "1", "--decode", "1")
+    for (alone,), ranks in ((run(1), run(RANKS)) for _ in range(rounds)):
         for name, speed in alone["speeds"].items():
             pairs.setdefault(name, []).append((speed, ranks[0]["speeds"][name]))
         for number, rank in enumerate(ranks):

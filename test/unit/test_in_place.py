@@ -14,8 +14,10 @@ from support.scaled import write_scaled
 from support.tensors import random_tensors
 
 import vyrec
+from vyrec.dialects.buffer import IS_CACHED_AT, TABLE_ROW
 from vyrec.driver.placement.shares import Share
 from vyrec.runtime import machine
+from vyrec.runtime.cpu import mapped
 from vyrec.runtime.step import step_of
 
 ONE_LAYER = {"num_hidden_layers": 1, "first_k_dense_replace": 0}
@@ -200,3 +202,21 @@ def test_the_plan_reads_from_disk_the_chosen_part_of_what_is_not_cached(tmp_path
     uncached = max(share["mapped_bytes"] + share["device_bytes"] - budget, 0)
     chosen = config["num_experts_per_tok"] / config["n_routed_experts"]
     assert placement["disk_bytes_per_token"] == round(uncached * chosen)
+
+
+def test_experts_are_asked_for_only_while_the_disk_is_read(v3, monkeypatch):
+    reads = [0]
+    monkeypatch.setattr(mapped, "disk_reads", lambda: reads[0])
+    with vyrec.load(v3, passes="place-experts{mapped=3}") as model:
+        (weight, *_), sequence = (
+            (weight for weight in step_of(model.manifest).weights if weight.mapped),
+            model.sequence(),
+        )
+        flags = model._executable._weights[weight.offset + IS_CACHED_AT :: TABLE_ROW][: weight.matrices]
+        for _ in range(mapped.CALM_STEPS):
+            assert not flags.any()
+            sequence.feed([1])
+        assert flags.all()
+        reads[0] += 1
+        sequence.feed([1])
+        assert not flags.any()

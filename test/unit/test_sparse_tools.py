@@ -17,7 +17,7 @@ from vyrec.driver.check.lone_kernel import kernels_of
 from vyrec.driver.check.meaning import programs_of, wrong_spelling
 from vyrec.driver.check.shadow import Shadow
 from vyrec.driver.check.trial import Subject
-from vyrec.driver.compiler import build_module
+from vyrec.driver.compiler import build_module, outline
 from vyrec.driver.options import Options
 from vyrec.driver.sources import open_source
 from vyrec.driver.toolchain import Toolchain
@@ -156,7 +156,7 @@ def test_a_model_scales_down_and_a_layer_stands_alone(tmp_path, config):
 
 def test_the_plan_of_v4_flash(tmp_path):
     source, options = source_of(tmp_path, FLASH, precision="fast")
-    step, context = step_of(planning.outline(source, options)), 32768
+    step, context = step_of(outline(source, options)), 32768
     assert planning.count_parameters(step) == 284_332_240_471
     assert round(sum(dispatch.parameters for dispatch in step.dispatches), -7) == 13_270_000_000
     rows = 43 * 128 + 21 * 512 + 20 * context // 128

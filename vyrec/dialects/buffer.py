@@ -19,8 +19,8 @@ from vyrec.formats.scaled import CODE_FORMATS, SCALE_FORMATS
 
 ALIGNMENT = 64
 """Planned buffers start at multiples of this: a cache line, and the widest vector."""
-TABLE_ROW = 16
-"""Bytes for each mapped matrix: its address, and that of its scales."""
+TABLE_ROW, IS_CACHED_AT = 24, 16
+"""Bytes for each mapped matrix: its address, that of its scales, and whether it seems to be in the page cache."""
 
 
 def aligned(size: int) -> int:

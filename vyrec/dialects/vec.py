@@ -215,9 +215,13 @@ class StoreWordsOp(AccessOp):
 
 @irdl_op_definition
 class PrefetchOp(AccessOp):
-    """Asks for a cache line that will be read soon. Any address is allowed."""
+    """Asks for a cache line that will be read soon. Any address is allowed.
+
+    One that is `pinned` keeps its place among the loads. LLVM would gather all of a long block's at its end.
+    """
 
     name = "vec.prefetch"
+    pinned = prop_def(Flag, default_value=Flag(False))
 
 
 @irdl_op_definition

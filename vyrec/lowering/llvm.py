@@ -295,6 +295,8 @@ class Function:
     def prefetch(self, op: vec.PrefetchOp) -> None:
         read, keep_close, data = ("i32", "0"), ("i32", "3"), ("i32", "1")
         self.call("void", "llvm.prefetch.p0", ("ptr", self.address(op)), read, keep_close, data)
+        if op.pinned.data:
+            self.do('fence syncscope("singlethread") seq_cst')
 
     def fetch(self, op: vec.FetchOp) -> None:
         self.call("i32", "madvise", ("ptr", self.address(op)), ("i64", str(op.size.data)), ("i32", str(WILL_NEED)))

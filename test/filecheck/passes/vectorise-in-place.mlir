@@ -20,6 +20,8 @@ builtin.module attributes {vyrec.target = "avx2"} {
   }
 
   // CHECK-LABEL: @codes_and_scales_are_fetched
+  // CHECK: vec.load %stack{{.*}}16
+  // CHECK: scf.if
   // CHECK-COUNT-2: vec.fetch {{.*}}size = 131072
   exec.kernel @codes_and_scales_are_fetched {schedule = #exec.schedule<columns = 8>} (%order: !order, %runs: !runs, %stack: !exec.buffer<[4, 8, 32], mxfp4, mapped f4 by f8_e8m0 [1, 32]>) {
     exec.fetch %order, %runs, %stack

@@ -18,7 +18,7 @@ from vyrec.errors import CompileError
 from vyrec.passes.vectorise.affine import Index, IndexEmitter
 from vyrec.passes.vectorise.dot import accumulate, accumulate_tiles
 from vyrec.passes.vectorise.gather import Gathered
-from vyrec.passes.vectorise.in_place import InPlace
+from vyrec.passes.vectorise.in_place import fetch
 from vyrec.passes.vectorise.memory import Memory, Reader
 from vyrec.passes.vectorise.product import Product, flat
 from vyrec.passes.vectorise.team import Team
@@ -353,7 +353,7 @@ LOWERINGS: dict[type[Operation], Callable[[KernelLowering, Any], Any]] = {
     loop.StoreOp: KernelLowering.store,
     loop.UnpackOp: KernelLowering.unpack,
     loop.DotOp: KernelLowering.dot,
-    loop.FetchOp: lambda self, op: InPlace.of(self.values[op.stack], self.at(op.matrix)).fetch(),
+    loop.FetchOp: lambda self, op: fetch(self.values[op.stack], self.at(op.matrix)),
     loop.ZeroTilesOp: lambda self, op: self.tiles(op.result.type).zeros(),
     loop.ScaleTilesOp: lambda self, op: self.tiles(op.tiles.type).scaled(
         self.values[op.tiles], self.flatten(op.factors)

@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import f32, i32, i64
 from xdsl.ir import Attribute
 
 from vyrec.dialects import vec
-from vyrec.dialects.buffer import TABLE_ROW, Layout
+from vyrec.dialects.buffer import IS_CACHED_AT, TABLE_ROW, Layout
 from vyrec.dialects.emitter import Value
 from vyrec.errors import CompileError
 from vyrec.passes.vectorise import codebooks
@@ -67,9 +67,11 @@ class InPlace(Memory):
             size = -(-rows * row_bytes * span // width)
             yield part, (first + rows) * row_bytes + k // span * size, size
 
-    def fetch(self) -> None:
-        e = self.e
-        for part in self.parts:
+
+def fetch(table: Memory, matrix: Index) -> None:
+    e = table.e
+    with e.when(e.load(i64, table.base, (matrix * TABLE_ROW).value(), plus=IS_CACHED_AT).equals(0)):
+        for part in InPlace.of(table, matrix).parts:
             address = Value(e, part.base.ssa.owner.operands[0])  # type: ignore[union-attr]
             start = address & -ADVICE_BYTES
             for turn in e.loop(0, (address + part.layout.size({}) - 1 - start) // ADVICE_BYTES + 1):

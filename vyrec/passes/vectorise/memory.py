@@ -89,9 +89,9 @@ class Memory:
         offset = shared.value() if isinstance(self.base.ssa.owner, vec.LocalOp) else shared.wide()
         return {"base": self.base, "offset": offset, "plus": address.constant, "spread": spread}
 
-    def prefetch(self, address: Index) -> None:
+    def prefetch(self, address: Index, pinned: bool = False) -> None:
         offset = (address.uniform - address.constant).value()
-        self.e.emit(vec.PrefetchOp, None, self.base, offset, plus=address.constant)
+        self.e.emit(vec.PrefetchOp, None, self.base, offset, plus=address.constant, pinned=pinned)
 
     def write(self, field: str, entries: Iterable[tuple[Position, Value, Value | None]]) -> None:
         """Store each value at its position, under its mask. Entries that share a cell's bytes are joined first."""

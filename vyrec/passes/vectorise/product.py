@@ -82,7 +82,7 @@ class Product:
             rows = len(self.vectors) * self.e.lanes
             for part, ahead, size in self.b.next_rows(self.vectors[0][-2].uniform, rows, k, span):
                 for line in range(0, size, CACHE_LINE):
-                    part.prefetch(ahead + line)
+                    part.prefetch(ahead + line, pinned=True)
         if not self.prefetch or layout.panels is None:
             return
         *strides, block = layout.byte_strides(self.b.sizes)

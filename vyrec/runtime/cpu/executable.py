@@ -40,7 +40,7 @@ class CpuExecutable:
         names = {weight.loader for weight in self.entry.weights if weight.loader}
         loaders = {name: CpuExecutable(programs[name], self._workers) for name in names}
         for weight in (weight for weight in self.entry.weights if weight.mapped):
-            self._write(weight.offset, self._files.table_of(weight, source).view(np.uint8).ravel())
+            self._files.fill_table(self._weights[weight.offset :], weight, source)
         for piece in (piece for weight in self.entry.weights if weight.is_held for piece in pieces(weight)):
             if (name := piece.weight.loader) is None:
                 self._write(piece.offset, source.read(piece))
@@ -62,7 +62,7 @@ class CpuExecutable:
 
     def run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
         if self._checks_files:
-            self._files.check_unchanged()
+            self._files.begin_step()
         self._slots[REGIONS:] = [*map(address_of, arguments), *sizes]
         if self.timeline is None:
             self._workers.run(self.entry.number, self._slots, self.profile)

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import resource
 import weakref
 from pathlib import Path
 
@@ -11,11 +12,12 @@ import numpy as np
 from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import StoredTensor
 from vyrec.formats.files import check_within_file
-from vyrec.runtime import machine
 from vyrec.runtime.cpu.memory import address_of, refusal
 from vyrec.runtime.manifest import Weight
-from vyrec.runtime.weights import Piece, StoredWeights, WeightSource, inputs_of
+from vyrec.runtime.weights import Piece, StoredWeights
 
+CALM_STEPS = 16
+"""After so many without a read from disk, kernels stop asking for experts: that takes a tenth of a cached step."""
 MAP_FIXED = 0x10
 SPARE_BYTES = 64
 libc = ctypes.CDLL(None, use_errno=True)
@@ -54,33 +56,42 @@ class MappedFile:
         return status.st_size, status.st_mtime_ns
 
 
+def disk_reads() -> tuple[int, int]:
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_inblock, usage.ru_majflt
+
+
 class MappedFiles:
     def __init__(self) -> None:
         self._files: dict[Path, MappedFile] = {}
-        self._made_up: list[np.ndarray] = []
+        self._cached_flags: list[np.ndarray] = []
+        self._reads, self._calm_steps = disk_reads(), 0
 
-    def table_of(self, weight: Weight, source: WeightSource) -> np.ndarray:
-        """For each matrix, its address and that of its scales."""
-        if not isinstance(source, StoredWeights) and 2 * weight.size > machine.available_memory():
-            raise CheckpointError(f"{weight.source} is read in place, so it needs a checkpoint with weights.")
-        table = np.zeros((weight.matrices, 2), np.uint64)
+    def fill_table(self, memory: np.ndarray, weight: Weight, source: StoredWeights) -> None:
+        """For each matrix, its address, that of its scales, and a flag that `begin_step` keeps."""
+        table, tensors = memory[: weight.matrices * 3 * 8].view(np.uint64).reshape(-1, 3), source.checkpoint.tensors
         for matrix, row in enumerate(table):
             piece = Piece(weight, matrix, 0, weight.rows)
-            if not isinstance(source, StoredWeights):  # They are in no file, so copies stand in.
-                for part, content in enumerate(inputs_of(piece, source)):
-                    self._made_up.append(np.concatenate([content.ravel(), np.zeros(SPARE_BYTES, np.uint8)]))
-                    row[part] = address_of(self._made_up[-1])
-                continue
-            tensors = source.checkpoint.tensors
             first = piece.stored_row * weight.stored_row_bytes
             row[0] = self._address(tensors[weight.tensor_name(matrix)], first, piece.stored_bytes)
             if scales := weight.scales:
                 row[1] = self._address(tensors[scales.tensor_name(matrix)], piece.scales_start, piece.input_bytes[1])
-        return table
+        self._cached_flags.append(table[:, 2])
 
-    def check_unchanged(self) -> None:
+    @property
+    def seem_cached(self) -> bool:
+        return self._calm_steps >= CALM_STEPS
+
+    def begin_step(self) -> None:
+        if not self._files:
+            return
         for file in self._files.values():
             file.check_unchanged()
+        before, reads = self.seem_cached, disk_reads()
+        self._reads, self._calm_steps = reads, self._calm_steps + 1 if reads == self._reads else 0
+        if self.seem_cached != before:
+            for flags in self._cached_flags:
+                flags[:] = self.seem_cached
 
     def _address(self, tensor: StoredTensor, first: int, size: int) -> int:
         if tensor.file not in self._files:
