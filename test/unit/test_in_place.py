@@ -208,10 +208,7 @@ def test_experts_are_asked_for_only_while_the_disk_is_read(v3, monkeypatch):
     reads = [0]
     monkeypatch.setattr(mapped, "disk_reads", lambda: reads[0])
     with vyrec.load(v3, passes="place-experts{mapped=3}") as model:
-        (weight, *_), sequence = (
-            (weight for weight in step_of(model.manifest).weights if weight.mapped),
-            model.sequence(),
-        )
+        weight, sequence = next(w for w in step_of(model.manifest).weights if w.mapped), model.sequence()
         flags = model._executable._weights[weight.offset + IS_CACHED_AT :: TABLE_ROW][: weight.matrices]
         for _ in range(mapped.CALM_STEPS):
             assert not flags.any()
