@@ -12,7 +12,6 @@ import numpy as np
 
 from vyrec.driver.limits import Limits, measure_limits
 from vyrec.driver.model import Model
-from vyrec.driver.placement.experts import host_of
 from vyrec.driver.profile import KernelProfile, Recording, profile_kernels, weight_bytes
 from vyrec.driver.terminal import notify, progress_bar
 from vyrec.driver.trace import write_trace
@@ -97,7 +96,7 @@ def measure(
     )
     host = None
     if hosted := sum(dispatch.weight_bytes for dispatch in dispatches if dispatch.on_host):
-        host = measure_limits(describe_cpu("cpu"), host_of(model.device))
+        host = measure_limits(describe_cpu("cpu"), model.device.host)
         decode_limit = 1 / ((size - hosted) / limits.bytes_per_second + hosted / host.bytes_per_second)
     elif sequences > 1:
         shared = sum(

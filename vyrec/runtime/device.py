@@ -1,13 +1,16 @@
 """What models and programs need from the hardware that runs them."""
 
 from collections.abc import Callable, Sequence
-from typing import Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 
 from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.timeline import Timeline
 from vyrec.runtime.weights import WeightSource
+
+if TYPE_CHECKING:
+    from vyrec.runtime.cpu import CpuDevice
 
 Progress = Callable[[int], object]
 """Told how much more work is done."""
@@ -52,6 +55,14 @@ class Device(Protocol):
     @property
     def threads(self) -> int:
         """How many of the host's threads work during a run."""
+
+    @property
+    def host(self) -> "CpuDevice":
+        """The CPU beside a GPU. A CPU is its own host."""
+
+    @property
+    def is_accelerator(self) -> bool:
+        """Whether it computes elsewhere than on the host's cores."""
 
     def available_memory(self) -> int: ...
 

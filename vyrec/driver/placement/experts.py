@@ -65,17 +65,13 @@ def last_layers(sizes: Counter[int], excess: float) -> tuple[int, ...]:
     return tuple(reversed(layers))
 
 
-def host_of(device: Device) -> CpuDevice:
-    return device if isinstance(device, CpuDevice) else device.host  # type: ignore[attr-defined]
-
-
 def rows_worth_streaming(step: Entry, device: Device) -> int:
     """From how many rows on a layer's experts reach the GPU sooner than the host computes them. 0 for never."""
-    if isinstance(device, CpuDevice) or device.adapter.kind == "software":  # type: ignore[attr-defined]
+    if not device.is_accelerator:
         return 0
     cpu, sizes = describe_cpu("cpu"), expert_bytes(step)
     operations = sum(dispatch.operations for dispatch in step.dispatches if dispatch.layer.endswith(".moe"))
-    rate = host_of(device).threads * cpu.lanes * LANE_OPERATIONS / (2 if cpu.byte_dot == "pairs" else 1)
+    rate = device.host.threads * cpu.lanes * LANE_OPERATIONS / (2 if cpu.byte_dot == "pairs" else 1)
     return 32 * math.ceil(sizes.total() / BUS_BYTES / (operations / rate) / 32)
 
 
@@ -106,7 +102,7 @@ def mapped_among(sizes: Counter[int], host: CpuDevice, room: float, copies: int 
 
 def placements(needs: Needs, device: Device, room: int, can_map: bool) -> Iterator[Placement]:
     """Those that should fit in `room`, the best first."""
-    sizes, usual, host = expert_bytes(needs.step), needs.step.bounds["tokens"], host_of(device)
+    sizes, usual, host = expert_bytes(needs.step), needs.step.bounds["tokens"], device.host
     threshold = rows_worth_streaming(needs.step, device)
     for batch in BATCHES:
         for streams in (True, False) if 0 < threshold <= batch else (False,):

@@ -8,7 +8,7 @@ from vyrec.driver.artifacts import outline_for
 from vyrec.driver.limits import Limits, measure_limits
 from vyrec.driver.loading import fitted
 from vyrec.driver.options import Options
-from vyrec.driver.placement.experts import BUS_BYTES, host_of
+from vyrec.driver.placement.experts import BUS_BYTES
 from vyrec.driver.placement.layers import split
 from vyrec.driver.placement.shares import Share
 from vyrec.driver.sources import Source
@@ -72,7 +72,7 @@ def forecast_for(
         options = split(options, step_of(whole), [device.available_memory()] * ranks)
     parted = outline_for(source, replace(options, context=None))
     shares, times, contexts = list[Share](), list[Times](), list[int]()
-    host = cache(partial(measure_limits, describe_cpu("cpu"), host_of(device)))
+    host = cache(partial(measure_limits, describe_cpu("cpu"), device.host))
     for rank in range(len(parted.stages) or 1):
         manifest = outline_for(source, fitted(source, options, parted, device, own_step=partial(step_at, rank)))
         shares.append(share := Share.of(manifest, step := step_at(rank, manifest)))

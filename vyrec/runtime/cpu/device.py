@@ -24,6 +24,11 @@ class CpuDevice:
     share: int | None = None
     """Of the memory that was free, where several ranks divide it."""
     name = "cpu"
+    is_accelerator = False
+
+    @property
+    def host(self) -> "CpuDevice":
+        return self
 
     @staticmethod
     def check_runs(target: Cpu) -> None:

@@ -30,6 +30,10 @@ EXPLANATIONS = {
 Head = TypeVar("Head", bound=Structure)
 
 
+class OutOfMemory(DeviceError):
+    """The device still works, and a smaller request may succeed."""
+
+
 class Api:
     """Has each command of the binding as a method."""
 
@@ -64,7 +68,8 @@ class Api:
     def _checked(self, name: str, *arguments: Any) -> int:
         if (result := self.commands[name](*arguments)) < 0:
             cause = EXPLANATIONS.get(result, "The Vulkan driver failed. Update it, or use --target cpu.")
-            raise DeviceError(f"{cause} ({name}: {vk.ERROR_NAMES.get(result, result)})")
+            is_memory = result in (vk.ERROR_OUT_OF_DEVICE_MEMORY, vk.ERROR_OUT_OF_HOST_MEMORY)
+            raise (OutOfMemory if is_memory else DeviceError)(f"{cause} ({name}: {vk.ERROR_NAMES.get(result, result)})")
         return result
 
 

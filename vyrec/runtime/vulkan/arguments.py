@@ -49,11 +49,8 @@ class Argument:
 
     def _allocate(self, size: int) -> tuple[DeviceBuffer, HostBuffer]:
         device = DeviceBuffer(self._context, self._queue, self.buffer.name, size)
-        try:
+        with device.freed_on_failure():
             return device, HostBuffer(self._context, self.buffer.name, size)
-        except BaseException:
-            device.free()
-            raise
 
 
 def bytes_of(array: np.ndarray) -> np.ndarray:

@@ -1,9 +1,17 @@
 """The cache of pages. Kernels index it from one address, so it is one buffer, which grows by moving."""
 
+from contextlib import suppress
+
+from vyrec.errors import ContextError, DeviceError
+from vyrec.runtime.vulkan.api import OutOfMemory
 from vyrec.runtime.vulkan.context import Context
 from vyrec.runtime.vulkan.memory import DeviceBuffer
 from vyrec.runtime.vulkan.probe import free_memory
 from vyrec.runtime.vulkan.queue import Queue
+
+
+class CacheFull(ContextError, DeviceError):
+    """Other programs have taken its room. As with any full cache, closing a sequence helps."""
 
 
 class Cache:
@@ -27,8 +35,18 @@ class Cache:
         """It doubles where there is room, so that it seldom moves. After a failure it is as it was."""
         context, old = self._context, self._buffer
         roomy = min(2 * old.size, self._most, free_memory(context.api, context.adapter) * 3 // 4)
-        new = DeviceBuffer(context, self._queue, "The cache", max(size, roomy))
-        with self._queue.at_once() as commands:
+        new = self._allocate(size, roomy)
+        with new.freed_on_failure(), self._queue.at_once() as commands:
             commands.copy(old.start, new.start, old.size)
         self._buffer = new
         old.free()
+
+    def _allocate(self, least: int, roomy: int) -> DeviceBuffer:
+        if roomy > least:
+            with suppress(OutOfMemory):  # A driver's budget is only an estimate.
+                return DeviceBuffer(self._context, self._queue, "The cache", roomy)
+        self._queue.check_alive()
+        try:
+            return DeviceBuffer(self._context, self._queue, "The cache", least)
+        except OutOfMemory as error:
+            raise CacheFull(str(error)) from None

@@ -1,14 +1,20 @@
 """Lists the Vulkan devices, and picks one."""
 
+from functools import cache
+
 from vyrec.errors import DeviceError
 from vyrec.runtime.vulkan import binding as vk
 from vyrec.runtime.vulkan.adapter import Adapter
-from vyrec.runtime.vulkan.api import NO_DEVICE, listed, open_api
+from vyrec.runtime.vulkan.api import NO_DEVICE, Api, listed, open_api
 from vyrec.runtime.vulkan.probe import KINDS, probe
 
 
 def list_adapters() -> list[Adapter]:
-    api = open_api()
+    return list(adapters_of(open_api()))
+
+
+@cache
+def adapters_of(api: Api) -> list[Adapter]:
     try:
         handles = listed(api.vkEnumeratePhysicalDevices, vk.Handle, api.instance)
     except DeviceError:  # That is how the loader says that none of its drivers found hardware.

@@ -22,6 +22,7 @@ class Context:
         self.check_process()
         self.is_stuck = False
         """Whether work may never end, so that nothing can be destroyed."""
+        self._is_closed = False
         self._owned: list[tuple[int, Command]] = []
         extensions = [features.MATRIX_EXTENSION.encode()] if any(gpu.matrix) else []
         queue = vk.DeviceQueueCreateInfo(
@@ -36,6 +37,11 @@ class Context:
         wanted = features.FeatureChain(features.WITH_MATRICES if extensions else features.ALWAYS)
         self.device = made_by(self.api.vkCreateDevice, adapter.handle, chained(device, wanted.head), None)
 
+    @property
+    def is_usable(self) -> bool:
+        """Whether this process may still wait for the device and destroy its objects."""
+        return not (self.is_stuck or self._is_closed) and os.getpid() == self.api.process
+
     def create(self, make: Command, destroy: Command, *arguments: Any) -> int:
         """An object that lives until `release` or `close`."""
         handle = made_by(make, self.device, *arguments, None)
@@ -43,8 +49,9 @@ class Context:
         return handle
 
     def release(self, handle: int, destroy: Command) -> None:
-        self._owned.remove((handle, destroy))
-        destroy(self.device, handle, None)
+        if self.is_usable:
+            self._owned.remove((handle, destroy))
+            destroy(self.device, handle, None)
 
     def check_process(self) -> None:
         if os.getpid() != self.api.process:
@@ -54,14 +61,15 @@ class Context:
             )
 
     def wait_until_idle(self) -> None:
-        if not self.is_stuck:
+        if self.is_usable:
             with suppress(DeviceError):  # A lost device is idle too.
                 self.api.vkDeviceWaitIdle(self.device)
 
     def close(self) -> None:
-        if self.is_stuck or os.getpid() != self.api.process:
+        if not self.is_usable:
             return
         self.wait_until_idle()
+        self._is_closed = True
         while self._owned:
             handle, destroy = self._owned.pop()
             destroy(self.device, handle, None)

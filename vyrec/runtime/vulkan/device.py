@@ -1,6 +1,6 @@
 """Loads a program: compiles its kernels, gives it memory and uploads its weights."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 
@@ -46,11 +46,15 @@ class VulkanDevice:
     def threads(self) -> int:
         return 1
 
+    @property
+    def is_accelerator(self) -> bool:
+        return self.adapter.kind != "software"
+
     def available_memory(self) -> int:
         free = free_memory(open_api(), self.adapter)
         if self.budget:
             free = min(free, self.budget - min(self.budget // 8, DRIVER_BYTES))
-        return min(free, machine.available_memory()) if self.adapter.kind == "software" else free
+        return free if self.is_accelerator else min(free, machine.available_memory())
 
     def largest_cache(self, spare: int) -> int:
         """It is one buffer, and there are two while it grows."""
@@ -65,8 +69,8 @@ class VulkanDevice:
             weights.check(entry.weights)
         loaders = {weight.loader: programs[weight.loader] for weight in entry.weights if weights and weight.loader}
         most_cache = self.largest_cache(self.available_memory() - entry.weight_bytes - entry.arena_bytes)
-        context = Context(self.adapter, self.gpu)
-        try:
+        with ExitStack() as owned:
+            context = owned.enter_context(closing(Context(self.adapter, self.gpu)))
             queue, pipelines = Queue(context), Pipelines(context, artifact, [entry, *loaders.values()])
             plan, stops = prepare(context, queue, pipelines, entry), list[Stop]()
             if weights:
@@ -75,13 +79,12 @@ class VulkanDevice:
                 with closing(uploader(held := [weight for weight in entry.weights if weight.is_held])) as upload:
                     upload.run(held, progress)
                 if streamed := [weight for weight in entry.weights if weight.streamed_for]:
-                    stops += uploads(entry, uploader(streamed).run)
+                    stops += uploads(entry, owned.enter_context(closing(uploader(streamed))).run)
             hosted = self._load_hosted(artifact, entry, weights, progress)
+            for executable in hosted.values():
+                owned.callback(executable.close)
             stops += host_calls(context, entry, hosted)
-            return VulkanExecutable(context, queue, entry, plan, most_cache, stops, list(hosted.values()))
-        except BaseException:
-            context.close()
-            raise
+            return VulkanExecutable(context, queue, entry, plan, most_cache, stops, owned)
 
     def _load_hosted(
         self, artifact: Artifact, entry: Entry, weights: WeightSource | None, progress: Progress | None

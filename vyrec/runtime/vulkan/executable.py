@@ -4,10 +4,10 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import ExitStack
 
 import numpy as np
 
-from vyrec.runtime.cpu.executable import CpuExecutable
 from vyrec.runtime.manifest import Entry, Operand
 from vyrec.runtime.timeline import Call, Timeline
 from vyrec.runtime.vulkan.arguments import Argument
@@ -28,7 +28,7 @@ LEAST_COPIED = 1024
 
 
 class VulkanExecutable:
-    """It owns `context`, and closing or dropping it destroys all that was made there."""
+    """It takes over `owned`, which closes `context` last. Dropping it also destroys all that was made there."""
 
     def __init__(
         self,
@@ -38,9 +38,9 @@ class VulkanExecutable:
         plan: Plan,
         most_cache: int,
         stops: list[Stop],
-        hosted: list[CpuExecutable],
+        owned: ExitStack,
     ) -> None:
-        self._stops, self._hosted = stops, hosted
+        self._stops = stops
         self._context, self._queue, self._entry, self._plan = context, queue, entry, plan
         self._cache = Cache(context, queue, most_cache)
         self._arguments = [Argument(context, queue, buffer) for buffer in entry.buffers]
@@ -48,7 +48,8 @@ class VulkanExecutable:
         self._last: tuple[object, Recording, list[int]] | None = None
         """Decoding repeats its sizes, and a token is too short to work out their recording and lengths again."""
         self._timestamps: Timestamps | None = None
-        self._close = weakref.finalize(self, context.close)
+        weakref.finalize(self, context.close)
+        self._owned = owned.pop_all()
         self.profile: np.ndarray | None = None
         self.timeline: Timeline | None = None
 
@@ -93,9 +94,7 @@ class VulkanExecutable:
         for held in (self._arguments, self._stops, self._recordings):  # Their arrays are about to lose their memory.
             held.clear()
         self._last = None
-        while self._hosted:
-            self._hosted.pop().close()
-        self._close()
+        self._owned.close()
 
     def _recording_for(self, sizes: Mapping[str, int]) -> Recording:
         copied = {
@@ -116,9 +115,7 @@ class VulkanExecutable:
         """Recordings hold addresses, so they must go before any buffer moves."""
         self._last = None
         while len(self._recordings) > keep:
-            for commands in self._recordings.popitem(last=False)[1].submissions:
-                if isinstance(commands, Commands):
-                    self._queue.free(commands)
+            self._recordings.popitem(last=False)[1].free(self._queue)
 
     def _record(self, sizes: Mapping[str, int], copied: Mapping[str, int]) -> Recording:
         for argument in self._arguments:
@@ -130,12 +127,13 @@ class VulkanExecutable:
         binding = self._plan.bind(sizes, [argument.address for argument in self._arguments], self._cache.address)
         rows = max([1, *(sizes[name] for name in self._plan.taken_sizes)])
         share = max(WORK_A_SUBMISSION // rows, 1)
-        recorder = Recorder(self._queue, self._plan, binding, share, None if self.profile is None else self._timestamps)
-        self._record_copies(recorder.commands, "input", copied)
-        recorder.commands.barrier()
-        recorder.record((stop for stop in self._stops if stop.condition.holds(sizes)), sizes, self._place_of)
-        self._record_copies(recorder.commands, "output", copied)
-        return recorder.finish()
+        timestamps = None if self.profile is None else self._timestamps
+        with Recorder(self._queue, self._plan, binding, share, timestamps) as recorder:
+            self._record_copies(recorder.commands, "input", copied)
+            recorder.commands.barrier()
+            recorder.record((stop for stop in self._stops if stop.condition.holds(sizes)), sizes, self._place_of)
+            self._record_copies(recorder.commands, "output", copied)
+            return recorder.finish()
 
     def _place_of(self, operand: Operand) -> Place:
         if operand.region == "arguments":

@@ -1,5 +1,7 @@
 """Buffers, each with an allocation of its own, on the device or mapped into this process."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from ctypes import c_uint8, c_void_p
 
 import numpy as np
@@ -58,12 +60,20 @@ class Allocation:
             self.memory = context.create(api.vkAllocateMemory, api.vkFreeMemory, request)
         except DeviceError as error:
             context.release(self.buffer, api.vkDestroyBuffer)
-            raise DeviceError(f"{name} needs {show_bytes(size)}. {error}") from None
+            raise type(error)(f"{name} needs {show_bytes(size)}. {error}") from None
         api.vkBindBufferMemory(context.device, self.buffer, self.memory, 0)
 
     def free(self) -> None:
         self._context.release(self.buffer, self._context.api.vkDestroyBuffer)
         self._context.release(self.memory, self._context.api.vkFreeMemory)
+
+    @contextmanager
+    def freed_on_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException:
+            self.free()
+            raise
 
     def _type_for(self, needs: vk.MemoryRequirements, preferences: tuple[int, ...]) -> int:
         """The specification promises every buffer a device-local type, and a mappable one."""
@@ -83,7 +93,7 @@ class DeviceBuffer(Allocation):
         super().__init__(context, name, size, TRANSFERS | KERNELS, (vk.MEMORY_PROPERTY_DEVICE_LOCAL_BIT,))
         address = context.api.vkGetBufferDeviceAddress(context.device, vk.BufferDeviceAddressInfo(buffer=self.buffer))
         self.start = Place(self.buffer, 0, address).plus(-address % ALIGNMENT)
-        with queue.at_once() as commands:
+        with self.freed_on_failure(), queue.at_once() as commands:
             commands.clear(self.buffer)
 
 

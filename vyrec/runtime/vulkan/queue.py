@@ -61,7 +61,11 @@ class Queue:
         request = vk.CommandBufferAllocateInfo(commandPool=self._pool, commandBufferCount=1)
         commands = Commands(self._api, made_by(self._api.vkAllocateCommandBuffers, self._device, request))
         self._api.vkBeginCommandBuffer(commands.handle, vk.CommandBufferBeginInfo())
-        yield commands
+        try:
+            yield commands
+        except BaseException:
+            self.free(commands)
+            raise
         self._api.vkEndCommandBuffer(commands.handle)
 
     @contextmanager
@@ -70,11 +74,14 @@ class Queue:
         with self.recording() as commands:
             yield commands
             commands.barrier()
-        self.run([commands])
-        self.free(commands)
+        try:
+            self.run([commands])
+        finally:
+            self.free(commands)
 
     def free(self, commands: Commands) -> None:
-        self._api.vkFreeCommandBuffers(self._device, self._pool, 1, vk.Handle(commands.handle))
+        if self._context.is_usable:
+            self._api.vkFreeCommandBuffers(self._device, self._pool, 1, vk.Handle(commands.handle))
 
     def check_alive(self) -> None:
         self._context.check_process()

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 from vyrec.runtime.manifest import Operand
 from vyrec.runtime.vulkan.commands import Commands, Place
@@ -18,15 +18,28 @@ class Recording(NamedTuple):
     dispatches: list[int]
     """The numbers of those that run."""
 
+    def free(self, queue: Queue) -> None:
+        for commands in self.submissions:
+            if isinstance(commands, Commands):
+                queue.free(commands)
+
 
 class Recorder:
-    """With `timestamps`, each dispatch runs alone and is timed."""
+    """With `timestamps`, each dispatch runs alone and is timed. A failure in its `with` frees what it has recorded."""
 
     def __init__(self, queue: Queue, plan: Plan, binding: Binding, share: int, timestamps: Timestamps | None) -> None:
         self._queue, self._plan, self._binding, self._share, self._timestamps = queue, plan, binding, share, timestamps
         self._recording, self._open = Recording([], []), ExitStack()
         self._commands: Commands | None = None
         self._calls_done = self._in_submission = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *details: Any) -> None:
+        if kind:
+            self._open.__exit__(kind, *details)
+            self._recording.free(self._queue)
 
     @property
     def commands(self) -> Commands:

@@ -28,7 +28,8 @@ class Stop:
     def record_copies(self, commands: Commands, role: str, sizes: Sizes, locate: Callable[[Operand], Place]) -> None:
         for buffer, operand, twin in self.transfers:
             if buffer.role == role:
-                source, destination = (locate(operand), twin.start)[:: 1 if role == "input" else -1]
+                place = locate(operand)
+                source, destination = (place, twin.start) if role == "input" else (twin.start, place)
                 commands.copy(source, destination, buffer.size(sizes))
 
 

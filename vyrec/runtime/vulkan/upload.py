@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from itertools import accumulate, cycle
 
 import numpy as np
@@ -73,6 +73,7 @@ class Upload:
         weights: Sequence[Weight],
         source: WeightSource,
     ) -> None:
+        self._context = context
         self._queue, self._loaders, self._regions, self._source = queue, loaders, regions, source
         capacity = min(BATCH_BYTES, largest_buffer(context.adapter))
         self._piece_bytes = min(PIECE_BYTES, capacity)
@@ -90,30 +91,42 @@ class Upload:
             allocation.free()
 
     def run(self, weights: Sequence[Weight], progress: Progress | None = None) -> None:
+        """However this ends, neither the device nor a thread still uses the buffers."""
         queue = self._queue
         pending = deque[tuple[int, Commands, Batch]]()
 
         def finish_oldest() -> None:
-            submission, commands, batch = pending.popleft()
-            queue.wait(submission)
+            queue.wait(pending[0][0])
+            _, commands, batch = pending.popleft()
             queue.free(commands)
             if progress:
                 progress(sum(piece.packed_bytes for piece, _ in batch))
 
-        for batch, staging in zip(batches(self._pieces_of(weights), self._size), cycle(self._stagings)):
-            if len(pending) == IN_FLIGHT:
+        try:
+            for batch, staging in zip(batches(self._pieces_of(weights), self._size), cycle(self._stagings)):
+                if len(pending) == IN_FLIGHT:
+                    finish_oldest()
+                commands = self._prepare(batch, staging)
+                pending.append((queue.submit(commands), commands, batch))
+            while pending:
                 finish_oldest()
-            copies = [self._threads.submit(self._stage, staging, *placed) for placed in batch]
-            try:
-                with queue.recording() as commands:
-                    self._record(commands, batch, staging.start, self._stored.start)
+        except BaseException:
+            self._context.wait_until_idle()
+            for _, commands, _ in pending:
+                queue.free(commands)
+            raise
+
+    def _prepare(self, batch: Batch, staging: HostBuffer) -> Commands:
+        copies = list[Future[None]]()
+        try:
+            copies.extend(self._threads.submit(self._stage, staging, *placed) for placed in batch)
+            with self._queue.recording() as commands:
+                self._record(commands, batch, staging.start, self._stored.start)
                 for copy in copies:
                     copy.result()
-            finally:
-                wait(copies)  # They write to memory that a failure frees.
-            pending.append((queue.submit(commands), commands, batch))
-        while pending:
-            finish_oldest()
+            return commands
+        finally:
+            wait(copies)
 
     def _pieces_of(self, weights: Sequence[Weight]) -> list[Piece]:
         return [piece for weight in weights for piece in pieces(weight, self._piece_bytes)]

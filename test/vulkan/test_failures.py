@@ -1,0 +1,67 @@
+"""What is left after memory runs out, a load fails or a program is closed."""
+
+import threading
+from contextlib import closing
+
+import pytest
+from support import write_hub
+from vulkan.test_runtime import SMALL, TABLE_BYTES
+
+import vyrec
+from vyrec.runtime.vulkan import VulkanDevice, choice, upload
+from vyrec.runtime.vulkan import binding as vk
+from vyrec.runtime.vulkan.api import open_api
+from vyrec.runtime.vulkan.cache import Cache
+from vyrec.runtime.vulkan.context import Context
+from vyrec.runtime.vulkan.queue import Queue
+from vyrec.runtime.weights import StoredWeights
+
+
+def intercept(monkeypatch, name, answer):
+    """The driver's command runs only where `answer` gives None."""
+    command = (commands := open_api().commands)[name]
+    monkeypatch.setitem(commands, name, lambda *given: answer(*given) or command(*given))
+
+
+def test_devices_are_probed_once(monkeypatch):
+    monkeypatch.setattr(choice, "probe", None)
+    assert choice.list_adapters()
+
+
+def test_a_cache_takes_what_room_there_is_and_is_then_full(adapter, monkeypatch):
+    def refuse(device, request, *_):
+        return vk.ERROR_OUT_OF_DEVICE_MEMORY if request.allocationSize > 3 << 20 else None
+
+    with closing(Context(adapter, adapter.profile)) as context:
+        cache = Cache(context, Queue(context), 1 << 30)
+        intercept(monkeypatch, "vkAllocateMemory", refuse)
+        cache.grow(2 << 20)
+        cache.grow(5 << 19)
+        with pytest.raises(vyrec.ContextError, match="out of memory"):  # On which the server frees kept prefixes.
+            cache.grow(4 << 20)
+        assert cache.size == 5 << 19
+
+
+def test_a_failed_load_waits_for_the_device_before_it_frees(adapter, monkeypatch):
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(upload, "BATCH_BYTES", TABLE_BYTES // 3)
+    with SMALL.load("tables", "vulkan"):
+        events, (_, artifact) = [], SMALL.compiled["vulkan"]
+    for name in ("vkQueueSubmit2", "vkDeviceWaitIdle", "vkDestroyBuffer"):
+        intercept(monkeypatch, name, lambda *_, name=name: events.append(name))
+    with pytest.raises(KeyboardInterrupt):
+        VulkanDevice(adapter, adapter.profile).load(artifact, "tables", StoredWeights(SMALL.built[1]), interrupt)
+    assert events.index("vkQueueSubmit2") < events.index("vkDeviceWaitIdle") < events.index("vkDestroyBuffer")
+
+
+def test_closing_ends_the_threads_of_streaming_and_of_the_host(tmp_path):
+    source = write_hub(tmp_path, "v3", num_hidden_layers=1, first_k_dense_replace=0)
+    before = set(threading.enumerate())
+    model = vyrec.load(source, target="vulkan", precision="exact", passes="place-experts{host=0 stream_from=2}")
+    model.sequence().feed([1, 2, 3], all_logits=True)
+    started = set(threading.enumerate()) - before
+    model.close()
+    assert any(thread.name.startswith("vyrec-upload") for thread in started)
+    assert not [thread for thread in started if thread.name.startswith("vyrec") and thread.is_alive()]
