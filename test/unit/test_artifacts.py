@@ -4,7 +4,6 @@ import json
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from numpy.testing import assert_array_equal
@@ -126,7 +125,7 @@ def test_a_failed_write_leaves_things_as_they_were(artifact, tmp_path, monkeypat
         raise OSError(28, "No space left on device")
 
     changed, before = with_manifest(read_artifact(artifact), context=7), contents(artifact)
-    monkeypatch.setattr(Path, "write_bytes", full_disk)
+    monkeypatch.setattr("os.fsync", full_disk)
     for folder in (artifact, tmp_path / "new"):
         with pytest.raises(vyrec.ArtifactError, match="No space left"):
             write_artifact(changed, folder)

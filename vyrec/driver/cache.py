@@ -16,7 +16,7 @@ from vyrec.driver.sources import CheckpointSource, Compilable, IrSource, SizesSo
 from vyrec.driver.targets import target_for
 from vyrec.driver.terminal import notify
 from vyrec.errors import ArtifactError
-from vyrec.runtime.artifact import Artifact, read_artifact, write_artifact
+from vyrec.runtime.artifact import Artifact, is_artifact, read_artifact, write_artifact
 from vyrec.targets import describe
 
 LIBRARIES = ("llvmlite", "numpy", "xdsl")
@@ -60,7 +60,7 @@ def fetch(entry: Path) -> Artifact | None:
 def store(artifact: Artifact, entry: Path) -> None:
     """A cache that cannot be written costs time, but is no reason to fail."""
     try:
-        if os.path.isdir(entry) and fetch(entry) is None:
+        if os.path.isdir(entry) and not is_artifact(entry):
             shutil.rmtree(entry, ignore_errors=True)
         write_artifact(artifact, entry)
     except ArtifactError:

@@ -1,16 +1,17 @@
 """Compiled code with its manifest, and the folder that holds the two."""
 
+import fcntl
 import hashlib
 import json
 import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from vyrec.errors import ArtifactError
 from vyrec.runtime.manifest import Manifest
+from vyrec.runtime.publishing import SCRATCH_PREFIX, Writer, locked, publish
 
 FORMAT_VERSION = 3
 """Raise it with any change to the manifest or to the way that code is called."""
@@ -73,6 +74,11 @@ def is_artifact(folder: Path) -> bool:
 
 
 def read_artifact(folder: Path) -> Artifact:
+    with locked(folder, fcntl.LOCK_SH):  # A writer removes the code that the older manifest names.
+        return read_files(folder)
+
+
+def read_files(folder: Path) -> Artifact:
     if (header := read_header(folder)) is None:
         raise ArtifactError(f"{folder / MANIFEST} is missing, unreadable or damaged. {COMPILE_AGAIN}")
     if (version := header.pop(VERSION_KEY)) not in READABLE_VERSIONS:
@@ -92,38 +98,23 @@ def read_artifact(folder: Path) -> Artifact:
 def check_destination(folder: Path) -> None:
     if not os.path.lexists(folder) or is_artifact(folder):
         return
-    if not os.path.isdir(folder) or any(folder.glob("*")):
+    if not os.path.isdir(folder) or any(not path.name.startswith(SCRATCH_PREFIX) for path in folder.glob("*")):
         raise ArtifactError(f"{folder} exists and is not a vyrec artifact. Choose a new or empty folder with -o.")
 
 
 def write_artifact(artifact: Artifact, folder: Path) -> None:
     """A reader finds the old artifact or the new one, never a mixture. Other files in the folder stay."""
-    check_destination(folder)
+
+    def older_code() -> list[Path]:
+        check_destination(folder)
+        return code_files(folder)
+
     manifest = artifact.manifest.model_dump()
     digest = checksum(manifest, artifact.code)
     header = {VERSION_KEY: FORMAT_VERSION, "checksum": digest, **manifest}
     # The code's name is new, and the manifest comes last: that one rename is the switch.
-    files = {code_name(digest): artifact.code, MANIFEST: f"{as_lines(header)}\n".encode()}
-    try:
-        publish(files, folder)
-        for path in code_files(folder):
-            if path.name not in files:
-                path.unlink(missing_ok=True)
-    except OSError as error:
-        raise ArtifactError(f"{folder} cannot be written: {error.strerror}. Choose another folder.") from error
-
-
-def publish(files: dict[str, bytes], folder: Path) -> None:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".vyrec-", dir=folder if folder.exists() else folder.parent) as scratch:
-        staged = Path(scratch, "artifact")  # Unlike `scratch`, it has the user's usual permissions.
-        staged.mkdir()
-        for name, content in files.items():
-            (staged / name).write_bytes(content)
-        try:
-            staged.rename(folder)
-        except OSError:
-            if not folder.is_dir():
-                raise
-            for name in files:
-                (staged / name).replace(folder / name)
+    writers: dict[str, Writer] = {
+        code_name(digest): lambda file: file.write(artifact.code),
+        MANIFEST: lambda file: file.write(f"{as_lines(header)}\n".encode()),
+    }
+    publish(folder, writers, older_code)
