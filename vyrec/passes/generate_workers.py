@@ -6,6 +6,8 @@ the row's length, the range in which a size must lie for it to run, and a slot a
 Every worker walks that table. A dispatch's tasks are cut into shares, numbered through the whole program; a worker
 draws the next number, waits until the shares before the last barrier are done, and runs its own. No worker is needed
 for progress, so one that sleeps or comes late costs nothing.
+
+Once a run is cancelled, workers still count their shares as done, but start no more tasks.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,6 +27,8 @@ from vyrec.targets import Cpu, from_text
 
 # Bytes of the control block that workers share. What they contend for has a cache line of its own.
 GATE, TICKET, DONE, TABLE, SLOTS, WORKERS, PROFILE, TRACE, STOP = 0, 128, 256, 384, 392, 400, 408, 416, 448
+CANCELLED, SLICES = 424, 432
+"""A share is run in up to SLICES calls, or in one if that is 0. Before each, its worker looks at CANCELLED."""
 OPEN, RUN = 1 << 20, 1 << 21
 """The gate counts the helpers inside in its low bits, then says whether more may enter, then numbers the runs."""
 
@@ -122,6 +126,17 @@ def first_task(share: Value, shares: Value, tasks: Value) -> Value:
     return tasks - later - (tasks - shares) * later * later // (shares * shares)
 
 
+def slices_until_cancelled(e: VecEmitter, control: Value, begin: Value, end: Value) -> Iterator[tuple[Value, Value]]:
+    """Whoever sees a skipped share as done also sees the flag, so no task reads what was left unwritten."""
+    first, length, slices = Variable(begin), Variable(end - begin), e.load(i64, control, SLICES)
+    with e.when(slices.differs(0), [length]):
+        length.value = (length.value + slices - 1) // slices
+    for _ in e.repeat(lambda: (first.value < end) & e.atomic("load", control, CANCELLED).equals(0), [first]):
+        stop = (first.value + length.value).min(end)
+        yield first.value, stop
+        first.value = stop
+
+
 def tracing(e: VecEmitter, control: Value, carry: Sequence[Variable] = ()) -> Iterator[Value]:
     """What is emitted in the one turn of this loop runs only if there is a trace."""
     trace = e.load(i64, control, TRACE)
@@ -169,7 +184,8 @@ def work() -> vec.FunctionOp:
             with e.when(profile.differs(0), [started]):
                 started.value = e.system("clock")
             span = first_task(share, shares, tasks), first_task(share + 1, shares, tasks)
-            e.call("vyrec_call_kernel", table, row.value, slots, *span)
+            for begin, stop in slices_until_cancelled(e, control, *span):
+                e.call("vyrec_call_kernel", table, row.value, slots, begin, stop)
             with e.when(profile.differs(0)):
                 ended = e.system("clock")
                 e.atomic("add", pointer_at(e, profile), dispatch.value * 8, ended - started.value)

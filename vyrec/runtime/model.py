@@ -148,12 +148,16 @@ class TokenModel:
     def _catch_up(self, sequence: Sequence) -> None:
         """Compute again the tokens whose trails a rewind found gone."""
         if sequence._trails and (start := sequence._trails.length) < len(sequence):
+            feeding = self._feeding
             try:
+                self._feeding = feeding or (sequence,)  # A signal's handler may run during the step.
                 self._pages.own(sequence._table, start)
                 self._step([Run(sequence._tokens[start:], start, sequence._table, sequence._trails)], False, None)
             except BaseException:
                 sequence._trails.rewind(start)
                 raise
+            finally:
+                self._feeding = feeding
 
     def _checked_run(self, sequence: Sequence, tokens: Iterable[int]) -> Run:
         if not isinstance(sequence, Sequence) or sequence._model is not self:

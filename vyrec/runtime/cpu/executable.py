@@ -18,6 +18,8 @@ from vyrec.runtime.weights import WeightSource, inputs_of, pieces
 
 REGIONS = 3
 """The slots start with the addresses of the arena, the weights and the cache. Arguments and sizes follow."""
+FEW_TOKENS = 16
+"""A model's step of no more is not worth the thread that would let Ctrl-C stop it."""
 
 
 class CpuExecutable:
@@ -64,15 +66,17 @@ class CpuExecutable:
         if self._checks_files:
             self._files.begin_step()
         self._slots[REGIONS:] = [*map(address_of, arguments), *sizes]
+        named = dict(zip(self.entry.bounds, sizes, strict=True))
+        is_long = self.entry.page_bytes > 0 and named.get("tokens", 0) > FEW_TOKENS
         if self.timeline is None:
-            self._workers.run(self.entry.number, self._slots, self.profile)
+            self._workers.run(self.entry.number, self._slots, self.profile, is_long)
             return
         with self._workers.tracing(self._spans.emptied(self.timeline.room)):
             start = time.perf_counter_ns()
-            self._workers.run(self.entry.number, self._slots, self.profile)
+            self._workers.run(self.entry.number, self._slots, self.profile, is_long)
             end = time.perf_counter_ns()
         ticks, spans, count = self._spans.read()
-        self.timeline.add(Call(dict(zip(self.entry.bounds, sizes, strict=True)), start, end, ticks, spans), count)
+        self.timeline.add(Call(named, start, end, ticks, spans), count)
 
     def close(self) -> None:
         self._workers.close()

@@ -10,6 +10,7 @@ import numpy as np
 
 from vyrec.errors import ConfigError
 from vyrec.runtime.cpu.code import Code
+from vyrec.runtime.cpu.interrupts import call_interruptibly
 from vyrec.runtime.cpu.memory import address_of
 from vyrec.runtime.forks import SHARED
 
@@ -19,6 +20,9 @@ LEAVE_AT = 448
 """Helpers leave the generated code at once when the control block is not 0 here."""
 TRACE_AT = 416
 """The address of a `SpanBuffer`, or 0."""
+CANCELLED_AT, SLICES_AT = 424, 432
+"""Workers look at the first before each slice of a share. Older code does not, and so finishes its run."""
+SLICES = 32
 
 
 class Crew:
@@ -27,8 +31,8 @@ class Crew:
     def __init__(self, code: Code) -> None:
         self.code = code
         memory = np.zeros(CONTROL_BYTES + CACHE_LINE, np.uint8)
-        self._control = memory[-address_of(memory) % CACHE_LINE :]
-        self.control = address_of(self._control)
+        self._fields = memory[-address_of(memory) % CACHE_LINE :][:CONTROL_BYTES].view(np.int64)
+        self.control = address_of(self._fields)
         self.changed = Condition()
         self.running = self.dismissed = False
         SHARED.add(self)
@@ -41,17 +45,17 @@ class Crew:
                 return
             self.code.help(self.control)
 
-    def trace_into(self, address: int) -> None:
-        self._control[TRACE_AT : TRACE_AT + 8].view(np.int64)[0] = address
+    def set(self, field: int, value: int) -> None:
+        self._fields[field // 8] = value
 
     def dismiss(self) -> None:
-        self._control[LEAVE_AT] = 1
+        self.set(LEAVE_AT, 1)
         with self.changed:
             self.dismissed = True
             self.changed.notify_all()
 
     def _forget_threads(self) -> None:
-        self._control[:] = 0
+        self._fields[:] = 0
         self.changed = Condition()
 
 
@@ -71,23 +75,30 @@ class Workers:
                 raise ConfigError(f"The system refused to start {count} threads. Use fewer (--threads).") from None
             self._helpers.append(helper)
 
-    def run(self, program: int, slots: "Array[c_int64]", profile: np.ndarray | None) -> None:
+    def run(self, program: int, slots: "Array[c_int64]", profile: np.ndarray | None, is_long: bool = False) -> None:
+        """Ctrl-C cancels a run that `is_long`, and leaves its outputs undefined. It waits for any other."""
         crew = self._crew
+        arguments = crew.control, program, slots, self._count, None if profile is None else address_of(profile)
+        crew.set(CANCELLED_AT, 0)
+        crew.set(SLICES_AT, SLICES if is_long else 0)
         try:
             with crew.changed:
                 crew.running = True
                 crew.changed.notify_all()
-            crew.code.run(crew.control, program, slots, self._count, None if profile is None else address_of(profile))
+            if is_long:
+                call_interruptibly(lambda: crew.code.run(*arguments), cancel=lambda: crew.set(CANCELLED_AT, 1))
+            else:
+                crew.code.run(*arguments)
         finally:
             crew.running = False
 
     @contextmanager
     def tracing(self, address: int) -> Iterator[None]:
         try:
-            self._crew.trace_into(address)
+            self._crew.set(TRACE_AT, address)
             yield
         finally:
-            self._crew.trace_into(0)
+            self._crew.set(TRACE_AT, 0)
 
     def close(self) -> None:
         self._dismiss()
