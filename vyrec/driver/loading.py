@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from vyrec.driver.artifacts import artifact_for, outline_for
-from vyrec.driver.digests import digest_config
 from vyrec.driver.model import Model
 from vyrec.driver.options import Options
 from vyrec.driver.placement.experts import placed
@@ -14,16 +13,14 @@ from vyrec.driver.sources import (
     ArtifactSource,
     CheckpointSource,
     IrSource,
-    SizesSource,
     Source,
     open_source,
     refuse_unsupported,
 )
 from vyrec.driver.targets import device_for
 from vyrec.driver.terminal import notify, progress_bar
-from vyrec.errors import ArtifactError, CheckpointError, DeviceError
-from vyrec.formats.checkpoint import Checkpoint
-from vyrec.formats.sources import open_checkpoint
+from vyrec.driver.weights import check_has_weights, weights_of
+from vyrec.errors import ArtifactError, DeviceError
 from vyrec.runtime.budget import largest_context, plan_budget
 from vyrec.runtime.device import Device
 from vyrec.runtime.devices import open_device
@@ -86,7 +83,7 @@ def load_model(name: PathName, options: Options, *, progress: bool, stand_in: We
         artifact = artifact_for(source, usual, progress=progress)
     whole = artifact.manifest if artifact else outline_for(source, usual)
     device = device_of(source, whole, options)
-    checkpoint, weights = weights_for(source, whole, stand_in)
+    weights = weights_of(source, whole, stand_in)
     if (fitting := fitted(source, options, whole, device, weights)) != usual or artifact is None:
         artifact = artifact_for(source, fitting, progress=progress)
     share = Share.of(artifact.manifest, step := step_of(artifact.manifest))
@@ -94,9 +91,7 @@ def load_model(name: PathName, options: Options, *, progress: bool, stand_in: We
         notify(f"{remark}.")
     size = sum(entry.weight_bytes for entry in (step, *artifact.manifest.hosted_by(step)))
     with progress_bar("loading weights", wanted=progress, total=size, unit="B", unit_scale=True) as bar:
-        model = Model(artifact, weights, device, options.context, bar.update)
-    model.checkpoint = None if weights is stand_in else checkpoint
-    return model
+        return Model(artifact, weights, device, options.context, bar.update)
 
 
 def opened(name: PathName, options: Options, stand_in: WeightSource | None) -> tuple[Source, Options]:
@@ -104,10 +99,10 @@ def opened(name: PathName, options: Options, stand_in: WeightSource | None) -> t
     source, options = open_source(name, options, download=True)
     if options.target and not isinstance(source, ArtifactSource):
         device_for(options)
-    if isinstance(source, CheckpointSource) and not source.checkpoint.tensors and stand_in is None:
-        refuse_unsupported(source.checkpoint, options)  # Weights would not help.
-    if isinstance(source, SizesSource | CheckpointSource):
-        weights_of(source, source.checkpoint if isinstance(source, CheckpointSource) else None, stand_in)
+    if stand_in is None:
+        if isinstance(source, CheckpointSource) and not source.checkpoint.tensors:
+            refuse_unsupported(source.checkpoint, options)  # Weights would not help.
+        check_has_weights(source)
     return source, options
 
 
@@ -159,36 +154,3 @@ def is_placeable(source: Source) -> bool:
     if isinstance(source, IrSource):
         return "nn.moe" in source.text and "exec.program" not in source.text
     return not isinstance(source, ArtifactSource)
-
-
-def weights_for(
-    source: Source, manifest: Manifest, stand_in: WeightSource | None
-) -> tuple[Checkpoint | None, WeightSource]:
-    checkpoint = checkpoint_of(source, manifest)
-    return checkpoint, weights_of(source, checkpoint, stand_in)
-
-
-def checkpoint_of(source: Source, manifest: Manifest) -> Checkpoint | None:
-    if isinstance(source, CheckpointSource):
-        return source.checkpoint
-    if (place := manifest.checkpoint) is None:
-        return None
-    if os.path.isabs(place) and not os.path.exists(place):
-        raise CheckpointError(
-            f"{source.name} takes its weights from {place}, which is gone. Put it back, or compile from its new place."
-        )
-    checkpoint = open_checkpoint(place)
-    if manifest.config_digest not in (None, digest_config(checkpoint)):
-        raise ArtifactError(f"{checkpoint.path} has changed since {source.name} was compiled. Compile it again.")
-    return checkpoint
-
-
-def weights_of(source: Source, checkpoint: Checkpoint | None, stand_in: WeightSource | None) -> WeightSource:
-    if checkpoint and checkpoint.tensors:
-        return StoredWeights(checkpoint)
-    if stand_in is None:
-        raise CheckpointError(
-            f"{source.name} has no weights, so it can be compiled and benchmarked, but not run. "
-            "Use a folder with safetensors files, a GGUF file or a hub id; in a config.toml, name it as source."
-        )
-    return stand_in

@@ -4,8 +4,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from vyrec.driver.garbage import without_collection
-from vyrec.formats.checkpoint import Checkpoint
+from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.model import TokenModel
+from vyrec.runtime.weights import StoredWeights, WeightSource
 
 if TYPE_CHECKING:
     from vyrec.text.chat import Messages
@@ -16,8 +17,10 @@ if TYPE_CHECKING:
 class Model(TokenModel):
     """What `vyrec.load` returns. Closing or dropping it frees its threads and memory."""
 
-    checkpoint: Checkpoint | None = None
-    """Where the weights came from; None for random ones."""
+    def __init__(self, artifact: Artifact, weights: WeightSource, *arguments: Any, **options: Any) -> None:
+        super().__init__(artifact, weights, *arguments, **options)
+        self.checkpoint = weights.checkpoint if isinstance(weights, StoredWeights) else None
+        """Where the weights came from; None for random ones."""
 
     @cached_property
     def tokenizer(self) -> "Tokenizer | None":

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from vyrec.driver.artifacts import artifact_for, outline_for
 from vyrec.driver.cache import compiler_digest
 from vyrec.driver.digests import digest, digest_config, digest_index, digest_sample
-from vyrec.driver.loading import PathName, checkpoint_of, device_of, fitted, opened, weights_for
+from vyrec.driver.loading import PathName, device_of, fitted, opened
 from vyrec.driver.model import Model
 from vyrec.driver.options import Options
 from vyrec.driver.placement.layers import split
@@ -17,6 +17,7 @@ from vyrec.driver.placement.shares import Share, show_layers
 from vyrec.driver.plugins import plugins_for
 from vyrec.driver.sources import ArtifactSource, CheckpointSource, Source
 from vyrec.driver.terminal import notify
+from vyrec.driver.weights import checkpoint_of, weights_of
 from vyrec.errors import ArtifactError, CheckpointError, ConfigError
 from vyrec.runtime import machine
 from vyrec.runtime.budget import Budget, plan_budget
@@ -54,7 +55,7 @@ def load_share(
     identity = identity_of(source, replace(options, context=None))
     check_alike(comm, hosts, source.name, {"version of vyrec": compiler_digest(), "checkpoint": identity})
     whole = outline_for(source, replace(options, context=None))
-    checkpoint, weights = weights_for(source, whole, stand_in)
+    weights = weights_of(source, whole, stand_in)
     check_alike(comm, hosts, source.name, {"precision, --weights, pass or plugin": settings_of(options, whole)})
     device = device_of(source, whole, options, memory_share)
     memories = gathered(comm, device.available_memory())
@@ -89,11 +90,9 @@ def load_share(
         notify(f"rank {rank} has {text}.")
     manifest = artifact.manifest.model_copy(update={"programs": artifact.manifest.programs | {STEP: joined(stages)}})
     least = Budget(**{name: min(getattr(each, name) for each in budgets) for name in vars(budget)})
-    model = Model(
+    return Model(
         replace(artifact, manifest=manifest), weights, device, loaded=(Leader(ring, stages, executable), least)
     )
-    model.checkpoint = None if weights is stand_in else checkpoint
-    return model
 
 
 def own_part(options: Options, comm: "MPI.Comm") -> tuple[Options, int]:

@@ -12,12 +12,12 @@ from vyrec.driver.digests import digest_config
 from vyrec.driver.library.folder import check_destination, publish
 from vyrec.driver.library.header import header_of
 from vyrec.driver.library.packing import pack
-from vyrec.driver.loading import checkpoint_of
 from vyrec.driver.manifests import build_manifest
 from vyrec.driver.options import Options
 from vyrec.driver.sources import ArtifactSource, CheckpointSource, Compilable, SizesSource, open_source
 from vyrec.driver.terminal import status
 from vyrec.driver.toolchain import Toolchain
+from vyrec.driver.weights import check_has_weights, weights_of
 from vyrec.errors import ArtifactError, CheckpointError, ConfigError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.lowering import llvm, machine_code
@@ -31,6 +31,7 @@ from vyrec.targets import Cpu
 
 STAGES = ("vec", "llvm", "asm")
 """Those in which a library differs from an artifact."""
+NOTHING_TO_PACK = "has no weights to pack, so it compiles only without --pack-weights"
 CPUS_ONLY = "A library runs on a CPU, so the target cannot be vulkan. Use --target cpu, or leave out --library."
 
 
@@ -47,8 +48,8 @@ def write_library(
     check_prefix(prefix)
     check_destination(folder, prefix, pack_weights)
     source, options = open_for_library(name, options, download=pack_weights)
-    if pack_weights and isinstance(source, SizesSource | CheckpointSource):  # Fail before the wait for the compiler.
-        stored_weights(source, source.checkpoint if isinstance(source, CheckpointSource) else None)
+    if pack_weights:
+        check_has_weights(source, NOTHING_TO_PACK)
     with status("compiling"):
         library = lower(source, toolchain := Toolchain(options, instruments), prefix)
         interface = library.interface
@@ -56,7 +57,7 @@ def write_library(
             code = object_code_of(library.module, interface.cpu, instruments)
     writers = {".o": lambda file: file.write(code), ".h": lambda file: file.write(header_of(interface).encode())}
     if pack_weights:
-        weights = stored_weights(source, checkpoint_of(source, library.manifest))
+        weights = weights_of(source, library.manifest, lack=NOTHING_TO_PACK)
         step = step_of(library.manifest)
         writers[".weights"] = partial(pack, library.module, step, interface, weights, options.threads)
     publish(folder, prefix, writers)
@@ -107,12 +108,3 @@ def lower(source: Compilable, toolchain: Toolchain, prefix: str) -> Library:
             GenerateInterface(prefix, identity).apply(new_context(), module)
         verify(module, "invalid IR in the C interface")
         return Library(module, manifest, describe_interface(module))
-
-
-def stored_weights(source: Compilable, checkpoint: Checkpoint | None) -> StoredWeights:
-    if checkpoint is None or not checkpoint.tensors:
-        raise CheckpointError(
-            f"{source.name} has no weights to pack. Leave out --pack-weights, or use a folder with safetensors files, "
-            "a GGUF file or a hub id; in a config.toml, name it as source."
-        )
-    return StoredWeights(checkpoint)
