@@ -1,6 +1,7 @@
 """The exceptions that vyrec raises for anything a user can cause."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
 from pathlib import Path
 from traceback import FrameSummary, extract_tb
 
@@ -35,6 +36,16 @@ class InputError(Error, ValueError):
 
 class ContextError(InputError):
     """A sequence would grow past the model's context."""
+
+
+def nearest(name: str, known: Iterable[str], likeness: float = 0.6) -> str | None:
+    """The one of `known` of which `name` is likeliest a misspelling."""
+    return next(iter(get_close_matches(name.strip().lower().replace("-", "_"), list(known), 1, likeness)), None)
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """` Did you mean context?`, or nothing."""
+    return f" Did you mean {meant}?" if (meant := nearest(name, known)) else ""
 
 
 def last_line(error: BaseException, counts: Callable[[FrameSummary], bool]) -> str:

@@ -8,11 +8,14 @@ from typing import Any
 
 from vyrec.driver.options import Options
 from vyrec.driver.plugins import is_file_name, is_installed
-from vyrec.errors import CheckpointError, ConfigError
-from vyrec.formats.files import read_text
+from vyrec.errors import CheckpointError, ConfigError, did_you_mean, nearest
+from vyrec.formats.files import check_depth, read_text
 from vyrec.formats.sources import SOURCES, is_hub_id
 
 TABLES = ("model", "compile")
+LONGEST_FILE = 64 << 10
+LONGEST_LINE = 2000
+"""The memory that tomllib takes grows with the square of a dotted key's length."""
 
 
 @dataclass(frozen=True)
@@ -28,9 +31,12 @@ def read_config_file(path: Path) -> ConfigFile:
     if path.stat().st_size == 0:
         raise ConfigError(f"{path} is empty. Give it a [model] table with a source, or with the model's sizes.")
     try:
-        text = read_text(path, ConfigError)
+        text = read_text(path, ConfigError, LONGEST_FILE)
     except CheckpointError as error:
         raise ConfigError(str(error)) from None
+    for number, line in enumerate(text.split("\n"), start=1):
+        if len(line) > LONGEST_LINE:
+            raise ConfigError(f"{path}: line {number} has over {LONGEST_LINE:,} characters. Shorten it.")
     try:
         return interpret(tomllib.loads(text), path.parent.absolute())
     except (ValueError, RecursionError) as error:
@@ -41,9 +47,11 @@ def read_config_file(path: Path) -> ConfigFile:
 
 
 def interpret(tables: dict[str, Any], folder: Path) -> ConfigFile:
+    check_depth(tables, "it", ConfigError)
     for name, table in tables.items():
         if name not in TABLES or not isinstance(table, dict):
-            raise ConfigError(f"{name} is not expected at the top. Put each key under [model] or [compile].")
+            hint = did_you_mean(name, TABLES) if isinstance(table, dict) else ""
+            raise ConfigError(f"{name} is not expected at the top. Put each key under [model] or [compile].{hint}")
     if "model" not in tables:
         raise ConfigError("there is no [model] table. Add one with a source, or with the model's sizes.")
     options = Options.checked(**tables.get("compile", {}))
@@ -52,10 +60,13 @@ def interpret(tables: dict[str, Any], folder: Path) -> ConfigFile:
     )
     sizes = tables["model"]
     source = sizes.pop("source", None)
-    if source is not None and sizes:
-        key = next(iter(sizes))
-        cure = "Move it to [compile]." if key in vars(options) else "Give a source or sizes, not both."
-        raise ConfigError(f"[model] has {key} beside source. {cure}")
+    for key in sizes:
+        if key in vars(options):
+            raise ConfigError(f"[model] has the option {key}. Move it to [compile].")
+        if nearest(key, ["source"], 0.75):
+            raise ConfigError(f"{key} is not a key of the model. Did you mean source?")
+        if source is not None:
+            raise ConfigError(f"[model] has {key} beside source. Give a source or sizes, not both.")
     return ConfigFile(None if source is None else locate(source, folder), sizes, replace(options, plugins=plugins))
 
 

@@ -9,7 +9,7 @@ from decimal import Decimal
 from numbers import Integral
 from typing import Any, Self
 
-from vyrec.errors import ConfigError
+from vyrec.errors import ConfigError, did_you_mean
 from vyrec.targets import TARGET_NAMES, from_text
 
 PRECISIONS = ("fast", "exact")
@@ -57,7 +57,8 @@ class Options:
     def checked(cls, /, **given: Any) -> Self:
         known = [field.name for field in fields(cls)]
         if unknown := [name for name in given if name not in known]:
-            raise ConfigError(f"{unknown[0]} is not an option. Use any of {', '.join(known)}.")
+            hint = did_you_mean(unknown[0], known)
+            raise ConfigError(f"{unknown[0]} is not an option. Use any of {', '.join(known)}.{hint}")
         target, device = target_name(given.get("target")), device_name(given.get("device"))
         if device is not None and target and not target.startswith("vulkan"):
             raise ConfigError(f"device picks a GPU, but the target is {target}. Leave one of the two out.")

@@ -7,22 +7,33 @@ costs it ten seconds and 600 MB.
 import math
 import mmap
 import struct
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gguf.constants import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFValueType
+from gguf.constants import (
+    GGML_QUANT_SIZES,
+    GGML_QUANT_VERSION,
+    GGUF_DEFAULT_ALIGNMENT,
+    GGMLQuantizationType,
+    GGUFValueType,
+)
 
 from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
-from vyrec.formats.files import DOWNLOAD_AGAIN, check_within_file, mapped
+from vyrec.formats.files import DEEPEST, DOWNLOAD_AGAIN, check_apart, check_within_file, mapped
 from vyrec.formats.gguf_shards import join_shards
 
 MAGIC = b"GGUF"
 VERSIONS = (2, 3)
 MOST_AXES = 4
+LONGEST_HEADER = 1 << 28
+LONGEST_NAME = 65535
+LIMITS = {"tensors": 1 << 16, "metadata keys": 1 << 16, "inner arrays": 1 << 16, "array items": 1 << 22}
+"""In all of a header. The file's size is no bound: one wrong byte in a large file can announce billions."""
 LONG_ARRAY = 1024
 STRING_LENGTH = struct.Struct("<Q")
 STRUCT_CODES: dict[int, str] = {
@@ -36,7 +47,6 @@ STRUCT_CODES: dict[int, str] = {
     GGUFValueType.INT64: "q",
     GGUFValueType.FLOAT32: "f",
     GGUFValueType.FLOAT64: "d",
-    GGUFValueType.BOOL: "?",
 }
 
 
@@ -65,18 +75,31 @@ def read_header(path: Path, data: bytes | mmap.mmap, file_size: int) -> Checkpoi
             "Convert the model again."
         )
     tensor_count, key_count = header.count("tensors"), header.count("metadata keys")
-    metadata = dict(header.key_and_value() for _ in range(key_count))
+    metadata: dict[str, Any] = {}
+    for _ in range(key_count):
+        key, value = header.key_and_value()
+        if key in metadata:
+            raise CheckpointError(f"{path} lists {key} twice. {DOWNLOAD_AGAIN}")
+        metadata[key] = value
     entries = [header.tensor_entry() for _ in range(tensor_count)]
 
     alignment = metadata.get("general.alignment", GGUF_DEFAULT_ALIGNMENT)
-    if not isinstance(alignment, int) or alignment <= 0:
-        raise CheckpointError(f"{path}: general.alignment is {alignment!r}, not a positive integer. {DOWNLOAD_AGAIN}")
+    if not isinstance(alignment, int) or alignment <= 0 or alignment % 8:
+        raise CheckpointError(f"{path}: general.alignment is {alignment!r:.60}, not a multiple of 8. {DOWNLOAD_AGAIN}")
+    if isinstance(blocks := metadata.get("general.quantization_version"), int) and blocks > GGML_QUANT_VERSION:
+        raise CheckpointError(
+            f"{path}: general.quantization_version is {blocks}, but vyrec knows the blocks of version "
+            f"{GGML_QUANT_VERSION}. Use another file."
+        )
     start = header.position + -header.position % alignment
     tensors: dict[str, StoredTensor] = {}
     for entry in entries:
         if entry.name in tensors:
             raise CheckpointError(f"{path} lists {entry.name} twice. {DOWNLOAD_AGAIN}")
+        if entry.offset % alignment:
+            raise CheckpointError(f"{path}: {entry.name} does not start at a multiple of {alignment}. {DOWNLOAD_AGAIN}")
         tensors[entry.name] = entry.locate(path, start, file_size)
+    check_apart(path, ((entry.offset, entry.offset + entry.size, entry.name) for entry in entries))
     return Checkpoint("gguf", path, metadata, tensors)
 
 
@@ -88,19 +111,26 @@ class TensorEntry:
     offset: int
     """From the start of the data section."""
 
+    @property
+    def size(self) -> int:
+        """In bytes. Of an unknown type, 0."""
+        if self.type_id not in GGML_QUANT_SIZES:
+            return 0
+        block_weights, block_size = GGML_QUANT_SIZES[GGMLQuantizationType(self.type_id)]
+        return math.prod(self.shape) // block_weights * block_size
+
     def locate(self, path: Path, start: int, file_size: int) -> StoredTensor:
         if self.type_id not in GGML_QUANT_SIZES:
             # A type newer than the `gguf` library is refused later, and only if the model uses the tensor.
             return StoredTensor(self.name, path, start + self.offset, self.shape, f"type {self.type_id}")
         kind = GGMLQuantizationType(self.type_id)
-        block_weights, block_size = GGML_QUANT_SIZES[kind]
+        block_weights, _ = GGML_QUANT_SIZES[kind]
         if (width := math.prod(self.shape[-1:])) % block_weights:
             raise CheckpointError(
                 f"{path}: {self.name} has rows of {width} values, but {kind.name} holds blocks of {block_weights}. "
                 f"{DOWNLOAD_AGAIN}"
             )
-        size = math.prod(self.shape) // block_weights * block_size
-        check_within_file(path, self.name, start + self.offset + size, file_size)
+        check_within_file(path, self.name, start + self.offset + self.size, file_size)
         return StoredTensor(self.name, path, start + self.offset, self.shape, kind.name.lower())
 
 
@@ -113,6 +143,7 @@ class Cursor:
     position: int = 0
     place: str = "the header"
     """The key or tensor reached last, for errors."""
+    counted: Counter[str] = field(default_factory=Counter)
 
     def damaged(self, finding: str, kind: type[CheckpointError] = CheckpointError) -> CheckpointError:
         return kind(f"{self.path}: at {self.place}, {finding}. {DOWNLOAD_AGAIN}")
@@ -121,6 +152,8 @@ class Cursor:
         start, self.position = self.position, self.position + size
         if self.position > len(self.data):
             raise self.damaged(f"the file ends early, after {len(self.data):,} bytes", EndsEarly)
+        if self.position > LONGEST_HEADER:
+            raise self.damaged(f"the header passes the limit of {LONGEST_HEADER:,} bytes")
         return self.data[start : self.position]
 
     def numbers(self, code: str, count: int) -> list[Any]:
@@ -131,8 +164,9 @@ class Cursor:
 
     def count(self, what: str) -> int:
         count: int = self.number("Q")
-        if count > len(self.data) - self.position:
-            raise self.damaged(f"{count:,} {what} are announced, more than the file can hold", EndsEarly)
+        self.counted[what] += count
+        if self.counted[what] > LIMITS[what]:
+            raise self.damaged(f"{self.counted[what]:,} {what} are announced, and the limit is {LIMITS[what]:,}")
         return count
 
     def string(self) -> str:
@@ -141,6 +175,12 @@ class Cursor:
             return self.take(length).decode()
         except UnicodeDecodeError as error:
             raise self.damaged("a string is not UTF-8") from error
+
+    def name(self) -> str:
+        if len(name := self.string()) > LONGEST_NAME:
+            raise self.damaged(f"the next name has over {LONGEST_NAME:,} characters")
+        self.place = name
+        return name
 
     def strings(self, count: int) -> Sequence[str]:
         if count < LONG_ARRAY:
@@ -153,24 +193,30 @@ class Cursor:
             raise self.damaged(f"the file ends early, after {len(data):,} bytes", EndsEarly) from error
         return LazyStrings(self.path, self.place, count, self.take(end - self.position))
 
-    def values(self, kind: int, count: int) -> Sequence[Any]:
+    def values(self, kind: int, count: int, depth: int = 0) -> Sequence[Any]:
         if kind in STRUCT_CODES:
             return self.numbers(STRUCT_CODES[kind], count)
         if kind == GGUFValueType.STRING:
             return self.strings(count)
+        if kind == GGUFValueType.BOOL:
+            if max(flags := self.take(count), default=0) > 1:
+                raise self.damaged("a boolean is neither 0 nor 1")
+            return list(map(bool, flags))
         if kind == GGUFValueType.ARRAY:
-            return [self.values(self.number("I"), self.count("array items")) for _ in range(count)]
+            return [self.array(depth + 1) for _ in range(count)]
         raise self.damaged(f"the value has the unknown type {kind}")
 
+    def array(self, depth: int) -> Sequence[Any]:
+        if depth > DEEPEST:
+            raise self.damaged("arrays are nested too deeply")
+        kind = self.number("I")
+        return self.values(kind, self.count("inner arrays" if kind == GGUFValueType.ARRAY else "array items"), depth)
+
     def key_and_value(self) -> tuple[str, Any]:
-        self.place = key = self.string()
-        try:
-            return key, self.values(self.number("I"), 1)[0]
-        except RecursionError as error:
-            raise self.damaged("arrays are nested too deeply") from error
+        return self.name(), self.values(self.number("I"), 1)[0]
 
     def tensor_entry(self) -> TensorEntry:
-        self.place = name = self.string()
+        name = self.name()
         if (axes := self.number("I")) > MOST_AXES:
             raise self.damaged(f"the tensor has {axes:,} axes, where GGUF allows {MOST_AXES}")
         shape = tuple(reversed(self.numbers("Q", axes)))

@@ -9,8 +9,8 @@ from pathlib import Path
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
-from vyrec.errors import CheckpointError, ConfigError, Error
-from vyrec.formats.files import read_json
+from vyrec.errors import CheckpointError, Error
+from vyrec.formats.files import read_config
 from vyrec.formats.safetensors_files import SHARD_INDEX, SINGLE_FILE, needed_homes
 
 TOKENIZER_FILES = ["tokenizer.json", "tiktoken.model"]
@@ -100,6 +100,6 @@ def weight_files(folder: Path) -> list[str]:
     """Patterns for the files with weights that the model in `folder` uses."""
     if not (folder / SHARD_INDEX).exists():
         return WEIGHT_FILES
-    homes = needed_homes(folder / SHARD_INDEX, read_json(folder / "config.json", ConfigError))
+    homes = needed_homes(folder / SHARD_INDEX, read_config(folder / "config.json"))
     shards = {SINGLE_FILE, *homes.values()}  # An index may be left over from before the shards were merged.
     return sorted(glob.escape(shard) for shard in shards if shard.endswith(".safetensors"))

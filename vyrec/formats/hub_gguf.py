@@ -10,13 +10,13 @@ from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
 from vyrec.errors import CheckpointError, ConfigError
 from vyrec.formats.checkpoint import Checkpoint
-from vyrec.formats.gguf_files import EndsEarly, read_gguf, read_header
+from vyrec.formats.gguf_files import LONGEST_HEADER, EndsEarly, read_gguf, read_header
 from vyrec.formats.gguf_names import GgufModel, labels, matching, models_among
 from vyrec.formats.gguf_shards import join_shards
 from vyrec.formats.hub import explaining_failures
 
 # A later shard's index takes a few kilobytes, and a vocabulary some megabytes.
-HEADER_GUESSES = (2**16, 2**20, 2**23, 2**25, 2**28)
+HEADER_GUESSES = (2**16, 2**20, 2**23, 2**25, LONGEST_HEADER)
 
 
 def open_tagged(model_id: str, tag: str, *, weights: bool) -> Checkpoint:

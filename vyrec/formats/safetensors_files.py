@@ -5,21 +5,32 @@ Headers are read here because the `safetensors` library does not tell where in i
 
 import json
 import math
+import os
 import re
+from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import StoredTensor
-from vyrec.formats.files import DOWNLOAD_AGAIN, check_within_file, mapped, read_json
+from vyrec.formats.files import DOWNLOAD_AGAIN, check_apart, check_json_size, check_within_file, mapped, read_json
 
 SINGLE_FILE = "model.safetensors"
 SHARD_INDEX = "model.safetensors.index.json"
 SHARD_NAME = re.compile(r".+-\d+-of-(?P<count>\d+)\.safetensors")
 LENGTH_BYTES = 8
 LONGEST_HEADER = 100_000_000  # The format's own limit.
-DTYPE_BITS = re.compile(r"[A-Z]+(\d+)")  # As in F32, BF16 and F8_E4M3.
+MOST_AXES = 32
+DTYPES = {
+    4: "F4",
+    6: "F6_E2M3 F6_E3M2",
+    8: "BOOL U8 I8 F8_E4M3 F8_E5M2 F8_E8M0",
+    16: "U16 I16 F16 BF16",
+    32: "U32 I32 F32",
+    64: "U64 I64 F64 C64",
+}
+DTYPE_BITS = {dtype: bits for bits, dtypes in DTYPES.items() for dtype in dtypes.split()}
 LAYER = re.compile(r"(?:model\.)?layers\.(\d{1,9})\.")
 
 
@@ -58,7 +69,7 @@ def index_listed_shards(listing: Path, config: Mapping[str, Any] | None = None) 
         if shard not in shards:
             if Path(shard).name != shard:
                 raise CheckpointError(f"{listing} puts {name} in {shard}. Shards must lie beside their index.")
-            if not (path := listing.parent / shard).exists():
+            if not os.path.exists(path := listing.parent / shard):
                 raise CheckpointError(f"{path} is missing, and {listing.name} puts {name} in it. Download that shard.")
             shards[shard] = index_file(path)
         if name not in shards[shard]:
@@ -94,26 +105,39 @@ def index_file(path: Path) -> dict[str, StoredTensor]:
                 f"{path} claims a safetensors header of {length:,} bytes, in a file of {file_size:,}. {DOWNLOAD_AGAIN}"
             )
         try:
-            header = json.loads(data[LENGTH_BYTES:start].decode())
+            check_json_size(text := data[LENGTH_BYTES:start].decode(), path)
+            header = json.loads(text, object_pairs_hook=without_repeats)
         except (ValueError, RecursionError) as error:
             raise CheckpointError(f"{path}: the header is not valid JSON: {error}. {DOWNLOAD_AGAIN}") from error
     if not isinstance(header, dict):
         raise CheckpointError(f"{path}: the header is not a JSON object. {DOWNLOAD_AGAIN}")
     header.pop("__metadata__", None)
-    return {name: locate(path, name, entry, start, file_size) for name, entry in header.items()}
+    tensors = {name: locate(path, name, entry, start, file_size) for name, entry in header.items()}
+    check_apart(path, ((*entry["data_offsets"], name) for name, entry in header.items()))
+    return tensors
+
+
+def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(entries := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"it lists {key} twice")
+    return entries
 
 
 def locate(path: Path, name: str, entry: Any, start: int, file_size: int) -> StoredTensor:
     """The tensor that a header's `entry` describes. Its offsets count from `start`."""
     match entry:
-        case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [begin, end]} if all(
-            type(number) is int and number >= 0 for number in (*shape, begin, end)
-        ):
-            if (bits := DTYPE_BITS.match(dtype)) and math.prod(shape) * int(bits[1]) != 8 * (end - begin):
+        case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [begin, end]} if len(
+            shape
+        ) <= MOST_AXES and all(type(number) is int and 0 <= number < 2**64 for number in (*shape, begin, end)):
+            if (bits := DTYPE_BITS.get(dtype)) and math.prod(shape) * bits != 8 * (end - begin):
                 raise CheckpointError(
                     f"{path}: {name} takes {end - begin:,} bytes, which does not fit {dtype} of shape {shape}. "
                     f"{DOWNLOAD_AGAIN}"
                 )
             check_within_file(path, name, start + end, file_size)
-            return StoredTensor(name, path, start + begin, tuple(shape), dtype.lower())
+            # The size of an unknown dtype went unchecked, so its name must not pass for that of a format.
+            return StoredTensor(
+                name, path, start + begin, tuple(shape), dtype.lower() if bits else f"dtype {dtype:.32}"
+            )
     raise CheckpointError(f"{path}: {name} has no valid dtype, shape and data_offsets. {DOWNLOAD_AGAIN}")

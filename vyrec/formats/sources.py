@@ -7,7 +7,7 @@ from pathlib import Path
 
 from vyrec.errors import CheckpointError, ConfigError
 from vyrec.formats.checkpoint import Checkpoint
-from vyrec.formats.files import mapped, read_json
+from vyrec.formats.files import mapped, read_config
 from vyrec.formats.gguf_names import GgufModel, models_among
 from vyrec.formats.safetensors_files import index_folder
 
@@ -59,7 +59,7 @@ def open_file(path: Path, *, weights: bool) -> Checkpoint:
 
 
 def open_config(path: Path) -> Checkpoint:
-    return Checkpoint("hub", path, read_json(path, ConfigError), tensors={})
+    return Checkpoint("hub", path, read_config(path), tensors={})
 
 
 def open_any_folder(folder: Path, *, weights: bool) -> Checkpoint:
@@ -85,7 +85,7 @@ def open_folder(folder: Path, *, weights: bool) -> Checkpoint:
         gguf_file = min(folder.glob("*.gguf"), default=None) or min(folder.glob("*/*.gguf"), default=None)
         cure = f"To use a GGUF file, name the file itself: {gguf_file}" if gguf_file else SOURCES
         raise ConfigError(f"{folder} has no {CONFIG}. {cure}")
-    metadata = read_json(config, ConfigError)
+    metadata = read_config(config)
     checkpoint = Checkpoint("hub", config, metadata, index_folder(folder, metadata))
     if weights and not checkpoint.tensors:
         refuse_pickles(folder)
@@ -133,4 +133,4 @@ def open_hub_model(model_id: str, *, weights: bool) -> Checkpoint:
 
 def states_sizes(config: Path) -> bool:
     """Beside GGUF files, a config is often a stub with only a `model_type`."""
-    return config.exists() and "hidden_size" in read_json(config, ConfigError)
+    return config.exists() and "hidden_size" in read_config(config)

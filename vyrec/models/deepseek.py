@@ -13,7 +13,7 @@ from vyrec.models.gguf import GgufConfig
 from vyrec.models.hub import HubConfig
 from vyrec.models.rope import RopeParameters
 from vyrec.models.tensor_names import GGUF
-from vyrec.models.validation import Absent, Count, CountOrZero, HeadWidth, Length, One, Positive, Width, only
+from vyrec.models.validation import Absent, Count, CountOrZero, HeadWidth, Length, ListOf, One, Positive, Width, only
 
 
 class DeepSeek(Config):
@@ -80,7 +80,7 @@ class HubDeepSeek(HubConfig, DeepSeek):
 
 
 class HubDeepSeekV2(HubDeepSeek):
-    architectures: list[Annotated[str, only("DeepseekV2ForCausalLM")]] | None = None
+    architectures: ListOf[Annotated[str, only("DeepseekV2ForCausalLM")]] | None = None
     vocab_size: Length = 102400
     n_routed_experts: Count = 64
     n_shared_experts: CountOrZero | None = 2
@@ -95,7 +95,7 @@ class HubDeepSeekV2(HubDeepSeek):
 
 
 class HubDeepSeekV3(HubDeepSeek):
-    architectures: list[Annotated[str, only("DeepseekV3ForCausalLM")]] | None = None
+    architectures: ListOf[Annotated[str, only("DeepseekV3ForCausalLM")]] | None = None
     vocab_size: Length = 129280
     hidden_size: Width = 7168
     intermediate_size: Width = 18432

@@ -8,7 +8,7 @@ from vyrec.models.decoder import Indexer, Mla, Moe
 from vyrec.models.deepseek import GgufDeepSeek, HubDeepSeekV3
 from vyrec.models.indexed_step import IndexedStep
 from vyrec.models.tensor_names import GGUF, HUB
-from vyrec.models.validation import Count, HeadWidth, Length, Width, only
+from vyrec.models.validation import Count, HeadWidth, Length, ListOf, Width, only
 
 SIZED_BY = {
     "indexer_query": ("index_n_heads", "index_head_dim", "q_lora_rank"),
@@ -44,15 +44,15 @@ class HubDeepSeekV32(HubDeepSeekV3, Indexed):
         "indexer_bias": ("self_attn.indexer.k_norm.bias",),
     }
 
-    architectures: list[Annotated[str, only("DeepseekV32ForCausalLM")]] | None = None
+    architectures: ListOf[Annotated[str, only("DeepseekV32ForCausalLM")]] | None = None
     max_position_embeddings: Length = 163840
     q_lora_rank: Width = 1536
     index_n_heads: Count = 64
     index_head_dim: HeadWidth = 128
     index_topk: Width = 2048
     rope_interleave: Annotated[bool, only(True)] = True
-    layer_types: list[Annotated[Any, only("indexed_attention", "deepseek_sparse_attention")]] | None = None
-    mlp_layer_types: list[Annotated[str, only("dense", "sparse")]] | None = None
+    layer_types: ListOf[Annotated[Any, only("indexed_attention", "deepseek_sparse_attention")]] | None = None
+    mlp_layer_types: ListOf[Annotated[str, only("dense", "sparse")]] | None = None
 
     def attention(self) -> Mla:
         return self.with_indexer(super().attention())

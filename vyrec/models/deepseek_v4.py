@@ -22,6 +22,7 @@ from vyrec.models.validation import (
     CountOrZero,
     HeadWidth,
     Length,
+    ListOf,
     One,
     Positive,
     PositiveOrZero,
@@ -148,7 +149,7 @@ class CompressRates(BaseModel):
 class HubDeepSeekV4(HubConfig, DeepSeekV4):
     exponent_scales = True
 
-    architectures: list[Annotated[str, only("DeepseekV4ForCausalLM")]] | None = None
+    architectures: ListOf[Annotated[str, only("DeepseekV4ForCausalLM")]] | None = None
     vocab_size: Length = 129280
     num_hidden_layers: Count = 43
     num_attention_heads: Count = 64
@@ -178,9 +179,9 @@ class HubDeepSeekV4(HubConfig, DeepSeekV4):
     swiglu_limit: Positive = 10.0
 
     # Transformers saves each of these, and prefers it to DeepSeek's key below it.
-    layer_types: list[Annotated[str, only(*RATIOS)]] | None = None
-    compress_ratios: list[Ratio] | None = None
-    mlp_layer_types: list[Annotated[str, only("hash_moe", "moe")]] | None = None
+    layer_types: ListOf[Annotated[str, only(*RATIOS)]] | None = None
+    compress_ratios: ListOf[Ratio] | None = None
+    mlp_layer_types: ListOf[Annotated[str, only("hash_moe", "moe")]] | None = None
     num_hash_layers: CountOrZero | None = None
     partial_rotary_factor: Fraction | None = None
     qk_rope_head_dim: HeadWidth | None = None
@@ -258,7 +259,7 @@ class GgufDeepSeekV4(GgufConfig, DeepSeekV4):
     num_key_value_heads: One = None
     head_dim: HeadWidth
     qk_rope_head_dim: HeadWidth
-    compress_ratios: list[Ratio] = Field(alias="attention.compress_ratios")
+    compress_ratios: ListOf[Ratio] = Field(alias="attention.compress_ratios")
     embedding_length_out: Width | None = None
     """Of what a draft model reads."""
     n_shared_experts: Count = 1
@@ -267,8 +268,8 @@ class GgufDeepSeekV4(GgufConfig, DeepSeekV4):
     norm_topk_prob: bool = True
     expert_gating_func: Annotated[int, only(*GGUF_SCORINGS)]
     hash_layer_count: CountOrZero = 0
-    swiglu_clamp_exp: list[PositiveOrZero]
-    swiglu_clamp_shexp: list[PositiveOrZero] | None = None
+    swiglu_clamp_exp: ListOf[PositiveOrZero]
+    swiglu_clamp_shexp: ListOf[PositiveOrZero] | None = None
 
     @classmethod
     def entries(cls, checkpoint: Checkpoint) -> Mapping[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any, Self
 from pydantic import ModelWrapValidatorHandler, ValidationError, model_validator
 from pydantic.dataclasses import dataclass
 
-from vyrec.errors import ConfigError
+from vyrec.errors import ConfigError, did_you_mean
 from vyrec.models.decoder import Decoder, Mla, Moe, Routing
 from vyrec.models.rope import RopeParameters
 from vyrec.models.validation import Count, CountOrZero, HeadWidth, Length, Positive, Theta, Width, explain
@@ -49,8 +49,10 @@ class Ds4FlashConfig:
             fault = error.errors()[0]
             if fault["type"] != "unexpected_keyword_argument":
                 raise ConfigError(explain(error)) from None
-            keys = ", ".join(field.name for field in fields(cls))
-            raise ConfigError(f"{fault['loc'][0]} is not a key of the model. Use any of {keys}.") from None
+            key, keys = str(fault["loc"][0]), [field.name for field in fields(cls)]
+            raise ConfigError(
+                f"{key} is not a key of the model. Use any of {', '.join(keys)}.{did_you_mean(key, keys)}"
+            ) from None
         for part, whole in (("moe_top_k", "num_experts"), ("qk_rope_head_dim", "head_dim")):
             if (value := getattr(config, part)) > (limit := getattr(config, whole)):
                 raise ConfigError(f"{part} is {value}, but {whole} is only {limit}. Lower {part} or raise {whole}.")

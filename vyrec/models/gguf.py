@@ -52,7 +52,7 @@ KEYS = {
 }
 """GGUF's spelling of Hugging Face's keys."""
 
-WITHOUT_EFFECT = {"tensor_data_layout", "rope.scaling.finetuned", "expert_shared_feed_forward_length"}
+WITHOUT_EFFECT = {"rope.scaling.finetuned", "expert_shared_feed_forward_length"}
 
 
 class GgufConfig(Config, extra="forbid", alias_generator=lambda field: KEYS.get(field, field)):
@@ -62,6 +62,7 @@ class GgufConfig(Config, extra="forbid", alias_generator=lambda field: KEYS.get(
     gqa_pairs = "adjacent"  # The converter has reordered the rows of each query and key head.
 
     tie_word_embeddings: bool = True
+    tensor_data_layout: Annotated[Any, only("reference", "Meta AI original pth")] = None
     nextn_predict_layers: CountOrZero = 0
     value_length: HeadWidth | None = Field(None, alias="attention.value_length")
     causal: On = Field(None, alias="attention.causal")
@@ -81,6 +82,11 @@ class GgufConfig(Config, extra="forbid", alias_generator=lambda field: KEYS.get(
         (name,) = GGUF["embedding"]
         if name not in checkpoint.tensors:
             raise CheckpointError(f"{checkpoint.path}: {name} is missing. Use a file that holds a whole model.")
+        if len(shape := checkpoint.tensors[name].shape) != 2:
+            raise CheckpointError(
+                f"{checkpoint.tensors[name].file}: {name} has shape {list(shape)}, but it should be a matrix. "
+                "Convert or fetch the file again."
+            )
         required = {field.alias for field in cls.model_fields.values() if field.is_required()}
         entries = {}
         for prefixed, value in checkpoint.metadata.items():
@@ -88,7 +94,9 @@ class GgufConfig(Config, extra="forbid", alias_generator=lambda field: KEYS.get(
             unset = value == 0 and not isinstance(value, bool) and key not in required  # GGUF has no null.
             if key != prefixed and key not in WITHOUT_EFFECT and not unset:
                 entries[key] = value
-        return entries | {"vocab_size": checkpoint.tensors[name].shape[0]}
+        if "rope.scale_linear" in entries:  # The name in older files.
+            entries.setdefault("rope.scaling.factor", entries.pop("rope.scale_linear"))
+        return entries | {"vocab_size": shape[0]}
 
     @property
     def layers(self) -> int:

@@ -7,7 +7,7 @@ from vyrec.models.decoder import Decoder, Moe, Routing
 from vyrec.models.gguf import GgufConfig
 from vyrec.models.hub import HubConfig
 from vyrec.models.tensor_names import HUB
-from vyrec.models.validation import Count, Factor, Positive, only
+from vyrec.models.validation import Count, Factor, ListOf, Positive, only
 
 
 class Granite(Config):
@@ -43,7 +43,7 @@ class HubGranite(HubConfig, Granite):
         "experts_down": ("block_sparse_moe.output_linear.weight", "block_sparse_moe.experts.down_proj"),
     }
 
-    architectures: list[Annotated[str, only("GraniteMoeForCausalLM")]] | None = None
+    architectures: ListOf[Annotated[str, only("GraniteMoeForCausalLM")]] | None = None
     num_local_experts: Count = 8
     num_experts_per_tok: Count = 2
     attention_multiplier: Positive = 1.0

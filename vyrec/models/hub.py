@@ -1,19 +1,25 @@
 """The keys of a Hugging Face `config.json` that every family has. Defaults are those of transformers."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, Field
 
+from vyrec.errors import ConfigError, nearest
 from vyrec.formats.catalogue import BF16, F16, F32
+from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.encoding import Format
 from vyrec.models.block_scales import USUAL_BLOCK, Fp8Scheme
 from vyrec.models.config import Config
 from vyrec.models.rope import RopeParameters
 from vyrec.models.tensor_names import HUB
-from vyrec.models.validation import Absent, Count, Length, Off, On, One, Positive, Theta, Width, only
+from vyrec.models.validation import Absent, Count, Length, ListOf, Off, On, One, Positive, Theta, Width, only, show
 
 DTYPES = {"float32": F32, "float16": F16, "bfloat16": BF16}
 Dtype = Annotated[Any, only(*DTYPES)]
+MISSPELT = 0.9
+"""Keys that mean different things come close to this likeness: intermediate_size and moe_intermediate_size."""
+MOST_KEYS = 4096
 
 
 class Quantization(BaseModel):
@@ -21,7 +27,7 @@ class Quantization(BaseModel):
     weight_block_size: Annotated[list[Width], Field(min_length=2, max_length=2)] | None = list(USUAL_BLOCK)
     # Each tensor's own type decides how it is read. These only say what to assume where there are no weights.
     expert_dtype: Any = None
-    modules_to_not_convert: list[str] | None = None
+    modules_to_not_convert: ListOf[str] | None = None
 
 
 class HubConfig(Config):
@@ -51,12 +57,24 @@ class HubConfig(Config):
     mlp_bias: Off = None
     is_causal: On = None
     sliding_window: Absent = None
-    layer_types: list[Annotated[Any, only("full_attention")]] | None = None
+    layer_types: ListOf[Annotated[Any, only("full_attention")]] | None = None
     per_layer_config: Absent = None
     partial_rotary_factor: One = None
     rope_interleaved: Off = None
     quantization_config: Quantization | None = None
     quantization: Absent = None
+
+    @classmethod
+    def entries(cls, checkpoint: Checkpoint) -> Mapping[str, Any]:
+        """Configs hold many keys that do not concern inference. But a misspelt one would leave a default in force."""
+        given, known = checkpoint.metadata, cls.model_fields
+        if len(given) > MOST_KEYS:
+            raise ConfigError(f"there are over {MOST_KEYS:,} keys. Check that it is the right file.")
+        absent = known.keys() - given.keys()
+        for key in given:
+            if key not in known and (meant := nearest(key, absent, MISSPELT)):
+                raise ConfigError(f"{show(key)} is not a key of this model. Did you mean {meant}? If not, remove it.")
+        return super().entries(checkpoint)
 
     @property
     def assumed_format(self) -> Format:

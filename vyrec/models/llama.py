@@ -6,7 +6,7 @@ from vyrec.models.config import Config
 from vyrec.models.decoder import Decoder
 from vyrec.models.gguf import GgufConfig
 from vyrec.models.hub import HubConfig
-from vyrec.models.validation import only
+from vyrec.models.validation import ListOf, only
 
 
 class Llama(Config):
@@ -15,7 +15,7 @@ class Llama(Config):
 
 
 class HubLlama(HubConfig, Llama):
-    architectures: list[Annotated[str, only("LlamaForCausalLM")]] | None = None
+    architectures: ListOf[Annotated[str, only("LlamaForCausalLM")]] | None = None
 
 
 class GgufLlama(GgufConfig, Llama):

@@ -1,7 +1,7 @@
 """The values that a config key may take, and the message for one that it may not."""
 
 import json
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 from pydantic_core import PydanticCustomError
@@ -21,6 +21,9 @@ Factor = Annotated[float, Field(ge=1e-6, le=1e12)]
 """Something is divided by it."""
 PositiveOrZero = Annotated[float, Field(ge=0, le=1e30)]
 Theta = Annotated[float, Field(gt=1, le=1e30)]
+Item = TypeVar("Item")
+ListOf = Annotated[list[Item], Field(fail_fast=True)]
+"""Only the first fault is reported, and a million would take long to collect."""
 
 
 def show(value: Any) -> str:
