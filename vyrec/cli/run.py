@@ -11,7 +11,7 @@ import click
 from vyrec.cli.models import leading, loaded
 from vyrec.cli.options import Command, decorated, source_and_options
 from vyrec.driver.options import Options
-from vyrec.errors import ConfigError, ContextError
+from vyrec.errors import ConfigError, ContextError, InputError
 from vyrec.text.sampling import Sampling
 
 if TYPE_CHECKING:
@@ -123,14 +123,17 @@ def chat(model: "Model", opening: list[dict[str, str]], request: dict[str, Any])
 
 def user_lines() -> Iterator[str]:
     if isinstance(sys.stdin, io.TextIOWrapper):
-        sys.stdin.reconfigure(errors="replace")
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict")
     is_person = sys.stdin.isatty()
     if is_person:
         click.echo("Type a message. Ctrl-D ends the chat.", err=True)
     while True:
         if is_person:
             click.echo("> ", nl=False, err=True)
-        if not (line := sys.stdin.readline()):
-            return
+        try:
+            if not (line := sys.stdin.readline()):
+                return
+        except UnicodeDecodeError:
+            raise InputError("Standard input is not UTF-8 text. Save it as UTF-8, or set the terminal to it.") from None
         if line.strip():
             yield line.rstrip("\r\n")
