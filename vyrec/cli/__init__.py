@@ -6,13 +6,26 @@ import click
 
 from vyrec.cli.failures import ReportsFailures
 
-COMMANDS = ("compile", "run", "serve", "bench", "plan", "check", "kernel", "devices")
-"""Each is the one command in the module of its name."""
+COMMANDS = {
+    "compile": "Compile SOURCE to an artifact or a library for C.",
+    "run": "Answer a prompt, or chat.",
+    "serve": "Answer OpenAI's chat and completion requests over HTTP.",
+    "bench": "Measure the speed of prefill and decode.",
+    "plan": "Predict a model's size, memory and speed.",
+    "check": "Compare compiled code with its meaning, and find a guilty pass.",
+    "kernel": "Run and time one kernel, or list the kernels.",
+    "devices": "List the Vulkan devices and their profiles.",
+}
+"""Each is the one command in the module of its name. Listing them imports none."""
 
 
 class Commands(ReportsFailures, click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         values = vars(import_module(f"vyrec.cli.{name}")).values() if name in COMMANDS else ()
@@ -24,5 +37,5 @@ class Commands(ReportsFailures, click.Group):
 def main() -> None:
     """Compile language models to machine code, and run them.
 
-    SOURCE is a config.toml, a Hugging Face folder, config.json or hub id, a GGUF file, or a compiled artifact.
+    SOURCE is a config.toml, a Hugging Face folder, config.json or hub id, a GGUF file, a compiled artifact, or IR text.
     """

@@ -19,7 +19,6 @@ from vyrec.runtime.weights import Piece, StoredWeights
 CALM_STEPS = 16
 """After so many without a read from disk, kernels stop asking for experts: that takes a tenth of a cached step."""
 MAP_FIXED = 0x10
-SPARE_BYTES = 64
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mmap.restype = ctypes.c_void_p
 libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
