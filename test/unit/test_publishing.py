@@ -1,4 +1,4 @@
-"""Artifacts and cache entries survive a kill, a full disk and other writers."""
+"""Artifacts, cache entries and other outputs survive a kill, a full disk and other writers."""
 
 import fcntl
 import os
@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 import vyrec
+from vyrec.cli import opt
 from vyrec.driver import cache
 from vyrec.runtime import artifact, publishing
 from vyrec.runtime.artifact import Artifact, read_artifact, write_artifact
@@ -115,3 +116,24 @@ def test_a_folder_that_gets_other_files_meanwhile_is_left_alone(tmp_path, monkey
     with pytest.raises(vyrec.ArtifactError, match="not a vyrec artifact"):
         write_artifact(NEW, tmp_path)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_text_file_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch):
+    def write_with_little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+        with pytest.raises(vyrec.ConfigError, match="File too large"):
+            opt.write("x" * 100_000, "~/link")
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (file := tmp_path / "out.mlir").touch(0o600)
+    (tmp_path / "link").symlink_to(file)
+    opt.write("old", "~/link")
+    assert status_of_child(write_with_little_room) == 0
+    assert (file.read_text(), file.stat().st_mode & 0o777, len(os.listdir(tmp_path))) == ("old", 0o600, 2)
+
+
+def test_an_output_may_start_with_a_tilde(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_artifact(NEW, tmp_path / "model")
+    cli("compile", "~/model", "--output=~/a copy")
+    assert read_artifact(tmp_path / "a copy") == NEW and os.listdir() == []

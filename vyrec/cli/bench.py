@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from vyrec.cli.models import leading, loaded
-from vyrec.cli.options import source_and_options
+from vyrec.cli.options import source_and_options, user_path
 from vyrec.driver.options import Options
 from vyrec.errors import ConfigError
 from vyrec.runtime.machine import show_bytes
@@ -56,6 +56,7 @@ def bench(
     from vyrec.driver.terminal import notify
     from vyrec.runtime.random_weights import RandomWeights
 
+    trace = trace and user_path(trace)
     if trace and not os.path.isdir(trace.parent):  # Better now than after the measuring.
         raise ConfigError(f"{trace} cannot be written: there is no folder {trace.parent}. Give --trace another file.")
     if (profile or trace) and launched_ranks() > 1:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from vyrec.cli.options import source_and_options
+from vyrec.cli.options import source_and_options, user_path
 from vyrec.driver.options import Options
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 @source_and_options
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Of the inputs, and of made-up weights.")
 @click.option("--full-size", is_flag=True, help="Do not scale down a huge model that has no weights.")
-@click.option("--reproducer", type=Path, metavar="FILE", help="Where it goes. Default: <source>.reproducer.mlir.")
+@click.option("--reproducer", type=user_path, metavar="FILE", help="Where it goes. Default: <source>.reproducer.mlir.")
 @click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 def check(source: str, options: Options, seed: int, full_size: bool, reproducer: Path | None, as_json: bool) -> None:
     """Compare SOURCE's compiled code with its meaning, and find the pass that made them differ.

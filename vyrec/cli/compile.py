@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from vyrec.cli.options import source_and_options, with_instruments
+from vyrec.cli.options import source_and_options, user_path, with_instruments
 from vyrec.driver.garbage import until_exit
 from vyrec.driver.options import Options
 from vyrec.errors import ArtifactError
@@ -22,7 +22,7 @@ PREFIX = "model"
 
 @click.command("compile")
 @source_and_options
-@click.option("-o", "--output", type=Path, metavar="DIR", help="Default: <source>.vyrec, or <source>-library.")
+@click.option("-o", "--output", type=user_path, metavar="DIR", help="Default: <source>.vyrec, or <source>-library.")
 @click.option("--emit", "stage", type=click.Choice(STAGES), help="Print this stage, and write no artifact.")
 @click.option("--library", is_flag=True, help="Write an object file and a C header, in place of an artifact.")
 @click.option("--pack-weights", is_flag=True, help="Also write the library's weights, ready to map.")

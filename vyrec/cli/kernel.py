@@ -3,12 +3,11 @@
 import json
 import sys
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from vyrec.cli.options import source_and_options
+from vyrec.cli.options import source_and_options, user_path
 from vyrec.driver.options import LONGEST_CONTEXT, Options
 from vyrec.errors import CompileError, ConfigError
 
@@ -44,7 +43,7 @@ def kernel(source: str, options: Options, name: str | None, sizes: dict[str, int
     from vyrec.formats.files import read_text
 
     cure = "Give the text that `vyrec compile SOURCE --emit exec` prints, or that of loop or vec."
-    path = Path(source).expanduser()
+    path = user_path(source)
     if source != "-" and (not path.is_file() or path.suffix.lower() in (".toml", ".json", ".gguf")):
         raise ConfigError(f"{source} is not a file of IR text. {cure}")
     toolchain = Toolchain(options)

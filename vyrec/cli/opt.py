@@ -2,17 +2,17 @@
 
 import re
 import sys
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from vyrec.cli.failures import ReportsFailures
-from vyrec.cli.options import DISABLE_PASS, PLUGIN, with_instruments
+from vyrec.cli.options import DISABLE_PASS, PLUGIN, user_path, with_instruments
 from vyrec.driver.garbage import until_exit
 from vyrec.driver.options import Options
 from vyrec.errors import CompileError, ConfigError
 from vyrec.formats.files import read_text
+from vyrec.runtime.publishing import replacing
 
 if TYPE_CHECKING:
     from vyrec.driver.toolchain import Toolchain
@@ -89,7 +89,7 @@ def main(
     text = (
         sys.stdin.buffer.read().decode("utf-8-sig", "replace")
         if file == "-"
-        else read_text(Path(file).expanduser(), CompileError)
+        else read_text(user_path(file), CompileError)
     )
     result, failures = opt.run(
         text.replace("\r\n", "\n"),
@@ -104,10 +104,8 @@ def main(
 
 
 def write(text: str, output: str) -> None:
-    """A file is replaced in one step. A device or a pipe, such as /dev/null, must stay what it is."""
-    is_file = output != "-" and (Path(output).is_file() or not Path(output).exists())
     try:
-        with click.open_file(output, "w", "utf-8", atomic=is_file) as stream:
+        with click.open_file("-", "w", "utf-8") if output == "-" else replacing(user_path(output)) as stream:
             stream.write(text)
     except BrokenPipeError:
         raise

@@ -1,5 +1,6 @@
 """The options that all commands share."""
 
+import os
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import fields
@@ -14,6 +15,11 @@ from vyrec.errors import ConfigError
 from vyrec.targets import TARGET_NAMES
 
 Command = Callable[..., None]
+
+
+def user_path(text: str | Path) -> Path:
+    """A shell leaves the tilde in `--output=~/x`, and in quotes."""
+    return Path(os.path.expanduser(text))
 
 
 def check_target(ctx: click.Context, option: click.Parameter, value: str | None) -> str | None:
@@ -127,7 +133,7 @@ def with_instruments(command: Command) -> Command:
             listed = [name for text in arguments.pop(moment) for name in text.split(",")]
             return listed + [EVERY_PASS] * arguments.pop(f"{moment}_all")
 
-        folder = Path(dump_ir).expanduser() if dump_ir else None
+        folder = user_path(dump_ir) if dump_ir else None
         instruments = Instruments(names("before"), names("after"), folder, Counter() if time_passes else None)
         command(instruments=instruments, **arguments)
         instruments.report_times()

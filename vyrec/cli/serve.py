@@ -1,13 +1,12 @@
 """`vyrec serve`"""
 
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import click
 
 from vyrec.cli.models import leading, loaded
-from vyrec.cli.options import Command, source_and_options
+from vyrec.cli.options import Command, source_and_options, user_path
 from vyrec.driver.options import Options
 from vyrec.server.settings import Settings
 
@@ -37,7 +36,7 @@ def serve(source: str, options: Options, host: str, port: int, name: str | None,
     from vyrec.driver.terminal import warn
     from vyrec.server import listening
 
-    path = Path(source).expanduser()
+    path = user_path(source)
     settings = Settings(name or (path.absolute().name if path.exists() else source), **chosen)
     with leading(source, options), listening.listen(host, port) as listener:
         if not key and not listening.is_loopback(listener):

@@ -7,6 +7,7 @@ from typing import Any
 
 from vyrec.errors import ConfigError
 from vyrec.runtime.manifest import Dispatch
+from vyrec.runtime.publishing import replacing
 from vyrec.runtime.timeline import Timeline
 
 PROCESS, STEPS, FIRST_WORKER = 1, 1, 2
@@ -38,7 +39,7 @@ def write_trace(
     path: Path, phases: Mapping[str, Timeline], dispatches: Sequence[Dispatch], workers: Sequence[str]
 ) -> None:
     try:
-        with path.open("w") as file:
+        with replacing(path) as file:
             file.write('{"displayTimeUnit": "ns", "traceEvents": [')
             for number, event in enumerate(events(phases, dispatches, workers)):
                 file.write(f"{',' * bool(number)}\n{json.dumps(event, separators=(',', ':'))}")

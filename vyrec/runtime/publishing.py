@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import BinaryIO
+from typing import IO, BinaryIO, TextIO
 
 from vyrec.errors import ArtifactError
 
@@ -48,6 +48,29 @@ def staging(place: Path) -> Iterator[Path]:
         yield staged
 
 
+def make_lasting(file: IO) -> None:
+    """Some file systems report a full disk only now."""
+    file.flush()
+    os.fsync(file.fileno())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[TextIO]:
+    """Text that replaces a file once it is complete. A device or a pipe, such as /dev/null, stays what it is."""
+    if path.exists() and not path.is_file():
+        with path.open("w", encoding="utf-8") as file:
+            yield file
+        return
+    path = Path(os.path.realpath(path))
+    with staging(path.parent) as staged:
+        with (draft := staged / path.name).open("w", encoding="utf-8") as file:
+            yield file
+            make_lasting(file)
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+
+
 def publish(folder: Path, writers: Mapping[str, Writer], older: Callable[[], Iterable[Path]]) -> None:
     """All files are complete before any gets its name, in the order given. A new folder appears whole.
 
@@ -58,8 +81,7 @@ def publish(folder: Path, writers: Mapping[str, Writer], older: Callable[[], Ite
             for name, write in writers.items():
                 with (staged / name).open("wb") as file:
                     write(file)
-                    file.flush()
-                    os.fsync(file.fileno())
+                    make_lasting(file)
             if not os.path.lexists(folder):
                 folder.parent.mkdir(parents=True, exist_ok=True)
                 with suppress(OSError):  # Another writer was first.

@@ -12,6 +12,7 @@ from vyrec.dialects.text import parse, show
 from vyrec.driver.check.difference import Difference
 from vyrec.driver.check.shrinking import alone, narrowed
 from vyrec.driver.options import Options
+from vyrec.runtime.publishing import replacing
 
 SUFFIX = ".reproducer.mlir"
 
@@ -46,10 +47,6 @@ def smallest_failing(module: ModuleOp, difference: Difference, fails: Callable[[
 
 def write_reproducer(module: ModuleOp, path: Path, command: str) -> Reproducer:
     header = "".join(f"// {line}\n" for line in command.splitlines())
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_text(header + show(module), "utf-8")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    with replacing(path) as file:
+        file.write(header + show(module))
     return Reproducer(str(path), command)
