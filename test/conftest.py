@@ -11,6 +11,8 @@ from vyrec.cli import main
 
 def pytest_addoption(parser):
     parser.addoption("--no-validation", action="store_true", help="Run test/vulkan without Khronos' validation layer.")
+    parser.addoption("--fuzz", default="0:8", metavar="FIRST:END", help="The seeds of test/fuzz.")
+    parser.addoption("--fuzz-target", action="append", help="May repeat. Default: those that this CPU runs.")
 
 
 @pytest.fixture(scope="session", autouse=True)
