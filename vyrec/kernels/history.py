@@ -39,10 +39,19 @@ def in_trail(slots: Ref, entry: Value) -> tuple[Value, Value]:
     return slot // nn.PAGE, slot % nn.PAGE
 
 
+def page_of(pages: Ref, table: Value, position: Value) -> Value:
+    return pages[table + position // nn.PAGE]
+
+
+def row_of(position: Value, ratio: int) -> Value:
+    """In a page that keeps one row for each `ratio` positions."""
+    return position % nn.PAGE // ratio
+
+
 def in_pages(pages: Ref, table: Value, number: Value, ratio: int) -> tuple[Value, Value]:
     """The page and the row of block `number` of `ratio` positions."""
     last = number * ratio + (ratio - 1)
-    return pages[table + last // nn.PAGE], last % nn.PAGE // ratio
+    return page_of(pages, table, last), row_of(last, ratio)
 
 
 class Picked(History):
@@ -64,13 +73,18 @@ class Picked(History):
         return self.k.gather(cache, self.indices).at(row, column)
 
 
+def history_of(head: Value, token: Value, paging: dict[str, Ref]) -> History:
+    """All that one token sees."""
+    return History(head, paging["positions"][token] + 1, paging["pages"], paging["tables"][token])
+
+
 def histories(
     k: Kernel, head: Value, token: Value, first: Value, last: Value, paging: dict[str, Ref], carry: list[Variable]
 ) -> Iterator[History]:
     """Loops over the sequences of the tokens from `first` to `last`. `token` is that of each row."""
     positions, tables, pages = paging["positions"], paging["tables"], paging["pages"]
     if k.tiling.task_rows == 1:
-        yield History(head, positions[token] + 1, pages, tables[token])
+        yield history_of(head, token, paging)
         return
     wide = ceil_div(k.tiling.task_rows, k.tiling.keys) * k.tiling.keys
     others = (k.columns(0, wide, wide).whole + first).min(last)

@@ -1,15 +1,13 @@
 """Ranks the rows of a history for each token, and chooses the best."""
 
-import operator
 from collections.abc import Iterator
-from functools import reduce
 
 from vyrec.dialects import nn
 from vyrec.dialects.block import index
 from vyrec.dialects.emitter import Value, Variable
-from vyrec.kernels.attention import LOWEST
 from vyrec.kernels.history import Picked, in_pages
-from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, ceil_div
+from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, ceil_div, total
+from vyrec.kernels.softmax import LOWEST
 
 HALVINGS = 17
 """Twice nested, they take the range of float32 below its least step."""
@@ -36,7 +34,7 @@ def rank(
                     weight = (first * height + rows < heads).select(weights[token, head], 0.0)
                     sums.value = scores.max(0.0).fma(weight, sums.value)
                 weighted[rows, k.columns(0, together)] = sums.value
-                ranks = reduce(operator.add, (weighted[row, k.columns(0, together)] for row in range(height)))
+                ranks = total(weighted[row, k.columns(0, together)] for row in range(height))
                 result[token, slots.shifted(page * nn.PAGE)] = ranks
 
 
@@ -106,8 +104,8 @@ def choose_rows(k: Kernel, op: nn.ChooseRowsOp, ranks: Ref, positions: Ref, resu
                 result[token, Columns(place, columns.start, None, is_taken & (place < best))] = columns.whole
 
 
-def counted_before(k: Kernel, flags: Value, total: Variable) -> Value:
-    """For each column, `total` plus the flags to its left. Adds all the flags to `total`."""
+def counted_before(k: Kernel, flags: Value, count: Variable) -> Value:
+    """For each column, `count` plus the flags to its left. Adds all the flags to `count`."""
     ones = flags.select(1, 0, index)
-    before, total.value = k.scan(ones) + total.value, total.value + k.reduce("add", ones)
+    before, count.value = k.scan(ones) + count.value, count.value + k.reduce("add", ones)
     return before

@@ -2,9 +2,10 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, cast
 
 from xdsl.dialects.builtin import f32
@@ -39,6 +40,11 @@ DEPTH = Depth()
 
 def ceil_div(size: Any, step: int) -> Any:
     return (size + step - 1) // step
+
+
+def total(values: Iterable[Value]) -> Value:
+    """From left to right. Python's `sum` would add a zero first."""
+    return reduce(operator.add, values)
 
 
 def exp(x: Value) -> Value:

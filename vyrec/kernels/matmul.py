@@ -1,16 +1,14 @@
 """Matrix products: dense, one matrix a head, or one matrix an expert."""
 
-import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 from vyrec.dialects import nn
 from vyrec.dialects.emitter import Value
 from vyrec.errors import CompileError
 from vyrec.kernels.experts import expert_in, rank_experts
-from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, Slab, ceil_div, gated
+from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, Slab, ceil_div, gated, total
 from vyrec.kernels.rows import normalised
 from vyrec.kernels.streams import store_mixed
 
@@ -90,7 +88,7 @@ def combined(k: Kernel, tile: Tile, outputs: Value, shares: Ref) -> Value:
     count, width = shares.shape[1], k.tiling.columns
     weighted, columns = k.local(count, width), k.columns(0, width)
     weighted[k.rows(count), columns] = outputs * shares[tile.rows]
-    return reduce(operator.add, (weighted[slot, columns] for slot in range(count)))
+    return total(weighted[slot, columns] for slot in range(count))
 
 
 def prepared(k: Kernel, op: nn.MatmulOp, x: Ref, row: tuple[Value, ...], gain: Ref | None) -> Slab:

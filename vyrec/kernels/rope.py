@@ -6,8 +6,8 @@ from xdsl.dialects.builtin import f32
 
 from vyrec.dialects import alu, nn
 from vyrec.dialects.emitter import Value
-from vyrec.kernels.history import in_trail
-from vyrec.kernels.language import Columns, Kernel, Ref, exactly_over
+from vyrec.kernels.history import in_trail, page_of, row_of
+from vyrec.kernels.language import Columns, Kernel, Ref, ceil_div, exactly_over
 from vyrec.kernels.rows import inverse_rms
 
 
@@ -81,7 +81,7 @@ def rotated_by(
 def each_head(k: Kernel, x: Ref) -> Iterator[tuple[Value, Value]]:
     tokens, heads, _ = x.shape
     together = k.tiling.task_rows
-    with k.grid(tokens, (heads + together - 1) // together) as (token, part):
+    with k.grid(tokens, ceil_div(heads, together)) as (token, part):
         for head in k.chunk_blocks(part, heads):
             yield token, head
 
@@ -106,10 +106,10 @@ def cache_write(
     ratio = op.ratio.data
     for token, head in each_head(k, x):
         position = positions[token]
-        page = pages[tables[token] + position // nn.PAGE]
+        page = page_of(pages, tables[token], position)
         for _ in [None] if ratio == 1 else k.only_if((position % ratio).equals(ratio - 1)):
             for columns, values in rotated_by(k, op, x, token, head, optional):
-                result[page, head, position % nn.PAGE // ratio, columns] = values
+                result[page, head, row_of(position, ratio), columns] = values
 
 
 def trail_write(

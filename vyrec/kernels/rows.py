@@ -43,13 +43,18 @@ def take_rows(k: Kernel, op: nn.TakeRowsOp, x: Ref, rows: Ref, result: Ref) -> N
         result[row, columns] = x[rows[row], columns]
 
 
+def inverse_deviation(k: Kernel, squares: Value, count: int, eps: float) -> Value:
+    """`1 / sqrt(mean + eps)`, where the columns of `squares` add up to the sum of `count` squares."""
+    return 1.0 / (k.reduce("add", squares) / count + eps).apply(alu.SqrtOp)
+
+
 def inverse_rms(k: Kernel, x: Ref, row: tuple[Value, ...], eps: float, wide: int) -> tuple[Value, Value]:
     """What `nn.rms_norm` multiplies a row by, and the last block that was read for it."""
     width, squares = x.shape[-1], Variable(k.full(0.0, broadcast(i.type for i in row)[0], wide))
     for columns in k.column_blocks(width, [squares], wide):
         values = columns.outside(x[*row, columns], 0.0)
         squares.value = values.fma(values, squares.value)
-    return 1.0 / (k.reduce("add", squares.value) / width + eps).apply(alu.SqrtOp), values
+    return inverse_deviation(k, squares.value, width, eps), values
 
 
 def normalised(
@@ -71,14 +76,14 @@ def rms_norm(k: Kernel, op: nn.RmsNormOp, x: Ref, result: Ref, gain: Ref | None 
 def layer_norm(k: Kernel, op: nn.LayerNormOp, x: Ref, gain: Ref, bias: Ref, result: Ref) -> None:
     tokens, width = x.shape
 
-    def mean(term: Callable[[Value], Value]) -> Value:
+    def sums(term: Callable[[Value], Value]) -> Value:
         total = Variable(k.full(0.0, columns=k.tiling.columns))
         for columns in k.column_blocks(width, [total]):
             total.value = total.value + columns.outside(term(x[token, columns]), 0.0)
-        return k.reduce("add", total.value) / width
+        return total.value
 
     with k.grid(tokens) as (token,):
-        centre = mean(lambda values: values)
-        factor = 1.0 / (mean(lambda values: (values - centre) * (values - centre)) + op.eps.data).apply(alu.SqrtOp)
+        centre = k.reduce("add", sums(lambda values: values)) / width
+        factor = inverse_deviation(k, sums(lambda values: (values - centre) * (values - centre)), width, op.eps.data)
         for columns in k.column_blocks(width):
             result[token, columns] = ((x[token, columns] - centre) * factor).fma(gain[columns], bias[columns])

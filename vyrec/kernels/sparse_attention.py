@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from vyrec.dialects import nn
 from vyrec.dialects.emitter import Value
-from vyrec.kernels.attention import Queries, Softmax
 from vyrec.kernels.history import Picked, in_pages, in_trail
 from vyrec.kernels.language import Columns, Kernel, Ref, ceil_div
+from vyrec.kernels.softmax import Queries, Softmax
 
 
 def sources(

@@ -4,14 +4,11 @@ import operator
 from collections.abc import Iterable, Iterator
 from functools import reduce
 
-from vyrec.dialects import alu, nn
+from vyrec.dialects import nn
 from vyrec.dialects.block import broadcast
 from vyrec.dialects.emitter import Value, Variable
-from vyrec.kernels.language import Columns, Kernel, Ref, ceil_div, exp, sigmoid
-
-
-def total(values: Iterable[Value]) -> Value:
-    return reduce(operator.add, values)
+from vyrec.kernels.language import Columns, Kernel, Ref, ceil_div, exp, sigmoid, total
+from vyrec.kernels.rows import inverse_deviation
 
 
 def stream_logits(k: Kernel, op: nn.StreamLogitsOp, x: Ref, weight: Ref, base: Ref, scale: Ref, result: Ref) -> None:
@@ -28,7 +25,7 @@ def stream_logits(k: Kernel, op: nn.StreamLogitsOp, x: Ref, weight: Ref, base: R
                 squares.value = values.fma(values, squares.value)
                 for output, running in zip(own, sums, strict=True):
                     running.value = values.fma(columns.outside(weight[output, columns], 0.0), running.value)
-            factor = 1.0 / (k.reduce("add", squares.value) / width + op.eps.data).apply(alu.SqrtOp)
+            factor = inverse_deviation(k, squares.value, width, op.eps.data)
             for output, running in zip(own, sums, strict=True):
                 part = (output // op.streams).min(scale.shape[0] - 1)
                 result[rows, output] = k.reduce("add", running.value) * factor * scale[part] + base[output]

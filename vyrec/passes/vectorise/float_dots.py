@@ -18,9 +18,7 @@ def across(p: Product, sums: Sums) -> None:
         a, b = p.a.reader(), p.b.reader()
         for k in steps:
             weights = [b.value(at, mask) for at, mask in zip(p.b_at(k), p.masks, strict=True)]
-            for row, at in zip(sums, p.a_at(k), strict=True):
-                for total, weight in zip(row, weights, strict=True):
-                    total.value = weight.fma(a.value(at), total.value)
+            p.add_floats(sums, a, k, weights)
 
 
 def across_bf16_pairs(p: Product, sums: Sums) -> None:
@@ -29,9 +27,7 @@ def across_bf16_pairs(p: Product, sums: Sums) -> None:
         a, b = p.a.reader(), p.b.reader()
         for k in steps:
             weights = [b.word("value", at) for at in p.b_at(k)]
-            for row, at in zip(sums, p.a_at(k), strict=True):
-                for total, weight in zip(row, weights, strict=True):
-                    total.value = p.e.dot("bf16_pairs", total.value, weight, a.word("value", at))
+            p.add_bf16_pairs(sums, a, k, weights)
 
 
 def across_bf16_lines(p: Product, sums: Sums) -> None:
@@ -44,9 +40,7 @@ def across_bf16_lines(p: Product, sums: Sums) -> None:
             return [b.bits(cell, mask).to(i32, signed=False) for cell, mask in zip(cells, p.masks, strict=True)]
 
         weights = [first | second << 16 for first, second in zip(line(k), line(k + 1), strict=True)]
-        for row, at in zip(sums, p.a_at(k), strict=True):
-            for total, weight in zip(row, weights, strict=True):
-                total.value = p.e.dot("bf16_pairs", total.value, weight, a.word("value", at))
+        p.add_bf16_pairs(sums, a, k, weights)
     last = p.depth // 2 * 2
     across(replace(p, rows=p.a_at(last), vectors=p.b_at(last), depth=p.depth % 2, unroll=1), sums)
 
@@ -59,9 +53,7 @@ def along_bf16_pairs(p: Product, columns: Sequence[Position]) -> list[list[Value
         a, b, k = p.a.reader(), p.b.reader(), turn * (2 * e.lanes) + Index(e, {}, stride=2)
         weights = [b.word("value", moved(column, p.b_axis, k)) for column in columns]
         ask_for_later_rows(p, columns, k)
-        for row, at in zip(sums, p.a_at(k), strict=True):
-            for total, weight in zip(row, weights, strict=True):
-                total.value = e.dot("bf16_pairs", total.value, weight, a.word("value", at))
+        p.add_bf16_pairs(sums, a, k, weights)
     return [[total.value for total in row] for row in sums]
 
 

@@ -35,9 +35,7 @@ def pairs_of_blocks(p: Product, sums: Sums, unit: float) -> Iterator[tuple[Sums,
 def in_bf16_pairs(p: Product, sums: Sums) -> None:
     for own, a, k, words, odd in pairs_of_blocks(p, sums, fp8.PAIR_UNIT):
         weights = [fp8.as_bf16(word, odd) for word in words]
-        for row, at in zip(own, p.a_at(k), strict=True):
-            for total, weight in zip(row, weights, strict=True):
-                total.value = p.e.dot("bf16_pairs", total.value, weight, a.word("value", at))
+        p.add_bf16_pairs(own, a, k, weights)
 
 
 def in_floats(p: Product, sums: Sums, keeps_subnormals: bool) -> None:
@@ -51,6 +49,4 @@ def in_floats(p: Product, sums: Sums, keeps_subnormals: bool) -> None:
     for own, a, k, words, odd in pairs_of_blocks(p, sums, 1 if keeps_subnormals else fp8.PAIR_UNIT):
         for half in (0, 1):
             weights = [decoded(word, odd, half) for word in words]
-            for row, at in zip(own, p.a_at(k + half), strict=True):
-                for total, weight in zip(row, weights, strict=True):
-                    total.value = weight.fma(a.value(at), total.value)
+            p.add_floats(own, a, k + half, weights)

@@ -7,7 +7,7 @@ from typing import TypeVar
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.passes.vectorise.affine import Index, IndexEmitter
 from vyrec.passes.vectorise.in_place import InPlace
-from vyrec.passes.vectorise.memory import Memory, Position
+from vyrec.passes.vectorise.memory import Memory, Position, Reader
 from vyrec.passes.vectorise.team import Team
 
 CACHE_LINE = 64
@@ -53,6 +53,18 @@ class Product:
 
     def b_at(self, k: Index) -> list[Position]:
         return [moved(vector, self.b_axis, k) for vector in self.vectors]
+
+    def add_floats(self, sums: Sums, a: Reader, k: Index, weights: Sequence[Value]) -> None:
+        """Add input `k` of each row times each of the weights."""
+        for row, at in zip(sums, self.a_at(k), strict=True):
+            for total, weight in zip(row, weights, strict=True):
+                total.value = weight.fma(a.value(at), total.value)
+
+    def add_bf16_pairs(self, sums: Sums, a: Reader, k: Index, weights: Sequence[Value]) -> None:
+        """The same for inputs `k` and `k + 1`, against words of two weights."""
+        for row, at in zip(sums, self.a_at(k), strict=True):
+            for total, weight in zip(row, weights, strict=True):
+                total.value = self.e.dot("bf16_pairs", total.value, weight, a.word("value", at))
 
     def count(self, turns: Index | int, carry: Sequence[Variable]) -> Iterator[Index]:
         turns = self.e.affine(turns)

@@ -1,0 +1,125 @@
+"""The online softmax under every kind of attention."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from vyrec.dialects import nn
+from vyrec.dialects.emitter import Value, Variable
+from vyrec.formats.catalogue import BF16
+from vyrec.kernels.history import History
+from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, Slab, ceil_div, exp
+
+LOWEST = -3.0e38
+"""A peak that is finite, so that a row may sit out the pages of another sequence."""
+
+
+class Sums:
+    """A row of sums for each query: in registers if one block spans it, and otherwise in scratch memory.
+
+    On cooperative matrices they never leave the registers. A task then has one `band` of the columns.
+    """
+
+    def __init__(self, k: Kernel, height: int, width: int, band: Value) -> None:
+        self.k, self.width, self.band, self.rows = k, width, band, k.rows(height)
+        self.scratch = k.local(height, width) if width > k.tiling.columns and not k.tiling.staged else None
+        self.carry = [] if self.scratch else [Variable(k.zero_sums(height, k.tiling.columns))]
+        for columns in self.columns() if self.scratch else ():
+            self.keep(columns, k.full(0.0))
+
+    def columns(self) -> Iterable[Columns]:
+        return self.k.column_blocks(self.width) if self.scratch else [self.k.columns(self.band, self.width)]
+
+    def __getitem__(self, columns: Columns) -> Value:
+        return self.scratch[self.rows, columns] if self.scratch else self.carry[0].value
+
+    def keep(self, columns: Columns, value: Value) -> None:
+        if self.scratch:
+            self.scratch[self.rows, columns] = value
+        else:
+            self.carry[0].value = value
+
+
+@dataclass(frozen=True)
+class Queries:
+    """Each slab meets its own cache of keys, and the products add up to a score."""
+
+    products: list[tuple[Slab, Ref]]
+    scale: float
+
+    @staticmethod
+    def of(query: Ref, keys: Ref, optional: dict[str, Ref], token: Value, heads: Value, scale: float) -> "Queries":
+        rotated = [(optional["rope_query"], optional["rope_keys"])] if "rope_query" in optional else []
+        return Queries([(ref.at(token, heads, DEPTH), cache) for ref, cache in [(query, keys), *rotated]], scale)
+
+
+class Softmax:
+    """For each query, the highest score so far, and the mass and the weighted values relative to it."""
+
+    def __init__(self, k: Kernel, queries: Queries, values: Ref, band: Value) -> None:
+        self.queries, self.values = queries, values
+        """Both may change between pages."""
+        self.k, self.height, self.keys = k, k.tiling.rows[0], k.tiling.keys or k.tiling.columns
+        self.sums = Sums(k, self.height, values.shape[-1], band)
+        self.scores = k.local(self.height, ceil_div(nn.PAGE, self.keys) * self.keys)
+        self.weights = k.local(*self.scores.shape, format=BF16) if values.format is BF16 else self.scores
+        """In the format that meets the values fastest."""
+        self.peak, self.mass = Variable(k.full(LOWEST, self.height)), Variable(k.full(0.0, self.height, self.keys))
+        self.carry = [self.peak, self.mass, *self.sums.carry]
+
+    def add_sinks(self, sinks: Value) -> None:
+        """Start with a score for each query that has no value."""
+        first = self.k.columns(0, self.keys, self.keys).equals(0)
+        self.peak.value = self.k.full(sinks.max(LOWEST), self.height)
+        self.mass.value = first.select(exp(sinks - self.peak.value), self.mass.value)
+
+    def slots_of(self, count: Value, carry: Variable) -> Iterator[Columns]:
+        for number in self.k.loop(0, 1 if self.keys >= nn.PAGE else ceil_div(count, self.keys), [carry]):
+            yield self.k.columns(number, count, self.keys)
+
+    def score(self, history: History, slots: Columns) -> Value:
+        k = self.k
+        total = k.zero_sums(self.height, self.keys)
+        for query, cache in self.queries.products:
+            keys = history.at(cache, slots, DEPTH)
+            total = k.dot(query, keys, cache.shape[-1], start=total, columns=k.tiling.key_dot_columns)
+        return history.masked(slots, k.as_block(total) * self.queries.scale)
+
+    def add_page(self, history: History, count: Value) -> None:
+        k, scores, peak, mass, rows = self.k, self.scores, self.peak, self.mass, self.sums.rows
+        best = Variable(k.full(peak.value, self.height, self.keys))
+        for slots in self.slots_of(count, best):
+            block = self.score(history, slots)
+            best.value = best.value.max(block)
+            if self.keys < nn.PAGE:
+                scores[rows, slots.whole] = block
+        earlier, peak.value = peak.value, k.reduce("max", best.value)
+        fade = exp(earlier - peak.value)
+        mass.value = mass.value * fade
+        for slots in self.slots_of(count, mass):
+            block = exp((scores[rows, slots.whole] if self.keys < nn.PAGE else block) - peak.value)
+            self.weights[rows, slots.whole], mass.value = block, mass.value + block
+        for columns in self.sums.columns():
+            sides = self.weights.at(rows, DEPTH), history.at(self.values, DEPTH, columns)
+            faded = k.scale_rows(self.sums[columns], fade)
+            self.sums.keep(columns, k.dot(*sides, count, start=faded, staged=k.tiling.staged_values))
+
+    def add_part(self, history: History, part: Value, parts: int, run: int) -> None:
+        """Add the pages of one part, to which the history is dealt `run` pages at a time."""
+        count = history.page_count
+        if run == 1:
+            turns = ceil_div(count - part, parts)
+        else:
+            rounds, rest, first = count // (parts * run), count % (parts * run), part * run
+            turns = rounds * run + rest.min(first + run).max(first) - first
+        for turn in self.k.loop(0, turns, self.carry):
+            page = turn * parts + part if run == 1 else (turn // run * parts + part) * run + turn % run
+            self.add_page(history, history.turn_to(page))
+
+    @property
+    def total(self) -> Value:
+        return self.k.reduce("add", self.mass.value)
+
+    def results(self) -> Iterator[tuple[Columns, Value]]:
+        factor = 1.0 / self.total
+        for columns in self.sums.columns():
+            yield columns, self.k.as_block(self.sums[columns]) * factor
