@@ -44,6 +44,7 @@ class Report:
     precision: str
     seed: int
     tolerance: float
+    """For the value with the largest error."""
     weights: str
     """`checkpoint` or `seeded`."""
     scaled_down: bool = False
@@ -157,7 +158,9 @@ class Checker:
             self.reproduce(report.difference, path)
             return
         outcome = self.subject.trial(self.toolchain)
-        report.kernels, report.largest_error = outcome.kernels, outcome.largest_error
+        report.kernels = outcome.kernels
+        if outcome.largest:
+            report.largest_error, report.tolerance = outcome.largest
         if outcome.difference:
             report.ok, report.difference = False, outcome.difference
             self.blame(outcome.difference, self.reproduce(outcome.difference, path))

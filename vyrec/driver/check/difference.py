@@ -1,6 +1,7 @@
 """How far a result is from its meaning, and the report of one that is too far."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
@@ -25,6 +26,13 @@ class Difference:
     layer: str | None
     problem: str
     error: float | None = None
+
+
+class Accepted(NamedTuple):
+    """An error, with the tolerance that held for its value. Some values have a wider one than others."""
+
+    error: float
+    tolerance: float
 
 
 def tolerance_of(module: ModuleOp) -> float:

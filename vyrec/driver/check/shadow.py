@@ -16,7 +16,7 @@ from xdsl.ir import Operation, SSAValue
 from vyrec.dialects import nn
 from vyrec.dialects.origins import layer_of
 from vyrec.driver.check.calls import Call
-from vyrec.driver.check.difference import Difference, error_of, slack_of
+from vyrec.driver.check.difference import Accepted, Difference, error_of, slack_of
 from vyrec.driver.check.layers import Depths
 from vyrec.driver.check.tracing import Written
 from vyrec.errors import CheckpointError
@@ -76,7 +76,7 @@ class Shadow:
         """How near each buffer came to a value that was not found."""
         self.leeway = dict[SSAValue, Array]()
         """For ranks that were not found, how far each token's may be off."""
-        self.allowance, self.largest_error, self.depth = 1, 0.0, 0
+        self.allowance, self.largest, self.depth = 1, Accepted(0.0, tolerance), 0
         takes = (op for op in interpreter.program.body.block.ops if isinstance(op, nn.TakeRowsOp))
         self.taken = {nn.shape_of(op.rows)[0]: self.values[op.rows] for op in takes if op.rows in self.values}
 
@@ -133,11 +133,12 @@ class Shadow:
             # Most candidates are other values altogether, which their first row shows.
             if found.shape == wanted.shape and not np.abs(found[0] - wanted[0]).max() > np.abs(wanted[0]).max() / 2:
                 errors.append((error_of(found, wanted, written.layout.format, branch[rows]), written, rows, found))
-        right = [each for each in errors if each[0] <= self.tolerance * max(self.allowance, slack_of(op))]
+        tolerance = self.tolerance * max(self.allowance, slack_of(op))
+        right = [each for each in errors if each[0] <= tolerance]
         if right:
             error, _, rows, found = min(right, key=lambda each: each[0])
             expected[rows] = np.where(np.isnan(expected[rows]), np.nan, found) if isinstance(held, Cache) else found
-            self.largest_error = max(self.largest_error, error)
+            self.largest = max(self.largest, Accepted(error, tolerance))
             for _, written, _, _ in right:
                 written.is_right = True
         else:
@@ -174,7 +175,7 @@ class Shadow:
             found = written.values.reshape(len(written.values), -1)[:, :width]
             if (error := error_of(found, expected[rows], written.layout.format, sizes[rows])) <= self.tolerance:
                 expected[rows], written.is_right = np.where(np.isnan(expected[rows]), np.nan, found), True
-                self.largest_error = max(self.largest_error, error)
+                self.largest = max(self.largest, Accepted(error, self.tolerance))
                 self.leeway.pop(op.result)
                 return
             self.errors[written] = min(error, self.errors.get(written, np.inf))
@@ -271,7 +272,7 @@ def compare(
     weights: Tensors,
     stages: Iterator[list[list[Written]]],
     tolerance: float,
-) -> tuple[Difference | None, float]:
+) -> tuple[Difference | None, Accepted]:
     """The first difference, and the largest error before it. All calls take each op in turn, to read a weight once."""
     interpreter = Interpreter(meaning, weights, rounds=False)
     shadows = [Shadow(call, interpreter, tolerance) for call in calls]
@@ -292,11 +293,11 @@ def compare(
             shadow.depth = depth
             shadow.values |= loaded
             if difference := shadow.compare_outputs(op) if is_output else shadow.step(op):
-                return difference, shadow.largest_error
+                return difference, shadow.largest
             for operand in op.operands:
                 if operand in loaded or not readers[operand]:
                     shadow.values.pop(operand, None)
-    return None, max(shadow.largest_error for shadow in shadows)
+    return None, max(shadow.largest for shadow in shadows)
 
 
 def live_ops(program: nn.ProgramOp) -> list[Operation]:

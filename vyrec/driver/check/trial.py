@@ -10,7 +10,7 @@ from vyrec.dialects import exec
 from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.module import symbols
 from vyrec.driver.check.calls import calls_for
-from vyrec.driver.check.difference import Difference, error_of, tolerance_of
+from vyrec.driver.check.difference import Accepted, Difference, error_of, tolerance_of
 from vyrec.driver.check.hazards import hazards
 from vyrec.driver.check.isolation import Crash, isolated
 from vyrec.driver.check.layers import Depths
@@ -34,7 +34,7 @@ from vyrec.targets import Cpu
 @dataclass(frozen=True)
 class Outcome:
     difference: Difference | None
-    largest_error: float = 0.0
+    largest: Accepted | None = None
     kernels: int = 0
 
 
@@ -69,14 +69,15 @@ class Subject:
             tracers[name].add_stages(lowered)
         with toolchain.translating():
             artifact = compile_module(lowered)
-        tolerance, largest = tolerance_of(self.module), 0.0
+        tolerance = tolerance_of(self.module)
+        largest = Accepted(0.0, tolerance)
         seeded = SeededWeights(self.seed)
         tensors = TensorsOnDisk(self.checkpoint) if self.checkpoint else seeded
         weights = StoredWeights(self.checkpoint) if self.checkpoint else seeded
         for name, tracer in tracers.items():
             stages = tracer.run(artifact, device, weights)
             with progress_bar(f"checking @{name}", iterable=stages, total=len(tracer.stages)) as bar:
-                difference, error = compare(
+                difference, accepted = compare(
                     meant[name], Depths(meant[name]), tracer.calls, tensors, iter(bar), tolerance
                 )
             difference = difference or next(
@@ -86,7 +87,7 @@ class Subject:
                 difference = run_whole(tracer, artifact, device, weights, tolerance)
             if difference:
                 return Outcome(difference)
-            largest = max(largest, error)
+            largest = max(largest, accepted)
         return Outcome(None, largest, len({op.callee.data for tracer in tracers.values() for op in tracer.ran}))
 
 
