@@ -48,7 +48,8 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {meant}?" if (meant := nearest(name, known)) else ""
 
 
-def last_line(error: BaseException, counts: Callable[[FrameSummary], bool]) -> str:
-    """` at line 3 of plugin.py`, for the innermost frame of the error that counts; or nothing."""
+def account_of(error: BaseException, counts: Callable[[FrameSummary], bool]) -> str:
+    """` at line 3 of plugin.py: KeyError: 'x'`, for an error in a user's code. The line is the last that counts."""
     frames = [frame for frame in extract_tb(error.__traceback__) if counts(frame)]
-    return f" at line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""
+    place = f" at line {frames[-1].lineno} of {Path(frames[-1].filename).name}" if frames else ""
+    return f"{place}: {error}" if isinstance(error, Error) else f"{place}: {type(error).__name__}: {error}"

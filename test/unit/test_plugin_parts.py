@@ -175,7 +175,7 @@ def test_an_installed_plugin_offers_its_parts_but_changes_nothing_unasked(cli, r
         ),
         (SCHEDULE.replace("rows=", "height="), "schedule odd_tiles in the plugin .* TypeError"),
         (SCHEDULE.replace("replace(tiling, rows=(5, 1))", "5"), "odd_tiles gave 5"),
-        (SCHEDULE.replace("rows=(5, 1)", "columns=7"), "(?s)7 columns.*schedules: odd_tiles of .*plugin.py"),
+        (SCHEDULE.replace("rows=(5, 1)", "columns=7"), "(?s)7 columns.*the schedule odd_tiles of .*plugin.py"),
         (OP.replace("limit=self", "limt=self"), "my.cap has no 'limt'. It takes x, limit"),
         (FAMILY.replace("my_llama", "llama").replace("2.0", "1 / 0"), "plugin.py failed at line 18 .*ZeroDivision"),
         (FAMILY.replace("(HubLlama)", ""), "is not a model's config"),

@@ -4,16 +4,18 @@ import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from importlib.metadata import entry_points
 from pathlib import Path
+from traceback import extract_tb
 from types import ModuleType
 from typing import Any
 
 from vyrec.driver.digests import digest, digest_files
 from vyrec.driver.registration import Mark, mark_of
-from vyrec.errors import ConfigError, last_line
+from vyrec.errors import CompileError, ConfigError, Error, account_of
 
 ENTRY_POINTS = "vyrec.plugins"
 CURE = "Give a Python file, or the name of a module or of an installed plugin."
@@ -45,10 +47,24 @@ class Plugin:
             )
         return parts
 
-    def line_in(self, error: BaseException) -> str:
-        """The last of its lines that ran before the error, or nothing."""
-        files = {self.name} if is_file_name(self.name) else set(map(str, module_files(self.name)))
-        return last_line(error, lambda frame: frame.filename in files)
+    @property
+    def files(self) -> set[str]:
+        return {self.name} if is_file_name(self.name) else set(map(str, module_files(self.name)))
+
+    @contextmanager
+    def blamed(self, part: str = "") -> Iterator[None]:
+        """Turns a failure into an error that names the plugin, and its line. It also serves as a decorator.
+
+        What fails in a named `part` is always the plugin's fault; else only a crash that passed through its code.
+        """
+        try:
+            yield
+        except Exception as error:
+            files, frames = self.files, extract_tb(error.__traceback__)
+            if not part and (isinstance(error, Error) or files.isdisjoint(frame.filename for frame in frames)):
+                raise
+            account = account_of(error, lambda frame: frame.filename in files)
+            raise CompileError(f"{part}{' in ' * bool(part)}the plugin {self.name} failed{account}") from error
 
     def _run_file(self) -> ModuleType:
         """From its text, because Python's cached bytecode can miss a quick edit."""
@@ -77,8 +93,7 @@ class Plugin:
 
 
 def explain(error: BaseException) -> str:
-    place = last_line(error, lambda frame: frame.name == "<module>")
-    return f"{place}: {type(error).__name__}: {str(error).rstrip('.')}"
+    return account_of(error, lambda frame: frame.name == "<module>").rstrip(".")
 
 
 def is_file_name(name: str) -> bool:

@@ -1,10 +1,10 @@
 """The compiler as some options shape it: with their plugins, and their passes added and removed."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property, wraps
+from functools import cached_property
 from typing import Any, get_args, get_type_hints
 
 from xdsl.dialects.builtin import ModuleOp
@@ -12,13 +12,12 @@ from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
-from vyrec.dialects.diagnostics import Diagnostic
 from vyrec.dialects.module import LEVELS, setting
 from vyrec.dialects.text import OPS, new_context
 from vyrec.driver.options import Options, pointing_at
 from vyrec.driver.plugins import Plugin, plugins_for
 from vyrec.driver.terminal import notify
-from vyrec.errors import CompileError, ConfigError, Error
+from vyrec.errors import ConfigError
 from vyrec.formats.catalogue import FORMATS, WEIGHT_FORMATS
 from vyrec.kernels import KERNELS
 from vyrec.passes.choose_schedule import OVERRIDES
@@ -67,20 +66,6 @@ def read_pipeline(text: str) -> list[ArgSpec]:
         return list(parse_pipeline(re.sub(r"\s*,\s*", ",", nested[1] if nested else text).strip()))
     except ArgSpecParseError as error:
         raise ConfigError(f"cannot read the pipeline: {str(error).rstrip()}") from None
-
-
-def cause_of(error: Exception, plugin: Plugin) -> str:
-    return f"{plugin.line_in(error)}: {'' if isinstance(error, Error) else f'{type(error).__name__}: '}{error}"
-
-
-def blaming(plugin: Plugin, part: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    def call(*arguments: Any, **named: Any) -> Any:
-        try:
-            return function(*arguments, **named)
-        except Exception as error:
-            raise CompileError(f"{part} in the plugin {plugin.name} failed{cause_of(error, plugin)}") from error
-
-    return wraps(function)(call)
 
 
 @dataclass(frozen=True)
@@ -153,13 +138,9 @@ class Toolchain:
         with ExitStack() as stack:
             for registry, entries in self.additions if self.plugins else ():
                 stack.enter_context(registry.extended(entries))
-            try:
-                yield
-            except Exception as error:  # A family's or a format's code runs in too many places to wrap.
-                culprit = next((plugin for plugin in self.plugins if plugin.line_in(error)), None)
-                if culprit is None or isinstance(error, Error):
-                    raise
-                raise CompileError(f"the plugin {culprit.name} failed{cause_of(error, culprit)}") from error
+            for plugin in reversed(self.plugins):  # A family's or a format's code runs in too many places to wrap.
+                stack.enter_context(plugin.blamed())
+            yield
 
     @cached_property
     def additions(self) -> list[tuple[Any, dict[Any, Any]]]:
@@ -174,14 +155,14 @@ class Toolchain:
             if new_context().get_optional_op(op.name) not in (None, op):
                 raise ConfigError(f"The plugin {plugin.name} has an op {op.name}, as vyrec does. Rename it.")
         schedules = [
-            (details["op"], blaming(plugin, f"the schedule {choose.__name__}", choose))
+            (details["op"], plugin.blamed(f"the schedule {choose.__name__}")(choose))
             for plugin, choose, details in self.parts("schedule")
             if plugin.is_named
         ]
         return [
             (OPS, {op.name: op for _, op, _ in ops}),
-            (KERNELS, {op: blaming(plugin, f"the kernel of {op.name}", own["kernel"]) for plugin, op, own in ops}),
-            (MEANINGS, {op: blaming(plugin, f"the meaning of {op.name}", own["meaning"]) for plugin, op, own in ops}),
+            (KERNELS, {op: plugin.blamed(f"the kernel of {op.name}")(own["kernel"]) for plugin, op, own in ops}),
+            (MEANINGS, {op: plugin.blamed(f"the meaning of {op.name}")(own["meaning"]) for plugin, op, own in ops}),
             # A format that vyrec has since gained wins, so that the plugin keeps working.
             (FORMATS, by_name | FORMATS.own),
             (WEIGHT_FORMATS, by_name | WEIGHT_FORMATS.own),
@@ -194,24 +175,18 @@ class Toolchain:
 
     def translating(self) -> AbstractContextManager[None]:
         """While it lasts, a failure of the back end names the plugins' passes."""
-        return suspecting([step for step in self.extra_passes if step.name not in self.options.disable_passes])
+        ran = [step for step in self.extra_passes if step.name not in self.options.disable_passes]
+        return suspecting(lambda: [step.title for step in ran if step.plugin])
 
     def lower(self, module: ModuleOp, until: str = "vec") -> None:
         plan = self.plan
         for level in LEVELS[: first_unfinished(module)]:
             for step in (step for step in plan[level] if isinstance(step, Placed)):
                 notify(f"the pass '{step.name}' does not run: the IR has finished the {level} level (vyrec.stage).")
-        with self.active():
-            try:
-                lower(module, until, self.extra_passes, self.disabled, self.instruments)
-            except Diagnostic as error:
-                chosen = [
-                    f"{choose.__name__} of {plugin.name}"
-                    for plugin, choose, _ in self.parts("schedule")
-                    if plugin.is_named
-                ]
-                if chosen and setting(module, "stage") in ("exec", "loop"):
-                    raise Diagnostic(
-                        f"{error}\n  after plugins chose schedules: {', '.join(chosen)}", error.line
-                    ) from None
-                raise
+        chosen = [
+            f"the schedule {choose.__name__} of the plugin {plugin.name}"
+            for plugin, choose, _ in self.parts("schedule")
+            if plugin.is_named
+        ]
+        with self.active(), suspecting(lambda: chosen if setting(module, "stage") in ("exec", "loop") else []):
+            lower(module, until, self.extra_passes, self.disabled, self.instruments)

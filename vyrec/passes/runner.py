@@ -1,7 +1,7 @@
 """Takes a module from the level that it is at to a later one."""
 
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -12,7 +12,7 @@ from vyrec.dialects import exec, nn
 from vyrec.dialects.diagnostics import Diagnostic, diagnose
 from vyrec.dialects.module import LEVELS, configure, setting, without_host
 from vyrec.dialects.text import new_context, new_verifier, verify
-from vyrec.errors import CompileError, ConfigError, Error, last_line
+from vyrec.errors import CompileError, ConfigError, Error, account_of
 from vyrec.passes.instruments import Instruments
 from vyrec.passes.pipeline import PLACING, Placed, plan_with, rank
 
@@ -30,12 +30,16 @@ def lower(
     if first > last + 1:
         raise ConfigError(f"the module is already past the {until} level. Ask for {LEVELS[first - 1]} or later.")
     instruments.check_names([step.name for level in LEVELS[first : last + 1] for step in plan[level]])
-    done, verifier = list[ModulePass | Placed](), new_verifier()
+    suspects, verifier = list[str](), new_verifier()
     for level in LEVELS[first : last + 1]:
         for step in plan[level]:
-            with instruments.watching(step.name, module), suspecting([] if isinstance(step, Placed) else done):
+            with (
+                instruments.watching(step.name, module),
+                nullcontext() if isinstance(step, Placed) else suspecting(suspects.copy),
+            ):
                 run_pass(step, ctx, module)
-            done.append(step)
+            if isinstance(step, Placed) and step.plugin:
+                suspects.append(step.title)
         with instruments.timing("verifying"):
             verify(module, f"invalid IR at the {level} level", verifier=verifier)
         if plan[level]:  # Layers that no pass has touched stay open to a later compile's plugins.
@@ -43,14 +47,14 @@ def lower(
 
 
 @contextmanager
-def suspecting(done: Sequence[ModulePass | Placed]) -> Iterator[None]:
-    """A plugin can leave IR that verifies and still cannot be compiled, so a later failure names those that ran."""
+def suspecting(suspects: Callable[[], Sequence[str]]) -> Iterator[None]:
+    """A plugin can leave IR that verifies and still cannot be compiled, so a later failure names the parts that ran."""
     try:
         yield
     except (ConfigError, OSError, MemoryError):
         raise
     except Exception as error:
-        if not (titles := [step.title for step in done if isinstance(step, Placed) and step.plugin]):
+        if not (titles := suspects()):
             raise
         cause = error if isinstance(error, Error) else diagnose(error, f"{type(error).__name__}: {error}")
         line = cause.line if isinstance(cause, Diagnostic) else None
@@ -71,7 +75,8 @@ def run_pass(step: ModulePass | Placed, ctx: Context, module: ModuleOp) -> None:
     except (Exception, SystemExit) as error:
         if isinstance(error, Error) and step.name in PLACING:
             raise
-        message = f"{step.title} failed{line_in(step.pass_, error)}: {type(error).__name__}: {error}"
+        file = step.pass_.apply.__code__.co_filename
+        message = f"{step.title} failed{account_of(error, lambda frame: frame.filename == file)}"
         raise diagnose(error, message, show_op=True) from error
     verify(module, f"{step.title} left invalid IR", show_op=True)
 
@@ -82,12 +87,6 @@ def apply_to_each_target(pass_: ModulePass, ctx: Context, module: ModuleOp) -> N
     with without_host(module) as host:
         for part in filter(None, (module, host)):
             pass_.apply(ctx, part)
-
-
-def line_in(pass_: ModulePass, error: BaseException) -> str:
-    """The last line of the pass's own file that ran."""
-    file = pass_.apply.__code__.co_filename
-    return last_line(error, lambda frame: frame.filename == file)
 
 
 def first_unfinished(module: ModuleOp) -> int:
