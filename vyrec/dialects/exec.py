@@ -72,7 +72,8 @@ class Schedule(Data[Tiling]):
     name = "exec.schedule"
 
     def verify(self) -> None:
-        tiling = self.data
+        if not isinstance(tiling := self.data, Tiling):
+            raise VerifyException("a schedule is written as #exec.schedule<columns = 32>")
         if not isinstance(tiling.rows, tuple) or not tiling.rows:
             raise VerifyException("a schedule's rows are a list of heights")
         if not isinstance(tiling.ways, tuple) or len(tiling.ways) != 3:

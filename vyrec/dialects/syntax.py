@@ -12,7 +12,7 @@ from functools import cache, lru_cache
 from typing import Any, ClassVar, Self
 
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import Attribute, Block, Data, Dialect, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Data, Dialect, Operation, Region, SSAValue, TypeAttribute
 from xdsl.irdl import BaseAttr, IRDLOperation, OpDef, OptionalDef, VariadicDef, irdl_attr_definition
 from xdsl.irdl.operations import _OpDefField
 from xdsl.parser import AttrParser, Parser
@@ -128,7 +128,11 @@ def as_property(definition: OpDef, name: str, value: Any) -> Attribute:
         ]
         raise VerifyException(f"{definition.name} has no '{name}'. It takes {', '.join(known)}")
     constraint = definition.properties[name].constr
-    if not isinstance(constraint, BaseAttr) or not issubclass(constraint.attr, Data):
+    if (
+        not isinstance(constraint, BaseAttr)
+        or not issubclass(constraint.attr, Data)
+        or issubclass(constraint.attr, TypeAttribute)
+    ):
         raise VerifyException(f"{name} must be an attribute, got {value!r}")
     if constraint.attr is StringAttr and not isinstance(value, str):
         raise VerifyException(f"{name} must be a string, got {value!r}")

@@ -1,24 +1,22 @@
 """IR to text and back, and the checks that any module must pass."""
 
-import re
-from bisect import bisect
 from io import StringIO
 
 from xdsl.context import Context
-from xdsl.dialects.builtin import Builtin, FileLineColLoc, IntAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import Builtin, ModuleOp
 from xdsl.dialects.scf import Scf
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.parser import Parser
 from xdsl.printer import Printer
-from xdsl.utils.exceptions import ParseError, VerifyException
+from xdsl.utils.exceptions import VerifyException
 
 from vyrec.dialects.alu import Alu
-from vyrec.dialects.diagnostics import Diagnostic, diagnose
+from vyrec.dialects.diagnostics import diagnose
 from vyrec.dialects.exec import DispatchOp, Exec, KernelOp, ProgramOp, WeightOp
 from vyrec.dialects.loop import Loop
 from vyrec.dialects.matrix import Matrix
 from vyrec.dialects.module import host_of, symbols
 from vyrec.dialects.nn import NN
+from vyrec.dialects.reader import read_module
 from vyrec.dialects.shortcuts import operands_of, type_of
 from vyrec.dialects.syntax import Settings
 from vyrec.dialects.vec import Vec
@@ -41,39 +39,8 @@ def new_context() -> Context:
     return context
 
 
-class LocatingParser(Parser):
-    """Gives each op the line where it starts."""
-
-    def __init__(self, text: str, name: str) -> None:
-        super().__init__(new_context(), text, name)
-        self.file, self.line_starts = StringAttr(name), [0, *(found.end() for found in re.finditer("\n", text))]
-
-    def line_at(self, position: int) -> int:
-        return bisect(self.line_starts, position)
-
-    def parse_operation(self) -> Operation:
-        start, line = self.pos, self.line_at(self.pos)
-        try:
-            op = super().parse_operation()
-        except VerifyException as error:  # From the verifier of a type or of a setting.
-            self.raise_error(str(error), start)
-        except ParseError as error:
-            if re.fullmatch(r"Operation \S+ is not registered", error.msg):  # xDSL points past the name.
-                self.raise_error(f"{error.msg}. If a plugin defines it, name that with --plugin.", start)
-            raise
-        op.location = FileLineColLoc(self.file, IntAttr(line), IntAttr(start - self.line_starts[line - 1] + 1))
-        return op
-
-
 def parse(text: str, name: str = "<text>") -> ModuleOp:
-    try:
-        module = LocatingParser(text, name).parse_module()
-    except ParseError as error:
-        raise Diagnostic(str(error), text.count("\n", 0, error.span.start) + 1) from None
-    except VerifyException as error:
-        raise Diagnostic(f"{name}: {error}") from None
-    except RecursionError:
-        raise Diagnostic(f"{name} is nested too deeply to be read.") from None
+    module = read_module(new_context(), text, name)
     verify(module)
     return module
 

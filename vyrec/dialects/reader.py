@@ -1,0 +1,79 @@
+"""xDSL's parser, made to read back any string, and to give every op and every failure a place in the text."""
+
+import re
+from bisect import bisect
+from contextlib import suppress
+from typing import cast
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
+from xdsl.ir import Operation
+from xdsl.parser import Parser, ParserState
+from xdsl.utils.exceptions import ParseError, VerifyException
+from xdsl.utils.lexer import Input, Span, Token
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
+
+from vyrec.dialects.diagnostics import Diagnostic
+
+STRING = re.compile(r'"(?:[^"\\\n\v\f]|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"')
+
+
+class Lexer(MLIRLexer):
+    def _lex_string_literal(self, start_pos: int) -> MLIRToken:
+        """xDSL's pattern takes exponential time to refuse a string."""
+        if not STRING.match(self.input.content, start_pos):
+            problem = r"This string has no closing quote on its line, or an escape other than \", \\, \n, \t and \1F."
+            raise ParseError(Span(start_pos, self.pos, self.input), problem)
+        token = super()._lex_string_literal(start_pos)
+        if token.kind is MLIRTokenKind.BYTES_LIT:  # xDSL prints accents as escapes, and would read those as bytes.
+            with suppress(UnicodeDecodeError):
+                cast(StringLiteral, token.span).bytes_contents.decode()
+                return Token(MLIRTokenKind.STRING_LIT, token.span)
+        return token
+
+
+class LocatingParser(Parser):
+    """Gives each op the line where it starts."""
+
+    def __init__(self, context: Context, text: str, name: str) -> None:
+        super().__init__(context, "", name)
+        self._parser_state = ParserState(Lexer(Input(text, name)))
+        self.file, self.line_starts = StringAttr(name), [0, *(found.end() for found in re.finditer("\n", text))]
+
+    def parse_operation(self) -> Operation:
+        start, line = self.pos, bisect(self.line_starts, self.pos)
+        try:
+            op = super().parse_operation()
+        except VerifyException as error:  # From the verifier of a type or of a setting.
+            self.raise_error(str(error), start)
+        except ParseError as error:
+            if re.fullmatch(r"Operation \S+ is not registered", error.msg):  # xDSL points past the name.
+                self.raise_error(f"{error.msg}. If a plugin defines it, name that with --plugin.", start)
+            raise
+        op.location = FileLineColLoc(self.file, IntAttr(line), IntAttr(start - self.line_starts[line - 1] + 1))
+        return op
+
+    def _parse_alias_def(self) -> None:
+        start = self.pos
+        try:
+            super()._parse_alias_def()
+        except VerifyException as error:
+            self.raise_error(str(error), start)
+
+    def parse_module(self, allow_implicit_module: bool = True) -> ModuleOp:
+        try:
+            return super().parse_module(allow_implicit_module)
+        except (ParseError, MemoryError):
+            raise
+        except RecursionError:
+            self.raise_error("This is nested too deeply to be read.")
+        except Exception as error:  # xDSL lets Python's own errors through, as for a number of 5,000 digits.
+            self.raise_error(f"This cannot be read: {error}")
+
+
+def read_module(context: Context, text: str, name: str) -> ModuleOp:
+    """Not yet verified."""
+    try:
+        return LocatingParser(context, text, name).parse_module()
+    except ParseError as error:
+        raise Diagnostic(str(error), text.count("\n", 0, error.span.start) + 1) from None
