@@ -1,4 +1,5 @@
 import shutil
+from functools import lru_cache
 
 import pytest
 from click.testing import CliRunner
@@ -7,20 +8,30 @@ from support.tiny_runs import write_tiny
 
 import vyrec
 from vyrec.cli import main
+from vyrec.driver.artifacts import DEFAULTS
+from vyrec.driver.cache import cache_entry
+from vyrec.driver.sources import open_source
+from vyrec.lowering import machine_code
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-validation", action="store_true", help="Run test/vulkan without Khronos' validation layer.")
     parser.addoption("--fuzz", default="0:8", metavar="FIRST:END", help="The seeds of test/fuzz.")
     parser.addoption("--fuzz-target", action="append", help="May repeat. Default: those that this CPU runs.")
+    parser.addoption("--compile-cache", metavar="FOLDER", help="Share compiles with other runs. Default: a new folder.")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def session_cache(tmp_path_factory):
-    """Tests share their compiles with each other, but not with the user."""
-    folder = tmp_path_factory.mktemp("compile-cache")
+def session_cache(pytestconfig, tmp_path_factory):
+    """Tests share their compiles with each other and among workers, but not with the user."""
+    base = tmp_path_factory.getbasetemp()
+    run = base.parent if hasattr(pytestconfig, "workerinput") else base
+    folder = pytestconfig.invocation_params.dir / (pytestconfig.getoption("--compile-cache") or run / "compile-cache")
+    folder.mkdir(parents=True, exist_ok=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VYREC_CACHE", str(folder))
+        # Different sources, such as the levels of one model, often end in the same LLVM text.
+        patch.setattr(machine_code, "object_code", lru_cache(32)(machine_code.object_code))
         yield folder
 
 
@@ -38,9 +49,10 @@ def tiny_logits(tiny):
 
 
 @pytest.fixture
-def own_cache(session_cache, tiny_logits, tmp_path, monkeypatch):
+def own_cache(tiny, tiny_logits, tmp_path, monkeypatch):
     """A cache to spoil, which already holds the tiny model."""
-    folder = shutil.copytree(session_cache, tmp_path / "cache")
+    entry, folder = cache_entry(*open_source(tiny, DEFAULTS, download=False), []), tmp_path / "cache"
+    shutil.copytree(entry, folder / entry.name)
     monkeypatch.setenv("VYREC_CACHE", str(folder))
     return folder
 

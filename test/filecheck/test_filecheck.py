@@ -1,16 +1,72 @@
-"""Runs each lit test under pytest."""
+"""Runs each lit test under pytest, in this process: to start Python takes longer than most RUN lines do."""
 
+import re
 import subprocess
+import sys
 import sysconfig
 from pathlib import Path
 
+import click
+import filecheck.main
 import pytest
+from click.testing import CliRunner
+from lit.ShUtil import ShParser
+
+from vyrec.cli import main, opt
 
 HERE = Path(__file__).parent
 LIT = Path(sysconfig.get_path("scripts")) / "lit"
 
 
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("arguments", nargs=-1)
+def check(arguments):
+    filecheck.main.main(["filecheck", *arguments])
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.argument("arguments", nargs=-1)
+def external(arguments):
+    run = subprocess.run(arguments, input=sys.stdin.read(), capture_output=True, text=True)
+    click.echo(run.stdout, nl=False)
+    click.echo(run.stderr, nl=False, err=True)
+    sys.exit(run.returncode)
+
+
+TOOLS = {"vyrec": main, "vyrec-opt": opt.main, "filecheck": check}
+
+
+def run_line(line):
+    """A pipeline, in which every command must succeed, or fail if it follows `not`."""
+    text = ""
+    for command in ShParser(line).parse().commands:
+        must_fail, redirects = command.args[0] == "not", dict(command.redirects)
+        name, *arguments = command.args[must_fail:]
+        if source := redirects.pop(("<",), None):
+            text = Path(source).read_text()
+        tool, arguments = (TOOLS[name], arguments) if name in TOOLS else (external, [name, *arguments])
+        result = CliRunner().invoke(tool, arguments, text, catch_exceptions=False, prog_name=name)
+        assert bool(result.exit_code) == must_fail, f"{line}\n{name} ended with {result.exit_code}:\n{result.output}"
+        text = result.output if redirects.pop((">&", 2), None) else result.stdout
+        if destination := redirects.pop((">",), None):
+            Path(destination).write_text(text)
+        assert not redirects, f"only lit knows {redirects}"
+
+
 @pytest.mark.parametrize("name", sorted(str(path.relative_to(HERE)) for path in HERE.rglob("*.mlir")))
 def test_lit(name, tmp_path):
-    run = subprocess.run([LIT, "-v", f"-Dscratch={tmp_path}", HERE / name], capture_output=True, text=True)
+    lines = re.findall(r"RUN: (.*)", (HERE / name).read_text())
+    assert lines
+    for line in lines:
+        run_line(line.replace("%s", str(HERE / name)).replace("%t", str(tmp_path / "t")))
+
+
+@pytest.mark.parametrize("line", ["echo other | filecheck %s", "echo nn.nonsense | vyrec-opt | cat", "not echo"])
+def test_a_wrong_line_fails(line):
+    with pytest.raises(AssertionError, match="ended with"):
+        run_line(line.replace("%s", str(HERE / "passes/fuse-residual.mlir")))
+
+
+def test_lit_itself_runs_the_installed_tools(tmp_path):
+    run = subprocess.run([LIT, "-v", f"-Dscratch={tmp_path}", HERE / "opt.mlir"], capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr

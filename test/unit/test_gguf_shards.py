@@ -48,16 +48,15 @@ def test_any_shard_or_the_folder_opens_the_whole(whole, tmp_path, bare_first):
             np.testing.assert_array_equal(values_of(checkpoint.tensors[tensor.name], np.float32), tensor.data)
 
 
-def test_shards_compile_plan_and_run(whole, shards, cli, session_cache):
+def test_shards_compile_plan_and_run(whole, shards, cli, monkeypatch):
     with vyrec.load(whole) as model:
         expected = model.sequence().feed([1, 2, 3])
     cli("compile", shards[2], "-o", "m.vyrec")
-    entries = set(session_cache.iterdir())
+    monkeypatch.setattr("vyrec.driver.compiler.compile_source", lambda *_: pytest.fail("It was compiled again."))
     for source in ("m.vyrec", shards[3], shards[0].parent):
         with vyrec.load(source) as model:
             np.testing.assert_array_equal(model.sequence().feed([1, 2, 3]), expected)
             assert model.tokenizer.encode("abb") == [2, 1]
-    assert set(session_cache.iterdir()) == entries
     plan = json.loads(cli("plan", shards[1], "--json").stdout)
     assert plan["parameters"] == sum(tensor.n_elements for tensor in gguf.GGUFReader(whole).tensors)
     shards[3].unlink()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from numpy.testing import assert_array_equal
 from support import VARIANTS, write_gguf, write_hub
-from support.logits import TOKENS, assert_close, tokens_for
+from support.logits import TOKENS, assert_close, reference_logits, tokens_for
 from support.placing import MOE_FAMILIES, budget_for, in_pieces
 from support.scaled import write_scaled
 from support.tensors import random_tensors
@@ -43,8 +43,7 @@ def v3(tmp_path_factory):
 @pytest.mark.parametrize("variant", MOE_FAMILIES)
 def test_a_budget_maps_experts_and_keeps_the_logits(tmp_path, variant, capsys):
     source, options = write_hub(tmp_path, variant, shards=2), {"precision": "exact", "context": 256}
-    with vyrec.load(source, **options) as whole:
-        expected, budget = in_pieces(whole, tokens_for(variant)), budget_for(source, 1, **options)
+    expected, budget = reference_logits(source, tokens_for(variant)), budget_for(source, 1, **options)
     with vyrec.load(source, memory=budget, **options) as model:
         share = share_of(model)
         assert share.mapped_layers == share.layers[-1:] and share.device_bytes < budget
