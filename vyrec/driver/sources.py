@@ -93,7 +93,7 @@ def looks_compiled(path: Path) -> bool:
 
 
 def looks_like_ir(path: Path) -> bool:
-    if not os.path.isfile(path):
+    if not os.path.isfile(path) or path.suffix.lower() == ".json":  # A config may wrongly start with a comment.
         return False
     with mapped(path) as data:
         return path.suffix.lower() == ".mlir" or data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(IR_OPENINGS)
