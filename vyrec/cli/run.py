@@ -123,7 +123,7 @@ def chat(model: "Model", opening: list[dict[str, str]], request: dict[str, Any])
 
 def user_lines() -> Iterator[str]:
     if isinstance(sys.stdin, io.TextIOWrapper):
-        sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict")
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
     is_person = sys.stdin.isatty()
     if is_person:
         click.echo("Type a message. Ctrl-D ends the chat.", err=True)
