@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from vyrec.errors import ArtifactError
 from vyrec.runtime.manifest import Manifest
 from vyrec.runtime.publishing import SCRATCH_PREFIX, Writer, locked, publish
@@ -92,7 +94,11 @@ def read_files(folder: Path) -> Artifact:
         raise ArtifactError(f"{folder / code_name(digest)} is missing or unreadable. {COMPILE_AGAIN}") from None
     if checksum(header, code) != digest:
         raise ArtifactError(f"{folder} is damaged or was edited: its checksum does not match. {COMPILE_AGAIN}")
-    return Artifact(Manifest.model_validate(header), code)
+    try:
+        return Artifact(Manifest.model_validate(header), code)
+    except ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"]))
+        raise ArtifactError(f"{folder / MANIFEST} has no valid {place}. {COMPILE_AGAIN}") from None
 
 
 def check_destination(folder: Path) -> None:
