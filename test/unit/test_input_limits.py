@@ -13,9 +13,10 @@ import vyrec
 from vyrec.driver.artifacts import artifact_for
 from vyrec.driver.options import Options
 from vyrec.driver.sources import open_source
+from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.sources import open_checkpoint
 from vyrec.models import Ds4FlashConfig, build_model
-from vyrec.models.families import family_of
+from vyrec.models.families import FAMILIES, family_of
 
 U8, U32, BOOL, STRING, ARRAY = 0, 4, 7, 8, 9
 LARGE_FILE = 8 << 30
@@ -86,6 +87,14 @@ def test_a_misspelt_json_key_does_not_leave_a_default_in_force(tmp_path, wrong):
     with pytest.raises(vyrec.ConfigError, match=f'"{wrong}" is not a key.*Did you mean rope_theta'):
         config_of(tmp_path, config)
     assert config_of(tmp_path, config | {"rope_theta": 7.0, "attention_dropout": 0}).rope_theta == 7
+
+
+def test_no_key_of_one_family_is_taken_for_a_misspelling_by_another():
+    families = {family for (kind, _), family in FAMILIES.items() if kind == "hub"}
+    keys = {name for family in families for name in family.model_fields}
+    for family in families:
+        foreign = dict.fromkeys(keys - family.model_fields.keys())
+        assert foreign.keys() <= family.entries(Checkpoint("hub", Path(), foreign, {})).keys()
 
 
 @pytest.mark.parametrize(

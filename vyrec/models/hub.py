@@ -19,6 +19,8 @@ DTYPES = {"float32": F32, "float16": F16, "bfloat16": BF16}
 Dtype = Annotated[Any, only(*DTYPES)]
 MISSPELT = 0.9
 """Keys that mean different things come close to this likeness: intermediate_size and moe_intermediate_size."""
+LOOKALIKES = {"o_lora_rank", "qk_nope_head_dim", "rope_interleave"}
+"""Keys of one family that are even closer to those of another."""
 MOST_KEYS = 4096
 
 
@@ -72,7 +74,7 @@ class HubConfig(Config):
             raise ConfigError(f"there are over {MOST_KEYS:,} keys. Check that it is the right file.")
         absent = known.keys() - given.keys()
         for key in given:
-            if key not in known and (meant := nearest(key, absent, MISSPELT)):
+            if key not in known and key not in LOOKALIKES and (meant := nearest(key, absent, MISSPELT)):
                 raise ConfigError(f"{show(key)} is not a key of this model. Did you mean {meant}? If not, remove it.")
         return super().entries(checkpoint)
 
