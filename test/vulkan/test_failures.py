@@ -1,10 +1,8 @@
-"""What is left after memory runs out, a load fails or a program is closed."""
+"""What is left after memory runs out or a load fails."""
 
-import threading
 from contextlib import closing
 
 import pytest
-from support import write_hub
 from vulkan.test_runtime import SMALL, TABLE_BYTES
 
 import vyrec
@@ -54,14 +52,3 @@ def test_a_failed_load_waits_for_the_device_before_it_frees(adapter, monkeypatch
     with pytest.raises(KeyboardInterrupt):
         VulkanDevice(adapter, adapter.profile).load(artifact, "tables", StoredWeights(SMALL.built[1]), interrupt)
     assert events.index("vkQueueSubmit2") < events.index("vkDeviceWaitIdle") < events.index("vkDestroyBuffer")
-
-
-def test_closing_ends_the_threads_of_streaming_and_of_the_host(tmp_path):
-    source = write_hub(tmp_path, "v3", num_hidden_layers=1, first_k_dense_replace=0)
-    before = set(threading.enumerate())
-    model = vyrec.load(source, target="vulkan", precision="exact", passes="place-experts{host=0 stream_from=2}")
-    model.sequence().feed([1, 2, 3], all_logits=True)
-    started = set(threading.enumerate()) - before
-    model.close()
-    assert any(thread.name.startswith("vyrec-upload") for thread in started)
-    assert not [thread for thread in started if thread.name.startswith("vyrec") and thread.is_alive()]

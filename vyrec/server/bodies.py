@@ -115,9 +115,20 @@ class FunctionName(Fields):
     name: str = Field(min_length=1)
 
 
+class ToolName(Fields):
+    type: Literal["function"]
+    function: FunctionName
+
+
+class AllowedTools(Fields):
+    mode: Literal["auto", "required"]
+    tools: list[ToolName] = Field(min_length=1)
+
+
 class ToolChoice(Fields):
-    type: Literal["none", "auto", "required", "function"]
+    type: Literal["none", "auto", "required", "function", "allowed_tools"]
     function: FunctionName | None = None
+    allowed_tools: AllowedTools | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -125,14 +136,16 @@ class ToolChoice(Fields):
         return {"type": given} if isinstance(given, str) else given
 
     @model_validator(mode="after")
-    def check_function(self) -> Self:
-        if (self.type == "function") != bool(self.function):
-            raise ValueError('the type "function" and the field function go together')
+    def check_details(self) -> Self:
+        for name in ("function", "allowed_tools"):
+            if (self.type == name) != bool(getattr(self, name)):
+                raise ValueError(f'the type "{name}" and the field {name} go together')
         return self
 
     @property
     def required(self) -> bool | str:
-        return self.function.name if self.function else self.type == "required"
+        mode = self.allowed_tools.mode if self.allowed_tools else self.type
+        return self.function.name if self.function else mode == "required"
 
 
 class ChatBody(Body):

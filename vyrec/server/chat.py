@@ -15,9 +15,9 @@ from vyrec.text.tools import checked_tools
 def chat_choices(model: LanguageModel, body: ChatBody) -> list[Choice]:
     check_together(body)
     tokenizer, choice = tokenizer_of(model), body.tool_choice
-    tools = None if choice.type == "none" else body.tools or None
     with blaming("tools", tokenizer.folder):
-        tokenizer.reply_reader([], checked_tools(tools))  # It refuses tools if their calls could not be read.
+        tools = offered_tools(body) or None
+        tokenizer.reply_reader([], tools)  # It refuses tools if their calls could not be read.
     # It is OpenAI's newer name for the role. Most templates would drop the message, or write a role never trained on.
     messages = [each | {"role": "system"} if each.get("role") == "developer" else each for each in body.messages]
     with blaming("messages", tokenizer.folder):
@@ -30,6 +30,21 @@ def chat_choices(model: LanguageModel, body: ChatBody) -> list[Choice]:
         job = Job(answer, body.top_logprobs if body.logprobs else None)
         choices.append(ChatChoice(job, tokenizer.reply_reader(prompt, tools), body.parallel_tool_calls))
     return choices
+
+
+def offered_tools(body: ChatBody) -> list[Json]:
+    """Those of which the model is told."""
+    if body.tool_choice.type == "none":
+        return []
+    tools = {tool["function"]["name"]: tool for tool in checked_tools(body.tools)}
+    if not (allowed := body.tool_choice.allowed_tools):
+        return list(tools.values())
+    names = {tool.function.name for tool in allowed.tools}
+    if unknown := names - tools.keys():
+        raise Refusal(
+            f"tool_choice allows {min(unknown)!r:.60}, but no tool has that name.", "tool_choice", "invalid_value"
+        )
+    return [tool for name, tool in tools.items() if name in names]
 
 
 def check_together(body: ChatBody) -> None:

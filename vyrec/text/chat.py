@@ -42,14 +42,15 @@ def checked_message(message: Mapping[str, Any], place: str) -> dict[str, Any]:
         raise InputError(f"{place}: {error}. Use only strings, numbers, lists and dicts in a message.") from error
     if plain.get("role") not in ROLES:
         raise InputError(f"{place} has the role {plain.get('role')!r:.60}. Use one of {', '.join(ROLES)}.")
-    content = plain.get("content", "" if plain.get("tool_calls") or plain.get("reasoning_content") else None)
+    silent = "" if plain.get("tool_calls") or plain.get("reasoning_content") else None
+    content = plain.get("content", plain.get("refusal", silent))
     parts = content if isinstance(content, list) else [content]
     return plain | {"content": "".join(text_of(part, place) for part in parts)}
 
 
 def text_of(part: Any, place: str) -> str:
     match part:
-        case str(text) | {"type": "text", "text": str(text)}:
+        case str(text) | {"type": "text", "text": str(text)} | {"type": "refusal", "refusal": str(text)}:
             return text
     raise InputError(f"{place} has the content {part!r:.60}. Give a string, or a list of text parts.")
 

@@ -16,6 +16,7 @@ from vyrec.text.vocabulary import Vocabulary
 MAX_BYTES = 256 * 1024
 SCHEMAS = "{tool_schemas}"
 FIELD = re.compile(r"\{\{|\}\}|\{[^{}]*\}")
+SURROGATE = re.compile("[\ud800-\udfff]")
 FIELDS = {
     "{{": "{",
     "}}": "}",
@@ -66,6 +67,8 @@ def passage_in_encoder(path: Path) -> Passage | None:
         match statement:
             case ast.Assign(value=ast.Constant(str(text))) | ast.AnnAssign(value=ast.Constant(str(text))):
                 before, found, after = text.partition(SCHEMAS)
+                if found and SURROGATE.search(text):
+                    raise CheckpointError(f"{path}: its passage on tools holds half a character. {DOWNLOAD_AGAIN}")
                 if found:
                     return Passage(FIELD.sub(fill, before), FIELD.sub(fill, after))
     return None

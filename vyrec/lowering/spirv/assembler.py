@@ -13,6 +13,8 @@ from vyrec.lowering.spirv.numbers import ENUMERANTS, OPCODES
 
 MAGIC, VERSION, GENERATOR = 0x07230203, 0x00010600, 0
 TOKEN = re.compile(r'"[^"\\]*"|;.*|[^\s;]+')
+INTEGER = re.compile(r"-?(0|[1-9][0-9]*|0x[0-9a-fA-F]+)")
+FLOAT = re.compile(r"-?([0-9]+(\.[0-9]*)?([eE][-+]?[0-9]{1,3})?|0x[0-9a-fA-F]+(\.[0-9a-fA-F]*)?p[-+]?[0-9]+)")
 NO_RESULT = """
     Name Extension MemoryModel EntryPoint ExecutionMode Capability FunctionEnd Store Decorate MemberDecorate
     ControlBarrier LoopMerge SelectionMerge Branch BranchConditional Return CooperativeMatrixStoreKHR
@@ -99,6 +101,10 @@ def _literal(text: str, enumerants: dict[str, int]) -> list[int]:
 
 
 def _integer(text: str, width: int, signed: bool) -> list[int]:
+    if width not in (8, 16, 32, 64):
+        raise ValueError(f"integers have 8, 16, 32 or 64 bits, not {width}")
+    if not INTEGER.fullmatch(text):
+        raise ValueError(f"{text} is no integer in decimal or hex")
     number, least = int(text, 0), -(1 << width - 1) if signed else 0
     if not least <= number < least + (1 << width):
         raise ValueError(f"{text} does not fit in {width} {'signed' if signed else 'unsigned'} bits")
@@ -109,6 +115,8 @@ def _float(text: str, width: int) -> int:
     """As in `spirv-as`, a float32 is the nearest, a float16 is that cut short, and hex can spell infinity and NaN."""
     if width not in (16, 32):
         raise ValueError(f"floats have 16 or 32 bits, not {width}")
+    if not FLOAT.fullmatch(text):
+        raise ValueError(f"{text} is no float in decimal or hex")
     digits, top = (10, 16) if width == 16 else (23, 128)
     if "x" in text:
         size, most = abs(Fraction(float.fromhex(text))), 2 ** (top + 1)

@@ -12,6 +12,9 @@ from vyrec.dialects import alu, matrix, vec
 from vyrec.errors import CompileError
 from vyrec.lowering.spirv.shader import Shader, held_as
 
+TILE_UNIT = 16
+"""Vulkan wants the start and the stride of a cooperative matrix aligned to this."""
+
 
 def size_of(type: Any) -> int:
     return alu.element_of(type).bitwidth // 8  # type: ignore[attr-defined]
@@ -153,10 +156,14 @@ def store_words(s: Shader, op: vec.StoreWordsOp) -> None:
 
 
 def tile_operands(s: Shader, op: matrix.LoadOp | matrix.StoreOp, transposed: bool) -> tuple[str, ...]:
-    if not isinstance(owner := op.base.owner, vec.LocalOp) or op.stride.data % owner.unit.data:
-        raise CompileError(f"{op.name} needs scratch memory, and a stride of whole units")
-    _, pointer, operands = locate(s, op, owner.unit.data, is_vector=False)
-    return pointer, s.constant(int(transposed)), s.constant(op.stride.data // owner.unit.data), operands
+    if (
+        not isinstance(owner := op.base.owner, vec.LocalOp)
+        or owner.unit.data != TILE_UNIT
+        or op.stride.data % TILE_UNIT
+    ):
+        raise CompileError(f"{op.name} needs scratch memory in units of {TILE_UNIT} bytes, and a stride of whole units")
+    _, pointer, operands = locate(s, op, TILE_UNIT, is_vector=False)
+    return pointer, s.constant(int(transposed)), s.constant(op.stride.data // TILE_UNIT), operands
 
 
 def load_tile(s: Shader, op: matrix.LoadOp) -> str:

@@ -50,7 +50,7 @@ def translate_kernel(function: vec.FunctionOp, gpu: Gpu) -> str:
         void = s.scalar("void")
         s.body.append(f"%main = OpFunction {void} None {s.declare('kernel', f'OpTypeFunction {void}')}")
         s.start("%entry")
-        check_shared_memory(function, gpu)
+        check_workgroup(function, gpu)
         bind_arguments(s, block.args)
         translate(s, block)
     except CompileError as error:
@@ -66,8 +66,13 @@ def translate_kernel(function: vec.FunctionOp, gpu: Gpu) -> str:
     return s.text()
 
 
-def check_shared_memory(function: vec.FunctionOp, gpu: Gpu) -> None:
-    if (size := sum(op.size.data for op in ops_inside(function) if isinstance(op, vec.LocalOp))) > gpu.shared:
+def check_workgroup(function: vec.FunctionOp, gpu: Gpu) -> None:
+    """A driver need not refuse one that is beyond its limits."""
+    if not 1 <= (count := function.subgroups.data) <= gpu.subgroups:
+        raise CompileError(f"a workgroup has 1 to {gpu.subgroups} subgroups on this device, not {count}")
+    arrays = [op for op in ops_inside(function) if isinstance(op, vec.LocalOp)]
+    unit = max([1, *(op.unit.data for op in arrays)])  # It may lay them out in any order, and padding counts.
+    if (size := sum(op.size.data + -op.size.data % unit for op in arrays)) > gpu.shared:
         raise CompileError(f"the schedule needs {size:,} bytes of shared memory, but the device has {gpu.shared:,}")
 
 
@@ -160,23 +165,23 @@ def fma_halves(s: Shader, op: vec.FmaHalvesOp) -> str:
 
 
 def convert(s: Shader, op: alu.ConvertOp) -> str:
-    (old, new), x, type = (
-        (memory.size_of(value.type) * 8 for value in (op.x, op.result)),
-        s[op.x],
-        s.type(op.result.type),
-    )
-    floats, u32 = (alu.is_float(op.x.type), alu.is_float(op.result.type)), s.scalar("u32")
-    if floats == (True, True):
-        if new > old:
-            return s.let("OpCompositeExtract", type, s.extended("UnpackHalf2x16", s.scalar("f32", 2), x), 0)
-        return pair_halves(s, x, s.constant(0, "f32"))
-    if any(floats):
-        return s.let("OpConvertFToS" if floats[0] else "OpConvertSToF", type, x)
-    if old < min(new, 32) and op.signed.data:
-        x = s.let("OpBitFieldSExtract", u32, x, s.constant(0), s.constant(old))
-    if 64 in (old, new):
+    old, new = (memory.size_of(value.type) * 8 for value in (op.x, op.result))
+    from_float, to_float = alu.is_float(op.x.type), alu.is_float(op.result.type)
+    x, type = s[op.x], s.type(op.result.type)
+    if not (old and new):
+        raise CompileError(f"{op.name} of a condition has no form in SPIR-V; use alu.select or alu.compare")
+    if from_float and old == 16:
+        x = s.let("OpCompositeExtract", s.scalar("f32"), s.extended("UnpackHalf2x16", s.scalar("f32", 2), x), 0)
+    elif not from_float and old < 32 and (to_float or (old < new and op.signed.data)):
+        x = s.let("OpBitFieldSExtract", s.scalar("u32"), x, s.constant(0), s.constant(old))
+    if to_float:
+        x = x if from_float else s.let("OpConvertSToF", s.scalar("f32"), x)
+        return pair_halves(s, x, s.constant(0, "f32")) if new == 16 else x
+    if from_float:
+        x = s.let("OpConvertFToS", type, x)
+    elif (old == 64) != (new == 64):
         x = s.let("OpSConvert" if op.signed.data else "OpUConvert", type, x)
-    return s.let("OpBitwiseAnd", u32, x, s.constant((1 << new) - 1)) if new < 32 else x
+    return s.let("OpBitwiseAnd", type, x, s.constant((1 << new) - 1)) if new < 32 else x
 
 
 def system(s: Shader, op: vec.SystemOp) -> str | None:
