@@ -1,6 +1,7 @@
 """Routed experts that a GPU leaves to the CPU, or loads for each long prompt."""
 
 import json
+import threading
 
 import pytest
 from numpy.testing import assert_array_equal
@@ -46,6 +47,7 @@ def test_quantised_experts_may_be_hosted_and_mapped(tmp_path):
         assert (share_of(model).host_layers, share_of(model).mapped_layers) == ([0, 1], [1])
         assert_close(found := in_pieces(model, TOKENS), reference_logits(source, TOKENS), QUANTISED_ERROR)
         assert_array_equal(in_pieces(model, TOKENS), found)
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("vyrec-upload")]
 
 
 def test_the_plan_the_text_an_artifact_and_a_profile_hold_the_placement(tmp_path, cli):

@@ -6,6 +6,8 @@ from vyrec.errors import ConfigError
 
 LANE_COUNTS = (4, 8, 16, 32, 64)
 MATRIX_SIZES = (8, 16, 32)
+ARGUMENT_BYTES, MOST_ARGUMENTS = 8, 16
+"""A kernel's arguments are push constants, of which every device takes 128 bytes."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 import numpy as np
 
 from vyrec.errors import CheckpointError, ConfigError, ContextError, InputError
-from vyrec.text.chat import END_THINK, Messages, message_of
+from vyrec.text.chat import Messages, message_of
+from vyrec.text.replies import END_THINK
 from vyrec.text.sampling import Sampler, Sampling, check_count
 from vyrec.text.streaming import StopFilter, StreamDecoder
 from vyrec.text.tokenizer import Tokenizer

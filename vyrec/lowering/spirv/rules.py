@@ -11,12 +11,10 @@ from vyrec.dialects.shortcuts import operands_of, ops_inside, ops_of
 from vyrec.errors import CompileError
 from vyrec.lowering.spirv import memory
 from vyrec.lowering.spirv.shader import SUBGROUP, WORKGROUP, Shader, held_as
-from vyrec.targets import Gpu
+from vyrec.targets.gpu import ARGUMENT_BYTES, MOST_ARGUMENTS, Gpu
 
 SHARED_MEMORY_ORDER = 0x8 | 0x100 | 0x2000 | 0x4000
 """AcquireRelease, WorkgroupMemory, MakeAvailable and MakeVisible."""
-ARGUMENT_BYTES, MOST_ARGUMENTS = 8, 16
-"""Arguments are push constants, of which every device takes 128 bytes."""
 
 ARITHMETIC: dict[Any, tuple[str, ...]] = {
     alu.AddOp: ("OpIAdd", "OpFAdd"),

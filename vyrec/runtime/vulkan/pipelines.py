@@ -11,8 +11,7 @@ from vyrec.runtime.manifest import Entry
 from vyrec.runtime.vulkan import binding as vk
 from vyrec.runtime.vulkan.api import array_of, chained
 from vyrec.runtime.vulkan.context import Context
-
-ARGUMENT_BYTES = 8
+from vyrec.targets.gpu import ARGUMENT_BYTES
 
 
 class Pipelines:

@@ -9,7 +9,8 @@ from vyrec.runtime.formula import evaluate
 from vyrec.runtime.manifest import Entry, Operand
 from vyrec.runtime.vulkan import binding as vk
 from vyrec.runtime.vulkan.commands import BETWEEN_PHASES, Commands, Place
-from vyrec.runtime.vulkan.pipelines import ARGUMENT_BYTES, Pipelines
+from vyrec.runtime.vulkan.pipelines import Pipelines
+from vyrec.targets.gpu import ARGUMENT_BYTES
 
 FIXED, CACHE, FIRST_ARGUMENT = 0, 1, 2
 """Each push constant is a base plus an offset. The bases are 0, the cache, the arguments and then the sizes."""
