@@ -8,6 +8,7 @@ from support.tiny_runs import write_tiny
 
 import vyrec
 from vyrec.cli import main
+from vyrec.driver import limits
 from vyrec.driver.artifacts import DEFAULTS
 from vyrec.driver.cache import cache_entry
 from vyrec.driver.sources import open_source
@@ -33,6 +34,15 @@ def session_cache(pytestconfig, tmp_path_factory):
         # Different sources, such as the levels of one model, often end in the same LLVM text.
         patch.setattr(machine_code, "object_code", lru_cache(32)(machine_code.object_code))
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_limits():
+    """No test depends on a speed, so a rough measure of the machine will do."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(limits, "DATA_BYTES", 1 << 24)
+        patch.setattr(limits, "SHORTEST_SECONDS", 0.001)
+        yield
 
 
 @pytest.fixture(scope="session")

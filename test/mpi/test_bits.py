@@ -6,16 +6,14 @@ from pathlib import Path
 import numpy as np
 from numpy.testing import assert_array_equal
 from support import VARIANTS, write_gguf, write_hub
+from support.variants import DEEP
 
 
 def test_every_family_on_two_and_three_ranks(mpirun, tmp_path):
     def case(source, precision):
         return {"source": str(source), "precision": precision, "threads": 1}
 
-    cases = {}
-    for variant, config in VARIANTS.items():
-        source = write_hub(tmp_path / variant, variant, num_hidden_layers=max(config["num_hidden_layers"], 3))
-        cases[variant] = case(source, "exact")
+    cases = {variant: case(write_hub(tmp_path / variant, variant, **DEEP[variant]), "exact") for variant in VARIANTS}
     cases["v4-fast"] = case(tmp_path / "v4", "fast")
     cases["llama-q8_0"] = case(write_gguf(tmp_path / "m.gguf", "llama", format="q8_0", num_hidden_layers=3), "fast")
     (tmp_path / "cases.json").write_text(json.dumps(cases))

@@ -9,6 +9,7 @@ import torch
 import transformers
 from support import VARIANTS, write_hub
 from support.logits import LONG_TOKENS, assert_close, reference_logits
+from support.variants import DEEP
 
 import vyrec
 from vyrec.dialects import nn
@@ -16,7 +17,7 @@ from vyrec.formats.sources import open_checkpoint
 from vyrec.models import build_model
 
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
-TINY = {variant: (variant, {}) for variant in VARIANTS} | {
+TINY = {variant: (variant, DEEP[variant]) for variant in VARIANTS} | {
     "f16": ("llama", {"dtype": "f16"}),
     "bf16-sharded": ("v3", {"dtype": "bf16", "shards": 3}),
     "linear-rope": ("llama", {"rope_scaling": {"type": "linear", "factor": 3.0}}),

@@ -115,3 +115,7 @@ VARIANTS = {
 
 def head_width(config):
     return config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+
+
+DEEP = {variant: {"num_hidden_layers": max(config["num_hidden_layers"], 3)} for variant, config in VARIANTS.items()}
+"""Enough layers for three ranks. The tests of every family use these, so that they share their compiles."""

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from support import FORMATS, VARIANTS, write_gguf, write_hub
 from support.logits import TOKENS, assert_close, reference_logits, tokens_for
+from support.variants import DEEP
 
 import vyrec
 from vyrec.runtime import machine
@@ -23,7 +24,7 @@ def logits_in_pieces(model, sizes, tokens=TOKENS):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_exact_matches_the_reference(tmp_path, variant):
-    source, tokens = write_hub(tmp_path, variant), tokens_for(variant)
+    source, tokens = write_hub(tmp_path, variant, **DEEP[variant]), tokens_for(variant)
     with vyrec.load(source, precision="exact") as model:
         assert_close(logits_in_pieces(model, [len(tokens)], tokens), reference_logits(source, tokens))
 

@@ -1,6 +1,7 @@
 """Which parts of the package may import which."""
 
 import ast
+from functools import cache
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -34,14 +35,19 @@ WITHOUT_XDSL = ("errors", "formats", "targets", "runtime", "text", "server")
 PARTS = sorted({path.relative_to(ROOT).parts[0].removesuffix(".py") for path in ROOT.rglob("*.py")})
 
 
+@cache
+def import_statements(path):
+    return [node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.Import | ast.ImportFrom)]
+
+
 def imports_of(part):
     """Each file with each dotted name that it imports, inside functions too."""
     for path in [*ROOT.glob(f"{part}.py"), *ROOT.glob(f"{part}/**/*.py")]:
         file = path.relative_to(ROOT.parent)
-        for node in ast.walk(ast.parse(path.read_bytes())):
+        for node in import_statements(path):
             if isinstance(node, ast.Import):
                 yield from ((file, alias.name.split(".")) for alias in node.names)
-            elif isinstance(node, ast.ImportFrom):
+            else:
                 module = resolve_name("." * node.level + (node.module or ""), ".".join(file.parent.parts))
                 yield from ((file, [*module.split("."), alias.name]) for alias in node.names)
 
