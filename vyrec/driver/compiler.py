@@ -20,9 +20,10 @@ from vyrec.lowering.spirv.assembler import assemble
 from vyrec.models import Ds4FlashConfig, build_default_model, build_model
 from vyrec.passes.instruments import Instruments
 from vyrec.passes.runner import first_unfinished
+from vyrec.passes.target import target_of
 from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.manifest import Manifest
-from vyrec.targets import Cpu, Target, from_text
+from vyrec.targets import Cpu
 
 
 @without_collection()
@@ -170,7 +171,3 @@ def check_agrees(module: ModuleOp, options: Options, name: str) -> None:
                 f"{name} is already lowered for {option} {fixed or 'as stored'}, not {getattr(options, option)}. "
                 "Leave the option out, or start from the nn level."
             )
-
-
-def target_of(module: ModuleOp) -> Target:
-    return from_text(setting(module, "target"))

@@ -13,8 +13,9 @@ from vyrec.dialects.module import setting
 from vyrec.dialects.origins import layer_of
 from vyrec.driver.launches import condition_of
 from vyrec.formats.catalogue import BF16
+from vyrec.passes.target import target_of
 from vyrec.runtime.manifest import Arithmetic, CacheRead, Cost, Dispatch, History, Manifest, Trail, WeightUse
-from vyrec.targets import Gpu, from_text
+from vyrec.targets import Gpu
 
 
 def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
@@ -118,7 +119,7 @@ def arithmetic_of(op: exec.DispatchOp, program: exec.ProgramOp) -> Arithmetic:
     module, layouts = program.parent_op(), [layout_of(buffer) for buffer in op.reads]
     if not isinstance(module, ModuleOp) or setting(module, "precision") != "fast":
         return "f32"
-    if isinstance(target := from_text(setting(module, "target")), Gpu) and target.matrix_rows:
+    if isinstance(target := target_of(module), Gpu) and target.matrix_rows:
         return "matrices"
     if any(layout.format == BF16 and is_per_row(layout) for layout in layouts):
         return "bf16"

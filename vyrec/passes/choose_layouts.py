@@ -8,12 +8,12 @@ from xdsl.passes import ModulePass
 
 from vyrec.dialects import nn
 from vyrec.dialects.buffer import Panels
-from vyrec.dialects.module import setting
 from vyrec.dialects.shortcuts import ops_inside
 from vyrec.dialects.syntax import Items
 from vyrec.formats.catalogue import BF16
 from vyrec.formats.encoding import Format
-from vyrec.targets import Cpu, from_text
+from vyrec.passes.target import target_of
+from vyrec.targets import Cpu
 
 
 def has_narrow_scales(format: Format) -> bool:
@@ -27,7 +27,7 @@ class ChooseLayouts(ModulePass):
     name = "choose-layouts"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target = from_text(setting(op, "target"))
+        target = target_of(op)
         for matmul in [matmul for matmul in ops_inside(op) if isinstance(matmul, nn.MatmulOp)]:
             for matrix in filter(None, (matmul.weight, matmul.gate)):
                 weight, format = matrix.owner, nn.format_of(matrix)

@@ -7,11 +7,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from vyrec.dialects import nn
-from vyrec.dialects.module import setting
 from vyrec.passes.choose_schedule.gpu.sizes import narrowest
 from vyrec.passes.kernel_library import KernelLibrary
 from vyrec.passes.sites import erase_if_unread, sites
-from vyrec.targets import Gpu, Target, from_text
+from vyrec.passes.target import target_of
+from vyrec.targets import Gpu, Target
 
 UNSORTED_PRODUCT = {"x", "weight", "experts"}
 
@@ -29,7 +29,7 @@ class FuseCombine(ModulePass):
         products = {
             site.writes["result"]: site for site in sites(op, nn.MatmulOp) if site.reads.keys() == UNSORTED_PRODUCT
         }
-        library, target = KernelLibrary(op), from_text(setting(op, "target"))
+        library, target = KernelLibrary(op), target_of(op)
         for site in list(sites(op, nn.CombineOp)) if products else ():
             reads = dict(site.reads)
             product = products.get(reads.pop("outputs"))

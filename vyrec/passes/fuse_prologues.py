@@ -7,11 +7,11 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 
 from vyrec.dialects import nn
-from vyrec.dialects.module import setting
 from vyrec.formats.catalogue import F32
 from vyrec.passes.kernel_library import KernelLibrary
 from vyrec.passes.sites import Site, erase_if_unread, sites
-from vyrec.targets import Gpu, from_text
+from vyrec.passes.target import target_of
+from vyrec.targets import Gpu
 
 MOST_OUTPUTS = 16384
 """With more, so many tasks repeat the work that a phase costs less."""
@@ -34,7 +34,7 @@ class FusePrologues(ModulePass):
     name = "fuse-prologues"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not isinstance(gpu := from_text(setting(op, "target")), Gpu):
+        if not isinstance(gpu := target_of(op), Gpu):
             return
         found: list[Site] = [*sites(op, nn.RmsNormOp), *sites(op, nn.ConvertOp)]
         producers, library = {site.writes["result"]: site for site in found if site.has_few_rows}, KernelLibrary(op)

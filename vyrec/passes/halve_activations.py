@@ -14,12 +14,12 @@ from xdsl.rewriter import Rewriter
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, layout_of
-from vyrec.dialects.module import setting
 from vyrec.dialects.shortcuts import ops_inside
 from vyrec.formats.catalogue import A16, ACTIVATIONS
 from vyrec.passes.kernel_library import KernelLibrary
 from vyrec.passes.sites import FEW_ROWS, erase_unused_kernels, sites
-from vyrec.targets import Gpu, from_text
+from vyrec.passes.target import target_of
+from vyrec.targets import Gpu
 
 
 def with_views(buffer: SSAValue) -> Iterator[SSAValue]:
@@ -39,7 +39,7 @@ class HalveActivations(ModulePass):
     changes_results = True
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not isinstance(gpu := from_text(setting(op, "target")), Gpu) or not gpu.matrix_rows:
+        if not isinstance(gpu := target_of(op), Gpu) or not gpu.matrix_rows:
             return
         found, changed = {site.dispatch: site for site in sites(op, nn.NnOp)}, set[exec.DispatchOp]()
         for alloc in [alloc for alloc in ops_inside(op) if isinstance(alloc, exec.AllocOp) and alloc.offset is None]:

@@ -10,9 +10,8 @@ from xdsl.passes import ModulePass
 from xdsl.traits import MemoryReadEffect, Pure
 
 from vyrec.dialects import vec
-from vyrec.dialects.module import setting
 from vyrec.dialects.shortcuts import operands_of, ops_inside, ops_of
-from vyrec.targets import Gpu, from_text
+from vyrec.passes.target import gpu_functions
 
 CROSSED_IN_LOOPS, CROSSED_ELSEWHERE = 6, 2
 """Barriers. Further up, loads would hold too many registers, or delay the first ones that a task waits for."""
@@ -58,9 +57,7 @@ class HoistLoads(ModulePass):
     name = "hoist-loads"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if isinstance(from_text(setting(op, "target")), Gpu):
-            for function in op.ops:
-                if isinstance(function, vec.FunctionOp):
-                    for region in [region for inner in (function, *ops_inside(function)) for region in inner.regions]:
-                        for block in region.blocks:
-                            hoist(block)
+        for function in gpu_functions(op):
+            for region in [region for inner in (function, *ops_inside(function)) for region in inner.regions]:
+                for block in region.blocks:
+                    hoist(block)

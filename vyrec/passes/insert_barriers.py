@@ -9,9 +9,8 @@ from xdsl.passes import ModulePass
 from xdsl.traits import MemoryWriteEffect
 
 from vyrec.dialects import vec
-from vyrec.dialects.module import setting
 from vyrec.dialects.shortcuts import ops_inside, ops_of
-from vyrec.targets import Gpu, from_text
+from vyrec.passes.target import gpu_functions
 
 Accesses = set[tuple[SSAValue, bool]]
 """Locals, and whether they are written."""
@@ -52,7 +51,5 @@ class InsertBarriers(ModulePass):
     name = "insert-barriers"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if isinstance(from_text(setting(op, "target")), Gpu):
-            for function in op.ops:
-                if isinstance(function, vec.FunctionOp):
-                    separate(function.body.block, set())
+        for function in gpu_functions(op):
+            separate(function.body.block, set())

@@ -14,11 +14,11 @@ from xdsl.rewriter import Rewriter
 
 from vyrec.dialects import alu, vec
 from vyrec.dialects.emitter import Value
-from vyrec.dialects.module import setting
 from vyrec.dialects.shortcuts import ops_inside
 from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.passes.shared_tables import SharedTables
-from vyrec.targets import Cpu, Gpu, Target, from_text
+from vyrec.passes.target import target_of
+from vyrec.targets import Cpu, Gpu, Target
 
 EXP_RANGE = (-87.0, 89.0)
 """Below it the result is no normal float. At its top the power of two is infinite, as the result should be."""
@@ -99,7 +99,7 @@ class Legalise(ModulePass):
     name = "legalise"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target = from_text(setting(op, "target"))
+        target = target_of(op)
         for function in [function for function in op.ops if isinstance(function, vec.FunctionOp)]:
             e = VecEmitter(function.body.block, target.lanes)
             tables = SharedTables(function, target) if isinstance(target, Gpu) else None

@@ -14,10 +14,10 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import Pure
 
 from vyrec.dialects import alu, vec
-from vyrec.dialects.module import setting
 from vyrec.dialects.shortcuts import ops_inside, ops_of
 from vyrec.passes.hoist_loads import is_device_access, is_device_load
-from vyrec.targets import Gpu, from_text
+from vyrec.passes.target import target_of
+from vyrec.targets import Gpu
 
 
 def can_rotate(loop: scf.ForOp) -> bool:
@@ -78,6 +78,6 @@ class PipelineLoads(ModulePass):
     name = "pipeline-loads"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if isinstance(from_text(setting(op, "target")), Gpu):
+        if isinstance(target_of(op), Gpu):
             for loop in [loop for loop in ops_inside(op) if isinstance(loop, scf.ForOp) and can_rotate(loop)]:
                 rotate(loop)

@@ -19,6 +19,7 @@ from vyrec.dialects.module import HOST, configure, host_of, setting, symbols
 from vyrec.dialects.origins import inherit, layer_number
 from vyrec.dialects.syntax import Items
 from vyrec.errors import CompileError, ConfigError
+from vyrec.passes.target import target_of
 from vyrec.targets import Cpu, from_text
 
 
@@ -86,7 +87,7 @@ class PlaceExperts(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not (self.host or self.mapped or self.batch):
             return
-        is_cpu, step = isinstance(from_text(setting(op, "target")), Cpu), step_in(op)
+        is_cpu, step = isinstance(target_of(op), Cpu), step_in(op)
         if self.host if is_cpu else not set(self.mapped) <= set(self.host):
             raise ConfigError("place-experts: only a GPU has a host, and only a CPU can read mapped experts.")
         if min(self.stream_from, self.batch) < 0 or self.stream_from == 1 or self.batch > 1 << 16 or host_of(op):

@@ -10,10 +10,11 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 
 from vyrec import targets
 from vyrec.dialects import nn
-from vyrec.dialects.module import is_exact, setting
+from vyrec.dialects.module import is_exact
 from vyrec.formats.catalogue import ACTIVATIONS, BF16, F16, F32
 from vyrec.formats.encoding import Format
 from vyrec.passes.patterns import emit, rewrite_graphs
+from vyrec.passes.target import target_of
 
 
 def format_to_meet(weight: SSAValue, target: targets.Target) -> Format:
@@ -94,7 +95,7 @@ class QuantiseActivations(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if is_exact(op):
             return
-        rewrite_graphs(op, RoundInput(target := targets.from_text(setting(op, "target"))))
+        rewrite_graphs(op, RoundInput(target := target_of(op)))
         if isinstance(target, targets.Gpu) and target.matrix_rows:
             rewrite_graphs(op, RoundQuery())
         elif target.has_bf16_dot:

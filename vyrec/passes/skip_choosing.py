@@ -8,9 +8,9 @@ from xdsl.passes import ModulePass
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import layout_of
-from vyrec.dialects.module import setting
 from vyrec.passes.sites import LARGEST_SIZE, narrowed, sites
-from vyrec.targets import Gpu, from_text
+from vyrec.passes.target import target_of
+from vyrec.targets import Gpu
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class SkipChoosing(ModulePass):
     name = "skip-choosing"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not isinstance(from_text(setting(op, "target")), Gpu):
+        if not isinstance(target_of(op), Gpu):
             return
         ranks = {site.writes["result"]: site for site in sites(op, nn.RankOp)}
         attentions = {site.dispatch: site for site in sites(op, nn.SparseAttentionOp)} if ranks else {}

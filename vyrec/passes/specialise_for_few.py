@@ -12,11 +12,11 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from vyrec.dialects import exec
-from vyrec.dialects.module import setting
 from vyrec.dialects.shortcuts import ops_of
 from vyrec.dialects.syntax import Items
 from vyrec.passes.sites import FEW_ROWS, LARGEST_SIZE
-from vyrec.targets import Gpu, from_text
+from vyrec.passes.target import target_of
+from vyrec.targets import Gpu
 
 
 def specialise(program: exec.ProgramOp, size: str) -> None:
@@ -35,7 +35,7 @@ class SpecialiseForFew(ModulePass):
     name = "specialise-for-few"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not isinstance(from_text(setting(op, "target")), Gpu):
+        if not isinstance(target_of(op), Gpu):
             return
         for program in (program for program in op.ops if isinstance(program, exec.ProgramOp) and program.largest):
             ops, size = list(program.body.block.ops), next(iter(program.largest))

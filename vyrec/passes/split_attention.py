@@ -14,11 +14,11 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, layout_of
-from vyrec.dialects.module import setting
 from vyrec.dialects.syntax import Int, Items
 from vyrec.passes.kernel_library import KernelLibrary
 from vyrec.passes.sites import FEW_ROWS, LARGEST_SIZE, Site, erase_unused_kernels, narrowed, sites
-from vyrec.targets import Cpu, from_text
+from vyrec.passes.target import target_of
+from vyrec.targets import Cpu
 
 SHORT_PAGES = 2
 """Up to here, a GPU's task walks the pages sooner than another phase could start."""
@@ -74,7 +74,7 @@ class SplitAttention(ModulePass):
     name = "split-attention"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        split = split_for_cpu if isinstance(from_text(setting(op, "target")), Cpu) else split_for_gpu
+        split = split_for_cpu if isinstance(target_of(op), Cpu) else split_for_gpu
         library, found = KernelLibrary(op), list(sites(op, nn.AttentionOp))
         for site in found:
             if site.work.pages is not None and site.work.parts.data == 1:

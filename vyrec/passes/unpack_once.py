@@ -15,11 +15,11 @@ from xdsl.traits import Pure
 from vyrec.dialects import alu, loop, nn
 from vyrec.dialects.block import block, broadcast, index
 from vyrec.dialects.buffer import Buffer, layout_of
-from vyrec.dialects.module import setting
 from vyrec.dialects.origins import inherit
 from vyrec.formats.catalogue import ACTIVATIONS
 from vyrec.formats.encoding import Format, unpacked
-from vyrec.targets import Cpu, from_text
+from vyrec.passes.target import target_of
+from vyrec.targets import Cpu
 
 MOST_BYTES = 512 * 1024
 """Of a task's copies, which must stay in a core's second-level cache."""
@@ -124,7 +124,7 @@ class UnpackOnce(ModulePass):
     name = "unpack-once"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if isinstance(target := from_text(setting(op, "target")), Cpu):
+        if isinstance(target := target_of(op), Cpu):
             for grid in [grid for kernel in op.ops for body in kernel.regions for grid in body.ops]:
                 if isinstance(grid, loop.GridOp):
                     unpack_once(grid, target)

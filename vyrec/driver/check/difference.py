@@ -8,9 +8,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.dialects import nn
 from vyrec.dialects.module import is_exact
-from vyrec.driver.compiler import target_of
 from vyrec.formats.catalogue import BF16
 from vyrec.formats.encoding import Format
+from vyrec.passes.target import target_of
 from vyrec.reference.numbers import Array, rounding_error
 from vyrec.targets import Gpu
 

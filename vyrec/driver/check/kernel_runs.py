@@ -21,11 +21,12 @@ from vyrec.driver.check.lone_kernel import REPEATS, LoneKernel
 from vyrec.driver.check.memory import values_in, zeros
 from vyrec.driver.check.operands import Filled, fill
 from vyrec.driver.check.shadow import FLIP_ALLOWANCE
-from vyrec.driver.compiler import apply_options, check_agrees, compile_module, target_of
+from vyrec.driver.compiler import apply_options, check_agrees, compile_module
 from vyrec.driver.options import Options
 from vyrec.driver.toolchain import Toolchain
 from vyrec.errors import ConfigError
 from vyrec.passes.generate_workers import GenerateWorkers
+from vyrec.passes.target import target_of
 from vyrec.reference.interpreter import results_of
 from vyrec.reference.numbers import Array
 from vyrec.reference.paging import Cache

@@ -19,10 +19,11 @@ from vyrec.driver.check.memory import values_in, zeros
 from vyrec.driver.check.seeded_weights import SeededWeights
 from vyrec.driver.check.shadow import compare
 from vyrec.driver.check.tracing import STAGE_BYTES, Tracer
-from vyrec.driver.compiler import compile_module, target_of, without_collection
+from vyrec.driver.compiler import compile_module, without_collection
 from vyrec.driver.terminal import progress_bar
 from vyrec.driver.toolchain import Toolchain
 from vyrec.formats.checkpoint import Checkpoint
+from vyrec.passes.target import target_of
 from vyrec.reference.weights import TensorsOnDisk
 from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.device import Device

@@ -20,6 +20,7 @@ from vyrec.formats.catalogue import F16, F32
 from vyrec.passes.choose_schedule import cpu, gpu
 from vyrec.passes.kernel_library import Names
 from vyrec.passes.sites import FEW_ROWS, LARGEST_SIZE, narrowed
+from vyrec.passes.target import target_of
 from vyrec.registry import Registry
 from vyrec.targets import Cpu, Gpu, Target, from_text
 
@@ -55,7 +56,7 @@ class ChooseSchedule(ModulePass):
     name = "choose-schedule"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target, names = from_text(setting(op, "target")), Names(op)
+        target, names = target_of(op), Names(op)
         dispatches = defaultdict[str, list[exec.DispatchOp]](list)
         for dispatch in (dispatch for dispatch in ops_inside(op) if isinstance(dispatch, exec.DispatchOp)):
             dispatches[dispatch.callee.data].append(dispatch)

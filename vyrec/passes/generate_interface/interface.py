@@ -14,7 +14,8 @@ from vyrec.errors import CompileError, ConfigError
 from vyrec.passes.generate_interface.trails import Paging, Trail
 from vyrec.passes.generate_workers import FIRST_ARGUMENT
 from vyrec.passes.plan_memory import largest_size
-from vyrec.targets import Cpu, from_text
+from vyrec.passes.target import target_of
+from vyrec.targets import Cpu
 
 ALIGNMENT = 64
 INPUTS = ("tokens", "positions", "tables", "pages", "rows")
@@ -141,7 +142,7 @@ def is_whole_model(step: exec.ProgramOp) -> bool:
 
 
 def describe_interface(module: ModuleOp) -> Interface:
-    cpu, context = from_text(setting(module, "target")), setting(module, "context")
+    cpu, context = target_of(module), setting(module, "context")
     if not isinstance(cpu, Cpu):
         raise CompileError("a C interface is for CPUs, and the target is vulkan. Use --target cpu.")
     programs = [op for op in module.ops if isinstance(op, exec.ProgramOp)]

@@ -12,6 +12,7 @@ from vyrec.dialects import exec
 from vyrec.dialects.buffer import aligned
 from vyrec.dialects.module import setting
 from vyrec.errors import CompileError
+from vyrec.passes.target import target_of
 from vyrec.passes.vectorise.blocks import KernelLowering
 from vyrec.targets import from_text
 
@@ -33,7 +34,7 @@ class Vectorise(ModulePass):
     name = "vectorise"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target, known = from_text(setting(op, "target")), alignments_of(op)
+        target, known = target_of(op), alignments_of(op)
         for kernel in [kernel for kernel in op.ops if isinstance(kernel, exec.KernelOp)]:
             alignments = known.get(kernel.sym_name.data, [0] * len(kernel.body.block.args))
             try:
