@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 import vyrec
 from vyrec.dialects.module import LEVELS, configure, setting
 from vyrec.dialects.text import parse, show
+from vyrec.driver.compiler import compile_module
 
 TESTS = Path(__file__).parents[1]
 LONGEST = 60
@@ -96,12 +97,29 @@ def test_mutations_are_read_or_refused_with_a_place(level):
         ("%0 = alu.constant {value = ²} : i64", "²"),
         ("!w = !nn.tensor<[64, 127], q4_0>", "do not fill whole q4_0 blocks"),
         ('%0 = nn.weight {stored = "w"} : !nn.tensor<[1], f32>', "stored must be an attribute"),
+        ("exec.kernel @k {schedule = 5} () {\n}", "a schedule is written as"),
+        ("exec.kernel @k {schedule = #exec.schedule<columns = 4294967296>} () {\n}", "a schedule has at most"),
+        ("%0 = loop.range : !loop.block<4294967296x1xindex>", "a block has at most"),
+        ('%0 = loop.size {named = ""} : index', "must be an identifier"),
+        ("%0 = exec.alloc {offset = -64} : !exec.buffer<[1], f32>", "cannot be negative"),
+        ("%0 = exec.cache {ratio = 0} : !exec.buffer<[1], f32>", "must be positive"),
+        ('%0 = exec.constant {values = ["1"]} : !exec.buffer<[1], f32>', "must be numbers"),
+        ('exec.program @p {inputs = [], outputs = [], index_limits = [["x", 1]]} () {\n}', "an input's name"),
+        (f"%0 = vec.local {{size = {2**64}}} : !vec.ptr", "at most 64 bits"),
     ],
-    ids=["open-string", "open-string-first", "digit", "alias", "literal-type"],
+    ids=lambda text: text[:24],
 )
-def test_what_once_hung_or_crashed_is_refused(text, message):
+def test_what_would_hang_or_crash_is_refused(text, message):
     with pytest.raises(vyrec.Error, match=rf"(?s)m\.mlir:2:.*{message}"):
         parse(f"\n{text}", "m.mlir")
+
+
+def test_text_that_verifies_but_crashes_the_back_end_gets_its_line():
+    body = "%0 = vec.load %p, %n : none\nvec.return %n"
+    text = f'vec.function @f {{role = "kernel"}} (%p: !vec.ptr, %n: i32) {{\n{body}\n}}'
+    configure(module := parse(text, "m.mlir"), target="vulkan", stage="vec")
+    with pytest.raises(vyrec.Error, match=r"m\.mlir:2:1: this cannot be compiled"):
+        compile_module(module)
 
 
 def test_a_path_with_accents_is_read_back():

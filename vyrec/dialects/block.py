@@ -11,6 +11,8 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 index = IndexType()
+MOST_ROWS, MOST_COLUMNS = 2**12, 2**20
+"""Of a block. Each of its vectors becomes code, so a far larger one would never finish compiling."""
 
 
 @irdl_attr_definition
@@ -34,6 +36,8 @@ class BlockType(Data[tuple[int, int, Attribute]], TypeAttribute):
     def verify(self) -> None:
         if self.element not in (f32, index, i1) or min(self.shape) < 1:
             raise VerifyException("a block holds f32, index or i1, in at least one row and column")
+        if self.shape[0] > MOST_ROWS or self.shape[1] > MOST_COLUMNS:
+            raise VerifyException(f"a block has at most {MOST_ROWS:,} rows and {MOST_COLUMNS:,} columns")
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> tuple[int, int, Attribute]:

@@ -1,7 +1,10 @@
 """Errors that point at an op."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from vyrec.dialects.origins import line_of, ops_at_fault, quote
-from vyrec.errors import CompileError
+from vyrec.errors import CompileError, Error
 
 
 class Diagnostic(CompileError):
@@ -21,3 +24,21 @@ def diagnose(error: BaseException, message: str, *, show_op: bool = False) -> Di
     if place is None:
         return Diagnostic(message)
     return Diagnostic(f"{place.filename.data}:{place.line.data}:{place.column.data}: {message}", place.line.data)
+
+
+@contextmanager
+def blaming_text() -> Iterator[None]:
+    """Text may verify and still be what no pass would leave. A crash on one of its ops points at that line.
+
+    One on IR that vyrec built is vyrec's own fault, and keeps its traceback.
+    """
+    try:
+        yield
+    except (Error, OSError, MemoryError):
+        raise
+    except Exception as error:
+        cause = f"{type(error).__name__}: {error}"
+        diagnostic = diagnose(error, f"this cannot be compiled ({cause}). Compare it with what --emit prints.")
+        if diagnostic.line is None:
+            raise
+        raise diagnostic from error

@@ -25,6 +25,7 @@ from xdsl.traits import NoTerminator, SymbolOpInterface
 from xdsl.utils.exceptions import VerifyException
 
 from vyrec.dialects import nn
+from vyrec.dialects.block import MOST_COLUMNS, MOST_ROWS
 from vyrec.dialects.buffer import Buffer, Mapped, layout_of
 from vyrec.dialects.shortcuts import IsolatedFromAbove
 from vyrec.dialects.syntax import Flag, Int, Items, Op, ops_in, parse_literal, print_literal
@@ -90,6 +91,10 @@ class Schedule(Data[Tiling]):
         optional = (tiling.dot_columns, tiling.keys, tiling.key_dot_columns, tiling.prefetch, tiling.staged)
         if any(type(size) is not int or size < 0 for size in (*counts, *optional, tiling.staged_values)) or 0 in counts:
             raise VerifyException("a schedule's sizes are positive integers")
+        if max(*tiling.rows, tiling.unroll) > MOST_ROWS or max(tiling.columns, tiling.keys) > MOST_COLUMNS:
+            raise VerifyException(
+                f"a schedule has at most {MOST_ROWS:,} rows or steps, and {MOST_COLUMNS:,} columns or keys"
+            )
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Tiling:
@@ -240,6 +245,8 @@ class ProgramOp(nn.ProgramLike):
         for name in ("index_limits", "at_most"):
             pairs = all(isinstance(pair, tuple) and len(pair) == 2 for pair in getattr(self, name).data)
             self.require(pairs, f"{name} must be a list of pairs")
+        fits = all(name in self.inputs.data and type(limit) is int for name, limit in self.index_limits.data)
+        self.require(fits, "each of index_limits is an input's name and a number")
 
 
 class MemoryOp(Op):
@@ -247,6 +254,9 @@ class MemoryOp(Op):
 
     offset = opt_prop_def(Int)
     result = result_def(Buffer)
+
+    def verify_(self) -> None:
+        self.require(self.offset is None or self.offset.data >= 0, "the offset cannot be negative")
 
 
 @irdl_op_definition
@@ -267,6 +277,10 @@ class CacheOp(MemoryOp):
     ratio = prop_def(Int, default_value=Int(1))
     trail = opt_prop_def(StringAttr)
 
+    def verify_(self) -> None:
+        super().verify_()
+        self.require(self.ratio.data > 0, "ratio must be positive")
+
 
 @irdl_op_definition
 class WeightOp(MemoryOp, nn.WeightLike):
@@ -286,6 +300,7 @@ class WeightOp(MemoryOp, nn.WeightLike):
         return Mapped(self.stored.format, SCALE_FORMATS[scales.format], scales.block) if scales else Mapped()
 
     def verify_(self) -> None:
+        super().verify_()
         layout = layout_of(self.result)
         self.verify_cut(layout.shape)
         self.verify_scales(layout.shape, layout.format)
@@ -302,6 +317,10 @@ class ConstantOp(MemoryOp):
     name = "exec.constant"
     values = prop_def(Items)
 
+    def verify_(self) -> None:
+        super().verify_()
+        self.require(all(type(value) in (int, float) for value in self.values.data), "values must be numbers")
+
 
 @irdl_op_definition
 class ViewOp(Op):
@@ -311,6 +330,9 @@ class ViewOp(Op):
     buffer = operand_def(Buffer)
     offset = prop_def(Int, default_value=Int(0))
     result = result_def(Buffer)
+
+    def verify_(self) -> None:
+        self.require(self.offset.data >= 0, "the offset cannot be negative")
 
 
 @irdl_op_definition

@@ -6,7 +6,7 @@ Loops are `scf.for` and arithmetic is `alu`. Buffers are indexed as in NumPy, by
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import StringAttr, f32, i1
-from xdsl.ir import Attribute, Dialect
+from xdsl.ir import Attribute, Dialect, SSAValue
 from xdsl.irdl import (
     base,
     irdl_op_definition,
@@ -79,6 +79,9 @@ class SizeOp(Op):
     named = prop_def(StringAttr)
     result = result_def(index)
     traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        self.require(SSAValue.is_valid_name(self.named.data), "the name must be an identifier, such as tokens")
 
 
 @irdl_op_definition

@@ -93,6 +93,11 @@ class Int(Setting):
     name = "setting.int"
     accepts = (int,)
 
+    def verify(self) -> None:
+        super().verify()
+        if self.data.bit_length() > 63:
+            raise VerifyException("expected an integer of at most 64 bits")
+
 
 @irdl_attr_definition
 class Real(Setting):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, get_args, get_type_hints
@@ -12,6 +12,7 @@ from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
+from vyrec.dialects.diagnostics import blaming_text
 from vyrec.dialects.module import LEVELS, setting
 from vyrec.dialects.text import OPS, new_context
 from vyrec.driver.options import Options, pointing_at
@@ -135,7 +136,7 @@ class Toolchain:
     @contextmanager
     def active(self) -> Iterator[None]:
         """While it lasts, the compiler in this thread knows the plugins' ops, formats, families and schedules."""
-        with ExitStack() as stack:
+        with blaming_text(), ExitStack() as stack:
             for registry, entries in self.additions if self.plugins else ():
                 stack.enter_context(registry.extended(entries))
             for plugin in reversed(self.plugins):  # A family's or a format's code runs in too many places to wrap.
@@ -173,10 +174,12 @@ class Toolchain:
             (OVERRIDES, {op: [choose for kind, choose in schedules if kind is op] for op, _ in schedules}),
         ]
 
-    def translating(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def translating(self) -> Iterator[None]:
         """While it lasts, a failure of the back end names the plugins' passes."""
         ran = [step for step in self.extra_passes if step.name not in self.options.disable_passes]
-        return suspecting(lambda: [step.title for step in ran if step.plugin])
+        with blaming_text(), suspecting(lambda: [step.title for step in ran if step.plugin]):
+            yield
 
     def lower(self, module: ModuleOp, until: str = "vec") -> None:
         plan = self.plan
