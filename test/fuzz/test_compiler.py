@@ -69,13 +69,12 @@ def run(case, folder):
                 emulate(patch)
             report = check(str(source), Options.checked(**case.options), path=folder / "reproducer.mlir")
         assert report.ok, (report.difference, report.verdict)
-        return f"{usual:.1e} {errors.max():.1e}"
 
 
-def test_a_drawn_case_gives_the_logits_of_the_reference(seed, tmp_path, pytestconfig, record_property):
+def test_a_drawn_case_gives_the_logits_of_the_reference(seed, tmp_path, pytestconfig):
     case = draw_case(seed, pytestconfig.getoption("--fuzz-target") or RUNNABLE)
     print(replace(case, tokens=len(case.tokens)))
-    record_property("outcome", isolated(lambda: run(case, tmp_path)))
+    isolated(lambda: run(case, tmp_path))
 
 
 def test_a_read_past_a_guarded_buffer_crashes():
@@ -83,3 +82,7 @@ def test_a_read_past_a_guarded_buffer_crashes():
     assert isolated(lambda: int(memory.sum())) == 0
     with pytest.raises(Crash, match="SIGSEGV"):
         isolated(lambda: int(np.lib.stride_tricks.as_strided(memory, (193,)).sum()))
+
+
+def test_check_keeps_its_calls_within_a_small_batch(tiny, cli):
+    cli("check", tiny, "--pass", "place-experts{batch=16}")

@@ -9,6 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 from vyrec.dialects import exec
 from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.module import symbols
+from vyrec.dialects.syntax import Items
 from vyrec.driver.check.calls import calls_for
 from vyrec.driver.check.difference import Accepted, Difference, error_of, tolerance_of
 from vyrec.driver.check.hazards import hazards
@@ -66,6 +67,11 @@ class Subject:
             if not isinstance(program := symbols(lowered).get(name), exec.ProgramOp):
                 return Outcome(Difference(name, "prefill", None, None, "the program is gone"))
             fit_trails(meant[name], {trail: slots for trail, _, _, slots in program.trails.data})
+            # A placement may have made the batch smaller, and the arena holds no more.
+            sizes = meant[name].largest.items()
+            meant[name].bounds = Items(
+                tuple((size, min(most, program.largest.get(size, most))) for size, most in sizes)
+            )
             tracers[name] = Tracer(program, Depths(meant[name]), calls_for(meant[name], self.seed))
             tracers[name].add_stages(lowered)
         with toolchain.translating():
