@@ -106,3 +106,12 @@ def test_without_mpi4py_the_error_names_the_extra(name, tiny, cli, monkeypatch):
     monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     assert "pip install 'vyrec[mpi]'" in cli(name, tiny, code=1).stderr
+
+
+def test_a_job_under_a_launcher_may_stand_alone(tiny, cli, monkeypatch):
+    arguments = ("run", tiny, "--prompt", "Hello", *GREEDY)
+    expected = cli(*arguments).stdout
+    monkeypatch.setenv("OMPI_COMM_WORLD_SIZE", "2")
+    monkeypatch.setenv("VYREC_NO_RANKS", "1")
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    assert cli(*arguments).stdout == expected

@@ -137,3 +137,12 @@ def test_an_output_may_start_with_a_tilde(cli, tmp_path, monkeypatch):
     write_artifact(NEW, tmp_path / "model")
     cli("compile", "~/model", "--output=~/a copy")
     assert read_artifact(tmp_path / "a copy") == NEW and os.listdir() == []
+
+
+def test_a_descriptor_is_written_to_and_its_file_is_kept(tmp_path):
+    with (tmp_path / "log").open("a") as log:
+        print("before", file=log, flush=True)
+        with publishing.replacing(Path(f"/dev/fd/{log.fileno()}")) as file:
+            file.write("text\n")
+        print("after", file=log)
+    assert (tmp_path / "log").read_text() == "before\ntext\nafter\n"

@@ -12,7 +12,7 @@ from vyrec.driver.digests import digest, digest_config, digest_index, digest_sam
 from vyrec.driver.loading import PathName, device_of, fitted, opened
 from vyrec.driver.model import Model
 from vyrec.driver.options import Options
-from vyrec.driver.placement.layers import split
+from vyrec.driver.placement.layers import split, starts_for
 from vyrec.driver.placement.shares import Share, show_layers
 from vyrec.driver.plugins import plugins_for
 from vyrec.driver.sources import ArtifactSource, CheckpointSource, Source
@@ -62,7 +62,8 @@ def load_share(
     if not whole.stages:
         if isinstance(source, ArtifactSource):
             raise ArtifactError(f"{source.name} was compiled for one process. Give the ranks its checkpoint instead.")
-        options = split(options, step_of(whole), memories)
+        # Weights can take other room on another rank, so rank 0's split holds for all.
+        options = split(options, gathered(comm, starts_for(step_of(whole), memories))[0])
 
     def own_step(manifest: Manifest) -> Entry:
         if len(manifest.stages) != comm.size:
@@ -95,8 +96,8 @@ def load_share(
     )
 
 
-def own_part(options: Options, comm: "MPI.Comm") -> tuple[Options, int]:
-    """Ranks on one host divide its cores and its GPUs, where options do not say how, and its memory."""
+def own_part(options: Options, comm: "MPI.Comm") -> tuple[Options, int | None]:
+    """Ranks on one host divide its cores, its GPUs and its memory, where options do not say how."""
     local, cores = comm.Split_type(mpi().COMM_TYPE_SHARED), os.sched_getaffinity(0)
     affinities, memories = zip(*gathered(local, (cores, machine.available_memory())), strict=True)
     if local.rank == 0 and not options.threads and 2 * len(set().union(*affinities)) < (os.cpu_count() or 0):
@@ -112,7 +113,7 @@ def own_part(options: Options, comm: "MPI.Comm") -> tuple[Options, int]:
     local.Free()
     if adapter and sharers > 1 and not options.gpu_memory:
         options = replace(options, gpu_memory=adapter.memory // sharers)
-    return options, memory
+    return options, None if options.memory else memory
 
 
 def identity_of(source: Source, options: Options) -> str:
@@ -129,7 +130,7 @@ def identity_of(source: Source, options: Options) -> str:
 def settings_of(options: Options, manifest: Manifest) -> str:
     passes = [text for text in options.passes if not text.startswith("place-experts")]
     plugins = [plugin.digest for plugin in plugins_for(options.plugins)]
-    return digest([manifest.precision, manifest.weights, passes, plugins])
+    return digest([manifest.precision, manifest.weights, passes, sorted(options.disable_passes), plugins])
 
 
 def check_alike(comm: "MPI.Comm", hosts: list[str], name: str, own: Mapping[str, str]) -> None:

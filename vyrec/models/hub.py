@@ -72,7 +72,7 @@ class HubConfig(Config):
         given, known = checkpoint.metadata, cls.model_fields
         if len(given) > MOST_KEYS:
             raise ConfigError(f"there are over {MOST_KEYS:,} keys. Check that it is the right file.")
-        absent = known.keys() - given.keys()
+        absent = known.keys() - given.keys() - {"layer_types"}  # It is only checked, and has no default.
         for key in given:
             if key not in known and key not in LOOKALIKES and (meant := nearest(key, absent, MISSPELT)):
                 raise ConfigError(f"{show(key)} is not a key of this model. Did you mean {meant}? If not, remove it.")

@@ -54,13 +54,20 @@ def make_lasting(file: IO) -> None:
     os.fsync(file.fileno())
 
 
+def names_a_descriptor(path: Path) -> bool:
+    """Such a name leads to a file that the shell has opened, and may go on writing to."""
+    return str(path) in ("/dev/stdout", "/dev/stderr") or path.parent.resolve() == Path("/dev/fd").resolve()
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[TextIO]:
     """Text that replaces a file once it is complete. A device or a pipe, such as /dev/null, stays what it is."""
-    if path.exists() and not path.is_file():
-        with path.open("w", encoding="utf-8") as file:
+    if (path.exists() and not path.is_file()) or names_a_descriptor(path):
+        with path.open("a", encoding="utf-8") as file:
             yield file
         return
+    if path.exists():
+        path.open("a").close()  # A rename would get past a file's being read-only.
     path = Path(os.path.realpath(path))
     with staging(path.parent) as staged:
         with (draft := staged / path.name).open("w", encoding="utf-8") as file:

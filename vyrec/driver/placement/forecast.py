@@ -9,7 +9,7 @@ from vyrec.driver.limits import Limits, measure_limits
 from vyrec.driver.loading import fitted
 from vyrec.driver.options import Options
 from vyrec.driver.placement.experts import BUS_BYTES
-from vyrec.driver.placement.layers import split
+from vyrec.driver.placement.layers import split, starts_for
 from vyrec.driver.placement.shares import Share
 from vyrec.driver.sources import Source
 from vyrec.runtime import machine
@@ -69,7 +69,7 @@ def forecast_for(
 ) -> Forecast | None:
     """None for a model that stays whole. Each of several `ranks` is taken to have a machine like this one."""
     if ranks > 1:
-        options = split(options, step_of(whole), [device.available_memory()] * ranks)
+        options = split(options, starts_for(step_of(whole), [device.available_memory()] * ranks))
     parted = outline_for(source, replace(options, context=None))
     shares, times, contexts = list[Share](), list[Times](), list[int]()
     host = cache(partial(measure_limits, describe_cpu("cpu"), device.host))

@@ -37,6 +37,5 @@ def starts_for(step: Entry, memories: Sequence[int]) -> tuple[int, ...]:
     return best(0, 0)[1]
 
 
-def split(options: Options, step: Entry, memories: Sequence[int]) -> Options:
-    starts = ",".join(map(str, starts_for(step, memories)))
-    return replace(options, passes=(*options.passes, f"split-layers{{starts={starts}}}"))
+def split(options: Options, starts: Sequence[int]) -> Options:
+    return replace(options, passes=(*options.passes, f"split-layers{{starts={','.join(map(str, starts))}}}"))

@@ -25,6 +25,8 @@ BEAT, FAREWELL = "beat", "farewell"
 
 def launched_ranks() -> int:
     """How many processes a launcher has started with this one."""
+    if os.environ.get("VYREC_NO_RANKS"):
+        return 1
     names = (*LAUNCHERS_SIZES, *["SLURM_STEP_NUM_TASKS"] * ("PMIX_RANK" in os.environ))
     return next((int(size) for name in names if (size := os.environ.get(name, "")).isdecimal()), 1)
 
@@ -35,7 +37,8 @@ def mpi() -> Any:
     except (ImportError, RuntimeError) as error:
         raise ConfigError(
             f"Several ranks need mpi4py and an MPI library: {str(error).splitlines()[0]}. "
-            "Install them with pip install 'vyrec[mpi]' and, on Debian, apt install openmpi-bin."
+            "Install them with pip install 'vyrec[mpi]' and, on Debian, apt install openmpi-bin. "
+            "To run each process by itself, set VYREC_NO_RANKS=1."
         ) from None
     return MPI
 
