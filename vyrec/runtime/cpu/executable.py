@@ -7,7 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from vyrec.errors import CheckpointError
 from vyrec.runtime.cpu.mapped import MappedFiles
 from vyrec.runtime.cpu.memory import GrowingMemory, address_of, allocate
 from vyrec.runtime.cpu.spans import SpanBuffer
@@ -15,7 +14,7 @@ from vyrec.runtime.cpu.workers import Workers
 from vyrec.runtime.device import Progress
 from vyrec.runtime.manifest import Entry
 from vyrec.runtime.timeline import Call, Timeline
-from vyrec.runtime.weights import StoredWeights, WeightSource, inputs_of, pieces
+from vyrec.runtime.weights import WeightSource, inputs_of, pieces
 
 REGIONS = 3
 """The slots start with the addresses of the arena, the weights and the cache. Arguments and sizes follow."""
@@ -43,11 +42,6 @@ class CpuExecutable:
         names = {weight.loader for weight in self.entry.weights if weight.loader}
         loaders = {name: CpuExecutable(programs[name], self._workers) for name in names}
         for weight in (weight for weight in self.entry.weights if weight.mapped):
-            if not isinstance(source, StoredWeights):
-                raise CheckpointError(
-                    f"{weight.source} is read in place, so it cannot be made up. "
-                    "Use a source that has weights, or leave `mapped` out of place-experts."
-                )
             self._files.fill_table(self._weights[weight.offset :], weight, source)
         for piece in (piece for weight in self.entry.weights if weight.is_held for piece in pieces(weight)):
             if (name := piece.weight.loader) is None:

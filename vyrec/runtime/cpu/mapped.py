@@ -12,13 +12,15 @@ import numpy as np
 from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import StoredTensor
 from vyrec.formats.files import check_within_file
+from vyrec.runtime import machine
 from vyrec.runtime.cpu.memory import address_of, refusal
 from vyrec.runtime.manifest import Weight
-from vyrec.runtime.weights import Piece, StoredWeights
+from vyrec.runtime.weights import Piece, StoredWeights, WeightSource, inputs_of
 
 CALM_STEPS = 16
 """After so many without a read from disk, kernels stop asking for experts: that takes a tenth of a cached step."""
 MAP_FIXED = 0x10
+SPARE_BYTES = 64
 libc = ctypes.CDLL(None, use_errno=True)
 libc.mmap.restype = ctypes.c_void_p
 libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
@@ -63,18 +65,18 @@ def disk_reads() -> tuple[int, int]:
 class MappedFiles:
     def __init__(self) -> None:
         self._files: dict[Path, MappedFile] = {}
+        self._made_up: list[np.ndarray] = []
         self._cached_flags: list[np.ndarray] = []
         self._reads, self._calm_steps = disk_reads(), 0
 
-    def fill_table(self, memory: np.ndarray, weight: Weight, source: StoredWeights) -> None:
+    def fill_table(self, memory: np.ndarray, weight: Weight, source: WeightSource) -> None:
         """For each matrix, its address, that of its scales, and a flag that `begin_step` keeps."""
-        table, tensors = memory[: weight.matrices * 3 * 8].view(np.uint64).reshape(-1, 3), source.checkpoint.tensors
+        if not isinstance(source, StoredWeights) and 2 * weight.size > machine.available_memory():
+            raise CheckpointError(f"{weight.source} is read in place, so it needs a checkpoint with weights.")
+        table = memory[: weight.matrices * 3 * 8].view(np.uint64).reshape(-1, 3)
         for matrix, row in enumerate(table):
-            piece = Piece(weight, matrix, 0, weight.rows)
-            first = piece.stored_row * weight.stored_row_bytes
-            row[0] = self._address(tensors[weight.tensor_name(matrix)], first, piece.stored_bytes)
-            if scales := weight.scales:
-                row[1] = self._address(tensors[scales.tensor_name(matrix)], piece.scales_start, piece.input_bytes[1])
+            addresses = self._addresses(Piece(weight, matrix, 0, weight.rows), source)
+            row[: len(addresses)] = addresses
         self._cached_flags.append(table[:, 2])
 
     @property
@@ -91,6 +93,20 @@ class MappedFiles:
         if self.seem_cached != before:
             for flags in self._cached_flags:
                 flags[:] = self.seem_cached
+
+    def _addresses(self, piece: Piece, source: WeightSource) -> list[int]:
+        """Of a matrix, and of its scales. Made-up weights are in no file, so copies stand in."""
+        if not isinstance(source, StoredWeights):
+            copies = [np.pad(content.ravel(), (0, SPARE_BYTES)) for content in inputs_of(piece, source)]
+            self._made_up += copies
+            return [address_of(copy) for copy in copies]
+        weight, tensors = piece.weight, source.checkpoint.tensors
+        first = piece.stored_row * weight.stored_row_bytes
+        found = [self._address(tensors[weight.tensor_name(piece.matrix)], first, piece.stored_bytes)]
+        if scales := weight.scales:
+            tensor = tensors[scales.tensor_name(piece.matrix)]
+            found.append(self._address(tensor, piece.scales_start, piece.input_bytes[1]))
+        return found
 
     def _address(self, tensor: StoredTensor, first: int, size: int) -> int:
         if tensor.file not in self._files:
