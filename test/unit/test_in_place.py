@@ -95,9 +95,11 @@ def test_a_size_that_is_none_is_refused(v3, size):
 def test_a_file_that_shrinks_in_use_is_an_error(tmp_path):
     source = write_gguf(tmp_path / "m.gguf", "v3", format="q4_k", **ONE_LAYER)
     with vyrec.load(source, passes=MAPPED) as model:
+        assert model.failure is None and model.sequence().model is model
         os.truncate(source, 100)
         with pytest.raises(vyrec.CheckpointError, match="m.gguf has changed while its experts were in use"):
             model.sequence().feed([1])
+        assert "m.gguf has changed" in str(model.failure)
 
 
 def test_the_plan_the_text_and_an_artifact_hold_the_placement(v3, cli):

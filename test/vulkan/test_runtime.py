@@ -236,6 +236,7 @@ def test_a_lost_device_stays_lost(answer, monkeypatch, command):
             with pytest.raises(vyrec.DeviceError, match="was lost"):
                 program.run(tokens=[1])
             monkeypatch.undo()
+        assert "was lost" in str(program.executable.failure)
 
 
 def test_a_device_that_never_answers(answer, monkeypatch):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 
+from vyrec.errors import Error
 from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.timeline import Timeline
 from vyrec.runtime.weights import WeightSource
@@ -23,6 +24,10 @@ class Executable(Protocol):
     """If set, an int64 for each dispatch, to which runs add busy time: nanoseconds on a GPU, ticks on a CPU."""
     timeline: Timeline | None
     """If set together with `profile`, runs add themselves to it."""
+
+    @property
+    def failure(self) -> Error | None:
+        """Set once it can never run again."""
 
     def grow_cache(self, pages: int) -> None:
         """Make room for at least `pages` pages, keeping what is in them."""

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from vyrec.errors import ContextError, InputError
+from vyrec.errors import ContextError, Error, InputError
 from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.budget import Budget, plan_budget
 from vyrec.runtime.device import Device, Executable, Progress
@@ -63,6 +63,11 @@ class TokenModel:
     def depth(self) -> int:
         """How many feeds can be at work at once: one on each rank."""
         return self._step.pipeline.depth if self._step.pipeline else 1
+
+    @property
+    def failure(self) -> Error | None:
+        """Why it can never run again, such as a lost GPU. Any thread may read it without waiting for a feed."""
+        return self._executable.failure
 
     def sequence(self) -> Sequence:
         self._check_open()
@@ -160,7 +165,7 @@ class TokenModel:
                 self._feeding = feeding
 
     def _checked_run(self, sequence: Sequence, tokens: Iterable[int]) -> Run:
-        if not isinstance(sequence, Sequence) or sequence._model is not self:
+        if not isinstance(sequence, Sequence) or sequence.model is not self:
             raise InputError(f"{sequence!r:.60} is not a sequence of this model. Start one with model.sequence().")
         sequence._check_open()
         ids = checked_ids(tokens, self._token_limit)

@@ -34,6 +34,11 @@ class Sequence:
         self._release = weakref.finalize(self, release, model._pages, self._table, self._trails)
 
     @property
+    def model(self) -> "TokenModel":
+        """The only one that can feed it."""
+        return self._model
+
+    @property
     def tokens(self) -> list[int]:
         return self._tokens.copy()
 

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from vyrec.errors import CheckpointError, Error
 from vyrec.runtime.cpu.mapped import MappedFiles
 from vyrec.runtime.cpu.memory import GrowingMemory, address_of, allocate
 from vyrec.runtime.cpu.spans import SpanBuffer
@@ -34,6 +35,7 @@ class CpuExecutable:
         self._slots[:REGIONS] = [address_of(self._arena), address_of(self._weights), self._cache.address]
         self.profile: np.ndarray | None = None
         self.timeline: Timeline | None = None
+        self.failure: Error | None = None
         for constant in entry.constants:
             self._write(constant.offset, np.array(constant.values, np.float32).view(np.uint8))
 
@@ -64,7 +66,11 @@ class CpuExecutable:
 
     def run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
         if self._checks_files:
-            self._files.begin_step()
+            try:
+                self._files.begin_step()
+            except CheckpointError as error:
+                self.failure = CheckpointError(str(error))
+                raise
         self._slots[REGIONS:] = [*map(address_of, arguments), *sizes]
         named = dict(zip(self.entry.bounds, sizes, strict=True))
         is_long = self.entry.page_bytes > 0 and named.get("tokens", 0) > FEW_TOKENS

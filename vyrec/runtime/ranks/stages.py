@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vyrec.errors import Error
 from vyrec.runtime.device import Executable
 from vyrec.runtime.manifest import STEP, Entry
 from vyrec.runtime.ranks.ring import Ring
@@ -98,6 +99,11 @@ class Leader:
         self._started = 0
         self._toll = toll_of(joined(stages))
         atexit.register(self.close)  # Or the others would work on for a rank that has gone.
+
+    @property
+    def failure(self) -> Error | None:
+        """Only this rank's: another that fails or falls silent ends the whole job."""
+        return self._executable.failure
 
     def piece_for(self, tokens: int) -> int:
         return piece_of(tokens, self._toll, self.depth)

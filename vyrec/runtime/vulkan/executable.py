@@ -8,6 +8,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
+from vyrec.errors import Error
 from vyrec.runtime.manifest import Entry, Operand
 from vyrec.runtime.timeline import Call, Timeline
 from vyrec.runtime.vulkan.arguments import Argument
@@ -52,6 +53,10 @@ class VulkanExecutable:
         self._owned = owned.pop_all()
         self.profile: np.ndarray | None = None
         self.timeline: Timeline | None = None
+
+    @property
+    def failure(self) -> Error | None:
+        return self._queue.failure
 
     def grow_cache(self, pages: int) -> None:
         if (size := pages * self._entry.page_bytes) > self._cache.size:

@@ -40,7 +40,7 @@ class Queue:
         )
         semaphore = context.create(api.vkCreateSemaphore, api.vkDestroySemaphore, timeline)
         self._spin_seconds = 0 if context.adapter.kind == "software" else SPIN_SECONDS
-        self._failure: str | None = None
+        self.failure: DeviceError | None = None
 
         # Made once, since a step pays for them on every token.
         self._work, self._awaited = vk.CommandBufferSubmitInfo(), c_uint64()
@@ -85,8 +85,8 @@ class Queue:
 
     def check_alive(self) -> None:
         self._context.check_process()
-        if self._failure:
-            raise DeviceError(self._failure)
+        if self.failure:
+            raise DeviceError(str(self.failure))
 
     def run(self, submissions: Iterable[Commands | Pause]) -> None:
         """However this ends, the device no longer uses the commands or their memory."""
@@ -109,7 +109,7 @@ class Queue:
         try:
             self._api.vkQueueSubmit2(self._handle, 1, self._submission, 0)
         except DeviceError as error:
-            self._failure = str(error)
+            self.failure = DeviceError(str(error))
             raise
         return self._signal.value
 
@@ -125,5 +125,5 @@ class Queue:
                         "Start the program again; if that keeps happening, update the driver or use --target cpu."
                     )
         except DeviceError as error:
-            self._failure = str(error)
+            self.failure = DeviceError(str(error))
             raise
