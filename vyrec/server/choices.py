@@ -62,10 +62,3 @@ def bias_of(model: LanguageModel, body: Body) -> dict[int, float]:
     if body.ignore_eos:
         bias |= {token: -math.inf for token in tokenizer_of(model).end_ids if token < limit}
     return bias
-
-
-def constrain(answer: Answer, body: Body, **calls: Any) -> None:
-    """Hold `answer` to the body's `response_format`, and to what `calls` demand."""
-    answer.constraint = answer.tokenizer.constraint(answer.prompt, schema=body.response_format.definition, **calls)
-    if answer.constraint and body.ignore_eos:
-        raise Refusal("ignore_eos cannot go with a form that the answer must take.", "ignore_eos", "invalid_value")

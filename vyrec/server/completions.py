@@ -6,8 +6,9 @@ from typing import Any
 
 from vyrec.runtime.model import checked_ids
 from vyrec.server.bodies import MOST_CHOICES, CompletionBody
-from vyrec.server.choices import Choice, Json, answer_for, constrain, token_limit
+from vyrec.server.choices import Choice, Json, answer_for, token_limit
 from vyrec.server.failures import Refusal, blaming
+from vyrec.server.forms import TextForm
 from vyrec.server.jobs import Job, Update
 from vyrec.text.generation import LanguageModel, checked_prompt, fitting_prompt, tokenizer_of
 from vyrec.text.logprobs import Score
@@ -19,6 +20,7 @@ def completion_choices(model: LanguageModel, body: CompletionBody) -> list[Choic
     if body.best_of not in (None, body.n):
         raise Refusal("best_of is not supported. Ask for n choices with logprobs.", "best_of", "unsupported_parameter")
     tokenizer, choices = tokenizer_of(model), list[Choice]()
+    form = TextForm(tokenizer, body)
     for given in prompts_of(body.prompt, body.n):
         with blaming("prompt"):
             if isinstance(given, str):
@@ -28,8 +30,7 @@ def completion_choices(model: LanguageModel, body: CompletionBody) -> list[Choic
                 text = tokenizer.decode(prompt)
         for number in range(body.n):
             answer = answer_for(model, body, prompt, number, body.max_tokens, continues=True)
-            with blaming("response_format"):
-                constrain(answer, body)
+            form.constrain(answer)
             job = Job(answer, body.logprobs, scores_prompt=body.echo and body.logprobs is not None)
             choices.append(TextChoice(job, text, body.echo))
     return choices

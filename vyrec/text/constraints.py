@@ -30,6 +30,9 @@ class Constraint:
         self._vocab_size = vocab_size
         self._end_ids = list(end_ids)
 
+    def copy(self) -> "Constraint":
+        return Constraint(self._matcher.deep_copy(), self._vocab_size, self._end_ids)
+
     def restrict(self, logits: np.ndarray) -> np.ndarray:
         """A copy of `logits`, with the tokens that cannot come next at -inf."""
         mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)

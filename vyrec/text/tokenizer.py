@@ -2,7 +2,6 @@
 
 import operator
 import re
-import threading
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cache, cached_property, partial
@@ -12,12 +11,13 @@ import tokenizers
 
 from vyrec.errors import ConfigError, InputError
 from vyrec.formats.checkpoint import Checkpoint
+from vyrec.text.answer_forms import AnswerForm, AnswerSyntax
 from vyrec.text.call_formats import DSML, CallFormat, format_for
 from vyrec.text.chat import ChatFormat, ChatTemplate, Messages, checked_messages
 from vyrec.text.deepseek_chat import CHATS
 from vyrec.text.hub_vocabulary import read_hub_vocabulary
 from vyrec.text.quoting import any_of
-from vyrec.text.replies import END_THINK, THINK, ReplyReader, thinking_after
+from vyrec.text.replies import END_THINK, THINK, ReplyReader
 from vyrec.text.token_bytes import token_bytes
 from vyrec.text.tool_passage import read_passage
 from vyrec.text.tools import Tools, checked_tools
@@ -40,8 +40,9 @@ class Tokenizer:
         self._added = any_of(self._added_ids)
         self._controls = [t.content for t in added.values() if t.special or MARKER.fullmatch(t.content)]
         self._added_texts = {index: token.content for index, token in added.items()}
-        self._compiler: ConstraintCompiler | None = None
-        self._compiler_lock = threading.Lock()
+        self.syntax = AnswerSyntax(
+            self._prompt_end, self._known_calls, lambda: self._can_reason, self._constraint_compiler
+        )
 
         self.vocab_size: int = max(self._backend.get_vocab_size(with_added_tokens=False), max(added, default=0) + 1)
         self.automatic_bos = vocabulary.automatic_bos
@@ -86,8 +87,7 @@ class Tokenizer:
 
     def reply_reader(self, prompt_tokens: list[int], tools: Tools | None = None) -> ReplyReader:
         """Takes the answer to a prompt apart. Without `tools`, nothing in it is a call."""
-        calls = self._known_calls() if tools else None
-        return ReplyReader(self.decode(prompt_tokens[-PROMPT_TAIL:]), calls)
+        return AnswerForm(self.syntax, tools=tools).reader(prompt_tokens)
 
     def constraint(
         self,
@@ -102,23 +102,7 @@ class Tokenizer:
 
         `required` demands a call: of any tool, or of the one that it names.
         """
-        if schema is None and required is False:
-            return None
-        functions = [tool["function"] for tool in checked_tools(tools)]
-        if isinstance(required, str):
-            if not (functions := [function for function in functions if function["name"] == required]):
-                raise InputError(f"A call of {required!r:.60} is required, but no tool has that name. Declare it.")
-        elif required and not functions:
-            raise InputError("A tool call is required, but there are no tools. Declare some.")
-        thinking = thinking_after(self.decode(prompt_tokens[-PROMPT_TAIL:]))
-        return self._constraint_compiler().compile(
-            schema,
-            functions,
-            self._known_calls() if functions else None,
-            required=bool(required),
-            parallel=parallel and not isinstance(required, str),
-            thinking=thinking if self._can_reason else bool(thinking),
-        )
+        return AnswerForm(self.syntax, schema, tools, required, parallel).constraint(prompt_tokens)
 
     def token_bytes(self, token: int) -> bytes:
         """The token's own bytes, which may be part of a character. Ids past the vocabulary have none."""
@@ -143,14 +127,14 @@ class Tokenizer:
     def _constraint_compiler(self) -> "ConstraintCompiler":
         from vyrec.text.constraints import ConstraintCompiler  # Only constrained answers need llguidance.
 
-        with self._compiler_lock:
-            if self._compiler is None:
-                tokens = [self.token_bytes(token) for token in range(self.vocab_size)]
-                names = {*self._controls, THINK, END_THINK}
-                markers = {text: index for text, index in self._added_ids.items() if text in names}
-                encode = partial(encode_with, self._plain_backend)
-                self._compiler = ConstraintCompiler(tokens, markers, self.end_ids, encode)
-            return self._compiler
+        tokens = [self.token_bytes(token) for token in range(self.vocab_size)]
+        names = {*self._controls, THINK, END_THINK}
+        markers = {text: index for text, index in self._added_ids.items() if text in names}
+        return ConstraintCompiler(tokens, markers, self.end_ids, partial(encode_with, self._plain_backend))
+
+    def _prompt_end(self, prompt_tokens: list[int]) -> str:
+        """Text from which `thinking_after` tells whether the answer begins in its reasoning."""
+        return self.decode(prompt_tokens[-PROMPT_TAIL:])
 
     def _known_calls(self) -> CallFormat:
         if not self._calls:
