@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from support import write_hub
 from support.serving import client_for, serving, wait_until
 from support.tiny_runs import write_tiny
 
@@ -32,8 +33,8 @@ def test_each_rank_loads_a_share_that_follows_its_memory(mpirun, layered):
     script = f"""
 import sys, vyrec
 from vyrec.runtime.weights import StoredWeights
-layers, read = set(), StoredWeights.read
-StoredWeights.read = lambda self, piece: layers.add(piece.weight.layer_number) or read(self, piece)
+layers, locate = set(), StoredWeights.locate
+StoredWeights.locate = lambda self, piece: layers.add(piece.weight.layer_number) or locate(self, piece)
 vyrec.load_on_ranks({str(layered)!r}, memory=sys.argv[1])  # Rank 0 leaves it open, which must not hang the job.
 sys.stdout.write(f"{{sys.argv[1]}} {{sorted(layers - {{None}})}}\\n")
 """
@@ -83,6 +84,20 @@ def test_a_silent_rank_ends_the_job(mpirun, layered):
     os.kill(job.process_of(1), signal.SIGSTOP)
     job.hear(r"error: rank 1 on \S+ has not answered for 2 seconds")
     job.end(1)
+
+
+def test_a_rank_whose_experts_change_fails_the_model_but_not_the_job(mpirun, tmp_path):
+    script = """
+import os, sys, vyrec
+if model := vyrec.load_on_ranks(sys.argv[1], passes="place-experts{mapped=1}"):
+    os.truncate(sys.argv[1] + "/model.safetensors", 0)
+    try:
+        model.sequence().feed([1])
+    except vyrec.CheckpointError:
+        print(model.failure)
+"""
+    source = write_hub(tmp_path, "granitemoe", num_hidden_layers=2)
+    assert re.match(r"rank 1 on \S+: .*model.safetensors has changed", mpirun(*[("-c", script, source)] * 2).end()[0])
 
 
 def test_a_different_checkpoint_is_refused(mpirun, layered, tmp_path):

@@ -192,13 +192,27 @@ def test_damaged_gguf_header(tmp_path, place, patch, message):
         open_checkpoint(path)
 
 
-def test_unknown_gguf_type_matters_only_when_used(tmp_path):
+@pytest.mark.parametrize(
+    ("number", "named"),
+    [
+        (31, "Q4_0_4_4, a type that llama.cpp has removed"),
+        (34, "TQ1_0, which"),  # Its rows are no whole blocks of llama.cpp's, as in a fork that reuses a number.
+        (36, "IQ4_NL_4_4 OR I2_S"),
+        (42, "Q2_0, which"),
+        (139, "IQ4_K, a type of the fork ik_llama.cpp"),
+        (158, "IQ1_KT, a type of the fork ik_llama.cpp"),
+        (338, "IQ3_K_R4, a type of the fork ik_llama.cpp"),
+        (399, "Q8_K_R8, a type of the fork ik_llama.cpp"),
+        (1000, "TYPE 1000, a GGUF type from a newer llama.cpp or from a fork"),
+    ],
+)
+def test_an_unreadable_gguf_type_is_named_and_matters_only_when_used(tmp_path, number, named):
     path = write_gguf(tmp_path / "m.gguf")
     path.write_bytes(
-        path.read_bytes().replace(struct.pack("<cIQI", b"b", 1, 5, 1), struct.pack("<cIQI", b"b", 1, 5, 99))
+        path.read_bytes().replace(struct.pack("<cIQI", b"b", 1, 5, 1), struct.pack("<cIQI", b"b", 1, 5, number))
     )
     tensor = open_checkpoint(path).tensors["b"]
-    with pytest.raises(CheckpointError, match="b is stored as TYPE 99"):
+    with pytest.raises(CheckpointError, match=f"b is stored as {named}"):
         _ = tensor.format
 
 

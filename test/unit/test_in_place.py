@@ -1,7 +1,6 @@
 """Experts that are read in place from the checkpoint."""
 
 import json
-import os
 import shutil
 from pathlib import Path
 
@@ -90,16 +89,6 @@ def test_a_budget_that_cannot_be_met_says_what_would_do(v3):
 def test_a_size_that_is_none_is_refused(v3, size):
     with pytest.raises(vyrec.ConfigError, match="memory is .* Use a size such as 6GB"):
         vyrec.load(v3, memory=size)
-
-
-def test_a_file_that_shrinks_in_use_is_an_error(tmp_path):
-    source = write_gguf(tmp_path / "m.gguf", "v3", format="q4_k", **ONE_LAYER)
-    with vyrec.load(source, passes=MAPPED) as model:
-        assert model.failure is None and model.sequence().model is model
-        os.truncate(source, 100)
-        with pytest.raises(vyrec.CheckpointError, match="m.gguf has changed while its experts were in use"):
-            model.sequence().feed([1])
-        assert "m.gguf has changed" in str(model.failure)
 
 
 def test_the_plan_the_text_and_an_artifact_hold_the_placement(v3, cli):

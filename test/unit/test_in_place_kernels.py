@@ -17,8 +17,10 @@ from unit.test_scaled_kernels import Case
 
 from vyrec.dialects import nn
 from vyrec.formats.catalogue import WEIGHT_FORMATS
+from vyrec.formats.open_files import OpenFile
 from vyrec.passes.vectorise.in_place import RUN
-from vyrec.runtime.cpu.mapped import MappedFile, MappedFiles, libc
+from vyrec.runtime.cpu.faults import FileMapping
+from vyrec.runtime.cpu.mapped import MappedFiles, libc
 from vyrec.runtime.cpu.memory import address_of
 
 EXPERTS, OUTPUTS = 5, 37
@@ -107,8 +109,8 @@ def test_products(guarded, kind, cpu):
 def test_a_tensor_may_end_with_the_last_page_of_its_file():
     case = Stored("q8_0", [EXPERTS, mmap.PAGESIZE // 2, 32])
     suite = Suite({"last": partial(routed, case=case)}, precision="fast")
-    file = MappedFile(suite.built[1].path)
-    assert file.size % mmap.PAGESIZE == 0
-    assert ctypes.string_at(file.address + file.size, mmap.PAGESIZE) == bytes(mmap.PAGESIZE)
+    mapping = FileMapping(file := OpenFile(suite.built[1].path), 0, len(file))
+    assert len(file) % mmap.PAGESIZE == 0
+    assert ctypes.string_at(address_of(mapping.bytes) + len(file), mmap.PAGESIZE) == bytes(mmap.PAGESIZE)
     with suite.load("last", RUNNABLE[-1]) as program:
         check(program, case, "fast")

@@ -1,5 +1,6 @@
 """`vyrec.load`, `Model` and `Sequence`."""
 
+import copy
 import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -121,13 +122,28 @@ def test_closed_and_foreign_things_are_refused(tiny, model):
         sequence = other.sequence()
         with pytest.raises(vyrec.InputError, match="not a sequence of this model"):
             model.feed({sequence: [1]})
+        with pytest.raises(vyrec.InputError, match="not a sequence of this model"):
+            model.start({(own := model.sequence()): [1], sequence.fork(): [1]})
+        assert own.tokens == [] and own.model is model and sequence.model is other
     other.close()
+    with pytest.raises(vyrec.InputError, match="model is closed"), other.profiling():
+        pass
     with pytest.raises(vyrec.InputError, match="model is closed"):
         sequence.feed([1])
     with model.sequence() as sequence:
         pass
     with pytest.raises(vyrec.InputError, match="sequence is closed"):
         sequence.feed([1])
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_of_a_sequence_is_a_fork_and_a_model_has_none(model, tiny_logits, duplicate):
+    (sequence := model.sequence()).feed([1, 2])
+    (other := duplicate(sequence)).feed([9])
+    assert_array_equal(sequence.feed([3]), tiny_logits)
+    assert other.tokens == [1, 2, 9]
+    with pytest.raises(vyrec.InputError, match="cannot be copied"):
+        duplicate(model)
 
 
 def test_threads_may_share_a_model(model, tiny_logits):

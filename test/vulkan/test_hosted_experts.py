@@ -2,10 +2,12 @@
 
 import json
 import threading
+from collections import defaultdict
 
 import pytest
 from numpy.testing import assert_array_equal
 from support import write_gguf, write_hub
+from support.changes import before_next_call, overwrite, truncate
 from support.logits import TOKENS, assert_close, reference_logits, tokens_for
 from support.placing import MOE_FAMILIES, budget_for, in_pieces, outlined
 from unit.test_fast_models import QUANTISED_ERROR
@@ -15,7 +17,7 @@ from vyrec.driver.placement.experts import expert_bytes
 from vyrec.driver.placement.shares import Share
 from vyrec.runtime.cpu.executable import CpuExecutable
 from vyrec.runtime.step import step_of
-from vyrec.runtime.vulkan import device
+from vyrec.runtime.vulkan import device, memory, upload
 
 EXACT = {"target": "vulkan", "precision": "exact", "context": 256}
 
@@ -76,3 +78,34 @@ def test_an_interrupt_on_the_host_leaves_the_gpu_and_the_sequence_usable(tmp_pat
             patch.setattr(CpuExecutable, "run", interrupt)
             sequence.feed(TOKENS[:3])
         assert_close(sequence.feed(TOKENS[:3], all_logits=True), reference_logits(source, TOKENS[:3]))
+
+
+@pytest.mark.parametrize(
+    ("change", "tokens"), [(truncate, TOKENS[:1]), (overwrite, TOKENS)], ids=["mapped", "streamed"]
+)
+def test_experts_that_change_during_a_step(tmp_path, monkeypatch, change, tokens):
+    source = write_hub(tmp_path, "granitemoe", num_hidden_layers=1)
+    with vyrec.load(source, passes="place-experts{host=0 mapped=0 stream_from=8}", **EXACT) as model:
+        (file := source / "model.safetensors").chmod(0o400)
+        assert_close(model.sequence().feed(tokens, all_logits=True), reference_logits(source, tokens))
+        file.chmod(0o700)
+        moment = (CpuExecutable, "run") if len(tokens) == 1 else (upload.Upload, "_prepare")
+        before_next_call(monkeypatch, *moment, lambda: change(file))
+        with pytest.raises(vyrec.CheckpointError, match="model.safetensors has changed"):
+            model.sequence().feed(tokens, all_logits=True)
+        assert "model.safetensors has changed" in str(model.failure)
+
+
+def test_loading_and_logits_stay_within_a_small_budget(tiny, monkeypatch):
+    budget, sizes, allocate = 400_000, defaultdict(int), memory.DeviceBuffer.__init__
+
+    def record(self, context, queue, name, size):
+        sizes[name] = max(sizes[name], size)
+        allocate(self, context, queue, name, size)
+
+    monkeypatch.setattr(device, "DRIVER_BYTES", budget // 8)
+    monkeypatch.setattr(memory.DeviceBuffer, "__init__", record)
+    monkeypatch.setattr(device.VulkanDevice, "available_memory", lambda _: 1 << 30)
+    with vyrec.load(tiny, gpu_memory=budget, **EXACT) as model:
+        assert_close(model.sequence().feed(TOKENS * 3, all_logits=True), reference_logits(tiny, TOKENS * 3))
+    assert 0 < sizes["Loading weights"] < budget // 8 and 0 < sizes["logits"] < budget // 8

@@ -1,14 +1,34 @@
 """A checkpoint: its metadata, and an index of where each tensor's bytes lie."""
 
+import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
+
+import numpy as np
 
 from vyrec.errors import CheckpointError
 from vyrec.formats.catalogue import E2M1, E8M0, WEIGHT_FORMATS
 from vyrec.formats.encoding import Format
+from vyrec.formats.files import LONGEST_TEXT, check_within_file
+from vyrec.formats.gguf_types import origin_of
+from vyrec.formats.open_files import OpenFile, Version, changed
 from vyrec.formats.scaled import CODE_FORMATS
+
+COMPANIONS = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "tiktoken.model",
+    "chat_template.jinja",
+    "additional_chat_templates/*.jinja",
+    "encoding/*.py",
+)
+"""The files of a Hugging Face folder that say what its weights mean. Most are read long after its index."""
 
 
 @dataclass(frozen=True)
@@ -21,6 +41,18 @@ class StoredTensor:
     """In values, outermost axis first."""
     encoding: str
     """In lower case. It may be one that vyrec cannot read, which matters only if the model uses the tensor."""
+    version: Version | None = field(default=None, compare=False)
+    """Of `file` when its header was read. `offset` holds for no other."""
+
+    def read(self, first: int, size: int) -> np.ndarray:
+        """A copy of some of its bytes."""
+        with OpenFile(self.file, self.version) as file:
+            file.read_into((data := np.empty(size, np.uint8)).data, self.start_in(file, first, size))
+        return data
+
+    def start_in(self, file: OpenFile, first: int, size: int) -> int:
+        check_within_file(self.file, self.name, self.offset + first + size, len(file))
+        return self.offset + first
 
     def seen_as(self, encoding: str) -> "StoredTensor":
         """The same bytes in `encoding`, if they are plain bytes that may stand for it. Otherwise the tensor itself."""
@@ -37,8 +69,9 @@ class StoredTensor:
         if self.encoding in CODE_FORMATS:
             return CODE_FORMATS[self.encoding]
         if self.encoding not in WEIGHT_FORMATS:
+            stored = ", ".join(filter(None, (self.encoding.upper(), origin_of(self.encoding))))
             raise CheckpointError(
-                f"{self.file}: {self.name} is stored as {self.encoding.upper()}, which vyrec cannot read. "
+                f"{self.file}: {self.name} is stored as {stored}, which vyrec cannot read. "
                 f"Use a checkpoint in {', '.join(name.upper() for name in (*WEIGHT_FORMATS, *CODE_FORMATS))}."
             )
         return WEIGHT_FORMATS[self.encoding]
@@ -52,3 +85,21 @@ class Checkpoint:
     metadata: Mapping[str, Any]
     tensors: Mapping[str, StoredTensor]
     """Empty for a config that has no weights beside it."""
+    companions: dict[Path, int] = field(default_factory=dict, compare=False, repr=False)
+    """A checksum of each, from when the checkpoint was opened."""
+
+    def __post_init__(self) -> None:
+        self.companions.update(self.companions or self._checksums())
+
+    def check_companions(self) -> None:
+        """Raise unless the config and the tokenizer are still those that came with the weights."""
+        if differing := self._checksums().items() ^ self.companions.items():
+            raise changed(min(differing)[0])
+
+    def _checksums(self) -> dict[Path, int]:
+        checksums: dict[Path, int] = {}
+        if self.kind == "hub" and self.path.name == COMPANIONS[0]:
+            for path in (path for pattern in COMPANIONS for path in self.path.parent.glob(pattern)):
+                with suppress(CheckpointError), OpenFile(path) as file:  # Its reader reports what is wrong with it.
+                    checksums[path] = zlib.crc32(file[:]) if len(file) <= LONGEST_TEXT else 0
+        return checksums

@@ -1,8 +1,6 @@
 """Reading a checkpoint's files, with errors that say what is wrong with them."""
 
 import json
-import mmap
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
@@ -10,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from vyrec.errors import CheckpointError, ConfigError, Error
+from vyrec.formats.open_files import OpenFile
 
 DOWNLOAD_AGAIN = "The file is damaged or incomplete: download it again."
 LFS_POINTER = b"version https://git-lfs"
@@ -21,16 +20,11 @@ DEEPEST = 32
 
 
 @contextmanager
-def mapped(path: Path) -> Iterator[mmap.mmap]:
-    """The file's bytes. Only the pages that are looked at get read."""
-    try:
-        with path.open("rb") as file:
-            if os.fstat(file.fileno()).st_size == 0:
-                raise CheckpointError(f"{path} is empty. {DOWNLOAD_AGAIN}")
-            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    except OSError as error:
-        raise CheckpointError(f"{path} cannot be read: {error.strerror}. Check the file and its rights.") from error
-    with data:
+def mapped(path: Path) -> Iterator[OpenFile]:
+    """The file's bytes. Only the slices that are taken get read, and all are from one version of the file."""
+    with OpenFile(path) as data:
+        if len(data) == 0:
+            raise CheckpointError(f"{path} is empty. {DOWNLOAD_AGAIN}")
         if data[: len(LFS_POINTER)] == LFS_POINTER:
             raise CheckpointError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull` beside it.")
         yield data
@@ -43,7 +37,7 @@ def read_text(path: Path, failure: type[Error] = CheckpointError, longest: int =
                 f"{path} has {len(data):,} bytes, and the limit is {longest:,}. Check that it is the right file."
             )
         try:
-            return str(data, "utf-8-sig")
+            return str(data[:], "utf-8-sig")
         except UnicodeDecodeError as error:
             raise failure(f"{path} is not UTF-8 text (byte {error.start}). Save it as UTF-8.") from error
 

@@ -5,7 +5,6 @@ costs it ten seconds and 600 MB.
 """
 
 import math
-import mmap
 import struct
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -23,14 +22,18 @@ from gguf.constants import (
 )
 
 from vyrec.errors import CheckpointError
+from vyrec.formats.catalogue import FORMATS
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
 from vyrec.formats.files import DEEPEST, DOWNLOAD_AGAIN, check_apart, check_within_file, mapped
 from vyrec.formats.gguf_shards import join_shards
+from vyrec.formats.gguf_types import name_of
+from vyrec.formats.indices import INDEX_FORMATS
+from vyrec.formats.open_files import OpenFile, Version
 
 MAGIC = b"GGUF"
 VERSIONS = (2, 3)
 MOST_AXES = 4
-LONGEST_HEADER = 1 << 28
+FIRST_READ, LONGEST_HEADER = 1 << 16, 1 << 28
 LONGEST_NAME = 65535
 LIMITS = {"tensors": 1 << 16, "metadata keys": 1 << 16, "inner arrays": 1 << 16, "array items": 1 << 22}
 """In all of a header. The file's size is no bound: one wrong byte in a large file can announce billions."""
@@ -64,11 +67,12 @@ def read_file(path: Path) -> Checkpoint:
         return read_header(path, data, len(data))
 
 
-def read_header(path: Path, data: bytes | mmap.mmap, file_size: int) -> Checkpoint:
+def read_header(path: Path, data: bytes | OpenFile, file_size: int) -> Checkpoint:
     """`data` is the file, or its start."""
     if data[: len(MAGIC)] != MAGIC:
         raise CheckpointError(f"{path} starts with {data[: len(MAGIC)]!r}, not with GGUF. {DOWNLOAD_AGAIN}")
-    header = Cursor(path, data, position=len(MAGIC))
+    file = data if isinstance(data, OpenFile) else None
+    header = Cursor(path, data[:FIRST_READ] if isinstance(data, OpenFile) else data, file, position=len(MAGIC))
     if (version := header.number("I")) not in VERSIONS:
         raise CheckpointError(
             f"{path} has GGUF version {version}; vyrec reads little-endian files of version 2 or 3. "
@@ -98,7 +102,7 @@ def read_header(path: Path, data: bytes | mmap.mmap, file_size: int) -> Checkpoi
             raise CheckpointError(f"{path} lists {entry.name} twice. {DOWNLOAD_AGAIN}")
         if entry.offset % alignment:
             raise CheckpointError(f"{path}: {entry.name} does not start at a multiple of {alignment}. {DOWNLOAD_AGAIN}")
-        tensors[entry.name] = entry.locate(path, start, file_size)
+        tensors[entry.name] = entry.locate(path, start, file_size, file.version if file else None)
     check_apart(path, ((entry.offset, entry.offset + entry.size, entry.name) for entry in entries))
     return Checkpoint("gguf", path, metadata, tensors)
 
@@ -111,35 +115,41 @@ class TensorEntry:
     offset: int
     """From the start of the data section."""
 
+    @cached_property
+    def encoding(self) -> str:
+        is_listed = self.type_id in GGML_QUANT_SIZES
+        return GGMLQuantizationType(self.type_id).name.lower() if is_listed else name_of(self.type_id)
+
+    @cached_property
+    def block(self) -> tuple[int, int] | None:
+        """Its values and bytes, if vyrec reads the type. Forks give other numbers other blocks, which is no damage."""
+        is_read = self.type_id in GGML_QUANT_SIZES and (self.encoding in FORMATS or self.encoding in INDEX_FORMATS)
+        return GGML_QUANT_SIZES[GGMLQuantizationType(self.type_id)] if is_read else None
+
     @property
     def size(self) -> int:
-        """In bytes. Of an unknown type, 0."""
-        if self.type_id not in GGML_QUANT_SIZES:
-            return 0
-        block_weights, block_size = GGML_QUANT_SIZES[GGMLQuantizationType(self.type_id)]
-        return math.prod(self.shape) // block_weights * block_size
+        """In bytes, or 0 if that is not known."""
+        return math.prod(self.shape) // self.block[0] * self.block[1] if self.block else 0
 
-    def locate(self, path: Path, start: int, file_size: int) -> StoredTensor:
-        if self.type_id not in GGML_QUANT_SIZES:
-            # A type newer than the `gguf` library is refused later, and only if the model uses the tensor.
-            return StoredTensor(self.name, path, start + self.offset, self.shape, f"type {self.type_id}")
-        kind = GGMLQuantizationType(self.type_id)
-        block_weights, _ = GGML_QUANT_SIZES[kind]
-        if (width := math.prod(self.shape[-1:])) % block_weights:
-            raise CheckpointError(
-                f"{path}: {self.name} has rows of {width} values, but {kind.name} holds blocks of {block_weights}. "
-                f"{DOWNLOAD_AGAIN}"
-            )
-        check_within_file(path, self.name, start + self.offset + self.size, file_size)
-        return StoredTensor(self.name, path, start + self.offset, self.shape, kind.name.lower())
+    def locate(self, path: Path, start: int, file_size: int, version: Version | None) -> StoredTensor:
+        """A type that vyrec cannot read is refused later, and only if the model uses the tensor."""
+        if self.block:
+            if (width := math.prod(self.shape[-1:])) % self.block[0]:
+                raise CheckpointError(
+                    f"{path}: {self.name} has rows of {width} values, but {self.encoding.upper()} holds blocks of "
+                    f"{self.block[0]}. {DOWNLOAD_AGAIN}"
+                )
+            check_within_file(path, self.name, start + self.offset + self.size, file_size)
+        return StoredTensor(self.name, path, start + self.offset, self.shape, self.encoding, version)
 
 
 @dataclass
 class Cursor:
-    """Reads the items of a header in order, and never past the end of `data`."""
+    """Reads the items of a header in order. `data` is the start of the file, and grows if that is at hand."""
 
     path: Path
-    data: bytes | mmap.mmap
+    data: bytes
+    file: OpenFile | None = None
     position: int = 0
     place: str = "the header"
     """The key or tensor reached last, for errors."""
@@ -148,12 +158,18 @@ class Cursor:
     def damaged(self, finding: str, kind: type[CheckpointError] = CheckpointError) -> CheckpointError:
         return kind(f"{self.path}: at {self.place}, {finding}. {DOWNLOAD_AGAIN}")
 
+    def reach(self, end: int) -> None:
+        if end > (size := len(self.file or self.data)):
+            raise self.damaged(f"the file ends early, after {size:,} bytes", EndsEarly)
+        if end > LONGEST_HEADER:
+            raise self.damaged(f"the header passes the limit of {LONGEST_HEADER:,} bytes")
+        if self.file and end > len(self.data):
+            self.data += self.file[len(self.data) : min(max(end, 2 * len(self.data)), LONGEST_HEADER)]
+
     def take(self, size: int) -> bytes:
         start, self.position = self.position, self.position + size
         if self.position > len(self.data):
-            raise self.damaged(f"the file ends early, after {len(self.data):,} bytes", EndsEarly)
-        if self.position > LONGEST_HEADER:
-            raise self.damaged(f"the header passes the limit of {LONGEST_HEADER:,} bytes")
+            self.reach(self.position)
         return self.data[start : self.position]
 
     def numbers(self, code: str, count: int) -> list[Any]:
@@ -186,11 +202,12 @@ class Cursor:
         if count < LONG_ARRAY:
             return [self.string() for _ in range(count)]
         end, data, length_at = self.position, self.data, STRING_LENGTH.unpack_from
-        try:
-            for _ in range(count):
+        for _ in range(count):
+            try:
                 end += STRING_LENGTH.size + length_at(data, end)[0]
-        except (struct.error, OverflowError) as error:
-            raise self.damaged(f"the file ends early, after {len(data):,} bytes", EndsEarly) from error
+            except (struct.error, OverflowError):
+                self.reach(end + STRING_LENGTH.size)
+                end += STRING_LENGTH.size + length_at(data := self.data, end)[0]
         return LazyStrings(self.path, self.place, count, self.take(end - self.position))
 
     def values(self, kind: int, count: int, depth: int = 0) -> Sequence[Any]:

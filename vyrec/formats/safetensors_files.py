@@ -15,6 +15,7 @@ from typing import Any
 from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import StoredTensor
 from vyrec.formats.files import DOWNLOAD_AGAIN, check_apart, check_json_size, check_within_file, mapped, read_json
+from vyrec.formats.open_files import Version
 
 SINGLE_FILE = "model.safetensors"
 SHARD_INDEX = "model.safetensors.index.json"
@@ -25,7 +26,7 @@ MOST_AXES = 32
 DTYPES = {
     4: "F4",
     6: "F6_E2M3 F6_E3M2",
-    8: "BOOL U8 I8 F8_E4M3 F8_E5M2 F8_E8M0",
+    8: "BOOL U8 I8 F8_E4M3 F8_E5M2 F8_E8M0 F8_E4M3FNUZ F8_E5M2FNUZ",
     16: "U16 I16 F16 BF16",
     32: "U32 I32 F32",
     64: "U64 I64 F64 C64",
@@ -112,7 +113,7 @@ def index_file(path: Path) -> dict[str, StoredTensor]:
     if not isinstance(header, dict):
         raise CheckpointError(f"{path}: the header is not a JSON object. {DOWNLOAD_AGAIN}")
     header.pop("__metadata__", None)
-    tensors = {name: locate(path, name, entry, start, file_size) for name, entry in header.items()}
+    tensors = {name: locate(path, name, entry, start, file_size, data.version) for name, entry in header.items()}
     check_apart(path, ((*entry["data_offsets"], name) for name, entry in header.items()))
     return tensors
 
@@ -124,7 +125,9 @@ def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return entries
 
 
-def locate(path: Path, name: str, entry: Any, start: int, file_size: int) -> StoredTensor:
+def locate(
+    path: Path, name: str, entry: Any, start: int, file_size: int, version: Version | None = None
+) -> StoredTensor:
     """The tensor that a header's `entry` describes. Its offsets count from `start`."""
     match entry:
         case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [begin, end]} if len(
@@ -137,7 +140,6 @@ def locate(path: Path, name: str, entry: Any, start: int, file_size: int) -> Sto
                 )
             check_within_file(path, name, start + end, file_size)
             # The size of an unknown dtype went unchecked, so its name must not pass for that of a format.
-            return StoredTensor(
-                name, path, start + begin, tuple(shape), dtype.lower() if bits else f"dtype {dtype:.32}"
-            )
+            encoding = dtype.lower() if bits else f"dtype {dtype:.32}"
+            return StoredTensor(name, path, start + begin, tuple(shape), encoding, version)
     raise CheckpointError(f"{path}: {name} has no valid dtype, shape and data_offsets. {DOWNLOAD_AGAIN}")

@@ -38,7 +38,7 @@ class TensorsOnDisk:
                 f"{path}: there is no {name} of type {stored}. Use the weights that the program was built for."
             )
         row_bytes = stored.format.row_bytes(stored.shape[-1])
-        return np.fromfile(tensor.file, np.uint8, count=count * row_bytes, offset=tensor.offset + start * row_bytes)
+        return tensor.read(start * row_bytes, count * row_bytes)
 
     def scales(self, scales: Scales, stored: nn.Tensor, matrix: int, rows: range) -> Array:
         type = nn.Tensor.of(scales.shape(stored.shape), SCALE_FORMATS[scales.format])

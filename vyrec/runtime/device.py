@@ -69,6 +69,10 @@ class Device(Protocol):
     def is_accelerator(self) -> bool:
         """Whether it computes elsewhere than on the host's cores."""
 
+    @property
+    def largest_output(self) -> int:
+        """The most bytes of logits that one run should give."""
+
     def available_memory(self) -> int: ...
 
     def largest_cache(self, spare: int) -> int:

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from threading import RLock
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from vyrec.runtime.sequence import Sequence
 from vyrec.runtime.step import Run, Step, step_of
 from vyrec.runtime.timeline import Timeline
 from vyrec.runtime.trails import SlotPool
-from vyrec.runtime.weights import WeightSource
+from vyrec.runtime.weights import StoredWeights, WeightSource
 
 Logits = dict[Sequence, np.ndarray]
 
@@ -40,7 +40,7 @@ class TokenModel:
         entry = step_of(self.manifest)
         budget = loaded[1] if loaded else plan_budget(entry, device, context, self.manifest.context)
         self._executable = loaded[0] if loaded else device.load(artifact, entry.name, weights, progress)
-        self._step = Step(entry, self._executable)
+        self._step = Step(entry, self._executable, device.largest_output)
         self._pages = PagePool(self._executable, entry.page_positions, budget.pages, budget.tokens)
         self._slot_pools = [SlotPool(trail, self._pages, entry.page_positions) for trail in entry.trails]
         self._context = budget.context
@@ -49,6 +49,12 @@ class TokenModel:
         self._feeding: Collection[Sequence] = ()
         self._closed = False
         SHARED.add(self)
+        if isinstance(weights, StoredWeights):
+            try:
+                weights.checkpoint.check_companions()
+            except Error:
+                self._executable.close()
+                raise
 
     @property
     def context(self) -> int:
@@ -89,6 +95,7 @@ class TokenModel:
 
         They also add each step, with its workers' spans, to `timeline`.
         """
+        self._check_open()
         self._executable.profile = ticks = np.zeros(len(step_of(self.manifest).dispatches), np.int64)
         self._executable.timeline = timeline
         try:
@@ -102,6 +109,10 @@ class TokenModel:
                 self._check_idle()
                 self._closed = True
                 self._executable.close()
+
+    def __reduce__(self) -> NoReturn:
+        """A copy would share this one's cache and workers, but not its count of who uses them."""
+        raise InputError("A model cannot be copied or pickled. Share it among threads, or load it again.")
 
     def __enter__(self) -> Self:
         return self

@@ -81,6 +81,13 @@ class Sequence:
             self._tokens.clear()
             self._release()
 
+    def __copy__(self) -> "Sequence":
+        """Python's own copy would write to this one's pages."""
+        return self.fork()
+
+    def __deepcopy__(self, _: object) -> "Sequence":
+        return self.fork()
+
     def __enter__(self) -> Self:
         return self
 

@@ -1,8 +1,10 @@
 """Turns the new tokens of some sequences into calls of a model's step program."""
 
+import gc
 import math
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -44,11 +46,12 @@ def step_of(manifest: Manifest) -> Entry:
 class Step:
     """Keeps its arguments from call to call, so that decoding a token allocates only its logits."""
 
-    def __init__(self, entry: Entry, executable: Executable) -> None:
+    def __init__(self, entry: Entry, executable: Executable, largest_output: int) -> None:
         self._executable = executable
         self.pipeline = executable if isinstance(executable, Pipeline) else None
         self._batch = min(entry.bounds["tokens"], entry.bounds["outputs"])
         self.vocab_size = int(entry.buffers[-1].shape[-1])
+        self._most_rows = max(largest_output // (4 * self.vocab_size), 1)
         self._tokens, self._positions, self._tables, self._rows, self._pages = np.zeros((5, self._batch), np.uint32)
         self._counting = np.arange(self._batch, dtype=np.uint32)
         self._unwanted = np.empty((1, self.vocab_size), np.float32)
@@ -66,7 +69,7 @@ class Step:
     def start(self, runs: list[Run], all_logits: bool, progress: Progress | None) -> Callable[[], np.ndarray]:
         """A pipeline may still be at work when this returns. What it returns waits for the logits."""
         left = sum(len(run.tokens) for run in runs)
-        total, batch = left if all_logits else len(runs), self._piece_of(left)
+        total, batch = left if all_logits else len(runs), self._piece_of(left, all_logits)
         waits: list[Callable[[], None]] = []
         logits = np.empty((total, self.vocab_size), np.float32)
         count = entries = rows = written = 0
@@ -91,7 +94,7 @@ class Step:
                         waiting.pop().sweep()
                     if progress:
                         progress(count)
-                    batch = self._piece_of(left := left - count)
+                    batch = self._piece_of(left := left - count, all_logits)
                     count, entries, rows, written = 0, 0, 0, written + rows
 
         def finish() -> np.ndarray:
@@ -101,8 +104,9 @@ class Step:
 
         return finish
 
-    def _piece_of(self, left: int) -> int:
-        return min(self.pipeline.piece_for(left), self._batch) if self.pipeline else self._batch
+    def _piece_of(self, left: int, all_logits: bool) -> int:
+        batch = min(self._batch, self._most_rows) if all_logits else self._batch
+        return min(self.pipeline.piece_for(left), batch) if self.pipeline else batch
 
     def _place(self, row: int, tokens: list[int], position: int, entry: int, table: "array[int]") -> None:
         rows, end = slice(row, row + len(tokens)), entry + len(table)
@@ -133,11 +137,24 @@ class Step:
         if self._trail_of_input:
             self._sizes["trail_entries"], self._trail_entries = self._trail_entries, 0
             arguments += [self._places, *self._slots]
-        if self.pipeline:
-            return [self.pipeline.start([*arguments, logits], list(self._sizes.values()))]
-        self._executable.run([*arguments, logits], list(self._sizes.values()))
+        # The run waits for other threads. If one of them collected an abandoned answer, it would wait for the model.
+        with without_collection():
+            if self.pipeline:
+                return [self.pipeline.start([*arguments, logits], list(self._sizes.values()))]
+            self._executable.run([*arguments, logits], list(self._sizes.values()))
         checked(logits)
         return []
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    try:
+        gc.disable()
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def checked(logits: np.ndarray) -> np.ndarray:

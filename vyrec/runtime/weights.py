@@ -1,11 +1,8 @@
 """Where the stored bytes of weights come from, and the pieces in which they are loaded."""
 
-import mmap
-import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from io import BufferedReader
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Protocol
 
 import numpy as np
@@ -13,15 +10,13 @@ import numpy as np
 from vyrec.errors import CheckpointError
 from vyrec.formats.catalogue import E8M0
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
-from vyrec.formats.files import check_within_file
 from vyrec.formats.indices import INDEX_FORMATS, checked_indices
+from vyrec.formats.open_files import HeldFile, OpenFile
 from vyrec.formats.scaled import E8M0_NAN, SCALE_FORMATS, Scales
 from vyrec.runtime.manifest import Weight
 
 PIECE_BYTES = 32 << 20
 """About this much of a checkpoint is in memory at once."""
-SMALLEST_MAPPED = 2 << 20
-"""Less is copied sooner than it is mapped and unmapped."""
 
 
 @dataclass(frozen=True)
@@ -117,11 +112,15 @@ def inputs_of(piece: Piece, source: WeightSource) -> list[np.ndarray]:
     return [source.read(piece), source.read_scales(piece, scales)] if scales else [source.read(piece)]
 
 
-def copy_inputs(piece: Piece, source: WeightSource, places: list[np.ndarray]) -> None:
+def copy_stored(piece: Piece, source: WeightSource, place: np.ndarray) -> None:
     if isinstance(source, StoredWeights):
-        source.read_into(piece, places[0])
+        source.read_into(piece, place)
     else:
-        places[0][:] = source.read(piece)
+        place[:] = source.read(piece)
+
+
+def copy_inputs(piece: Piece, source: WeightSource, places: list[np.ndarray]) -> None:
+    copy_stored(piece, source, places[0])
     if scales := piece.weight.scales:
         places[1][:] = source.read_scales(piece, scales)
 
@@ -129,6 +128,14 @@ def copy_inputs(piece: Piece, source: WeightSource, places: list[np.ndarray]) ->
 @dataclass(frozen=True)
 class StoredWeights:
     checkpoint: Checkpoint
+    held: Mapping[Path, HeldFile] = field(default_factory=dict)
+    """Other files are opened for each read, so that a loaded model keeps none of them."""
+
+    def holding(self, weights: Iterable[Weight]) -> "StoredWeights":
+        """For weights that steps read again."""
+        names = (part.tensor_name(n) for w in weights for part in (w, w.scales) if part for n in range(w.matrices))
+        versions = {tensor.file: tensor.version for tensor in map(self.checkpoint.tensors.__getitem__, names)}
+        return replace(self, held={path: HeldFile(path, version) for path, version in versions.items()})
 
     def check(self, weights: Iterable[Weight]) -> None:
         for weight in weights:
@@ -148,53 +155,32 @@ class StoredWeights:
                     f"needs {format.upper()} {list(shape)}. {cure}"
                 )
 
-    def read(self, piece: Piece) -> np.ndarray:
+    def locate(self, piece: Piece) -> tuple[StoredTensor, int]:
+        """Its tensor, and its first byte in that."""
         tensor = self.checkpoint.tensors[piece.weight.tensor_name(piece.matrix)]
-        data = mapped_part(tensor, piece.stored_row * piece.weight.stored_row_bytes, piece.stored_bytes)
-        return checked(data, tensor, piece.weight)
+        return tensor, piece.stored_row * piece.weight.stored_row_bytes
+
+    def read(self, piece: Piece) -> np.ndarray:
+        self.read_into(piece, data := np.empty(piece.stored_bytes, np.uint8))
+        return data
 
     def read_into(self, piece: Piece, place: np.ndarray) -> None:
-        """A third faster than to copy what `read` has mapped."""
-        tensor = self.checkpoint.tensors[piece.weight.tensor_name(piece.matrix)]
-        start = tensor.offset + piece.stored_row * piece.weight.stored_row_bytes
-        with opened(tensor, start + len(place)) as file:
-            file.seek(start)
-            file.readinto(place.data)
-        checked(place, tensor, piece.weight)
+        tensor, first = self.locate(piece)
+        self._read(tensor, first, place)
+        if format := INDEX_FORMATS.get(tensor.encoding):
+            checked_indices(place, format, piece.weight.below, f"{tensor.file}: {tensor.name}")
 
     def read_scales(self, piece: Piece, scales: Scales) -> np.ndarray:
         tensor = self.checkpoint.tensors[scales.tensor_name(piece.matrix)]
-        data = mapped_part(tensor, piece.scales_start, piece.input_bytes[1])
+        self._read(tensor, piece.scales_start, data := np.empty(piece.input_bytes[1], np.uint8))
         if scales.format == E8M0.name and data.max() == E8M0_NAN:  # MXFP4 would take it for a number.
             raise CheckpointError(f"{tensor.file}: {tensor.name} holds a scale that is NaN. Fetch the model again.")
         return data
 
-
-def checked(data: np.ndarray, tensor: StoredTensor, weight: Weight) -> np.ndarray:
-    if format := INDEX_FORMATS.get(tensor.encoding):
-        checked_indices(data, format, weight.below, f"{tensor.file}: {tensor.name}")
-    return data
-
-
-@contextmanager
-def opened(tensor: StoredTensor, end: int) -> Iterator[BufferedReader]:
-    try:
-        with tensor.file.open("rb") as file:
-            check_within_file(tensor.file, tensor.name, end, os.fstat(file.fileno()).st_size)
-            yield file
-    except OSError as error:
-        raise CheckpointError(
-            f"{tensor.file} cannot be read: {error.strerror}. Check the file and its rights."
-        ) from error
+    def _read(self, tensor: StoredTensor, first: int, place: np.ndarray) -> None:
+        with self.held.get(tensor.file) or OpenFile(tensor.file, tensor.version) as file:
+            file.read_into(place.data, tensor.start_in(file, first, len(place)))
 
 
 def mapped_part(tensor: StoredTensor, first: int, size: int) -> np.ndarray:
-    """Each part is a copy or has a mapping of its own, so none of the file stays in this process's memory."""
-    start = tensor.offset + first
-    lead = start % mmap.ALLOCATIONGRANULARITY
-    with opened(tensor, start + size) as file:
-        if size < SMALLEST_MAPPED:
-            return np.fromfile(file, np.uint8, size, offset=start)
-        flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-        mapping = mmap.mmap(file.fileno(), lead + size, flags, mmap.PROT_READ, offset=start - lead)
-    return np.frombuffer(mapping, np.uint8, size, lead)
+    return tensor.read(first, size)

@@ -20,7 +20,7 @@ def is_ours(path: Path) -> bool:
         return False
     opening, mark = SIGNS[path.suffix]
     with mapped(path) as data:
-        return data[: len(opening)] == opening and data.find(mark) >= 0
+        return data[: len(opening)] == opening and (not mark or mark in data[:])
 
 
 def check_destination(folder: Path, prefix: str, with_weights: bool) -> None:

@@ -25,6 +25,7 @@ class CpuDevice:
     """Of the memory that was free, where several ranks divide it."""
     name = "cpu"
     is_accelerator = False
+    largest_output = sys.maxsize
 
     @property
     def host(self) -> "CpuDevice":

@@ -7,15 +7,16 @@ from functools import cached_property
 
 import numpy as np
 
-from vyrec.errors import CheckpointError, Error
-from vyrec.runtime.cpu.mapped import MappedFiles
+from vyrec.errors import Error
+from vyrec.formats.open_files import LostFile
+from vyrec.runtime.cpu.mapped import MappedFiles, loader_inputs
 from vyrec.runtime.cpu.memory import GrowingMemory, address_of, allocate
 from vyrec.runtime.cpu.spans import SpanBuffer
 from vyrec.runtime.cpu.workers import Workers
 from vyrec.runtime.device import Progress
 from vyrec.runtime.manifest import Entry
 from vyrec.runtime.timeline import Call, Timeline
-from vyrec.runtime.weights import WeightSource, inputs_of, pieces
+from vyrec.runtime.weights import Piece, WeightSource, copy_stored, pieces
 
 REGIONS = 3
 """The slots start with the addresses of the arena, the weights and the cache. Arguments and sizes follow."""
@@ -29,7 +30,9 @@ class CpuExecutable:
         self.entry, self._workers = entry, workers
         self._arena: np.ndarray = beside._arena if beside else allocate(entry.arena_bytes)
         self._files: MappedFiles = beside._files if beside else MappedFiles()
-        self._weights, self._checks_files = allocate(entry.weight_bytes), beside is None
+        self._weights, self._begins_steps = allocate(entry.weight_bytes), beside is None
+        self.checks_files = True
+        """Whether each run ends with `check_files`. Where several make up a step, their caller does that once."""
         self._cache = GrowingMemory()
         self._slots = (c_int64 * (REGIONS + len(entry.buffers) + len(entry.bounds)))()
         self._slots[:REGIONS] = [address_of(self._arena), address_of(self._weights), self._cache.address]
@@ -47,12 +50,16 @@ class CpuExecutable:
             self._files.fill_table(self._weights[weight.offset :], weight, source)
         for piece in (piece for weight in self.entry.weights if weight.is_held for piece in pieces(weight)):
             if (name := piece.weight.loader) is None:
-                self._write(piece.offset, source.read(piece))
+                copy_stored(piece, source, self._weights[piece.offset :][: piece.stored_bytes])
             else:
-                arguments = (*inputs_of(piece, source), self._weights[piece.offset :])
-                loaders[name].run(arguments, [piece.sizes[size] for size in programs[name].bounds])
+                loaders[name].pack(piece, source, self._weights[piece.offset :])
             if progress:
                 progress(piece.packed_bytes)
+
+    def pack(self, piece: Piece, source: WeightSource, destination: np.ndarray) -> None:
+        """Run as the piece's loader."""
+        with loader_inputs(piece, source) as inputs:
+            self.run((*inputs, destination), [piece.sizes[size] for size in self.entry.bounds])
 
     def grow_cache(self, pages: int) -> None:
         try:
@@ -65,12 +72,24 @@ class CpuExecutable:
         self._cache.copy(source * size, destination * size, size)
 
     def run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
-        if self._checks_files:
-            try:
-                self._files.begin_step()
-            except CheckpointError as error:
-                self.failure = CheckpointError(str(error))
-                raise
+        if self.failure:
+            raise LostFile(str(self.failure))
+        if self._begins_steps:
+            self._files.begin_step()
+        with self._files.guarded():
+            self._run(arguments, sizes)
+        if self.checks_files:
+            self.check_files()
+
+    def check_files(self) -> None:
+        """Raise unless the weights that runs have read in place were those of the checkpoint."""
+        try:
+            self._files.check_intact()
+        except LostFile as error:
+            self.failure = LostFile(str(error))  # The traceback of one that was raised would keep the model alive.
+            raise
+
+    def _run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
         self._slots[REGIONS:] = [*map(address_of, arguments), *sizes]
         named = dict(zip(self.entry.bounds, sizes, strict=True))
         is_long = self.entry.page_bytes > 0 and named.get("tokens", 0) > FEW_TOKENS

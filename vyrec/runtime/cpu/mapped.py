@@ -1,60 +1,43 @@
-"""Checkpoint files that are mapped whole, for kernels that read weights in place."""
+"""Checkpoint files that generated code reads in place: a piece for a loader, or whole for the kernels of a step."""
 
-import ctypes
 import mmap
-import os
 import resource
-import weakref
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
 
 from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import StoredTensor
-from vyrec.formats.files import check_within_file
+from vyrec.formats.indices import INDEX_FORMATS
+from vyrec.formats.open_files import HeldFile, OpenFile
 from vyrec.runtime import machine
-from vyrec.runtime.cpu.memory import address_of, refusal
+from vyrec.runtime.cpu.faults import FileMapping, guarding
+from vyrec.runtime.cpu.memory import address_of
 from vyrec.runtime.manifest import Weight
 from vyrec.runtime.weights import Piece, StoredWeights, WeightSource, inputs_of
 
 CALM_STEPS = 16
 """After so many without a read from disk, kernels stop asking for experts: that takes a tenth of a cached step."""
-MAP_FIXED = 0x10
+SMALLEST_MAPPED = 2 << 20
+"""Less is copied sooner than it is mapped and unmapped."""
 SPARE_BYTES = 64
-libc = ctypes.CDLL(None, use_errno=True)
-libc.mmap.restype = ctypes.c_void_p
-libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
 
 
-class MappedFile:
-    """A page of zeros follows it, since kernels read a little past a tensor's end. Python's `mmap` cannot do that."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        try:
-            self._descriptor = os.open(path, os.O_RDONLY)
-        except OSError as error:
-            raise CheckpointError(f"{path} cannot be read: {error.strerror}. Check the file and its rights.") from None
-        weakref.finalize(self, os.close, self._descriptor)
-        self._state = self.size, _ = self._current_state()
-        try:
-            room = mmap.mmap(-1, self.size + mmap.PAGESIZE, mmap.MAP_PRIVATE, mmap.PROT_READ)
-        except OSError:
-            raise refusal(self.size) from None
-        self._bytes = np.frombuffer(room, np.uint8)
-        self.address = address_of(self._bytes)
-        flags = mmap.MAP_SHARED | MAP_FIXED
-        if libc.mmap(self.address, self.size, mmap.PROT_READ, flags, self._descriptor, 0) != self.address:
-            raise CheckpointError(f"{path} cannot be mapped: {os.strerror(ctypes.get_errno())}. Move it to a disk.")
-
-    def check_unchanged(self) -> None:
-        """To read past the end of a file that has shrunk would kill the process."""
-        if self._current_state() != self._state:
-            raise CheckpointError(f"{self.path} has changed while its experts were in use. Load the model again.")
-
-    def _current_state(self) -> tuple[int, int]:
-        status = os.fstat(self._descriptor)
-        return status.st_size, status.st_mtime_ns
+@contextmanager
+def loader_inputs(piece: Piece, source: WeightSource) -> Iterator[list[np.ndarray]]:
+    """Each piece has a mapping of its own, so none of the file stays in this process's memory."""
+    is_plain = piece.stored_bytes >= SMALLEST_MAPPED and piece.weight.stored_format not in INDEX_FORMATS
+    if not (is_plain and isinstance(source, StoredWeights)):
+        yield inputs_of(piece, source)
+        return
+    (tensor, first), size, scales = source.locate(piece), piece.stored_bytes, piece.weight.scales
+    with OpenFile(tensor.file, tensor.version) as file:
+        mapping = FileMapping(file, tensor.start_in(file, first, size), size, mmap.MAP_POPULATE)
+        with guarding([mapping]):
+            yield [mapping.bytes, source.read_scales(piece, scales)] if scales else [mapping.bytes]
+        mapping.check_intact()
 
 
 def disk_reads() -> tuple[int, int]:
@@ -64,7 +47,7 @@ def disk_reads() -> tuple[int, int]:
 
 class MappedFiles:
     def __init__(self) -> None:
-        self._files: dict[Path, MappedFile] = {}
+        self._files: dict[Path, FileMapping] = {}
         self._made_up: list[np.ndarray] = []
         self._cached_flags: list[np.ndarray] = []
         self._reads, self._calm_steps = disk_reads(), 0
@@ -83,11 +66,16 @@ class MappedFiles:
     def seem_cached(self) -> bool:
         return self._calm_steps >= CALM_STEPS
 
+    def guarded(self) -> AbstractContextManager[None]:
+        return guarding(self._files.values()) if self._files else nullcontext()
+
+    def check_intact(self) -> None:
+        for mapping in self._files.values():
+            mapping.check_intact()
+
     def begin_step(self) -> None:
         if not self._files:
             return
-        for file in self._files.values():
-            file.check_unchanged()
         before, reads = self.seem_cached, disk_reads()
         self._reads, self._calm_steps = reads, self._calm_steps + 1 if reads == self._reads else 0
         if self.seem_cached != before:
@@ -100,17 +88,15 @@ class MappedFiles:
             copies = [np.pad(content.ravel(), (0, SPARE_BYTES)) for content in inputs_of(piece, source)]
             self._made_up += copies
             return [address_of(copy) for copy in copies]
-        weight, tensors = piece.weight, source.checkpoint.tensors
-        first = piece.stored_row * weight.stored_row_bytes
-        found = [self._address(tensors[weight.tensor_name(piece.matrix)], first, piece.stored_bytes)]
-        if scales := weight.scales:
-            tensor = tensors[scales.tensor_name(piece.matrix)]
+        found = [self._address(*source.locate(piece), piece.stored_bytes)]
+        if scales := piece.weight.scales:
+            tensor = source.checkpoint.tensors[scales.tensor_name(piece.matrix)]
             found.append(self._address(tensor, piece.scales_start, piece.input_bytes[1]))
         return found
 
     def _address(self, tensor: StoredTensor, first: int, size: int) -> int:
         if tensor.file not in self._files:
-            self._files[tensor.file] = MappedFile(tensor.file)
-        file = self._files[tensor.file]
-        check_within_file(tensor.file, tensor.name, tensor.offset + first + size, file.size)
-        return file.address + tensor.offset + first
+            file = HeldFile(tensor.file, tensor.version)
+            self._files[tensor.file] = FileMapping(file, 0, len(file))
+        mapping = self._files[tensor.file]
+        return address_of(mapping.bytes) + tensor.start_in(mapping.file, first, size)

@@ -2,6 +2,7 @@
 
 import atexit
 import math
+import socket
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -33,6 +34,12 @@ class Order(NamedTuple):
 
     method: str
     arguments: tuple[int, ...] = ()
+
+
+class Failure(NamedTuple):
+    """It takes a piece's place, from a rank that can never run again."""
+
+    error: Error
 
 
 def joined(stages: Sequence[Entry]) -> Entry:
@@ -75,15 +82,22 @@ def follow(ring: Ring, entry: Entry, executable: Executable) -> None:
     """The life of every rank but the first."""
     is_last = ring.rank == ring.size - 1
     while True:
-        if isinstance(message := ring.receive(), Piece):
-            done = advanced(message, entry, executable)
-            ring.send(done.carried if is_last else done)
-            continue
-        if not is_last:
+        message = ring.receive()
+        if isinstance(message, Failure) or (isinstance(message, Order) and not is_last):
             ring.send(message)
-        getattr(executable, message.method)(*message.arguments)
-        if message.method == "close":
-            return ring.close()
+        try:
+            if isinstance(message, Piece):
+                done = advanced(message, entry, executable)
+                ring.send(done.carried if is_last else done)
+            elif isinstance(message, Order):
+                getattr(executable, message.method)(*message.arguments)
+                if message.method == "close":
+                    return ring.close()
+        except Error:
+            if (failure := executable.failure) is None:
+                raise
+            if isinstance(message, Piece):
+                ring.send(Failure(type(failure)(f"rank {ring.rank} on {socket.gethostname()}: {failure}")))
 
 
 class Leader:
@@ -97,13 +111,14 @@ class Leader:
         self._awaited = deque[np.ndarray]()
         """Where the logits of the pieces that are on their way will go."""
         self._started = 0
+        self._failure: Error | None = None
         self._toll = toll_of(joined(stages))
         atexit.register(self.close)  # Or the others would work on for a rank that has gone.
 
     @property
     def failure(self) -> Error | None:
-        """Only this rank's: another that fails or falls silent ends the whole job."""
-        return self._executable.failure
+        """Of any rank. One that dies or falls silent ends the whole job instead."""
+        return self._executable.failure or self._failure
 
     def piece_for(self, tokens: int) -> int:
         return piece_of(tokens, self._toll, self.depth)
@@ -119,13 +134,19 @@ class Leader:
 
     def start(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> Callable[[], None]:
         self._collect(self._started - PIECES_A_RANK * self.depth)  # Or a slower rank would pile up a whole prompt.
+        self._check_ranks()
         named, (*inputs, logits) = dict(zip(self._entry.bounds, sizes, strict=True)), arguments
         pairs = zip(inputs, self._entry.buffers, strict=False)
         used = [array[: buffer.size(named) // array.itemsize] for array, buffer in pairs]
         self._ring.send(advanced(Piece(used, list(sizes), []), self._entry, self._executable))
         self._awaited.append(logits)
         self._started = number = self._started + 1
-        return lambda: self._collect(number)
+
+        def wait() -> None:
+            self._collect(number)
+            self._check_ranks()
+
+        return wait
 
     def close(self) -> None:
         atexit.unregister(self.close)
@@ -136,8 +157,15 @@ class Leader:
     def _collect(self, pieces: int) -> None:
         """Wait until so many have come back."""
         while self._started - len(self._awaited) < pieces:
-            (found,), logits = self._ring.receive(), self._awaited.popleft()
-            logits[:] = found.view(logits.dtype).reshape(logits.shape)
+            answer, logits = self._ring.receive(), self._awaited.popleft()
+            if isinstance(answer, Failure):
+                self._failure = answer.error
+            else:
+                logits[:] = answer[0].view(logits.dtype).reshape(logits.shape)
+
+    def _check_ranks(self) -> None:
+        if self._failure:
+            raise type(self._failure)(str(self._failure))
 
     def _tell_all(self, order: Order) -> None:
         getattr(self._executable, order.method)(*order.arguments)

@@ -1,5 +1,6 @@
 """Loads a program: compiles its kernels, gives it memory and uploads its weights."""
 
+import sys
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
@@ -23,7 +24,7 @@ from vyrec.runtime.vulkan.queue import Queue
 from vyrec.runtime.vulkan.regions import place_regions
 from vyrec.runtime.vulkan.stops import Stop, host_calls, uploads
 from vyrec.runtime.vulkan.upload import Upload, upload_constants
-from vyrec.runtime.weights import WeightSource
+from vyrec.runtime.weights import StoredWeights, WeightSource
 from vyrec.targets import Cpu, Gpu, from_text
 
 DRIVER_BYTES = 512 << 20
@@ -50,10 +51,23 @@ class VulkanDevice:
     def is_accelerator(self) -> bool:
         return self.adapter.kind != "software"
 
+    @property
+    def largest_output(self) -> int:
+        return self._quarter_of_reserve
+
+    @property
+    def _reserve(self) -> int:
+        return min((self.budget or 0) // 8, DRIVER_BYTES)
+
+    @property
+    def _quarter_of_reserve(self) -> int:
+        """For a batch of weights, and for logits. Each has twins on the host, whose memory an integrated GPU shares."""
+        return self._reserve // 4 or sys.maxsize
+
     def available_memory(self) -> int:
         free = free_memory(open_api(), self.adapter)
         if self.budget:
-            free = min(free, self.budget - min(self.budget // 8, DRIVER_BYTES))
+            free = min(free, self.budget - self._reserve)
         return free if self.is_accelerator else min(free, machine.available_memory())
 
     def largest_cache(self, spare: int) -> int:
@@ -75,16 +89,21 @@ class VulkanDevice:
             plan, stops = prepare(context, queue, pipelines, entry), list[Stop]()
             if weights:
                 plans = {name: prepare(context, queue, pipelines, loader) for name, loader in loaders.items()}
-                uploader = partial(Upload, context, queue, plans, plan.regions, source=weights)
+                uploader = partial(
+                    Upload, context, queue, plans, plan.regions, self._quarter_of_reserve, source=weights
+                )
                 with closing(uploader(held := [weight for weight in entry.weights if weight.is_held])) as upload:
                     upload.run(held, progress)
                 if streamed := [weight for weight in entry.weights if weight.streamed_for]:
-                    stops += uploads(entry, owned.enter_context(closing(uploader(streamed))).run)
+                    source = weights.holding(streamed) if isinstance(weights, StoredWeights) else weights
+                    stops += uploads(entry, owned.enter_context(closing(uploader(streamed, source=source))).run)
             hosted = self._load_hosted(artifact, entry, weights, progress)
             for executable in hosted.values():
                 owned.callback(executable.close)
+                executable.checks_files = False
             stops += host_calls(context, entry, hosted)
-            return VulkanExecutable(context, queue, entry, plan, most_cache, stops, owned)
+            host = next(iter(hosted.values()), None)  # They share their files.
+            return VulkanExecutable(context, queue, entry, plan, most_cache, stops, host, owned)
 
     def _load_hosted(
         self, artifact: Artifact, entry: Entry, weights: WeightSource | None, progress: Progress | None

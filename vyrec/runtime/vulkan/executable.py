@@ -9,6 +9,8 @@ from contextlib import ExitStack
 import numpy as np
 
 from vyrec.errors import Error
+from vyrec.formats.open_files import LostFile
+from vyrec.runtime.cpu.executable import CpuExecutable
 from vyrec.runtime.manifest import Entry, Operand
 from vyrec.runtime.timeline import Call, Timeline
 from vyrec.runtime.vulkan.arguments import Argument
@@ -39,9 +41,11 @@ class VulkanExecutable:
         plan: Plan,
         most_cache: int,
         stops: list[Stop],
+        host: CpuExecutable | None,
         owned: ExitStack,
     ) -> None:
-        self._stops = stops
+        self._stops, self._host = stops, host
+        self._lost_file: LostFile | None = None
         self._context, self._queue, self._entry, self._plan = context, queue, entry, plan
         self._cache = Cache(context, queue, most_cache)
         self._arguments = [Argument(context, queue, buffer) for buffer in entry.buffers]
@@ -56,7 +60,7 @@ class VulkanExecutable:
 
     @property
     def failure(self) -> Error | None:
-        return self._queue.failure
+        return self._queue.failure or self._lost_file
 
     def grow_cache(self, pages: int) -> None:
         if (size := pages * self._entry.page_bytes) > self._cache.size:
@@ -71,6 +75,8 @@ class VulkanExecutable:
 
     def run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
         self._queue.check_alive()
+        if self._lost_file:
+            raise LostFile(str(self._lost_file))
         if self._last is None or self._last[0] != (sizes, self.profile is None):
             named = dict(zip(self._entry.bounds, sizes, strict=True))
             lengths = [argument.buffer.size(named) for argument in self._arguments]
@@ -81,7 +87,13 @@ class VulkanExecutable:
             if argument.buffer.role != "output":
                 argument.write(array, length)
         start = time.perf_counter_ns()
-        self._queue.run(recording.submissions)
+        try:
+            self._queue.run(recording.submissions)
+            if self._host:
+                self._host.check_files()
+        except LostFile as error:
+            self._lost_file = LostFile(str(error))
+            raise
         end = time.perf_counter_ns()
         for argument, array, length in transfers:
             if argument.buffer.role != "input":
@@ -98,7 +110,7 @@ class VulkanExecutable:
     def close(self) -> None:
         for held in (self._arguments, self._stops, self._recordings):  # Their arrays are about to lose their memory.
             held.clear()
-        self._last = None
+        self._last = self._host = None
         self._owned.close()
 
     def _recording_for(self, sizes: Mapping[str, int]) -> Recording:

@@ -70,12 +70,13 @@ class Upload:
         queue: Queue,
         loaders: Mapping[str, Plan],
         regions: Mapping[str, Mapping[int, Place]],
+        most_bytes: int,
         weights: Sequence[Weight],
         source: WeightSource,
     ) -> None:
         self._context = context
         self._queue, self._loaders, self._regions, self._source = queue, loaders, regions, source
-        capacity = min(BATCH_BYTES, largest_buffer(context.adapter))
+        capacity = min(BATCH_BYTES, most_bytes, largest_buffer(context.adapter))
         self._piece_bytes = min(PIECE_BYTES, capacity)
         all_pieces = self._pieces_of(weights)
         for piece in all_pieces:
