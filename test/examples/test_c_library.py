@@ -19,7 +19,7 @@ from support.tiny_runs import write_tiny
 import vyrec
 from vyrec.cli import main
 from vyrec.passes.generate_interface import features
-from vyrec.passes.generate_interface.interface import WEIGHTS_AT, Status
+from vyrec.passes.generate_interface.interface import SEAL_AT, WEIGHTS_AT, Status
 from vyrec.runtime import weights
 
 EXAMPLE = Path(__file__).parents[2] / "examples/c/decode.c"
@@ -180,10 +180,10 @@ def test_trails_follow_any_truncation_fork_and_failure(tmp_path):
     check(sequence, 512, 520)
     check(sequence, 300, 1024)
     check(fork, 515, 700)
-    damaged = copied(library.weights)
+    spoiled = library.engine(damaged := copied(library.weights))
     damaged[WEIGHTS_AT:-8] = 0xFF
     library.call("truncate", sequence, 200)
-    library.feed(library.engine(damaged), sequence, PROMPT, status=Status.NOT_FINITE)
+    library.feed(spoiled, sequence, PROMPT, status=Status.NOT_FINITE)
     check(sequence, 200, 260)
     check(short := library.sequence(library.short), 0, 512)
     library.feed(engine, short, [3], status=Status.CONTEXT_FULL)
@@ -251,10 +251,18 @@ def test_wrong_weights_are_refused(library):
         library.engine(weights, status=Status.WRONG_WEIGHTS)
 
 
+def test_a_hole_in_the_weights_is_refused_unless_they_have_no_seal(library):
+    weights = copied(library.weights)
+    weights[len(weights) // 2 :][: len(weights) // 100] = 0
+    library.engine(weights, status=Status.WRONG_WEIGHTS)
+    weights[SEAL_AT:WEIGHTS_AT] = 0  # As earlier releases wrote them.
+    library.engine(weights)
+
+
 def test_logits_that_are_not_finite_leave_the_sequence_usable(library, tiny_logits):
     damaged, sequence = copied(library.weights), library.sequence()
-    damaged[WEIGHTS_AT:-8] = 0xFF
     engine = library.engine(damaged)
+    damaged[WEIGHTS_AT:-8] = 0xFF
     library.feed(engine, sequence, PROMPT, status=Status.NOT_FINITE)
     damaged[:] = library.weights
     assert library.feed(engine, sequence, [1, 2, 3]).tobytes() == tiny_logits.tobytes()
@@ -283,7 +291,7 @@ def test_a_helper_learns_whether_to_come_back(library):
     assert library.call("help", engine) == 0
 
 
-def test_weights_can_be_packed_later(library, tmp_path, tiny_logits):
+def test_weights_can_be_packed_later(library, tmp_path, tiny, tiny_logits, cli):
     """By another run, for another context, and from a fine-tune."""
     tuned = write_tiny(tmp_path / "tuned", seed=1)
     compile_library(tuned, tmp_path)
@@ -292,6 +300,11 @@ def test_weights_can_be_packed_later(library, tmp_path, tiny_logits):
         expected = model.sequence().feed([1, 2, 3]).tobytes()
     assert library.feed(library.engine(weights), library.sequence(), [1, 2, 3]).tobytes() == expected
     assert expected != tiny_logits.tobytes()
+
+    library.feed(library.engine(), sequence := library.sequence(), [1])
+    library.feed(library.engine(weights), sequence, [2], status=Status.WRONG_WEIGHTS)
+    assert "model.weights was packed from other" in cli("compile", tiny, "--library", "-o", tmp_path, code=1).stderr
+    cli("compile", tuned, "--library", "-o", tmp_path)
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,7 @@ from vyrec.driver.compiler import build_module, object_code_of, without_collecti
 from vyrec.driver.digests import digest_config
 from vyrec.driver.library.folder import check_destination, publish
 from vyrec.driver.library.header import header_of
-from vyrec.driver.library.packing import pack
+from vyrec.driver.library.packing import check_not_stale, pack
 from vyrec.driver.manifests import build_manifest
 from vyrec.driver.options import Options
 from vyrec.driver.sources import ArtifactSource, CheckpointSource, Compilable, SizesSource, open_source
@@ -61,6 +61,8 @@ def write_library(
         weights = weights_of(source, library.manifest, lack=NOTHING_TO_PACK)
         step = step_of(library.manifest)
         writers[".weights"] = partial(pack, library.module, step, interface, weights, options.threads)
+    elif isinstance(source, CheckpointSource):
+        check_not_stale(folder / f"{prefix}.weights", interface, source.checkpoint)
     publish(folder, prefix, writers)
     return interface
 

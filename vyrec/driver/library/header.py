@@ -17,7 +17,8 @@ $banner Do not edit: link ${p}.o, which was made with this header.
  *
  *   weights     the bytes of ${p}.weights, from --pack-weights. They are only read, so map the file.
  *   an engine   scratch memory for one feed at a time. Several engines may share the weights.
- *   a sequence  the cache of one text. Any engine may feed it, and memcpy to memory of its size forks it.
+ *   a sequence  the cache of one text. Any engine with the same weights may feed it, and memcpy to memory of its size
+ *               forks it.
  */
 #ifndef ${P}_VYREC_H
 #define ${P}_VYREC_H

@@ -2,7 +2,9 @@
 
 import os
 from contextlib import closing
+from functools import reduce
 from itertools import chain
+from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
@@ -11,10 +13,23 @@ from xdsl.dialects.builtin import ModuleOp
 from vyrec.dialects import exec, vec
 from vyrec.dialects.module import configure, symbols
 from vyrec.dialects.text import new_context
+from vyrec.driver.digests import digest_sample
 from vyrec.driver.manifests import build_manifest
 from vyrec.driver.terminal import progress_bar
+from vyrec.errors import ArtifactError
+from vyrec.formats.checkpoint import Checkpoint
+from vyrec.formats.open_files import OpenFile
 from vyrec.lowering import llvm, machine_code
-from vyrec.passes.generate_interface.interface import MAGIC, WEIGHTS_AT, Interface
+from vyrec.passes.generate_interface.interface import (
+    MAGIC,
+    ORIGIN_AT,
+    SEAL_AT,
+    SEAL_FACTOR,
+    STAMP_AT,
+    WEIGHTS_AT,
+    Interface,
+    fingerprint,
+)
 from vyrec.passes.generate_workers import GenerateWorkers
 from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.cpu.code import Code
@@ -23,7 +38,7 @@ from vyrec.runtime.cpu.memory import allocate
 from vyrec.runtime.cpu.workers import Workers
 from vyrec.runtime.machine import usable_cores
 from vyrec.runtime.manifest import Entry
-from vyrec.runtime.weights import Piece, WeightSource, inputs_of, pieces
+from vyrec.runtime.weights import Piece, StoredWeights, WeightSource, pieces
 from vyrec.targets.cpu import host
 
 
@@ -49,8 +64,7 @@ def pack(
     def packed(piece: Piece) -> np.ndarray:
         if (name := piece.weight.loader) is None:
             return source.read(piece)
-        memory = allocate(piece.packed_bytes)
-        loaders[name].run((*inputs_of(piece, source), memory), [piece.sizes[size] for size in programs[name].bounds])
+        loaders[name].pack(piece, source, memory := allocate(piece.packed_bytes))
         return memory[: piece.packed_bytes]
 
     source.check(step.weights)
@@ -67,6 +81,30 @@ def pack(
             bar.update(piece.packed_bytes)
     for constant in step.constants:
         write(WEIGHTS_AT + constant.offset, np.array(constant.values, "<f4").tobytes())
-    stamp = interface.stamp.to_bytes(8, "little")
-    write(0, MAGIC + stamp)
-    write(interface.file_bytes - len(stamp), stamp)
+    file.flush()
+    with OpenFile(Path(file.name)) as written:
+        words = [int.from_bytes(written[start : start + 8], "little") for start in interface.samples]
+    seal = reduce(lambda seal, word: (seal * SEAL_FACTOR + word) % 2**64, words, 0)
+    write(0, MAGIC)
+    marks = {STAMP_AT: interface.stamp, SEAL_AT: seal, interface.file_bytes - 8: interface.stamp}
+    if isinstance(source, StoredWeights):
+        marks[ORIGIN_AT] = origin_of(source.checkpoint)
+    for offset, mark in marks.items():
+        write(offset, mark.to_bytes(8, "little"))
+
+
+def origin_of(checkpoint: Checkpoint) -> int:
+    return fingerprint(digest_sample(checkpoint))
+
+
+def check_not_stale(path: Path, interface: Interface, checkpoint: Checkpoint) -> None:
+    """A library would run the weights of another fine-tune that were left in its folder."""
+    if not os.path.isfile(path) or not any(tensor.version for tensor in checkpoint.tensors.values()):
+        return
+    with OpenFile(path) as file:
+        stamp, origin = (int.from_bytes(file[start : start + 8], "little") for start in (STAMP_AT, ORIGIN_AT))
+    if stamp == interface.stamp and origin not in (0, origin_of(checkpoint)):
+        raise ArtifactError(
+            f"{path} was packed from other weights than those of {checkpoint.path}, and the new library would run "
+            "them. Add --pack-weights to replace it, or choose another -o or --prefix."
+        )

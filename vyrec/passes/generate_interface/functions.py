@@ -66,10 +66,16 @@ def init(model: Interface) -> vec.FunctionOp:
         checks.require(e.call(f"{model.prefix}_check_cpu").equals(Status.OK), Status.UNSUPPORTED_CPU)
         checks.require(weight_bytes.equals(model.file_bytes), Status.WRONG_WEIGHTS)
         file = checks.memory(weights)
-        marks = {0: int.from_bytes(at.MAGIC, "little"), 8: model.stamp, model.file_bytes - 8: model.stamp}
+        marks = {0: int.from_bytes(at.MAGIC, "little"), at.STAMP_AT: model.stamp, model.file_bytes - 8: model.stamp}
         for offset, mark in marks.items():
             checks.require(e.load(i64, file, offset).equals(mark), Status.WRONG_WEIGHTS)
+        seal, found = e.load(i64, file, at.SEAL_AT), Variable(e.scalar(0))
+        for number in e.loop(0, len(model.samples), [found]):
+            word = e.load(i64, file, number * model.samples.step, plus=model.samples.start)
+            found.value = found.value * at.SEAL_FACTOR + word
+        checks.require(seal.equals(0) | seal.equals(found.value), Status.WRONG_WEIGHTS)
 
+        e.store(e.load(i64, file, at.ORIGIN_AT), engine, at.ENGINE_ORIGIN)
         set_slot(e, engine, ARENA_SLOT, address + offsets["arena"])
         set_slot(e, engine, WEIGHTS_SLOT, weights + at.WEIGHTS_AT)
         for slot, name in enumerate(model.inputs, FIRST_ARGUMENT):
@@ -191,6 +197,9 @@ def feed(model: Interface) -> vec.FunctionOp:
         tokens = checks.memory(tokens_at, 4)
         checks.require((count >= 1) & (rows >= 0) & (rows <= count) & (rows.equals(0) | logits.differs(0)))
         position = e.load(i64, sequence, at.LENGTH)
+        origin = e.load(i64, engine, at.ENGINE_ORIGIN)
+        is_own = position.equals(0) | e.load(i64, sequence, at.SEQUENCE_ORIGIN).equals(origin)
+        checks.require(is_own, Status.WRONG_WEIGHTS)
         checks.require(count <= e.load(i64, sequence, at.CAPACITY) - position, Status.CONTEXT_FULL)
         largest = Variable(e.scalar(0))
         for index in e.loop(0, count, [largest]):
@@ -198,6 +207,7 @@ def feed(model: Interface) -> vec.FunctionOp:
         checks.require(largest.value < model.token_limit, Status.BAD_TOKEN)
         checks.require(e.atomic("swap", engine, at.BUSY, 1).equals(0), Status.BUSY)
 
+        e.store(origin, sequence, at.SEQUENCE_ORIGIN)
         set_slot(e, engine, CACHE_SLOT, sequence_at + at.CACHE)
         if model.trails:  # The tokens whose trails a truncation found gone run again, before the new ones.
             ready = e.load(i64, sequence, at.READY)

@@ -22,14 +22,20 @@ INPUTS = ("tokens", "positions", "tables", "pages", "rows")
 SIZES = ("tokens", "outputs", "page_entries")
 MOST_THREADS = 1024
 
-# A file of weights is the magic and the stamp, the weights from the next page on, and the stamp again at the end.
+# A file of weights is a header, the weights from the next page on, and the header's stamp again at the end. The stamp
+# covers their layout, the seal samples of their values, and the origin those of their checkpoint. Older files have
+# 0 for the last two.
 MAGIC = b"vyrec.w1"
+STAMP_AT, SEAL_AT, ORIGIN_AT = 8, 16, 24
 WEIGHTS_AT, TRAILER_BYTES = 4096, ALIGNMENT
+SEAL_SAMPLES, SEAL_FACTOR = 256, 0x100_0000_01B3
 # Bytes of an engine, after the workers' control block, and of a sequence. Both start with a tag once they are set up.
-ENGINE_TAG, BUSY, THREADS, SLOTS = 512, 520, 528, 576
+ENGINE_TAG, BUSY, THREADS, ENGINE_ORIGIN, SLOTS = 512, 520, 528, 536, 576
 SEQUENCE_TAG, CAPACITY, LENGTH, CACHE = 0, 8, 16, ALIGNMENT
 # With trails: the position that they can go on from, and the earliest to which they can go back.
 READY, EARLIEST = 24, 32
+SEQUENCE_ORIGIN = 40
+"""Of the weights that filled its cache."""
 
 
 class Status(IntEnum):
@@ -47,7 +53,7 @@ MESSAGES = {
     Status.OK: "no error",
     Status.BAD_ARGUMENT: "a number is out of range, or memory is null, misaligned, too small or not set up",
     Status.UNSUPPORTED_CPU: "this CPU lacks features that the library was compiled for",
-    Status.WRONG_WEIGHTS: "the weights are truncated, or were not packed for this library",
+    Status.WRONG_WEIGHTS: "the weights are damaged, were not packed for this library, or are not the sequence's",
     Status.BAD_TOKEN: "a token is outside the vocabulary",
     Status.CONTEXT_FULL: "the sequence has no room for these tokens",
     Status.NOT_FINITE: "the logits are not finite; the weights may be damaged",
@@ -99,6 +105,11 @@ class Interface:
     @property
     def file_bytes(self) -> int:
         return WEIGHTS_AT + self.weight_bytes + TRAILER_BYTES
+
+    @property
+    def samples(self) -> range:
+        """Where in the file the words lie that the seal covers."""
+        return range(WEIGHTS_AT, WEIGHTS_AT + self.weight_bytes, 8 * max(self.weight_bytes // (8 * SEAL_SAMPLES), 1))
 
     @property
     def pages(self) -> int:
