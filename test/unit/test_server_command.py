@@ -39,10 +39,6 @@ def test_a_port_in_use(cli, tiny):
         assert f"Cannot listen on 127.0.0.1 port {port}" in cli("serve", tiny, "--port", port, code=1).stderr
 
 
-def test_an_empty_key_is_refused(cli, tiny):
-    assert "--api-key is empty" in cli("serve", tiny, "--port", 0, "--api-key", "", code=2).stderr
-
-
 @pytest.fixture
 def started(tiny, tiny_logits, monkeypatch):
     """A process with one slot and a key, and its port."""

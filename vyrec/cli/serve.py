@@ -1,5 +1,6 @@
 """`vyrec serve`"""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -8,38 +9,57 @@ import click
 from vyrec.cli.models import leading, loaded
 from vyrec.cli.options import Command, source_and_options, user_path
 from vyrec.driver.options import Options
-from vyrec.server.settings import Settings
+from vyrec.errors import ConfigError
+from vyrec.server.settings import LEAST, Settings, check_key
+
+KEY_VARIABLE = "VYREC_API_KEY"
 
 
-def count(name: str, least: int, help: str) -> Callable[[Command], Command]:
-    default = getattr(Settings, name.replace("-", "_"))
+def count(name: str, help: str) -> Callable[[Command], Command]:
+    key = name.replace("-", "_")
     return click.option(
-        f"--{name}", type=click.IntRange(least), default=default, show_default=True, metavar="N", help=help
+        f"--{name}",
+        type=click.IntRange(LEAST[key]),
+        default=getattr(Settings, key),
+        show_default=True,
+        metavar="N",
+        help=help,
     )
+
+
+def read_key(ctx: click.Context, option: click.Parameter, given: str | None) -> str | None:
+    """click would take an empty variable for an unset one, and leave the server open."""
+    name, key = (KEY_VARIABLE, os.environ.get(KEY_VARIABLE)) if given is None else ("--api-key", given)
+    try:
+        check_key(name, key)
+    except ConfigError as error:
+        raise click.UsageError(str(error)) from None
+    return key
 
 
 @click.command()
 @source_and_options
 @click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 @click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 takes a free one.")
-@click.option("--api-key", envvar="VYREC_API_KEY", show_envvar=True, help="Every route but /health asks for it.")
+@click.option("--api-key", callback=read_key, help=f"Every route but /health asks for it. Default: ${KEY_VARIABLE}.")
 @click.option("--name", help="What /v1/models calls the model. Default: its hub id or file name.")
-@count("parallel", 1, "Answers that share a step.")
-@count("queue", 0, "Answers that may wait for them. More get 429.")
-@count("prompt-piece", 1, "Tokens of prompts in a step while answers are streaming.")
-@count("kept-tokens", 0, "Tokens of ended requests to keep for later prompts.")
-@count("max-body", 1, "Bytes in a request. More get 413.")
+@count("parallel", "Answers that share a step.")
+@count("queue", "Answers that may wait for them. More get 429.")
+@count("prompt-piece", "Tokens of prompts in a step while answers are streaming.")
+@count("kept-tokens", "Tokens of ended requests to keep for later prompts.")
+@count("max-body", "Bytes in a request. More get 413.")
+@count("max-logprobs", "Log-probabilities that unsent replies may hold together.")
 def serve(source: str, options: Options, host: str, port: int, name: str | None, **chosen: Any) -> None:
     """Answer OpenAI's chat and completion requests over HTTP."""
-    if (key := chosen["api_key"]) is not None and (not key or key != key.strip()):
-        raise click.UsageError("--api-key is empty, or has a space at an end. No client could send it.")
+    if not host.strip():  # As from an unset variable. A socket takes it for every address.
+        raise click.UsageError("--host is empty. Give an address, such as 0.0.0.0 for all, or leave it out.")
     from vyrec.driver.terminal import warn
     from vyrec.server import listening
 
     path = user_path(source)
     settings = Settings(name or (path.absolute().name if path.exists() else source), **chosen)
     with leading(source, options), listening.listen(host, port) as listener:
-        if not key and not listening.is_loopback(listener):
+        if settings.api_key is None and not listening.is_loopback(listener):
             warn(f"{listening.url_of(listener)} is open to other machines, and there is no --api-key.")
         with loaded(source, options) as model:
             listening.serve(model, listener, settings)

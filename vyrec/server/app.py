@@ -1,34 +1,31 @@
 """The routes."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
 from http import HTTPStatus
 from typing import TypeVar
 
 from prometheus_client.exposition import choose_encoder
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
+from vyrec.server.allowances import Allowances
 from vyrec.server.bodies import Body, ChatBody, CompletionBody
 from vyrec.server.chat import chat_choices
 from vyrec.server.choices import Choice
 from vyrec.server.completions import completion_choices
+from vyrec.server.connections import PATIENCE_SECONDS
 from vyrec.server.engine import Engine, QueueFull
-from vyrec.server.exchange import PATIENCE_SECONDS, Exchange
+from vyrec.server.exchange import Exchange
 from vyrec.server.failures import Refusal, refuse
+from vyrec.server.intake import Intake
 from vyrec.server.middleware import CountResponses, RequireKey
 from vyrec.server.settings import Settings
 from vyrec.text.generation import LanguageModel
-
-LARGE_BODY = 256 << 10
-"""Larger ones are tokenised one at a time, since that takes a hundred times their size in memory."""
 
 SomeBody = TypeVar("SomeBody", bound=Body)
 
@@ -37,7 +34,7 @@ def create_app(model: LanguageModel, engine: Engine, settings: Settings) -> Star
     """An ASGI application for HTTP alone: run it without lifespan events or websockets."""
     card = {"id": settings.name, "object": "model", "created": int(time.time()), "owned_by": "vyrec"}
     card["max_model_len"] = model.context
-    large_turn = asyncio.Lock()
+    intake, allowances = Intake(settings.max_body), Allowances(settings)
 
     def completing(
         kind: type[SomeBody], prepare: Callable[[LanguageModel, SomeBody], list[Choice]]
@@ -45,12 +42,12 @@ def create_app(model: LanguageModel, engine: Engine, settings: Settings) -> Star
         def exchange_for(content: bytes) -> Exchange:
             body = kind.parsed(content)
             engine.check_room()
-            return Exchange(engine, settings.name, body, prepare(model, body))
+            return Exchange(engine, allowances, settings.name, body, prepare(model, body))
 
         async def endpoint(request: Request) -> Response:
-            content = await content_of(request, settings.max_body)
-            async with large_turn if len(content) > LARGE_BODY else nullcontext():
-                return await run_in_threadpool(exchange_for, content)
+            if failure := engine.failure:
+                raise Refusal.of(failure)
+            return await intake.take(request, PATIENCE_SECONDS, exchange_for, has_ids=kind is CompletionBody)
 
         return endpoint
 
@@ -64,6 +61,9 @@ def create_app(model: LanguageModel, engine: Engine, settings: Settings) -> Star
         return JSONResponse(card)
 
     async def health(request: Request) -> Response:
+        if engine.failure:  # The route needs no key, so it does not tell the cause.
+            message = "The model has stopped working. Restart the server; its log has the cause."
+            raise Refusal(message, None, "model_failed", HTTPStatus.SERVICE_UNAVAILABLE)
         return JSONResponse({"status": "ok"})
 
     async def metrics(request: Request) -> Response:
@@ -79,26 +79,7 @@ def create_app(model: LanguageModel, engine: Engine, settings: Settings) -> Star
         Route("/metrics", metrics),
     ]
     middleware = [Middleware(CountResponses, engine.metrics, frozenset(route.path for route in routes))]
-    if settings.api_key:
+    if settings.api_key is not None:
         middleware.append(Middleware(RequireKey, settings.api_key))
     handlers = dict.fromkeys([Refusal, QueueFull, HTTPException, Exception], refuse)
     return Starlette(routes=routes, middleware=middleware, exception_handlers=handlers)
-
-
-async def content_of(request: Request, limit: int) -> bytes:
-    def check_size(size: int) -> None:
-        if size > limit:
-            message = f"The body is larger than the limit of {limit:,} bytes (--max-body)."
-            raise Refusal(message, None, "request_too_large", HTTPStatus.REQUEST_ENTITY_TOO_LARGE)
-
-    check_size(int(request.headers.get("content-length", 0)))
-    content = bytearray()
-    try:
-        async with asyncio.timeout(PATIENCE_SECONDS):
-            async for piece in request.stream():
-                check_size(len(content) + len(piece))
-                content += piece
-    except (TimeoutError, ClientDisconnect):
-        message = f"The whole body did not arrive within {PATIENCE_SECONDS} seconds."
-        raise Refusal(message, status=HTTPStatus.REQUEST_TIMEOUT) from None
-    return bytes(content)

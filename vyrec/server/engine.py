@@ -43,13 +43,19 @@ class Engine:
         self._started = deque[tuple[Feeds, bool, Callable[[], Logits]]]()
         """With several ranks, a feed is at work on each."""
         self._is_cache_full = self._is_closing = False
+        self._death: Error | None = None
         self._changed = Condition()
         self.metrics = Metrics()
         self.metrics.running.set_function(lambda: len(self._running))
         self.metrics.waiting.set_function(lambda: len(self._waiting))
         self.metrics.kept_tokens.set_function(lambda: self._kept.tokens)
-        self._thread = Thread(target=self._serve, name="vyrec-engine", daemon=True)
+        self._thread = Thread(target=self._live, name="vyrec-engine", daemon=True)
         self._thread.start()
+
+    @property
+    def failure(self) -> Error | None:
+        """Why no job can be served any more."""
+        return self._death or self._model.failure
 
     def check_room(self, jobs: int = 1) -> None:
         """An idle engine takes any request, so that none is refused for ever."""
@@ -60,6 +66,8 @@ class Engine:
     def submit(self, jobs: Sequence[Job]) -> None:
         """Takes all of `jobs` or none."""
         with self._changed:
+            if self._death:
+                raise Error(str(self._death))
             self.check_room(len(jobs))
             self._waiting += jobs
             self._changed.notify()
@@ -83,6 +91,17 @@ class Engine:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _live(self) -> None:
+        try:
+            self._serve()
+        except BaseException as error:  # Without this thread, every client would wait for ever.
+            with self._changed:
+                self._death = Error("The server's engine has stopped. Restart the server; its log has the cause.")
+                jobs, self._running, self._waiting = [*self._running, *self._waiting], [], deque()
+            for job in jobs:
+                job.deliver(self._death)
+            log.error("The engine has stopped.", exc_info=error)
 
     def _serve(self) -> None:
         while not self._is_closing:

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
 from uuid import uuid4
@@ -11,14 +11,15 @@ from uuid import uuid4
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from vyrec.errors import Error
+from vyrec.server.allowances import Allowances
 from vyrec.server.bodies import Body
 from vyrec.server.choices import Choice, Json
-from vyrec.server.engine import Engine
+from vyrec.server.engine import Engine, QueueFull
 from vyrec.server.failures import Refusal
-from vyrec.server.jobs import Update
+from vyrec.server.jobs import Job, Update
 
-PATIENCE_SECONDS = 60
-"""For a client that stops sending or reading. Without a limit it could keep the server from ending."""
+PIECE_BYTES = 64 << 10
 KEEP_ALIVE_SECONDS = 10
 STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cache-control", b"no-cache")]
 
@@ -26,62 +27,94 @@ STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cac
 class Exchange(Response):
     """It submits the jobs itself, so that however it ends, they are cancelled."""
 
-    def __init__(self, engine: Engine, name: str, body: Body, choices: list[Choice]) -> None:
+    def __init__(self, engine: Engine, allowances: Allowances, name: str, body: Body, choices: list[Choice]) -> None:
         super().__init__()
-        self._engine, self._request, self._choices = engine, body, choices
+        self._engine, self._allowances, self._choices = engine, allowances, choices
+        # The body itself may be megabytes that no answer needs.
+        self._streams, self._with_usage, self._n = body.stream, body.stream_options.include_usage, body.n
+        self._is_over = False
         self._head = {"id": f"{choices[0].id_prefix}-{uuid4().hex}", "created": int(time.time()), "model": name}
         self._updates = asyncio.Queue[tuple[int, Update | Exception]]()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         jobs = [choice.job for choice in self._choices]
         for index, job in enumerate(jobs):
-            job.deliver = partial(hand_over, asyncio.get_running_loop(), self._updates, index)
-        self._engine.submit(jobs)
-        answering = asyncio.create_task(
-            self._stream(send) if self._request.stream else self._reply(scope, receive, send)
-        )
-        leaving = asyncio.create_task(disconnection(receive))
+            job.deliver = partial(hand_over, asyncio.get_running_loop(), self._receive, index)
+        tasks: list[asyncio.Task[None]] = []
         try:
-            await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
+            self._submit(jobs)
+            answering = asyncio.create_task(self._stream(send) if self._streams else self._reply(send))
+            tasks += answering, asyncio.create_task(disconnection(receive))
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             if answering.done():
-                with suppress(TimeoutError):
-                    answering.result()
+                answering.result()
         finally:
-            answering.cancel()
-            leaving.cancel()
-            for job in jobs:
-                self._engine.cancel(job)
+            for task in tasks:
+                task.cancel()
+            self._cancel()
+            self._allowances.release(self)
+
+    def _submit(self, jobs: list[Job]) -> None:
+        scored = (logprobs_in(job, len(job.answer.prompt)) for job in jobs if job.scores_prompt)
+        try:
+            self._allowances.take_answers(self, len(jobs))
+            self._allowances.take_logprobs(self, sum(scored))
+            self._engine.submit(jobs)
+        except Error as error:
+            raise Refusal.of(error) from None
+
+    def _cancel(self) -> None:
+        self._is_over = True
+        for choice in self._choices:
+            self._engine.cancel(choice.job)
+            choice.job.deliver = lambda update: None  # A cycle would keep the reply until the next garbage collection.
+
+    def _receive(self, index: int, update: Update | Exception) -> None:
+        if self._is_over:
+            return
+        if isinstance(update, Update) and update.scores:
+            try:
+                self._allowances.take_logprobs(self, logprobs_in(self._choices[index].job, len(update.scores)))
+            except (Refusal, QueueFull) as error:
+                update = error
+                self._cancel()
+        self._updates.put_nowait((index, update))
 
     async def _chunks(self) -> AsyncIterator[Json | None]:
-        """Of all choices, as they come, and None after each long silence."""
-        unfinished = len(self._choices)
+        """Of all choices, as they come, and None after each long silence. Tokens that are held back are silence."""
+        unfinished, now = len(self._choices), asyncio.get_running_loop().time
+        spoke = now()
         while unfinished:
             try:
-                async with asyncio.timeout(KEEP_ALIVE_SECONDS):
+                async with asyncio.timeout_at(spoke + KEEP_ALIVE_SECONDS):
                     index, update = await self._updates.get()
             except TimeoutError:
                 yield None
+                spoke = now()
                 continue
             if isinstance(update, Exception):
                 raise Refusal.of(update)
             unfinished -= bool(update.finish_reason)
             for chunk in self._choices[index].push(update):
                 yield {"index": index, **chunk}
+                spoke = now()
 
-    async def _reply(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _reply(self, send: Send) -> None:
         async for _ in self._chunks():
             pass
         choices = [{"index": index, **choice.whole()} for index, choice in enumerate(self._choices)]
         reply = self._head | {"object": self._choices[0].whole_object, "choices": choices, "usage": self._usage()}
-        await Response(written(reply), media_type="application/json")(scope, receive, send)
+        text = written(reply)
+        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(text))]
+        await send({"type": "http.response.start", "status": 200, "headers": headers})
+        await send_text(send, text, more=False)
 
     async def _stream(self, send: Send) -> None:
-        with_usage = self._request.stream_options.include_usage
+        with_usage = self._with_usage
         head = self._head | {"object": self._choices[0].chunk_object} | ({"usage": None} if with_usage else {})
 
         async def write(line: str, more: bool = True) -> None:
-            async with asyncio.timeout(PATIENCE_SECONDS):
-                await send({"type": "http.response.body", "body": f"{line}\n\n".encode(), "more_body": more})
+            await send_text(send, f"{line}\n\n", more)
 
         await send({"type": "http.response.start", "status": 200, "headers": STREAM_HEADERS})
         for index, choice in enumerate(self._choices):
@@ -98,7 +131,7 @@ class Exchange(Response):
 
     def _usage(self) -> Json:
         """A prompt counts once, however many choices it has."""
-        jobs, n = [choice.job for choice in self._choices], self._request.n
+        jobs, n = [choice.job for choice in self._choices], self._n
         prompt = sum(len(job.answer.prompt) for job in jobs[::n])
         cached = sum(min(job.cached_tokens for job in jobs[first : first + n]) for first in range(0, len(jobs), n))
         completion = sum(len(job.answer.tokens) for job in jobs)
@@ -110,9 +143,25 @@ class Exchange(Response):
         }
 
 
-def hand_over(loop: asyncio.AbstractEventLoop, queue: asyncio.Queue, index: int, update: Update | Exception) -> None:
+def logprobs_in(job: Job, tokens: int) -> int:
+    return tokens * (1 + (job.alternatives or 0))
+
+
+def hand_over(
+    loop: asyncio.AbstractEventLoop,
+    receive: Callable[[int, Update | Exception], None],
+    index: int,
+    update: Update | Exception,
+) -> None:
     with suppress(RuntimeError):  # After a forced exit, the loop closes before the last step ends.
-        loop.call_soon_threadsafe(queue.put_nowait, (index, update))
+        loop.call_soon_threadsafe(receive, index, update)
+
+
+async def send_text(send: Send, text: str, more: bool) -> None:
+    """In pieces, each of which waits for the client to read, so that the connection holds little of it."""
+    for start in range(0, len(text), PIECE_BYTES):
+        piece, is_last = text[start : start + PIECE_BYTES].encode(), start + PIECE_BYTES >= len(text)
+        await send({"type": "http.response.body", "body": piece, "more_body": more or not is_last})
 
 
 async def disconnection(receive: Receive) -> None:

@@ -13,7 +13,7 @@ from starlette.responses import JSONResponse
 from vyrec.errors import ContextError, Error, InputError
 from vyrec.server.engine import QueueFull
 
-TYPES = {429: "rate_limit_error", 500: "server_error"}
+TYPES = {429: "rate_limit_error", 500: "server_error", 503: "server_error"}
 ROUTES = "POST to /v1/chat/completions or /v1/completions, or GET /v1/models, /health or /metrics."
 
 

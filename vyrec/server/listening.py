@@ -11,12 +11,15 @@ from vyrec.driver.model import Model
 from vyrec.driver.terminal import notify
 from vyrec.errors import ConfigError
 from vyrec.server.app import create_app
+from vyrec.server.connections import IDLE_SECONDS, Connection
 from vyrec.server.engine import Engine
 from vyrec.server.settings import Settings
 from vyrec.text.generation import tokenizer_of
 
-IDLE_SECONDS = 75
-"""Longer than clients keep an idle connection, so that none sends a request just as the server closes it."""
+TCP_NOTSENT_LOWAT = 25
+"""Linux's. Some builds of Python lack the name."""
+UNSENT_BYTES = 64 << 10
+"""The kernel would take megabytes for a client that has stopped reading, and so hide it."""
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -25,7 +28,8 @@ def listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, TypeError) as error:
         raise ConfigError(f"Cannot listen on {host} port {port}: {error}. Use another --host or --port.") from None
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit both.
+    listener.setsockopt(socket.IPPROTO_TCP, TCP_NOTSENT_LOWAT, UNSENT_BYTES)
     return listener
 
 
@@ -41,7 +45,13 @@ def url_of(listener: socket.socket) -> str:
 def server_for(model: Model, engine: Engine, settings: Settings) -> uvicorn.Server:
     app = create_app(model, engine, settings)
     config = uvicorn.Config(
-        app, lifespan="off", ws="none", log_level="warning", access_log=False, timeout_keep_alive=IDLE_SECONDS
+        app,
+        http=Connection,
+        lifespan="off",
+        ws="none",
+        log_level="warning",
+        access_log=False,
+        timeout_keep_alive=IDLE_SECONDS,
     )
     return uvicorn.Server(config)
 

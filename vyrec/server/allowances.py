@@ -1,0 +1,36 @@
+"""Bounds what requests hold in memory, from when they are accepted until their clients have read the replies."""
+
+from collections import Counter
+from http import HTTPStatus
+
+from vyrec.server.bodies import MOST_CHOICES
+from vyrec.server.engine import QueueFull
+from vyrec.server.failures import Refusal
+from vyrec.server.settings import Settings
+
+
+class Allowances:
+    """Only the event loop uses it. A holder is any object that stands for a request."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._most_answers = settings.parallel + settings.queue + MOST_CHOICES
+        self._most_logprobs = settings.max_logprobs
+        self._answers, self._logprobs = Counter[object](), Counter[object]()
+
+    def take_answers(self, holder: object, count: int) -> None:
+        """The engine's queue forgets an answer once it is complete, though it may yet be unread."""
+        if (held := self._answers.total()) + count > self._most_answers:
+            raise QueueFull(f"The queue is full: {held} answers are unfinished or unread. Try again in a moment.")
+        self._answers[holder] += count
+
+    def take_logprobs(self, holder: object, count: int) -> None:
+        limit = f"{self._most_logprobs:,} log-probabilities (--max-logprobs)"
+        if self._logprobs[holder] + count > self._most_logprobs:
+            message = f"The reply would have more than {limit}. Ask for fewer alternatives, choices or tokens."
+            raise Refusal(message, "logprobs", "invalid_value", HTTPStatus.BAD_REQUEST)
+        if self._logprobs.total() + count > self._most_logprobs:
+            raise QueueFull(f"Together with other requests, this one needs more than {limit}. Try again in a moment.")
+        self._logprobs[holder] += count
+
+    def release(self, holder: object) -> None:
+        del self._answers[holder], self._logprobs[holder]
