@@ -127,7 +127,10 @@ def test_few_large_bodies_are_held_and_small_ones_pass_them(monkeypatch):
     monkeypatch.setattr(intake, "LARGE_BODIES_HELD", 1)
     large = asking() | {"user": "a" * 2 * intake.LARGE_BODY}
     with serving(saying("Fine.")) as served, ThreadPoolExecutor() as pool:
-        with sending(served.port, post(large, length=1 << 20)):
+        with sending(
+            served.port, post(large, length=1 << 20).replace(b"Host", b"Expect: 100-continue\r\nHost")
+        ) as held:
+            assert b" 100 " in held.recv(100)
             monkeypatch.setattr("vyrec.server.app.PATIENCE_SECONDS", 0.2)
             wait_until(lambda: served.fetch(CHAT, large).status == 429)
             monkeypatch.undo()

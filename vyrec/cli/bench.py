@@ -1,7 +1,6 @@
 """`vyrec bench`"""
 
 import json
-import os
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -54,11 +53,11 @@ def bench(
     """
     from vyrec.driver.benchmark import measure
     from vyrec.driver.terminal import notify
+    from vyrec.driver.trace import check_trace
     from vyrec.runtime.random_weights import RandomWeights
 
-    trace = trace and user_path(trace)
-    if trace and not os.path.isdir(trace.parent):  # Better now than after the measuring.
-        raise ConfigError(f"{trace} cannot be written: there is no folder {trace.parent}. Give --trace another file.")
+    if trace := trace and user_path(trace):
+        check_trace(trace)
     if (profile or trace) and launched_ranks() > 1:
         raise ConfigError("--profile and --trace are for one process. Run it without mpirun.")
     with leading(source, options, RandomWeights()), loaded(source, options, RandomWeights()) as model:

@@ -9,6 +9,7 @@ import click
 from vyrec.cli.options import source_and_options, user_path, with_instruments
 from vyrec.driver.garbage import until_exit
 from vyrec.driver.options import Options
+from vyrec.driver.outputs import check_folder
 from vyrec.errors import ArtifactError
 from vyrec.runtime.machine import show_bytes
 
@@ -82,11 +83,14 @@ def write(name: str, options: Options, folder: Path | None, instruments: "Instru
     from vyrec.driver.loading import within_budget
     from vyrec.driver.sources import default_artifact_name, open_source
     from vyrec.driver.targets import gpu_for
-    from vyrec.runtime.artifact import check_destination, write_artifact
+    from vyrec.runtime.artifact import check_destination, is_artifact, write_artifact
 
     source, options = open_source(name, options, download=False)
     folder = folder or default_artifact_name(name)
     check_destination(folder)
+    check_folder(folder, "-o")
+    if instruments.folder and instruments.folder.resolve().is_relative_to(folder.resolve()) and not is_artifact(folder):
+        raise click.UsageError(f"A new artifact needs {folder} to itself. Give --dump-ir a folder outside it.")
     artifact = artifact_for(source, within_budget(source, options), reuse=False, progress=True, instruments=instruments)
     write_artifact(artifact, folder)
     click.echo(summary(artifact))
@@ -103,6 +107,7 @@ def write_for_c(
     from vyrec.driver.sources import default_artifact_name
 
     folder = folder or Path(f"{default_artifact_name(name).stem}-library")
+    check_folder(folder, "-o")
     interface = write_library(name, options, folder, prefix, instruments, pack_weights=pack_weights)
     weights = "" if pack_weights else ", not written: --pack-weights makes it from a source that has weights"
     click.echo(f"{prefix}.o        {show_bytes((folder / f'{prefix}.o').stat().st_size)} for {interface.cpu}")

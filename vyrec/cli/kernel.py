@@ -1,12 +1,12 @@
 """`vyrec kernel`"""
 
 import json
-import sys
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
 import click
 
+from vyrec.cli.input import piped_ir
 from vyrec.cli.options import source_and_options, user_path
 from vyrec.driver.options import LONGEST_CONTEXT, Options
 from vyrec.errors import CompileError, ConfigError
@@ -48,7 +48,7 @@ def kernel(source: str, options: Options, name: str | None, sizes: dict[str, int
         raise ConfigError(f"{source} is not a file of IR text. {cure}")
     toolchain = Toolchain(options)
     with toolchain.active():
-        text = sys.stdin.read() if source == "-" else read_text(path, CompileError)
+        text = piped_ir() if source == "-" else read_text(path, CompileError)
         if not (kernels := kernels_of(module_of(text, source, options))):
             raise CompileError(f"{source} has no kernel. {cure}")
         if name is None and len(kernels) > 1:

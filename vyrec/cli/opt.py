@@ -1,15 +1,17 @@
 """`vyrec-opt`: runs passes on IR text, as `mlir-opt` does."""
 
 import re
-import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from vyrec.cli.failures import ReportsFailures
+from vyrec.cli.input import piped_ir
 from vyrec.cli.options import DISABLE_PASS, PLUGIN, user_path, with_instruments
 from vyrec.driver.garbage import until_exit
 from vyrec.driver.options import Options
+from vyrec.driver.outputs import check_output, unless_plain_text
 from vyrec.errors import CompileError, ConfigError
 from vyrec.formats.files import read_text
 from vyrec.runtime.publishing import replacing
@@ -17,6 +19,8 @@ from vyrec.runtime.publishing import replacing
 if TYPE_CHECKING:
     from vyrec.driver.toolchain import Toolchain
     from vyrec.passes.instruments import Instruments
+
+STANDARD_INPUT = 0
 
 
 class TakesOneDash(ReportsFailures):
@@ -79,6 +83,11 @@ def main(
     file, *others = [argument for argument in arguments if argument == "-" or not argument.startswith("-")] or ["-"]
     if others:
         raise click.UsageError(f"Give one file, not {file} and {others[0]}. Passes go after -p.")
+    source: Path | int = STANDARD_INPUT if file == "-" else user_path(file)
+    instruments.spare(source)
+    if output != "-":
+        plugins = [Path(name) for plugin in toolchain.plugins for name in plugin.files]
+        check_output(user_path(output), "-o", unless_plain_text, [source, *plugins])
     for name in toolchain.options.disable_passes:
         toolchain.offer(name)
     opt = Opt(
@@ -86,11 +95,7 @@ def main(
         [*pipelines, *(f"{name}{{{given}}}" if given else name for name, _, given in flags)],
         generic=print_op_generic,
     )
-    text = (
-        sys.stdin.buffer.read().decode("utf-8-sig", "replace")
-        if file == "-"
-        else read_text(user_path(file), CompileError)
-    )
+    text = piped_ir() if file == "-" else read_text(user_path(file), CompileError)
     result, failures = opt.run(
         text.replace("\r\n", "\n"),
         "<stdin>" if file == "-" else file,

@@ -1,6 +1,7 @@
 """From a source through the pipeline to text or to an artifact."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -108,6 +109,8 @@ def emit(source: Compilable, options: Options, stage: str, instruments: Instrume
 
 def build_module(source: Compilable, toolchain: Toolchain) -> ModuleOp:
     """The source as IR whose attributes carry the options."""
+    if isinstance(source, IrSource):
+        toolchain.instruments.spare(Path(source.name))
     with toolchain.active():
         return module_from(source, toolchain.options)
 

@@ -5,12 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from vyrec.driver.outputs import check_output, start_of
 from vyrec.errors import ConfigError
 from vyrec.runtime.manifest import Dispatch
 from vyrec.runtime.publishing import replacing
 from vyrec.runtime.timeline import Timeline
 
 PROCESS, STEPS, FIRST_WORKER = 1, 1, 2
+OPENING = '{"displayTimeUnit": "ns", "traceEvents": ['
 Event = dict[str, Any]
 
 
@@ -35,12 +37,18 @@ def events(phases: Mapping[str, Timeline], dispatches: Sequence[Dispatch], worke
                 yield span(dispatch.kernel, FIRST_WORKER + worker, start, end, layer=dispatch.layer, dispatch=number)
 
 
+def check_trace(path: Path) -> None:
+    """A trace replaces only a trace: its usual suffix is also that of a model's files."""
+    check_output(path, "--trace", lambda old: None if b'"traceEvents"' in start_of(old) else "is not a trace")
+
+
 def write_trace(
     path: Path, phases: Mapping[str, Timeline], dispatches: Sequence[Dispatch], workers: Sequence[str]
 ) -> None:
+    check_trace(path)
     try:
         with replacing(path) as file:
-            file.write('{"displayTimeUnit": "ns", "traceEvents": [')
+            file.write(OPENING)
             for number, event in enumerate(events(phases, dispatches, workers)):
                 file.write(f"{',' * bool(number)}\n{json.dumps(event, separators=(',', ':'))}")
             file.write("\n]}\n")

@@ -1,6 +1,6 @@
 """Watches passes run: prints the IR around them, dumps it to a folder, and times them."""
 
-import re
+import os
 import sys
 import time
 from collections import Counter
@@ -13,9 +13,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.dialects.text import show
 from vyrec.errors import ConfigError
+from vyrec.passes.dumps import Dump
 
 EVERY_PASS = "all"
-DUMP_NAME = re.compile(r"\d{3,}-[\w.-]+\.(mlir|ll|s|spvasm)")
 
 
 @dataclass
@@ -28,7 +28,15 @@ class Instruments:
     times: Counter[str] | None = None
     later: Collection[str] = ()
     """Passes that run after the pipeline."""
-    dumps: int = field(default=0, init=False)
+    _dump: Dump | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        self._dump = Dump(self.folder) if self.folder else None
+
+    def spare(self, *inputs: Path | int) -> None:
+        """No dump replaces these files or descriptors."""
+        if self._dump:
+            self._dump.inputs += [os.stat(each) for each in inputs if os.path.exists(each)]
 
     def check_names(self, known: Collection[str]) -> None:
         known = (*known, *self.later)
@@ -39,7 +47,7 @@ class Instruments:
 
     @contextmanager
     def watching(self, name: str, module: ModuleOp) -> Iterator[None]:
-        if self.folder and not self.dumps:
+        if self._dump and not self._dump.count:
             self.dump("input.mlir", show(module))
         self.print_if(self.before, "Before", name, module)
         with self.timing(name):
@@ -60,16 +68,8 @@ class Instruments:
             print(f"// -----// IR Dump {moment} {name} //----- //\n{show(module)}", file=sys.stderr)
 
     def dump(self, name: str, text: str) -> None:
-        """Files are numbered in order. The first replaces those of an earlier run, which would pass for this one's."""
-        if self.folder is None:
-            return
-        self.folder.mkdir(parents=True, exist_ok=True)
-        if not self.dumps and (self.folder / "000-input.mlir").exists():
-            for old in [path for path in self.folder.iterdir() if DUMP_NAME.fullmatch(path.name)]:
-                old.unlink()
-        safe_name = re.sub(r"[^\w.-]", "_", name)
-        (self.folder / f"{self.dumps:03}-{safe_name}").write_text(text, "utf-8")
-        self.dumps += 1
+        if self._dump:
+            self._dump.add(name, text)
 
     def report_times(self) -> None:
         if self.times is not None:

@@ -63,13 +63,13 @@ class Report:
 
 def check(name: str, options: Options, seed: int = 0, full_size: bool = False, path: Path | None = None) -> Report:
     """`path` is where a reproducer goes."""
+    if path:
+        reproducer.check_place(path, Path(os.path.expanduser(name)))
     source, options = open_source(name, options, download=True)
     if isinstance(source, ArtifactSource):
         raise ArtifactError(f"{source.name} holds only machine code. Check the source that it came from.")
-    if path and (path.is_dir() or not path.absolute().parent.is_dir()):
-        raise ConfigError(f"The reproducer cannot be written to {path}. Name a file in a folder that exists.")
-    if path and path.exists() and os.path.exists(name) and path.samefile(name):
-        raise ConfigError(f"The reproducer would replace {name}. Name another file.")
+    if path:
+        reproducer.check_place(path, Path(source.name))  # A config.toml may have named it.
     toolchain = Toolchain(options := within_budget(source, options))
     with toolchain.active():
         module = module_from(source, options)
@@ -84,8 +84,8 @@ def check(name: str, options: Options, seed: int = 0, full_size: bool = False, p
         if not checkpoint and not full_size and is_huge(module):
             module = scaled_down(source, module, report)
         report.programs = list(programs_of(module))
-        if path is None and not name.endswith(reproducer.SUFFIX):  # A reproducer needs no other.
-            path = Path(default_artifact_name(name).stem + reproducer.SUFFIX)
+        if path is None and not source.name.endswith(reproducer.SUFFIX):  # A reproducer needs no other.
+            path = reproducer.free_place(default_artifact_name(name).stem)
         Checker(Subject(module, checkpoint, seed), toolchain, report).run(path and path.absolute())
     return report
 
@@ -217,6 +217,8 @@ class Checker:
         command = reproducer.command_for(path, self.asked.options, report.seed, is_huge(module))
         try:
             report.reproducer = reproducer.write_reproducer(module, path, command)
+        except ConfigError as error:
+            report.notes.append(str(error))
         except OSError as error:
             report.notes.append(f"{path} cannot be written: {error.strerror}. Name another with --reproducer.")
         return Subject(module, None, report.seed)

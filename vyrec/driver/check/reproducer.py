@@ -4,6 +4,7 @@ import os
 import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from itertools import chain, count
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
@@ -12,6 +13,8 @@ from vyrec.dialects.text import parse, show
 from vyrec.driver.check.difference import Difference
 from vyrec.driver.check.shrinking import alone, narrowed
 from vyrec.driver.options import Options
+from vyrec.driver.outputs import check_output
+from vyrec.formats.stamps import is_unedited, stamped
 from vyrec.runtime.publishing import replacing
 
 SUFFIX = ".reproducer.mlir"
@@ -21,6 +24,19 @@ SUFFIX = ".reproducer.mlir"
 class Reproducer:
     path: str
     command: str
+
+
+def check_place(path: Path, *inputs: Path) -> None:
+    def objection(old: Path) -> str | None:
+        return None if is_unedited(old.resolve()) else "is edited, or is no reproducer"
+
+    check_output(path, "--reproducer", objection, inputs)
+
+
+def free_place(stem: str) -> Path:
+    """Where one goes unless the user names a file. An edited one keeps its name."""
+    paths = (Path(f"{stem}{number}{SUFFIX}") for number in chain([""], map(".{}".format, count(2))))
+    return next(path for path in paths if not os.path.lexists(path) or is_unedited(path))
 
 
 def candidates(module: ModuleOp, difference: Difference) -> Iterator[str]:
@@ -47,6 +63,7 @@ def smallest_failing(module: ModuleOp, difference: Difference, fails: Callable[[
 
 def write_reproducer(module: ModuleOp, path: Path, command: str) -> Reproducer:
     header = "".join(f"// {line}\n" for line in command.splitlines())
+    check_place(path)  # A check can take long enough for an edit.
     with replacing(path) as file:
-        file.write(header + show(module))
+        file.write(stamped(path.resolve().name, header + show(module)))
     return Reproducer(str(path), command)
