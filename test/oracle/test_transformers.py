@@ -1,4 +1,7 @@
-"""Logits against transformers in float32. Needs the `oracle` extra, and downloads two trained models."""
+"""Logits against transformers in float32, patched where it differs from the publishers' code.
+
+Needs the `oracle` extra, and downloads two trained models.
+"""
 
 import itertools
 import json
@@ -9,6 +12,7 @@ import torch
 import transformers
 from support import VARIANTS, write_hub
 from support.logits import LONG_TOKENS, assert_close, reference_logits
+from support.publishers import as_published, patch_routers
 from support.variants import DEEP
 
 import vyrec
@@ -26,12 +30,22 @@ TINY = {variant: (variant, DEEP[variant]) for variant in VARIANTS} | {
     "unequal-mscales": ("v2", {"rope_scaling": YARN | {"mscale": 1.0, "mscale_all_dim": 0.5}}),
     "halves": ("v3", {"rope_interleave": False}),
     "v3-unnormalised": ("v3", {"norm_topk_prob": False}),
-    "v2-ignores-normalising": ("v2", {"norm_topk_prob": True}),
+    "v2-normalised": ("v2", {"norm_topk_prob": True}),
     "greedy-ignores-groups": ("v2", {"topk_method": "greedy"}),
 }
 SLIDING, SPARSE, HEAVY = "sliding_attention", "compressed_sparse_attention", "heavily_compressed_attention"
 SMALL_BLOCKS = {"compress_rates": {SPARSE: 3, HEAVY: 24}}
 UNUSUAL = {
+    **{
+        f"{variant}-one-expert": (variant, {"norm_topk_prob": True, "num_experts_per_tok": 1})
+        for variant in ("v2", "v3", "kimi-k2", "v3.2", "v4")
+    },
+    "mscale-alone": ("v2", {"rope_scaling": YARN | {"mscale": 0.707}}),
+    "mscale-all-dim-alone": ("v3", {"rope_scaling": YARN | {"mscale_all_dim": 0.707}}),
+    "mscale-zero": ("kimi-k2", {"rope_scaling": YARN | {"mscale": 0.0, "mscale_all_dim": 1.0}}),
+    "no-original-context": ("v3", {"rope_scaling": {"type": "yarn", "factor": 4.0}, "max_position_embeddings": 200}),
+    "two-original-contexts": ("v3", {"original_max_position_embeddings": 1000}),
+    "v4-no-limit": ("v4", {"swiglu_limit": 0.0}),
     "v4-rates": ("v4", SMALL_BLOCKS | {"layer_types": [HEAVY, SLIDING, SPARSE], "sliding_window": 70}),
     "v4-extreme-rates": ("v4", {"compress_rates": {SPARSE: 65, HEAVY: 1}, "index_topk": 1, "sliding_window": 2}),
     "v4-equal-rates": ("v4", {"compress_rates": {SPARSE: 5, HEAVY: 5}, "index_topk": 500}),
@@ -39,7 +53,7 @@ UNUSUAL = {
     "v4-five-streams": ("v4", {"hc_mult": 5, "hc_sinkhorn_iters": 20, "hc_eps": 1e-6, "o_groups": 8}),
     "v4-only-windows": ("v4", {"compress_ratios": [0, 0, 0], "num_hash_layers": 0, "sliding_window": 128}),
     "v4-only-sparse": ("v4", {"compress_ratios": [4, 4, 4], "num_hash_layers": 9, "scoring_func": "sigmoid"}),
-    "v4-ignored-keys": ("v4", {"n_shared_experts": 2, "norm_topk_prob": False, "n_group": 11, "topk_group": 3}),
+    "v4-ignored-keys": ("v4", {"norm_topk_prob": False, "n_group": 11, "topk_group": 3}),
     "v4-late-hashing": ("v4", {"mlp_layer_types": ["moe", "moe", "hash_moe"], "dtype": "bf16"}),
     "v4-odd-widths": ("v4", SMALL_BLOCKS | {"head_dim": 21, "index_head_dim": 15, "partial_rotary_factor": 0.3}),
     "v4-whole-heads-turn": (
@@ -78,8 +92,8 @@ def hub_config(config):
     )
 
 
-def hub_model(source):
-    config = hub_config(dict(open_checkpoint(source).metadata))
+def hub_model(source, reading=dict):
+    config = hub_config(reading(open_checkpoint(source).metadata))
     model, report = transformers.AutoModelForCausalLM.from_pretrained(
         source, config=config, dtype=torch.float32, experts_implementation="eager", output_loading_info=True
     )
@@ -88,8 +102,10 @@ def hub_model(source):
 
 
 def hub_logits(source, tokens):
+    model = hub_model(source, as_published)
+    patch_routers(model)
     with torch.no_grad():
-        return hub_model(source)(torch.tensor([tokens])).logits[0].numpy()
+        return model(torch.tensor([tokens])).logits[0].numpy()
 
 
 def assert_every_split_matches(source, tokens):

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -11,12 +11,18 @@ from vyrec.models.config import Config
 from vyrec.models.decoder import Decoder, Mla, Moe, Pairs, Routing
 from vyrec.models.gguf import GgufConfig
 from vyrec.models.hub import HubConfig
+from vyrec.models.omitted_keys import omitted_keys
 from vyrec.models.rope import RopeParameters
-from vyrec.models.tensor_names import GGUF
+from vyrec.models.tensor_names import GGUF, HUB
 from vyrec.models.validation import Absent, Count, CountOrZero, HeadWidth, Length, ListOf, One, Positive, Width, only
+
+YARN_CONTEXT = 4096
 
 
 class DeepSeek(Config):
+    normalises_one_expert: ClassVar[bool] = False
+    """Before V3.2, the publishers' code leaves a token's only expert its score, where transformers makes it 1."""
+
     q_lora_rank: Width | None = None
     kv_lora_rank: Width
     first_k_dense_replace: CountOrZero = 0
@@ -44,9 +50,11 @@ class DeepSeek(Config):
         rope, scale = rotation.rope(rotated, pairs), rotation.mla_score_gain * (plain + rotated) ** -0.5
         return Mla(self.num_attention_heads, self.q_lora_rank, self.kv_lora_rank, plain, value, rope, scale)
 
-    def moe(
-        self, scoring: Literal["softmax", "sigmoid"], *, biased: bool, grouped: bool = True, normalise: bool = False
-    ) -> Moe:
+    @property
+    def normalises(self) -> bool:
+        return bool(self.norm_topk_prob) and (self.num_experts_per_tok > 1 or self.normalises_one_expert)
+
+    def moe(self, scoring: Literal["softmax", "sigmoid"], *, biased: bool, grouped: bool = True) -> Moe:
         experts, top_k, width = self.n_routed_experts, self.num_experts_per_tok, self.moe_intermediate_size
         groups = grouped and self.n_group or 1
         kept = grouped and self.topk_group or groups
@@ -59,7 +67,9 @@ class DeepSeek(Config):
         self.require(top_k <= choices, f"a token has {choices} experts to choose from", "num_experts_per_tok", *sizes)
         if kept == groups:
             groups = kept = 1
-        routing = Routing(top_k, scoring, groups, kept, group_top, normalise, self.routed_scaling_factor)
+        # V2's router normalises or scales. V3's, which brought the bias, does both.
+        scale = 1.0 if self.normalises and scoring == "softmax" and not biased else self.routed_scaling_factor
+        routing = Routing(top_k, scoring, groups, kept, group_top, self.normalises, scale)
         shared_width = width * (self.n_shared_experts or 0)
         return Moe(experts, width, routing, biased, shared_width, range(self.first_k_dense_replace))
 
@@ -73,6 +83,16 @@ class HubDeepSeek(HubConfig, DeepSeek):
     rope_interleave: bool | None = True
     moe_layer_freq: One = None
     index_topk: Absent = None
+
+    def rotation(self) -> RopeParameters:
+        """DeepSeek's code has its own defaults for YaRN, and obeys either `mscale` without the other."""
+        if (rotation := super().rotation()).kind != "yarn":
+            return rotation
+        stated = (given for given in (self.rope_scaling, self.rope_parameters, self) if given)
+        context = next(filter(None, (given.original_max_position_embeddings for given in stated)), YARN_CONTEXT)
+        mscale = 1.0 if rotation.mscale is None else rotation.mscale
+        magnitude = rotation.attention_factor or rotation.gain(mscale) / rotation.gain(rotation.mscale_all_dim or 0)
+        return rotation.model_copy(update={"original_max_position_embeddings": context, "attention_factor": magnitude})
 
     def attention(self) -> Mla:
         pairs: Pairs = "adjacent" if self.rope_interleave else "halves"
@@ -89,8 +109,15 @@ class HubDeepSeekV2(HubDeepSeek):
     topk_method: Annotated[Any, only("greedy", "group_limited_greedy")] = None
     rope_interleave: Annotated[bool, only(True)] = True
 
+    @classmethod
+    def entries(cls, checkpoint: Checkpoint) -> Mapping[str, Any]:
+        """DeepSeek's default is no shared experts, and transformers' is two. The weights show which one was meant."""
+        (shared,), entries = HUB["shared_up"], super().entries(checkpoint)
+        if checkpoint.tensors and not any(name.endswith(shared) for name in checkpoint.tensors):
+            return {"n_shared_experts": None, **entries}
+        return entries
+
     def experts(self) -> Moe:
-        # As in transformers, this router does not normalise, whatever `norm_topk_prob` says.
         return self.moe("softmax", biased=False, grouped=self.topk_method == "group_limited_greedy")
 
 
@@ -115,7 +142,7 @@ class HubDeepSeekV3(HubDeepSeek):
     topk_method: Annotated[Any, only("noaux_tc")] = None
 
     def experts(self) -> Moe:
-        return self.moe("sigmoid", biased=True, normalise=bool(self.norm_topk_prob))
+        return self.moe("sigmoid", biased=True)
 
 
 SOFTMAX, SIGMOID = 1, 2
@@ -131,8 +158,13 @@ class GgufDeepSeek(GgufConfig, DeepSeek):
     value_length: Width = Field(alias="attention.value_length")
     qk_rope_head_dim: HeadWidth
     yarn_log_multiplier: Positive = Field(0.0, alias="rope.scaling.yarn_log_multiplier")
-    expert_gating_func: Annotated[int, only(SOFTMAX, SIGMOID)] = SOFTMAX
+    expert_gating_func: Annotated[int, only(SOFTMAX, SIGMOID)] | None = None
     biased: bool
+
+    @classmethod
+    def read(cls, checkpoint: Checkpoint) -> Self:
+        stated = super().read(checkpoint)
+        return stated.model_copy(update=omitted_keys(stated))
 
     @classmethod
     def entries(cls, checkpoint: Checkpoint) -> Mapping[str, Any]:
@@ -148,6 +180,11 @@ class GgufDeepSeek(GgufConfig, DeepSeek):
         self.require(key > rotated, "a key must exceed its RoPE part", "key_length_mla", "head_dim", "qk_rope_head_dim")
         return self.mla(key - rotated, rotated, self.value_length_mla or self.value_length)
 
+    @property
+    def scoring(self) -> Literal["softmax", "sigmoid"]:
+        """The key is missing from V2's first files, and wherever the config had no `scoring_func`. V2 has no bias."""
+        is_sigmoid = self.biased if self.expert_gating_func is None else self.expert_gating_func == SIGMOID
+        return "sigmoid" if is_sigmoid else "softmax"
+
     def experts(self) -> Moe:
-        sigmoid = self.expert_gating_func == SIGMOID
-        return self.moe("sigmoid" if sigmoid else "softmax", biased=self.biased, normalise=bool(self.norm_topk_prob))
+        return self.moe(self.scoring, biased=self.biased)

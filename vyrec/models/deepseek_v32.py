@@ -36,6 +36,7 @@ class Indexed(Config):
 class HubDeepSeekV32(HubDeepSeekV3, Indexed):
     step = IndexedStep
     sized_by = SIZED_BY
+    normalises_one_expert = True
     tensor_names = HUB | {
         "indexer_query": ("self_attn.indexer.wq_b.weight",),
         "indexer_heads": ("self_attn.indexer.weights_proj.weight",),
@@ -68,6 +69,7 @@ class GgufDeepSeekV32(GgufDeepSeek, Indexed):
     prefix = "deepseek32."
     step = IndexedStep
     sized_by = SIZED_BY
+    normalises_one_expert = True
     tensor_names = GGUF | {
         "indexer_query": ("indexer.attn_q_b.weight",),
         "indexer_heads": ("indexer.proj.weight",),

@@ -107,7 +107,7 @@ class DeepSeekV4(Indexed):
         experts, top_k, width = self.n_routed_experts, self.num_experts_per_tok, self.moe_intermediate_size
         sizes = ("num_experts_per_tok", "n_routed_experts")
         self.require(top_k <= experts, "a token cannot use more experts than exist", *sizes)
-        # As in transformers, this router normalises, whatever `norm_topk_prob` says.
+        # DeepSeek's code has no `norm_topk_prob`: it always normalises these scorings.
         routing = Routing(top_k, scoring, normalise=True, scale=self.routed_scaling_factor)
         return Moe(
             experts,
@@ -176,7 +176,9 @@ class HubDeepSeekV4(HubConfig, DeepSeekV4):
     routed_scaling_factor: Positive = 1.5
     scoring_func: Annotated[str, only(*SCORINGS)] = "sqrtsoftplus"
     topk_method: Annotated[Any, only("noaux_tc")] = None
-    swiglu_limit: Positive = 10.0
+    swiglu_limit: PositiveOrZero = 10.0
+    """In DeepSeek's code, 0 is no limit."""
+    n_shared_experts: One = None
 
     # Transformers saves each of these, and prefers it to DeepSeek's key below it.
     layer_types: ListOf[Annotated[str, only(*RATIOS)]] | None = None
@@ -221,7 +223,6 @@ class HubDeepSeekV4(HubConfig, DeepSeekV4):
         return {layer for layer, kind in enumerate(self.of_each_layer("mlp_layer_types")) if kind == "hash_moe"}
 
     def experts(self) -> Moe:
-        # As in transformers, there is one shared expert, whatever `n_shared_experts` says.
         limits = [self.swiglu_limit] * self.layers
         return self.moe(SCORINGS[self.scoring_func], 1, limits, limits)
 
@@ -230,8 +231,8 @@ class HubDeepSeekV4(HubConfig, DeepSeekV4):
         stated = None if self.partial_rotary_factor else self.qk_rope_head_dim
         self.require((stated or 0) % 2 == 0, EVEN, "qk_rope_head_dim")
         keys = self.rope_keys(compressed)
-        share = self.partial_rotary_factor or (stated / self.head_dim if stated else 1 / 8)
-        width = int(self.head_dim * keys.pop("partial_rotary_factor", share))
+        share = keys.pop("partial_rotary_factor", self.partial_rotary_factor)
+        width = stated if stated and not share else int(self.head_dim * (share or 1 / 8))
         pairs = -(-width // 2)  # The product can fall just short of an even width. Transformers leaves it odd.
         self.require(0 < 2 * pairs <= self.head_dim, "RoPE must turn some pairs, within a head", *sizes)
         rotation = RopeParameters.model_validate(keys)

@@ -73,6 +73,7 @@ class GgufConfig(Config, extra="forbid", alias_generator=lambda field: KEYS.get(
     original_context: Length | None = Field(None, alias="rope.scaling.original_context_length")
     beta_fast: Factor | None = Field(None, alias="rope.scaling.yarn_beta_fast")
     beta_slow: Factor | None = Field(None, alias="rope.scaling.yarn_beta_slow")
+    truncate: bool = Field(True, alias="rope.scaling.yarn_truncate")
     attention_factor: Positive | None = Field(None, alias="rope.scaling.yarn_attn_factor")
     extra_magnitude: One = Field(None, alias="rope.scaling.attn_factor")
     extrapolation: One = Field(None, alias="rope.scaling.yarn_ext_factor")
@@ -113,6 +114,7 @@ class GgufConfig(Config, extra="forbid", alias_generator=lambda field: KEYS.get(
             original_max_position_embeddings=self.original_context or self.max_position_embeddings,
             beta_fast=self.beta_fast,
             beta_slow=self.beta_slow,
+            truncate=self.truncate,
             attention_factor=self.attention_factor,
         )
 
