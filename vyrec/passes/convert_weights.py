@@ -1,4 +1,7 @@
-"""Give matrices the format that `vyrec.weights` names. Their loaders then convert them."""
+"""Give matrices the format that `vyrec.weights` names. Their loaders then convert them.
+
+As in llama.cpp's files, the head keeps more than four bits, and so does an embedding that serves as the head.
+"""
 
 from dataclasses import dataclass
 
@@ -11,7 +14,7 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from vyrec.dialects import nn
 from vyrec.dialects.module import setting
 from vyrec.errors import ConfigError
-from vyrec.formats.catalogue import WEIGHT_FORMATS
+from vyrec.formats.catalogue import Q8_0, WEIGHT_FORMATS
 from vyrec.formats.encoding import Format
 from vyrec.kernels.pack import QUANTISERS
 from vyrec.passes.patterns import rewrite_graphs
@@ -20,13 +23,19 @@ CONVERSIONS = {name: format for name, format in WEIGHT_FORMATS.items() if not fo
 
 
 def must_keep_format(weight: SSAValue) -> bool:
-    """Indices are exact, a rounded router would choose other experts, and a view has the format of what it views."""
+    """Indices are exact, and a view has the format of what it views."""
     return nn.format_of(weight).is_integer or any(
-        (isinstance(reader, nn.MoeOp) and reader.router is weight)
-        or (isinstance(reader, nn.MatmulOp) and reader.precise.data)
-        or isinstance(reader, nn.ViewOp)
+        isinstance(reader, nn.ViewOp) or (isinstance(reader, nn.NnOp) and weight in reader.precise_operands())
         for reader in (use.operation for use in weight.uses)
     )
+
+
+def is_head(weight: SSAValue) -> bool:
+    return any(isinstance(use.operation, nn.LmHeadOp) and use.operation.weight is weight for use in weight.uses)
+
+
+def is_narrower(format: Format, other: Format) -> bool:
+    return format.size / format.weights < other.size / other.weights
 
 
 @dataclass
@@ -35,9 +44,12 @@ class ConvertMatrix(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: nn.WeightOp, rewriter: PatternRewriter) -> None:
-        tensor = nn.tensor_of(op.result)
-        if len(tensor.shape) > 1 and tensor.shape[-1] % self.format.weights == 0 and not must_keep_format(op.result):
-            rewriter.replace_value_with_new_type(op.result, tensor.stored_as(self.format))
+        tensor, format = nn.tensor_of(op.result), self.format
+        if is_head(op.result) and is_narrower(format, Q8_0):
+            # No later layer evens out the head's errors. But widening what is already rounded would gain nothing.
+            format = tensor.format if is_narrower(tensor.format, Q8_0) else Q8_0
+        if len(tensor.shape) > 1 and tensor.shape[-1] % format.weights == 0 and not must_keep_format(op.result):
+            rewriter.replace_value_with_new_type(op.result, tensor.stored_as(format))
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,23 @@ builtin.module attributes {vyrec.weights = "q4_0"} {
 }
 
 // -----
+!x = !nn.tensor<[1, 256], f32>
+!logits = !nn.tensor<[1, 5], f32>
+
+// CHECK-LABEL: @heads_keep_more_bits
+// CHECK-NEXT: %wide = {{.*}} : !nn.tensor<[5, 256], q8_0>
+// CHECK-NEXT: %rounded = {{.*}} : !nn.tensor<[5, 256], q6_k>
+builtin.module attributes {vyrec.weights = "q4_0"} {
+  nn.program @heads_keep_more_bits {inputs = ["x"], outputs = ["y", "z"]} (%x: !x) {
+    %wide = nn.weight {source = "w", stored = !nn.tensor<[5, 256], bf16>} : !nn.tensor<[5, 256], bf16>
+    %rounded = nn.weight {source = "r", stored = !nn.tensor<[5, 256], q6_k>} : !nn.tensor<[5, 256], q6_k>
+    %y = nn.lm_head %x, %wide : !logits
+    %z = nn.lm_head %x, %rounded : !logits
+    nn.output[%y, %z]
+  }
+}
+
+// -----
 // CHECK-LABEL: @not_asked
 // CHECK-NEXT: : !nn.tensor<[5, 64], bf16>
 nn.program @not_asked {inputs = [], outputs = ["w"]} () {

@@ -29,6 +29,10 @@ class NnOp(Op):
     result = result_def(Tensor)
     traits = traits_def(Pure())
 
+    def precise_operands(self) -> tuple[SSAValue, ...]:
+        """Those that no pass may round."""
+        return ()
+
     def sizes(self, name: str, *expected: Any, indices: bool = False) -> Shape:
         """Check an operand's shape, where `None` allows any size, and whether it holds indices or numbers."""
         value: SSAValue | None = getattr(self, name)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, traits_def
 
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, PAIRINGS, NnOp, RowWise, StoresAnyFormat
@@ -361,6 +362,9 @@ class MoeOp(RoutingOp):
     limit = opt_prop_def(Real)
     irdl_options = OPTIONAL_OPERANDS
     traits = traits_def(RowWise())
+
+    def precise_operands(self) -> tuple[SSAValue, ...]:
+        return (self.router,)  # A rounded one would choose other experts.
 
     def verify_(self) -> None:
         tokens, hidden = self.sizes("x", None, None)

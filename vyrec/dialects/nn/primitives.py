@@ -3,6 +3,7 @@
 from typing import Any
 
 from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, result_def, traits_def
 
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp, StoresAnyFormat
@@ -87,6 +88,9 @@ class MatmulOp(NnOp):
         self.sizes("routing_bias", experts)
         self.rule.verify(self, experts)
         return tokens, self.rule.top_k
+
+    def precise_operands(self) -> tuple[SSAValue, ...]:
+        return (self.x, self.weight) if self.precise.data else ()
 
     def verify_(self) -> None:
         if self.prepare is not None:

@@ -8,6 +8,7 @@ With a `ratio`, a paged cache has a row for each whole block of that many positi
 """
 
 from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, prop_def
 
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp
@@ -40,6 +41,9 @@ class CompressorOp(NnOp):
     slots = operand_def(Tensor)
     eps = prop_def(Real)
     pairs = prop_def(StringAttr, default_value=ADJACENT)
+
+    def precise_operands(self) -> tuple[SSAValue, ...]:
+        return (self.offsets,)  # A bias for each position, though it has two axes.
 
     def verify_(self) -> None:
         (tokens, hidden), (width,) = self.sizes("x", None, None), self.sizes("gain", None)
@@ -76,6 +80,9 @@ class IndexerOp(NnOp):
     ratio = prop_def(Int, default_value=Int(1))
     pairs = prop_def(StringAttr, default_value=ADJACENT)
     leading = prop_def(Flag, default_value=Flag(False))
+
+    def precise_operands(self) -> tuple[SSAValue, ...]:
+        return (self.head_weights,)  # Rounded, they would choose other rows.
 
     def verify_(self) -> None:
         tokens, hidden = self.sizes("x", None, None)

@@ -2,6 +2,7 @@
 
 import math
 
+from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, traits_def
 
 from vyrec.dialects.nn.base import NnOp, RowWise
@@ -49,6 +50,9 @@ class StreamLogitsOp(StreamsOp):
     def streams(self) -> int:
         (outputs,), (parts,) = self.sizes("base", None), self.sizes("scale", None)
         return outputs if parts == 1 else math.isqrt(outputs + 1) - 1
+
+    def precise_operands(self) -> tuple[SSAValue, ...]:
+        return (self.weight,)  # It steers the whole residual.
 
     def verify_(self) -> None:
         (tokens, width), streams = self.sizes("x", None, None), self.streams
