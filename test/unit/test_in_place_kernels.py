@@ -19,8 +19,8 @@ from vyrec.dialects import nn
 from vyrec.formats.catalogue import WEIGHT_FORMATS
 from vyrec.formats.open_files import OpenFile
 from vyrec.passes.vectorise.in_place import RUN
-from vyrec.runtime.cpu.faults import FileMapping
-from vyrec.runtime.cpu.mapped import MappedFiles, libc
+from vyrec.runtime.cpu.faults import FileMapping, libc
+from vyrec.runtime.cpu.mapped import MappedFiles
 from vyrec.runtime.cpu.memory import address_of
 
 EXPERTS, OUTPUTS = 5, 37
