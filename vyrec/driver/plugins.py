@@ -7,21 +7,21 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib.metadata import entry_points
 from pathlib import Path
 from traceback import extract_tb
 from types import ModuleType
 from typing import Any
 
+from vyrec.driver.dependencies import Dependencies, fingerprint
 from vyrec.driver.digests import digest, digest_files
+from vyrec.driver.plugin_imports import Imports, imported_as, imports_of, watched
 from vyrec.driver.registration import Mark, mark_of
 from vyrec.errors import CompileError, ConfigError, Error, account_of
 
 ENTRY_POINTS = "vyrec.plugins"
 CURE = "Give a Python file, or the name of a module or of an installed plugin."
-
-imported_digests: dict[str, str] = {}
-"""The sources that each plugin module had when it was imported."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Plugin:
     def parts(self) -> list[tuple[Any, Mark]]:
         """Run the plugin, once for its sources, and give all that it has marked."""
         try:
-            modules = [self._run_file()] if is_file_name(self.name) else self._import()
+            modules = self._modules
         except (Exception, SystemExit) as error:  # A plugin can fail in any way that Python can.
             cure = "Correct the plugin" if self.is_named else "Correct or uninstall it"
             raise ConfigError(f"The plugin {self.name} failed{explain(error)}. {cure}.") from error
@@ -46,6 +46,27 @@ class Plugin:
                 'Mark each, as with @vyrec.register_pass(level="nn").'
             )
         return parts
+
+    @cached_property
+    def _modules(self) -> list[ModuleType]:
+        self.imports.refresh(sources := self._sources())
+        with watched([self.imports]):
+            modules = [self._run_file()] if is_file_name(self.name) else self._import()
+        self.imports.settle(sources)
+        return modules
+
+    @property
+    def imports(self) -> Imports:
+        return imports_of(self.name)
+
+    def dependencies(self) -> Dependencies | None:
+        return self.imports.dependencies(self._sources())
+
+    def _sources(self) -> dict[str, str]:
+        """Its files, each with the name under which it is imported, if any."""
+        if is_file_name(self.name):
+            return {self.name: ""}
+        return {os.path.abspath(path): name for path, name in module_files(self.name).items()}
 
     @property
     def files(self) -> set[str]:
@@ -71,7 +92,7 @@ class Plugin:
         name = f"vyrec_plugin_{digest([self.name, self.digest])[:16]}"
         if name not in sys.modules:
             sys.modules[name] = module = ModuleType(name)  # Dataclasses look their module up.
-            module.__file__ = self.name
+            module.__file__, imported_as[self.name] = self.name, fingerprint(self.name)
             try:
                 exec(compile(Path(self.name).read_bytes(), self.name, "exec"), vars(module))
             except BaseException:
@@ -80,16 +101,8 @@ class Plugin:
         return sys.modules[name]
 
     def _import(self) -> list[ModuleType]:
-        def family() -> list[str]:
-            return [name for name in sys.modules if f"{name}.".startswith(f"{self.name}.")]
-
-        # Old passes under the digest of new sources would poison the compile cache.
-        if imported_digests.get(self.name, self.digest) != self.digest:
-            for name in family():
-                del sys.modules[name]
-        imported_digests[self.name] = self.digest
         importlib.import_module(self.name)
-        return [sys.modules[name] for name in family()]
+        return [module for name, module in sys.modules.copy().items() if f"{name}.".startswith(f"{self.name}.")]
 
 
 def explain(error: BaseException) -> str:
@@ -124,13 +137,18 @@ def find_plugin(name: str) -> Plugin:
         raise ConfigError(f"The plugin {name} cannot be read: {error.strerror}. {CURE}") from None
 
 
-def module_files(name: str) -> list[Path]:
+def module_files(name: str) -> dict[Path, str]:
+    """Each with its module's name."""
     try:
         spec = importlib.util.find_spec(name)
     except Exception as error:  # Finding a submodule runs its package.
         raise ConfigError(f"The plugin {name} cannot be found{explain(error)}. {CURE}") from error
     if spec and spec.submodule_search_locations:
-        return sorted(path for folder in spec.submodule_search_locations for path in Path(folder).rglob("*.py"))
+        return {
+            path: ".".join([name, *path.relative_to(folder).with_suffix("").parts]).removesuffix(".__init__")
+            for folder in spec.submodule_search_locations
+            for path in sorted(Path(folder).rglob("*.py"))
+        }
     if spec and spec.has_location and spec.origin:
-        return [Path(spec.origin)]
+        return {Path(spec.origin): name}
     raise ConfigError(f"There is no plugin module {name}. {CURE}")

@@ -16,6 +16,7 @@ from vyrec.dialects.diagnostics import blaming_text
 from vyrec.dialects.module import LEVELS, setting
 from vyrec.dialects.text import OPS, new_context
 from vyrec.driver.options import Options, pointing_at
+from vyrec.driver.plugin_imports import watched
 from vyrec.driver.plugins import Plugin, plugins_for
 from vyrec.driver.terminal import notify
 from vyrec.errors import ConfigError
@@ -136,7 +137,7 @@ class Toolchain:
     @contextmanager
     def active(self) -> Iterator[None]:
         """While it lasts, the compiler in this thread knows the plugins' ops, formats, families and schedules."""
-        with blaming_text(), ExitStack() as stack:
+        with blaming_text(), watched([plugin.imports for plugin in self.plugins]), ExitStack() as stack:
             for registry, entries in self.additions if self.plugins else ():
                 stack.enter_context(registry.extended(entries))
             for plugin in reversed(self.plugins):  # A family's or a format's code runs in too many places to wrap.
