@@ -13,22 +13,33 @@ import pytest
 from huggingface_hub import constants
 
 REPOSITORY = "owner/model"
+ROUTE = re.compile(
+    rf"(/api/models)?/{REPOSITORY}(/(?P<kind>revision|tree|resolve)/(?P<revision>[^/]+)(/(?P<file>.*))?)?"
+)
 
 
 class MockHub(ThreadingHTTPServer):
-    """Serves what is in `folder`. `sent` counts the bytes of each file."""
+    """Its main branch is what `folder` holds now, and it keeps each commit that it has served.
+
+    `sent` counts the bytes of each file, and `whole` has those that were asked for without a range.
+    """
 
     def __init__(self, folder):
         super().__init__(("127.0.0.1", 0), Handler)
         self.folder, self.sent, self.requests, self.knows_ranges = folder, Counter(), 0, True
-
-    @property
-    def files(self):
-        return {p.relative_to(self.folder).as_posix(): p for p in sorted(self.folder.rglob("*")) if p.is_file()}
+        self.commits, self.branches, self.whole = {}, {}, set()
+        self.refusals = {}
+        """A status for the paths that hold a text."""
+        self.answers = threading.Event()
+        self.answers.set()
 
     @property
     def commit(self):
-        return hashlib.sha1(repr(list(self.files)).encode()).hexdigest()
+        paths = (path for path in sorted(self.folder.rglob("*")) if path.is_file())
+        files = {path.relative_to(self.folder).as_posix(): path.read_bytes() for path in paths}
+        commit = hashlib.sha1(b"".join(name.encode() + data for name, data in files.items())).hexdigest()
+        self.commits[commit] = files
+        return commit
 
     def handle_error(self, request, client_address):
         """A client may hang up once it has read enough."""
@@ -36,30 +47,39 @@ class MockHub(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        hub, path = self.server, unquote(urlsplit(self.path).path)
+        hub, path = self.server, urlsplit(self.path).path
         hub.requests += 1
-        if path.startswith(f"/api/models/{REPOSITORY}/tree/"):
-            entries = [{"type": "file", "path": n, "size": p.stat().st_size, "oid": "0"} for n, p in hub.files.items()]
+        hub.answers.wait()
+        for status in (status for text, status in hub.refusals.items() if text in path):
+            return self.reply(status, b"")
+        if not (route := ROUTE.fullmatch(path)):
+            return self.reply(404, b"", {"X-Error-Code": "RepoNotFound"})
+        revision = unquote(route["revision"] or "main")
+        commit = hub.commit if revision == "main" else hub.branches.get(revision, revision)
+        if (files := hub.commits.get(commit)) is None:
+            self.reply(404, b"", {"X-Error-Code": "RevisionNotFound"})
+        elif route["kind"] == "tree":
+            entries = [{"type": "file", "path": name, "size": len(data), "oid": "0"} for name, data in files.items()]
             self.reply(200, json.dumps(entries).encode())
-        elif path.startswith(f"/api/models/{REPOSITORY}"):
-            siblings = [{"rfilename": name} for name in hub.files]
-            self.reply(200, json.dumps({"id": REPOSITORY, "sha": hub.commit, "siblings": siblings}).encode())
-        elif file := re.fullmatch(f"/{REPOSITORY}/resolve/[^/]+/(.+)", path):
-            self.send_file(file[1])
+        elif route["kind"] != "resolve":
+            siblings = [{"rfilename": name} for name in files]
+            self.reply(200, json.dumps({"id": REPOSITORY, "sha": commit, "siblings": siblings}).encode())
+        elif (name := unquote(route["file"])) in files:
+            self.send_file(name, files[name], commit)
         else:
-            self.reply(404, b"", {"X-Error-Code": "RepoNotFound"})
+            self.reply(404, b"", {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
 
     do_HEAD = do_GET
 
-    def send_file(self, name):
-        hub = self.server
-        status, data = 200, hub.files[name].read_bytes()
-        headers = {"X-Repo-Commit": hub.commit, "ETag": hashlib.sha1(data).hexdigest()}
+    def send_file(self, name, data, commit):
+        hub, status = self.server, 200
+        headers = {"X-Repo-Commit": commit, "ETag": hashlib.sha1(data).hexdigest()}
         if hub.knows_ranges and (span := re.fullmatch(r"bytes=0-(\d+)", self.headers.get("Range", ""))):
             status, size, data = 206, len(data), data[: int(span[1]) + 1]
             headers["Content-Range"] = f"bytes 0-{len(data) - 1}/{size}"
         if self.command == "GET":
             hub.sent[name] += len(data)
+            hub.whole |= set() if "Range" in self.headers else {name}
         self.reply(status, data, headers)
 
     def reply(self, status, body, headers=None):
@@ -90,4 +110,5 @@ def serving(folder, cache):
         try:
             yield hub
         finally:
+            hub.answers.set()
             hub.shutdown()

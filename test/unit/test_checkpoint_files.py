@@ -7,11 +7,9 @@ import gguf
 import numpy as np
 import pytest
 from huggingface_hub import constants as hub_constants
-from huggingface_hub.utils import filter_repo_objects
 from safetensors.numpy import save_file
 
 from vyrec.errors import CheckpointError, ConfigError
-from vyrec.formats import hub
 from vyrec.formats.sources import open_checkpoint
 
 WEIGHTS = {"a": np.arange(64, dtype=np.float32).reshape(2, 32), "b": np.arange(5, dtype=np.float16)}
@@ -236,28 +234,12 @@ def test_hub_model_opens_offline_without_resolving_links(snapshot, tmp_path):
         assert_holds_weights(checkpoint)
 
 
-@pytest.mark.parametrize("weights", [False, True])
-def test_only_data_is_downloaded(snapshot, monkeypatch, weights):
-    offered = ["config.json", "model.safetensors", "modeling.py", "pytorch_model.bin", "onnx/model.safetensors"]
-    fetched = []
-
-    def download(model_id, allow_patterns, ignore_patterns, local_files_only):
-        if local_files_only:
-            raise FileNotFoundError
-        fetched.extend(filter_repo_objects(offered, allow_patterns=allow_patterns, ignore_patterns=ignore_patterns))
-        return write_folder(snapshot)
-
-    monkeypatch.setattr(hub, "snapshot_download", download)
-    open_checkpoint("owner/model", weights=weights)
-    assert fetched == (["config.json", "model.safetensors"] if weights else ["config.json"])
-
-
 def test_unreachable_hub_model_may_be_a_mistyped_path(snapshot):
     with pytest.raises(CheckpointError, match="owner/other is not a file or folder here.*hub"):
         open_checkpoint("owner/other")
 
 
-@pytest.mark.parametrize("source", ["", "tiny", "./a/b", "/a/b", "a/b/c", "a/b.gguf", "models/tiny", Path("a/b")])
+@pytest.mark.parametrize("source", ["", "tiny", "./a/b", "/a/b", "a/b/c", "a/b.gguf", "models/tiny.vyrec", Path("a/b")])
 def test_mistyped_path_is_not_looked_up_on_the_hub(snapshot, tmp_path, monkeypatch, source):
     (tmp_path / "models").mkdir()
     monkeypatch.chdir(tmp_path)

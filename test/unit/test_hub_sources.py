@@ -106,7 +106,7 @@ def test_only_the_tagged_files_are_fetched_and_only_once(hub, shards):
     assert sorted(hub.sent) == [*shards, "m[1]-Q4_K_M.gguf"]
     hub.requests = 0
     assert open_checkpoint("owner/model:UD-Q2_K_XL") == checkpoint
-    assert hub.requests == 0
+    assert hub.requests == 1  # For the current commit.
 
 
 def test_fetched_models_work_offline_even_after_a_new_commit(hub, shards, monkeypatch):
@@ -190,7 +190,8 @@ def test_a_folder_download_leaves_out_code_and_prediction_layers(hub, used, unus
         "tokenizer.json": {},
         "encoding/encoding.py": "read as data",
     }
-    for name in (*needed, "inference/model.py", "inference/config.json", "report.pdf", "extra.safetensors"):
+    others = ("modeling.py", "pytorch_model.bin", "onnx/model.safetensors", "manifest.json", "config.toml")
+    for name in (*needed, "inference/model.py", "inference/config.json", "report.pdf", "extra.safetensors", *others):
         (hub.folder / name).parent.mkdir(exist_ok=True)
         (hub.folder / name).write_text(json.dumps(needed.get(name)))
     checkpoint = open_checkpoint("owner/model")
@@ -198,7 +199,7 @@ def test_a_folder_download_leaves_out_code_and_prediction_layers(hub, used, unus
     assert set(hub.sent) == {*needed, "model-1-of-2.safetensors"}
     hub.requests = 0
     assert open_checkpoint("owner/model") == checkpoint
-    assert hub.requests == 0
+    assert hub.requests == 1  # For the current commit.
 
 
 def test_the_config_beside_gguf_files_can_be_planned(hub, shards):

@@ -1,6 +1,6 @@
 """The model of a command, which may be one rank of several."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,9 @@ from vyrec.runtime.ranks.ring import ending_together, launched_ranks, mpi
 
 if TYPE_CHECKING:
     from vyrec.driver.model import Model
+    from vyrec.driver.text_check import TextCheck
     from vyrec.runtime.weights import WeightSource
+    from vyrec.text.tokenizer import Tokenizer
 
 
 @contextmanager
@@ -28,17 +30,28 @@ def leading(source: str, options: Options, stand_in: "WeightSource | None" = Non
         raise click.exceptions.Exit
 
 
-def loaded(source: str, options: Options, stand_in: "WeightSource | None" = None) -> "Model":
+def loaded(
+    source: str,
+    options: Options,
+    stand_in: "WeightSource | None" = None,
+    *,
+    trial: "Callable[[Tokenizer], object] | None" = None,
+) -> "Model":
+    """Unless it can do with `stand_in` weights, a command needs text, and `trial` does what it will ask of that."""
     from vyrec.driver.loading import load_model
+    from vyrec.driver.text_check import TextCheck
 
+    text = TextCheck(trial) if stand_in is None else None
     if launched_ranks() == 1:
-        return load_model(source, options, progress=True, stand_in=stand_in)
-    model = share_of(source, options, stand_in)
+        return load_model(source, options, progress=True, stand_in=stand_in, text=text)
+    model = share_of(source, options, stand_in, text)
     assert model is not None
     return model
 
 
-def share_of(source: str, options: Options, stand_in: "WeightSource | None") -> "Model | None":
+def share_of(
+    source: str, options: Options, stand_in: "WeightSource | None", text: "TextCheck | None" = None
+) -> "Model | None":
     from vyrec.driver.ranks import load_share
 
-    return load_share(source, options, mpi().COMM_WORLD, stand_in)
+    return load_share(source, options, mpi().COMM_WORLD, stand_in, text)

@@ -12,6 +12,7 @@ import click
 
 from vyrec.driver.options import CONVERSIONS, LONGEST_CONTEXT, MOST_THREADS, PRECISIONS, Options, size, target_name
 from vyrec.errors import ConfigError
+from vyrec.formats.hub_names import checked_revision
 from vyrec.targets import TARGET_NAMES
 
 Command = Callable[..., None]
@@ -36,6 +37,13 @@ def check_size(ctx: click.Context, option: click.Parameter, value: str | None) -
         raise click.BadParameter(str(error)) from None
 
 
+def check_revision(ctx: click.Context, option: click.Parameter, value: str | None) -> str | None:
+    try:
+        return checked_revision(value, "it")
+    except ConfigError as error:
+        raise click.BadParameter(str(error)) from None
+
+
 PLUGIN = click.option(
     "--plugin",
     "plugins",
@@ -48,6 +56,9 @@ DISABLE_PASS = click.option(
 )
 SHARED = (
     click.argument("source"),
+    click.option(
+        "--revision", metavar="REV", callback=check_revision, help="A hub model's branch or commit. Default: main."
+    ),
     click.option(
         "--target",
         metavar="TARGET",

@@ -10,7 +10,8 @@ from vyrec.driver.options import Options
 from vyrec.driver.plugins import is_file_name, is_installed
 from vyrec.errors import CheckpointError, ConfigError, did_you_mean, nearest
 from vyrec.formats.files import check_depth, read_text
-from vyrec.formats.sources import SOURCES, is_hub_id
+from vyrec.formats.hub_names import HubName, is_hub_id
+from vyrec.formats.local_files import SOURCES
 
 TABLES = ("model", "compile")
 LONGEST_FILE = 64 << 10
@@ -79,6 +80,6 @@ def locate(source: Any, folder: Path) -> str:
         raise ConfigError(f"source is {source!r:.60}. {SOURCES}")
     if os.path.exists(path := beside(folder, source)):
         return path
-    if is_hub_id(source) and not os.path.isdir(os.path.dirname(path)):
-        return source
+    if is_hub_id(source):
+        return str(HubName.of(source))
     raise ConfigError(f"source is {source!r}, but there is no {path}. A path is relative to the config file.")

@@ -7,6 +7,7 @@ from dataclasses import replace
 from vyrec.driver.artifacts import artifact_for, outline_for
 from vyrec.driver.model import Model
 from vyrec.driver.options import Options
+from vyrec.driver.pending_weights import PendingWeights
 from vyrec.driver.placement.experts import placed
 from vyrec.driver.placement.shares import Share
 from vyrec.driver.sources import (
@@ -14,19 +15,24 @@ from vyrec.driver.sources import (
     CheckpointSource,
     IrSource,
     Source,
-    open_source,
+    find_source,
+    hub_source,
     refuse_unsupported,
 )
 from vyrec.driver.targets import device_for
 from vyrec.driver.terminal import notify, progress_bar
-from vyrec.driver.weights import check_has_weights, weights_of
-from vyrec.errors import ArtifactError, DeviceError
-from vyrec.runtime.budget import largest_context, plan_budget
+from vyrec.driver.text_check import TextCheck
+from vyrec.driver.weights import check_has_weights
+from vyrec.errors import ArtifactError, DeviceError, Error
+from vyrec.formats.checkpoint import Checkpoint
+from vyrec.formats.hub_names import HubName
+from vyrec.runtime.artifact import Artifact
+from vyrec.runtime.budget import check_host, largest_context, plan_budget
 from vyrec.runtime.device import Device
 from vyrec.runtime.devices import open_device
 from vyrec.runtime.manifest import Entry, Manifest
 from vyrec.runtime.step import step_of
-from vyrec.runtime.weights import StoredWeights, WeightSource
+from vyrec.runtime.weights import WeightSource
 from vyrec.targets import from_text
 
 PathName = str | os.PathLike[str]
@@ -35,6 +41,7 @@ PathName = str | os.PathLike[str]
 def load(
     source: PathName,
     *,
+    revision: str | None = None,
     target: str | None = None,
     device: int | str | None = None,
     precision: str | None = None,
@@ -53,12 +60,14 @@ def load(
     `source` is a config.toml, a Hugging Face folder, config.json or hub id, a GGUF file or an artifact. An option
     left out comes from the config.toml or the artifact, or else is: target "cpu", precision "fast", weights as
     stored, the longest context that fits the model and the memory, and a thread for each usable core.
+    `revision` is a branch, a git tag or a commit of a model on the hub.
     `device` picks a GPU for the target "vulkan", by its number or a part of its name; the default is a discrete one.
     `passes` adds passes or sets their options, and `disable_passes` leaves optional ones out.
     `memory` and `gpu_memory` bound what is held, as "6GB"; routed experts that do not fit are placed elsewhere.
     With `progress`, long work shows a bar on a terminal.
     """
     options = Options.checked(
+        revision=revision,
         target=target,
         device=device,
         precision=precision,
@@ -74,36 +83,70 @@ def load(
     return load_model(source, options, progress=progress)
 
 
-def load_model(name: PathName, options: Options, *, progress: bool, stand_in: WeightSource | None = None) -> Model:
-    """`stand_in` gives the weights of a source that has none."""
-    source, options = opened(name, options, stand_in)
+def load_model(
+    name: PathName,
+    options: Options,
+    *,
+    progress: bool,
+    stand_in: WeightSource | None = None,
+    text: TextCheck | None = None,
+) -> Model:
+    """`stand_in` gives the weights of a source that has none. A hub's weights come last, when nothing else can fail."""
+    source, options = opened(name, options, stand_in, text)
     # One compile serves every context, unless an indexer's scratch memory is too small for it or leaves no room.
     artifact, usual = None, replace(options, context=None)
     if not (options.memory or options.gpu_memory):  # Otherwise its code would seldom be the one that runs.
         artifact = artifact_for(source, usual, progress=progress)
     whole = artifact.manifest if artifact else outline_for(source, usual)
     device = device_of(source, whole, options)
-    weights = weights_of(source, whole, stand_in)
-    if (fitting := fitted(source, options, whole, device, weights)) != usual or artifact is None:
+    pending = PendingWeights(source, whole, options, stand_in, text)
+    if (fitting := fitted(source, options, whole, device, pending.are_stored)) != usual or artifact is None:
         artifact = artifact_for(source, fitting, progress=progress)
     share = Share.of(artifact.manifest, step := step_of(artifact.manifest))
+    if pending.need_download:
+        check_fits(artifact, step, device, options.context)
+    weights = pending.fetch()
     for remark in share.remarks():
         notify(f"{remark}.")
     size = sum(entry.weight_bytes for entry in (step, *artifact.manifest.hosted_by(step)))
     with progress_bar("loading weights", wanted=progress, total=size, unit="B", unit_scale=True) as bar:
-        return Model(artifact, weights, device, options.context, bar.update)
+        model = Model(artifact, weights, device, options.context, bar.update)
+    return text.hand_to(model) if text else model
 
 
-def opened(name: PathName, options: Options, stand_in: WeightSource | None) -> tuple[Source, Options]:
-    """Whatever is sure to fail does so here, before the wait for the compiler."""
-    source, options = open_source(name, options, download=True)
+def opened(
+    name: PathName, options: Options, stand_in: WeightSource | None, text: TextCheck | None = None
+) -> tuple[Source, Options]:
+    """Whatever is sure to fail does so here, before the wait for the compiler. No weights are fetched."""
+    source, options = find_source(name, options, weights=True)
     if options.target and not isinstance(source, ArtifactSource):
         device_for(options)
+
+    def check_text(checkpoint: Checkpoint) -> None:
+        try:
+            if text:
+                text.check(checkpoint)
+        except Error:
+            refuse_unsupported(checkpoint, options)  # Another tokenizer would not help.
+            raise
+
+    if isinstance(source, HubName):
+        return hub_source(source, options, weights=True, check=check_text), options
     if stand_in is None:
         if isinstance(source, CheckpointSource) and not source.checkpoint.tensors:
             refuse_unsupported(source.checkpoint, options)  # Weights would not help.
         check_has_weights(source)
+    if isinstance(source, CheckpointSource):
+        check_text(source.checkpoint)
     return source, options
+
+
+def check_fits(artifact: Artifact, step: Entry, device: Device, context: int | None) -> None:
+    """What loading would refuse for the machine."""
+    plan_budget(step, device, context, artifact.manifest.context)
+    if host := artifact.manifest.host:
+        open_device(from_text(host.target), device.threads)
+        check_host(artifact.manifest.hosted_by(step), device.host)
 
 
 def device_of(source: Source, manifest: Manifest, options: Options, share: int | None = None) -> Device:
@@ -119,7 +162,7 @@ def fitted(
     options: Options,
     whole: Manifest,
     device: Device,
-    weights: WeightSource | None = None,
+    can_map: bool = True,
     own_step: Callable[[Manifest], Entry] = step_of,
 ) -> Options:
     """The options to compile with, so that the model fits. `whole` has them all but the context."""
@@ -135,7 +178,7 @@ def fitted(
         usual = replace(options, context=None)
     if not is_placeable(source):
         return usual
-    found = placed(options, (whole, step), outlined, device, weights is None or isinstance(weights, StoredWeights))
+    found = placed(options, (whole, step), outlined, device, can_map)
     return usual if found is options else found
 
 

@@ -10,6 +10,7 @@ from numbers import Integral
 from typing import Any, Self
 
 from vyrec.errors import ConfigError, did_you_mean
+from vyrec.formats.hub_names import checked_revision
 from vyrec.targets import TARGET_NAMES, from_text
 
 PRECISIONS = ("fast", "exact")
@@ -40,6 +41,7 @@ def pointing_at(item: str) -> Iterator[None]:
 class Options:
     """None means that an option was not given, so that a config file, IR text or an artifact decides."""
 
+    revision: str | None = None
     target: str | None = None
     """A name, or a GPU's profile in full."""
     device: str | None = None
@@ -69,6 +71,7 @@ class Options:
             memory=size("memory", given.get("memory")),
             gpu_memory=gpu_memory,
             device=device,
+            revision=checked_revision(given.get("revision")),
             precision=choice("precision", given.get("precision"), PRECISIONS),
             weights=choice("weights", given.get("weights"), CONVERSIONS),
             context=count("context", given.get("context"), LONGEST_CONTEXT),

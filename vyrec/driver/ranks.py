@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 from vyrec.driver.artifacts import artifact_for, outline_for
 from vyrec.driver.cache import compiler_digest
 from vyrec.driver.digests import digest, digest_config, digest_index, digest_sample
-from vyrec.driver.loading import PathName, device_of, fitted, opened
+from vyrec.driver.loading import PathName, check_fits, device_of, fitted, opened
 from vyrec.driver.model import Model
 from vyrec.driver.options import Options
+from vyrec.driver.pending_weights import PendingWeights
 from vyrec.driver.placement.layers import split, starts_for
 from vyrec.driver.placement.shares import Share, show_layers
 from vyrec.driver.plugins import plugins_for
-from vyrec.driver.sources import ArtifactSource, CheckpointSource, Source
+from vyrec.driver.sources import ArtifactSource, Source
 from vyrec.driver.terminal import notify
-from vyrec.driver.weights import checkpoint_of, weights_of
+from vyrec.driver.text_check import TextCheck
 from vyrec.errors import ArtifactError, CheckpointError, ConfigError
 from vyrec.runtime import machine
 from vyrec.runtime.budget import Budget, plan_budget
@@ -27,7 +28,7 @@ from vyrec.runtime.manifest import STEP, Entry, Manifest
 from vyrec.runtime.ranks.ring import Ring, ending_together, gathered, mpi
 from vyrec.runtime.ranks.stages import Leader, follow, joined
 from vyrec.runtime.step import step_of
-from vyrec.runtime.weights import WeightSource
+from vyrec.runtime.weights import StoredWeights, WeightSource
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -44,18 +45,23 @@ def load_on_ranks(source: PathName, comm: "MPI.Comm | None" = None, **options: A
 
 
 def load_share(
-    name: PathName, options: Options, comm: "MPI.Comm", stand_in: WeightSource | None = None
+    name: PathName,
+    options: Options,
+    comm: "MPI.Comm",
+    stand_in: WeightSource | None = None,
+    text: TextCheck | None = None,
 ) -> Model | None:
     if comm.size < 2 or mpi().Query_thread() < mpi().THREAD_SERIALIZED:
         raise ConfigError("A split model needs two ranks or more, and an MPI that allows threads. Use mpirun -n 2.")
     comm = comm.Dup()
     hosts = gathered(comm, socket.gethostname())
-    source, options = opened(name, options, stand_in)
+    source, options = opened(name, options, stand_in, text)
     options, memory_share = own_part(options, comm)
-    identity = identity_of(source, replace(options, context=None))
-    check_alike(comm, hosts, source.name, {"version of vyrec": compiler_digest(), "checkpoint": identity})
+    check_alike(comm, hosts, source.name, {"version of vyrec": compiler_digest()})
     whole = outline_for(source, replace(options, context=None))
-    weights = weights_of(source, whole, stand_in)
+    pending = PendingWeights(source, whole, options, stand_in, text)
+    if not (downloads := any(gathered(comm, pending.need_download))):
+        check_alike(comm, hosts, source.name, {"checkpoint": identity_of(source, pending.fetch())})
     check_alike(comm, hosts, source.name, {"precision, --weights, pass or plugin": settings_of(options, whole)})
     device = device_of(source, whole, options, memory_share)
     memories = gathered(comm, device.available_memory())
@@ -71,7 +77,7 @@ def load_share(
         return manifest.stages[comm.rank]
 
     parted = outline_for(source, replace(options, context=None))
-    artifact = artifact_for(source, fitted(source, options, parted, device, weights, own_step))
+    artifact = artifact_for(source, fitted(source, options, parted, device, pending.are_stored, own_step))
     entry = own_step(artifact.manifest)
     budget, share = (
         plan_budget(entry, device, options.context, artifact.manifest.context),
@@ -79,6 +85,11 @@ def load_share(
     )
     place = f"process {os.getpid()} on {hosts[comm.rank]}, {device.name}, {options.threads} threads"
     summary = f"{show_layers(share.layers)} ({show_bytes(share.device_bytes)}) in {place}"
+    if downloads:
+        check_fits(artifact, entry, device, options.context)
+        gathered(comm, None)  # No rank fetches until all have passed their checks.
+        check_alike(comm, hosts, source.name, {"checkpoint": identity_of(source, pending.fetch())})
+    weights = pending.fetch()
     executable = device.load(artifact, entry.name, weights)
     stages, budgets, summaries = zip(
         *gathered(comm, (entry, budget, "; ".join([summary, *share.remarks()]))), strict=True
@@ -87,13 +98,14 @@ def load_share(
     if comm.rank:
         follow(ring, entry, executable)
         return None
-    for rank, text in enumerate(summaries):
-        notify(f"rank {rank} has {text}.")
+    for rank, summary in enumerate(summaries):
+        notify(f"rank {rank} has {summary}.")
     manifest = artifact.manifest.model_copy(update={"programs": artifact.manifest.programs | {STEP: joined(stages)}})
     least = Budget(**{name: min(getattr(each, name) for each in budgets) for name in vars(budget)})
-    return Model(
+    model = Model(
         replace(artifact, manifest=manifest), weights, device, loaded=(Leader(ring, stages, executable), least)
     )
+    return text.hand_to(model) if text else model
 
 
 def own_part(options: Options, comm: "MPI.Comm") -> tuple[Options, int | None]:
@@ -116,13 +128,8 @@ def own_part(options: Options, comm: "MPI.Comm") -> tuple[Options, int | None]:
     return options, None if options.memory else memory
 
 
-def identity_of(source: Source, options: Options) -> str:
-    """A checkpoint's is known at once, before the wait for the compiler."""
-    checkpoint = (
-        source.checkpoint
-        if isinstance(source, CheckpointSource)
-        else checkpoint_of(source, outline_for(source, options))
-    )
+def identity_of(source: Source, weights: WeightSource) -> str:
+    checkpoint = weights.checkpoint if isinstance(weights, StoredWeights) else getattr(source, "checkpoint", None)
     parts = (digest_config, digest_index, digest_sample)
     return digest([part(checkpoint) for part in parts] if checkpoint else getattr(source, "sizes", None))
 

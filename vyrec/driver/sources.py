@@ -1,18 +1,27 @@
-"""Tells the kinds of SOURCE apart."""
+"""Opens a SOURCE in this order: resolve its name, read its headers, check it, and fetch its weights."""
 
 import os
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from vyrec.driver.config_file import read_config_file
 from vyrec.driver.options import Options
+from vyrec.driver.targets import device_for
 from vyrec.driver.terminal import notify
+from vyrec.driver.untrusted import NEVER, lies_in, refuse_installed_plugins_from, refuse_plugins_from
 from vyrec.errors import CompileError, ConfigError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.files import mapped, read_text
-from vyrec.formats.sources import CONFIG, SOURCES, is_hub_id, open_checkpoint
+from vyrec.formats.hub_names import HubName
+from vyrec.formats.local_files import SOURCES, open_path
+from vyrec.formats.model_folders import checkpoint_around, is_model_file, model_file_in
+from vyrec.formats.sources import hub_name_of
 from vyrec.runtime.artifact import Artifact, is_artifact, read_artifact
+
+if TYPE_CHECKING:
+    from vyrec.formats.hub_model import HubModel
 
 ARTIFACT_SUFFIX = ".vyrec"
 IR_OPENINGS = (b"builtin.module", b'"builtin.module"', b"//")
@@ -21,8 +30,10 @@ IR_OPENINGS = (b"builtin.module", b'"builtin.module"', b"//")
 @dataclass(frozen=True)
 class CheckpointSource:
     name: str
-    """An absolute path or a hub id, from which the checkpoint can be opened again."""
+    """An absolute path or a hub id with its commit, from which the checkpoint can be opened again."""
     checkpoint: Checkpoint
+    download: "HubModel | None" = field(default=None, compare=False)
+    """Where its weights are, if they have yet to be fetched. `checkpoint` then comes from their headers."""
 
 
 @dataclass(frozen=True)
@@ -47,49 +58,121 @@ Compilable = CheckpointSource | SizesSource | IrSource
 Source = Compilable | ArtifactSource
 
 
-def open_source(source: str | os.PathLike[str], options: Options, *, download: bool) -> tuple[Source, Options]:
-    """The source, and `options` completed by its config.toml. Only with `download` are a hub's weights fetched."""
+def open_source(
+    source: str | os.PathLike[str], options: Options, *, download: bool, runs: bool = False
+) -> tuple[Source, Options]:
+    """The source, and `options` completed by its config.toml. Only with `download` are a hub's weights fetched.
+
+    Weights can take hours to arrive, so all else is tried first: with `runs`, also that a device runs the target.
+    """
+    found, options = find_source(source, options, weights=download)
+    if options.revision and isinstance(found, ArtifactSource | IrSource):
+        raise ConfigError(f"{found.name} is already compiled from one revision. Leave the option out.")
+    if not isinstance(found, HubName):
+        return found, options
+    if not download:
+        return hub_source(found, options, weights=False), options
+    if runs or (options.target or "").startswith("vulkan"):
+        device_for(options)
+    opened = hub_source(found, options, weights=True)
+    if opened.download:
+        from vyrec.driver.compiler import outline
+
+        outline(opened, options)
+    return fetched(opened), options
+
+
+def find_source(source: str | os.PathLike[str], options: Options, *, weights: bool) -> tuple[Source | HubName, Options]:
+    """Opens what lies on this machine, and never uses the network."""
     if not isinstance(source, str | os.PathLike):
         raise ConfigError(f"The source is {source!r:.60}, not a path or a name. {SOURCES}")
     path = Path(os.path.expanduser(source))
     if path.suffix.lower() == ".toml" and os.path.isfile(path):
-        config = read_config_file(path)
-        for plugin in config.options.plugins:
-            notify(f"{path} loads the plugin {plugin}")  # A stranger's config must not run code unseen.
-        options = options.over(config.options.stated_in(str(path)))
-        if config.source is None:
-            return SizesSource(str(path), config.sizes), options
-        return open_source(config.source, options, download=download)
-    if source and looks_compiled(path):
-        return ArtifactSource(str(path), read_artifact(path)), options
-    if looks_like_ir(path):
-        return IrSource(str(path), read_text(path, CompileError)), options
-    if download and isinstance(source, str) and is_hub_id(source):
-        return CheckpointSource(source, fetch_if_supported(source, options)), options
-    checkpoint = open_checkpoint(source if isinstance(source, str) else path, weights=download)
-    return CheckpointSource(str(checkpoint.path if os.path.exists(path) else source), checkpoint), options
+        found, options = configured_source(path, options, weights)
+    else:
+        found = hub_name_of(source) or local_source(source, weights)
+    if isinstance(found, HubName):
+        if options.revision and found.revision not in (None, options.revision):
+            raise ConfigError(f"{found} names another revision than {options.revision}. Leave one of the two out.")
+        return replace(found, revision=found.revision or options.revision), options
+    if options.revision and isinstance(found, CheckpointSource | SizesSource):
+        raise ConfigError(f"revision is for a model on the hub, but {source} is on this machine. Leave it out.")
+    return found, options
 
 
-def fetch_if_supported(model_id: str, options: Options) -> Checkpoint:
-    """Weights can take hours to arrive, and a config or a GGUF header already tells whether they would be refused."""
-    checkpoint = open_checkpoint(model_id, weights=False)
-    if checkpoint.tensors and checkpoint.path.exists():
-        return checkpoint
+def configured_source(path: Path, given: Options, weights: bool) -> tuple[Source | HubName, Options]:
+    config = read_config_file(path)
+    options = given.over(config.options.stated_in(str(path)))
+    found: Source | HubName
+    if config.source is None:
+        found = SizesSource(str(path), config.sizes)
+    elif os.path.isabs(config.source):
+        found = local_source(config.source, weights)
+    else:  # The working directory has no say in what a config's hub id means.
+        found = HubName.of(config.source)
+        found = replace(found, revision=given.revision or found.revision)
+    names_its_folder = isinstance(found, CheckpointSource) and os.path.samefile(config.source or "", path.parent)
+    if folder := checkpoint_around(path.parent) or names_its_folder and os.path.realpath(path.parent):
+        refuse_plugins_from(Path(folder), path, config.options.plugins)
+        if isinstance(found, ArtifactSource | IrSource) and lies_in(found.name, Path(folder)):
+            raise ConfigError(
+                f"{path} names the code {found.name}, which lies with the model in {folder}, and {NEVER}. "
+                "If you made it, name it in place of the config, or move both to another folder."
+            )
+    for plugin in config.options.plugins:
+        notify(f"{path} loads the plugin {plugin}")  # A stranger's config must not run code unseen.
+    return found, options
+
+
+def local_source(source: str | os.PathLike[str], weights: bool) -> Source:
+    path = Path(os.path.expanduser(source))
+    if not is_model_file(path.name):  # Whatever it holds, its name passes for data.
+        if source and looks_compiled(path):
+            return ArtifactSource(str(path), read_artifact(path))
+        if looks_like_ir(path):
+            return IrSource(str(path), read_text(path, CompileError))
+    checkpoint = open_path(source if isinstance(source, str) else path, weights=weights)
+    refuse_installed_plugins_from(checkpoint.path.parent)
+    return CheckpointSource(str(checkpoint.path), checkpoint)
+
+
+def hub_source(
+    name: HubName, options: Options, *, weights: bool, check: Callable[[Checkpoint], None] = lambda _: None
+) -> CheckpointSource:
+    """`check` sees the config and the tokenizer before any file of weights is touched."""
+    from vyrec.formats.hub_search import find_model  # Slow to import.
+
+    model = find_model(name, weights=weights, notify=notify)
+    checkpoint = model.metadata()
+    is_pending = bool(model.missing(weights=True)) or not model.weight_files()
+    if not weights:
+        return CheckpointSource(str(model.snapshot.pinned), model.headers(), model if is_pending else None)
+    if not is_pending:
+        check(checkpoint := model.fetch())
+        return CheckpointSource(str(model.snapshot.pinned), checkpoint)
     refuse_unsupported(checkpoint, options)
-    return open_checkpoint(model_id)
+    model.prepare()
+    check(checkpoint)
+    return CheckpointSource(str(model.snapshot.pinned), model.headers(), model)
+
+
+def fetched(source: CheckpointSource) -> CheckpointSource:
+    return CheckpointSource(source.name, source.download.fetch()) if source.download else source
 
 
 def refuse_unsupported(checkpoint: Checkpoint, options: Options) -> None:
+    """Also refuses plugins and passes that cannot be set up."""
     from vyrec.driver.toolchain import Toolchain  # A run from the compile cache does without the compiler.
     from vyrec.models import build_model
 
-    with Toolchain(options).active():
+    with (toolchain := Toolchain(options)).active():
+        _ = toolchain.plan
         build_model(checkpoint)
 
 
 def looks_compiled(path: Path) -> bool:
-    named_so = path.suffix == ARTIFACT_SUFFIX and os.path.isdir(path) and not os.path.exists(path / CONFIG)
-    return named_so or is_artifact(path)
+    """A folder that holds a model is never an artifact: its code would be a stranger's, or another model's."""
+    return (path.suffix == ARTIFACT_SUFFIX and os.path.isdir(path) or is_artifact(path)) and not model_file_in(path)
 
 
 def looks_like_ir(path: Path) -> bool:
@@ -101,8 +184,8 @@ def looks_like_ir(path: Path) -> bool:
 
 def default_artifact_name(source: str) -> Path:
     """A folder's or a hub model's name keeps its dots: they are seldom a suffix."""
-    if is_hub_id(source):
-        model_id, _, tag = source.partition(":")
-        source = f"{model_id}-{tag.replace('/', '-')}" if tag else model_id
+    if name := hub_name_of(source):
+        parts = filter(None, (name.repository.partition("/")[2], name.revision, name.tag))
+        return Path("-".join(parts).replace("/", "-") + ARTIFACT_SUFFIX)
     path = Path(os.path.abspath(os.path.expanduser(source)))
     return Path((path.stem if os.path.isfile(path) or path.suffix == ARTIFACT_SUFFIX else path.name) + ARTIFACT_SUFFIX)

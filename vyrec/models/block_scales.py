@@ -9,6 +9,7 @@ from vyrec.errors import CheckpointError
 from vyrec.formats.catalogue import E2M1, E4M3, E8M0, F32
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
 from vyrec.formats.encoding import Format
+from vyrec.formats.quantisation import CURE
 from vyrec.formats.scaled import FP4_BLOCK, SCALE_FORMATS, Scales
 
 USUAL_BLOCK = (128, 128)
@@ -68,6 +69,11 @@ def find_scales(checkpoint: Checkpoint, scheme: Fp8Scheme, source: str, matrices
                 "weights. Fetch the model again."
             )
         formats.append(format := tensor.seen_as(E8M0.name).encoding)
+        if first.format is E2M1 and format == E4M3.name:
+            raise CheckpointError(
+                f"{tensor.file}: the weights are quantised as NVFP4, which vyrec cannot read ({tensor.name} is stored "
+                f"as {format.upper()}). {CURE}"
+            )
         if format not in SCALE_FORMATS or format != formats[0]:
             cure = formats[0] if number else " or ".join(SCALE_FORMATS)
             raise CheckpointError(

@@ -1,7 +1,7 @@
 """The keys of a Hugging Face `config.json` that every family has. Defaults are those of transformers."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BaseModel, Field
 
@@ -9,6 +9,7 @@ from vyrec.errors import ConfigError, nearest
 from vyrec.formats.catalogue import BF16, F16, F32
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.encoding import Format
+from vyrec.formats.quantisation import CURE, OWN_EXPERT_FORMATS
 from vyrec.models.block_scales import USUAL_BLOCK, Fp8Scheme
 from vyrec.models.config import Config
 from vyrec.models.rope import RopeParameters
@@ -30,6 +31,8 @@ class Quantization(BaseModel):
     # Each tensor's own type decides how it is read. These only say what to assume where there are no weights.
     expert_dtype: Any = None
     modules_to_not_convert: ListOf[str] | None = None
+    ignored_layers: ListOf[str] | None = None
+    activation_scheme: Any = None
 
 
 class HubConfig(Config):
@@ -67,6 +70,19 @@ class HubConfig(Config):
     quantization: Absent = None
 
     @classmethod
+    def read(cls, checkpoint: Checkpoint) -> Self:
+        config = super().read(checkpoint)
+        stated, scheme = config.quantization_config, config.fp8
+        if stated and scheme and not scheme.fp4_experts and not checkpoint.tensors:  # Otherwise the tensors tell.
+            is_static = stated.activation_scheme == "static" and "weight_block_size" not in stated.model_fields_set
+            if scheme.block is None or is_static:
+                raise ConfigError(
+                    "the weights are quantised as FP8 with a scale for each tensor or row, which vyrec cannot read "
+                    f"(quantization_config has no weight_block_size). {CURE}"
+                )
+        return config
+
+    @classmethod
     def entries(cls, checkpoint: Checkpoint) -> Mapping[str, Any]:
         """Configs hold many keys that do not concern inference. But a misspelt one would leave a default in force."""
         given, known = checkpoint.metadata, cls.model_fields
@@ -86,9 +102,12 @@ class HubConfig(Config):
     def fp8(self) -> Fp8Scheme | None:
         if (stated := self.quantization_config) is None:
             return None
-        sizes, fp4_experts = stated.weight_block_size, "fp4" in (self.expert_dtype, stated.expert_dtype)
+        sizes, experts = stated.weight_block_size, (self.expert_dtype, stated.expert_dtype)
+        fp4_experts = any(name in experts for name in OWN_EXPERT_FORMATS)
+        spared = [*(stated.modules_to_not_convert or stated.ignored_layers or ())]
+        spared += ["experts"] * any(name in experts for name in (*DTYPES, "bf16", "fp16"))
         block = (sizes[0], sizes[1]) if sizes else None
-        return Fp8Scheme(block, fp4_experts, self.exponent_scales, stated.modules_to_not_convert or ())
+        return Fp8Scheme(block, fp4_experts, self.exponent_scales, spared)
 
     def rotation(self) -> RopeParameters:
         """Older configs spread RoPE over several keys; they rank as they do in transformers."""

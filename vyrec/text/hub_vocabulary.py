@@ -1,6 +1,7 @@
 """The vocabulary in a Hugging Face folder. The files decide; the tokenizer class that they name is ignored."""
 
 import base64
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -22,9 +23,9 @@ def read_hub_vocabulary(checkpoint: Checkpoint) -> Vocabulary | None:
         return None  # A config under another name stands alone: its neighbours may belong to any model.
     folder = checkpoint.path.parent
     settings = optional_json(folder / SETTINGS)
-    if (path := folder / "tokenizer.json").exists():
+    if os.path.lexists(path := folder / "tokenizer.json"):
         backend = read_tokenizer_json(path)
-    elif (path := folder / "tiktoken.model").exists():
+    elif os.path.lexists(path := folder / "tiktoken.model"):
         backend = read_tiktoken(path, settings)
     else:
         return None
@@ -59,7 +60,8 @@ def read_hub_vocabulary(checkpoint: Checkpoint) -> Vocabulary | None:
 
 
 def optional_json(path: Path) -> dict[str, Any]:
-    return read_json(path) if path.exists() else {}
+    """A link that leads nowhere is a file that was lost, not one that the model lacks."""
+    return read_json(path) if os.path.lexists(path) else {}
 
 
 def named_tokens(settings: Mapping[str, Any]) -> dict[str, str]:
@@ -72,7 +74,7 @@ def named_tokens(settings: Mapping[str, Any]) -> dict[str, str]:
 
 
 def read_template(folder: Path, settings: Mapping[str, Any]) -> tuple[str | None, Path]:
-    if (path := folder / "chat_template.jinja").exists():
+    if os.path.lexists(path := folder / "chat_template.jinja"):
         return read_text(path), path
     stored = settings.get("chat_template")
     for candidate in stored if isinstance(stored, list) else [stored]:
@@ -83,7 +85,7 @@ def read_template(folder: Path, settings: Mapping[str, Any]) -> tuple[str | None
 
 
 def read_tool_template(folder: Path, settings: Mapping[str, Any]) -> str | None:
-    if (path := folder / "additional_chat_templates" / "tool_use.jinja").exists():
+    if os.path.lexists(path := folder / "additional_chat_templates" / "tool_use.jinja"):
         return read_text(path)
     stored = settings.get("chat_template")
     for candidate in stored if isinstance(stored, list) else []:

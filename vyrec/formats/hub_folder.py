@@ -1,0 +1,150 @@
+"""A hub repository of safetensors files. Only its data is fetched, and nothing that is run or unpickled."""
+
+import json
+from fnmatch import fnmatchcase
+
+from vyrec.errors import CheckpointError, ConfigError
+from vyrec.formats.checkpoint import Checkpoint, StoredTensor
+from vyrec.formats.files import DOWNLOAD_AGAIN, check_apart, check_json_size, read_config
+from vyrec.formats.gguf_names import labels, models_among
+from vyrec.formats.hub import each_at_once
+from vyrec.formats.hub_model import HubModel
+from vyrec.formats.local_files import open_config, open_folder
+from vyrec.formats.model_folders import CONFIG
+from vyrec.formats.quantisation import SETTINGS_FILES, refuse_stored_quantisation
+from vyrec.formats.safetensors_files import (
+    LENGTH_BYTES,
+    LONGEST_HEADER,
+    SHARD_INDEX,
+    SINGLE_FILE,
+    index_file,
+    locate,
+    needed_homes,
+    without_repeats,
+)
+
+SMALL_FILES = (
+    CONFIG,
+    "generation_config.json",
+    "tokenizer.json",
+    "tiktoken.model",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "additional_chat_templates/tool_use.jinja",
+    "encoding/*.py",  # Read as data, for the passage that introduces tools to DeepSeek V3.2 and V4.
+    SHARD_INDEX,
+    *SETTINGS_FILES,
+)
+
+
+class HubFolder(HubModel):
+    def metadata(self) -> Checkpoint:
+        snapshot = self.snapshot
+        if CONFIG not in snapshot.files:
+            self.refuse_untagged()
+            raise ConfigError(f"{snapshot.name} has no {CONFIG} and no GGUF model. Use a repository that has either.")
+        snapshot.fetch(self.small_files() if snapshot.is_online else [])
+        snapshot.remember(is_whole=False)
+        checkpoint = open_config(snapshot.folder / CONFIG)
+        if "hidden_size" not in checkpoint.metadata:  # Beside GGUF files, a config is often a stub.
+            self.refuse_untagged()
+        return checkpoint
+
+    def headers(self) -> Checkpoint:
+        checkpoint, snapshot = self.metadata(), self.snapshot
+        if not snapshot.is_online and self.missing(weights=True):
+            return checkpoint
+        if not snapshot.missing(files := self.weight_files()):
+            return self.open() if files else checkpoint
+        if absent := [file for file in files if file not in snapshot.files]:
+            raise CheckpointError(
+                f"{snapshot.name} lacks {absent[0]}, which {SHARD_INDEX} names. Use another revision."
+            )
+        homes = self.homes()
+        tensors = {
+            name: tensor
+            for file, shard in zip(files, each_at_once(self.index_of, files), strict=True)
+            for name, tensor in shard.items()
+            if not homes or homes.get(name) == file
+        }
+        checkpoint = Checkpoint("hub", checkpoint.path, checkpoint.metadata, tensors)
+        refuse_stored_quantisation(checkpoint)
+        return checkpoint
+
+    def open(self) -> Checkpoint:
+        return open_folder(self.snapshot.folder, weights=True)
+
+    def small_files(self) -> list[str]:
+        return [file for file in self.snapshot.files if any(fnmatchcase(file, pattern) for pattern in SMALL_FILES)]
+
+    def homes(self) -> dict[str, str]:
+        """The shard of each tensor. An index may be left over from before the shards were merged."""
+        files, folder = self.snapshot.files, self.snapshot.folder
+        if SINGLE_FILE in files or SHARD_INDEX not in files:
+            return {}
+        return needed_homes(folder / SHARD_INDEX, read_config(folder / CONFIG))
+
+    def weight_files(self) -> list[str]:
+        if SINGLE_FILE in self.snapshot.files:
+            return [SINGLE_FILE]
+        files = set(self.homes().values() or self.snapshot.files)
+        # Subfolders and Mistral's consolidated files hold further copies of the weights.
+        return sorted(
+            f for f in files if f.endswith(".safetensors") and "/" not in f and not f.startswith("consolidated")
+        )
+
+    def missing(self, *, weights: bool) -> list[str]:
+        snapshot = self.snapshot
+        small = [file for file in self.small_files() if weights or file != SHARD_INDEX]
+        if (missing := snapshot.missing(dict.fromkeys([CONFIG, *small]))) or not weights:
+            return missing
+        if snapshot.listing is not None:
+            return snapshot.missing(self.weight_files())
+        expected = [file for file in self.usual_files() if not snapshot.is_known_to_lack(file)]
+        return snapshot.missing([*(self.weight_files() or [SINGLE_FILE]), *expected])
+
+    def usual_files(self) -> list[str]:
+        """What a repository of unknown contents all but surely has, and a run would not miss but answer otherwise."""
+        folder = self.snapshot.folder
+        is_saved_by_transformers = "transformers_version" in read_config(folder / CONFIG)
+        has_tokenizer = any((folder / file).exists() for file in ("tokenizer.json", "tiktoken.model"))
+        return ["generation_config.json"] * is_saved_by_transformers + ["tokenizer_config.json"] * has_tokenizer
+
+    def prepare(self) -> None:
+        self.metadata()
+        if not self.weight_files():
+            self.refuse_untagged()
+            raise CheckpointError(
+                f"{self.snapshot.name} has no safetensors weights, and vyrec does not fetch pickled (.bin) ones. "
+                "Use a copy of the model in safetensors or GGUF."
+            )
+
+    def refuse_untagged(self) -> None:
+        """If the repository's only weights are GGUF files, say which."""
+        name, files = self.snapshot.name, self.snapshot.files
+        tags = labels(models_among(files, name.repository))
+        if tags and not any(file.endswith(".safetensors") and "/" not in file for file in files):
+            raise ConfigError(f"{name} holds GGUF files. Add a tag, as in {name}:{tags[0]}. It has {', '.join(tags)}.")
+
+    def index_of(self, file: str) -> dict[str, StoredTensor]:
+        """Of a file that the cache lacks, no byte past its header is asked for."""
+        if (path := self.snapshot.folder / file).is_file():
+            return index_file(path)
+        damaged = f"{self.snapshot.name}: {file} has no valid safetensors header. {DOWNLOAD_AGAIN}"
+        data, file_size = self.snapshot.start_of(file, LENGTH_BYTES)
+        start = LENGTH_BYTES + int.from_bytes(data[:LENGTH_BYTES], "little")
+        if start > min(file_size, LENGTH_BYTES + LONGEST_HEADER):
+            raise CheckpointError(damaged)
+        data = data if len(data) >= start else self.snapshot.start_of(file, start)[0]
+        try:
+            check_json_size(text := data[LENGTH_BYTES:start].decode(), path)
+            header = json.loads(text, object_pairs_hook=without_repeats)
+        except (ValueError, RecursionError) as error:
+            raise CheckpointError(damaged) from error
+        if not isinstance(header, dict):
+            raise CheckpointError(damaged)
+        header.pop("__metadata__", None)
+        tensors = {name: locate(path, name, entry, start, file_size) for name, entry in header.items()}
+        check_apart(path, ((*entry["data_offsets"], name) for name, entry in header.items()))
+        return tensors

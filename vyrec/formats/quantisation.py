@@ -1,0 +1,159 @@
+"""Names the quantisations of Hugging Face folders that vyrec cannot read. Each tool states its own in another place."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from vyrec.errors import CheckpointError, ConfigError
+from vyrec.formats.checkpoint import Checkpoint, StoredTensor
+from vyrec.formats.files import read_json
+from vyrec.formats.safetensors_files import LAYER
+
+CURE = "Use the model in BF16, F16 or FP8 with block scales, or as a GGUF file."
+SETTINGS_FILES = {
+    "hf_quant_config.json": "ModelOpt",
+    "quantize_config.json": "GPTQ",
+    "quant_config.json": "AWQ",
+    "quantization_config.json": None,
+}
+"""Each with the tool that it is from, unless it names another."""
+SETTINGS_KEYS = {"quantization": "MLX", "quantization_config": None, "compression_config": "compressed-tensors"}
+METHODS = {
+    "awq": "AWQ",
+    "gptq": "GPTQ",
+    "exl2": "EXL2",
+    "exl3": "EXL3",
+    "hqq": "HQQ",
+    "aqlm": "AQLM",
+    "mxfp4": "MXFP4",
+    "mxfp8": "MXFP8",
+    "nvfp4": "NVFP4",
+    "modelopt": "ModelOpt",
+    "fp8": "FP8",
+}
+FORMAT_KEY = re.compile(r"(^|_)(algo|dtype|fmt|format|mode|quant_type)$")
+FOREIGN_FORMAT = re.compile(r"nvfp|mxfp[46]|int\d|nf4|e5m2|fnuz|w\da\d|awq|gptq", re.IGNORECASE)
+OWN_EXPERT_FORMATS = ("fp4", "mxfp4")
+MARKS = {
+    r"\.weight_scale_2$": "NVFP4 (ModelOpt)",
+    r"\.weight_global_scale$": "NVFP4 (compressed-tensors)",
+    r"\.weight_packed$": "compressed-tensors",
+    r"\.(absmax|SCB|quant_state\.bitsandbytes__\w+)$": "bitsandbytes",
+    r"\.q_weight$": "EXL2",
+    r"\.trellis$": "EXL3",
+    r"\.W_q$": "HQQ",
+    r"\.codebooks$": "AQLM",
+    r"\.weight\._data$": "Quanto",
+    r"[._](qdata|weight_qdata)$": "torchao",
+    r"\.g_idx$": "GPTQ",
+    r"\.qweight$": "AWQ or GPTQ",
+    r"\.biases$": "MLX",
+    r"(proj|weight)[._]blocks$": "MXFP4 in blocks",
+}
+"""The tensors that give a quantisation away, the most telling first."""
+ANY_MARK = re.compile("|".join([*MARKS, r"\.(weight_scale|scales)$"]))
+
+
+def refuse_stated_quantisation(checkpoint: Checkpoint, *, has_neighbours: bool) -> None:
+    config, path = checkpoint.metadata, checkpoint.path
+    statements = [(path, f"{key}.", config.get(key), tool) for key, tool in SETTINGS_KEYS.items()]
+    for file, tool in SETTINGS_FILES.items() if has_neighbours else ():
+        if os.path.lexists(beside := path.with_name(file)):
+            statements.append((beside, "", read_json(beside), tool))
+    experts = {"quant_method": "fp8", "expert_dtype": config.get("expert_dtype")}
+    for place, prefix, settings, tool in [*statements, (path, "", experts, None)]:
+        if isinstance(settings, dict) and settings and (found := stated_in(settings, tool)):
+            name, key = found
+            value = settings.get(key)
+            shown = f' is "{value:.60}"' if isinstance(value, str) else " is given"
+            evidence = f"{prefix}{key}".rstrip(".") + shown if prefix or key else "this file says so"
+            raise ConfigError(
+                f"{place}: the weights are quantised as {name}, which vyrec cannot read ({evidence}). {CURE}"
+            )
+
+
+def stated_in(settings: Mapping[str, Any], tool: str | None) -> tuple[str, str] | None:
+    """The name of a quantisation that vyrec cannot read, and the key that tells it."""
+    method, formats = settings.get("quant_method"), list(formats_in(settings))
+    if method == "fp8":
+        foreign = [(key, text) for key, text in formats if is_foreign(key, text)]
+        foreign.sort(key=lambda each: not FOREIGN_FORMAT.search(each[1]))
+        return (foreign[0][1].upper()[:60], foreign[0][0]) if foreign else None
+    key = "quant_method" if isinstance(method, str) else ""
+    if isinstance(method, str):
+        tool = METHODS.get(method.lower(), method[:60])
+    elif settings.get("load_in_4bit") or settings.get("load_in_8bit"):
+        tool = "bitsandbytes"
+    elif "weight_quant_params" in settings:
+        tool = "HQQ"
+    elif tool == "ModelOpt" or any(place.endswith("quant_algo") for place, _ in formats):
+        if not formats:  # Only the KV cache is quantised.
+            return None
+        tool = "ModelOpt"
+    elif tool is None:
+        if not {"bits", "group_size"} <= settings.keys():
+            return None  # The family's config says what is wrong with it.
+        tool = "MLX"
+    kinds = dict.fromkeys(text[:30] for place, text in formats if is_foreign(place, text))
+    bits = settings.get("bits", settings.get("w_bit"))
+    details = [*kinds][:3] or [f"{bits} bits"] * isinstance(bits, int | float)
+    return f"{tool} ({', '.join(details)})" if details else str(tool), key
+
+
+def formats_in(settings: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """The texts that name a format of weights, at any depth, with their keys."""
+    for key, value in settings.items():
+        if "kv_cache" in key:
+            continue
+        if isinstance(value, dict):
+            yield from formats_in(value, f"{prefix}{key}.")
+        elif isinstance(value, str) and FORMAT_KEY.search(key):
+            yield prefix + key, value
+
+
+def is_foreign(key: str, text: str) -> bool:
+    if key == "expert_dtype" and text in OWN_EXPERT_FORMATS:
+        return False
+    return bool(FOREIGN_FORMAT.search(text)) or key.endswith("quant_algo")
+
+
+def refuse_stored_quantisation(checkpoint: Checkpoint) -> None:
+    """Some checkpoints state none. Layers that predict further tokens are not read, so they may have any."""
+    layers = checkpoint.metadata.get("num_hidden_layers")
+
+    def is_read(name: str) -> bool:
+        layer = LAYER.match(name)
+        return not (name.startswith("mtp.") or layer and isinstance(layers, int) and int(layer[1]) >= layers)
+
+    marked = [tensor for name, tensor in checkpoint.tensors.items() if ANY_MARK.search(name) and is_read(name)]
+    named = ((tensor, name) for mark, name in MARKS.items() for tensor in marked if re.search(mark, tensor.name))
+    scaled = ((tensor, name) for tensor in marked if (name := scaled_by(tensor, checkpoint.tensors)))
+    if found := next(named, None) or next(scaled, None):
+        tensor, name = found
+        raise CheckpointError(
+            f"{tensor.file}: the weights are quantised as {name}, which vyrec cannot read (it has {tensor.name}). "
+            f"{CURE}"
+        )
+
+
+def scaled_by(scales: StoredTensor, tensors: Mapping[str, StoredTensor]) -> str | None:
+    """Many tools call their scales alike, and the types tell them apart."""
+    if (matrix := tensors.get(f"{scales.name.rpartition('.')[0]}.weight")) is None:
+        return None
+    match matrix.encoding, scales.encoding:
+        case "u32", _:
+            return "MLX"
+        case "u8" | "f4", "f8_e4m3":
+            return "NVFP4"
+        case "u8" | "f4", "u8" | "f8_e8m0":
+            return "MXFP4 (ModelOpt, Quark or compressed-tensors)"
+        case "f8_e4m3", "u8" | "f8_e8m0":
+            return "MXFP8"
+        case "f8_e4m3", _:
+            return "FP8 with a weight_scale (ModelOpt, AutoFP8 or compressed-tensors)"
+        case "i8", _:
+            return "INT8"
+        case "u8" | "i32", _:
+            return "packed integers"
+    return None
