@@ -30,8 +30,8 @@ class MockHub(ThreadingHTTPServer):
         self.commits, self.branches, self.whole = {}, {}, set()
         self.refusals = {}
         """A status for the paths that hold a text."""
-        self.answers = threading.Event()
-        self.answers.set()
+        self.stalls, self.ended = None, threading.Event()
+        """It never answers for the paths that hold this text."""
 
     @property
     def commit(self):
@@ -49,7 +49,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         hub, path = self.server, urlsplit(self.path).path
         hub.requests += 1
-        hub.answers.wait()
+        if hub.stalls and hub.stalls in path:
+            return hub.ended.wait()
         for status in (status for text, status in hub.refusals.items() if text in path):
             return self.reply(status, b"")
         if not (route := ROUTE.fullmatch(path)):
@@ -110,5 +111,5 @@ def serving(folder, cache):
         try:
             yield hub
         finally:
-            hub.answers.set()
+            hub.ended.set()
             hub.shutdown()

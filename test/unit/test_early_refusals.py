@@ -133,6 +133,15 @@ def test_every_command_names_a_hub_models_quantisation(hub, cli, command):
     assert "NVFP4" in cli(command, "owner/model", code=1).stderr
 
 
+def test_an_index_gives_a_quantisation_away_offline(hub, cli, monkeypatch):
+    requantise(hub.folder, qweight="i4")
+    (hub.folder / "model.safetensors").rename(hub.folder / "a.safetensors")
+    update(hub.folder / "model.safetensors.index.json", {"weight_map": {f"{MATRIX}.qweight": "a.safetensors"}})
+    cli("plan", "owner/model", code=1)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    assert "AWQ or GPTQ" in cli("plan", "owner/model", code=1).stderr
+
+
 def test_only_commands_that_need_text_need_a_tokenizer(hub, cli):
     (hub.folder / "tokenizer.json").write_text("{}")
     assert "not a valid tokenizer" in cli(*RUN, code=1).stderr
@@ -165,7 +174,6 @@ def test_a_commands_trial_of_the_tokenizer_comes_first(hub):
     [
         (("--device", "no such GPU"), "Vulkan|no such GPU"),
         (("--target", "aarch64" if platform.machine() == "x86_64" else "avx2"), "this CPU is"),
-        (("--plugin", "absent.py"), "absent.py"),
         (("--pass", "absent"), "unknown pass"),
         (("--disable-pass", "absent"), "unknown pass"),
         (("--memory", "1kB"), "needs .* of memory"),

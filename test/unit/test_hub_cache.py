@@ -80,15 +80,13 @@ def test_a_newer_commit_is_fetched_and_then_used_offline(hub, tiny_logits, monke
     assert (commit_of(), commit_of(f"owner/model@{old}")) == (hub.commit, old)
 
 
-@pytest.mark.parametrize("trouble", ["stalls", 500, 401, "files"])
-def test_the_cache_serves_when_the_hub_does_not(hub, trouble, monkeypatch):
-    monkeypatch.setattr(hub_search, "CACHED_SECONDS", 0.05 if trouble == "stalls" else 60)
+@pytest.mark.parametrize("status", [None, 500, 401])
+@pytest.mark.parametrize("place", ["api", "resolve"])
+def test_the_cache_serves_when_the_hub_does_not(hub, place, status, monkeypatch):
+    monkeypatch.setattr(hub_search, "CACHED_SECONDS", 60 if status else 0.1)
     commit_of()
     old = retrain(hub)
-    if trouble == "stalls":
-        hub.answers.clear()
-    else:
-        hub.refusals = {"resolve": 403} if trouble == "files" else {"": trouble}
+    hub.stalls, hub.refusals = (None, {place: status}) if status else (place, {})
     assert commit_of() == old
 
 

@@ -201,6 +201,10 @@ def notes_on(source: Source) -> list[str]:
     if not isinstance(source, CheckpointSource):
         return []
     config, notes = source.checkpoint.metadata, []
+    if source.download and not source.checkpoint.tensors:
+        notes.append(
+            "No safetensors headers could be read, so the weights count in the formats that the config states."
+        )
     if any(key.endswith("nextn_predict_layers") and layers for key, layers in config.items()):
         notes.append("The layers that predict further tokens are neither loaded nor counted.")
     return notes

@@ -15,6 +15,7 @@ from huggingface_hub import (
     HfApi,
     constants,
     get_cached_repo_tree,
+    get_hf_file_metadata,
     get_session,
     hf_hub_download,
     hf_hub_url,
@@ -89,6 +90,11 @@ class Snapshot:
             raise HubError(
                 f"{self.name}: {missing[0]} did not arrive", "a file did not arrive", "Check the connection."
             )
+
+    def check_serves(self, file: str, timeout: float) -> None:
+        """A hub may list a model, yet refuse its files or stall on them."""
+        with explaining_failures(self.name):
+            get_hf_file_metadata(hf_hub_url(self.name.repository, file, revision=self.commit), timeout=timeout)
 
     def check_room(self, files: Sequence[str]) -> None:
         """Files that another commit shares take none."""

@@ -1,6 +1,7 @@
 """A hub repository of safetensors files. Only its data is fetched, and nothing that is run or unpickled."""
 
 import json
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from vyrec.errors import CheckpointError, ConfigError
@@ -54,6 +55,9 @@ class HubFolder(HubModel):
     def headers(self) -> Checkpoint:
         checkpoint, snapshot = self.metadata(), self.snapshot
         if not snapshot.is_online and self.missing(weights=True):
+            homes = {} if snapshot.missing([SHARD_INDEX]) else self.homes()
+            named = {name: StoredTensor(name, snapshot.folder / file, 0, (), "") for name, file in homes.items()}
+            refuse_stored_quantisation(replace(checkpoint, tensors=named))  # Their names may tell enough.
             return checkpoint
         if not snapshot.missing(files := self.weight_files()):
             return self.open() if files else checkpoint

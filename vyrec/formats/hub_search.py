@@ -23,8 +23,9 @@ def find_model(name: HubName, *, weights: bool, notify: Callable[[str], None] = 
     fallback = cached or (None if weights else cached_model(name, weights=False))
     try:
         current = model_in(current_snapshot(name, CACHED_SECONDS if fallback else UNCACHED_SECONDS))
-        if cached and current.missing(weights=True):
-            current.metadata()  # A hub may list a model, yet refuse its files.
+        if cached and (missing := [file for file in current.missing(weights=True) if file in current.snapshot.files]):
+            current.snapshot.check_serves(missing[-1], CACHED_SECONDS)
+            current.metadata()
     except HubError as error:
         if fallback is None:
             raise incomplete(name, error, weights) or error from error.__cause__
