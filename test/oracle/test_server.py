@@ -65,3 +65,14 @@ def test_a_forced_call_and_its_result(served, demand):
 
     messages += [choice.message, {"role": "tool", "tool_call_id": call.id, "content": '{"celsius": 17}'}]
     assert "17" in served.chat(messages=messages, max_tokens=40, **options).choices[0].message.content
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_call_of_the_models_own_choice(served, strict):
+    if served.client.models.list().data[0].id == SMOLLM2:
+        pytest.skip("It has no format for calls.")
+    tools = [tool | {"function": tool["function"] | {"strict": strict}} for tool in TOOLS]
+    choice = served.chat("What is the weather in Oslo?", tools=tools, temperature=0, max_tokens=60).choices[0]
+    (call,) = choice.message.tool_calls
+    assert (call.function.name, json.loads(call.function.arguments)) == ("weather", {"city": "Oslo"})
+    assert (choice.message.content, choice.finish_reason) == (None, "tool_calls")

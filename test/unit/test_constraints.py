@@ -11,6 +11,7 @@ from support.chat_tokenizers import CALLERS, EOS, chat_tokenizer, read_reply, to
 
 from vyrec.errors import InputError
 from vyrec.text import call_formats
+from vyrec.text.answer_forms import AnswerForm
 from vyrec.text.tools import Call
 
 
@@ -114,6 +115,115 @@ def test_a_schema_beside_tools_allows_either(tmp_path):
     assert tokenizer.constraint([], tools=TOOLS) is None
 
 
+def spelt(family, *calls):
+    return "".join(FORMATS[family].write([Call(f"functions.{name}:0", name, given) for name, given in calls]))
+
+
+DAYS = {"type": "object", "properties": {"days": {"type": "integer", "maximum": 30}}, "required": ["days"]}
+MIXED = [tool("stay", DAYS, strict=True), tool("note", {"properties": {"a": {"uniqueItems": True}}})]
+
+
+@pytest.mark.parametrize("family", CALLERS)
+def test_strict_tools_are_enforced_amid_free_text(tmp_path, family):
+    tokenizer = chat_tokenizer(tmp_path, family)
+    form = AnswerForm(tokenizer.syntax, tools=MIXED)
+    good, bad = spelt(family, ("stay", {"days": 30}), ("note", {"é b": [1]})), spelt(family, ("stay", {"days": 31}))
+    texts = dict.fromkeys(["", "a < b\n\n<", good, f"So: {good} and{good}!"], True)
+    texts |= dict.fromkeys([bad, good + bad, spelt(family, ("stay", {})), spelt(family, ("fly", {}))], False)
+    if family.startswith("v"):
+        texts |= {f"<think>{bad}</think>{good}": True, f"<think>a</think>{bad}": False, f"<think>{bad}": False}
+        texts[bad[bad.index(">") + 1 :]] = False
+    if family == "granite":
+        plain = {text.replace("<|tool_call|>", "<tool_call>"): valid for text, valid in texts.items()}
+        texts |= plain | {"Write <tool_call> first.": True, "<tool_call>\n\n" + bad[bad.index("{") : -1]: False}
+    assert {text: allows(tokenizer, form.constraint([]), text) for text in texts} == texts
+    letter_by_letter = form.constraint([])
+    with pytest.raises(InputError):
+        for letter in bad:
+            for token in tokenizer.encode(letter):
+                letter_by_letter.accept(token)
+
+
+@pytest.mark.parametrize("family", CALLERS)
+def test_a_call_that_the_model_begins_ends_as_a_valid_one(tmp_path, family):
+    tokenizer = chat_tokenizer(tmp_path, family)
+    form = AnswerForm(tokenizer.syntax, tools=[tool("book", Trip.model_json_schema(), strict=True)])
+    for seed in range(3):
+        constraint, start = form.constraint([]), "So" + FORMATS[family].begin
+        for token in tokenizer.encode(start):
+            constraint.accept(token)
+        calls = read_reply(form.reader([]), [start + drawn(tokenizer, constraint, seed)])[2]
+        assert [Trip.model_validate_json(arguments) for _, arguments in calls]
+
+
+BIG = 1234567890123456789
+DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
+
+
+@pytest.mark.parametrize(
+    ("schema", "valid", "invalid"),
+    [
+        ({"const": 2**53 + 2, "default": BIG}, 2**53 + 2, 2**53),
+        ({"enum": [0.30000000000000004]}, 0.30000000000000004, 0.3),
+        ({"type": "integer", "minimum": 0, "maximum": 2**63 - 1}, 2**63 - 1, 2**63),
+        ({"type": "number", "exclusiveMinimum": 0, "maximum": 0.15}, 0.0001, 0),
+        ({"allOf": [{"minimum": 1, "exclusiveMinimum": True}, {"maximum": 1.5}]}, 1.5, 1),
+        ({"items": {"const": 1}, "additionalItems": {"const": 2}}, [1, 1], [1, 2]),
+        ({"items": [{"const": 1}], "additionalItems": {"const": 2}}, [1, 2], [1, 1]),
+        ({"const": 1}, 1, 2),
+        ({"properties": {"a": {"type": "integer"}}}, {"a": 1, "b": "x"}, '{"\\u0061": "x"}'),
+        ({"format": "date"}, '"2000-02-29"', '"2100-02-29"'),
+        ({"format": "date-time", "pattern": "Z"}, '"2024-12-31T23:59:59Z"', '"2024-12-31T10:00:60Z"'),
+    ],
+)
+def test_schemas_are_followed_exactly(tmp_path, schema, valid, invalid):
+    tokenizer = chat_tokenizer(tmp_path, "v4")
+    parameters = DRAFT_4 | {"properties": {"a": {"$ref": "#/definitions/a"}}, "definitions": {"a": schema}}
+    for value, is_valid in ((valid, True), (invalid, False)):
+        text = value if isinstance(value, str) else json.dumps(value)
+        assert allows(tokenizer, tokenizer.constraint([], schema=DRAFT_4 | schema), text) == is_valid
+        constraint = tokenizer.constraint([], tools=[tool("f", parameters, strict=True)])
+        assert allows(tokenizer, constraint, spelt("v4", ("f", {"a": None})).replace("null", text)) == is_valid
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"const": BIG},
+        {"const": {"a": [float(BIG)]}},
+        {"enum": ["a", -BIG]},
+        {"enum": [123456789.12345679]},
+        {"minimum": BIG, "type": "integer"},
+        {"maximum": 2**64 - 1, "minimum": 0, "type": "integer"},
+        {"exclusiveMinimum": 2**53, "type": "integer"},
+        {"exclusiveMaximum": 10**400},
+        {"multipleOf": 10**9},
+        {"multipleOf": 65519, "allOf": [{"multipleOf": 65521}]},
+        {"minProperties": 2},
+    ],
+)
+def test_a_keyword_that_would_be_altered_is_refused_by_name(tmp_path, schema):
+    tokenizer = chat_tokenizer(tmp_path, "v4")
+    deep = {"properties": {"a": {"items": {"$ref": "#x"}}}, "$defs": {"x": schema | {"$anchor": "x"}}}
+    for demand in ({"schema": schema}, {"schema": deep}, {"tools": [tool("f", deep, strict=True)]}):
+        with pytest.raises(InputError, match=f"cannot be enforced.* {next(iter(schema))}"):
+            tokenizer.constraint([], **demand)
+
+
+def test_a_bound_that_is_not_strict_may_err_on_the_safe_side(tmp_path):
+    tokenizer = chat_tokenizer(tmp_path, "v31")
+    tools = [tool("f", {"properties": {"a": {"type": "integer", "minimum": 0, "maximum": 2**64 - 1}}})]
+    assert allows(tokenizer, tokenizer.constraint([], tools=tools, required=True), spelt("v31", ("f", {"a": BIG})))
+
+
+def test_dsml_allows_other_parameters_only_under_other_names(tmp_path):
+    tokenizer = chat_tokenizer(tmp_path, "v4")
+    form = AnswerForm(tokenizer.syntax, tools=[tool("f", DAYS | {"additionalProperties": True}, strict=True)])
+    text = spelt("v4", ("f", {"days": 1, "days2": "x"}))
+    assert allows(tokenizer, form.constraint([]), text)
+    assert not allows(tokenizer, form.constraint([]), text.replace("days2", "days"))
+
+
 def test_many_patterns_are_fine_apart(tmp_path):
     tokenizer = chat_tokenizer(tmp_path, "plain")
     schema = {"properties": {f"k{n}": {"anyOf": [{"pattern": f"^a{n}$"}, {"type": "null"}]} for n in range(20)}}
@@ -165,6 +275,9 @@ def test_bad_schemas(tmp_path, schema, complaint):
         ("v4", [tool("f", {"type": "string"})], True, "Arguments are an object"),
         ("v4", [tool("f", {"properties": {"a": {"type": "text"}}})], True, "schema of f cannot be enforced"),
         ("v4", [tool("f", {"anyOf": [{"required": ["a"]}]})], True, "anyOf at its top"),
+        ("v4", [tool("f", {"dependentRequired": {"a": ["b"]}})], True, "dependentRequired at its top"),
+        ("v4", [tool("f", {"required": ["a"], "additionalProperties": False})], True, "no call can follow"),
+        ("v4", [tool("f", strict="yes")], False, "true or false"),
         ("v4", [tool("f", {"properties": {'a"': {}}})], True, "cannot spell the parameter"),
         ("v3", [tool(f"f{n}", {"title": "a" * 200_000}) for n in range(6)], True, "too large to be enforced together"),
         ("plain", TOOLS, True, "no format for tool calls"),

@@ -1,12 +1,15 @@
 """Answers are written out by hand, as each family's models write them."""
 
 import itertools
+import json
 import random
 import re
+from functools import partial
 
 import pytest
-from support.chat_tokenizers import read_reply
+from support.chat_tokenizers import chat_tokenizer, read_reply, tool
 
+from vyrec.text.answer_forms import AnswerForm
 from vyrec.text.call_formats import GRANITE_CALLS, KIMI_CALLS, V3_CALLS, V4_CALLS, V31_CALLS, V32_CALLS
 from vyrec.text.replies import CallArguments, CallStart, Content, ReplyReader
 from vyrec.text.tools import Call
@@ -48,8 +51,15 @@ BLOCKS = {
 every_format = pytest.mark.parametrize(("calls", "block"), BLOCKS.values(), ids=BLOCKS)
 
 
-def read(pieces, calls, prompt_end=""):
-    return read_reply(ReplyReader(prompt_end, calls), pieces)
+FUNCTIONS = {"f": {"properties": {"s": {"type": "string"}, "n": {"type": ["array", "integer"]}}}, "g": None}
+TAG = re.compile(r"<[^<>]*>")
+PIECE_OF_TAG = re.compile(r"[｜▁|]|DSML|tool_|invoke|parameter|think")
+
+
+def read(pieces, calls, prompt_end="", cut=False):
+    reader = ReplyReader(prompt_end, calls, FUNCTIONS)
+    reader.finish = partial(reader.finish, cut=cut)
+    return read_reply(reader, pieces)
 
 
 @every_format
@@ -82,51 +92,157 @@ def test_any_cut_of_any_text_gives_the_same_reply(calls, block):
 
 
 @every_format
-def test_an_answer_that_ends_anywhere_loses_no_words(calls, block):
-    text = "<think>Ж</think>Ж" + re.sub(r"\b[fgsnké]\b(?<!\\n)", "Ж", block)
-    for end in range(len(text)):
-        reply = read([text[:end]], calls)
-        assert str(reply).count("Ж") == text[:end].count("Ж"), text[:end]
+@pytest.mark.parametrize("cut", [False, True])
+def test_an_answer_that_ends_anywhere_has_only_whole_calls(calls, block, cut):
+    counts = []
+    for end in range(len(block) + 1):
+        _, content, found = read([f"So:{block[:end]}"], calls, cut=cut)
+        assert content.replace("\n", "") in ("So:", "So:<") and found == CALLS[: len(found)], block[:end]
+        counts.append(len(found))
+    assert set(counts) == {0, 1, 2} and (counts == sorted(counts) or not cut)
+
+
+def damaged(block):
+    """With each of its tags left out, doubled, cut short, unmarked or put in any other's place."""
+    tags = list(TAG.finditer(block))
+    for tag in tags:
+        others = {other[0] for other in tags if 'name="' not in other[0]}
+        stumps = [tag[0][:end] for end in range(9, len(tag[0]))]
+        for new in ("", tag[0] * 2, tag[0].replace("｜DSML｜", ""), *stumps, *others, *(tag[0] + o for o in others)):
+            if tag.start() > 2 or new.startswith(tag[0]):
+                yield block[: tag.start()] + new + block[tag.end() :]
+
+
+@every_format
+def test_damaged_tags_give_the_right_calls_or_none(calls, block):
+    for text in damaged(block):
+        _, content, found = read([text], calls)
+        assert not PIECE_OF_TAG.search(content) and found in ([], CALLS[:1], CALLS[1:], CALLS), text
+
+
+@every_format
+def test_a_lost_character_loses_no_argument(calls, block):
+    for place in range(block.index(">") + 1, len(block)):
+        _, content, found = read([text := block[:place] + block[place + 1 :]], calls)
+        assert not re.search("｜DSML｜|tool[▁_]call", content + str(found)), text
+        for name, arguments in found:
+            assert len(json.loads(arguments)) == {"f": 2, "g": 0}[name], text
+
+
+@every_format
+def test_reasoning_may_quote_any_part_of_a_call(calls, block):
+    for end in range(len(block) + 1):
+        thought = f"I could write {block[:end]}"
+        assert read([f"{thought}</think>No."], calls, "<think>") == (thought, "No.", [])
+    assert read([f"{block}</think>{block}"], calls, "<think>") == (block, "", CALLS)
+
+
+@every_format
+def test_reasoning_that_is_never_closed_calls_only_with_its_last_words(calls, block):
+    assert read([f"a{block} Or not."], calls, "<think>") == ("aOr not.", "", [])
+    assert read([f"a{block}"], calls, "<think>", cut=True) == ("a", "", [])
+
+
+@every_format
+@pytest.mark.parametrize("text", ["<", "a < b", "a\n\n<", "1 </", "<b>a</b> <to", "a｜b", " \n", "DSML", "<invoke> {}"])
+def test_prose_that_is_like_a_tag_is_kept(calls, block, text):
+    assert read(text, calls) == read(text, calls, cut=True) == ("", text, [])
 
 
 @pytest.mark.parametrize(
-    ("calls", "text"),
+    ("calls", "text", "content"),
     [
-        (V3_CALLS, "1 <"),
-        (V3_CALLS, "<"),
-        (V3_CALLS, f"a{BEGIN}I will call it.{END} b"),
-        (V3_CALLS, f'{BEGIN}{CALL}function{SEP}f {{"a": 1}}{DONE}{END}'),
-        (V31_CALLS, f"{BEGIN}{CALL}{SEP}{{}}{DONE}{END}"),
-        (V31_CALLS, f"{BEGIN}{CALL}get_wea"),
-        (V4_CALLS, "a\n\n<"),
-        (V4_CALLS, dsml('a\n\n<@tool_calls>\n<@invoke nome="f">\n</@invoke>\n</@tool_calls>\n')),
-        (GRANITE_CALLS, "Write <tool_call> first."),
-        (GRANITE_CALLS, '<|tool_call|>[{"arguments": {"a": 1}}]'),
+        (None, "a</think>b<think>", "ab"),
+        (V3_CALLS, f"a{DONE}{END}b<｜tool▁outputs▁begin｜>c", "abc"),
+        (V3_CALLS, f"a {BEGIN}I will call it.{END} b", "a I will call it.b"),
+        (V4_CALLS, dsml("a </@parameter>\n</@invoke>\n</@tool_calls> b"), "a b"),
+        (V4_CALLS, dsml("Calls begin with <@tool_calls> in V4."), "Calls begin with in V4."),
+        (V4_CALLS, dsml("The @ token is rare."), "The token is rare."),
+        (GRANITE_CALLS, "Write <tool_call> first.", "Write <tool_call> first."),
+        (GRANITE_CALLS, "a <|tool_call|> b", "a b"),
     ],
 )
-def test_what_makes_no_call_stays_text(calls, text):
-    assert read(text, calls) == ("", text, [])
-    assert read(f"{text}</think>b", calls, "<think>") == (text, "b", [])
+def test_stray_tags_go_and_the_prose_stays(calls, text, content):
+    assert read(text, calls, "</think>") == ("", content, [])
+
+
+def test_reasoning_that_was_not_asked_for_is_apart():
+    assert read("<think>a</think>b", V4_CALLS, "</think>") == ("a", "b", [])
+
+
+def invoke(body):
+    return dsml(f'<@tool_calls>\n<@invoke name="f">\n{body}\n</@invoke>\n</@tool_calls>')
+
+
+DIGITS = '{"n": [12345678901234567890123, 0.12345678901234567890, 1e999, 1.0]}'
+S, N = '<@parameter name="s" string="true">', '<@parameter name="n" string="false">'
 
 
 @pytest.mark.parametrize(
-    ("calls", "text", "content", "arguments"),
+    ("calls", "text", "arguments"),
     [
-        (V31_CALLS, f"{CALL}f{SEP}{{}} and so{DONE}", " and so", "{}"),
-        (V31_CALLS, f"{BEGIN}{CALL}f{SEP}a=1{DONE}{END}", "", "a=1"),
-        (V31_CALLS, f'{BEGIN}{CALL}f{SEP}{{"a": "\\', "", '{"a": "\\'),
-        (V3_CALLS, f"{BEGIN}{CALL}function{SEP}f{DONE}{END}", "", "{}"),
-        (V4_CALLS, dsml('<@invoke name="f">now</@invoke>'), "now", "{}"),
-        (GRANITE_CALLS, '<tool_call>{"arguments": {"a": 1}, "name": "f"} ok', "ok", '{"a": 1}'),
-        (GRANITE_CALLS, '<tool_call>[{"name": "f", "arguments": "{\\"a\\": 1}"}, {"b": 2}]', '{"b": 2}', '{"a": 1}'),
+        (V4_CALLS, invoke('{"s": "a"}'), '{"s": "a"}'),
+        (V4_CALLS, invoke('```json\n{"s": "a"}\n```'), '{"s": "a"}'),
+        (V4_CALLS, invoke('<parameter name="s">a</@parameter>'), '{"s": "a"}'),
+        (
+            V4_CALLS,
+            invoke('<@parameter name="s">5</@parameter><@parameter name="n">5</@parameter>'),
+            '{"s": "5", "n": 5}',
+        ),
+        (V4_CALLS, invoke(f"{S}a</parameter>"), '{"s": "a"}'),
+        (V4_CALLS, invoke('<@parameter name="s" string="false">5" disk</@parameter>'), '{"s": "5\\" disk"}'),
+        (V4_CALLS, invoke(f"{S} <b></think></parameter> </@parameter>"), '{"s": " <b></think></parameter> "}'),
+        (V4_CALLS, invoke(f"{N}{DIGITS[6:-1]}</@parameter>"), DIGITS),
+        (V4_CALLS, invoke(f"{N}{'9' * 5000}</@parameter>"), f'{{"n": {"9" * 5000}}}'),
+        (V4_CALLS, dsml(f'<@ invoke name="f">{S}a</@parameter></@tool_calls>'), '{"s": "a"}'),
+        (V4_CALLS, dsml(f'<@invoke name="f">{S}a</@parameter>'), None),
+        (V4_CALLS, dsml('<@invoke name="f" s="a"></@invoke>'), None),
+        (V4_CALLS, dsml('<@invoke name="h"></@invoke>'), None),
+        (V4_CALLS, invoke("now"), None),
+        (V4_CALLS, invoke(f"{S}a</@parameter>{S}b</@parameter>"), None),
+        (V4_CALLS, invoke(f'{S}a</@parameter>{{"n": 1}}'), None),
+        (V4_CALLS, invoke(f'{S}a</parameter>\n<parameter name="n">1</@parameter>'), None),
+        (V4_CALLS, invoke(f'{N}1, "s": 2</@parameter>'), None),
+        (V4_CALLS, invoke(f"{N}NaN</@parameter>"), None),
+        (V4_CALLS, invoke(f"{N}</@parameter>"), None),
+        (V4_CALLS, invoke('<@parameter name="other">5</@parameter>'), None),
+        (V31_CALLS, f"{CALL}f{SEP}{DIGITS}{DONE}", DIGITS),
+        (V31_CALLS, f'{BEGIN}f{SEP}{{"s": "a\nb"}}{END}', '{"s": "a\\nb"}'),
+        (V31_CALLS, f'{CALL}f{SEP}{{"s": "{DONE}"}}{DONE}', f'{{"s": "{DONE}"}}'),
+        (V31_CALLS, f'{CALL}f{SEP}{{"s": "a"}}, "n": 1}}{DONE}', None),
+        (V31_CALLS, f'{CALL}f{SEP}{{"n": [{{"k": 1, "k": 2}}]}}{DONE}', None),
+        (V31_CALLS, f"{CALL}f{SEP}[1]{DONE}", None),
+        (V31_CALLS, f"{CALL}f{SEP}a=1{DONE}", None),
+        (V31_CALLS, f'{CALL}f{SEP}{{"n": {"[" * 5000}{"]" * 5000}}}{DONE}', None),
+        (V3_CALLS, f"{BEGIN}{CALL}function{SEP}f{DONE}{END}", "{}"),
+        (V3_CALLS, f'{BEGIN}{CALL}function{SEP}f {{"n": 1}}{DONE}{END}', '{"n": 1}'),
+        (KIMI_CALLS, '<|tool_call_begin|> f <|tool_call_argument_begin|> {"n": 1} <|tool_call_end|>', '{"n": 1}'),
+        (GRANITE_CALLS, f'<tool_call>{{"arguments": {DIGITS}, "name": "f"}}\n</tool_call>', DIGITS),
+        (GRANITE_CALLS, '<tool_call>[{"name": "f", "arguments": "{\\"n\\": 1}"}, {"b": 2}]', '{"n": 1}'),
+        (GRANITE_CALLS, '<|tool_call|>[{"name": "f", "arguments": {"n": 1}]', '{"n": 1}'),
+        (GRANITE_CALLS, '<|tool_call|>[{"name": "f", "arguments": {"n": 1}}, "s": "a"}}]', None),
+        (GRANITE_CALLS, '<|tool_call|>[{"name": "f", "n": 1}]', None),
+        (GRANITE_CALLS, '<|tool_call|>[{"name": "f", "name": "g", "arguments": {}}]', None),
     ],
+    ids=lambda value: value[:60] if isinstance(value, str) else "",
 )
-def test_malformed_calls(calls, text, content, arguments):
-    assert read(text, calls) == ("", content, [("f", arguments)])
+def test_a_slip_is_repaired_only_if_it_has_one_meaning(calls, text, arguments):
+    assert read([text], calls) == ("", "", [("f", arguments)] if arguments else [])
 
 
-def test_text_and_arguments_are_passed_on_as_they_come():
+def test_text_is_passed_on_as_it_comes_and_a_call_once_it_is_whole():
     reader = ReplyReader("</think>", V4_CALLS)
     assert reader.push("a\n") == [Content("a")]
-    assert reader.push(dsml('\n<@tool_calls>\n<@invoke name="f">')) == [CallStart(0, "f")]
-    assert reader.push(dsml('\n<@parameter name="s" string="true">b<')) == [CallArguments(0, '{"s": "b')]
+    assert reader.push(dsml(f'\n<@tool_calls>\n<@invoke name="f">\n{S}b</@parameter>\n')) == []
+    assert reader.push(dsml('</@invoke>\n<@invoke name="g">')) == [CallStart(0, "f"), CallArguments(0, '{"s": "b"}')]
+
+
+def test_json_that_quotes_tags_is_untouched(tmp_path):
+    text = json.dumps({"s": "</think><tool_call>[{}]<|tool_call|>"})
+    form = AnswerForm(chat_tokenizer(tmp_path, "granite").syntax, {}, [tool("f")])
+    assert read_reply(form.reader([]), f"<think>a</think>{text}") == ("a", text, [])
+
+
+def test_a_chat_with_no_tools_may_ask_for_plain_tags(tmp_path):
+    text = '<tool_call>{"name": "f"}</tool_call>'
+    assert read_reply(chat_tokenizer(tmp_path, "granite").reply_reader([]), text) == ("", text, [])

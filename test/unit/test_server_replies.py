@@ -2,11 +2,14 @@
 
 import json
 from typing import Literal
+from unittest.mock import Mock
 
 import pytest
 from openai import BadRequestError
 from pydantic import BaseModel
 from support.serving import ASSISTANT, END, TEMPLATE, ScriptedModel, asking, byte_tokenizer, serving
+
+from vyrec.text import constraints
 
 SCHEMA = {
     "type": "object",
@@ -74,7 +77,7 @@ def family(request, tmp_path):
 
 
 def calls_in(choice):
-    return [(call.function.name, json.loads(call.function.arguments)) for call in choice.message.tool_calls]
+    return [(call.function.name, json.loads(call.function.arguments)) for call in choice.message.tool_calls or ()]
 
 
 def prompt_of(served):
@@ -163,16 +166,53 @@ def test_one_call_or_none(served, ask):
     assert "weather" not in prompt_of(served)
 
 
-def test_a_call_that_is_cut_short_says_so(served):
+def test_a_call_that_is_cut_short_is_not_delivered(served, family):
+    script, tokenizer = family
+    served.model.says(script, tokenizer)
+    options = {"tools": TOOLS, "reasoning_effort": "none"}
+    for word, calls in (("Köln", []), ("Rome", CALLS[:1])):
+        limit = len(tokenizer.encode(script.partition(word)[0])) + 2
+        for cut, reason in (({"max_tokens": limit}, "length"), ({"stop": word}, "tool_calls" if calls else "stop")):
+            choice = served.chat(**options, **cut).choices[0]
+            assert (calls_in(choice), choice.message.content or "", choice.finish_reason) == (calls, "", reason)
+
+
+def test_only_the_model_can_end_a_call_without_its_closing_tag(served):
+    script = f'{BEGIN}{CALL}function{SEP}time\n```json\n{{"city": "Rome"}}'
+    served.model.says(script, tokenizer := byte_tokenizer(markers=MARKERS))
+    assert calls_in(served.chat(tools=TOOLS).choices[0]) == CALLS[1:]
+    assert calls_in(served.chat(tools=TOOLS, max_tokens=len(tokenizer.encode(script))).choices[0]) == []
+
+
+def test_only_an_allowed_tool_is_called(served, ask):
     served.model.says(SCRIPTS["v3"], byte_tokenizer(markers=MARKERS))
-    choice = served.chat(tools=TOOLS, max_tokens=30).choices[0]
-    assert (choice.message.tool_calls[0].function.arguments, choice.finish_reason) == ('{"c', "length")
+    allowed = {"mode": "auto", "tools": [{"type": "function", "function": {"name": "time"}}]}
+    choice = {"type": "allowed_tools", "allowed_tools": allowed}
+    assert calls_in(ask(tools=TOOLS, tool_choice=choice, parallel_tool_calls=False)) == CALLS[1:]
+
+
+@pytest.mark.parametrize("options", [{}, {"tools": TOOLS, "tool_choice": "none"}])
+def test_a_call_that_was_not_asked_for_leaves_no_trace(served, ask, options):
+    served.model.says("So." + SCRIPTS["v3"], byte_tokenizer(markers=MARKERS))
+    choice = ask(**options)
+    assert (choice.message.content, calls_in(choice), choice.finish_reason) == ("So.", [], "stop")
+
+
+def test_a_strict_tool_is_enforced_in_each_choice_and_compiled_once(served, monkeypatch):
+    compiled, compile = [], constraints.LLMatcher.grammar_from_lark
+    counting = Mock(wraps=constraints.LLMatcher, grammar_from_lark=lambda text: compiled.append(text) or compile(text))
+    monkeypatch.setattr(constraints, "LLMatcher", counting)
+    served.model.says("So." + SCRIPTS["v3"].replace("Köln", "Kiel"), byte_tokenizer(markers=MARKERS))
+    tools = [{"type": "function", "function": tool["function"] | {"strict": True}} for tool in TOOLS]
+    choices = served.chat(tools=tools, n=3, seed=1, parallel_tool_calls=False, max_tokens=120).choices
+    assert [(choice.message.content[:3], calls_in(choice)) for choice in choices] == [("So.", CALLS[:1])] * 3
+    assert len(compiled) == 1
 
 
 def test_half_a_character_in_a_call_is_no_failure(served):
-    script = '<|tool_call|>[{"name": "time", "arguments": "\\ud800"}]'
-    served.model.says(script, byte_tokenizer(markers=["<|tool_call|>"]))
-    assert served.chat(tools=TOOLS).choices[0].message.tool_calls[0].function.name == "time"
+    calls = [{"name": "time", "arguments": arguments} for arguments in ('{"city": "\ud800"}', {"city": "\ud800"})]
+    served.model.says("<|tool_call|>" + json.dumps(calls), byte_tokenizer(markers=["<|tool_call|>"]))
+    assert calls_in(served.chat(tools=TOOLS).choices[0]) == [("time", {"city": "\ud800"})]
 
 
 def test_a_schema_overrules_the_model(served):

@@ -76,7 +76,8 @@ def test_tools_that_a_template_ignores_join_the_system_text(tmp_path, family):
     tokenizer = chat_tokenizer(tmp_path, family)
     text = tokenizer.render_chat([{"role": "developer", "content": "s"}, QUESTION], tools=TOOLS)
     assert text.startswith("[system]s\n\n## Tools") and LINES in text
-    examples = read_reply(tokenizer.reply_reader([], TOOLS), [text])[2]
+    named = [tool("first_function"), tool("second_function")]
+    examples = read_reply(tokenizer.reply_reader([], named), [text])[2]
     assert examples == [(name, '{"parameter": "value"}') for name in ("first_function", "second_function")]
 
 

@@ -14,7 +14,7 @@ class ChatChoice(Choice):
 
     def __init__(self, job: Job, form: ChatForm) -> None:
         super().__init__(job)
-        self._reader, self._many_calls = form.reader(job.answer), form.parallel
+        self._reader = form.reader(job.answer)
         self._content: list[str] = []
         self._reasoning: list[str] = []
         self._calls: list[tuple[str, str, list[str]]] = []
@@ -28,8 +28,10 @@ class ChatChoice(Choice):
 
     def push(self, update: Update) -> list[Json]:
         self._scores += map(self._entry, update.scores)
-        deltas = self._reader.push(update.text) + (self._reader.finish() if update.finish_reason else [])
-        chunks = [chunk(written) for delta in deltas if (written := self._add(delta))]
+        deltas = self._reader.push(update.text)
+        if update.finish_reason:
+            deltas += self._reader.finish(cut=not self.job.answer.ended)
+        chunks = [chunk(self._add(delta)) for delta in deltas]
         if update.finish_reason:
             self._reason = "tool_calls" if self._calls and update.finish_reason == "stop" else update.finish_reason
             chunks.append(chunk({}, self._reason))
@@ -47,7 +49,7 @@ class ChatChoice(Choice):
         logprobs = None if self.job.alternatives is None else {"content": self._scores, "refusal": None}
         return {"message": message, "logprobs": logprobs, "finish_reason": self._reason}
 
-    def _add(self, delta: Delta) -> Json | None:
+    def _add(self, delta: Delta) -> Json:
         match delta:
             case Content(text):
                 self._content.append(text)
@@ -55,13 +57,12 @@ class ChatChoice(Choice):
             case Reasoning(text):
                 self._reasoning.append(text)
                 return {"reasoning_content": text}
-            case CallStart(index, name) if self._many_calls or index == 0:
+            case CallStart(index, name):
                 self._calls.append((id := f"call_{uuid4().hex[:24]}", name, []))
                 return {"tool_calls": [{"index": index, **call(id, name, "")}]}
-            case CallArguments(index, text) if index < len(self._calls):
+            case CallArguments(index, text):
                 self._calls[index][2].append(text)
                 return {"tool_calls": [{"index": index, "function": {"arguments": text}}]}
-        return None
 
     def _entry(self, score: Score) -> Json:
         likeliest = [self._token(*pair) for pair in score.likeliest.items()]

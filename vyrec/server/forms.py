@@ -13,7 +13,7 @@ from vyrec.text.tools import checked_tools
 class TextForm:
     def __init__(self, tokenizer: Tokenizer, body: Body) -> None:
         self._body, self._param = body, "response_format"
-        self._form = AnswerForm(tokenizer.syntax, body.response_format.definition)
+        self._form = AnswerForm(tokenizer.syntax, body.response_format.definition, strict=is_strict(body))
 
     def constrain(self, answer: Answer) -> None:
         with blaming(self._param):
@@ -24,15 +24,21 @@ class TextForm:
 
 class ChatForm(TextForm):
     def __init__(self, tokenizer: Tokenizer, body: ChatBody) -> None:
-        required, self.parallel = body.tool_choice.required, body.parallel_tool_calls
-        self._body, self._param = body, "tools" if required else "response_format"
+        required, schema = body.tool_choice.required, body.response_format.definition
+        self._body, self._param = body, "tools" if required or schema is None else "response_format"
         with blaming("tools", tokenizer.folder):
             self.tools = offered_tools(body) or None
-            schema = body.response_format.definition
-            self._form = AnswerForm(tokenizer.syntax, schema, self.tools, required, self.parallel)
+            tools = (self.tools or []) if body.tools else None
+            self._form = AnswerForm(
+                tokenizer.syntax, schema, tools, required, body.parallel_tool_calls, is_strict(body)
+            )
 
     def reader(self, answer: Answer) -> ReplyReader:
         return self._form.reader(answer.prompt)
+
+
+def is_strict(body: Body) -> bool:
+    return not (given := body.response_format.json_schema) or given.strict
 
 
 def offered_tools(body: ChatBody) -> list[Json]:

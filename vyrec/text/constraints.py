@@ -9,6 +9,7 @@ from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from vyrec.errors import CheckpointError, InputError
 from vyrec.text.call_formats import CallFormat
+from vyrec.text.exact_schemas import exact_schema
 from vyrec.text.grammar import Grammar
 from vyrec.text.replies import END_THINK, THINK
 from vyrec.text.schemas import Schema, arguments_schema, checked_schema
@@ -17,6 +18,7 @@ LIMITS = LLParserLimits(verbose_errors=False)
 CAUSES = {
     "NoExtensionBias": "no text fits it",
     "Unable to determine if regex is empty": "a string's patterns and lengths are too hard to combine",
+    "oneOf constraints": "the options of a oneOf may overlap, which only anyOf supports",
     "grammar.symbols.len()": "it is too large",
 }
 """For those of llguidance's messages that speak of its insides."""
@@ -103,31 +105,41 @@ class ConstraintCompiler:
         required: bool,
         parallel: bool,
         thinking: bool | None,
+        strict: bool,
     ) -> Constraint:
-        """The answer begins in its reasoning if `thinking`, and may open it if that is None."""
-        grammar = Grammar(self._markers)
-        schemas = {function["name"]: arguments_schema(function) for function in functions}
+        """The answer begins in its reasoning if `thinking`, and may open it if that is None.
+
+        With no schema and no call required, the answer is free but for its calls, and only strict functions are
+        held to their schemas. `strict` says whether `schema` is.
+        """
+        is_free = schema is None and not required
+        schemas: dict[str, Schema] = {}
+        for function in functions:
+            name, is_strict = function["name"], bool(function.get("strict"))
+            if is_free and not is_strict:
+                schemas[name] = {"type": "object"}
+            else:
+                schemas[name] = exact_schema(arguments_schema(function), f"The schema of {name}", is_strict)
         places = {f"The schema of {name}": parameters for name, parameters in schemas.items()}
         if schema is not None:
-            places["The schema"] = schema = checked_schema(schema, "The schema")
-        self._check_each(places)
+            places["The schema"] = schema = exact_schema(checked_schema(schema, "The schema"), "The schema", strict)
+        grammar = Grammar(self._markers)
         answers = [] if schema is None or required else [grammar.json(schema)]
         if calls and schemas:
-            answers.append(calls.grammar(grammar, schemas, parallel))
+            answers.append((calls.free_grammar if is_free else calls.grammar)(grammar, schemas, parallel))
         start = grammar.choice(answers)
         if thinking is not False:
-            reasoned = f"{grammar.text_through(END_THINK)} /\\n{{1,2}}/? {start}"
+            gap = "" if is_free else "/\\n{1,2}/?"
+            reasoned = f"{grammar.reasoning_through(END_THINK)} {gap} {start}"
             start = reasoned if thinking else f"{start} | {grammar.markup(THINK)} {reasoned}"
-        return Constraint(self._matcher(grammar.source(start), "The schema"), self._tokenizer.vocab_size, self._end_ids)
-
-    def _check_each(self, schemas: Mapping[str, Schema]) -> None:
-        """Alone, so that an error can name its place."""
-        together = Grammar({})
-        for schema in schemas.values():
-            together.json(schema)  # Too much in all is refused before any work is done.
-        for place, schema in schemas.items():
-            grammar = Grammar({})
-            self._matcher(grammar.source(grammar.json(schema)), place)
+        try:
+            matcher = self._matcher(grammar.source(start), "The schema")
+        except InputError:
+            for place, part in places.items():  # Each alone, so that the error can name its place.
+                alone = Grammar({})
+                self._matcher(alone.source(alone.json(part)), place)
+            raise
+        return Constraint(matcher, self._tokenizer.vocab_size, self._end_ids)
 
     def _matcher(self, source: str, place: str) -> LLMatcher:
         matcher = LLMatcher(self._tokenizer, LLMatcher.grammar_from_lark(source), log_level=0, limits=LIMITS)

@@ -2,17 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from vyrec.errors import InputError
+from vyrec.text.exact_schemas import json_options
 from vyrec.text.quoting import any_of
+from vyrec.text.replies import THINK
 
 MAX_SIZE = 1024 * 1024
 ANY_TEXT = "/(?s:.*)/"
 # Enough to indent deep values, but nothing that a model can go round in.
 SPACES = r" |\n{1,2}[ \t]{0,40}"
-JSON_OPTIONS = {"whitespace_pattern": SPACES}
 
 
 class Grammar:
@@ -48,16 +49,43 @@ class Grammar:
         return " ".join(f"<[{self._markers[p]}]>" if p in self._markers else self.text(p) for p in pieces)
 
     def json(self, schema: Mapping[str, Any]) -> str:
-        return self.rule(f"%json {json.dumps({**schema, 'x-guidance': JSON_OPTIONS})}")
+        options = {"whitespace_pattern": SPACES, **json_options(schema)}
+        return self.rule(f"%json {json.dumps({**schema, 'x-guidance': options})}")
 
-    def text_through(self, end: str) -> str:
-        """Any text, up to and with the first `end`."""
+    def word_except(self, pattern: str, words: Sequence[str]) -> str:
+        return self.rule(f"{pattern} & ~({' | '.join(map(self.text, words))})", "TEXT") if words else pattern
+
+    def text_through(self, end: str, banned: Sequence[str] = ()) -> str:
+        """Any text that spells nothing `banned`, up to and with the first `end`."""
         if end not in self._texts:
             lead, *rest = self._any_marker.split(end)
             if rest:
-                spelt = f"{ANY_TEXT} {self.text(end)} {ANY_TEXT}"
-                body = self.rule(f"({ANY_TEXT} {self.markup(lead)}) & ~({spelt})", "TEXT")
+                body = self._text_without([end, *banned], ending=lead)
                 self._texts[end] = f"{body} {self.markup(''.join(rest))}"
             else:
-                self._texts[end] = self.rule(self.rule(f"{ANY_TEXT} {self.text(end)}", "TEXT"), attribute="[lazy]")
+                body = self._text_without([text for text in banned if text not in end], ending=end)
+                self._texts[end] = self.rule(body, attribute="[lazy]")
         return self._texts[end]
+
+    def reasoning_through(self, end: str) -> str:
+        """Like `text_through`, but the text may quote any other marker."""
+        return f"{self._marked_texts([end], [end] * (end in self._markers))} {self.text_through(end)}"
+
+    def text_with(self, blocks: Mapping[str, str], tags: Sequence[str]) -> str:
+        """Any text in which each key of `blocks` is followed by its value, and none of `tags` stands elsewhere."""
+        spelt = [opening for opening in blocks if not self._any_marker.search(opening)]
+        banned = [tag for tag in tags if not any(tag in opening for opening in spelt)]
+        lead = self._marked_texts([*tags, THINK], banned)  # llguidance follows only one rule for a marker.
+        opened = self.choice([f"{self.text_through(opening, banned)} {rest}" for opening, rest in blocks.items()])
+        return f"({lead} {opened})* {lead} {self._text_without(banned)}"
+
+    def _marked_texts(self, tags: Sequence[str], banned: Sequence[str]) -> str:
+        """Texts that each end in a marker with none of `tags`. Two texts in a row could spell anything."""
+        ids = [str(index) for marker, index in self._markers.items() if not any(tag in marker for tag in tags)]
+        return f"({self._text_without(banned)} <[{','.join(ids)}]>)*" if ids else ""
+
+    def _text_without(self, banned: Sequence[str], ending: str = "") -> str:
+        body = f"{ANY_TEXT} {self.text(ending)}" if ending else ANY_TEXT
+        if banned:
+            body = f"({body}) & ~({ANY_TEXT} ({' | '.join(map(self.text, banned))}) {ANY_TEXT})"
+        return self.rule(body, "TEXT")

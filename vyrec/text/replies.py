@@ -1,10 +1,12 @@
 """Takes a model's answer apart, as it arrives, into reasoning, content and tool calls."""
 
 import itertools
-from dataclasses import dataclass, replace
-from typing import Protocol
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from vyrec.text.scanner import Parse, Scanner
+from vyrec.text.schemas import parameter_types
 
 THINK, END_THINK = "<think>", "</think>"
 
@@ -27,54 +29,73 @@ class CallStart:
 
 @dataclass(frozen=True)
 class CallArguments:
-    """A piece of the JSON text of a call's arguments."""
+    """The arguments of the call that has just started: the text of a JSON object."""
 
     index: int
     text: str
 
 
 Delta = Reasoning | Content | CallStart | CallArguments
+Functions = Mapping[str, Any]
+"""The schema of each declared function's parameters, by its name."""
 
 
 class Reply:
-    """Collects what a parser finds."""
+    """Collects what a parser finds. It holds the last call back, since what follows may show that it was not whole."""
 
-    def __init__(self) -> None:
-        self._found: list[tuple[Delta, str]] = []
-        self.calls = 0
+    def __init__(self, functions: Functions | None, parallel: bool) -> None:
+        self._functions, self._parallel = functions, parallel
+        self._found: list[Delta] = []
+        self._held: tuple[str, str] | None = None
+        self._calls = 0
+
+    def is_declared(self, name: str) -> bool:
+        return self._functions is None or name in self._functions
+
+    def types_of(self, name: str, parameter: str) -> set[str] | None:
+        return parameter_types((self._functions or {}).get(name), parameter)
 
     def reasoning(self, text: str) -> None:
-        self._found.append((Reasoning(""), text))
+        if text:
+            self._found.append(Reasoning(text))
 
     def content(self, text: str) -> None:
-        self._found.append((Content(""), text))
+        if text:
+            self.confirm()
+            self._found.append(Content(text))
 
-    def call(self, name: str) -> None:
-        self._found.append((CallStart(self.calls, name), ""))
-        self.calls += 1
+    def call(self, name: str, arguments: str) -> None:
+        self.confirm()
+        self._held = name, arguments
 
-    def arguments(self, text: str) -> None:
-        self._found.append((CallArguments(self.calls - 1, ""), text))
+    def confirm(self) -> None:
+        if self._held and self.is_declared(self._held[0]) and (self._parallel or not self._calls):
+            self._found += CallStart(self._calls, self._held[0]), CallArguments(self._calls, self._held[1])
+            self._calls += 1
+        self._held = None
+
+    def withdraw(self) -> None:
+        self._held = None
 
     def take(self) -> list[Delta]:
-        """What was found since the last time, with neighbours of one kind joined."""
+        """What was found since the last time, with neighbouring texts of one kind joined."""
         found, self._found = self._found, []
         deltas: list[Delta] = []
-        for delta, run in itertools.groupby(found, lambda item: item[0]):
-            if isinstance(delta, CallStart):
-                deltas.append(delta)
-            elif text := "".join(text for _, text in run):
-                deltas.append(replace(delta, text=text))
+        for kind, run in itertools.groupby(found, type):
+            if kind is Reasoning or kind is Content:
+                deltas.append(kind("".join(delta.text for delta in run if not isinstance(delta, CallStart))))
+            else:
+                deltas += run
         return deltas
 
 
 class CallReader(Protocol):
     @property
     def openings(self) -> tuple[str, ...]:
-        """The markers that end content and begin calls."""
+        """How the tags of calls begin. They end content."""
 
-    def read(self, scanner: Scanner, reply: Reply, opening: str) -> Parse[list[str]]:
-        """Reads what follows `opening`, up to where content may go on. Returns the texts that were in no call."""
+    def read(self, scanner: Scanner, reply: Reply, opening: str) -> Parse[None]:
+        """Reads what follows `opening`, up to where content may go on."""
 
 
 def thinking_after(prompt_end: str) -> bool | None:
@@ -84,12 +105,25 @@ def thinking_after(prompt_end: str) -> bool | None:
 
 
 class ReplyReader:
-    """However an answer is split, its deltas join to the same reply. What makes no call stays text."""
+    """However an answer is split, its deltas join to the same reply. A call comes whole, or not at all.
 
-    def __init__(self, prompt_end: str, calls: CallReader | None = None) -> None:
+    Calls must name one of `functions`, if those are given. Content that `is_json` is passed on untouched, and so
+    is all content if there are neither `calls` nor `functions`.
+    """
+
+    def __init__(
+        self,
+        prompt_end: str,
+        calls: CallReader | None = None,
+        functions: Functions | None = None,
+        *,
+        parallel: bool = True,
+        is_json: bool = False,
+    ) -> None:
         self._scanner = Scanner()
-        self._reply = Reply()
-        self._calls = calls
+        self._reply = Reply(functions, parallel)
+        self._calls, self._functions, self._is_json = calls, functions, is_json
+        self._openings = calls.openings if calls else ()
         self.has_reasoning = thinking_after(prompt_end)
         self._parser = self._parse()
 
@@ -98,51 +132,62 @@ class ReplyReader:
         next(self._parser, None)
         return self._reply.take()
 
-    def finish(self) -> list[Delta]:
-        """What was held back."""
-        self._scanner.end()
+    def finish(self, *, cut: bool = False) -> list[Delta]:
+        """What was held back. The answer was `cut` if a limit or a stop string ended it."""
+        self._scanner.end(cut)
         return self.push("")
 
     def _parse(self) -> Parse[None]:
         scanner, reply = self._scanner, self._reply
-        openings = self._calls.openings if self._calls else ()
-        if self.has_reasoning is None:
-            self.has_reasoning = yield from self._open_reasoning()
-        reasoning = self.has_reasoning
-        while True:
-            if reasoning:
-                marker = yield from scanner.until(END_THINK, *openings, into=reply.reasoning)
-            else:
-                marker = yield from scanner.until(*openings, into=reply.content)
-            if not marker:
-                return
-            text = "" if marker == END_THINK else (yield from self._read_calls(marker))
-            if text and reasoning:
-                thought, end, text = text.partition(END_THINK)
-                reply.reasoning(thought)
-                reasoning = not end
-            else:
-                reasoning = False
-            reply.content(text)
+        hides_tags, spaces = self._calls is not None or self._functions is not None, ""
+        can_reason = self.has_reasoning is not None
+        if not can_reason or (hides_tags and not self.has_reasoning):
+            spaces = yield from scanner.spaces()
+            self.has_reasoning = bool((yield from scanner.skip(THINK)))
+        think_tags = (THINK, END_THINK) if hides_tags and (can_reason or self.has_reasoning) else ()
+        if self.has_reasoning:
+            yield from self._read_reasoning()
+            spaces = ""
+        if self._is_json:
+            spaces += yield from scanner.spaces()
+        if opening := (yield from scanner.skip(*sorted(self._openings, key=len, reverse=True))):
+            yield from self._read_calls(opening)
+        else:
+            reply.content(spaces)
+            if self._is_json:
+                yield from scanner.until(into=reply.content)
+        while marker := (yield from scanner.until(*self._openings, *think_tags, into=reply.content)):
+            if marker not in think_tags:
+                yield from self._read_calls(marker)
 
-    def _read_calls(self, opening: str) -> Parse[str]:
-        """Returns all that it read, if that held no call."""
+    def _read_calls(self, opening: str) -> Parse[None]:
         assert self._calls
-        start, before = self._scanner.mark(), self._reply.calls
-        strays = yield from self._calls.read(self._scanner, self._reply, opening)
-        if self._reply.calls == before:
-            return opening + self._scanner.since(start)
-        self._reply.content("".join(text for text in strays if text.strip()))
+        yield from self._calls.read(self._scanner, self._reply, opening)
+        self._reply.confirm()
         yield from self._scanner.spaces()
-        return ""
 
-    def _open_reasoning(self) -> Parse[bool]:
-        spaces = yield from self._scanner.spaces()
-        if (yield from self._scanner.peek(THINK)) == THINK:
-            yield from self._scanner.until(THINK)
-            return True
-        for opening in self._calls.openings if self._calls else ():
-            if (yield from self._scanner.peek(opening)) == opening:
-                return False
-        self._reply.content(spaces)
-        return False
+    def _read_reasoning(self) -> Parse[None]:
+        """From the first tag of a call on, it is held: only its end tells a quoted call from a real one."""
+        marker = yield from self._scanner.until(END_THINK, *self._openings, into=self._reply.reasoning)
+        if marker in self._openings:
+            text, end = yield from self._scanner.text_until(END_THINK)
+            if end:
+                self._reply.reasoning(marker + text)
+            else:
+                self._read_unclosed(marker + text)
+
+    def _read_unclosed(self, text: str) -> None:
+        """A model may call without closing its reasoning. Those calls count that are the last thing it chose to say."""
+        reader, calls = ReplyReader("", self._calls, self._functions), list[tuple[str, str]]()
+        for delta in reader.push(text) + reader.finish(cut=self._scanner.is_cut):
+            match delta:
+                case Content(prose):
+                    self._reply.reasoning(prose)
+                    calls.clear()
+                case CallStart(_, name):
+                    pass
+                case CallArguments(_, arguments) if not self._scanner.is_cut:
+                    calls.append((name, arguments))
+        for call in calls:
+            self._reply.call(*call)
+        self._reply.confirm()

@@ -14,7 +14,9 @@ T = TypeVar("T")
 Parse = Generator[None, None, T]
 Sink = Callable[[str], object]
 
-VISIBLE = re.compile(r"\S")
+SPACES = re.compile(r"\s*")
+SURE_TAG = re.compile(r"\s*(</?([|｜]|\w{3})|｜D)")
+"""Enough of a tag to tell it from prose that ends in a bracket."""
 
 
 def discard(text: str) -> None:
@@ -26,26 +28,24 @@ class Scanner:
         self._text = ""
         self._place = 0
         self._ended = False
-        self._taken: list[str] = []
+        self.is_cut = False
+        """Whether a limit ended the text, and not its writer."""
 
     def feed(self, text: str) -> None:
         self._text = self._text[self._place :] + text
         self._place = 0
 
-    def end(self) -> None:
-        self._ended = True
+    def end(self, is_cut: bool) -> None:
+        self._ended, self.is_cut = True, is_cut
 
-    def mark(self) -> int:
-        return len(self._taken)
-
-    def since(self, mark: int) -> str:
-        """The text that was consumed after `mark`."""
-        return "".join(self._taken[mark:])
+    def put_back(self, marker: str) -> None:
+        """Undoes the consuming of what `until` has just returned."""
+        self._place -= len(marker)
 
     def until(self, *markers: str, into: Sink = discard) -> Parse[str]:
         """Passes text on up to the first of `markers`, and consumes and returns that one; or "" at the end.
 
-        A marker that the end cuts short is text.
+        A marker that the end cuts short is dropped, unless so little of it came that it may be prose.
         """
         whole, cut = patterns(markers)
         longest = max(map(len, markers), default=0)
@@ -57,8 +57,10 @@ class Scanner:
             if found and (found.start() < safe or self._ended):
                 into(self._take(found.start()))
                 return self._take(found.end())
-            into(self._take(len(text) if self._ended else safe))
+            into(self._take(safe))
             if self._ended:
+                if not SURE_TAG.match(rest := self._take(len(text))):
+                    into(rest)
                 return ""
             yield
 
@@ -68,12 +70,26 @@ class Scanner:
         marker = yield from self.until(*markers, into=pieces.append)
         return "".join(pieces), marker
 
-    def spaces(self) -> Parse[str]:
+    def run(self, letters: re.Pattern[str]) -> Parse[str]:
+        """Consumes what `letters` matches, which is any number of characters of one class."""
         pieces = []
-        while not (found := VISIBLE.search(self._text, self._place)) and not self._ended:
-            pieces.append(self._take(len(self._text)))
+        while True:
+            found = letters.match(self._text, self._place)
+            assert found
+            pieces.append(self._take(found.end()))
+            if self._ended or self._place < len(self._text):
+                return "".join(pieces)
             yield
-        return "".join(pieces) + self._take(found.start() if found else len(self._text))
+
+    def spaces(self) -> Parse[str]:
+        return self.run(SPACES)
+
+    def skip(self, *options: str) -> Parse[str]:
+        """Consumes and returns the first of `options` that comes next, or ""."""
+        for option in options:
+            if (yield from self.peek(option)) == option:
+                return self._take(self._place + len(option))
+        return ""
 
     def peek(self, wanted: str) -> Parse[str]:
         """As many characters as `wanted` has, or fewer once they differ from it or the text ends."""
@@ -83,28 +99,24 @@ class Scanner:
                 return ahead
             yield
 
-    def json_until(self, *markers: str, into: Sink = discard) -> Parse[str]:
-        """Like `until`, but a marker in a JSON string, or a comma or bracket in a nested value, does not count."""
-        depth = 0
-        while marker := (yield from self.until(*markers, *'"[]{}', into=into)):
-            if marker in markers and (depth == 0 or marker not in ",]}"):
+    def json_text_until(self, *markers: str) -> Parse[tuple[str, str]]:
+        """Like `text_until`, but a marker in a JSON string, or a brace that closes a nested object, does not count."""
+        depth, pieces = 0, list[str]()
+        while marker := (yield from self.until(*markers, *'"{}', into=pieces.append)):
+            if marker in markers and (depth == 0 or marker != "}"):
                 break
-            into(marker)
-            depth += (marker in "[{") - (marker in "]}")
-            if marker == '"':
-                into('"' * (yield from self.string(into)))
-        return marker
-
-    def string(self, into: Sink) -> Parse[bool]:
-        """Passes on the rest of a JSON string as it is written. Returns whether its closing quote came."""
-        while (marker := (yield from self.until('"', '\\"', "\\\\", into=into))).startswith("\\"):
-            into(marker)
-        return bool(marker)
+            pieces.append(marker)
+            depth += (marker == "{") - (marker == "}")
+            while marker and marker not in "{}":
+                marker = yield from self.until('"', '\\"', "\\\\", into=pieces.append)
+                pieces.append(marker)
+                if marker == '"':
+                    break
+        return "".join(pieces), marker
 
     def _take(self, end: int) -> str:
         start, self._place = self._place, end
-        self._taken.append(self._text[start:end])
-        return self._taken[-1]
+        return self._text[start:end]
 
 
 @cache

@@ -110,6 +110,8 @@ class Parameter:
     """Complete in itself."""
     texts: list[str] | None
     """Strings that are valid values, or None if all are."""
+    taken: tuple[str, ...]
+    """The names that None does not stand for."""
 
     @property
     def only_text(self) -> bool:
@@ -117,35 +119,74 @@ class Parameter:
 
 
 def parameters_of(function: str, root: Schema) -> Iterator[Parameter]:
-    """For formats that write each argument apart. `root` is known to be valid."""
-    schema = resolved(root, root)
+    """For formats that write each argument apart. No compiler sees the top of `root`, so it is checked here."""
+    schema, place = resolved(root, root), f"The schema of {function}'s parameters"
     if others := sorted(schema.keys() & WHOLE_OBJECT_KEYWORDS):
         raise InputError(
-            f"The schema of {function}'s parameters has {others[0]} at its top, which is unsupported for this "
-            "model's calls. Use only properties, required and additionalProperties there."
+            f"{place} has {others[0]} at its top, which is unsupported for this model's calls. "
+            "Use only properties, required and additionalProperties there."
         )
-    required, rest = schema.get("required", []), schema.get("additionalProperties", True)
-    named = schema.get("properties", {})
-    named = named | {name: rest for name in required if name not in named}
-    return (
-        Parameter(name, name in required, standalone(value, root), texts_of(value, root))
-        for name, value in (named or {None: rest}).items()
-        if value is not False
-    )
+    required, named = schema.get("required", []), schema.get("properties", {})
+    if not isinstance(required, list) or not all(isinstance(name, str) for name in required):
+        raise InputError(f"{place} has {required!r:.60} as required. Give a list of names.")
+    if not isinstance(named, dict):
+        raise InputError(f"{place} has {named!r:.60} as properties. Give an object with a schema for each name.")
+    rest = schema.get("additionalProperties", True)
+    values = named | {name: rest for name in required if name not in named}
+    taken, needed = tuple(values), set(required)
+    if "additionalProperties" in schema or not named:
+        values[None] = rest
+    for name, value in values.items():
+        if not isinstance(value, dict | bool) or (value is False and name in needed):
+            keyword = "additionalProperties" if name not in named else f"the property {name!r:.60}"
+            raise InputError(f"{place} has {value!r:.60} for {keyword}, which no call can follow. Give a schema.")
+        if value is not False:
+            yield Parameter(name, name in needed, standalone(value, root), texts_of(value, root), taken)
 
 
 WHOLE_OBJECT_KEYWORDS = {
-    *("$ref", "allOf", "anyOf", "oneOf", "const", "enum", "patternProperties", "minProperties", "maxProperties")
+    *("$ref", "$dynamicRef", "$recursiveRef", "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "const", "enum"),
+    *("patternProperties", "minProperties", "maxProperties", "propertyNames", "unevaluatedProperties"),
+    *("dependencies", "dependentRequired", "dependentSchemas"),
 }
+
+
+def parameter_types(root: Any, name: str) -> set[str] | None:
+    """The types that a function's schema, which may be invalid, gives a parameter. None if it does not say."""
+    match resolved(root, root):
+        case {"properties": dict(properties)}:
+            return types_of(properties.get(name), root)
+    return None
+
+
+def types_of(schema: Any, root: Schema, depth: int = 2) -> set[str] | None:
+    match resolved(schema, root):
+        case {"type": str(kind)}:
+            return {kind}
+        case {"type": list(kinds)}:
+            return set(map(str, kinds))
+        case {"anyOf": list(options)} | {"oneOf": list(options)} if depth:
+            found = [types_of(option, root, depth - 1) for option in options]
+            return None if None in found else {kind for kinds in found for kind in kinds or ()}
+    return None
+
+
+def pointed_at(reference: str, root: Schema) -> Any:
+    """None if `reference` is no JSON pointer to a part of `root`."""
+    start, *steps = unquote(reference).split("/")
+    target: Any = root if start == "#" else None
+    for step in steps:
+        if isinstance(target, list):
+            target = {str(index): item for index, item in enumerate(target)}
+        target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
+    return target
 
 
 def resolved(schema: Any, root: Schema) -> Any:
     """What `schema` points at, if it is only a `$ref`."""
     if not isinstance(schema, dict) or not str(schema.get("$ref")).startswith("#/"):
         return schema
-    target: Any = root
-    for step in unquote(schema["$ref"]).split("/")[1:]:
-        target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
+    target = pointed_at(schema["$ref"], root)
     if not isinstance(target, dict):
         return schema
     own = {key: value for key, value in schema.items() if key not in NOTES | {"$ref"}}
@@ -165,8 +206,8 @@ def standalone(part: Any, root: Schema) -> Schema:
 
 def texts_of(schema: Any, root: Schema, depth: int = 2) -> list[str] | None:
     schema = resolved(schema, root)
-    if isinstance(schema, bool):
-        return None if schema else []
+    if not isinstance(schema, dict):
+        return None if schema is True else []
     rules = {key: value for key, value in schema.items() if key not in NOTES}
     types = rules.pop("type", "string")
     if "string" not in (types if isinstance(types, list) else [types]):

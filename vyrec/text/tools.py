@@ -13,6 +13,7 @@ Tools = Sequence[Mapping[str, Any]]
 TOOL_EXAMPLE = '{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}'
 CALL_EXAMPLE = '{"function": {"name": "add", "arguments": {"a": 1}}}'
 NAME = re.compile(r"[\w.-]{1,128}")
+FIELDS = (("description", str, "a string"), ("parameters", dict, "a JSON schema"), ("strict", bool, "true or false"))
 PROBE_TOOL = {"type": "function", "function": {"name": "vyrec_probe", "description": "A probe.", "parameters": {}}}
 """Given to a template, to see what it does with tools."""
 
@@ -50,7 +51,7 @@ def checked_name(tool: Any, place: str) -> str:
         case {"type": "function", "function": {"name": str(name)} as function}:
             if not NAME.fullmatch(name):
                 raise InputError(f"{place} has the name {name!r:.60}. Use 1 to 128 letters, digits, '_', '-' and '.'.")
-            for key, kind, cure in (("description", str, "a string"), ("parameters", dict, "a JSON schema")):
+            for key, kind, cure in FIELDS:
                 if not isinstance(function.get(key), kind | None):
                     raise InputError(f"{place} has the {key} {function[key]!r:.60}. Give {cure}.")
             return name
