@@ -212,6 +212,8 @@ S, N = '<@parameter name="s" string="true">', '<@parameter name="n" string="fals
         (V31_CALLS, f'{CALL}f{SEP}{{"s": "a"}}, "n": 1}}{DONE}', None),
         (V31_CALLS, f'{CALL}f{SEP}{{"n": [{{"k": 1, "k": 2}}]}}{DONE}', None),
         (V31_CALLS, f"{CALL}f{SEP}[1]{DONE}", None),
+        (V3_CALLS, f'{CALL}function{SEP}f\n```{DONE}json\n{{"n": 1}}\n```{DONE}', None),
+        (V4_CALLS, invoke(f'{S}a</@parameter><invokeparameter name="n">1</@parameter>'), None),
         (V31_CALLS, f"{CALL}f{SEP}a=1{DONE}", None),
         (V31_CALLS, f'{CALL}f{SEP}{{"n": {"[" * 5000}{"]" * 5000}}}{DONE}', None),
         (V3_CALLS, f"{BEGIN}{CALL}function{SEP}f{DONE}{END}", "{}"),

@@ -66,8 +66,8 @@ class MarkedReader:
                 return role
 
     def _add(self, reply: Reply, text: str, closer: str, is_cut: bool) -> None:
+        reply.withdraw()  # If no tag began this call, it may be the rest of the last one.
         if not (head := self.HEAD.match(text)):
-            reply.withdraw()
             return
         name, body = head[1].removeprefix("functions."), text[head.end() :]
         name = head[1] if reply.is_declared(head[1]) and not reply.is_declared(name) else name
@@ -215,7 +215,7 @@ class DsmlReader:
                 pass_prose(reply, text)
             elif tag.element == "/parameter" and not members and not bodies:
                 name = ""
-        is_closed = tag.element == "/invoke" or bool(tag.element and (members or bodies))
+        is_closed = tag.element == "/invoke" or (tag.attributes is not None and bool(members or bodies))
         if bodies:
             arguments = None if members or bodies[1:] else json_object(bodies[0])
             is_closed = is_closed or not scanner.is_cut

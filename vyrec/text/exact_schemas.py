@@ -71,7 +71,7 @@ def json_options(schema: Mapping[str, Any]) -> dict[str, str]:
 def parts_of(root: Schema) -> Iterator[Schema]:
     """`root` and the schemas in it that can apply to a value."""
     waiting: list[Any] = [root]
-    seen = set()
+    seen, anchors = set(), list(anchors_in(root))
     while waiting:
         part = waiting.pop()
         if isinstance(part, list):
@@ -83,11 +83,12 @@ def parts_of(root: Schema) -> Iterator[Schema]:
             waiting += (list(named.values()) for keyword in NAMED if isinstance(named := part.get(keyword), dict))
             if isinstance(reference := part.get("$ref"), str):
                 target = pointed_at(reference, root)
-                waiting += anchored(root, reference[1:]) if target is None else [target]
+                waiting += [each for name, each in anchors if name == reference] if target is None else [target]
 
 
-def anchored(value: Any, name: str) -> Iterator[Schema]:
-    if isinstance(value, dict) and (value.get("$anchor") == name or f"#{name}" in (value.get("$id"), value.get("id"))):
-        yield value
+def anchors_in(value: Any) -> Iterator[tuple[str, Schema]]:
+    """The parts that have a name, each after the `$ref` that means it."""
+    if isinstance(value, dict) and "$anchor" in value:
+        yield f"#{value['$anchor']}", value
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from anchored(item, name)
+        yield from anchors_in(item)

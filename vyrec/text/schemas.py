@@ -176,9 +176,10 @@ def pointed_at(reference: str, root: Schema) -> Any:
     start, *steps = unquote(reference).split("/")
     target: Any = root if start == "#" else None
     for step in steps:
-        if isinstance(target, list):
-            target = {str(index): item for index, item in enumerate(target)}
-        target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
+        if isinstance(target, list) and step.isdecimal() and len(step) < 9 and int(step) < len(target):
+            target = target[int(step)]
+        else:
+            target = target.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
     return target
 
 
