@@ -91,7 +91,8 @@ def test_opt_replaces_a_plain_file_but_not_its_input():
         command = [sys.executable, "-c", "from vyrec.cli.opt import main; main()", "-o", "soft"]
         assert b"is an input" in subprocess.run(command, stdin=source, capture_output=True).stderr
     Path("out").write_text("Anything.")
-    vyrec_opt("norm.mlir", "-o", "out")
+    for name in ("out", "new.model", "new.model"):
+        vyrec_opt("norm.mlir", "-o", name)
     assert Path("norm.mlir").read_text() == NORM and "nn.rms_norm" in Path("out").read_text()
 
 

@@ -48,6 +48,8 @@ def unless_plain_text(path: Path) -> str | None:
     """Its content counts too: behind a link, as in the hub's cache, a model's file has no telling name."""
     names = (path, Path(os.path.realpath(path)))
     start = start_of(path).lstrip(b"\xef\xbb\xbf \t\r\n")
+    if start.startswith((b"builtin.module", b'"builtin.module"')):  # An earlier output, whatever its name.
+        return None
     is_kept = any(name.suffix.lower() in KEPT_SUFFIXES or name.name in KEPT_NAMES for name in names)
     if is_kept or b"\0" in start or (start.startswith(b"{") and not start.startswith(b"{-#")):
         return "holds a part of a model, a config or a program"
