@@ -87,7 +87,8 @@ def test_a_stopping_server_adds_up_the_waits_for_a_slow_reader(impatient):
 @pytest.mark.parametrize("sent", [b"", b"GET /hea", post({}, length=1 << 30), post(LONG_REPLY)], ids=len)
 def test_a_running_server_drops_a_client_that_keeps_it_waiting(impatient, sent):
     with running(saying("")) as (server, _, port), sending(port, sent):
-        wait_until(lambda: server.server_state.connections)
+        with sending(port, b"GET /health HTTP/1.0\r\n\r\n") as later:  # So the first has been accepted.
+            assert b" 200 " in later.recv(100)
         wait_until(lambda: not server.server_state.connections)
 
 
