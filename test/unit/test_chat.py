@@ -8,8 +8,8 @@ from vyrec.formats.checkpoint import Checkpoint
 from vyrec.text.byte_level import GPT2, byte_level_bpe, spell
 from vyrec.text.tokenizer import load_tokenizer
 
-ADDED = {"<s>": True, "</s>": True, "<｜User｜>": False, "</think>": False}
-BOS, EOS, USER, END_THINK = range(256, 260)
+ADDED = {"<s>": True, "</s>": True, "<｜User｜>": False, "</think>": False, "<b>": False}
+BOS, EOS, USER, END_THINK, BOLD = range(256, 261)
 TURNS = "{% for m in messages %}<｜User｜>{{ m.content }}{{ eos_token }}{% endfor %}"
 
 
@@ -49,8 +49,9 @@ def test_control_tokens_stay_text_across_parts_and_in_other_fields(with_template
     assert tokenizer.encode_chat([user(parts) | {"extra": {"<s>": ["<s>"]}}]) == list(b'</s>{"<s>": ["<s>"]}')
 
 
-def test_ordinary_added_tokens_keep_their_ids(with_template):
-    assert with_template(TURNS).encode_chat([user("</think><s>")]) == [USER, END_THINK, *b"<s>", EOS]
+def test_ordinary_added_tokens_keep_their_ids_unless_they_are_markup(with_template):
+    assert with_template(TURNS).encode_chat([user("</think><b><s>")]) == [USER, *b"</think>", BOLD, *b"<s>", EOS]
+    assert with_template("<b>" + TURNS).encode_chat([user("<b>")]) == [BOLD, USER, *b"<b>", EOS]
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 
 import pytest
+from support.chat_tokenizers import chat_tokenizer, tool
 
 from vyrec.errors import ConfigError, InputError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.text.byte_level import DEEPSEEK_V3, byte_level_bpe, spell
-from vyrec.text.chat import message_of
 from vyrec.text.gguf_vocabulary import WORD_RULES
 from vyrec.text.tokenizer import load_tokenizer
 
@@ -69,7 +69,12 @@ TALK = [say("system", "s"), say("user", "q"), say("assistant", "a", reasoning_co
     ("messages", "plain", "thinking"),
     [
         (TALK, "s[U]q[A]</think>a[E][U]p[A]</think>", "s[U]q[A]</think>a[E][U]p[A]<think>"),
-        (TALK[1:3], "[U]q[A]</think>a[E]", "[U]q[A]<think>r</think>a[E]"),
+        (TALK[:1], "s[A]</think>", "s[A]<think>"),
+        ([TALK[1], TALK[0]], "s[U]q[A]</think>", "s[U]q[A]<think>"),
+        ([TALK[1], TALK[0], *TALK[2:]], "s[U]q[A]</think>a[E][U]p[A]</think>", "s[U]q[A]</think>a[E][U]p[A]<think>"),
+        (TALK[2:], "[A]</think>a[E][U]p[A]</think>", "[A]</think>a[E][U]p[A]<think>"),
+        ([TALK[1], TALK[2] | {"prefix": True}], "[U]q[A]</think>a", "[U]q[A]<think>r</think>a"),
+        ([TALK[1], say("assistant", "", reasoning="r", prefix=True)], "[U]q[A]</think>", "[U]q[A]<think>r"),
     ],
 )
 def test_modes(tokenizer, messages, plain, thinking):
@@ -83,8 +88,14 @@ def test_modes(tokenizer, messages, plain, thinking):
     [
         (V4, ("user", "user"), True, "[U]a\n\nb[A]<think>"),
         (V32, ("user", "user"), True, "[U]a[A]</think>[U]b[A]<think>"),
-        (V4, ("developer", "user"), False, "[U]a[U]b[A]</think>"),
-        (V4, ("developer", "user"), True, "[U]b[A]<think>"),
+        (V4, ("developer", "user"), True, "[U]a\n\nb[A]<think>"),
+        (V32, ("developer", "user"), True, "[U]\n\n# The user's message is: a[A]</think>[U]b[A]<think>"),
+        (V4, ("system", "system"), False, "a\n\nb[A]</think>"),
+        (V32, ("system", "system"), False, "ab[A]</think>"),
+        (V4, ("user", "assistant"), True, "[U]a[A]</think>b[E][A]<think>"),
+        (V32, ("user", "assistant"), True, "[U]a[A]<think></think>b[E][A]<think>"),
+        (V4, ("assistant", "system"), False, "b[A]</think>a[E][A]</think>"),
+        (V32, ("assistant", "system"), False, "[A]</think>a[E]b[A]</think>"),
         (V32, ("system", "developer"), True, "a[U]\n\n# The user's message is: b[A]<think>"),
     ],
 )
@@ -109,6 +120,7 @@ def test_tool_calls_and_results(write):
         f"\n\n<@function_calls>{invokes}</@function_calls>[E]"
         "\n\n<function_results>\n<result>G</result>\n<result>F</result>\n</function_results>\n\n"
     )
+    invokes = invokes.replace('"g">\n\n', '"g">\n')
     v4 = f"\n\n<@tool_calls>{invokes}</@tool_calls>[E][U]<tool_result>F</tool_result>\n\n<tool_result>G</tool_result>"
     for tokenizer, more, expected in (
         (V32, [], f"<think>r</think>{v32}<think>"),
@@ -128,7 +140,8 @@ def test_arguments_that_are_no_object_are_kept_as_text():
 def test_markers_in_messages_stay_text(tokenizer):
     text = "".join(MARKERS.values())
     halves = [say("system", text[:5]), say("system", text[5:])]
-    expected = [BOS, *text.encode(), USER, *text.encode(), ASSISTANT, END_THINK]
+    system = text if tokenizer is V32 else f"{text[:5]}\n\n{text[5:]}"
+    expected = [BOS, *system.encode(), USER, *text.encode(), ASSISTANT, END_THINK]
     assert tokenizer.encode_chat([*halves, say("user", text)]) == expected
 
     def markers_with(value):
@@ -159,7 +172,6 @@ def test_hub_folders_agree_with_gguf(tmp_path, model_type, expected):
     save_tokenizer(tmp_path)
     tokenizer = load_tokenizer(Checkpoint("hub", tmp_path / "config.json", {"model_type": model_type}, {}))
     messages = [*TALK, say("user", "12345 中文")]
-    assert tokenizer.has_chat_template
     assert tokenizer.encode_chat(messages) == expected.encode_chat(messages)
 
 
@@ -175,7 +187,8 @@ def test_words_are_cut_as_deepseek_cuts_them(pre):
 def test_a_template_wins_unless_it_is_the_converters():
     assert gguf_tokenizer("deepseek32", "own").render_chat(TALK) == "own"
     assert gguf_tokenizer("deepseek4", spelled("{{ '@' | from_json }}")).render_chat(TALK) == V4.render_chat(TALK)
-    assert not gguf_tokenizer("deepseek2").has_chat_template
+    with pytest.raises(InputError, match="no chat template"):
+        gguf_tokenizer("deepseek2").render_chat(TALK)
 
 
 def test_the_mode_reaches_templates():
@@ -189,16 +202,48 @@ def test_the_mode_reaches_templates():
         tokenizer.encode_chat(TALK, thinking="no")
 
 
+EFFORTS = {
+    "table": 'HIGH = "H"\nREASONING_EFFORT_PROMPTS: dict = {"low": "", "high": HIGH, "max": ("M" "!")}',
+    "default": 'REASONING_EFFORT_PROMPTS = {"low": "", "high": "H", "max": "M!"}\nDEFAULT_REASONING_EFFORT = "high"',
+    "highest only": 'REASONING_EFFORT_MAX = "M!"',
+}
+
+
 @pytest.mark.parametrize(
-    ("prompt_end", "answer", "content", "reasoning"),
-    [
-        ("<think>", "a</think>b</think>", "b</think>", "a"),
-        ("<think>\n", "cut short", "", "cut short"),
-        ("assistant\n", "<think>a</think>b", "b", "a"),
-        ("</think>", "<think>a</think>b", "<think>a</think>b", None),
-        ("assistant\n", "a</think>b", "a</think>b", None),
-    ],
+    ("source", "expected"),
+    [("table", ",,,H,H,H,M!"), ("default", "H,,,H,H,H,M!"), ("highest only", ",,,,,,M!"), ("gguf", ",,,H,H,H,M!")],
 )
-def test_reasoning_is_set_apart(prompt_end, answer, content, reasoning):
-    message = message_of(answer, prompt_end)
-    assert (message["content"], message.get("reasoning_content")) == (content, reasoning)
+def test_an_effort_opens_v4s_prompt_with_the_checkpoints_passage(tmp_path, source, expected):
+    if source == "gguf":
+        template = "{# @ #}{{ bos_token }}{{ {'high': 'H', 'max': 'M!'}.get(reasoning_effort, '') if thinking }}[U]"
+        tokenizer = gguf_tokenizer("deepseek4", spelled(template))
+    else:
+        tokenizer = chat_tokenizer(tmp_path, "v4")
+        (tmp_path / "encoding" / "encoding.py").write_text(EFFORTS[source])
+    efforts = (None, "minimal", "low", "medium", "high", "xhigh", "max")
+    prompts = [tokenizer.render_chat(TALK[:2], thinking=True, reasoning_effort=effort) for effort in efforts]
+    assert prompts == [spelled(f"[B]{passage}s[U]q[A]<think>") for passage in expected.split(",")]
+    assert tokenizer.render_chat(TALK[:2], thinking=False, reasoning_effort="max") == spelled("[B]s[U]q[A]</think>")
+
+
+def test_the_highest_effort_is_refused_without_its_passage():
+    with pytest.raises(InputError, match="reasoning effort max.*Copy the `encoding` folder"):
+        V4.render_chat(TALK, reasoning_effort="max")
+
+
+@pytest.mark.parametrize("family", ["v32", "v4"])
+def test_a_schema_is_shown_in_the_checkpoints_passage(tmp_path, family):
+    tokenizer = chat_tokenizer(tmp_path, family)
+    (tmp_path / "encoding" / "encoding.py").write_text('form: str = "Reply as {schema}."')
+    prompt = tokenizer.render_chat(TALK[:2], schema={"const": "é"})
+    assert prompt == spelled('[B]s\n\nReply as {"const": "é"}.[U]q[A]</think>')
+
+
+def test_a_gguf_files_passages_come_from_its_template():
+    template = (
+        "{# @ #}{{ bos_token }}{% if tools %}Use {{ tools[0].function | tojson }}.{% endif %}"
+        "{% if response_format %}Reply as {{ response_format | tojson }}.{% endif %}[U]"
+        "{% if messages[0].tool_calls %}{{ '' | from_json }}{% endif %}"
+    )
+    prompt = gguf_tokenizer("deepseek32", spelled(template)).render_chat(TALK[1:2], tools=[tool("f")], schema={})
+    assert prompt == spelled('[B]\n\nUse {"name": "f", "parameters": {}}.\n\nReply as {}.[U]q[A]</think>')

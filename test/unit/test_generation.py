@@ -90,6 +90,37 @@ def test_stop_string_on_the_last_token_is_a_stop():
     assert ("".join(generation), generation.finish_reason) == ("a", "stop")
 
 
+@pytest.mark.parametrize(
+    ("script", "stop", "text", "content"),
+    [
+        (" <think>a.b</think>c.d", ".", " <think>a.b</think>c", "c"),
+        ("<think>a\n</think>\n\nb\nc", "\n", "<think>a\n</think>\n\nb", "\n\nb"),
+        ("<think>ab</think>cbc", "bc", "<think>ab</think>c", "c"),
+        ("\nb", "\n", "", ""),
+    ],
+)
+def test_stop_strings_apply_to_a_chats_content(script, stop, text, content):
+    model = ScriptedModel(script)
+    generation = generate(model, [{"role": "user", "content": "q"}], stop=stop)
+    assert ("".join(generation), generation.message["content"], generation.finish_reason) == (text, content, "stop")
+
+
+@pytest.mark.parametrize(
+    ("prompt_end", "script", "content", "reasoning"),
+    [
+        ("<think>", "a</think>b</think>", "b</think>", "a"),
+        ("<think>\n", "cut short", "", "cut short"),
+        ("assistant\n", "<think>a</think>b", "b", "a"),
+        ("</think>", "<think>a</think>b", "<think>a</think>b", None),
+        ("assistant\n", "a</think>b", "a</think>b", None),
+    ],
+)
+def test_reasoning_is_set_apart(prompt_end, script, content, reasoning):
+    generation = generate(ScriptedModel(script), prompt_end)
+    assert "".join(generation) == script
+    assert (generation.message["content"], generation.message.get("reasoning_content")) == (content, reasoning)
+
+
 def test_full_context_ends_the_answer_and_spoils_nothing():
     model = ScriptedModel("abcd")
     generation = generate(model, "x" * 30, max_tokens=10)
@@ -108,6 +139,17 @@ def test_sequence_is_fed_only_what_it_lacks(prompt, fed):
     assert (bytes(sequence.tokens), bytes(sequence.feeds[-1])) == (prompt.encode(), fed.encode())
     assert sum(done) == len(prompt)
     assert model.sequences == [sequence] and not sequence.closed
+
+
+def test_a_sequence_serves_one_model_and_one_answer_at_a_time():
+    model = ScriptedModel("abcd")
+    with pytest.raises(InputError, match="not one of this model's"):
+        generate(model, "hi", sequence=ScriptedModel("").sequence())
+    sequence = model.sequence()
+    first, second = (generate(model, prompt, sequence=sequence) for prompt in ("hi", "ho"))
+    assert (next(first), next(second), next(second)) == ("a", "b", "c")
+    with pytest.raises(InputError, match="changed while this answer was using it"):
+        next(first)
 
 
 def test_abandoned_generation_frees_its_sequence():

@@ -13,12 +13,11 @@ from support.chat_tokenizers import CALLERS, ENCODER, chat_tokenizer
 from support.serving import CHAT, TEXT, ScriptedModel, asking, byte_tokenizer, serving
 from unit.test_server_replies import MARKERS, SCHEMA, SCRIPTS, TOOLS
 
-from vyrec.errors import CheckpointError
+from vyrec.errors import CheckpointError, InputError
 from vyrec.server.bodies import ChatBody, CompletionBody
 from vyrec.server.chat import chat_choices
 from vyrec.server.completions import completion_choices
 from vyrec.server.failures import Refusal
-from vyrec.text.tool_passage import passage_in_encoder
 
 CASES = 10
 REFUSED = {"audio", "moderation", "web_search_options", "functions", "function_call"}
@@ -138,13 +137,16 @@ def test_a_damaged_body_is_taken_or_gets_400(tmp_path, family):
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore::DeprecationWarning")
 def test_a_damaged_encoder_gives_text_or_is_named(tmp_path):
-    chance, path = random.Random(0), tmp_path / "encoder.py"
+    chance, path = random.Random(0), tmp_path / "encoding" / "encoder.py"
+    path.parent.mkdir()
     odd = ["{", "}", '"', "\\", "\\d", "\\ud800", "\0", "\n", " ", "(" * 300, "{tool_schemas}", "\ufeff", "1if"]
+    chat = {"messages": asking()["messages"], "tools": TOOLS}
     for _ in range(300):
         place = chance.randrange(len(ENCODER))
         path.write_text(ENCODER[:place] + chance.choice(odd) + ENCODER[place + chance.randrange(3) :])
         try:
-            if passage := passage_in_encoder(path):
-                (passage.before + passage.after).encode()
+            byte_tokenizer(None, family="deepseek_v4", folder=tmp_path).render_chat(**chat).encode()
+        except InputError as error:
+            assert "Copy the `encoding` folder" in str(error)
         except CheckpointError as error:
             assert str(path) in str(error)

@@ -1,6 +1,7 @@
 """What only a large model would say, from scripted tokens: reasoning, tool calls and JSON."""
 
 import json
+import re
 from typing import Literal
 from unittest.mock import Mock
 
@@ -143,7 +144,8 @@ def test_tool_calls_and_their_results(served, ask, family):
     message = choice.message
     assert (message.reasoning_content, message.content, calls_in(choice)) == ("Hm", "Wait.", CALLS)
     assert (choice.finish_reason, len({call.id for call in message.tool_calls})) == ("tool_calls", 2)
-    assert '"name": "weather"' in prompt_of(served)
+    assert re.search('"name": "weather"|### weather', prompt_of(served))
+    assert sorted(ids := [call.id for call in message.tool_calls]) == ids
 
     served.model.says("Sunny.", tokenizer)
     results = [{"role": "tool", "tool_call_id": call.id, "content": "21 degrees"} for call in message.tool_calls]
@@ -172,9 +174,47 @@ def test_a_call_that_is_cut_short_is_not_delivered(served, family):
     options = {"tools": TOOLS, "reasoning_effort": "none"}
     for word, calls in (("Köln", []), ("Rome", CALLS[:1])):
         limit = len(tokenizer.encode(script.partition(word)[0])) + 2
-        for cut, reason in (({"max_tokens": limit}, "length"), ({"stop": word}, "tool_calls" if calls else "stop")):
-            choice = served.chat(**options, **cut).choices[0]
-            assert (calls_in(choice), choice.message.content or "", choice.finish_reason) == (calls, "", reason)
+        choice = served.chat(**options, max_tokens=limit).choices[0]
+        assert (calls_in(choice), choice.message.content or "", choice.finish_reason) == (calls, "", "length")
+
+
+def test_stop_strings_spare_reasoning_and_calls(served, ask, family):
+    script, tokenizer = family
+    served.model.says(f"Rome?\n</think>So R{script}Then Rome, and so on", tokenizer)
+    choice = ask(tools=TOOLS, reasoning_effort="low", stop=["Rome", "\n"])
+    assert (choice.message.reasoning_content, choice.message.content) == ("Rome?\n", "So RThen ")
+    assert calls_in(choice) == CALLS
+
+
+@pytest.mark.parametrize(
+    ("last", "fields", "reply"),
+    [
+        ({"content": "Well,", "prefix": True}, {}, (None, "ab")),
+        ({"content": "Well,"}, {"continue_final_message": True, "add_generation_prompt": False}, (None, "ab")),
+        ({"content": "", "reasoning": "I think " * 9, "prefix": True}, {"reasoning_effort": "low"}, ("a", "b")),
+    ],
+)
+def test_an_answer_goes_on_from_its_prefix(served, last, fields, reply):
+    served.model.says("a</think>b", byte_tokenizer(None, family="deepseek_v4"))
+    message = served.chat(messages=[*asking()["messages"], {"role": "assistant", **last}], extra_body=fields)
+    message = message.choices[0].message
+    assert (getattr(message, "reasoning_content", None), message.content) == reply
+    assert prompt_of(served).endswith(last["content"] or last["reasoning"])
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"add_generation_prompt": False},
+        {"add_generation_prompt": True, "continue_final_message": True},
+        {"response_format": {"type": "json_object"}, "continue_final_message": True},
+    ],
+)
+def test_a_prefix_goes_with_no_new_turn_and_no_schema(served, fields):
+    served.model.says("a")
+    with pytest.raises(BadRequestError) as refusal:
+        served.chat(messages=[*asking()["messages"], {"role": "assistant", "content": "{"}], extra_body=fields)
+    assert refusal.value.param == next(iter(fields))
 
 
 def test_only_the_model_can_end_a_call_without_its_closing_tag(served):

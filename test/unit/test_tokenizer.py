@@ -6,10 +6,12 @@ import pytest
 import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
+from support.chat_tokenizers import chat_tokenizer
 from tokenizers import decoders, models, pre_tokenizers, processors
 
-from vyrec.errors import CheckpointError, InputError
+from vyrec.errors import CheckpointError, ContextError, InputError
 from vyrec.formats.checkpoint import Checkpoint
+from vyrec.text import tokenizer as tokenizer_module
 from vyrec.text.byte_level import GPT2, byte_level_bpe, spell
 from vyrec.text.gguf_vocabulary import WORD_RULES
 from vyrec.text.streaming import StreamDecoder
@@ -157,6 +159,31 @@ BYTES = gguf_tokenizer()
 @given(st.lists(st.sampled_from([0x61, 0xB8, 0xAD, 0xE4, 0xF0, 0xFF, 259, EOS, 999])))
 def test_stream_equals_decoding_at_once(ids):
     assert "".join(stream(BYTES.decode, ids)) == BYTES.decode(ids)
+
+
+@pytest.mark.parametrize("unit", [[0xFF], [0xE4], [0xF0, 0x9F, 0x99], [999], [0xB8, 0xAD, 259], [*"\ufffd".encode()]])
+def test_a_run_that_ends_no_character_takes_linear_work(unit):
+    def decode(ids):
+        assert len(ids) < 40
+        return BYTES.decode(ids)
+
+    for count in range(100, 120):
+        ids = [0xE4, *unit * count, *"中a".encode()]
+        assert "".join(stream(decode, ids)) == BYTES.decode(ids)
+
+
+@pytest.mark.parametrize("text", ["1234567890" * 200_000, "中" * 300_000, "<｜User｜>" * 30_000], ids=range(3))
+def test_a_prompt_far_over_the_context_is_refused_from_its_first_slices(tmp_path, monkeypatch, text):
+    tokenizer, encode, sizes = chat_tokenizer(tmp_path, "v4"), tokenizer_module.encode_with, []
+    monkeypatch.setattr(tokenizer_module, "encode_with", lambda *given: sizes.append(len(given[1])) or encode(*given))
+    with pytest.raises(ContextError, match="longer than the context holds .40,000"):
+        tokenizer.encode_chat([{"role": "user", "content": text}], context=40_000)
+    assert max(sizes) <= tokenizer_module.SLICE_CHARACTERS and sum(sizes) < 400_000
+
+
+def test_a_long_prompt_that_just_fits_is_not_refused(tmp_path):
+    tokenizer = chat_tokenizer(tmp_path, "v4")
+    assert len(tokenizer.encode_prompt("<｜User｜>" * 30_000 + "a<｜Assistant｜>" * 9000, context=48_000)) == 48_000
 
 
 def test_stream_gives_whole_characters_as_early_as_it_can():

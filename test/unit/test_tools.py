@@ -2,14 +2,11 @@
 
 import json
 from functools import reduce
-from pathlib import Path
 
 import pytest
-from support.chat_tokenizers import BOS, CALLERS, DEEPSEEK, EOS, FAMILIES, KIMI, chat_tokenizer, read_reply, tool
+from support.chat_tokenizers import BOS, CALLERS, DEEPSEEK, EOS, KIMI, chat_tokenizer, read_reply, tool
 
 from vyrec.errors import CheckpointError, InputError
-from vyrec.text.tool_passage import Passage, passage_in_template
-from vyrec.text.vocabulary import Vocabulary
 
 TOOLS = [tool("f", {"type": "object"}, description="é"), tool("g")]
 LINES = '{"name": "f", "description": "é", "parameters": {"type": "object"}}\n{"name": "g", "parameters": {}}'
@@ -30,8 +27,9 @@ def chat(text="x", arguments='{"a":1}'):
 def test_the_checkpoints_passage_follows_the_system_text(tmp_path, family, system):
     tokenizer = chat_tokenizer(tmp_path, family)
     messages = [{"role": "system", "content": system}] * bool(system) + [QUESTION]
+    lines = LINES.replace('"g", ', '"g", "description": "", ') if family == "v4" else LINES
     expected = (
-        f"{BOS}{system}\n\nUse <｜DSML｜x> {{so}} after </think>:\n{LINES}\nGo.<｜User｜>q<｜Assistant｜></think>"
+        f"{BOS}{system}\n\nUse <｜DSML｜x> {{so}} after </think>:\n{lines}\nGo.<｜User｜>q<｜Assistant｜></think>"
     )
     assert tokenizer.encode_chat(messages, tools=TOOLS) == tokenizer.encode(expected)
 
@@ -61,19 +59,8 @@ def test_a_bad_encoder_only_fails_chats_with_tools(tmp_path, source, error, comp
         tokenizer.encode_chat([QUESTION], tools=TOOLS)
 
 
-def test_a_gguf_files_passage_comes_from_its_template():
-    template = (
-        "{{ bos_token }}\n\nUse:{% for t in tools %}{{ t.function | tojson }}{% endfor %}Go.<｜User｜>"
-        "{% if messages[0].tool_calls %}{{ '' | from_json }}{% endif %}"
-    )
-    path = Path("m.gguf")
-    vocabulary = Vocabulary(path, None, {}, None, frozenset(), None, path, converter_template=template)
-    assert passage_in_template(vocabulary) == Passage("Use:", "Go.")
-
-
-@pytest.mark.parametrize("family", ["v3", "v31"])
-def test_tools_that_a_template_ignores_join_the_system_text(tmp_path, family):
-    tokenizer = chat_tokenizer(tmp_path, family)
+def test_tools_that_a_template_ignores_join_the_system_text(tmp_path):
+    tokenizer = chat_tokenizer(tmp_path, "v3")
     text = tokenizer.render_chat([{"role": "developer", "content": "s"}, QUESTION], tools=TOOLS)
     assert text.startswith("[system]s\n\n## Tools") and LINES in text
     named = [tool("first_function"), tool("second_function")]
@@ -113,8 +100,7 @@ def test_markers_in_tools_calls_and_results_stay_text(tmp_path, family):
         assert tokenizer.decode(ids) == tokenizer.render_chat(messages, thinking=True, tools=tools)
         return [index for index in ids if index >= 256]
 
-    # Templates look for the think tags in messages, so those are left whole for them.
-    markers = [m for m in (BOS, EOS, *DEEPSEEK, *KIMI, "<|tool_call|>") if "think" not in m or not FAMILIES[family][2]]
+    markers = [BOS, EOS, *DEEPSEEK, *KIMI, "<|tool_call|>"]
     assert markers_with("".join(markers)) == markers_with("harmless")
 
 

@@ -28,7 +28,11 @@ class Model(TokenModel):
         with without_collection():  # A vocabulary is many small objects too.
             from vyrec.text.tokenizer import load_tokenizer
 
-            return load_tokenizer(self.checkpoint) if self.checkpoint else None
+            if not self.checkpoint:
+                return None
+            tokenizer = load_tokenizer(self.checkpoint)
+        self.checkpoint.check_companions()
+        return tokenizer
 
     def generate(self, prompt: "str | Messages", **options: Any) -> "Generation":
         """Continue a string or answer a list of messages, piece by piece. The options are in docs/text.md."""

@@ -22,6 +22,7 @@ Alternatives = Annotated[int, Field(ge=0, le=MOST_ALTERNATIVES)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
 Stops = Annotated[list[Annotated[str, Field(min_length=1, max_length=256)]], Field(max_length=32)]
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 Bias = dict[Annotated[str, Field(pattern="^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]]
 
 
@@ -64,7 +65,7 @@ class ResponseFormat(Fields):
 
 
 class Body(Fields):
-    """What both kinds of completion take. The defaults are OpenAI's."""
+    """What both kinds of completion take. Sampling options that are left out are the checkpoint's."""
 
     model: str = ""
     stream: bool = False
@@ -72,13 +73,13 @@ class Body(Fields):
     n: int = Field(1, ge=1, le=MOST_CHOICES)
     stop: Annotated[Stops, BeforeValidator(listed)] = []
     seed: int | None = None
-    temperature: float = Field(1, ge=0, le=2)
-    top_p: Fraction = 1
-    top_k: int = Field(0, ge=-1)
-    min_p: Fraction = 0
-    presence_penalty: Penalty = 0
-    frequency_penalty: Penalty = 0
-    repetition_penalty: float = Field(1, ge=0.01, le=100)
+    temperature: float | None = Field(None, ge=0, le=2)
+    top_p: Fraction | None = None
+    top_k: int | None = Field(None, ge=-1)
+    min_p: Fraction | None = None
+    presence_penalty: Penalty | None = None
+    frequency_penalty: Penalty | None = None
+    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
     logit_bias: Bias = {}
     ignore_eos: bool = False
     response_format: ResponseFormat = ResponseFormat(type="text")
@@ -109,6 +110,7 @@ class Thinking(Fields):
 class TemplateOptions(Fields):
     thinking: bool | None = None
     enable_thinking: bool | None = None
+    reasoning_effort: Effort | None = None
 
 
 class FunctionName(Fields):
@@ -158,9 +160,11 @@ class ChatBody(Body):
     tool_choice: ToolChoice = ToolChoice(type="auto")
     parallel_tool_calls: bool = True
     # Three ways in which clients switch reasoning: OpenAI's, DeepSeek's, and that of other local servers.
-    reasoning_effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    reasoning_effort: Effort | None = None
     thinking: Thinking | None = None
     chat_template_kwargs: TemplateOptions = TemplateOptions()
+    continue_final_message: bool = False
+    add_generation_prompt: bool | None = None
     # These change no answer.
     store: bool = False
     verbosity: Literal["medium"] = "medium"
@@ -176,9 +180,12 @@ class ChatBody(Body):
     @property
     def thinks(self) -> bool | None:
         options = self.chat_template_kwargs
-        effort = None if self.reasoning_effort is None else self.reasoning_effort != "none"
         switch = None if self.thinking is None else self.thinking.type == "enabled"
-        return next((on for on in (switch, options.thinking, options.enable_thinking, effort) if on is not None), None)
+        return next((on for on in (switch, options.thinking, options.enable_thinking) if on is not None), None)
+
+    @property
+    def effort(self) -> str | None:
+        return self.reasoning_effort or self.chat_template_kwargs.reasoning_effort
 
 
 class CompletionBody(Body):

@@ -6,7 +6,8 @@ from vyrec.server.choices import Choice, answer_for
 from vyrec.server.failures import Refusal, blaming
 from vyrec.server.forms import ChatForm
 from vyrec.server.jobs import Job
-from vyrec.text.generation import LanguageModel, fitting_prompt, tokenizer_of
+from vyrec.text.chat import Chat
+from vyrec.text.generation import LanguageModel, chat_prompt, tokenizer_of
 
 
 def chat_choices(model: LanguageModel, body: ChatBody) -> list[Choice]:
@@ -16,13 +17,24 @@ def chat_choices(model: LanguageModel, body: ChatBody) -> list[Choice]:
     # It is OpenAI's newer name for the role. Most templates would drop the message, or write a role never trained on.
     messages = [each | {"role": "system"} if each.get("role") == "developer" else each for each in body.messages]
     with blaming("messages", tokenizer.folder):
-        prompt = fitting_prompt(model, tokenizer.encode_chat(messages, thinking=body.thinks, tools=form.tools))
+        chat = tokenizer.checked_chat(
+            messages,
+            tools=form.tools,
+            thinking=body.thinks,
+            reasoning_effort=body.effort,
+            continue_final_message=body.continue_final_message,
+            schema=body.response_format.definition,
+        )
+        check_continuation(body, chat)
+        prompt = chat_prompt(model, chat)
     choices: list[Choice] = []
+    max_tokens = body.max_completion_tokens or body.max_tokens
     for number in range(body.n):
-        answer = answer_for(model, body, prompt, number, body.max_completion_tokens or body.max_tokens, continues=False)
+        answer = answer_for(model, body, prompt, number, max_tokens, continues=chat.continues)
         form.constrain(answer)
+        answer.reader = form.reader(answer)
         job = Job(answer, body.top_logprobs if body.logprobs else None)
-        choices.append(ChatChoice(job, form))
+        choices.append(ChatChoice(job))
     return choices
 
 
@@ -31,3 +43,15 @@ def check_together(body: ChatBody) -> None:
         raise Refusal("top_logprobs needs logprobs to be true.", "top_logprobs", "invalid_value")
     if body.tool_choice.required and not body.tools:
         raise Refusal("tool_choice asks for a call, but there are no tools.", "tool_choice", "invalid_value")
+
+
+def check_continuation(body: ChatBody, chat: Chat) -> None:
+    if body.add_generation_prompt == chat.continues:
+        fault = (
+            "cannot go with a message that is continued" if chat.continues else "is false only to continue a message"
+        )
+        cure = "Leave it out, and set continue_final_message to choose."
+        raise Refusal(f"add_generation_prompt {fault}. {cure}", "add_generation_prompt", "invalid_value")
+    if chat.continues and chat.messages[-1]["content"] and chat.schema is not None:
+        fault = "response_format holds a whole answer to its form, so the last message cannot begin that answer."
+        raise Refusal(f"{fault} Leave one of them out.", "response_format", "invalid_value")

@@ -3,7 +3,6 @@
 from uuid import uuid4
 
 from vyrec.server.choices import Choice, Json
-from vyrec.server.forms import ChatForm
 from vyrec.server.jobs import Job, Update
 from vyrec.text.logprobs import Score
 from vyrec.text.replies import CallArguments, CallStart, Content, Delta, Reasoning
@@ -12,9 +11,8 @@ from vyrec.text.replies import CallArguments, CallStart, Content, Delta, Reasoni
 class ChatChoice(Choice):
     id_prefix, whole_object, chunk_object = "chatcmpl", "chat.completion", "chat.completion.chunk"
 
-    def __init__(self, job: Job, form: ChatForm) -> None:
+    def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self._reader = form.reader(job.answer)
         self._content: list[str] = []
         self._reasoning: list[str] = []
         self._calls: list[tuple[str, str, list[str]]] = []
@@ -28,10 +26,7 @@ class ChatChoice(Choice):
 
     def push(self, update: Update) -> list[Json]:
         self._scores += map(self._entry, update.scores)
-        deltas = self._reader.push(update.text)
-        if update.finish_reason:
-            deltas += self._reader.finish(cut=not self.job.answer.ended)
-        chunks = [chunk(self._add(delta)) for delta in deltas]
+        chunks = [chunk(self._add(delta)) for delta in update.deltas]
         if update.finish_reason:
             self._reason = "tool_calls" if self._calls and update.finish_reason == "stop" else update.finish_reason
             chunks.append(chunk({}, self._reason))
@@ -58,7 +53,8 @@ class ChatChoice(Choice):
                 self._reasoning.append(text)
                 return {"reasoning_content": text}
             case CallStart(index, name):
-                self._calls.append((id := f"call_{uuid4().hex[:24]}", name, []))
+                # V4's prompt lists past calls in the order of their ids.
+                self._calls.append((id := f"call_{index:04}{uuid4().hex[:20]}", name, []))
                 return {"tool_calls": [{"index": index, **call(id, name, "")}]}
             case CallArguments(index, text):
                 self._calls[index][2].append(text)

@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import fields
 from typing import Any, ClassVar
 
 from vyrec.server.bodies import Body
@@ -11,6 +12,8 @@ from vyrec.text.generation import Answer, LanguageModel, tokenizer_of
 from vyrec.text.sampling import Sampler, Sampling
 
 Json = dict[str, Any]
+
+OPENAI_SAMPLING = Sampling(temperature=1, top_k=0, top_p=1)
 
 
 class Choice(ABC):
@@ -37,16 +40,10 @@ def answer_for(
     model: LanguageModel, body: Body, prompt: list[int], number: int, max_tokens: int | None, *, continues: bool
 ) -> Answer:
     """Choice `number` of those that `n` asks for. Each has a seed of its own."""
-    sampling = Sampling(
-        temperature=body.temperature,
-        top_k=max(body.top_k, 0),
-        top_p=body.top_p,
-        min_p=body.min_p,
-        repetition_penalty=body.repetition_penalty,
-        presence_penalty=body.presence_penalty,
-        frequency_penalty=body.frequency_penalty,
-        seed=None if body.seed is None else body.seed % 2**64 + (number << 64),
-    )
+    given = {option.name: getattr(body, option.name) for option in fields(Sampling)}
+    given["top_k"] = body.top_k and max(body.top_k, 0)
+    given["seed"] = None if body.seed is None else body.seed % 2**64 + (number << 64)
+    sampling = tokenizer_of(model).sampling_defaults.sampling(given, OPENAI_SAMPLING)
     sampler = Sampler(sampling, prompt, bias_of(model, body))
     return Answer.to(model, prompt, sampler, max_tokens, body.stop, continues=continues)
 

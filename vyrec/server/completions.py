@@ -10,8 +10,9 @@ from vyrec.server.choices import Choice, Json, answer_for, token_limit
 from vyrec.server.failures import Refusal, blaming
 from vyrec.server.forms import TextForm
 from vyrec.server.jobs import Job, Update
-from vyrec.text.generation import LanguageModel, checked_prompt, fitting_prompt, tokenizer_of
+from vyrec.text.generation import LanguageModel, fitting_prompt, text_prompt, tokenizer_of
 from vyrec.text.logprobs import Score
+from vyrec.text.replies import Content, text_in
 
 COLUMNS = ("tokens", "token_logprobs", "top_logprobs", "text_offset")
 
@@ -24,7 +25,7 @@ def completion_choices(model: LanguageModel, body: CompletionBody) -> list[Choic
     for given in prompts_of(body.prompt, body.n):
         with blaming("prompt"):
             if isinstance(given, str):
-                prompt, text = checked_prompt(model, tokenizer, given), given
+                prompt, text = text_prompt(model, given), given
             else:
                 prompt = fitting_prompt(model, given and checked_ids(given, token_limit(model)))
                 text = tokenizer.decode(prompt)
@@ -66,7 +67,7 @@ class TextChoice(Choice):
             self._offset = -len(first) if is_added else 0
 
     def push(self, update: Update) -> list[Json]:
-        text, rows = update.text, []
+        text, rows = text_in(update.deltas, Content), []
         if self._echo is not None:
             text, self._echo = self._echo + text, None
             rows = [self._row(self.job.answer.prompt[0]), *(self._row(s.token, s) for s in self.job.prompt_scores)]

@@ -10,13 +10,14 @@ from vyrec.runtime.sequence import Sequence
 from vyrec.server.prefixes import Prefix
 from vyrec.text.generation import Answer, FinishReason
 from vyrec.text.logprobs import Score, score
+from vyrec.text.replies import Delta
 
 
 @dataclass(frozen=True)
 class Update:
     """What an answer has gained. The scores may be ahead of the text, which waits for whole characters and stops."""
 
-    text: str
+    deltas: list[Delta]
     scores: tuple[Score, ...] = ()
     finish_reason: FinishReason | None = None
 
@@ -82,10 +83,10 @@ class Job:
         if self.lacking:
             return None
         self.has_read_prompt, before = True, len(answer.tokens)
-        text = "" if answer.is_complete else answer.advance(logits)
+        deltas = [] if answer.is_complete else answer.advance(logits)
         scores = self._scores(logits[None], answer.tokens[before:])
-        rest, reason = answer.finish() if answer.is_complete else ("", None)
-        return Update(text + rest, scores, reason)
+        rest, reason = answer.finish() if answer.is_complete else ([], None)
+        return Update(deltas + rest, scores, reason)
 
     def _score_prompt(self, logits: np.ndarray) -> None:
         scored, first = len(self.prompt_scores), len(self.sequence) - len(logits)

@@ -2,8 +2,9 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from vyrec.errors import InputError
 from vyrec.text.call_readers import DSML as DSML
@@ -13,7 +14,7 @@ from vyrec.text.quoting import Markup
 from vyrec.text.replies import CallReader, Reply
 from vyrec.text.scanner import Parse, Scanner
 from vyrec.text.schemas import Parameter, Schema, parameters_of
-from vyrec.text.tools import Call, to_json
+from vyrec.text.tools import Call, to_json, to_serde_json
 
 
 class CallFormat(ABC):
@@ -146,7 +147,8 @@ class DsmlCalls(CallFormat):
 
     OPEN, CLOSE = f"<{DSML}", f"</{DSML}"
 
-    def __init__(self, tag: str) -> None:
+    def __init__(self, tag: str, json: Callable[[Any], str], no_parameters: str) -> None:
+        self.json, self._no_parameters = json, no_parameters
         self.begin, self.separator, self.end = f"\n\n{self.OPEN}{tag}>\n", "\n", f"\n{self.CLOSE}{tag}>"
 
     @property
@@ -154,11 +156,12 @@ class DsmlCalls(CallFormat):
         return DsmlReader()
 
     def write_call(self, call: Call) -> Iterator[str]:
-        yield from (Markup(f'{self.OPEN}invoke name="'), call.name, Markup('">' if call.arguments else '">\n'))
+        yield from (Markup(f'{self.OPEN}invoke name="'), call.name, Markup('">'))
+        yield Markup("" if call.arguments else self._no_parameters)
         for key, value in call.arguments.items():
             is_text = isinstance(value, str)
             yield from (Markup(f'\n{self.OPEN}parameter name="'), key, Markup(f'" string="{to_json(is_text)}">'))
-            yield from (value if is_text else to_json(value), Markup(f"{self.CLOSE}parameter>"))
+            yield from (value if is_text else self.json(value), Markup(f"{self.CLOSE}parameter>"))
         yield Markup(f"\n{self.CLOSE}invoke>")
 
     def call_grammar(self, grammar: Grammar, name: str, schema: Schema) -> str:
@@ -190,7 +193,7 @@ class DsmlCalls(CallFormat):
         return any(marker in text for marker in DsmlReader.MARKERS) or DsmlReader.swallows_parameter(text)
 
 
-V4_CALLS, V32_CALLS = DsmlCalls("tool_calls"), DsmlCalls("function_calls")
+V4_CALLS, V32_CALLS = DsmlCalls("tool_calls", to_serde_json, ""), DsmlCalls("function_calls", to_json, "\n")
 V31_CALLS = MarkedCalls(
     "<｜tool▁calls▁begin｜>", "<｜tool▁call▁begin｜>", "<｜tool▁sep｜>", "<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>"
 )

@@ -1,175 +1,187 @@
-"""The chat format of DeepSeek V3.2 and V4, which are published without a template."""
+"""The chat formats of DeepSeek V3.2 and V4, which are published without a template."""
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from vyrec.errors import InputError
-from vyrec.text.call_formats import DSML, V4_CALLS, V32_CALLS, CallFormat
-from vyrec.text.quoting import Markup, Quoter, any_of
+from vyrec.text.call_formats import V4_CALLS, V32_CALLS, DsmlCalls
+from vyrec.text.chat import Chat, Message
+from vyrec.text.deepseek_passages import Passages
+from vyrec.text.quoting import Markers, Markup, Quoter
 from vyrec.text.replies import END_THINK, THINK
-from vyrec.text.tool_passage import Passage
-from vyrec.text.tools import Call, Tools, calls_of, to_json
+from vyrec.text.tools import Call, calls_of
 
 BOS, EOS = Markup("<｜begin▁of▁sentence｜>"), Markup("<｜end▁of▁sentence｜>")
 USER, ASSISTANT = Markup("<｜User｜>"), Markup("<｜Assistant｜>")
+BLANK_LINE = "\n\n"
 
 
 @dataclass(frozen=True)
 class Turn:
     role: str
-    pieces: tuple[str, ...]
+    text: str = ""
     reasoning: str = ""
     calls: tuple[Call, ...] = ()
     call_id: Any = None
     """Of the call whose result this is."""
-
-    @property
-    def asks(self) -> bool:
-        return self.role in ("user", "developer")
+    is_open: bool = False
+    """Whether the answer goes on from it."""
 
 
-@dataclass(frozen=True)
 class DeepSeekChat(ABC):
-    calls: ClassVar[CallFormat]
-    tools_keep_reasoning: ClassVar[bool] = False
+    calls: ClassVar[DsmlCalls]
+    part_separator = BLANK_LINE
 
-    passage: Callable[[], Passage] | None = None
-    """Reads the checkpoint's passage on tools, when a chat first declares some."""
+    def __init__(self, passages: Passages) -> None:
+        self._passages = passages
 
-    def render(self, messages: list[dict[str, Any]], thinking: bool | None = None, tools: Tools = ()) -> str:
-        return "".join(self._write(messages, bool(thinking), tools))
+    def render(self, chat: Chat) -> str:
+        return "".join(self._write(chat))
 
-    def render_quoted(
-        self, messages: list[dict[str, Any]], controls: list[str], thinking: bool | None, tools: Tools = ()
-    ) -> tuple[str, Quoter]:
-        # Quoting the messages would miss tokens that only appear once texts are joined, or arguments decoded.
-        pieces = list(self._write(messages, bool(thinking), tools))
-        quoter = Quoter(any_of([*controls, THINK, END_THINK, DSML]), pieces)
-        return quoter.join(pieces), quoter
+    def render_quoted(self, chat: Chat, markers: Markers, prompt: str) -> tuple[str, Quoter]:
+        # Quoting the messages would miss markers that only appear once texts are joined, or arguments decoded.
+        quoter = Quoter(markers, prompt)
+        return quoter.join(self._write(chat)), quoter
 
     @abstractmethod
-    def _arrange(self, turns: list[Turn]) -> list[Turn]:
-        """From a turn for each message to the turns that the model sees."""
+    def _write(self, chat: Chat) -> Iterator[str]: ...
 
     @abstractmethod
-    def _cue(self, turn: Turn, following: Turn | None) -> Markup | None:
-        """What hands the word to the assistant after `turn`, if anything does."""
+    def _describe(self, function: Mapping[str, Any]) -> str:
+        """A tool's line in the passage on tools."""
 
-    def _write(self, messages: list[dict[str, Any]], thinking: bool, tools: Tools) -> Iterator[str]:
-        turns = self._arrange([turn_of(message, f"messages[{index}]") for index, message in enumerate(messages)])
-        if tools:
-            system = turns.pop(0).pieces if turns[0].role == "system" else ()
-            turns.insert(0, Turn("system", (*system, "\n\n", *self._declare(tools))))
-        keeps_reasoning = bool(tools) and self.tools_keep_reasoning
-        if thinking and not keeps_reasoning:
-            last = last_question(turns)
-            turns = [turn for index, turn in enumerate(turns) if turn.role != "developer" or index == last]
-        last = last_question(turns)
-        yield BOS
-        for index, (turn, following) in enumerate(itertools.zip_longest(turns, turns[1:])):
-            reasons = thinking and (keeps_reasoning or index >= last)
-            if turn.asks:
-                yield USER
-            if turn.role == "assistant" and reasons:
-                yield from (turn.reasoning, Markup(END_THINK))
-            yield from turn.pieces
-            if turn.role == "assistant":
-                yield from (*self.calls.write(turn.calls), EOS)
-            elif cue := self._cue(turn, following):
-                yield from (cue, Markup(THINK if reasons else END_THINK))
+    def _instructions(self, chat: Chat) -> Iterator[str]:
+        """What follows the system text."""
+        if chat.tools:
+            passage = self._passages.tools
+            lines = "\n".join(self._describe(tool["function"]) for tool in chat.tools)
+            yield from (BLANK_LINE, Markup(passage.before), lines, Markup(passage.after))
+        if chat.schema is not None and (form := self._passages.response_format):
+            yield from (BLANK_LINE, Markup(form.before), self.calls.json(chat.schema), Markup(form.after))
 
-    def _declare(self, tools: Tools) -> tuple[str, ...]:
-        if not self.passage:
-            raise InputError("Tools need the checkpoint's passage on them. Declare them through its tokenizer.")
-        passage = self.passage()
-        return Markup(passage.before), "\n".join(to_json(tool["function"]) for tool in tools), Markup(passage.after)
+    def _answer(self, turn: Turn, reasons: bool) -> Iterator[str]:
+        """An assistant's turn, after its marker."""
+        if reasons:
+            yield from (Markup(THINK), turn.reasoning)
+        if turn.text or not (reasons and turn.is_open):
+            yield from (Markup(END_THINK), turn.text)
+        if not turn.is_open:
+            yield from (*self.calls.write(turn.calls), EOS)
 
 
 class V32Chat(DeepSeekChat):
-    """Results follow their calls in a block of their own, and the assistant goes on after it."""
+    """Each question opens an answer. Results follow their calls in a block, and the assistant goes on after it."""
 
     calls = V32_CALLS
 
-    def _arrange(self, turns: list[Turn]) -> list[Turn]:
-        arranged: list[Turn] = []
+    def _describe(self, function: Mapping[str, Any]) -> str:
+        return self.calls.json(function)
+
+    def _write(self, chat: Chat) -> Iterator[str]:
+        system, turns = self._split(turns_of(chat))
+        last_question = max((n for n, turn in enumerate(turns) if turn.role in ("user", "developer")), default=-1)
+        yield from (BOS, system, *self._instructions(chat))
+        for index, (previous, turn) in enumerate(itertools.pairwise([Turn("system"), *turns])):
+            if previous.role == "tool" and turn.role != "tool":
+                yield Markup("\n</function_results>\n\n")
+            elif previous.role in ("user", "developer") or turn.role == "assistant":
+                yield ASSISTANT
+            if previous.role in ("user", "developer", "tool") and turn.role in ("user", "developer"):
+                yield Markup(END_THINK)
+            match turn.role:
+                case "system":
+                    yield turn.text
+                case "user":
+                    yield from (USER, turn.text)
+                case "developer":
+                    yield from (USER, "\n\n# The user's message is: ", turn.text)
+                case "tool":
+                    yield Markup("" if previous.role == "tool" else "\n\n<function_results>")
+                    yield from (Markup("\n<result>"), turn.text, Markup("</result>"))
+                case "assistant":
+                    yield from self._answer(turn, bool(chat.thinking) and index > last_question)
+
+    def _split(self, turns: list[Turn]) -> tuple[str, list[Turn]]:
+        """The opening system text, and the other turns."""
+        system, others = "", list[Turn]()
         for role, group in itertools.groupby(turns, lambda turn: turn.role):
             run = list(group)
-            if role == "tool":
-                if len(run) > (calls := len(arranged[-1].calls) if arranged else 0):
-                    raise InputError(
-                        f"The messages hold {len(run)} tool results in a row after {calls} tool calls. "
-                        "Put each result after the assistant's message that has its call in tool_calls."
-                    )
-                results = (p for turn in run for p in (Markup("\n<result>"), *turn.pieces, Markup("</result>")))
-                run = [Turn(role, (Markup("\n\n<function_results>"), *results, Markup("\n</function_results>")))]
-            elif role == "developer":
-                run = [replace(turn, pieces=("\n\n# The user's message is: ", *turn.pieces)) for turn in run]
-            arranged += run
-        return arranged
-
-    def _cue(self, turn: Turn, following: Turn | None) -> Markup | None:
-        if turn.role == "tool":
-            return Markup("\n\n")
-        return ASSISTANT if turn.asks else None
+            if role == "tool" and len(run) > (calls := len(others[-1].calls) if others else 0):
+                raise InputError(
+                    f"The messages hold {len(run)} tool results in a row after {calls} tool calls. "
+                    "Put each result after the assistant's message that has its call in tool_calls."
+                )
+            if role == "system" and not others:
+                system = "".join(turn.text for turn in run)
+            elif role == "system" and (others[-1].role != "assistant" or others[-1].calls):
+                # In its place it would be read as the start of the answer.
+                system = joined([system, *(turn.text for turn in run)])
+            else:
+                others += run
+        return system, others
 
 
 class V4Chat(DeepSeekChat):
-    """Neighbouring results and user messages form one user turn."""
+    """System messages come first, wherever they were given. Neighbouring results and questions form one turn."""
 
     calls = V4_CALLS
-    tools_keep_reasoning = True
 
-    def _arrange(self, turns: list[Turn]) -> list[Turn]:
-        arranged: list[Turn] = []
-        for merges, group in itertools.groupby(turns, lambda turn: turn.role in ("user", "tool")):
-            if merges:
-                calls = next((turn.calls for turn in reversed(arranged) if turn.calls), ())
-                arranged.append(self._merge(list(group), [call.id for call in calls]))
-            else:
-                arranged += group
-        return arranged
+    def _describe(self, function: Mapping[str, Any]) -> str:
+        description, parameters = function.get("description") or "", function.get("parameters") or {}
+        return self.calls.json({"name": function["name"], "description": description, "parameters": parameters})
 
-    def _merge(self, run: list[Turn], call_ids: list[Any]) -> Turn:
-        def place_of_call(result: Turn) -> int:
-            return call_ids.index(result.call_id) if result.call_id and result.call_id in call_ids else 0
+    def _write(self, chat: Chat) -> Iterator[str]:
+        turns = turns_of(chat)
+        yield BOS
+        if chat.thinking:
+            yield Markup(self._passages.effort(chat.effort))
+        yield joined(turn.text for turn in turns if turn.role == "system")
+        yield from self._instructions(chat)
+        others = (turn for turn in turns if turn.role != "system")
+        for answers, run in itertools.groupby(others, lambda turn: turn.role == "assistant"):
+            if not answers:
+                yield from self._question(list(run))
+                continue
+            for turn in run:
+                turn = replace(turn, calls=tuple(sorted(turn.calls, key=lambda call: str(call.id or ""))))
+                yield from (ASSISTANT, *self._answer(turn, bool(chat.thinking and (chat.tools or turn.is_open))))
 
-        results = iter(sorted((turn for turn in run if turn.role == "tool"), key=place_of_call))
-        pieces: list[str] = []
-        for turn in run:
-            if turn.role == "tool":
-                pieces += ["\n\n", Markup("<tool_result>"), *next(results).pieces, Markup("</tool_result>")]
-            else:
-                pieces += ["\n\n", *turn.pieces]
-        return Turn("user", tuple(pieces[1:]))
-
-    def _cue(self, turn: Turn, following: Turn | None) -> Markup | None:
-        return ASSISTANT if turn.asks and (following is None or following.role == "assistant") else None
+    def _question(self, run: list[Turn]) -> Iterator[str]:
+        results = sorted((turn for turn in run if turn.role == "tool"), key=lambda turn: str(turn.call_id or ""))
+        texts = [turn.text for turn in run if turn.role != "tool"]
+        yield USER
+        for index, result in enumerate(results):
+            yield from (BLANK_LINE * bool(index), Markup("<tool_result>"), result.text, Markup("</tool_result>"))
+        yield from (BLANK_LINE * bool(results and texts), joined(texts))
 
 
-CHATS: dict[str, DeepSeekChat] = {
-    "deepseek_v32": V32Chat(),
-    "deepseek32": V32Chat(),
-    "deepseek_v4": V4Chat(),
-    "deepseek4": V4Chat(),
+CHATS: dict[str, type[DeepSeekChat]] = {
+    "deepseek_v32": V32Chat,
+    "deepseek32": V32Chat,
+    "deepseek_v4": V4Chat,
+    "deepseek4": V4Chat,
 }
 """By a config's `model_type`, or a GGUF file's architecture."""
 
 
-def last_question(turns: list[Turn]) -> int:
-    """Reasoning before this turn is dropped."""
-    return max((index for index, turn in enumerate(turns) if turn.asks), default=-1)
+def joined(texts: Iterable[str]) -> str:
+    return BLANK_LINE.join(filter(None, texts))
 
 
-def turn_of(message: dict[str, Any], place: str) -> Turn:
+def turns_of(chat: Chat) -> list[Turn]:
+    """A turn for each message. The last is the answer's."""
+    turns = [turn_of(message, f"messages[{index}]") for index, message in enumerate(chat.messages)]
+    answer = turns.pop() if chat.continues else Turn("assistant")
+    return [*turns, replace(answer, is_open=True)]
+
+
+def turn_of(message: Message, place: str) -> Turn:
     for key in ("tools", "response_format"):
         if message.get(key):
             raise InputError(f"{place} has {key}, which vyrec cannot declare there. Give it beside the messages.")
     if message["role"] != "assistant":
-        return Turn(message["role"], (message["content"],), call_id=message.get("tool_call_id"))
-    reasoning = message.get("reasoning_content", "")
-    if not isinstance(reasoning, str):
-        raise InputError(f"{place} has the reasoning_content {reasoning!r:.60}. Give a string.")
-    return Turn("assistant", (message["content"],), reasoning, calls_of(message, place))
+        return Turn(message["role"], message["content"], call_id=message.get("tool_call_id"))
+    return Turn("assistant", message["content"] or "", message.get("reasoning_content", ""), calls_of(message, place))

@@ -8,20 +8,17 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 import numpy as np
 
 from vyrec.errors import CheckpointError, ConfigError, ContextError, InputError
-from vyrec.text.chat import Messages, message_of
-from vyrec.text.replies import END_THINK
+from vyrec.text.chat import Chat, Messages
+from vyrec.text.replies import Content, Delta, Reasoning, ReplyReader, text_in
 from vyrec.text.sampling import Sampler, Sampling, check_count
 from vyrec.text.streaming import StopFilter, StreamDecoder
-from vyrec.text.tokenizer import Tokenizer
+from vyrec.text.tokenizer import CONTEXT_CURE, Tokenizer
 
 if TYPE_CHECKING:
     from vyrec.text.constraints import Constraint
 
 FinishReason = Literal["stop", "length"]
 Progress = Callable[[int], Any]
-
-PROMPT_END = 2 * len(END_THINK)
-"""In tokens: enough for a tag and blank lines, even at a token a letter."""
 
 
 class TokenSequence(Protocol):
@@ -55,6 +52,8 @@ def generate(
     max_tokens: int | None = None,
     stop: str | Iterable[str] | None = (),
     thinking: bool | None = None,
+    reasoning_effort: str | None = None,
+    continue_final_message: bool | None = None,
     sequence: TokenSequence | None = None,
     progress: Progress | None = None,
     **sampling: Any,
@@ -64,14 +63,23 @@ def generate(
     The request is checked now; the model runs as the result is iterated. A `sequence` keeps the tokens that it
     shares with the prompt and is left open. `progress` gets counts of prompt tokens that add up to the whole prompt.
     """
-    options, stops = checked_sampling(sampling), checked_stops(stop)
+    stops = checked_stops(stop)
     if max_tokens is not None:
         check_count("max_tokens", max_tokens)
     tokenizer = tokenizer_of(model)
-    prompt_tokens = checked_prompt(model, tokenizer, prompt, thinking)
+    options = checked_sampling(tokenizer, sampling)
+    if sequence is not None and getattr(sequence, "model", None) is not model:
+        raise InputError("sequence is not one of this model's. Give one from its own sequence().")
+    mode = {
+        "thinking": thinking,
+        "reasoning_effort": reasoning_effort,
+        "continue_final_message": continue_final_message,
+    }
+    prompt_tokens, continues = checked_prompt(model, prompt, {name: on for name, on in mode.items() if on is not None})
     sampler = Sampler(options, prompt_tokens)
-    answer = Answer.to(model, prompt_tokens, sampler, max_tokens, stops, continues=isinstance(prompt, str))
-    prompt_end = tokenizer.decode(prompt_tokens[-PROMPT_END:])
+    answer = Answer.to(model, prompt_tokens, sampler, max_tokens, stops, continues=continues)
+    prompt_end = tokenizer.syntax.prompt_end(prompt_tokens)
+    answer.reader = None if isinstance(prompt, str) else ReplyReader(prompt_end, keeps_tags=True)
     return Generation(answer.pieces(sequence, progress), prompt_tokens, answer.tokens, prompt_end)
 
 
@@ -83,7 +91,7 @@ class Generation(Iterator[str]):
         pieces: Generator[str, None, FinishReason],
         prompt_tokens: list[int],
         tokens: list[int],
-        prompt_end: str = "",
+        prompt_end: str,
     ) -> None:
         self._pieces = pieces
         self._prompt_end = prompt_end
@@ -97,7 +105,12 @@ class Generation(Iterator[str]):
     @property
     def message(self) -> dict[str, str]:
         """What has been read so far, as the chat's next message. Reasoning is apart, in `reasoning_content`."""
-        return message_of("".join(self._read), self._prompt_end)
+        reader = ReplyReader(self._prompt_end)
+        deltas = reader.push("".join(self._read)) + reader.finish()
+        message = {"role": "assistant", "content": text_in(deltas, Content)}
+        if reader.has_reasoning:
+            message["reasoning_content"] = text_in(deltas, Reasoning)
+        return message
 
     def __next__(self) -> str:
         try:
@@ -124,6 +137,8 @@ class Answer:
     stops: StopFilter
     tokens: list[int] = field(default_factory=list)
     constraint: "Constraint | None" = None
+    reader: ReplyReader | None = None
+    """Without one, all of the text is content."""
     ended: bool = False
     """Whether the model chose to end the text."""
 
@@ -148,32 +163,41 @@ class Answer:
     def is_complete(self) -> bool:
         return self.ended or self.stops.stopped or len(self.tokens) >= self.limit
 
-    def advance(self, logits: np.ndarray) -> str:
-        """Choose the next token, and give the text that is now certain."""
+    def advance(self, logits: np.ndarray) -> list[Delta]:
+        """Choose the next token, and give what is now certain."""
         logits = logits[: self.tokenizer.vocab_size]  # A head may be padded with rows that are no token.
         token = self.sampler.choose(self.constraint.restrict(logits) if self.constraint else logits)
         if token in self.tokenizer.end_ids:
             self.ended = True
-            return ""
+            return []
         if self.constraint:
             self.constraint.accept(token)
         self.tokens.append(token)
-        return self.stops.push(self.decoder.push(token))
+        return self._read(self.decoder.push(token))
 
-    def finish(self) -> tuple[str, FinishReason]:
-        """The text that was held back, and why the answer ended."""
-        rest = self.stops.push(self.decoder.finish()) + self.stops.finish()
-        return rest, "stop" if self.ended or self.stops.stopped else "length"
+    def finish(self) -> tuple[list[Delta], FinishReason]:
+        """What was held back, and why the answer ended."""
+        rest = self._read(self.decoder.finish())
+        rest += self.stops.push(self.reader.finish(cut=not self.ended) if self.reader else ())
+        return rest + self.stops.finish(), "stop" if self.ended or self.stops.stopped else "length"
+
+    def _read(self, text: str) -> list[Delta]:
+        return self.stops.push(self.reader.push(text) if self.reader else [Content(text)])
 
     def pieces(self, given: TokenSequence | None, progress: Progress | None) -> Generator[str, None, FinishReason]:
         with closing(self.model.sequence()) if given is None else nullcontext(given) as sequence:
             while not self.is_complete:
+                if given is not None and self.tokens and [*given.tokens] != self.prompt + self.tokens[:-1]:
+                    raise InputError(
+                        "The sequence was changed while this answer was using it. "
+                        "Give each unfinished answer its own, such as sequence.fork()."
+                    )
                 logits = sequence.feed(self.tokens[-1:]) if self.tokens else prefill(sequence, self.prompt, progress)
-                if piece := self.advance(logits):
+                if piece := text_in(self.advance(logits), Reasoning, Content):
                     yield piece
         rest, reason = self.finish()
-        if rest:
-            yield rest
+        if piece := text_in(rest, Reasoning, Content):
+            yield piece
         return reason
 
 
@@ -199,16 +223,22 @@ def prefill(sequence: TokenSequence, prompt: list[int], progress: Progress | Non
     return sequence.feed(prompt[shared:], progress=progress)
 
 
-def checked_prompt(
-    model: LanguageModel, tokenizer: Tokenizer, prompt: str | Messages, thinking: bool | None = None
-) -> list[int]:
+def checked_prompt(model: LanguageModel, prompt: str | Messages, mode: dict[str, Any]) -> tuple[list[int], bool]:
+    """Its tokens, and whether the answer continues its text. `mode` has the options that only a chat takes."""
     if not isinstance(prompt, str):
-        tokens = tokenizer.encode_chat(prompt, thinking=thinking)
-    elif thinking is None:
-        tokens = tokenizer.encode_prompt(prompt)
-    else:
-        raise ConfigError("thinking chooses the mode of a chat, but the prompt is a string. Give a list of messages.")
-    return fitting_prompt(model, tokens if prompt else [])
+        chat = tokenizer_of(model).checked_chat(prompt, **mode)
+        return chat_prompt(model, chat), chat.continues
+    if mode:
+        raise ConfigError(f"{min(mode)} is an option of a chat, but the prompt is a string. Give a list of messages.")
+    return text_prompt(model, prompt), True
+
+
+def text_prompt(model: LanguageModel, text: str) -> list[int]:
+    return fitting_prompt(model, tokenizer_of(model).encode_prompt(text, context=model.context) if text else [])
+
+
+def chat_prompt(model: LanguageModel, chat: Chat) -> list[int]:
+    return fitting_prompt(model, tokenizer_of(model).encode_checked(chat, model.context))
 
 
 def fitting_prompt(model: LanguageModel, tokens: list[int]) -> list[int]:
@@ -216,8 +246,7 @@ def fitting_prompt(model: LanguageModel, tokens: list[int]) -> list[int]:
         raise InputError("The prompt is empty. Give some text to continue.")
     if len(tokens) > model.context:
         raise ContextError(
-            f"The prompt has {len(tokens):,} tokens, but the context holds {model.context:,}. "
-            "Shorten the prompt, or load the model with a larger context (--context)."
+            f"The prompt has {len(tokens):,} tokens, but the context holds {model.context:,}. {CONTEXT_CURE}"
         )
     if max(tokens) >= model.vocab_size:
         raise CheckpointError(
@@ -227,13 +256,14 @@ def fitting_prompt(model: LanguageModel, tokens: list[int]) -> list[int]:
     return tokens
 
 
-def checked_sampling(options: dict[str, Any]) -> Sampling:
+def checked_sampling(tokenizer: Tokenizer, options: dict[str, Any]) -> Sampling:
     known = [option.name for option in fields(Sampling)]
     if unknown := sorted(options.keys() - known):
         raise ConfigError(
-            f"generate has no option {unknown[0]}. It takes max_tokens, stop, thinking, {', '.join(known)}."
+            f"generate has no option {unknown[0]}. It takes max_tokens, stop, thinking, reasoning_effort, "
+            f"continue_final_message, sequence, progress, {', '.join(known)}."
         )
-    return Sampling(**{name: value for name, value in options.items() if value is not None})
+    return tokenizer.sampling_defaults.sampling(options, Sampling())
 
 
 def checked_stops(stop: str | Iterable[str] | None) -> list[str]:

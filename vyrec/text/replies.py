@@ -1,7 +1,7 @@
 """Takes a model's answer apart, as it arrives, into reasoning, content and tool calls."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -108,7 +108,7 @@ class ReplyReader:
     """However an answer is split, its deltas join to the same reply. A call comes whole, or not at all.
 
     Calls must name one of `functions`, if those are given. Content that `is_json` is passed on untouched, and so
-    is all content if there are neither `calls` nor `functions`.
+    is all content if there are neither `calls` nor `functions`. With `keeps_tags`, reasoning includes its tags.
     """
 
     def __init__(
@@ -119,11 +119,12 @@ class ReplyReader:
         *,
         parallel: bool = True,
         is_json: bool = False,
+        keeps_tags: bool = False,
     ) -> None:
         self._scanner = Scanner()
         self._reply = Reply(functions, parallel)
         self._calls, self._functions, self._is_json = calls, functions, is_json
-        self._openings = calls.openings if calls else ()
+        self._openings, self._keeps_tags = calls.openings if calls else (), keeps_tags
         self.has_reasoning = thinking_after(prompt_end)
         self._parser = self._parse()
 
@@ -144,6 +145,7 @@ class ReplyReader:
         if not can_reason or (hides_tags and not self.has_reasoning):
             spaces = yield from scanner.spaces()
             self.has_reasoning = bool((yield from scanner.skip(THINK)))
+            reply.reasoning(spaces + THINK if self.has_reasoning and self._keeps_tags else "")
         think_tags = (THINK, END_THINK) if hides_tags and (can_reason or self.has_reasoning) else ()
         if self.has_reasoning:
             yield from self._read_reasoning()
@@ -169,7 +171,9 @@ class ReplyReader:
     def _read_reasoning(self) -> Parse[None]:
         """From the first tag of a call on, it is held: only its end tells a quoted call from a real one."""
         marker = yield from self._scanner.until(END_THINK, *self._openings, into=self._reply.reasoning)
-        if marker in self._openings:
+        if marker == END_THINK and self._keeps_tags:
+            self._reply.reasoning(marker)
+        elif marker in self._openings:
             text, end = yield from self._scanner.text_until(END_THINK)
             if end:
                 self._reply.reasoning(marker + text)
@@ -191,3 +195,7 @@ class ReplyReader:
         for call in calls:
             self._reply.call(*call)
         self._reply.confirm()
+
+
+def text_in(deltas: Iterable[Delta], *kinds: type[Reasoning | Content]) -> str:
+    return "".join(delta.text for delta in deltas if isinstance(delta, kinds))

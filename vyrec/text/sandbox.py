@@ -7,10 +7,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import wraps
-from typing import Any
+from typing import Any, NoReturn
 
 from jinja2 import Template, nodes
-from jinja2.ext import Extension, loopcontrols
+from jinja2.ext import Extension, do, loopcontrols
 from jinja2.parser import Parser
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment, SecurityError
@@ -29,6 +29,8 @@ MAX_WIDTH = 1024
 PADDERS = ("center", "ljust", "rjust", "zfill", "expandtabs", "indent", "tojson", "batch", "slice", "to_bytes")
 REPEATERS = ("indent", "tojson", "wordwrap", "urlize", "translate")
 """They may write an argument once for each character of their subject."""
+LIST_CHANGERS = ("append", "extend", "insert", "pop", "remove", "clear", "reverse", "sort")
+"""Kimi's templates in GGUF files keep a queue of calls."""
 WIDE_FIELD = re.compile(r"%[-+ #0.]*(\*|\d{4})|\{[^{}]{0,80}:[^{}]{0,8}(\{|\d{4})")
 
 
@@ -42,6 +44,8 @@ class Budget:
     """On the clock of the thread's own work, so that a busy machine fails no template."""
     given: dict[int, int] = field(default_factory=dict)
     """The sizes of the data's lists and dicts by their ids, so that they are measured once."""
+    nested: dict[int, list[Any]] = field(default_factory=dict)
+    """The lists that another value holds, by their ids. If they grew, that value would grow unmeasured."""
 
 
 BUDGET: ContextVar[Budget] = ContextVar("budget")
@@ -66,14 +70,16 @@ def size_of(value: Any, *, is_data: bool = False) -> int:
     """As if written out: a list that holds another twice is twice as large."""
     if not isinstance(value, list | tuple | dict | MappingView):
         return len(value) if isinstance(value, str | bytes | range | set) else 1
-    given = BUDGET.get().given
-    if size := given.get(id(value)):
+    budget = BUDGET.get()
+    if size := budget.given.get(id(value)):
         return size
     size = 1
     for item in [*value, *value.values()] if isinstance(value, dict) else value:  # type: ignore[union-attr]
         size = check_size(size + 1 + size_of(item, is_data=is_data))
+        if isinstance(item, list):
+            budget.nested[id(item)] = item
     if is_data:
-        given[id(value)] = size
+        budget.given[id(value)] = size
     return size
 
 
@@ -95,7 +101,7 @@ def counted(items: Iterable[Any]) -> Iterator[Any]:
 def check_call(name: str, subject: Any, arguments: list[Any]) -> None:
     """Refuses the methods and filters that would make a huge value in one go."""
     step()
-    size = size_of(arguments)
+    size = check_size(sum(1 + size_of(argument) for argument in arguments))
     if name in (*PADDERS, "round") and any(isinstance(value, int) and abs(value) > MAX_WIDTH for value in arguments):
         raise SecurityError(f"it gives {name} a width over {MAX_WIDTH}")
     if name in REPEATERS:
@@ -156,16 +162,23 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def __init__(self, names: Mapping[str, Any]) -> None:
         # The optimiser would run a template's constant parts as it is compiled, outside any budget.
         super().__init__(
-            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, GenerationTag], optimized=False
+            trim_blocks=True, lstrip_blocks=True, extensions=[do, loopcontrols, GenerationTag], optimized=False
         )
         self.filters["tojson"] = to_json
         self.filters = {name: checked_filter(name, function) for name, function in self.filters.items()}
         self.filters.update(counted=counted, bounded=bounded)
         del self.globals["lipsum"]
-        self.globals.update(names, strftime_now=format_now, namespace=Variables)
+        self.globals.update(names, namespace=Variables)
 
-    def load(self, source: str) -> Template:
-        return self.from_string(Bound().visit(self.parse(source)).set_environment(self))
+    def load(self, tree: nodes.Template) -> Template:
+        return self.from_string(Bound().visit(tree).set_environment(self))
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        return (isinstance(obj, list) and attr in LIST_CHANGERS) or super().is_safe_attribute(obj, attr, value)
+
+    def unsafe_undefined(self, obj: Any, attribute: str) -> NoReturn:
+        """Left undefined, it would count as false or be written as nothing, and give another prompt."""
+        raise SecurityError(f"access to attribute {attribute!r} of a {type(obj).__name__} is unsafe")
 
     @staticmethod
     def concat(pieces: Iterable[str]) -> str:
@@ -182,8 +195,15 @@ class Sandbox(ImmutableSandboxedEnvironment):
         name = getattr(method, "__name__", "")
         arguments = gathered(name, args)
         given = [value for key, value in kwargs.items() if key not in ("_loop_vars", "_block_vars")]  # Jinja's own.
-        check_call(name, getattr(method, "__self__", None), [*arguments, *given])
-        return bounded(super().call(context, function, *arguments, **kwargs))
+        subject = getattr(method, "__self__", None)
+        check_call(name, subject, [*arguments, *given])
+        changes = isinstance(subject, list) and name in LIST_CHANGERS
+        if changes and id(subject) in BUDGET.get().nested:
+            raise SecurityError(f"it is unsafe to {name} on a list that another list or dict holds")
+        result = super().call(context, function, *arguments, **kwargs)
+        if changes:
+            bounded(subject)
+        return bounded(result)
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         match operator, left, right:
@@ -208,7 +228,7 @@ def checked_filter(name: str, function: Callable[..., Any]) -> Callable[..., Any
     return checked
 
 
-def run(template: Template, data: Mapping[str, Any]) -> str:
+def run(template: Template, data: Mapping[str, Any], now: datetime) -> str:
     characters = len(to_json(data))
     budget = Budget(
         BASE_SIZE + SIZE_PER_CHARACTER * characters,
@@ -218,7 +238,7 @@ def run(template: Template, data: Mapping[str, Any]) -> str:
     outer = BUDGET.set(budget)
     try:
         size_of(data, is_data=True)
-        return template.render(data)
+        return template.render(data, strftime_now=lambda pattern: now.strftime(pattern))
     finally:
         BUDGET.reset(outer)
 
@@ -231,7 +251,3 @@ class GenerationTag(Extension):
     def parse(self, parser: Parser) -> nodes.Node:
         line = next(parser.stream).lineno
         return nodes.Scope(parser.parse_statements(("name:endgeneration",), drop_needle=True), lineno=line)
-
-
-def format_now(pattern: str) -> str:
-    return datetime.now().strftime(pattern)

@@ -3,42 +3,49 @@
 import operator
 import re
 from collections.abc import Iterable
-from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import tokenizers
 
-from vyrec.errors import ConfigError, InputError
+from vyrec.errors import ContextError, InputError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.text.answer_forms import AnswerForm, AnswerSyntax
 from vyrec.text.call_formats import DSML, CallFormat, format_for
-from vyrec.text.chat import ChatFormat, ChatTemplate, Messages, checked_messages
+from vyrec.text.chat import Chat, ChatFormat, Messages, checked_chat
 from vyrec.text.deepseek_chat import CHATS
+from vyrec.text.deepseek_passages import Passages
 from vyrec.text.hub_vocabulary import read_hub_vocabulary
-from vyrec.text.quoting import any_of
+from vyrec.text.quoting import Markers, any_of
 from vyrec.text.replies import END_THINK, THINK, ReplyReader
+from vyrec.text.sampling_defaults import SamplingDefaults, read_sampling_defaults
+from vyrec.text.template import Template
+from vyrec.text.template_chat import TemplateChat
 from vyrec.text.token_bytes import token_bytes
-from vyrec.text.tool_passage import read_passage
-from vyrec.text.tools import Tools, checked_tools
+from vyrec.text.tools import Tools
 from vyrec.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from vyrec.text.constraints import Constraint, ConstraintCompiler
 
 # DeepSeek and Kimi flag some markers of roles and tool calls as ordinary tokens, so their form counts too.
-MARKER = re.compile(rf"<[|｜].+[|｜]>|{DSML}")
+CONTROL = re.compile(rf"<[|｜].+[|｜]>|{DSML}")
+TAG = re.compile(r"<.+>|\[.+\]")
 PROMPT_TAIL = 32  # Tokens: enough for `</think>` and line breaks, a byte at a time.
+# Encoding takes some 350 bytes of memory for each byte, so a longer text is first counted, a slice at a time.
+COUNT_FIRST_BYTES, SLICE_CHARACTERS = 1 << 18, 1 << 15
+SLACK_PER_SLICE = 64  # More tokens than cutting a word or a marker in two can add.
+CONTEXT_CURE = "Shorten the prompt, or load the model with a larger context (--context)."
 
 
 class Tokenizer:
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, sampling_defaults: SamplingDefaults | None = None) -> None:
         self._vocabulary = vocabulary
         self._backend = vocabulary.backend
         added = self._backend.get_added_tokens_decoder()
         self._added_ids = {token.content: index for index, token in added.items()}
         self._added = any_of(self._added_ids)
-        self._controls = [t.content for t in added.values() if t.special or MARKER.fullmatch(t.content)]
+        self._controls = {t.content for t in added.values() if t.special or CONTROL.fullmatch(t.content)}
         self._added_texts = {index: token.content for index, token in added.items()}
         self.syntax = AnswerSyntax(
             self._prompt_end, self._known_calls, lambda: self._can_reason, self._constraint_compiler
@@ -47,43 +54,49 @@ class Tokenizer:
         self.vocab_size: int = max(self._backend.get_vocab_size(with_added_tokens=False), max(added, default=0) + 1)
         self.automatic_bos = vocabulary.automatic_bos
         self.end_ids = vocabulary.end_ids
+        self.sampling_defaults = sampling_defaults or SamplingDefaults()
         self.folder = vocabulary.path.parent
         """Where the files lie that its errors name."""
-
-    @property
-    def has_chat_template(self) -> bool:
-        return bool(self._vocabulary.template) or self._vocabulary.family in CHATS
 
     def encode(self, text: str) -> list[int]:
         """The ids of `text`, with nothing added. A special token that is spelled out in it gets its id."""
         return encode_with(self._backend, text)
 
-    def encode_prompt(self, text: str) -> list[int]:
-        """The ids from which the model continues `text`."""
+    def encode_prompt(self, text: str, *, context: int | None = None) -> list[int]:
+        """The ids from which the model continues `text`. One that is far over `context` is refused unencoded."""
+        self._refuse_overlong([(self._backend, text)], context)
         return self._with_one_bos(self.encode(text))
 
-    def encode_chat(self, messages: Messages, *, thinking: bool | None = None, tools: Tools | None = None) -> list[int]:
-        """The ids from which the model answers `messages`. Only the template can write control tokens."""
-        messages, tools = checked_messages(messages), checked_tools(tools)
-        chat = self._tool_template if tools else self._template
+    def encode_chat(self, messages: Messages, *, context: int | None = None, **options: Any) -> list[int]:
+        """The ids from which the model answers `messages`. Only the chat format can write markup.
+
+        The `options` are `tools`, `thinking`, `reasoning_effort`, `continue_final_message` and `schema`.
+        """
+        return self.encode_checked(self.checked_chat(messages, **options), context)
+
+    def render_chat(self, messages: Messages, **options: Any) -> str:
+        """`messages` as the chat format writes them, up to where the answer begins."""
+        chat = self.checked_chat(messages, **options)
+        return self._format_for(chat.tools).render(chat)
+
+    def checked_chat(self, messages: Messages, **options: Any) -> Chat:
+        return checked_chat(messages, self._format_for(options.get("tools")).part_separator, **options)
+
+    def encode_checked(self, chat: Chat, context: int | None = None) -> list[int]:
+        chat_format = self._format_for(chat.tools)
         try:
-            text, quoter = chat.render_quoted(messages, self._controls, checked_mode(thinking), tools)
+            self._refuse_overlong([(self._backend, prompt := chat_format.render(chat))], context)
+            quoted, quoter = chat_format.render_quoted(chat, self._markers, prompt)
         except RecursionError as error:
             raise InputError("The messages or tools nest too deeply. Flatten them.") from error
-        if quoter.unquote(text) == text:
-            return self.encode_prompt(text)
-        ids = []
-        for piece in self._added.split(text):
-            if piece in self._added_ids:
-                ids.append(self._added_ids[piece])
-            else:
-                ids += encode_with(self._plain_backend, quoter.unquote(piece))
-        return self._with_one_bos(ids)
-
-    def render_chat(self, messages: Messages, *, thinking: bool | None = None, tools: Tools | None = None) -> str:
-        """`messages` as the chat template writes them, up to where the answer begins."""
-        messages, tools = checked_messages(messages), checked_tools(tools)
-        return (self._tool_template if tools else self._template).render(messages, checked_mode(thinking), tools)
+        if self._added.findall(quoted) == self._added.findall(prompt):
+            return self._with_one_bos(self.encode(prompt))
+        pieces = [
+            (self._backend, piece) if piece in self._added_ids else (self._plain_backend, quoter.unquote(piece))
+            for piece in self._added.split(quoted)
+        ]
+        self._refuse_overlong(pieces, context)
+        return self._with_one_bos([index for backend, text in pieces for index in encode_with(backend, text)])
 
     def reply_reader(self, prompt_tokens: list[int], tools: Tools | None = None) -> ReplyReader:
         """Takes the answer to a prompt apart. Without `tools`, nothing in it is a call."""
@@ -132,9 +145,24 @@ class Tokenizer:
         markers = {text: index for text, index in self._added_ids.items() if text in names}
         return ConstraintCompiler(tokens, markers, self.end_ids, partial(encode_with, self._plain_backend))
 
+    def _refuse_overlong(self, pieces: list[tuple[tokenizers.Tokenizer, str]], context: int | None) -> None:
+        if context is None or sum(len(utf8(text)) for _, text in pieces) <= COUNT_FIRST_BYTES:
+            return
+        least = 0
+        for backend, text in pieces:
+            for start in range(0, len(text), SLICE_CHARACTERS):
+                count = len(encode_with(backend, text[start : start + SLICE_CHARACTERS]))
+                if (least := least + count - SLACK_PER_SLICE * bool(start)) > context:
+                    raise ContextError(f"The prompt is longer than the context holds ({context:,}). {CONTEXT_CURE}")
+
     def _prompt_end(self, prompt_tokens: list[int]) -> str:
         """Text from which `thinking_after` tells whether the answer begins in its reasoning."""
-        return self.decode(prompt_tokens[-PROMPT_TAIL:])
+        if not self._added_ids.keys() >= {THINK, END_THINK}:
+            return self.decode(prompt_tokens[-PROMPT_TAIL:])
+        # Tags that a message spells out are other tokens. A prefix may go on long after the tag that opened it.
+        added = (self._added_texts.get(token, "") for token in reversed(prompt_tokens))
+        last = next((text for text in added if text in (THINK, END_THINK) or text in self._controls), "")
+        return last if last in (THINK, END_THINK) else ""
 
     def _known_calls(self) -> CallFormat:
         if not self._calls:
@@ -157,23 +185,37 @@ class Tokenizer:
         return END_THINK in self._added_ids or THINK in (self._vocabulary.template or "")
 
     @cached_property
-    def _tool_template(self) -> ChatFormat:
+    def _markers(self) -> Markers:
+        """Controls, and the ordinary added tokens that serve as tags in this model's chats."""
         vocabulary = self._vocabulary
-        if not vocabulary.tool_template:
-            return self._template
-        return ChatTemplate(vocabulary.tool_template, vocabulary.template_path, vocabulary.named_tokens, self._calls)
+        openings = self._calls.openings if self._calls else ()
+        markup = " ".join([THINK, END_THINK, *openings, vocabulary.template or "", vocabulary.tool_template or ""])
+        return Markers(self._controls | {text for text in self._added_ids if TAG.fullmatch(text) and text in markup})
+
+    def _format_for(self, tools: Tools | None) -> ChatFormat:
+        return self._tool_format if tools else self._chat_format
 
     @cached_property
-    def _template(self) -> ChatFormat:
+    def _tool_format(self) -> ChatFormat:
+        source = self._vocabulary.tool_template
+        return self._from_template(source) if source else self._chat_format
+
+    @cached_property
+    def _chat_format(self) -> ChatFormat:
         vocabulary = self._vocabulary
-        if not vocabulary.template:
-            if vocabulary.family in CHATS:
-                return replace(CHATS[vocabulary.family], passage=cache(partial(read_passage, vocabulary)))
-            raise InputError(
-                f"{vocabulary.template_path} has no chat template, so this model cannot answer messages. Have it "
-                "continue raw text instead: pass --raw with --prompt, give generate() a string, or use /v1/completions."
-            )
-        return ChatTemplate(vocabulary.template, vocabulary.template_path, vocabulary.named_tokens, self._calls)
+        if vocabulary.template:
+            return self._from_template(vocabulary.template)
+        if vocabulary.family in CHATS:
+            return CHATS[vocabulary.family](Passages(vocabulary))
+        raise InputError(
+            f"{vocabulary.template_path} has no chat template, so this model cannot answer messages. Have it "
+            "continue raw text instead: pass --raw with --prompt, give generate() a string, or use /v1/completions."
+        )
+
+    def _from_template(self, source: str) -> ChatFormat:
+        return TemplateChat(
+            Template(source, self._vocabulary.template_path, self._vocabulary.named_tokens), self._calls
+        )
 
     @cached_property
     def _plain_backend(self) -> tokenizers.Tokenizer:
@@ -184,21 +226,19 @@ class Tokenizer:
         return plain
 
 
-def checked_mode(thinking: bool | None) -> bool | None:
-    if not isinstance(thinking, bool | None):
-        raise ConfigError(f"thinking is {thinking!r:.60}, but must be True, False or None.")
-    return thinking
-
-
-def encode_with(backend: tokenizers.Tokenizer, text: str) -> list[int]:
+def utf8(text: str) -> bytes:
     if not isinstance(text, str):
         raise InputError(f"Only a string can be encoded, not {type(text).__name__}.")
     try:
-        text.encode()
+        return text.encode()
     except UnicodeEncodeError as error:
         raise InputError(
             f"The text holds {text[error.start]!a}, which is not a character. Give it as valid UTF-8."
         ) from error
+
+
+def encode_with(backend: tokenizers.Tokenizer, text: str) -> list[int]:
+    utf8(text)
     # Unlike `encode`, this lets other threads run.
     return backend.encode_batch_fast([text], add_special_tokens=False)[0].ids
 
@@ -211,4 +251,4 @@ def load_tokenizer(checkpoint: Checkpoint) -> Tokenizer | None:
         vocabulary = read_gguf_vocabulary(checkpoint)
     else:
         vocabulary = read_hub_vocabulary(checkpoint)
-    return Tokenizer(vocabulary) if vocabulary else None
+    return Tokenizer(vocabulary, read_sampling_defaults(checkpoint)) if vocabulary else None

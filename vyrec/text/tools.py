@@ -14,8 +14,8 @@ TOOL_EXAMPLE = '{"type": "function", "function": {"name": "add", "parameters": {
 CALL_EXAMPLE = '{"function": {"name": "add", "arguments": {"a": 1}}}'
 NAME = re.compile(r"[\w.-]{1,128}")
 FIELDS = (("description", str, "a string"), ("parameters", dict, "a JSON schema"), ("strict", bool, "true or false"))
-PROBE_TOOL = {"type": "function", "function": {"name": "vyrec_probe", "description": "A probe.", "parameters": {}}}
-"""Given to a template, to see what it does with tools."""
+SMALL_NUMBER = re.compile(r'"(?:[^"\\]|\\.)*+"|(?<![\d.])(?P<digits>\d[\d.]*+)e-0(?P<power>\d)')
+"""In JSON text. It matches strings too, so as to pass over them."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,17 @@ class Call:
 def to_json(value: Any, ensure_ascii: bool = False, indent: int | None = None, **options: Any) -> str:
     """Jinja's own filter sorts keys and escapes HTML, which is not what models were trained on."""
     return json.dumps(value, ensure_ascii=ensure_ascii, indent=indent, **options)
+
+
+def to_serde_json(value: Any) -> str:
+    """As DeepSeek's encoder for V4 writes it, in Rust: 1e-05 is 0.00001, and 1e-07 is 1e-7."""
+
+    def respelled(found: re.Match[str]) -> str:
+        if not (digits := found["digits"]):
+            return found[0]
+        return "0.0000" + digits.replace(".", "") if found["power"] == "5" else f"{digits}e-{found['power']}"
+
+    return SMALL_NUMBER.sub(respelled, to_json(value))
 
 
 def checked_tools(tools: Tools | None) -> list[dict[str, Any]]:
