@@ -2,22 +2,27 @@
 
 import io
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from dataclasses import fields
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from vyrec.cli.input import PipedText, piped_lines
+from vyrec.cli.keyboard import typed_lines
 from vyrec.cli.models import leading, loaded
 from vyrec.cli.options import Command, decorated, source_and_options
 from vyrec.driver.options import Options
-from vyrec.errors import ConfigError, ContextError, InputError
+from vyrec.errors import ConfigError, InputError
 from vyrec.text.sampling import Sampling
 
 if TYPE_CHECKING:
     from vyrec.driver.model import Model
-    from vyrec.text.chat import Messages
+    from vyrec.text.generation import Generation
 
+EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 SAMPLING_HELP = {
     "temperature": "0 always takes the likeliest token.",
     "top_k": "Keep this many of the likeliest tokens; 0 keeps all.",
@@ -32,7 +37,7 @@ SAMPLING_HELP = {
 
 def check_sampling(ctx: click.Context, option: click.Parameter, value: Any) -> Any:
     try:
-        Sampling(**{str(option.name): value})
+        Sampling(**{} if value is None else {str(option.name): value})
     except ConfigError as error:
         raise click.BadParameter(str(error)) from None
     return value
@@ -43,10 +48,9 @@ def sampling_options(command: Command) -> Command:
         click.option(
             f"--{field.name.replace('_', '-')}",
             type=float if field.type is float else int,
-            default=field.default,
-            show_default=True,
             callback=check_sampling,
-            help=SAMPLING_HELP[field.name],
+            help=SAMPLING_HELP[field.name]
+            + f" Default: the checkpoint's, or {field.default}." * (field.default is not None),
         )
         for field in fields(Sampling)
     )
@@ -55,7 +59,10 @@ def sampling_options(command: Command) -> Command:
 
 @click.command()
 @source_and_options
-@click.option("--prompt", help="Answer this and exit. Without it, each line of standard input is a turn of a chat.")
+@click.option(
+    "--prompt",
+    help="Answer this, after any piped text, and exit. Without it, each line of standard input is a turn of a chat.",
+)
 @click.option("--system", help="A system message to start with.")
 @click.option("--raw", is_flag=True, help="Continue the prompt as it is, without the chat template.")
 @click.option(
@@ -63,6 +70,7 @@ def sampling_options(command: Command) -> Command:
     default=None,
     help="Have the model reason before it answers, or not. Default: as its chat format has it.",
 )
+@click.option("--reasoning-effort", type=click.Choice(EFFORTS), help="How hard a reasoning model thinks.")
 @click.option("--max-tokens", type=click.IntRange(0), metavar="N", help="The longest answer. Default: no limit.")
 @click.option("--stop", multiple=True, help="End the answer before this text. May repeat.")
 @sampling_options
@@ -70,29 +78,38 @@ def run(source: str, options: Options, prompt: str | None, system: str | None, r
     """Answer a prompt, or chat. Only answers go to standard output."""
     if raw and (prompt is None or system is not None):
         raise click.UsageError("--raw continues the text of --prompt. Give one, and no --system.")
-    if raw and request["thinking"] is not None:
+    if raw and (request["thinking"] is not None or request["reasoning_effort"]):
         raise click.UsageError("--raw skips the chat format, which is what has a thinking mode. Leave one of them out.")
     if prompt == "":
         raise click.UsageError("--prompt is empty. Give some text, or leave it out to chat.")
+    if "" in request["stop"]:
+        raise click.UsageError("--stop is empty. Give some text, or leave it out.")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A model can write what the locale cannot.
     opening = [] if system is None else [message("system", system)]
-    with leading(source, options), loaded(source, options) as model:
+    with leading(source, options):
         if prompt is None:
-            chat(model, opening, request)
-        else:
-            answer(model, prompt if raw else [*opening, message("user", prompt)], request)
+            is_person = bool(sys.stdin and sys.stdin.isatty())
+            with typed_lines() if is_person else nullcontext(piped_lines()) as lines, loaded(source, options) as model:
+                return chat(model, opening, request, lines, is_person)
+        piped = PipedText()
+        with loaded(source, options) as model:
+            text = piped.read()
+            question = f"{text.rstrip()}\n\n{prompt}" if text else prompt
+            asked = text + prompt if raw else [*opening, message("user", question)]
+            answer(model, partial(model.generate, asked, **request))
+        piped.check_none_came_late()
 
 
 def message(role: str, content: str) -> dict[str, str]:
     return {"role": role, "content": content}
 
 
-def answer(model: "Model", prompt: "str | Messages", request: dict[str, Any]) -> dict[str, str]:
+def answer(model: "Model", ask: Callable[..., "Generation"]) -> dict[str, str]:
     from vyrec.driver.terminal import notify, progress_bar
 
     with progress_bar("reading the prompt", unit=" tokens") as bar:
-        generation = model.generate(prompt, progress=bar.update, **request)
+        generation = ask(progress=bar.update)
         bar.total = len(generation.prompt_tokens)
         for piece in generation:
             bar.close()
@@ -103,37 +120,23 @@ def answer(model: "Model", prompt: "str | Messages", request: dict[str, Any]) ->
     return generation.message
 
 
-def chat(model: "Model", opening: list[dict[str, str]], request: dict[str, Any]) -> None:
+def chat(
+    model: "Model", opening: list[dict[str, str]], request: dict[str, Any], lines: Iterator[str], is_person: bool
+) -> None:
     from vyrec.driver.terminal import notify
+    from vyrec.text.conversation import Conversation
 
-    request = request | {"sequence": model.sequence()}  # It keeps the earlier turns, so only new ones are read.
-    history: list[dict[str, str]] = []
-    for line in user_lines():
-        history.append(message("user", line))
-        while True:
-            try:
-                history.append(answer(model, opening + history, request))
-                break
-            except ContextError:
-                if len(history) == 1:
-                    raise
-                notify("the context is full, so the oldest turn is forgotten.")
-                del history[:2]
-
-
-def user_lines() -> Iterator[str]:
-    if isinstance(sys.stdin, io.TextIOWrapper):
-        sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)
-    is_person = sys.stdin.isatty()
-    if is_person:
-        click.echo("Type a message. Ctrl-D ends the chat.", err=True)
-    while True:
-        if is_person:
-            click.echo("> ", nl=False, err=True)
+    forgotten: list[int] = []
+    conversation = Conversation(model, opening, forgotten.append, **request)
+    for question in (message("user", line) for line in lines if line.strip()):
         try:
-            if not (line := sys.stdin.readline()):
-                return
-        except UnicodeDecodeError:
-            raise InputError("Standard input is not UTF-8 text. Save it as UTF-8, or set the terminal to it.") from None
-        if line.strip():
-            yield line.rstrip("\r\n")
+            conversation.remember(question, answer(model, partial(conversation.ask, question)))
+        except InputError as error:
+            if not is_person:  # Later answers would pass for this one's.
+                raise
+            click.echo(f"error: {error} The chat goes on without this message.", err=True)
+        if count := sum(forgotten):  # Only now, so as not to break into the answer.
+            notify(
+                f"the context was full, so the oldest {'turn is' if count == 1 else f'{count} turns are'} forgotten."
+            )
+            forgotten.clear()

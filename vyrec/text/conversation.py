@@ -1,0 +1,102 @@
+"""A chat whose oldest turns give way when the context is full."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Generator
+from typing import Any
+
+from vyrec.errors import ContextError
+from vyrec.text.generation import (
+    Answer,
+    FinishReason,
+    Generation,
+    LanguageModel,
+    Progress,
+    checked_prompt,
+    checked_sampling,
+    checked_stops,
+    prefill,
+    tokenizer_of,
+)
+from vyrec.text.replies import Content, Reasoning, ReplyReader, text_in
+from vyrec.text.sampling import Sampler
+
+Message = dict[str, str]
+
+
+class Conversation:
+    """An answer gets as much room as it would with no earlier turn. `forgot` is told how many turns have given way."""
+
+    def __init__(
+        self,
+        model: LanguageModel,
+        opening: list[Message],
+        forgot: Callable[[int], object],
+        *,
+        max_tokens: int | None = None,
+        stop: tuple[str, ...] = (),
+        thinking: bool | None = None,
+        reasoning_effort: str | None = None,
+        **sampling: Any,
+    ) -> None:
+        self._model, self._opening, self._forgot = model, opening, forgot
+        self._max_tokens, self._stops = max_tokens, checked_stops(stop)
+        self._sampling = checked_sampling(tokenizer_of(model), sampling)
+        mode = {"thinking": thinking, "reasoning_effort": reasoning_effort}
+        self._mode = {name: value for name, value in mode.items() if value is not None}
+        self._sequence = model.sequence()  # It keeps the earlier turns, so only new ones are read.
+        self._turns: list[tuple[Message, Message]] = []
+        # Room for a far limit would cost turns that most answers do not need.
+        is_near = max_tokens is not None and max_tokens <= model.context // 2
+        self._reserve = max_tokens or 0 if is_near else model.context // 8 + 1
+
+    def ask(self, question: Message, progress: Progress | None = None) -> Generation:
+        """Give `remember` the answer once it is read. A question that is refused changes nothing."""
+        alone = self._prompt(question, len(self._turns))
+        prompt = self._make_room(question, self._reserve)
+        sampler, tokenizer = Sampler(self._sampling, prompt), tokenizer_of(self._model)
+        answer = Answer.to(self._model, alone, sampler, self._max_tokens, self._stops, continues=False)
+        prompt_end = tokenizer.syntax.prompt_end(alone)
+        answer.reader = ReplyReader(prompt_end, keeps_tags=True)
+        pieces = self._pieces(question, answer, prompt, progress)
+        return Generation(pieces, prompt, answer.tokens, prompt_end)
+
+    def remember(self, question: Message, answer: Message) -> None:
+        self._turns.append((question, answer))
+
+    def _pieces(
+        self, question: Message, answer: Answer, prompt: list[int], progress: Progress | None
+    ) -> Generator[str, None, FinishReason]:
+        """`prompt` is the caller's too, and is shortened in place."""
+        while not answer.is_complete:
+            if len(prompt) + len(answer.tokens) >= self._model.context:
+                prompt[:] = self._make_room(question, min(len(answer.tokens) + self._reserve + 1, answer.limit))
+                logits = prefill(self._sequence, prompt + answer.tokens, None)
+            elif answer.tokens:
+                logits = self._sequence.feed(answer.tokens[-1:])
+            else:
+                logits = prefill(self._sequence, prompt, progress)
+            if piece := text_in(answer.advance(logits), Reasoning, Content):
+                yield piece
+        rest, reason = answer.finish()
+        if piece := text_in(rest, Reasoning, Content):
+            yield piece
+        return reason
+
+    def _make_room(self, question: Message, room: int) -> list[int]:
+        """Forget as few turns as leave `room` tokens after the prompt, or else all. Gives that prompt."""
+
+        def fits(forgotten: int) -> bool:
+            try:
+                return len(self._prompt(question, forgotten)) + room <= self._model.context
+            except ContextError:
+                return False
+
+        if self._turns and not fits(0):
+            count = bisect_left(range(len(self._turns)), True, lo=1, key=fits)
+            del self._turns[:count]
+            self._forgot(count)
+        return self._prompt(question, 0)
+
+    def _prompt(self, question: Message, forgotten: int) -> list[int]:
+        history = [message for turn in self._turns[forgotten:] for message in turn]
+        return checked_prompt(self._model, [*self._opening, *history, question], self._mode)[0]
