@@ -118,7 +118,7 @@ class ScriptedModel:
         self.script = self.tokenizer.encode(script + END)
         self.prompt = []
         """The last that was read."""
-        self.steps, self.gate, self.failure = 0, None, None
+        self.steps, self.gate, self.step_error, self.failure = 0, None, None, None
 
     @contextmanager
     def paused(self):
@@ -139,8 +139,8 @@ class ScriptedModel:
     def feed(self, feeds, all_logits):
         gate, self.steps = self.gate, self.steps + 1
         assert not gate or gate.acquire(timeout=PATIENCE)
-        if self.failure:
-            raise self.failure
+        if self.step_error:
+            raise self.step_error
         return {sequence: self._logits(sequence, tokens) for sequence, tokens in feeds.items()}
 
     def _logits(self, sequence, tokens):

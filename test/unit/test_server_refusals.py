@@ -193,14 +193,14 @@ def test_a_silent_stream_is_kept_alive(served, monkeypatch):
 
 
 def test_a_failure_of_the_model_reaches_the_client(served):
-    served.model.failure = DeviceError("The GPU has gone.")
+    served.model.step_error = DeviceError("The GPU has gone.")
     with pytest.raises(InternalServerError, match="GPU has gone"):
         served.chat()
     with pytest.raises(APIError, match="GPU has gone"):
         list(served.chat(stream=True))
-    served.model.failure = KeyError("private")
+    served.model.step_error = KeyError("private")
     assert "private" not in error_of(served.fetch(CHAT, asking()), 500)["message"]
-    served.model.failure = InputError("No token fits.")
+    served.model.step_error = InputError("No token fits.")
     assert error_of(served.fetch(CHAT, asking()), 400)["message"] == "No token fits."
 
 

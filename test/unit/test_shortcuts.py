@@ -19,13 +19,13 @@ from vyrec.dialects.module import configure
 from vyrec.dialects.shortcuts import MOST_REMEMBERED, append, cached_by_identity, ops_inside
 from vyrec.dialects.syntax import Int, Op
 from vyrec.dialects.text import SELF_CONTAINED, new_context, new_verifier, parse, show, verify
-from vyrec.driver.garbage import until_exit
 from vyrec.errors import CompileError
 from vyrec.formats.sources import open_checkpoint
 from vyrec.models import build_model
 from vyrec.passes.dce import Dce
 from vyrec.passes.licm import Licm
 from vyrec.passes.runner import lower
+from vyrec.runtime.garbage import until_exit
 
 
 @pytest.fixture(scope="module")

@@ -12,12 +12,12 @@ from unit.test_scaled_kernels import CASES
 from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.dialects.module import configure
-from vyrec.driver.compiler import without_collection
 from vyrec.formats.sources import open_checkpoint
 from vyrec.lowering import spirv
 from vyrec.lowering.spirv.assembler import assemble
 from vyrec.models import Ds4FlashConfig, build_model, router_program, seed_programs
 from vyrec.passes.runner import lower
+from vyrec.runtime.garbage import without_collection
 from vyrec.targets import from_text
 
 MATRICES = " matrix_rows={} matrix_columns={} matrix_depth={}".format

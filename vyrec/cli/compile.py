@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 import click
 
 from vyrec.cli.options import source_and_options, user_path, with_instruments
-from vyrec.driver.garbage import until_exit
 from vyrec.driver.options import Options
 from vyrec.driver.outputs import check_folder
 from vyrec.errors import ArtifactError
+from vyrec.runtime.garbage import until_exit
 from vyrec.runtime.machine import show_bytes
 
 if TYPE_CHECKING:

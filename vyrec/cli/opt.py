@@ -9,11 +9,11 @@ import click
 from vyrec.cli.failures import ReportsFailures
 from vyrec.cli.input import piped_ir
 from vyrec.cli.options import DISABLE_PASS, PLUGIN, user_path, with_instruments
-from vyrec.driver.garbage import until_exit
 from vyrec.driver.options import Options
 from vyrec.driver.outputs import check_output, unless_plain_text
 from vyrec.errors import CompileError, ConfigError
 from vyrec.formats.files import read_text
+from vyrec.runtime.garbage import until_exit
 from vyrec.runtime.publishing import replacing
 
 if TYPE_CHECKING:

@@ -16,13 +16,14 @@ from vyrec.cli.models import leading, loaded
 from vyrec.cli.options import Command, decorated, source_and_options
 from vyrec.driver.options import Options
 from vyrec.errors import ConfigError, InputError
+from vyrec.text.chat import EFFORTS
 from vyrec.text.sampling import Sampling
 
 if TYPE_CHECKING:
     from vyrec.driver.model import Model
     from vyrec.text.generation import Generation
+    from vyrec.text.tokenizer import Tokenizer
 
-EFFORTS = ("minimal", "low", "medium", "high", "xhigh", "max")
 SAMPLING_HELP = {
     "temperature": "0 always takes the likeliest token.",
     "top_k": "Keep this many of the likeliest tokens; 0 keeps all.",
@@ -87,18 +88,27 @@ def run(source: str, options: Options, prompt: str | None, system: str | None, r
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A model can write what the locale cannot.
     opening = [] if system is None else [message("system", system)]
+    load = partial(loaded, source, options, trial=partial(try_request, None if raw else opening, request))
     with leading(source, options):
         if prompt is None:
             is_person = bool(sys.stdin and sys.stdin.isatty())
-            with typed_lines() if is_person else nullcontext(piped_lines()) as lines, loaded(source, options) as model:
+            with typed_lines() if is_person else nullcontext(piped_lines()) as lines, load() as model:
                 return chat(model, opening, request, lines, is_person)
         piped = PipedText()
-        with loaded(source, options) as model:
+        with load() as model:
             text = piped.read()
             question = f"{text.rstrip()}\n\n{prompt}" if text else prompt
             asked = text + prompt if raw else [*opening, message("user", question)]
             answer(model, partial(model.generate, asked, **request))
         piped.check_none_came_late()
+
+
+def try_request(opening: list[dict[str, str]] | None, request: dict[str, Any], tokenizer: "Tokenizer") -> None:
+    """Raise what would otherwise be raised after the download."""
+    tokenizer.sampling_defaults.sampling({field.name: request[field.name] for field in fields(Sampling)}, Sampling())
+    if opening is not None:
+        mode = {name: request[name] for name in ("thinking", "reasoning_effort")}
+        tokenizer.encode_chat([*opening, message("user", "Hello")], **mode)
 
 
 def message(role: str, content: str) -> dict[str, str]:

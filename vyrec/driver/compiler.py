@@ -9,7 +9,6 @@ from vyrec.dialects import exec
 from vyrec.dialects.module import LEVELS, configure, setting, without_host
 from vyrec.dialects.text import parse, show
 from vyrec.driver.drawing import draw
-from vyrec.driver.garbage import without_collection
 from vyrec.driver.manifests import build_manifest
 from vyrec.driver.options import Options
 from vyrec.driver.sources import CheckpointSource, Compilable, IrSource, SizesSource
@@ -23,6 +22,7 @@ from vyrec.passes.instruments import Instruments
 from vyrec.passes.runner import first_unfinished
 from vyrec.passes.target import target_of
 from vyrec.runtime.artifact import Artifact
+from vyrec.runtime.garbage import without_collection
 from vyrec.runtime.manifest import Manifest
 from vyrec.targets import Cpu
 

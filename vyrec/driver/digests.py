@@ -9,7 +9,6 @@ from typing import Any
 
 from vyrec.formats.catalogue import FORMATS
 from vyrec.formats.checkpoint import Checkpoint
-from vyrec.runtime.weights import mapped_part
 
 SAMPLED_TENSORS, SAMPLED_BYTES = 1024, 64 << 20
 
@@ -38,7 +37,7 @@ def digest_sample(checkpoint: Checkpoint) -> str:
     for _, tensor in tensors:
         format = FORMATS.get(tensor.encoding)
         size = format.row_bytes(math.prod(tensor.shape)) if format else math.prod(tensor.shape)
-        sample.update(mapped_part(tensor, 0, min(size, SAMPLED_BYTES // len(tensors))).data)
+        sample.update(tensor.read(0, min(size, SAMPLED_BYTES // len(tensors))).data)
     return sample.hexdigest()
 
 

@@ -3,8 +3,8 @@
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from vyrec.driver.garbage import without_collection
 from vyrec.runtime.artifact import Artifact
+from vyrec.runtime.garbage import without_collection
 from vyrec.runtime.model import TokenModel
 from vyrec.runtime.weights import StoredWeights, WeightSource
 

@@ -51,10 +51,11 @@ def load_share(
     stand_in: WeightSource | None = None,
     text: TextCheck | None = None,
 ) -> Model | None:
-    if comm.size < 2 or mpi().Query_thread() < mpi().THREAD_SERIALIZED:
+    if comm.size < 2 or mpi().Query_thread() < mpi().THREAD_MULTIPLE:
         raise ConfigError("A split model needs two ranks or more, and an MPI that allows threads. Use mpirun -n 2.")
     comm = comm.Dup()
     hosts = gathered(comm, socket.gethostname())
+    ring = Ring(comm, hosts)  # From here on, a rank that falls silent ends the job.
     source, options = opened(name, options, stand_in, text)
     options, memory_share = own_part(options, comm)
     check_alike(comm, hosts, source.name, {"version of vyrec": compiler_digest()})
@@ -94,7 +95,6 @@ def load_share(
     stages, budgets, summaries = zip(
         *gathered(comm, (entry, budget, "; ".join([summary, *share.remarks()]))), strict=True
     )
-    ring = Ring(comm, hosts)
     if comm.rank:
         follow(ring, entry, executable)
         return None

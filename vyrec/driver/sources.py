@@ -13,7 +13,7 @@ from vyrec.driver.terminal import notify
 from vyrec.driver.untrusted import NEVER, lies_in, refuse_installed_plugins_from, refuse_plugins_from
 from vyrec.errors import CompileError, ConfigError
 from vyrec.formats.checkpoint import Checkpoint
-from vyrec.formats.files import mapped, read_text
+from vyrec.formats.files import opened, read_text
 from vyrec.formats.hub_names import HubName
 from vyrec.formats.local_files import SOURCES, open_path
 from vyrec.formats.model_folders import checkpoint_around, is_model_file, model_file_in
@@ -178,7 +178,7 @@ def looks_compiled(path: Path) -> bool:
 def looks_like_ir(path: Path) -> bool:
     if not os.path.isfile(path) or path.suffix.lower() == ".json":  # A config may wrongly start with a comment.
         return False
-    with mapped(path) as data:
+    with opened(path) as data:
         return path.suffix.lower() == ".mlir" or data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(IR_OPENINGS)
 
 

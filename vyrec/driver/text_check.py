@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from vyrec.driver.garbage import without_collection
 from vyrec.driver.model import Model
 from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import Checkpoint
+from vyrec.runtime.garbage import without_collection
 
 if TYPE_CHECKING:
     from vyrec.text.tokenizer import Tokenizer

@@ -20,7 +20,7 @@ DEEPEST = 32
 
 
 @contextmanager
-def mapped(path: Path) -> Iterator[OpenFile]:
+def opened(path: Path) -> Iterator[OpenFile]:
     """The file's bytes. Only the slices that are taken get read, and all are from one version of the file."""
     with OpenFile(path) as data:
         if len(data) == 0:
@@ -31,7 +31,7 @@ def mapped(path: Path) -> Iterator[OpenFile]:
 
 
 def read_text(path: Path, failure: type[Error] = CheckpointError, longest: int = LONGEST_TEXT) -> str:
-    with mapped(path) as data:
+    with opened(path) as data:
         if len(data) > longest:
             raise failure(
                 f"{path} has {len(data):,} bytes, and the limit is {longest:,}. Check that it is the right file."

@@ -24,7 +24,7 @@ from gguf.constants import (
 from vyrec.errors import CheckpointError
 from vyrec.formats.catalogue import FORMATS
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
-from vyrec.formats.files import DEEPEST, DOWNLOAD_AGAIN, check_apart, check_within_file, mapped
+from vyrec.formats.files import DEEPEST, DOWNLOAD_AGAIN, check_apart, check_within_file, opened
 from vyrec.formats.gguf_shards import join_shards
 from vyrec.formats.gguf_types import name_of
 from vyrec.formats.indices import INDEX_FORMATS
@@ -63,7 +63,7 @@ def read_gguf(path: Path) -> Checkpoint:
 
 
 def read_file(path: Path) -> Checkpoint:
-    with mapped(path) as data:
+    with opened(path) as data:
         return read_header(path, data, len(data))
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from vyrec.errors import CheckpointError, ConfigError
 from vyrec.formats.checkpoint import Checkpoint
-from vyrec.formats.files import mapped, read_config
+from vyrec.formats.files import opened, read_config
 from vyrec.formats.gguf_names import GgufModel, models_among
 from vyrec.formats.model_folders import CONFIG
 from vyrec.formats.quantisation import refuse_stated_quantisation, refuse_stored_quantisation
@@ -29,7 +29,7 @@ def open_path(source: str | Path, *, weights: bool) -> Checkpoint:
 def open_file(path: Path, *, weights: bool) -> Checkpoint:
     if path.name == CONFIG:
         return open_folder(path.parent, weights=weights)
-    with mapped(path) as data:
+    with opened(path) as data:
         start = data[:64]
     if path.suffix.lower() == ".gguf" or start.startswith(b"GGUF"):
         from vyrec.formats.gguf_files import read_gguf  # The gguf library is slow to import.

@@ -14,7 +14,7 @@ from typing import Any
 
 from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import StoredTensor
-from vyrec.formats.files import DOWNLOAD_AGAIN, check_apart, check_json_size, check_within_file, mapped, read_json
+from vyrec.formats.files import DOWNLOAD_AGAIN, check_apart, check_json_size, check_within_file, opened, read_json
 from vyrec.formats.open_files import Version
 
 SINGLE_FILE = "model.safetensors"
@@ -97,7 +97,7 @@ def index_unlisted_shards(folder: Path) -> dict[str, StoredTensor]:
 
 
 def index_file(path: Path) -> dict[str, StoredTensor]:
-    with mapped(path) as data:
+    with opened(path) as data:
         file_size = len(data)
         length = int.from_bytes(data[:LENGTH_BYTES], "little")
         start = LENGTH_BYTES + length

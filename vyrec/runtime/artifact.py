@@ -12,6 +12,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from vyrec.errors import ArtifactError
+from vyrec.formats.model_folders import is_model_file, model_file_in
 from vyrec.runtime.manifest import Manifest
 from vyrec.runtime.publishing import SCRATCH_PREFIX, Writer, locked, publish
 
@@ -102,6 +103,8 @@ def read_files(folder: Path) -> Artifact:
 
 
 def check_destination(folder: Path) -> None:
+    if is_model_file(folder.name) or model_file_in(folder):
+        raise ArtifactError(f"{folder} holds a model, or is named like one. Choose another folder with -o.")
     if not os.path.lexists(folder) or is_artifact(folder):
         return
     if not os.path.isdir(folder) or any(not path.name.startswith(SCRATCH_PREFIX) for path in folder.glob("*")):

@@ -1,16 +1,15 @@
 """Turns the new tokens of some sequences into calls of a model's step program."""
 
-import gc
 import math
 from array import array
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from vyrec.errors import CheckpointError, CompileError, ConfigError
 from vyrec.runtime.device import Executable, Pipeline, Progress
+from vyrec.runtime.garbage import without_collection
 from vyrec.runtime.manifest import STEP, Entry, Manifest
 from vyrec.runtime.trails import Trails
 
@@ -144,17 +143,6 @@ class Step:
             self._executable.run([*arguments, logits], list(self._sizes.values()))
         checked(logits)
         return []
-
-
-@contextmanager
-def without_collection() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def checked(logits: np.ndarray) -> np.ndarray:

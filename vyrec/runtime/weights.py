@@ -180,7 +180,3 @@ class StoredWeights:
     def _read(self, tensor: StoredTensor, first: int, place: np.ndarray) -> None:
         with self.held.get(tensor.file) or OpenFile(tensor.file, tensor.version) as file:
             file.read_into(place.data, tensor.start_in(file, first, len(place)))
-
-
-def mapped_part(tensor: StoredTensor, first: int, size: int) -> np.ndarray:
-    return tensor.read(first, size)

@@ -32,7 +32,12 @@ class Fields(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def drop_nulls(cls, given: Any) -> Any:
-        return {key: value for key, value in given.items() if value is not None} if isinstance(given, dict) else given
+        """And all unknown fields but the first, since each would get an error of a kilobyte."""
+        if not isinstance(given, dict):
+            return given
+        known = {field.alias or name for name, field in cls.model_fields.items()}
+        known |= {next((key for key, value in given.items() if key not in known and value is not None), "")}
+        return {key: value for key, value in given.items() if key in known and value is not None}
 
 
 class StreamOptions(Fields):
@@ -80,7 +85,7 @@ class Body(Fields):
     presence_penalty: Penalty | None = None
     frequency_penalty: Penalty | None = None
     repetition_penalty: float | None = Field(None, ge=0.01, le=100)
-    logit_bias: Bias = {}
+    logit_bias: Bias = Field({}, fail_fast=True)
     ignore_eos: bool = False
     response_format: ResponseFormat = ResponseFormat(type="text")
     user: str = ""
@@ -124,7 +129,7 @@ class ToolName(Fields):
 
 class AllowedTools(Fields):
     mode: Literal["auto", "required"]
-    tools: list[ToolName] = Field(min_length=1)
+    tools: list[ToolName] = Field(min_length=1, max_length=512)
 
 
 class ToolChoice(Fields):
@@ -169,8 +174,8 @@ class ChatBody(Body):
     store: bool = False
     verbosity: Literal["medium"] = "medium"
     prediction: dict[str, Any] = {}
-    modalities: list[Literal["text"]] = []
-    metadata: dict[str, str] = {}
+    modalities: list[Literal["text"]] = Field([], max_length=8)
+    metadata: dict[str, str] = Field({}, fail_fast=True)
     service_tier: str = ""
     safety_identifier: str = ""
     prompt_cache_key: str = ""

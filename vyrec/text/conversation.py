@@ -1,13 +1,15 @@
 """A chat whose oldest turns give way when the context is full."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Generator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from vyrec.errors import ContextError
 from vyrec.text.generation import (
     Answer,
-    FinishReason,
     Generation,
     LanguageModel,
     Progress,
@@ -17,7 +19,7 @@ from vyrec.text.generation import (
     prefill,
     tokenizer_of,
 )
-from vyrec.text.replies import Content, Reasoning, ReplyReader, text_in
+from vyrec.text.replies import ReplyReader
 from vyrec.text.sampling import Sampler
 
 Message = dict[str, str]
@@ -57,30 +59,20 @@ class Conversation:
         answer = Answer.to(self._model, alone, sampler, self._max_tokens, self._stops, continues=False)
         prompt_end = tokenizer.syntax.prompt_end(alone)
         answer.reader = ReplyReader(prompt_end, keeps_tags=True)
-        pieces = self._pieces(question, answer, prompt, progress)
+        pieces = answer.pieces(partial(self._next_logits, question, answer, prompt, progress))
         return Generation(pieces, prompt, answer.tokens, prompt_end)
 
     def remember(self, question: Message, answer: Message) -> None:
         self._turns.append((question, answer))
 
-    def _pieces(
+    def _next_logits(
         self, question: Message, answer: Answer, prompt: list[int], progress: Progress | None
-    ) -> Generator[str, None, FinishReason]:
+    ) -> np.ndarray:
         """`prompt` is the caller's too, and is shortened in place."""
-        while not answer.is_complete:
-            if len(prompt) + len(answer.tokens) >= self._model.context:
-                prompt[:] = self._make_room(question, min(len(answer.tokens) + self._reserve + 1, answer.limit))
-                logits = prefill(self._sequence, prompt + answer.tokens, None)
-            elif answer.tokens:
-                logits = self._sequence.feed(answer.tokens[-1:])
-            else:
-                logits = prefill(self._sequence, prompt, progress)
-            if piece := text_in(answer.advance(logits), Reasoning, Content):
-                yield piece
-        rest, reason = answer.finish()
-        if piece := text_in(rest, Reasoning, Content):
-            yield piece
-        return reason
+        if len(prompt) + len(answer.tokens) >= self._model.context:
+            prompt[:] = self._make_room(question, min(len(answer.tokens) + self._reserve + 1, answer.limit))
+            return prefill(self._sequence, prompt + answer.tokens, None)
+        return self._sequence.feed(answer.tokens[-1:]) if answer.tokens else prefill(self._sequence, prompt, progress)
 
     def _make_room(self, question: Message, room: int) -> list[int]:
         """Forget as few turns as leave `room` tokens after the prompt, or else all. Gives that prompt."""

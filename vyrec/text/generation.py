@@ -80,7 +80,7 @@ def generate(
     answer = Answer.to(model, prompt_tokens, sampler, max_tokens, stops, continues=continues)
     prompt_end = tokenizer.syntax.prompt_end(prompt_tokens)
     answer.reader = None if isinstance(prompt, str) else ReplyReader(prompt_end, keeps_tags=True)
-    return Generation(answer.pieces(sequence, progress), prompt_tokens, answer.tokens, prompt_end)
+    return Generation(pieces_on(answer, sequence, progress), prompt_tokens, answer.tokens, prompt_end)
 
 
 class Generation(Iterator[str]):
@@ -184,21 +184,33 @@ class Answer:
     def _read(self, text: str) -> list[Delta]:
         return self.stops.push(self.reader.push(text) if self.reader else [Content(text)])
 
-    def pieces(self, given: TokenSequence | None, progress: Progress | None) -> Generator[str, None, FinishReason]:
-        with closing(self.model.sequence()) if given is None else nullcontext(given) as sequence:
-            while not self.is_complete:
-                if given is not None and self.tokens and [*given.tokens] != self.prompt + self.tokens[:-1]:
-                    raise InputError(
-                        "The sequence was changed while this answer was using it. "
-                        "Give each unfinished answer its own, such as sequence.fork()."
-                    )
-                logits = sequence.feed(self.tokens[-1:]) if self.tokens else prefill(sequence, self.prompt, progress)
-                if piece := text_in(self.advance(logits), Reasoning, Content):
-                    yield piece
+    def pieces(self, next_logits: Callable[[], np.ndarray]) -> Generator[str, None, FinishReason]:
+        while not self.is_complete:
+            if piece := text_in(self.advance(next_logits()), Reasoning, Content):
+                yield piece
         rest, reason = self.finish()
         if piece := text_in(rest, Reasoning, Content):
             yield piece
         return reason
+
+
+def pieces_on(
+    answer: Answer, given: TokenSequence | None, progress: Progress | None
+) -> Generator[str, None, FinishReason]:
+    """Of an answer that is computed on the `given` sequence, or on one of its own."""
+
+    def next_logits() -> np.ndarray:
+        if not answer.tokens:
+            return prefill(sequence, answer.prompt, progress)
+        if given is not None and [*given.tokens] != answer.prompt + answer.tokens[:-1]:
+            raise InputError(
+                "The sequence was changed while this answer was using it. "
+                "Give each unfinished answer its own, such as sequence.fork()."
+            )
+        return sequence.feed(answer.tokens[-1:])
+
+    with closing(answer.model.sequence()) if given is None else nullcontext(given) as sequence:
+        return (yield from answer.pieces(next_logits))
 
 
 def tokenizer_of(model: LanguageModel) -> Tokenizer:

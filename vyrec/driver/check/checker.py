@@ -13,7 +13,7 @@ from vyrec.driver.check.blame import guilty_passes
 from vyrec.driver.check.difference import Difference, tolerance_of
 from vyrec.driver.check.meaning import Declared, layers_meant, programs_of, steps_for, wrong_spelling
 from vyrec.driver.check.trial import Subject
-from vyrec.driver.compiler import checked_sizes, is_lowered, module_from, without_collection
+from vyrec.driver.compiler import checked_sizes, is_lowered, module_from
 from vyrec.driver.loading import within_budget
 from vyrec.driver.options import Options
 from vyrec.driver.sources import (
@@ -32,6 +32,7 @@ from vyrec.formats.sources import open_checkpoint
 from vyrec.models import router_program, seed_programs
 from vyrec.passes.pipeline import REQUIRED, Placed, changes_results
 from vyrec.passes.target import target_of
+from vyrec.runtime.garbage import without_collection
 
 HUGE = 20_000_000
 """A program without weights that needs more values than this is scaled down."""
@@ -65,7 +66,7 @@ def check(name: str, options: Options, seed: int = 0, full_size: bool = False, p
     """`path` is where a reproducer goes."""
     if path:
         reproducer.check_place(path, Path(os.path.expanduser(name)))
-    source, options = open_source(name, options, download=True)
+    source, options = open_source(name, options, download=True, runs=True)
     if isinstance(source, ArtifactSource):
         raise ArtifactError(f"{source.name} holds only machine code. Check the source that it came from.")
     if path:

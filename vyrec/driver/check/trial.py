@@ -20,7 +20,7 @@ from vyrec.driver.check.memory import values_in, zeros
 from vyrec.driver.check.seeded_weights import SeededWeights
 from vyrec.driver.check.shadow import compare
 from vyrec.driver.check.tracing import STAGE_BYTES, Tracer
-from vyrec.driver.compiler import compile_module, without_collection
+from vyrec.driver.compiler import compile_module
 from vyrec.driver.terminal import progress_bar
 from vyrec.driver.toolchain import Toolchain
 from vyrec.formats.checkpoint import Checkpoint
@@ -29,6 +29,7 @@ from vyrec.reference.weights import TensorsOnDisk
 from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.device import Device
 from vyrec.runtime.devices import open_device
+from vyrec.runtime.garbage import without_collection
 from vyrec.runtime.weights import StoredWeights, WeightSource
 from vyrec.targets import Cpu
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.dialects.text import new_context, show, verify
-from vyrec.driver.compiler import build_module, object_code_of, without_collection
+from vyrec.driver.compiler import build_module, object_code_of
 from vyrec.driver.digests import digest_config
 from vyrec.driver.library.folder import check_destination, publish
 from vyrec.driver.library.header import header_of
@@ -25,6 +25,7 @@ from vyrec.passes.generate_interface import GenerateInterface
 from vyrec.passes.generate_interface.interface import Interface, check_prefix, describe_interface
 from vyrec.passes.instruments import Instruments
 from vyrec.passes.target import target_of
+from vyrec.runtime.garbage import without_collection
 from vyrec.runtime.manifest import Manifest
 from vyrec.runtime.step import step_of
 from vyrec.runtime.weights import StoredWeights

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vyrec.driver.library.header import BANNER
 from vyrec.errors import ArtifactError
-from vyrec.formats.files import mapped
+from vyrec.formats.files import opened
 from vyrec.passes.generate_interface.interface import MAGIC
 from vyrec.runtime import publishing
 from vyrec.runtime.publishing import Writer, nearest_existing
@@ -19,7 +19,7 @@ def is_ours(path: Path) -> bool:
     if not path.is_file() or path.stat().st_size == 0:
         return False
     opening, mark = SIGNS[path.suffix]
-    with mapped(path) as data:
+    with opened(path) as data:
         return data[: len(opening)] == opening and (not mark or mark in data[:])
 
 

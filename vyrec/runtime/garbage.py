@@ -1,4 +1,4 @@
-"""Keeps Python's garbage collector out of a compile."""
+"""Keeps Python's garbage collector out of a compile or a step."""
 
 import atexit
 import gc
@@ -9,13 +9,14 @@ from contextlib import contextmanager
 @contextmanager
 def without_collection() -> Iterator[None]:
     """IR is many small objects that live until the end. Searching them for garbage takes a third of a compile."""
-    was_enabled = gc.isenabled()
-    gc.disable()
+    if not gc.isenabled():  # Disabling it again could undo the other thread's `enable`, for good.
+        yield
+        return
     try:
+        gc.disable()
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
 
 
 @contextmanager
