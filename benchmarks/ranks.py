@@ -23,7 +23,7 @@ MB = 10**6
 
 
 def speeds_of(model: Any, args: argparse.Namespace) -> dict[str, float]:
-    from vyrec.driver.stopwatch import timed
+    from vyrec.tools.bench.stopwatch import timed
 
     draw, batch = random.Random(0), [model.sequence() for _ in range(args.sequences)]
 

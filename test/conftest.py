@@ -7,12 +7,12 @@ from support.targets import target  # noqa: F401 (a fixture)
 from support.tiny_runs import write_tiny
 
 import vyrec
+from vyrec.backends.cpu import machine_code
 from vyrec.cli import main
-from vyrec.driver import limits
 from vyrec.driver.artifacts import DEFAULTS
 from vyrec.driver.cache import cache_entry
 from vyrec.driver.sources import open_source
-from vyrec.lowering import machine_code
+from vyrec.tools import roofline
 
 
 def pytest_addoption(parser):
@@ -40,8 +40,8 @@ def session_cache(pytestconfig, tmp_path_factory):
 def quick_limits():
     """No test depends on a speed, so a rough measure of the machine will do."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(limits, "DATA_BYTES", 1 << 24)
-        patch.setattr(limits, "SHORTEST_SECONDS", 0.001)
+        patch.setattr(roofline, "DATA_BYTES", 1 << 24)
+        patch.setattr(roofline, "SHORTEST_SECONDS", 0.001)
         yield
 
 

@@ -13,8 +13,8 @@ from unit import test_in_place_kernels as in_place
 from unit.test_format_kernels import gated_experts
 from unit.test_kernels import choices, dense, extreme_codes
 
+from vyrec.backends.cpu.schedules import SCHEDULES, for_matmul
 from vyrec.dialects import nn
-from vyrec.passes.choose_schedule.cpu import SCHEDULES, for_matmul
 
 pytestmark = pytest.mark.usefixtures("emulated")
 

@@ -17,9 +17,9 @@ from support.tensors import random_tensors
 from support.tiny_runs import write_tiny
 
 import vyrec
+from vyrec.backends.cpu.generate_interface import features
+from vyrec.backends.cpu.generate_interface.interface import SEAL_AT, WEIGHTS_AT, Status
 from vyrec.cli import main
-from vyrec.passes.generate_interface import features
-from vyrec.passes.generate_interface.interface import SEAL_AT, WEIGHTS_AT, Status
 from vyrec.runtime import weights
 
 EXAMPLE = Path(__file__).parents[2] / "examples/c/decode.c"

@@ -17,9 +17,9 @@ from support.logits import reference_logits
 from support.targets import RUNNABLE
 
 import vyrec
-from vyrec.driver.check.checker import check
-from vyrec.driver.check.isolation import Crash, isolated
 from vyrec.driver.options import Options
+from vyrec.tools.check.checker import check
+from vyrec.tools.check.isolation import Crash, isolated
 
 PATIENCE = 600
 EXACT_ERROR, USUAL_FAST_ERROR, WORST_ERROR = 1e-4, 0.04, 0.3

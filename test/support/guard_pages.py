@@ -9,7 +9,7 @@ import numpy as np
 from vyrec.dialects import exec
 from vyrec.dialects.buffer import ALIGNMENT
 from vyrec.dialects.syntax import Int
-from vyrec.passes import plan_memory
+from vyrec.passes.exec import plan_memory
 from vyrec.runtime import machine
 from vyrec.runtime.cpu import executable
 from vyrec.runtime.cpu.memory import address_of

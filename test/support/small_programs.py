@@ -23,8 +23,8 @@ from vyrec.driver.targets import device_for, target_for
 from vyrec.driver.toolchain import Toolchain
 from vyrec.formats.catalogue import ACTIVATIONS, FORMATS
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
+from vyrec.passes.exec.sites import FEW_ROWS
 from vyrec.passes.pipeline import PIPELINE
-from vyrec.passes.sites import FEW_ROWS
 from vyrec.runtime.weights import StoredWeights
 
 BOUND = 2048

@@ -12,21 +12,21 @@ from support.wrong_passes import louder_head, plugin
 
 from vyrec.dialects import nn
 from vyrec.dialects.text import parse, show, verify
-from vyrec.driver.check import checker, shrinking
-from vyrec.driver.check.blame import guilty_passes
-from vyrec.driver.check.difference import error_of
-from vyrec.driver.check.hazards import hazards
-from vyrec.driver.check.meaning import programs_of
-from vyrec.driver.check.trial import Subject
 from vyrec.driver.compiler import build_module
 from vyrec.driver.options import Options
 from vyrec.driver.sources import open_source
 from vyrec.driver.toolchain import Toolchain
 from vyrec.formats.catalogue import ACTIVATIONS, F32
 from vyrec.kernels import KERNELS
-from vyrec.passes.decompose import Decompose
-from vyrec.passes.fuse_residual import FuseResidual
+from vyrec.passes.nn.decompose import Decompose
+from vyrec.passes.nn.fuse_residual import FuseResidual
 from vyrec.reference import round_to
+from vyrec.tools.check import checker, shrinking
+from vyrec.tools.check.blame import guilty_passes
+from vyrec.tools.check.difference import error_of
+from vyrec.tools.check.hazards import hazards
+from vyrec.tools.check.meaning import programs_of
+from vyrec.tools.check.trial import Subject
 
 
 def module_of(path, **options):

@@ -7,9 +7,9 @@ import pytest
 
 from vyrec.dialects.buffer import Layout
 from vyrec.dialects.text import parse
-from vyrec.driver.check.shadow import FLIP_ALLOWANCE, Shadow
 from vyrec.formats.catalogue import F32
 from vyrec.reference import Interpreter
+from vyrec.tools.check.shadow import FLIP_ALLOWANCE, Shadow
 
 PROGRAM = """
 nn.program @f {inputs = ["x"], outputs = ["y"]} (%x: !nn.tensor<[1, 4], f32>) {

@@ -20,15 +20,16 @@ BELOW_THE_DRIVER = {
     "models": {"dialects", "formats"},
     "reference": {"dialects", "formats"},
     "kernels": {"dialects", "formats"},
-    "passes": {"dialects", "formats", "kernels", "targets"},
-    "lowering": {"dialects", "formats", "targets"},
+    "passes": {"dialects", "formats", "kernels", "targets", "backends"},
+    "backends": {"dialects", "formats", "kernels", "targets", "passes"},
     "runtime": {"formats", "targets"},
     "text": {"formats"},
 }
 MAY_IMPORT = BELOW_THE_DRIVER | {
     "driver": set(BELOW_THE_DRIVER),
+    "tools": {"driver", *BELOW_THE_DRIVER},
     "server": {"driver", "runtime", "text"},
-    "cli": {"driver", "server", *BELOW_THE_DRIVER},
+    "cli": {"driver", "tools", "server", *BELOW_THE_DRIVER},
 }
 """Besides itself, `errors` and `registry`."""
 WITHOUT_XDSL = ("errors", "formats", "targets", "runtime", "text", "server")

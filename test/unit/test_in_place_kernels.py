@@ -18,7 +18,7 @@ from unit.test_scaled_kernels import Case
 from vyrec.dialects import nn
 from vyrec.formats.catalogue import WEIGHT_FORMATS
 from vyrec.formats.open_files import OpenFile
-from vyrec.passes.vectorise.in_place import RUN
+from vyrec.passes.vec.vectorise.in_place import RUN
 from vyrec.runtime.cpu.faults import FileMapping, libc
 from vyrec.runtime.cpu.mapped import MappedFiles
 from vyrec.runtime.cpu.memory import address_of

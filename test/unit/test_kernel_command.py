@@ -5,9 +5,9 @@ import json
 import pytest
 
 from vyrec.dialects.text import parse, show
-from vyrec.driver.check import kernel_runs
-from vyrec.driver.check.lone_kernel import kernels_of
 from vyrec.kernels import KERNELS
+from vyrec.tools.check import kernel_runs
+from vyrec.tools.check.lone_kernel import kernels_of
 
 EXPERTS = """builtin.module { nn.program @experts {inputs = ["x"], outputs = ["y"], bounds = [["tokens", 64]]}
     (%x: !nn.tensor<[tokens, 32], f32>) {

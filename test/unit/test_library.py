@@ -7,11 +7,11 @@ from pathlib import Path
 import pytest
 from support.tiny_runs import SIZES
 
-from vyrec.driver.library.folder import publish
-from vyrec.driver.library.header import BANNER
+from vyrec.backends.cpu.generate_interface.features import BITS
 from vyrec.errors import ArtifactError
-from vyrec.passes.generate_interface.features import BITS
 from vyrec.targets.cpu import KNOWN_FEATURES
+from vyrec.tools.library.folder import publish
+from vyrec.tools.library.header import BANNER
 
 EM_AARCH64 = 183
 EMPTY_STEP = """

@@ -12,8 +12,8 @@ from click.testing import CliRunner
 from vyrec import ConfigError
 from vyrec.cli import opt
 from vyrec.dialects.text import parse
-from vyrec.driver.check import reproducer
-from vyrec.driver.trace import check_trace, write_trace
+from vyrec.tools.bench.trace import check_trace, write_trace
+from vyrec.tools.check import reproducer
 
 NORM = """// Mine.
 !x = !nn.tensor<[1, 32], f32>

@@ -13,10 +13,10 @@ from support.tiny_runs import SIZES
 from support.variants import VARIANTS
 
 import vyrec
-from vyrec.driver import limits
 from vyrec.formats.sources import open_checkpoint
 from vyrec.runtime import machine
 from vyrec.runtime.step import step_of
+from vyrec.tools import roofline
 
 SMOL = {
     "model_type": "llama",
@@ -79,7 +79,7 @@ print(psutil.Process().memory_info().rss)
 @pytest.fixture
 def plan(cli, monkeypatch):
     """On a machine with 8 GB free, that reads 10 GB a second."""
-    monkeypatch.setattr(limits, "measure_limits", lambda target, device: limits.Limits(10e9, 1e12))
+    monkeypatch.setattr(roofline, "measure_limits", lambda target, device: roofline.Limits(10e9, 1e12))
     monkeypatch.setattr(machine, "available_memory", lambda: 8 * 10**9)
     return lambda *arguments: json.loads(cli("plan", *arguments, "--json").stdout)
 

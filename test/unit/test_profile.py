@@ -9,12 +9,12 @@ import pytest
 from support import write_gguf
 
 import vyrec
-from vyrec.driver import benchmark
-from vyrec.driver.limits import Limits
-from vyrec.driver.profile import rows_read
 from vyrec.runtime.manifest import History
 from vyrec.runtime.timeline import Timeline
 from vyrec.targets.cpu import host
+from vyrec.tools.bench import benchmark
+from vyrec.tools.bench.profile import rows_read
+from vyrec.tools.roofline import Limits
 
 LIMITS = Limits(1e9, 8e9, 2e9, 4e9)
 ONE_MOE_LAYER = {"format": "q4_k", "num_hidden_layers": 1, "first_k_dense_replace": 0}

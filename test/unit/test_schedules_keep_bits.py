@@ -18,7 +18,7 @@ from vyrec.dialects.text import parse, show
 from vyrec.driver.compiler import emit
 from vyrec.driver.options import Options
 from vyrec.driver.sources import open_source
-from vyrec.passes.sites import sites
+from vyrec.passes.exec.sites import sites
 from vyrec.targets.cpu import NAMED_CPUS
 
 

@@ -22,9 +22,9 @@ from vyrec.dialects.text import SELF_CONTAINED, new_context, new_verifier, parse
 from vyrec.errors import CompileError
 from vyrec.formats.sources import open_checkpoint
 from vyrec.models import build_model
-from vyrec.passes.dce import Dce
-from vyrec.passes.licm import Licm
 from vyrec.passes.runner import lower
+from vyrec.passes.vec.dce import Dce
+from vyrec.passes.vec.licm import Licm
 from vyrec.runtime.garbage import until_exit
 
 

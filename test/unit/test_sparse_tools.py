@@ -10,18 +10,19 @@ from support.wrong_passes import plugin
 from vyrec.dialects import nn
 from vyrec.dialects.module import symbols
 from vyrec.dialects.text import parse, show
-from vyrec.driver import dataflow, planning
-from vyrec.driver.check import kernel_runs, shrinking
-from vyrec.driver.check.calls import LONG, calls_for
-from vyrec.driver.check.lone_kernel import kernels_of
-from vyrec.driver.check.meaning import programs_of, wrong_spelling
-from vyrec.driver.check.shadow import Shadow
-from vyrec.driver.check.trial import Subject
 from vyrec.driver.compiler import build_module, outline
 from vyrec.driver.options import Options
 from vyrec.driver.sources import open_source
 from vyrec.driver.toolchain import Toolchain
 from vyrec.runtime.step import step_of
+from vyrec.tools.check import kernel_runs, shrinking
+from vyrec.tools.check.calls import LONG, calls_for
+from vyrec.tools.check.lone_kernel import kernels_of
+from vyrec.tools.check.meaning import programs_of, wrong_spelling
+from vyrec.tools.check.shadow import Shadow
+from vyrec.tools.check.trial import Subject
+from vyrec.tools.draw import dataflow
+from vyrec.tools.plan import planning
 
 ATTENTION = """
 !x = !nn.tensor<[tokens, 8], f32>

@@ -6,10 +6,10 @@ import struct
 
 import pytest
 
+from vyrec.backends.vulkan.spirv import translate
+from vyrec.backends.vulkan.spirv.assembler import assemble
 from vyrec.dialects.text import parse
 from vyrec.errors import CompileError
-from vyrec.lowering.spirv import translate
-from vyrec.lowering.spirv.assembler import assemble
 
 TARGET = "vulkan subgroups=4 shared=16384 matrix_rows=16 matrix_columns=16 matrix_depth=16"
 

@@ -9,10 +9,10 @@ from support.logits import TOKENS
 from xdsl.dialects.builtin import ModuleOp
 
 import vyrec
+from vyrec.backends.cpu import llvm, machine_code
 from vyrec.dialects.module import LEVELS, configure
 from vyrec.dialects.text import parse, show
 from vyrec.formats.sources import open_checkpoint
-from vyrec.lowering import llvm, machine_code
 from vyrec.models import build_model
 from vyrec.passes.runner import lower
 from vyrec.targets.cpu import NAMED_CPUS, host

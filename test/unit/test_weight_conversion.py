@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from vyrec.dialects import nn
 from vyrec.formats.sources import open_checkpoint
 from vyrec.models import build_model
-from vyrec.passes.convert_weights import ConvertWeights
+from vyrec.passes.nn.convert_weights import ConvertWeights
 
 STREAMS = ["attention_streams", "mlp_streams", "final_streams"]
 V4_PRECISE = ["router", "indexer_heads", "compressor_offsets", "indexer_offsets", *STREAMS]

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from support.spirv_tools import official_words
 
+from vyrec.backends.vulkan.spirv.assembler import INSTRUCTIONS, assemble
 from vyrec.errors import CompileError
-from vyrec.lowering.spirv.assembler import INSTRUCTIONS, assemble
 
 TYPES = """%glsl = OpExtInstImport "GLSL.std.450"
 %u64 = OpTypeInt 64 0

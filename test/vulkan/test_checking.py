@@ -3,8 +3,8 @@
 from support.hub_folder import write_hub
 from support.wrong_passes import plugin
 
-from vyrec.driver.check.checker import check
 from vyrec.driver.options import Options
+from vyrec.tools.check.checker import check
 
 TWO_SUMS = """
 !x = !nn.tensor<[4, 32], f32>

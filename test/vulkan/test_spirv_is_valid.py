@@ -11,10 +11,10 @@ from unit.test_kernels import dense, paged_attention
 from unit.test_scaled_kernels import CASES
 from xdsl.dialects.builtin import ModuleOp
 
+from vyrec.backends.vulkan import spirv
+from vyrec.backends.vulkan.spirv.assembler import assemble
 from vyrec.dialects.module import configure
 from vyrec.formats.sources import open_checkpoint
-from vyrec.lowering import spirv
-from vyrec.lowering.spirv.assembler import assemble
 from vyrec.models import Ds4FlashConfig, build_model, router_program, seed_programs
 from vyrec.passes.runner import lower
 from vyrec.runtime.garbage import without_collection

@@ -16,7 +16,7 @@ from vyrec.runtime.machine import show_bytes
 from vyrec.runtime.ranks.ring import launched_ranks
 
 if TYPE_CHECKING:
-    from vyrec.driver.benchmark import Phase, Report
+    from vyrec.tools.bench.benchmark import Phase, Report
 
 COUNT = click.IntRange(1)
 
@@ -51,10 +51,10 @@ def bench(
 
     A SOURCE without weights gets seeded random ones.
     """
-    from vyrec.driver.benchmark import measure
     from vyrec.driver.terminal import notify
-    from vyrec.driver.trace import check_trace
     from vyrec.runtime.random_weights import RandomWeights
+    from vyrec.tools.bench.benchmark import measure
+    from vyrec.tools.bench.trace import check_trace
 
     if trace := trace and user_path(trace):
         check_trace(trace)

@@ -12,7 +12,7 @@ from vyrec.cli.options import source_and_options, user_path
 from vyrec.driver.options import Options
 
 if TYPE_CHECKING:
-    from vyrec.driver.check.checker import Report
+    from vyrec.tools.check.checker import Report
 
 
 @click.command()
@@ -26,7 +26,7 @@ def check(source: str, options: Options, seed: int, full_size: bool, reproducer:
 
     SOURCE needs no weights, and may be IR text of the nn level. The exit code is 1 if they differ.
     """
-    from vyrec.driver.check import checker
+    from vyrec.tools.check import checker
 
     report = checker.check(source, options, seed, full_size, reproducer)
     click.echo(json.dumps(asdict(report), indent=2) if as_json else "\n".join(lines_of(report)))

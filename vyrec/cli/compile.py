@@ -55,7 +55,7 @@ def compile_(
         click.get_current_context().with_resource(until_exit())
     prefix = PREFIX if prefix is None else prefix
     if library and stage:
-        from vyrec.driver.library import emit_library
+        from vyrec.tools.library import emit_library
 
         click.echo(emit_library(source, options, stage, prefix, instruments).rstrip("\n"))
     elif library:
@@ -70,11 +70,14 @@ def print_stage(name: str, options: Options, stage: str, instruments: "Instrumen
     from vyrec.driver.compiler import emit
     from vyrec.driver.loading import within_budget
     from vyrec.driver.sources import ArtifactSource, open_source
+    from vyrec.tools.draw.drawing import draw_source
 
     source, options = open_source(name, options, download=False)
     if isinstance(source, ArtifactSource):
         raise ArtifactError(f"{source.name} holds only machine code. Give --emit the source that it came from.")
-    click.echo(emit(source, within_budget(source, options), stage, instruments).rstrip("\n"))
+    options = within_budget(source, options)
+    text = draw_source(source, options, instruments) if stage == "dot" else emit(source, options, stage, instruments)
+    click.echo(text.rstrip("\n"))
 
 
 def write(name: str, options: Options, folder: Path | None, instruments: "Instruments") -> None:
@@ -103,8 +106,8 @@ def write_for_c(
     name: str, options: Options, folder: Path | None, prefix: str, pack_weights: bool, instruments: "Instruments"
 ) -> None:
     started = time.perf_counter()
-    from vyrec.driver.library import write_library
     from vyrec.driver.sources import default_artifact_name
+    from vyrec.tools.library import write_library
 
     folder = folder or Path(f"{default_artifact_name(name).stem}-library")
     check_folder(folder, "-o")

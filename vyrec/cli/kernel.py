@@ -12,7 +12,7 @@ from vyrec.driver.options import LONGEST_CONTEXT, Options
 from vyrec.errors import CompileError, ConfigError
 
 if TYPE_CHECKING:
-    from vyrec.driver.check.kernel_runs import KernelReport
+    from vyrec.tools.check.kernel_runs import KernelReport
 
 
 def read_sizes(ctx: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, int]:
@@ -37,10 +37,10 @@ def kernel(source: str, options: Options, name: str | None, sizes: dict[str, int
     SOURCE is IR text of the exec, loop or vec level, or - for standard input. A kernel that still has its nn op is
     also compared with the reference, and the exit code is 1 if they differ.
     """
-    from vyrec.driver.check.kernel_runs import module_of, run_kernel
-    from vyrec.driver.check.lone_kernel import kernels_of
     from vyrec.driver.toolchain import Toolchain
     from vyrec.formats.files import read_text
+    from vyrec.tools.check.kernel_runs import module_of, run_kernel
+    from vyrec.tools.check.lone_kernel import kernels_of
 
     cure = "Give the text that `vyrec compile SOURCE --emit exec` prints, or that of loop or vec."
     path = user_path(source)

@@ -71,8 +71,8 @@ def main(
 ) -> None:
     """Run passes on the IR text in FILE, or on standard input. Each pass is also a flag, as in --fuse-residual."""
     click.get_current_context().with_resource(until_exit())
-    from vyrec.driver.opt import Opt
     from vyrec.driver.toolchain import Toolchain
+    from vyrec.tools.opt import Opt
 
     toolchain = Toolchain(Options.checked(**shared), instruments)
     if list_passes:

@@ -12,7 +12,7 @@ from vyrec.runtime.machine import show_bytes
 from vyrec.runtime.ranks.ring import launched_ranks, mpi
 
 if TYPE_CHECKING:
-    from vyrec.driver.planning import Plan
+    from vyrec.tools.plan.planning import Plan
 
 Row = tuple[str, str, str]
 
@@ -26,8 +26,8 @@ def plan(source: str, options: Options, ranks: int, as_json: bool) -> None:
 
     A config is enough: no weight is downloaded or read.
     """
-    from vyrec.driver.planning import plan_for
     from vyrec.driver.sources import open_source
+    from vyrec.tools.plan.planning import plan_for
 
     if (launched := launched_ranks()) > 1 and mpi().COMM_WORLD.rank:
         return
@@ -108,8 +108,8 @@ def speed_rows(plan: "Plan") -> list[Row]:
 
 
 def placement_rows(plan: "Plan") -> list[Row]:
-    from vyrec.driver.placement.forecast import DISK_BYTES
     from vyrec.driver.placement.shares import show_layers
+    from vyrec.tools.plan.forecast import DISK_BYTES
 
     if (placed := plan.placement) is None:
         return []

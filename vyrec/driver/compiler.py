@@ -5,18 +5,18 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
+from vyrec.backends.cpu import llvm, machine_code
+from vyrec.backends.vulkan import spirv
+from vyrec.backends.vulkan.spirv.assembler import assemble
 from vyrec.dialects import exec
 from vyrec.dialects.module import LEVELS, configure, setting, without_host
 from vyrec.dialects.text import parse, show
-from vyrec.driver.drawing import draw
 from vyrec.driver.manifests import build_manifest
 from vyrec.driver.options import Options
 from vyrec.driver.sources import CheckpointSource, Compilable, IrSource, SizesSource
 from vyrec.driver.targets import accepts, target_for
 from vyrec.driver.toolchain import Toolchain
 from vyrec.errors import ConfigError
-from vyrec.lowering import llvm, machine_code, spirv
-from vyrec.lowering.spirv.assembler import assemble
 from vyrec.models import Ds4FlashConfig, build_default_model, build_model
 from vyrec.passes.instruments import Instruments
 from vyrec.passes.runner import first_unfinished
@@ -84,13 +84,11 @@ def joined(kernels: dict[str, str]) -> str:
 
 @without_collection()
 def emit(source: Compilable, options: Options, stage: str, instruments: Instruments | None = None) -> str:
-    """The text of a level of IR, or of `llvm`, `asm`, `spirv` or `dot`."""
+    """The text of a level of IR, or of `llvm`, `asm` or `spirv`."""
     toolchain = Toolchain(options, instruments or Instruments())
     module = build_module(source, toolchain)
     if stage == "spirv" and options.target is None and isinstance(target_of(module), Cpu):
         adopt(module, Options(target="vulkan"), source.name)
-    if stage == "dot":
-        return draw(module, toolchain)
     target = target_of(module)
     if stage not in LEVELS and (stage == "spirv") == isinstance(target, Cpu):
         needed = "vulkan" if stage == "spirv" else "cpu"

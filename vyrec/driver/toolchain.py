@@ -22,7 +22,7 @@ from vyrec.driver.terminal import notify
 from vyrec.errors import ConfigError
 from vyrec.formats.catalogue import FORMATS, WEIGHT_FORMATS
 from vyrec.kernels import KERNELS
-from vyrec.passes.choose_schedule import OVERRIDES
+from vyrec.passes.exec.choose_schedule import OVERRIDES
 from vyrec.passes.instruments import Instruments
 from vyrec.passes.pipeline import PASSES, Placed, plan_with, usual_place
 from vyrec.passes.runner import first_unfinished, lower, suspecting

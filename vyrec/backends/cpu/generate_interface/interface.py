@@ -1,0 +1,197 @@
+"""What a library's code, its header and its file of weights agree on."""
+
+import hashlib
+import re
+from dataclasses import dataclass
+from enum import IntEnum
+
+from xdsl.dialects.builtin import ModuleOp
+
+from vyrec.backends.cpu.generate_interface.trails import Paging, Trail
+from vyrec.backends.cpu.generate_workers import FIRST_ARGUMENT
+from vyrec.dialects import exec, nn
+from vyrec.dialects.buffer import layout_of
+from vyrec.dialects.module import setting
+from vyrec.errors import CompileError, ConfigError
+from vyrec.passes.exec.plan_memory import largest_size
+from vyrec.passes.target import target_of
+from vyrec.targets import Cpu
+
+ALIGNMENT = 64
+INPUTS = ("tokens", "positions", "tables", "pages", "rows")
+SIZES = ("tokens", "outputs", "page_entries")
+MOST_THREADS = 1024
+
+# A file of weights is a header, the weights from the next page on, and the header's stamp again at the end. The stamp
+# covers their layout, the seal samples of their values, and the origin those of their checkpoint. Older files have
+# 0 for the last two.
+MAGIC = b"vyrec.w1"
+STAMP_AT, SEAL_AT, ORIGIN_AT = 8, 16, 24
+WEIGHTS_AT, TRAILER_BYTES = 4096, ALIGNMENT
+SEAL_SAMPLES, SEAL_FACTOR = 256, 0x100_0000_01B3
+# Bytes of an engine, after the workers' control block, and of a sequence. Both start with a tag once they are set up.
+ENGINE_TAG, BUSY, THREADS, ENGINE_ORIGIN, SLOTS = 512, 520, 528, 536, 576
+SEQUENCE_TAG, CAPACITY, LENGTH, CACHE = 0, 8, 16, ALIGNMENT
+# With trails: the position that they can go on from, and the earliest to which they can go back.
+READY, EARLIEST = 24, 32
+SEQUENCE_ORIGIN = 40
+"""Of the weights that filled its cache."""
+
+
+class Status(IntEnum):
+    OK = 0
+    BAD_ARGUMENT = -1
+    UNSUPPORTED_CPU = -2
+    WRONG_WEIGHTS = -3
+    BAD_TOKEN = -4
+    CONTEXT_FULL = -5
+    NOT_FINITE = -6
+    BUSY = -7
+
+
+MESSAGES = {
+    Status.OK: "no error",
+    Status.BAD_ARGUMENT: "a number is out of range, or memory is null, misaligned, too small or not set up",
+    Status.UNSUPPORTED_CPU: "this CPU lacks features that the library was compiled for",
+    Status.WRONG_WEIGHTS: "the weights are damaged, were not packed for this library, or are not the sequence's",
+    Status.BAD_TOKEN: "a token is outside the vocabulary",
+    Status.CONTEXT_FULL: "the sequence has no room for these tokens",
+    Status.NOT_FINITE: "the logits are not finite; the weights may be damaged",
+    Status.BUSY: "another thread is feeding this engine",
+}
+
+
+@dataclass(frozen=True)
+class Interface:
+    prefix: str
+    cpu: Cpu
+    program: int
+    """The step's number for `vyrec_run`."""
+    sizes: tuple[str, ...]
+    """In the order of their slots."""
+    vocabulary: int
+    token_limit: int
+    step_tokens: int
+    context: int
+    page_bytes: int
+    arena_bytes: int
+    weight_bytes: int
+    stamp: int
+    trails: tuple[Trail, ...] = ()
+    """In the order of the step's inputs."""
+
+    @property
+    def paging(self) -> Paging:
+        return Paging(self.trails, self.step_tokens)
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (*INPUTS, "places", *map(self.slots_of, self.trails)) if self.trails else INPUTS
+
+    @staticmethod
+    def slots_of(trail: Trail) -> str:
+        return f"slots of {trail.name}"
+
+    @property
+    def fixed_bytes(self) -> int:
+        """Of a sequence of any length."""
+        return CACHE + self.paging.ring_starts[-1] * self.page_bytes
+
+    @property
+    def period_bytes(self) -> int:
+        """What a sequence needs for each period. With trails it keeps its tokens too, after all its pages."""
+        return self.paging.saved_starts[-1] * self.page_bytes + 4 * self.paging.period * bool(self.trails)
+
+    @property
+    def file_bytes(self) -> int:
+        return WEIGHTS_AT + self.weight_bytes + TRAILER_BYTES
+
+    @property
+    def samples(self) -> range:
+        """Where in the file the words lie that the seal covers."""
+        return range(WEIGHTS_AT, WEIGHTS_AT + self.weight_bytes, 8 * max(self.weight_bytes // (8 * SEAL_SAMPLES), 1))
+
+    @property
+    def pages(self) -> int:
+        return -(-self.context // nn.PAGE)
+
+    @property
+    def tag(self) -> int:
+        return fingerprint(self.stamp, self.page_bytes, self.context, self.arena_bytes, *self.trails)
+
+    @property
+    def offsets(self) -> dict[str, int]:
+        """Where the step's inputs, a row for unwanted logits and the arena lie in an engine, and its end."""
+        sizes = dict.fromkeys(self.inputs, 4 * self.step_tokens) | {"pages": 4 * self.pages}
+        sizes |= dict.fromkeys(map(self.slots_of, self.trails), 4 * (self.paging.reach + self.step_tokens))
+        sizes |= {"unwanted": 4 * self.vocabulary, "arena": self.arena_bytes, "end": 0}
+        slots = 8 * (FIRST_ARGUMENT + len(self.inputs) + 1 + len(self.sizes))
+        offsets, offset = {}, SLOTS + slots + -slots % ALIGNMENT
+        for name, size in sizes.items():
+            offsets[name], offset = offset, offset + size + -size % ALIGNMENT
+        return offsets
+
+
+def check_prefix(prefix: str) -> None:
+    """C and C++ reserve the names that start with an underscore or have two in a row."""
+    if len(prefix) > 64 or not re.fullmatch(r"[A-Za-z](_?[A-Za-z0-9])*", prefix):
+        raise ConfigError(
+            f"The prefix {prefix!r:.80} cannot start a C name. Use up to 64 ASCII letters and digits, "
+            "a letter first, with single underscores between them."
+        )
+
+
+def fingerprint(*facts: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(facts).encode()).digest()[:8], "little") >> 1
+
+
+def is_whole_model(step: exec.ProgramOp) -> bool:
+    trails = sorted(name for name, *_ in step.trails.data)
+    inputs, sizes = (len(INPUTS) + 1 + len(trails), {*SIZES, "trail_entries"}) if trails else (len(INPUTS), {*SIZES})
+    lists_trails = sorted(step.inputs.data[len(INPUTS) + 1 :]) == trails
+    return len(step.body.block.args) == inputs + 1 and set(step.largest) == sizes and lists_trails
+
+
+def describe_interface(module: ModuleOp) -> Interface:
+    cpu, context = target_of(module), setting(module, "context")
+    if not isinstance(cpu, Cpu):
+        raise CompileError("a C interface is for CPUs, and the target is vulkan. Use --target cpu.")
+    programs = [op for op in module.ops if isinstance(op, exec.ProgramOp)]
+    step = next((program for program in programs if program.sym_name.data == "step"), None)
+    if step is None or not is_whole_model(step):
+        raise CompileError(f"a C interface needs a whole model: a program @step from {', '.join(INPUTS)} to logits.")
+    if not context.isdecimal() or int(context) < 1:
+        raise CompileError("the module does not say how long a sequence may be (vyrec.context). Give --context.")
+    memory = [op for op in step.body.block.ops if isinstance(op, exec.MemoryOp)]
+    weights = [op for op in memory if isinstance(op, exec.WeightOp | exec.ConstantOp)]
+    pages = (layout_of(op.result).byte_strides({})[0] for op in memory if isinstance(op, exec.CacheOp))
+    vocabulary = int(layout_of(step.body.block.args[-1]).shape[-1])
+
+    trails = sorted((Trail(*trail) for trail in step.trails.data), key=lambda t: step.inputs.data.index(t.name))
+
+    def limit(name: str, otherwise: int) -> int:
+        return min((limit for input, limit in step.index_limits.data if input == name), default=otherwise)
+
+    def extent(ops: list) -> int:
+        return max((op.offset.data + largest_size(op, step) for op in ops if op.offset is not None), default=0)
+
+    return Interface(
+        prefix=setting(module, "prefix"),
+        cpu=cpu,
+        program=programs.index(step),
+        sizes=tuple(step.largest),
+        vocabulary=vocabulary,
+        token_limit=limit("tokens", vocabulary),
+        step_tokens=min(step.largest["tokens"], step.largest["outputs"]),
+        context=min(int(context), limit("positions", int(context))),
+        page_bytes=max(pages, default=ALIGNMENT),
+        arena_bytes=extent([op for op in memory if isinstance(op, exec.AllocOp)]),
+        weight_bytes=extent(weights),
+        stamp=fingerprint(setting(module, "identity"), *map(placement, weights)),
+        trails=tuple(trails),
+    )
+
+
+def placement(op: exec.MemoryOp) -> list[str]:
+    """What a weight is, where it lies and in which layout. Its loader's name changes nothing."""
+    return [str(op.result.type), *(f"{key}={value}" for key, value in sorted(op.properties.items()) if key != "loader")]

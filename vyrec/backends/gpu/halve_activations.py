@@ -1,0 +1,63 @@
+"""With many tokens on cooperative matrices, keep activations as float16 instead of 8 bits.
+
+Matrices multiply float16 anyway. Every task would decode its rows again, and their producer would reduce to round.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from vyrec.dialects import exec, nn
+from vyrec.dialects.buffer import Buffer, layout_of
+from vyrec.dialects.shortcuts import ops_inside
+from vyrec.formats.catalogue import A16, ACTIVATIONS
+from vyrec.passes.exec.kernel_library import KernelLibrary
+from vyrec.passes.exec.sites import FEW_ROWS, erase_unused_kernels, sites
+from vyrec.passes.target import target_of
+from vyrec.targets import Gpu
+
+
+def with_views(buffer: SSAValue) -> Iterator[SSAValue]:
+    yield buffer
+    for use in list(buffer.uses):
+        if isinstance(use.operation, exec.ViewOp):
+            yield from with_views(use.operation.result)
+
+
+def has_many_rows(dispatch: exec.DispatchOp) -> bool:
+    return any(least > FEW_ROWS for _, least, _ in dispatch.when.data)
+
+
+@dataclass(frozen=True)
+class HalveActivations(ModulePass):
+    name = "halve-activations"
+    changes_results = True
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if not isinstance(gpu := target_of(op), Gpu) or not gpu.matrix_rows:
+            return
+        found, changed = {site.dispatch: site for site in sites(op, nn.NnOp)}, set[exec.DispatchOp]()
+        for alloc in [alloc for alloc in ops_inside(op) if isinstance(alloc, exec.AllocOp) and alloc.offset is None]:
+            if layout_of(alloc.result).format not in ACTIVATIONS.values():
+                continue
+            buffers = list(with_views(alloc.result))
+            users = [use.operation for b in buffers for use in b.uses if not isinstance(use.operation, exec.ViewOp)]
+            dispatches = [user for user in users if user in found and isinstance(user, exec.DispatchOp)]
+            is_whole = not any(layout_of(buffer).strides or exec.root_of(buffer)[1] for buffer in buffers)
+            readers = [found[user].work for user in dispatches if set(user.reads) & set(buffers)]
+            is_whole &= all(isinstance(reader, nn.MatmulOp) for reader in readers)
+            if is_whole and users == dispatches and all(map(has_many_rows, dispatches)):
+                changed.update(dispatches)
+                for buffer in buffers:
+                    Rewriter.replace_value_with_new_type(buffer, Buffer.of(nn.Tensor.of(layout_of(buffer).shape, A16)))
+
+        library = KernelLibrary(op)
+        for site in [site for site in sites(op, nn.NnOp) if site.dispatch in changed]:
+            site.replace(library, site.work.settings(), site.reads)
+        op.body.block.add_ops(library.unplaced())
+        erase_unused_kernels(op, {dispatch.callee.data for dispatch in changed})

@@ -1,0 +1,102 @@
+"""Schedules of attention. The sums of a task's queries stay in registers."""
+
+import math
+from dataclasses import replace
+
+from vyrec.backends.gpu.schedules.sizes import narrowest, power_of_two, scaled, subgroups
+from vyrec.dialects import nn
+from vyrec.dialects.exec import Tiling
+from vyrec.formats.catalogue import F16
+from vyrec.passes.vec.vectorise.tiles import layers_for
+from vyrec.targets import Gpu
+
+FEWEST_QUERIES, MOST_QUERIES, SUMS_A_LANE = 16, 32, 64
+
+Attends = nn.HeadsAttendOp | nn.SparseAttentionOp
+
+
+def suits_matrices(op: Attends, gpu: Gpu) -> bool:
+    depths = [nn.shape_of(keys)[-1] for keys in (op.keys, op.rope_keys, op.values) if keys is not None]
+    fills_tiles = all(depth % narrowest(gpu) == 0 for depth in depths) and gpu.shared >= 32768
+    is_paged = op.pages is not None or isinstance(op, nn.SparseAttentionOp)
+    return bool(gpu.matrix_rows) and is_paged and nn.format_of(op.keys) is F16 and fills_tiles
+
+
+def on_matrices(gpu: Gpu, height: int, columns: int, *, tokens: int = 1, prefetch: int = 0) -> Tiling:
+    """A page's products are unrolled, so that each step's loads can start during the step before."""
+    room, members = gpu.shared - 4 * height * (nn.PAGE + 1), subgroups(gpu, 8)
+    least_keys, least_values = (gpu.matrix_depth * layers_for(gpu, members, height, n) for n in (nn.PAGE, columns))
+    if 2 * least_values * (height + columns + 32) > room and columns > narrowest(gpu):
+        return on_matrices(gpu, height, columns // 2, tokens=tokens, prefetch=prefetch)
+    keys = min(power_of_two(room / (2 * (height + nn.PAGE)) - 8), scaled(128, gpu))
+    values = min(power_of_two(room / (2 * (height + columns + 32))), scaled(nn.PAGE, gpu))
+    return Tiling(
+        columns,
+        rows=(height,),
+        task_rows=tokens,
+        keys=nn.PAGE,
+        unroll=scaled(8, gpu),
+        prefetch=prefetch,
+        ways=(members, 1, 1),
+        staged=max(keys, least_keys),
+        staged_values=max(values, least_values),
+    )
+
+
+def with_indices(gpu: Gpu) -> Gpu:
+    """Less the shared memory that says where a page of picked rows lies."""
+    return replace(gpu, shared=gpu.shared - 2 * 3 * 4 * nn.PAGE)
+
+
+def on_vectors(op: Attends, gpu: Gpu) -> Tiling:
+    _, heads, *_, width = nn.shape_of(op.result)
+    height = min(heads // nn.shape_of(op.keys)[1], subgroups(gpu, 4))
+    columns, keys = math.ceil(width / narrowest(gpu)) * narrowest(gpu), min(2 * gpu.lanes, nn.PAGE)
+    return Tiling(columns, (height,), dot_columns=8 * gpu.lanes, keys=keys, unroll=scaled(8, gpu), ways=(height, 1, 1))
+
+
+def band(op: Attends, gpu: Gpu, widest: int) -> int:
+    return math.gcd(nn.shape_of(op.result)[-1], max(scaled(widest, gpu), narrowest(gpu)))
+
+
+def for_parts(op: Attends, gpu: Gpu, widest: int = 256) -> Tiling:
+    """A task has one token. It mostly waits for memory, so it reads all of a page's keys at once."""
+    if not suits_matrices(op, gpu):
+        return on_vectors(op, gpu)
+    gpu = with_indices(gpu) if isinstance(op, nn.SparseAttentionOp) else gpu
+    return on_matrices(gpu, max(gpu.matrix_rows, FEWEST_QUERIES), band(op, gpu, widest), prefetch=4)
+
+
+def for_few_queries(op: Attends, gpu: Gpu) -> Tiling:
+    """Long histories go in parts, so these are short, and most of the device is free to take narrow bands."""
+    return for_parts(op, gpu, widest=32)
+
+
+def for_attention(op: Attends, gpu: Gpu) -> Tiling:
+    """On matrices, neighbouring tokens share each page that is staged."""
+    if not suits_matrices(op, gpu):
+        return on_vectors(op, gpu)
+    group, columns = nn.shape_of(op.result)[1] // nn.shape_of(op.keys)[1], band(op, gpu, 512)
+    fitting = power_of_two(SUMS_A_LANE * subgroups(gpu, 8) * gpu.lanes / columns)
+    height = max(min(fitting, MOST_QUERIES), gpu.matrix_rows, FEWEST_QUERIES)
+    if isinstance(op, nn.SparseAttentionOp):
+        return on_matrices(with_indices(gpu), height, columns)
+    return on_matrices(gpu, height, columns, tokens=max(height // group, 1))
+
+
+def for_rank(op: nn.RankOp, gpu: Gpu, tasks: int = 4) -> Tiling:
+    _, heads, width = nn.shape_of(op.query)
+    if gpu.matrix_rows and nn.format_of(op.keys) is F16 and width % narrowest(gpu) == 0 and gpu.shared >= 32768:
+        height = max(gpu.matrix_rows, MOST_QUERIES)
+        return Tiling(nn.PAGE, (height,), run_tasks=tasks, ways=(subgroups(gpu, 8), 1, 1), staged=scaled(64, gpu))
+    ways, columns = subgroups(gpu, 8), min(2 * gpu.lanes, nn.PAGE)
+    height = ways * min(math.ceil(heads / ways), 2)
+    return Tiling(columns, (height,), run_tasks=tasks, unroll=scaled(8, gpu), ways=(ways, 1, 1))
+
+
+def for_few_ranks(op: nn.RankOp, gpu: Gpu) -> Tiling:
+    return for_rank(op, gpu, tasks=128)
+
+
+def for_join(op: nn.JoinPartsOp, gpu: Gpu) -> Tiling:
+    return Tiling(columns=narrowest(gpu), unroll=4, ways=(1, 1, subgroups(gpu, 16)))

@@ -1,0 +1,80 @@
+"""Schedules of matrix products."""
+
+import math
+
+from vyrec.backends.gpu.schedules.sizes import narrowest, power_of_two, scaled, subgroups
+from vyrec.dialects import nn
+from vyrec.dialects.exec import Tiling
+from vyrec.formats.catalogue import F32
+from vyrec.targets import Gpu
+
+TILE_ROWS, USUAL_ROWS = 64, 512
+TILES = ((256, 64, 16, 384), (128, 32, 8, 192), (64, 64, 8, 0))
+"""Columns, depth and subgroups on matrices, each with the fewest tasks that a usual batch must then make."""
+FEW_TASKS = 128
+"""At most one for each processor of a large GPU."""
+BUSY_SUBGROUPS = 8192
+"""Enough loads in flight to use a large GPU's bandwidth."""
+
+
+def for_few_rows(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
+    """A task has one panel of weights, and its subgroups divide the depth, and the experts if it has them all."""
+    tasks = math.prod(op.product_shape[1:]) / narrowest(gpu)
+    runs = max(nn.shape_of(op.x)[-1] // narrowest(gpu), 1)
+    slots = 1 if op.shares is None else nn.shape_of(op.shares)[1]
+    rows = max(ways for ways in range(1, subgroups(gpu, 32) + 1) if slots % ways == 0)
+    is_deep = tasks <= FEW_TASKS and runs >= 128
+    most = min(
+        subgroups(gpu, 32 if is_deep or tasks < 8 else 16),
+        subgroups(gpu, 32) // rows,
+        max(int(BUSY_SUBGROUPS / tasks), 4),
+        runs,
+    )
+    ways = next((ways for ways in range(most, most // 2, -1) if runs % ways == 0), most)
+    if not op.input_format.is_quantised:
+        return Tiling(narrowest(gpu), unroll=scaled(32, gpu), ways=(rows, 1, ways))
+    longest = scaled(6 if op.shares else 2 if op.gate and op.slots() or tasks >= 8 * FEW_TASKS else 4, gpu)
+    turn = next(turn for turn in range(longest, 0, -1) if runs // ways % turn == 0)
+    return Tiling(narrowest(gpu), unroll=turn * 32 // op.input_format.group, ways=(rows, 1, ways))
+
+
+def on_matrices(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
+    """The widest tile that leaves tasks enough, since it stages the least."""
+    *stack, outputs, _ = nn.shape_of(op.weight)
+    rows = max(scaled(TILE_ROWS, gpu), 4 * gpu.matrix_rows)
+    all_columns = math.prod(stack) * outputs * (1 if op.order else USUAL_ROWS // TILE_ROWS)
+
+    def deepest(columns: int) -> int:
+        return power_of_two(gpu.shared / (2 * (rows + columns)) - 8)
+
+    def suits(columns: int, depth: int, ways: int, tasks: int) -> bool:
+        wastes_little = outputs % columns == 0 or outputs > 4 * columns
+        return wastes_little and all_columns >= tasks * columns and depth <= deepest(columns) and ways <= gpu.subgroups
+
+    columns, depth, ways, _ = next((tile for tile in TILES if suits(*tile)), TILES[-1])
+    depth = max(scaled(min(depth, deepest(columns)), gpu), 2 * gpu.matrix_depth)
+    return Tiling(
+        max(scaled(columns, gpu), narrowest(gpu)),
+        (rows,),
+        rows,
+        run_tasks=4 if op.order else 1,
+        ways=(subgroups(gpu, ways), 1, 1),
+        staged=depth,
+    )
+
+
+def for_matmul(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
+    if op.prepare is not None or (op.slots() and op.order is None):
+        return for_few_rows(op, gpu)
+    outputs, inputs = nn.shape_of(op.weight)[-2:]
+    rounds = not op.precise.data and nn.format_of(op.weight) is not F32
+    if gpu.matrix_rows and rounds and inputs % 32 == 0 and subgroups(gpu, 8) >= 4:
+        return on_matrices(op, gpu)
+    # A turn uses all of what one wide load brings.
+    unroll = 1 if op.input_format.is_quantised else scaled(32 if nn.format_of(op.weight).is_quantised else 8, gpu)
+    if outputs <= 256:  # Too few columns to fill the device.
+        rows = scaled(4, gpu)
+        return Tiling(narrowest(gpu), (rows,), rows, unroll=unroll, ways=(1, 1, subgroups(gpu, 8)))
+    ways, vectors = subgroups(gpu, 4), 2 * gpu.lanes
+    columns, rows = max(vectors, narrowest(gpu)), scaled(8, gpu) * ways
+    return Tiling(columns, (rows,), rows, dot_columns=vectors, unroll=unroll, ways=(ways, 1, 1))

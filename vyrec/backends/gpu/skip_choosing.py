@@ -1,0 +1,40 @@
+"""On a GPU, skip the indexer's phases while all sequences are so short that attention takes every row."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from vyrec.dialects import exec, nn
+from vyrec.dialects.buffer import layout_of
+from vyrec.passes.exec.sites import LARGEST_SIZE, narrowed, sites
+from vyrec.passes.target import target_of
+from vyrec.targets import Gpu
+
+
+@dataclass(frozen=True)
+class SkipChoosing(ModulePass):
+    name = "skip-choosing"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        if not isinstance(target_of(op), Gpu):
+            return
+        ranks = {site.writes["result"]: site for site in sites(op, nn.RankOp)}
+        attentions = {site.dispatch: site for site in sites(op, nn.SparseAttentionOp)} if ranks else {}
+        for choice in sites(op, nn.ChooseRowsOp) if ranks else ():
+            chosen, rank = choice.writes["result"], ranks.get(choice.reads["ranks"])
+            readers = [attentions.get(use.operation) for use in chosen.uses if use.operation is not choice.dispatch]
+            if (
+                rank is None
+                or not isinstance(chosen.owner, exec.AllocOp)
+                or rank.writes["result"].uses.get_length() > 2
+            ):
+                continue
+            pages, ratio = rank.reads["pages"], choice.work.ratio
+            if not all(site and site.reads["pages"] is pages and site.work.ratio == ratio for site in readers):
+                continue
+            entries, short = layout_of(pages).shape[0], layout_of(chosen).shape[1] * ratio.data // nn.PAGE
+            if short and isinstance(entries, str):
+                for dispatch in (rank.dispatch, choice.dispatch):
+                    dispatch.when = narrowed(dispatch.when, entries, short + 1, LARGEST_SIZE) or dispatch.when

@@ -1,0 +1,22 @@
+"""`vec` to SPIR-V text: a module for each kernel."""
+
+from xdsl.dialects.builtin import ModuleOp
+
+from vyrec.backends.vulkan.spirv.rules import translate_kernel
+from vyrec.dialects import exec, vec
+from vyrec.dialects.module import setting
+from vyrec.errors import CompileError
+from vyrec.targets import Gpu, from_text
+
+
+def translate(module: ModuleOp) -> dict[str, str]:
+    gpu = from_text(setting(module, "target"))
+    if not isinstance(gpu, Gpu):
+        raise CompileError(f"the module was lowered for {gpu}, and SPIR-V is for GPUs. Emit llvm instead.")
+    texts = {}
+    for op in module.ops:
+        if isinstance(op, vec.FunctionOp):
+            texts[op.sym_name.data] = translate_kernel(op, gpu)
+        elif not isinstance(op, exec.ProgramOp):
+            raise CompileError(f"{op.name} has no form in SPIR-V; lower the module to vec first")
+    return texts

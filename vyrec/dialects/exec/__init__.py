@@ -1,0 +1,12 @@
+"""The `exec` dialect: kernels, and the programs that give them memory and dispatch them."""
+
+from xdsl.ir import Dialect
+
+from vyrec.dialects.buffer import Buffer
+from vyrec.dialects.exec.kernel import FetchOp, KernelOp, PackOp, ReadOp, WriteOp
+from vyrec.dialects.exec.memory import AllocOp, CacheOp, ConstantOp, MemoryOp, ViewOp, WeightOp, is_scratch, root_of
+from vyrec.dialects.exec.program import BarrierOp, DispatchOp, ProgramOp, dispatches_on
+from vyrec.dialects.exec.schedule import Schedule, Tiling
+from vyrec.dialects.syntax import ops_in
+
+Exec = Dialect("exec", ops_in(globals()), [Buffer, Schedule])

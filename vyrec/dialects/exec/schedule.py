@@ -1,0 +1,100 @@
+"""How a kernel's work is cut into tasks and blocks."""
+
+from dataclasses import asdict, dataclass, fields
+
+from xdsl.ir import Data
+from xdsl.irdl import (
+    irdl_attr_definition,
+)
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.utils.exceptions import VerifyException
+
+from vyrec.dialects.block import MOST_COLUMNS, MOST_ROWS
+from vyrec.dialects.syntax import parse_literal, print_literal
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """How a kernel's work is cut. Bits depend only on `ways`, `staged`, `keys`, and `columns` in a row's sum."""
+
+    columns: int
+    """Width of a block."""
+    rows: tuple[int, ...] = (1,)
+    """Heights of blocks: each is used while that many rows remain, and the last takes the rest."""
+    task_rows: int = 1
+    """Rows that one task covers."""
+    run_tasks: int = 1
+    """Tasks that divide the tokens of one expert, so that a popular one does not finish late; or one token's row."""
+    dot_columns: int = 0
+    """Columns whose sums a dot product keeps in registers at once; 0 means all of a block's."""
+    keys: int = 0
+    """Keys that attention scores at once."""
+    key_dot_columns: int = 0
+    """As `dot_columns`, for the dot products with keys."""
+    unroll: int = 1
+    """Steps of a dot product in one turn of its loop."""
+    prefetch: int = 0
+    """How many bytes ahead a dot product asks for packed weights. A staged one reads this many steps at once."""
+    ways: tuple[int, ...] = (1, 1, 1)
+    """Among how many of a GPU's subgroups a task divides rows, columns and the depth of dot products."""
+    staged: int = 0
+    """If not 0, dot products round to float16 and use a GPU's cooperative matrices, on this much depth at a time."""
+    staged_values: int = 0
+    """As `staged`, for attention's product with values."""
+    terms: int = 1
+    """With 2, a staged product keeps its activations as sums of two float16 values, and multiplies both."""
+
+
+@irdl_attr_definition
+class Schedule(Data[Tiling]):
+    """`#exec.schedule<columns = 32, rows = [6, 2, 1]>`"""
+
+    name = "exec.schedule"
+
+    def verify(self) -> None:
+        if not isinstance(tiling := self.data, Tiling):
+            raise VerifyException("a schedule is written as #exec.schedule<columns = 32>")
+        if not isinstance(tiling.rows, tuple) or not tiling.rows:
+            raise VerifyException("a schedule's rows are a list of heights")
+        if not isinstance(tiling.ways, tuple) or len(tiling.ways) != 3:
+            raise VerifyException("a schedule's ways are three counts: of rows, columns and depth")
+        counts = (
+            tiling.columns,
+            tiling.task_rows,
+            tiling.run_tasks,
+            tiling.terms,
+            tiling.unroll,
+            *tiling.rows,
+            *tiling.ways,
+        )
+        optional = (tiling.dot_columns, tiling.keys, tiling.key_dot_columns, tiling.prefetch, tiling.staged)
+        if any(type(size) is not int or size < 0 for size in (*counts, *optional, tiling.staged_values)) or 0 in counts:
+            raise VerifyException("a schedule's sizes are positive integers")
+        if max(*tiling.rows, tiling.unroll) > MOST_ROWS or max(tiling.columns, tiling.keys) > MOST_COLUMNS:
+            raise VerifyException(
+                f"a schedule has at most {MOST_ROWS:,} rows or steps, and {MOST_COLUMNS:,} columns or keys"
+            )
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Tiling:
+        def parse_entry() -> tuple[str, object]:
+            name = parser.parse_keyword_in([field.name for field in fields(Tiling)])
+            parser.parse_punctuation("=")
+            return name, parse_literal(parser)
+
+        entries: dict = dict(parser.parse_comma_separated_list(parser.Delimiter.ANGLE, parse_entry))
+        if "columns" not in entries:
+            parser.raise_error("a schedule needs columns")
+        return Tiling(**entries)
+
+    def print_parameter(self, printer: Printer) -> None:
+        def print_entry(name: str) -> None:
+            printer.print_string(f"{name} = ")
+            print_literal(printer, entries[name])
+
+        entries = asdict(self.data)
+        with printer.in_angle_brackets():
+            printer.print_list(
+                (field.name for field in fields(Tiling) if entries[field.name] != field.default), print_entry
+            )

@@ -1,0 +1,85 @@
+"""Choose each kernel's tile sizes from the target's description and the kernel's shapes. A given schedule stays."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.passes import ModulePass
+from xdsl.rewriter import InsertPoint, Rewriter
+
+from vyrec.backends.cpu import schedules as cpu
+from vyrec.backends.gpu import schedules as gpu
+from vyrec.dialects import exec, loop, nn
+from vyrec.dialects.buffer import layout_of
+from vyrec.dialects.module import is_exact
+from vyrec.dialects.shortcuts import ops_inside
+from vyrec.errors import CompileError
+from vyrec.formats.catalogue import F16, F32
+from vyrec.passes.exec.kernel_library import Names
+from vyrec.passes.exec.sites import FEW_ROWS, LARGEST_SIZE, narrowed
+from vyrec.passes.target import target_of
+from vyrec.registry import Registry
+from vyrec.targets import Cpu, Gpu, Target
+
+OVERRIDES = Registry[type, list[Callable[[Any, Target, exec.Tiling], exec.Tiling | None]]]({})
+"""Plugins' second thoughts, by the kind of op."""
+
+
+def overridden(work: Any, target: Target, tiling: exec.Tiling) -> exec.Tiling:
+    for choose in OVERRIDES.get(type(work), ()):
+        if not isinstance(tiling := choose(work, target, tiling) or tiling, exec.Tiling):
+            raise CompileError(f"the schedule {choose.__name__} gave {tiling!r:.60}. Give a Tiling, or None.")
+    return tiling
+
+
+def add_variant(kernel: exec.KernelOp, tiling: exec.Tiling, own: list[exec.DispatchOp], names: Names) -> None:
+    """Give a kernel's `own` dispatches a twin with another schedule, which takes over when there are few rows."""
+    size = nn.shape_of(kernel.work.results[0])[0]
+    twin = kernel.clone()
+    twin.sym_name, twin.schedule = StringAttr(names.fresh(f"{kernel.sym_name.data}_few")), exec.Schedule(tiling)
+    Rewriter.insert_op(twin, InsertPoint.after(kernel))
+    for variant, limits in ((kernel, (FEW_ROWS + 1, LARGEST_SIZE)), (twin, (1, FEW_ROWS))):
+        runs = [(dispatch, when) for dispatch in own if (when := narrowed(dispatch.when, size, *limits))]
+        for dispatch, when in runs:
+            Rewriter.insert_op(dispatch.but(callee=variant.sym_name, when=when), InsertPoint.before(dispatch))
+        if not runs and (own or variant is twin):
+            Rewriter.erase_op(variant)
+    for dispatch in own:
+        Rewriter.erase_op(dispatch)
+
+
+@dataclass(frozen=True)
+class ChooseSchedule(ModulePass):
+    name = "choose-schedule"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        target, names = target_of(op), Names(op)
+        dispatches = defaultdict[str, list[exec.DispatchOp]](list)
+        for dispatch in (dispatch for dispatch in ops_inside(op) if isinstance(dispatch, exec.DispatchOp)):
+            dispatches[dispatch.callee.data].append(dispatch)
+        formats = {layout_of(weight.result).format for weight in ops_inside(op) if isinstance(weight, exec.WeightOp)}
+
+        def for_gpu(choose: Callable[[Any, Gpu], exec.Tiling], work: Any, usable: Gpu) -> exec.Tiling:
+            tiling = choose(work, usable)
+            return overridden(
+                work, usable, gpu.in_two_terms(tiling, usable) if formats and formats <= {F16, F32} else tiling
+            )
+
+        for kernel in [kernel for kernel in op.ops if isinstance(kernel, exec.KernelOp) and kernel.schedule is None]:
+            if isinstance(kernel.body.block.last_op, loop.GridOp):
+                continue
+            work = kernel.work
+            if isinstance(target, Cpu):
+                kernel.schedule = exec.Schedule(
+                    overridden(work, target, cpu.SCHEDULES.get(type(work), cpu.for_rows)(work, target))
+                )
+                continue
+            usable = gpu.usable(target, is_exact(op))
+            kernel.schedule = exec.Schedule(for_gpu(gpu.SCHEDULES.get(type(work), gpu.rows.for_rows), work, usable))
+            if type(work) in gpu.FOR_FEW and isinstance(nn.shape_of(work.results[0])[0], str):
+                few = for_gpu(gpu.FOR_FEW[type(work)], work, usable)
+                if few != kernel.schedule.data:
+                    add_variant(kernel, few, dispatches[kernel.sym_name.data], names)

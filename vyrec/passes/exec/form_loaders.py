@@ -1,0 +1,93 @@
+"""Give each weight that is not a plain copy of its stored bytes a program that loads it.
+
+A loader packs one matrix of any size, so all the weights that change in the same way share one.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Block
+from xdsl.passes import ModulePass
+
+from vyrec.dialects import exec, nn
+from vyrec.dialects.buffer import Buffer, Panels, layout_of
+from vyrec.dialects.shortcuts import ops_inside
+from vyrec.formats.encoding import Format
+from vyrec.formats.scaled import SCALE_FORMATS
+from vyrec.passes.exec.kernel_library import Names
+
+BOUNDS = (("rows", 2**31 - 1), ("width", 2**31 - 1))
+SCALED_BOUNDS = (*BOUNDS, *((size, 2**31 - 1) for size in ("stored_rows", "scale_rows", "scale_width")))
+
+
+class Packing(NamedTuple):
+    stored: Format
+    packed: Format
+    panels: Panels | None
+    transposed: bool
+    scales: Format | None = None
+    scale_block: tuple[int, ...] = ()
+
+    @property
+    def is_plain_copy(self) -> bool:
+        return self.stored is self.packed and self.panels is None and not self.transposed
+
+    def __str__(self) -> str:
+        """As `bf16_to_q8_0_32x4_transposed`."""
+        formats = self.stored.name if self.stored is self.packed else f"{self.stored}_to_{self.packed}"
+        panels = f"_{self.panels.rows}x{self.panels.unit}" if self.panels else ""
+        scales = f"_by_{self.scales}_{'x'.join(map(str, self.scale_block))}" if self.scales else ""
+        return formats + panels + "_transposed" * self.transposed + scales
+
+    @property
+    def inputs(self) -> list[str]:
+        return ["stored", "scales"] if self.scales else ["stored"]
+
+    def block(self) -> Block:
+        """An empty body whose arguments are the inputs and the packed matrix."""
+        rows, width = ("width", "rows") if self.transposed else ("rows", "width")
+        inputs = [nn.Tensor.of(["stored_rows" if self.scales else rows, width], self.stored)]
+        inputs += [nn.Tensor.of(["scale_rows", "scale_width"], self.scales)] if self.scales else []
+        packed = nn.Tensor.of(["rows", "width"], self.packed)
+        block = Block(arg_types=[*map(Buffer.of, inputs), Buffer.of(packed, panels=self.panels or ())])
+        for argument, name in zip(block.args, [*self.inputs, "packed"], strict=True):
+            argument.name_hint = name
+        return block
+
+
+def packing_of(weight: exec.WeightOp) -> Packing:
+    layout = layout_of(weight.result)
+    scales = (SCALE_FORMATS[weight.scales.format], weight.scales.block) if weight.scales else (None, ())
+    return Packing(weight.stored.format, layout.format, layout.panels, weight.transposed.data, *scales)
+
+
+def add_loader(module: ModuleOp, packing: Packing, names: Names) -> StringAttr:
+    work, calls = packing.block(), packing.block()
+    stored, *scales, packed = work.args
+    work.add_op(exec.PackOp.of(None, stored, packed, *scales, transposed=packing.transposed, block=packing.scale_block))
+    kernel = exec.KernelOp.of(None, sym_name=names.fresh(f"pack_{packing}"), body=work)
+    dispatch = exec.DispatchOp.of(None, calls.args[:-1], calls.args[-1], callee=kernel.sym_name)
+    calls.add_ops([dispatch, exec.BarrierOp.of(None)])
+    name, bounds = names.fresh(f"load_{packing}"), SCALED_BOUNDS if scales else BOUNDS
+    loader = exec.ProgramOp.of(
+        None, sym_name=name, inputs=packing.inputs, outputs=["packed"], bounds=bounds, body=calls
+    )
+    module.body.block.add_ops([kernel, loader])
+    return loader.sym_name
+
+
+@dataclass(frozen=True)
+class FormLoaders(ModulePass):
+    name = "form-loaders"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        names, loaders = Names(op), dict[Packing, StringAttr]()
+        for weight in [
+            weight for weight in ops_inside(op) if isinstance(weight, exec.WeightOp) and weight.loader is None
+        ]:
+            if not ((packing := packing_of(weight)).is_plain_copy or layout_of(weight.result).mapped):
+                if packing not in loaders:
+                    loaders[packing] = add_loader(op, packing, names)
+                weight.loader = loaders[packing]

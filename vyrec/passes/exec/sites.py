@@ -1,0 +1,91 @@
+"""Lets passes on `exec` programs see a dispatch as the `nn` op that it computes."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Generic, TypeVar
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+from xdsl.rewriter import Rewriter
+
+from vyrec.dialects import exec, nn
+from vyrec.dialects.module import symbols
+from vyrec.dialects.shortcuts import operands_of, ops_inside
+from vyrec.dialects.syntax import Items, Op
+from vyrec.passes.exec.kernel_library import KernelLibrary, Settings
+
+Work = TypeVar("Work", bound=nn.NnOp)
+
+FEW_ROWS = 16
+"""Up to here a GPU is bound by latency and by reading weights, not by arithmetic."""
+LARGEST_SIZE = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Site(Generic[Work]):
+    dispatch: exec.DispatchOp
+    work: Work
+    reads: Mapping[str, SSAValue]
+    writes: Mapping[str, SSAValue]
+    """Both by their names in `work`."""
+
+    @property
+    def has_few_rows(self) -> bool:
+        """Whether it runs only when some size is small."""
+        return any(most <= FEW_ROWS for _, _, most in self.dispatch.when.data)
+
+    def replace(
+        self,
+        library: KernelLibrary,
+        settings: Settings,
+        reads: Mapping[str, SSAValue],
+        kind: type[Op] | None = None,
+        origin: exec.DispatchOp | None = None,
+    ) -> None:
+        """Compute the same buffers under the same condition, with another kernel. It joins `origin`'s layer."""
+        dispatch = library.dispatch(
+            kind or type(self.work), settings, reads, self.dispatch.writes, origin or self.dispatch
+        )
+        dispatch.when = self.dispatch.when
+        Rewriter.replace_op(self.dispatch, dispatch)
+
+
+def sites(module: ModuleOp, kind: type[Work]) -> Iterator[Site[Work]]:
+    """The dispatches of kernels that hold an op of that kind."""
+    kernels = {
+        name: (work, {name: kernel.body.block.args.index(buffer) for name, buffer in kernel.buffers().items()})
+        for name, kernel in symbols(module).items()
+        if isinstance(kernel, exec.KernelOp)
+        for work in kernel.body.block.ops
+        if isinstance(work, kind)
+    }
+    for dispatch in [op for op in ops_inside(module) if isinstance(op, exec.DispatchOp) and op.callee.data in kernels]:
+        (work, positions), buffers, count = kernels[dispatch.callee.data], operands_of(dispatch), len(dispatch.reads)
+        reads = {name: buffers[at] for name, at in positions.items() if at < count}
+        writes = {name: buffers[at] for name, at in positions.items() if name not in reads}
+        yield Site(dispatch, work, reads, writes)
+
+
+@lru_cache
+def narrowed(when: Items, size: str, least: int, most: int) -> Items | None:
+    """The condition with one more range, or None if it could then never hold."""
+    ranges = {name: (low, high) for name, low, high in when.data}
+    low, high = ranges.get(size, (least, most))
+    low, high = ranges[size] = max(low, least), min(high, most)
+    return Items(tuple((name, *limits) for name, limits in ranges.items())) if low <= high else None
+
+
+def erase_unused_kernels(module: ModuleOp, names: set[str]) -> None:
+    """Those of the named ones that no dispatch starts any more."""
+    used = {dispatch.callee.data for dispatch in ops_inside(module) if isinstance(dispatch, exec.DispatchOp)}
+    for name in names - used:
+        Rewriter.erase_op(symbols(module)[name])
+
+
+def erase_if_unread(dispatch: exec.DispatchOp) -> None:
+    """Remove a dispatch, and its buffers, if nothing else uses what it writes."""
+    if dispatch.parent and all(isinstance(b.owner, exec.AllocOp) and b.has_one_use() for b in dispatch.writes):
+        block = dispatch.parent
+        for op in (dispatch, *(buffer.owner for buffer in dispatch.writes)):
+            block.erase_op(op)  # type: ignore[arg-type]

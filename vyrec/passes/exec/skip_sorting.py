@@ -1,0 +1,27 @@
+"""With few tokens, let each slot read its own expert. Few would share one, and sorting them costs a phase."""
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+
+from vyrec.dialects import nn
+from vyrec.passes.exec.kernel_library import KernelLibrary
+from vyrec.passes.exec.sites import erase_if_unread, sites
+
+
+@dataclass(frozen=True)
+class SkipSorting(ModulePass):
+    name = "skip-sorting"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        sorts = {site.writes["result"]: site for site in sites(op, nn.SortByExpertOp) if site.has_few_rows}
+        library = KernelLibrary(op)
+        for site in list(sites(op, nn.MatmulOp)) if sorts else ():
+            if site.work.order is None or (sort := sorts.get(site.reads["order"])) is None:
+                continue
+            reads = {name: buffer for name, buffer in site.reads.items() if name not in ("order", "runs")}
+            site.replace(library, site.work.settings(), {**reads, **sort.reads})
+            erase_if_unread(sort.dispatch)
+        op.body.block.add_ops(library.unplaced())

@@ -1,0 +1,1 @@
+"""Passes that turn a kernel into a grid of tasks on blocks."""

@@ -1,0 +1,54 @@
+"""Spell each layer in primitives. Later passes fuse them again, by rules that know nothing of layers."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+
+from vyrec.dialects import nn
+from vyrec.dialects.module import is_exact, setting
+from vyrec.formats.catalogue import F16, F32, U32
+from vyrec.formats.encoding import Format
+from vyrec.passes.nn.decompose.layers import gqa, lm_head, mla, mlp, moe, rotary_attention
+from vyrec.passes.nn.decompose.primitives import Primitives
+from vyrec.passes.nn.decompose.sparse import compressor, indexer, window_attention
+from vyrec.passes.patterns import emit, rewrite_graphs
+
+DECOMPOSITIONS: dict[type[Operation], Callable[[Primitives, Any], SSAValue]] = {
+    nn.GqaOp: gqa,
+    nn.RotaryAttentionOp: rotary_attention,
+    nn.MlaOp: mla,
+    nn.CompressorOp: compressor,
+    nn.IndexerOp: indexer,
+    nn.WindowAttentionOp: window_attention,
+    nn.MlpOp: mlp,
+    nn.MoeOp: moe,
+    nn.LmHeadOp: lm_head,
+}
+
+
+@dataclass
+class DecomposeLayer(RewritePattern):
+    cache_format: Format
+    context: int = 0
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if decomposition := DECOMPOSITIONS.get(type(op)):
+            result = decomposition(Primitives(rewriter, self.cache_format, self.context), op)
+            if result.type != op.results[0].type:
+                result = rewriter.replace_value_with_new_type(result, op.results[0].type)
+            rewriter.replace(op, [], [result])
+
+
+@dataclass(frozen=True)
+class Decompose(ModulePass):
+    name = "decompose"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        context = setting(op, "context")
+        rewrite_graphs(op, DecomposeLayer(F32 if is_exact(op) else F16, int(context) if context.isdecimal() else 0))

@@ -1,0 +1,71 @@
+"""Attention over a whole history, MLPs, experts and the head."""
+
+from collections.abc import Iterable
+
+from xdsl.ir import SSAValue
+
+from vyrec.dialects import nn
+from vyrec.formats.catalogue import U32
+from vyrec.passes.nn.decompose.primitives import Primitives, paging
+
+
+def attend(p: Primitives, op: nn.SelfAttentionOp, projected: Iterable[SSAValue]) -> SSAValue:
+    q, k, v = (p.split_heads(x, nn.shape_of(op.angles)[-1]) for x in projected)
+    operands = {"query": p.rope(q, op), "keys": p.cached(p.rope(k, op), op), "values": p.cached(v, op)}
+    attended = p.add(nn.AttentionOp, *nn.shape_of(q), **operands, **paging(op), scale=op.scale)
+    return p.join_heads(attended)
+
+
+def rotary_attention(p: Primitives, op: nn.RotaryAttentionOp) -> SSAValue:
+    return attend(p, op, (op.x, op.keys, op.values))
+
+
+def gqa(p: Primitives, op: nn.GqaOp) -> SSAValue:
+    return p.matmul(attend(p, op, (p.matmul(op.x, weight) for weight in (op.query, op.key, op.value))), op.output)
+
+
+def mla(p: Primitives, op: nn.MlaOp) -> SSAValue:
+    (heads, latent, plain), rotated = nn.shape_of(op.key_up), nn.shape_of(op.angles)[-1]
+    compressed = op.query_input or op.x
+    if op.query_down is not None:
+        compressed = p.norm(p.matmul(op.x, op.query_down), op.query_gain, op)
+    qn, qr = p.cut(p.split_heads(p.matmul(compressed, op.query), plain + rotated), plain)
+    c, kr = p.cut(p.matmul(op.x, op.kv_down), latent)
+    attended = p.add(
+        nn.LatentAttentionOp,
+        *(nn.shape_of(op.x)[0], heads, nn.shape_of(op.value_up)[1]),
+        query=qn,
+        rope_query=p.rope(qr, op),
+        latents=p.cached(p.split_heads(p.norm(c, op.kv_gain, op), latent), op),
+        rope_keys=p.cached(p.rope(p.split_heads(kr, rotated), op), op),
+        key_up=op.key_up,
+        value_up=op.value_up,
+        chosen=op.chosen,
+        scale=op.scale,
+        **paging(op),
+    )
+    return p.matmul(p.join_heads(attended), op.output)
+
+
+def mlp(p: Primitives, op: nn.MlpOp) -> SSAValue:
+    hidden = p.swiglu(p.matmul(op.x, op.gate, bias=op.gate_bias), p.matmul(op.x, op.up, bias=op.up_bias), op.limit)
+    return p.matmul(hidden, op.down, bias=op.down_bias)
+
+
+def moe(p: Primitives, op: nn.MoeOp) -> SSAValue:
+    weights = nn.Tensor.of([nn.shape_of(op.x)[0], op.top_k.data])
+    slots, runs = weights.stored_as(U32), nn.Tensor.of([nn.shape_of(op.router)[0], 3], U32)
+    logits = p.matmul(op.x, op.router, precise=True)
+    routing = op.settings() | {"limit": None, "bias": op.bias, "table": op.table, "tokens": op.tokens}
+    route = p.rewriter.insert(nn.RouteOp.of([weights, slots], logits=logits, **routing))
+    sort = p.rewriter.insert(nn.SortByExpertOp.of([slots, runs], experts=route.experts))
+
+    def routed(x: SSAValue, stack: SSAValue) -> SSAValue:
+        return p.matmul(x, stack, order=sort.result, runs=sort.runs)
+
+    outputs = routed(p.swiglu(routed(op.x, op.gate), routed(op.x, op.up), op.limit), op.down)
+    return p.add(nn.CombineOp, *nn.shape_of(op.result), outputs=outputs, weights=route.result)
+
+
+def lm_head(p: Primitives, op: nn.LmHeadOp) -> SSAValue:
+    return p.matmul(op.x, op.weight, bias=op.bias, scale=op.scale)

@@ -1,0 +1,54 @@
+"""Compressors, indexers, and attention over a window and their rows."""
+
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from vyrec.dialects import nn
+from vyrec.formats.catalogue import F32
+from vyrec.passes.nn.decompose.primitives import Primitives, paging
+from vyrec.passes.patterns import emit
+
+
+def in_trail(op: nn.CompressorOp | nn.WindowAttentionOp) -> dict[str, SSAValue]:
+    return {"positions": op.positions, "places": op.places, "slots": op.slots}
+
+
+def compressor(p: Primitives, op: nn.CompressorOp) -> SSAValue:
+    (ratio, channels), (width,) = nn.shape_of(op.offsets), nn.shape_of(op.gain)
+    back = 0 if channels == width else ratio
+    values, gates = (
+        p.trailed(p.split_heads(p.matmul(op.x, weight), channels), op, ratio, back, F32)
+        for weight in (op.value, op.gate)
+    )
+    pooled = p.add(nn.PoolOp, *nn.shape_of(op.result), values=values, gates=gates, offsets=op.offsets, **in_trail(op))
+    return p.rope(pooled, op, gain=op.gain, eps=op.eps)
+
+
+def indexer(p: Primitives, op: nn.IndexerOp) -> SSAValue:
+    (tokens, top_k), ratio = nn.shape_of(op.result), op.ratio.data
+    query = p.split_heads(p.matmul(op.query_input, op.query), nn.shape_of(op.keys)[-1])
+    ranks = p.add(
+        nn.RankOp,
+        *(tokens, max((p.context or op.context.data) // ratio, 1)),
+        query=p.rope(query, op, leading=op.leading),
+        weights=p.matmul(op.x, op.head_weights, precise=True),
+        keys=p.cached(op.keys, op, ratio),
+        top_k=top_k,
+        ratio=ratio,
+        **paging(op),
+    )
+    return emit(p.rewriter, nn.ChooseRowsOp, nn.tensor_of(op.result), ranks=ranks, positions=op.positions, ratio=ratio)
+
+
+def window_attention(p: Primitives, op: nn.WindowAttentionOp) -> SSAValue:
+    (width,), (groups, _, group_width) = nn.shape_of(op.kv_gain), nn.shape_of(op.group_output)
+    query = p.rope(p.split_heads(p.matmul(op.query_input, op.query), width), op, eps=op.eps)
+    kv = p.rope(p.split_heads(p.matmul(op.x, op.kv), width), op, gain=op.kv_gain, eps=op.eps)
+    rows: dict[str, Any] = in_trail(op) | {"recent": p.trailed(kv, op, 1, op.window.data - 1)}
+    if op.compressed is not None:
+        rows |= paging(op) | {"rows": p.cached(op.compressed, op, op.ratio.data), "chosen": op.chosen}
+    settings = {"scale": op.scale, "window": op.window, "ratio": op.ratio}
+    attended = p.add(nn.SparseAttentionOp, *nn.shape_of(query), query=query, sinks=op.sinks, **rows, **settings)
+    grouped = p.add(nn.ReshapeOp, nn.shape_of(op.x)[0], groups, group_width, x=p.rope(attended, op, back=True))
+    return p.matmul(p.join_heads(p.matmul(grouped, op.group_output)), op.output)

@@ -1,0 +1,152 @@
+"""Matrices that are read where they lie in a mapped checkpoint.
+
+Integer products still give each lane a row. Sixteen bytes of every row are loaded at once and transposed, so the sums,
+and their order, are those of panels.
+"""
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from typing import Any
+
+from xdsl.dialects.builtin import f32, i32, i64
+from xdsl.ir import Attribute
+
+from vyrec.dialects import vec
+from vyrec.dialects.buffer import IS_CACHED_AT, TABLE_ROW, Layout
+from vyrec.dialects.emitter import Value
+from vyrec.errors import CompileError
+from vyrec.passes.vec.vectorise import codebooks
+from vyrec.passes.vec.vectorise.affine import Index
+from vyrec.passes.vec.vectorise.codebooks import BYTES
+from vyrec.passes.vec.vectorise.memory import SIZES, Cell, Memory, Position, Reader
+
+RUN = 16
+"""Bytes. A run may pass the end of its tensor, so the runtime maps a spare page after each file."""
+ADVICE_BYTES = 128 << 10
+"""Linux cuts one request down to the disk's read-ahead, which is usually this."""
+
+
+@dataclass(frozen=True, eq=False)
+class InPlace(Memory):
+    """One matrix of a mapped stack. Its own index is ignored."""
+
+    codes: Layout = field(kw_only=True)
+    scales: Memory | None = field(kw_only=True)
+
+    @staticmethod
+    def of(table: Memory, matrix: Index) -> "InPlace":
+        e, layout = table.e, table.layout
+        if not matrix.is_uniform:
+            raise CompileError("the columns of a loop.dot must lie in one mapped matrix")
+        codes, *scales = layout.mapped_parts
+        start, *later = (
+            e.pure(vec.AddressOp, vec.pointer, e.load(i64, table.base, (matrix * TABLE_ROW).value(), plus=8 * part))
+            for part in range(1 + len(scales))
+        )
+        apart = replace(table, base=later[0], layout=scales[0]) if scales else None
+        return InPlace(e, start, layout, table.sizes, permutes=table.permutes, codes=codes, scales=apart)
+
+    @property
+    def parts(self) -> list[Memory]:
+        return [Memory(self.e, self.base, self.codes, self.sizes), *filter(None, [self.scales])]
+
+    def cells(self, field: str, position: Position) -> list[Cell]:
+        fields = self.codes.format.fields  # Codes that lie apart from their scales have only one.
+        return self.parts[0].cells(field if field in fields else next(iter(fields)), position[-2:])
+
+    def reader(self) -> Reader:
+        return InPlaceReader(self)
+
+    def next_rows(self, first: Index, rows: int, k: Index, span: int) -> Iterator[tuple[Memory, Index, int]]:
+        """The next `rows` lie together, so each `span` of these stands for a stretch of them: its start and size."""
+        width = self.layout.shape[-1]
+        for part in self.parts if self.layout.mapped and self.layout.mapped.block[0] == 1 else self.parts[:1]:
+            row_bytes = part.layout.byte_strides({})[0]
+            size = -(-rows * row_bytes * span // width)
+            yield part, (first + rows) * row_bytes + k // span * size, size
+
+
+def fetch(table: Memory, matrix: Index) -> None:
+    e = table.e
+    with e.when(e.load(i64, table.base, (matrix * TABLE_ROW).value(), plus=IS_CACHED_AT).equals(0)):
+        for part in InPlace.of(table, matrix).parts:
+            address = Value(e, part.base.ssa.owner.operands[0])  # type: ignore[union-attr]
+            start = address & -ADVICE_BYTES
+            for turn in e.loop(0, (address + part.layout.size({}) - 1 - start) // ADVICE_BYTES + 1):
+                base = e.pure(vec.AddressOp, vec.pointer, start)
+                e.emit(vec.FetchOp, None, base, turn * ADVICE_BYTES, size=ADVICE_BYTES)
+
+
+class RunReader(Reader):
+    """Serves a gather from a run that it has loaded, or else loads the run that starts there."""
+
+    def load(self, address: Index, element: Attribute, mask: Value | None = None) -> Value:
+        size = SIZES[element]
+        if mask is not None or address.is_uniform or (address.stride == size and not address.is_scattered):
+            return super().load(address, element, mask)
+        for (symbols, start), words in self.runs.items():
+            word, byte = divmod(address.constant - start, 4)
+            if symbols == address.symbols and 0 <= word < len(words) and byte + size <= 4:
+                return words[word].bitcast(f32) if element == f32 else (words[word] >> 8 * byte).to(element)
+        self.runs[address.symbols, address.constant] = self.load_run(address, RUN)
+        return self.load(address, element)
+
+    def codes(self, position: Position, first: int = 0, ones: int = BYTES) -> Value:
+        """Unsigned, as in panels."""
+        *outer, column = position
+        quad, low = self.e.constant(0, i32), 0
+        for cells in zip(*(self.memory.cells("codes", [*outer, column + n]) for n in range(4)), strict=True):
+            quad, low = quad | self.in_bytes(cells) << low, low + cells[0].width
+        return quad ^ -self.memory.layout.format.fields["codes"].lowest * BYTES
+
+    def in_bytes(self, cells: tuple[Cell, ...]) -> Value:
+        """One piece of four codes. In most formats they are the same bits of four neighbouring bytes."""
+        head = cells[0]
+        if all(((c.address - head.address).known, (c.shift - head.shift).known) == (n, 0) for n, c in enumerate(cells)):
+            return self.load(head.address, i32) >> head.shift.narrow() & ((1 << head.width) - 1) * BYTES
+        return reduce(operator.or_, (self.bits(c, None).to(i32, signed=False) << 8 * n for n, c in enumerate(cells)))
+
+    def looked_up(self, position: Position) -> Value:
+        e, format, column = self.e, self.memory.layout.format, position[-1]
+        span = format.span("codes")
+        if not codebooks.unpacks_words(format):
+            return super().looked_up(position)
+        if span == 1:
+            return codebooks.of_nibbles(e, format, self.codes(position), e.affine(0), permutes=True)
+        signs = format.all_signs(self.field("signs", position))
+        in_bytes = (signs >> (column % 8).narrow() & 15) * 0x00204081
+        code = self.field("codes", position)
+        return codebooks.of_runs(e, format, code, e.affine(0), column % span // 4, in_bytes, permutes=True)
+
+
+class InPlaceReader(Reader):
+    """Gives the fields of the buffer's format, which FP8 and FP4 checkpoints keep in two tensors."""
+
+    def __init__(self, memory: InPlace) -> None:
+        super().__init__(memory)
+        assert memory.layout.mapped
+        self._block = memory.layout.mapped.block
+        self._codes, *self._scales = (RunReader(replace(part, permutes=True)) for part in memory.parts)
+
+    def _scale(self, position: Position, mask: Value | None) -> Any:
+        places = zip(position[-2:], self._block, strict=True)
+        return self._scales[0].value([place // step for place, step in places], mask)
+
+    def field(self, name: str, position: Position, mask: Value | None = None) -> Value:
+        if name == "value":
+            return self.value(position, mask)
+        if name == "scale" and self._scales:  # That of MXFP4, which counts FP4's levels in halves.
+            return self._scale(position, mask) * 0.5
+        return self._codes.field(name, position[-2:], mask)
+
+    def value(self, position: Position, mask: Value | None = None) -> Value:
+        value = self._codes.value(position[-2:], mask)
+        return value * self._scale(position, mask) if self._scales else value
+
+    def word(self, field: str, position: Position) -> Value:
+        return self._codes.word(field, position[-2:])
+
+    def quad(self, position: Position, first: int = 0, ones: int = BYTES) -> Value:
+        return self._codes.quad(position[-2:], first, ones)

@@ -1,0 +1,141 @@
+"""Dot products of 8-bit activations with the codes of quantised matrices."""
+
+from collections.abc import Container, Iterator, Sequence
+from dataclasses import replace
+from itertools import product
+
+from xdsl.dialects.builtin import f32, i32
+
+from vyrec.dialects.emitter import Value, Variable
+from vyrec.formats.encoding import Format
+from vyrec.passes.vec.vectorise.affine import Index
+from vyrec.passes.vec.vectorise.memory import Position, Reader
+from vyrec.passes.vec.vectorise.product import Product, Sums, flat
+from vyrec.passes.vec.vectorise.signed_dots import in_squares, quad_from_run
+
+LARGEST_ACTIVATION = 127
+LARGEST_PAIR_SUM = 2**15 - 1
+LONGEST_UNROLLED = 16
+"""Inputs of a run that several rows share. LLVM takes a longer one row by row, and spills all its weights."""
+TURN = 8
+"""Inputs in a turn of the loop over a longer run: a word of nibbles."""
+Term = tuple[int, int, range]
+"""A row, a vector of columns, and the bits of a digit."""
+
+
+def by_groups(p: Product, sums: Sums, instruction: str, has_squares: bool = False) -> None:
+    """Codes meet as integers. Scales apply once a group, and so do zero and offset, through the activations' total."""
+    format = p.b.layout.format
+    flipped = 0x80 if instruction == "signed_quads" and len(format.levels) > 0x80 else 0
+    zero = format.lifted_zero - flipped
+    for k, a, b, scales in groups(p, sums):
+        products = in_squares(p, k, a, b, flipped) if has_squares and len(p.rows) > 1 else []
+        if (rest := replace(p, rows=p.rows[len(products) :])).rows:
+            products += (
+                in_pairs(rest, k, b) if instruction == "pairs" else in_quads(rest, k, a, b, instruction, flipped)
+            )
+        fields = [known | read_scales(b, at, known) for known, at in zip(scales, p.b_at(k), strict=True)]
+        for row, integers, at in zip(sums, products, p.a_at(k), strict=True):
+            step, total = (p.e.splat(a.field(name, at)) for name in ("scale", "total"))
+            for running, integer, own in zip(row, integers, fields, strict=True):
+                unscaled = integer.to(f32).fma(step, total * -zero) if zero else integer.to(f32) * step
+                running.value = unscaled.fma(format.scale(own), running.value)
+                if format.offset:
+                    running.value = total.fma(-format.offset(own), running.value)
+
+
+def read_scales(b: Reader, at: Position, skipped: Container[str]) -> dict[str, Value]:
+    names = (name for name in b.memory.layout.format.scale_fields if name not in skipped)
+    return {name: b.field(name, at).to(f32) for name in names}
+
+
+def decodes_slowly(format: Format) -> bool:
+    """Whether a whole block would make a kernel too long."""
+    return format.span("codes") > 1
+
+
+def groups(p: Product, sums: Sums) -> Iterator[tuple[Index, Reader, Reader, list[dict[str, Value]]]]:
+    """Loops over groups. Gives each one's start, readers for both sides, and the scales that are already read."""
+    format = p.b.layout.format
+    if p.unroll > 1 or p.team.ways.depth > 1:
+        for starts in p.sweep(format.group, flat(sums)):
+            a, b = p.a.reader(), p.b.reader()
+            yield from ((k, a, b, [dict[str, Value]() for _ in p.vectors]) for k in starts)
+        return
+    of_groups = [name for name in format.fields if format.span(name) <= format.group]
+    for block in p.count(p.depth // format.weights, flat(sums)):
+        if p.b.layout.mapped and not decodes_slowly(format):
+            # Unrolled, the groups of a block share the runs that one reader loads.
+            b = p.b.reader()
+            of_block = [read_scales(b, at, of_groups) for at in p.b_at(block * format.weights)]
+            for start in range(0, format.weights, format.group):
+                p.ask_ahead(k := block * format.weights + start, format.group)
+                yield k, p.a.reader(), b, of_block
+            continue
+        of_block = [read_scales(p.b.reader(), at, of_groups) for at in p.b_at(block * format.weights)]
+        for group in p.count(format.weights // format.group, flat(sums)):
+            p.ask_ahead(k := block * format.weights + group * format.group, format.group)
+            yield k, p.a.reader(), p.b.reader(), of_block
+
+
+def in_quads(p: Product, first: Index, a: Reader, b: Reader, instruction: str, flipped: int) -> list[list[Value]]:
+    """The sums of the products of codes in the group that starts at `first`, with bit `flipped` of each inverted."""
+    e = p.e
+    sums = [[e.constant(0, e.vector(i32)) for _ in p.vectors] for _ in p.rows]
+    for step in range(0, p.b.layout.format.group, 4):
+        quads = [b.quad(at) ^ flipped * 0x01010101 for at in p.b_at(first + step)]
+        for row, group, at in zip(sums, p.a_at(first), p.a_at(first + step), strict=True):
+            codes = quad_from_run(a, group, step) if instruction == "signed_quads" else a.word("codes", at)
+            row[:] = [e.dot(instruction, total, quad, codes) for total, quad in zip(row, quads, strict=True)]
+    return sums
+
+
+def in_pairs(p: Product, first: Index, b: Reader) -> list[list[Value]]:
+    """Sums stay in 16 bits for as long as they cannot overflow. Codes that would at once go as two digits."""
+    e, format = p.e, p.b.layout.format
+    highest = len(format.levels) - 1
+    width = highest.bit_length()
+
+    def safe_steps(bits: int) -> int:
+        return LARGEST_PAIR_SUM // (2 * LARGEST_ACTIVATION * min((1 << bits) - 1, highest))
+
+    digit = width if safe_steps(width) else width // 2
+    digits = [range(low, low + digit) for low in range(0, width, digit)]
+    # Registers hold the sums of all digits only for a single row.
+    passes = [digits] if len(p.rows) == 1 else [[bits] for bits in digits]
+    wide: dict[tuple[int, int], Value] = {}
+    for start in range(0, format.group, run := 4 * safe_steps(digit)):
+        for taken in passes:
+            narrow = pair_sums(p, first + start, min(run, format.group - start), taken, width, b)
+            for (row, column, bits), pairs in narrow.items():
+                widened = e.dot("widen_pairs", pairs, e.constant(0x00010001 << bits.start, i32))
+                wide[row, column] = wide[row, column] + widened if (row, column) in wide else widened
+    return [[wide[row, column] for column in range(len(p.vectors))] for row in range(len(p.rows))]
+
+
+def pair_sums(
+    p: Product, first: Index, run: int, digits: Sequence[range], width: int, shared: Reader
+) -> dict[Term, Value]:
+    """The 16-bit sums over `run` inputs, for these digits of codes that have `width` bits."""
+    e = p.e
+
+    def products(start: Index, inputs: int, b: Reader) -> Iterator[tuple[Term, Value]]:
+        a = p.a.reader()
+        for step, bits in product(range(0, inputs, 4), digits):
+            quads = [b.quad(at) for at in p.b_at(start + step)]
+            if len(bits) < width:
+                quads = [(quad >> bits.start) & ((1 << len(bits)) - 1) * 0x01010101 for quad in quads]
+            for (row, at), (column, quad) in product(enumerate(p.a_at(start + step)), enumerate(quads)):
+                yield (row, column, bits), e.dot("pairs", quad, a.word("codes", at))
+
+    if len(p.rows) == 1 or run <= LONGEST_UNROLLED or run % TURN:
+        sums: dict[Term, Value] = {}
+        for term, pairs in products(first, run, shared if p.b.layout.mapped else p.b.reader()):
+            sums[term] = e.dot("add_pairs", sums[term], pairs) if term in sums else pairs
+        return sums
+    terms = product(range(len(p.rows)), range(len(p.vectors)), digits)
+    running = {term: Variable(e.constant(0, e.vector(i32))) for term in terms}
+    for turn in p.count(run // TURN, list(running.values())):
+        for term, pairs in products(first + turn * TURN, TURN, p.b.reader()):
+            running[term].value = e.dot("add_pairs", running[term].value, pairs)
+    return {term: total.value for term, total in running.items()}

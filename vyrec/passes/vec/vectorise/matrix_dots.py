@@ -1,0 +1,92 @@
+"""Dot products on cooperative matrices. The team stages a slice of the depth in shared memory, and multiplies it."""
+
+import math
+from dataclasses import replace
+from itertools import product
+
+from vyrec.dialects import matrix, vec
+from vyrec.dialects.emitter import Variable
+from vyrec.formats.catalogue import A16, F32
+from vyrec.passes.vec.vectorise import staging
+from vyrec.passes.vec.vectorise.affine import Index
+from vyrec.passes.vec.vectorise.memory import Reader
+from vyrec.passes.vec.vectorise.product import Product, Sums, flat, moved
+from vyrec.passes.vec.vectorise.staging import Side, Staged
+from vyrec.passes.vec.vectorise.tiles import UNIT, Tiles, can_tile, in_shared
+from vyrec.targets import Gpu
+
+
+def shape_of(p: Product) -> tuple[int, int]:
+    return len(p.rows) * p.team.ways.rows, len(p.vectors) * p.e.lanes
+
+
+def fits(p: Product, gpu: Gpu, step: int) -> bool:
+    if not can_tile(p.team, gpu, *shape_of(p)) or step.bit_count() != 1:
+        return False
+    return step % (gpu.matrix_depth * Tiles(p.team, gpu, *shape_of(p)).layers) == 0
+
+
+def add_to_vectors(p: Product, sums: Sums, gpu: Gpu, step: int, axis: int, limit: Index | None) -> None:
+    """Activations are staged in the unit of `A16`, so that large ones fit float16."""
+    layout = Tiles(p.team, gpu, *shape_of(p))
+    tiles = [list(map(Variable, row)) for row in layout.zeros()]
+    add_to_tiles(p, tiles, gpu, step, axis, limit, A16.unit)
+    vectors = layout.as_vectors([[tile.value for tile in row] for row in tiles])
+    for total, vector in zip(flat(sums), flat(vectors), strict=True):
+        total.value = vector.fma(A16.unit, total.value)
+
+
+def add_to_tiles(
+    p: Product, tiles: Sums, gpu: Gpu, step: int, axis: int, limit: Index | None, headroom: float = 1
+) -> None:
+    """Adds the product, divided by `headroom`. `axis` of `b` has the columns, and `step` divides the depth."""
+    e, layout = p.e, Tiles(p.team, gpu, *shape_of(p))
+    origin, along_depth = [index.uniform for index in p.vectors[0]], p.b_axis == len(p.b.layout.shape) - 1
+    in_quads = along_depth and p.b.layout.format.is_quantised and not p.b.layout.format.has_float_codes
+    terms = [a := Side(p.a, -1, 0, layout.rows, step, headroom, in_quads)]
+    if p.terms == 2 and p.a.layout.format is F32:
+        terms = [replace(a, term=staging.leading), a := replace(a, start=a.end, term=staging.trailing)]
+    if along_depth:
+        b = Side(p.b, p.b_axis, a.end, layout.columns, step, 1, in_quads)
+    else:
+        b = Side(p.b, axis, a.end, step, layout.columns, 1, in_quads)
+    shared = p.team.scratch("staging", b.end, UNIT)
+    a_type = matrix.Tile(matrix.Form("a", gpu.matrix_rows, gpu.matrix_depth))
+    b_type = matrix.Tile(matrix.Form("b", gpu.matrix_depth, gpu.matrix_columns))
+
+    def read(k: Index) -> Staged:
+        if p.b.layout.panels:
+            runs = staging.runs_of_panels(p, b, k, origin, limit)
+        else:
+            runs = staging.runs_of_lines(p, b, moved(origin, p.b_axis, k), axis if along_depth else p.b_axis)
+        rows, reader = list(staging.runs_of_rows(p, a, k)), Reader(p.a, in_words=True)
+        return b.read(list(runs), Reader(p.b, in_words=True)) + [
+            part for term in terms for part in term.read(rows, reader)
+        ]
+
+    def multiply(values: Staged) -> None:
+        for address, words, counts in values:
+            if counts is not None:  # Not beside the load, which would then have to be waited for.
+                words = [e.splat(counts).select(word, 0) for word in words]
+            spread = e.splat(address.varying.narrow())
+            e.emit(vec.StoreWordsOp, None, **in_shared(shared, address), spread=spread, words=words)
+        for k in (
+            (layout.layer + turn) * gpu.matrix_depth for turn in range(0, step // gpu.matrix_depth, layout.layers)
+        ):
+            starts = map(layout.across.start, range(layout.across.count))
+            places = (
+                in_shared(shared, b.address(start, k) if along_depth else b.address(k, start)) for start in starts
+            )
+            rights = [e.emit(matrix.LoadOp, b_type, **at, stride=b.stride, transposed=along_depth) for at in places]
+            for term, (number, row) in product(terms, enumerate(tiles)):
+                place = in_shared(shared, term.address(layout.down.start(number), k))
+                left = e.emit(matrix.LoadOp, a_type, **place, stride=a.stride)
+                for tile, right in zip(row, rights, strict=True):
+                    tile.value = e.emit(matrix.FmaOp, layout.type, left, right, tile.value)
+
+    unroll = math.gcd(p.unroll, (p.depth // step).constant)
+    together = math.gcd(p.prefetch or 1, unroll)
+    for turn in p.count(p.depth // (step * unroll), flat(tiles)):
+        for first in range(0, unroll, together):
+            for values in [read((turn * unroll + first + number) * step) for number in range(together)]:
+                multiply(values)

@@ -1,0 +1,109 @@
+"""What every way to compute a `loop.dot` starts from."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from vyrec.dialects.emitter import Value, Variable
+from vyrec.passes.vec.vectorise.affine import Index, IndexEmitter
+from vyrec.passes.vec.vectorise.in_place import InPlace
+from vyrec.passes.vec.vectorise.memory import Memory, Position, Reader
+from vyrec.passes.vec.vectorise.team import Team
+
+CACHE_LINE = 64
+Item = TypeVar("Item")
+Sums = list[list[Variable]]
+"""For each row, one for each vector of columns."""
+
+
+def moved(position: Position, axis: int, distance: Index | int) -> Position:
+    return [index + distance if at == axis % len(position) else index for at, index in enumerate(position)]
+
+
+def flat(sums: list[list[Item]]) -> list[Item]:
+    return [total for row in sums for total in row]
+
+
+@dataclass(frozen=True)
+class Product:
+    """Rows of `a` against vectors of columns of `b`."""
+
+    e: IndexEmitter
+    team: Team
+    a: Memory
+    rows: Sequence[Position]
+    b: Memory
+    vectors: Sequence[Position]
+    masks: Sequence[Value | None]
+    depth: Index
+    b_axis: int
+    unroll: int
+    prefetch: int
+    staged: int
+    terms: int
+    filled: Index | None = None
+    """If given, `b` counts as zero from this depth on, whatever it holds."""
+
+    def in_one_matrix(self) -> "Product":
+        """The same product, with the address of a mapped `b` looked up."""
+        return replace(self, b=InPlace.of(self.b, self.vectors[0][0])) if self.b.layout.mapped else self
+
+    def a_at(self, k: Index) -> list[Position]:
+        return [moved(row, -1, k) for row in self.rows]
+
+    def b_at(self, k: Index) -> list[Position]:
+        return [moved(vector, self.b_axis, k) for vector in self.vectors]
+
+    def add_floats(self, sums: Sums, a: Reader, k: Index, weights: Sequence[Value]) -> None:
+        """Add input `k` of each row times each of the weights."""
+        for row, at in zip(sums, self.a_at(k), strict=True):
+            for total, weight in zip(row, weights, strict=True):
+                total.value = weight.fma(a.value(at), total.value)
+
+    def add_bf16_pairs(self, sums: Sums, a: Reader, k: Index, weights: Sequence[Value]) -> None:
+        """The same for inputs `k` and `k + 1`, against words of two weights."""
+        for row, at in zip(sums, self.a_at(k), strict=True):
+            for total, weight in zip(row, weights, strict=True):
+                total.value = self.e.dot("bf16_pairs", total.value, weight, a.word("value", at))
+
+    def count(self, turns: Index | int, carry: Sequence[Variable]) -> Iterator[Index]:
+        turns = self.e.affine(turns)
+        for turn in self.e.loop(0, turns.value(), carry):
+            yield self.e.affine(turn, below=turns.largest)
+
+    def own(self, turns: Index, carry: Sequence[Variable]) -> Iterator[Index]:
+        """Loops over this member's share of the turns, where the team divides the depth."""
+        ways, member = self.team.ways.depth, self.team.depth
+        share = turns // ways if turns.is_multiple_of(ways) else (turns + (ways - 1) - member) // ways
+        for turn in self.count(share, carry):
+            yield turn * ways + member
+
+    def sweep(self, stride: int, carry: Sequence[Variable]) -> Iterator[list[Index]]:
+        """Loops over whole strides of the depth. Each turn gets `unroll` of them, and the last turns one."""
+        steps = self.depth // stride
+        for turn in self.own(steps // self.unroll, carry):
+            self.ask_ahead(turn * (self.unroll * stride), self.unroll * stride)
+            yield [(turn * self.unroll + step) * stride for step in range(self.unroll)]
+        for turn in self.own(steps % self.unroll, carry):
+            yield [(steps // self.unroll * self.unroll + turn) * stride]
+
+    def ask_ahead(self, k: Index, span: int) -> None:
+        """Prefetch as many bytes of each panel as `span` inputs take, from `prefetch` bytes past input `k`."""
+        layout = self.b.layout
+        if self.prefetch and isinstance(self.b, InPlace):
+            rows = len(self.vectors) * self.e.lanes
+            for part, ahead, size in self.b.next_rows(self.vectors[0][-2].uniform, rows, k, span):
+                for line in range(0, size, CACHE_LINE):
+                    part.prefetch(ahead + line, pinned=True)
+        if not self.prefetch or layout.panels is None:
+            return
+        *strides, block = layout.byte_strides(self.b.sizes)
+        size = block * span // layout.format.weights
+        starts = {}
+        for *outer, column, first in self.vectors:
+            start = sum(i * n for i, n in zip((*outer, column.uniform // layout.panels.rows), strides, strict=True))
+            start += (first + k) // span * size
+            starts[start.symbols, start.constant] = start
+        for start in starts.values():
+            for line in range(0, size, CACHE_LINE):
+                self.b.prefetch(start + self.prefetch + line)

@@ -1,0 +1,35 @@
+"""`loop.unpack`: a copy of some columns of panels, with a byte for each level and a float for each scale."""
+
+from dataclasses import replace
+
+from vyrec.dialects import vec
+from vyrec.dialects.buffer import Layout
+from vyrec.errors import CompileError
+from vyrec.formats.encoding import unpacked
+from vyrec.passes.vec.vectorise.affine import Index
+from vyrec.passes.vec.vectorise.dot import column_axis, has_whole_vectors, is_padded, within
+from vyrec.passes.vec.vectorise.integer_dots import groups, read_scales
+from vyrec.passes.vec.vectorise.memory import Memory
+from vyrec.passes.vec.vectorise.product import Product
+
+
+def unpack(p: Product, limit: Index | None, uses: Index, layout: Layout) -> Memory:
+    """Walks `b` as a product would. The copy keeps its levels, so products with either give the same bits."""
+    e, format, axis, p = p.e, layout.format, column_axis(p), p.in_one_matrix()
+    if not (p.b.permutes and (has_whole_vectors(p) or p.b.layout.mapped)):
+        raise CompileError("a loop.unpack needs a CPU, and columns that fill the vectors of panels")
+    p = p if limit is None or is_padded(p, axis) else within(p, axis, limit)
+    layout = replace(layout, format=unpacked(format))
+    copy = Memory(e, e.emit(vec.LocalOp, vec.pointer, size=layout.size({})), layout, p.b.sizes, permutes=True)
+    with e.when(uses.value() > 0):
+        for k, _, b, of_block in groups(p, []):
+            for number, known in enumerate(of_block):
+                row, start = Index(e, {}, number * e.lanes, stride=1), p.b_at(k)[number]
+                fields = known | read_scales(b, start, known)
+                copy.write("scale", [((row, k), format.scale(fields), None)])
+                if format.offset:
+                    copy.write("offset", [((row, k), format.offset(fields), None)])
+                for step in range(0, format.group, 4):
+                    address = copy.cells("codes", (row, k + step))[0].address
+                    e.store(b.quad(p.b_at(k + step)[number]), **copy.operands(address, 4, is_vector=True))
+    return copy

@@ -1,0 +1,1 @@
+"""`vyrec bench`"""

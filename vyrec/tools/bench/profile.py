@@ -1,0 +1,111 @@
+"""Sets each kernel's time against the work that it did, and against the device's limits."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from vyrec.runtime.manifest import Cost, Dispatch, History
+from vyrec.runtime.timeline import Timeline
+from vyrec.tools.roofline import Limits
+
+
+@dataclass(frozen=True)
+class KernelProfile:
+    """A kernel's totals in one feed."""
+
+    microseconds: float
+    bytes: int
+    operations: int
+    bound: Literal["memory", "arithmetic"]
+    """The limit at which its work would take longer."""
+    limit: float
+    """In bytes or operations a second."""
+    share_of_limit: float
+
+
+class Recording(NamedTuple):
+    busy: np.ndarray
+    """Each dispatch's ticks, summed over the workers."""
+    timeline: Timeline
+    runs: list[range]
+    """The positions that each sequence took in each feed, in order."""
+
+
+def weight_bytes(cost: Cost, rows: int) -> float:
+    """Of experts, those that `rows` rows are expected to touch, if each chooses evenly."""
+    return sum(use.size * (1 - (1 - use.share) ** rows) for use in cost.weights)
+
+
+def rows_read(history: History, run: range) -> tuple[int, int]:
+    """By all the tokens of a run together, and how many of them are distinct."""
+    lengths = np.arange(run.start + 1, run.stop + 1)
+    seen = lengths // history.ratio
+    each = np.minimum(seen, history.most or seen) * ((lengths % history.every == 0) & (seen > history.beyond))
+    total, readers = int(each.sum()), np.flatnonzero(each)
+    if history.slides and total:
+        return total, int(each[readers[0]] + readers[-1] - readers[0])
+    return total, min(int(seen[-1]), total)
+
+
+def work_of(cost: Cost, sizes: dict[str, int], runs: list[range]) -> tuple[float, float]:
+    """The bytes and operations of a dispatch in one step. Each byte counts once, however often it is read."""
+    if not cost.condition.holds(sizes):
+        return 0, 0
+    rows = sizes.get(cost.rows, 1)
+    size, operations = weight_bytes(cost, rows) + rows * cost.row_bytes, rows * cost.row_operations
+    for history in cost.histories:
+        for total, distinct in (rows_read(history, run) for run in runs):
+            size, operations = size + distinct * history.row_bytes, operations + total * history.operations
+    return size, operations
+
+
+def steps_of(recording: Recording) -> Iterator[tuple[dict[str, int], list[range]]]:
+    """Each step's sizes and runs. A long run is cut among steps."""
+    waiting = recording.runs[::-1]
+    for call in recording.timeline.calls:
+        runs, room = [], call.sizes["tokens"]
+        while room:
+            run = waiting.pop()
+            runs.append(run[:room])
+            waiting += filter(None, [run[room:]])
+            room -= len(runs[-1])
+        yield call.sizes, runs
+
+
+def profile_kernels(
+    recording: Recording,
+    dispatches: tuple[Dispatch, ...],
+    limits: Limits,
+    feeds: int,
+    workers: int,
+    host: Limits | None = None,
+) -> dict[str, KernelProfile]:
+    """Longest first. A kernel's time is the mean of its workers', without their waits."""
+    # A GPU's host has limits of its own.
+    hosted = {dispatch.kernel for dispatch in dispatches if dispatch.on_host}
+    seconds, costs = defaultdict[str, float](float), defaultdict[str, Counter[Cost]](Counter)
+    tick, steps = recording.timeline.tick / 1e9, list(steps_of(recording))
+    for dispatch, busy in zip(dispatches, recording.busy.tolist(), strict=True):
+        if busy and dispatch.cost:
+            seconds[dispatch.kernel] += busy * tick / workers / feeds
+            costs[dispatch.kernel][dispatch.cost] += 1
+    profiles = {}
+    for kernel, time in sorted(seconds.items(), key=lambda item: -item[1]):
+        works = [np.multiply(work_of(cost, *step), count) for cost, count in costs[kernel].items() for step in steps]
+        size, operations = (math.ceil(total / feeds) for total in np.sum(works, axis=0))
+        own = host if host and kernel in hosted else limits
+        bandwidth, peak = own.bytes_per_second, own.peak(next(iter(costs[kernel])).arithmetic)
+        reading, computing = size / bandwidth, operations / peak
+        profiles[kernel] = KernelProfile(
+            microseconds=time * 1e6,
+            bytes=size,
+            operations=operations,
+            bound="memory" if reading >= computing else "arithmetic",
+            limit=bandwidth if reading >= computing else peak,
+            share_of_limit=max(reading, computing) / time,
+        )
+    return profiles

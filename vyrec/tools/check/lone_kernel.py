@@ -1,0 +1,159 @@
+"""Takes one kernel out of a module, and gives it a program of its own."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp
+from xdsl.ir import Block, SSAValue
+
+from vyrec.dialects import exec, nn, vec
+from vyrec.dialects.buffer import Buffer, Layout
+from vyrec.dialects.module import symbols
+from vyrec.errors import CompileError, ConfigError
+from vyrec.formats.catalogue import U32
+from vyrec.passes.exec.kernel_library import Names
+from vyrec.passes.exec.sites import FEW_ROWS, LARGEST_SIZE
+from vyrec.tools.check.calls import concrete
+from vyrec.tools.check.operands import trail_in
+
+REPEATS = 4
+"""Dispatches in a run, which spread the cost of starting it."""
+DEFAULT_SIZES = {"rows": 256, "width": 256, "stored_rows": 256}
+PAGE_SIZES = ("page_entries", "cache_pages")
+
+
+def kernels_of(module: ModuleOp) -> dict[str, "LoneKernel"]:
+    return {
+        name: LoneKernel(module, op)
+        for name, op in symbols(module).items()
+        if isinstance(op, exec.KernelOp) or isinstance(op, vec.FunctionOp) and op.role.data == "kernel"
+    }
+
+
+@dataclass(frozen=True)
+class LoneKernel:
+    module: ModuleOp
+    op: exec.KernelOp | vec.FunctionOp
+
+    @property
+    def name(self) -> str:
+        return self.op.sym_name.data
+
+    @cached_property
+    def dispatches(self) -> list[exec.DispatchOp]:
+        ops = (op for program in self.module.ops if isinstance(program, exec.ProgramOp) for op in program.walk())
+        return [op for op in ops if isinstance(op, exec.DispatchOp) and op.callee.data == self.name]
+
+    @cached_property
+    def work(self) -> nn.NnOp | None:
+        """The `nn` op, until tiling replaces it."""
+        ops = [op for op in self.op.body.block.ops if not isinstance(op, exec.ReadOp | exec.WriteOp)]
+        return ops[0] if len(ops) == 1 and isinstance(ops[0], nn.NnOp) else None
+
+    @cached_property
+    def buffers(self) -> dict[str, Layout]:
+        """In order, by the names that tell their purposes."""
+        arguments = self.op.body.block.args
+        names = dict[SSAValue, str]()
+        if isinstance(self.op, exec.KernelOp):
+            types = list(self.op.body.block.arg_types)
+            names = {value: name for name, value in self.op.buffers().items()} if self.work else {}
+        elif isinstance(stated := self.op.attributes.get("buffers"), ArrayAttr):
+            types = list(stated.data)
+        else:
+            types = list(self.dispatches[0].operand_types) if self.dispatches else []
+        layouts = [type.data for type in types if isinstance(type, Buffer)]
+        if not layouts or len(layouts) != len(types) or len(types) > len(arguments):
+            raise CompileError(
+                f"@{self.name} does not say what its pointers hold. "
+                "Give it `attributes {buffers = [...]}` as --emit vec prints them, or a dispatch."
+            )
+        buffers = dict[str, Layout]()
+        for argument, layout in zip(arguments, layouts, strict=False):
+            name = names.get(argument) or argument.name_hint
+            buffers[name if name and name not in buffers else f"%{argument.index}"] = layout
+        return buffers
+
+    @property
+    def reads(self) -> int:
+        """How many of the buffers are inputs."""
+        if self.dispatches:
+            return len(self.dispatches[0].reads)
+        return list(self.buffers).index("result") if "result" in self.buffers else len(self.buffers) - 1
+
+    @property
+    def size_names(self) -> list[str]:
+        named = [size for layout in self.buffers.values() for size in layout.shape if isinstance(size, str)]
+        return list(dict.fromkeys([*named, *(self.op.sizes.data if isinstance(self.op, vec.FunctionOp) else ())]))
+
+    @property
+    def ratio(self) -> int:
+        """The positions in a block of its cache. Without the op only a compressor shows it, and 1 is always valid."""
+        if "offsets" in self.buffers:
+            return self.buffers["offsets"].shape[0]
+        return ratio.data if (ratio := getattr(self.work, "ratio", None)) else 1
+
+    @property
+    def history(self) -> int:
+        """The positions that give it all of its work: whole blocks, a full window, and twice the rows that it keeps."""
+        window, top_k = (getattr(self.work, name, None) for name in ("window", "top_k"))
+        kept = self.buffers["chosen"].shape[1] if "chosen" in self.buffers else top_k.data if top_k else 1
+        return max(2 * kept * self.ratio if kept * self.ratio > 1 else 0, window.data if window else 0)
+
+    def sizes(self, given: dict[str, int]) -> dict[str, int]:
+        """Those given, and for the rest values that fit them."""
+        names = self.size_names
+        if unknown := given.keys() - set(names):
+            cure = f"Use {', '.join(names)}." if names else "Leave out --size."
+            raise ConfigError(f"@{self.name} has no size '{min(unknown)}'. {cure}")
+        # A GPU's kernel for many rows is timed on many.
+        least = {size: low for op in self.dispatches[:1] for size, low, _ in op.when.data if low > FEW_ROWS}
+        sizes = {name: given.get(name, DEFAULT_SIZES.get(name, nn.PAGE if name in least else 1)) for name in names}
+        tokens = sizes.get("tokens", 1)
+        pages = math.ceil(tokens / nn.PAGE)
+        entries = given.get("page_entries", given.get("cache_pages", pages + 1 + math.ceil(self.history / nn.PAGE)))
+        derived = dict.fromkeys(PAGE_SIZES, entries) | {"cache_rows": tokens + nn.PAGE}
+        fewest = {"page_entries": pages, "cache_pages": entries, "cache_rows": tokens, "trail_entries": tokens}
+        if trail := trail_in({name: layout.shape for name, layout in self.buffers.items()}):
+            # Slots repeat further back, which saves memory.
+            derived["cache_pages"] = max(entries, math.ceil((tokens + min(self.history, 2 * nn.PAGE)) / trail[2]))
+            derived["trail_entries"] = max(entries * nn.PAGE, tokens)
+            fewest["cache_pages"] = max(entries, math.ceil(tokens / trail[2]))
+        sizes |= {name: size for name, size in derived.items() if name in names and name not in given}
+        for name, needed in fewest.items():
+            if sizes.get(name, needed) < needed:
+                raise ConfigError(f"{name} is {sizes[name]}, too few for the other sizes. Make it at least {needed}.")
+        for name, layout in self.buffers.items():
+            if concrete(layout.shape, sizes)[-1] % layout.format.weights:
+                raise ConfigError(
+                    f"The rows of {name} are {layout.format} blocks. "
+                    f"Make {layout.shape[-1]} a multiple of {layout.format.weights}."
+                )
+            if layout.panels and layout.format.row_bytes(concrete(layout.shape, sizes)[-1]) % (
+                unit := 1 if layout.format.is_quantised else layout.panels.unit
+            ):
+                raise ConfigError(
+                    f"The rows of {name} are cut in units of {unit} bytes. Make {layout.shape[-1]} fill them."
+                )
+        return sizes
+
+    def alone(self, sizes: dict[str, int]) -> tuple[ModuleOp, str]:
+        """A module with only this kernel, and the name of a program that takes each buffer as raw memory."""
+        raw = [nn.Tensor.of([math.ceil(layout.size(sizes) / 4)], U32) for layout in self.buffers.values()]
+        body = Block(arg_types=map(Buffer.of, raw))
+        views = [
+            exec.ViewOp.of(Buffer(layout), memory)
+            for layout, memory in zip(self.buffers.values(), body.args, strict=True)
+        ]
+        body.add_ops(views)
+        buffers, names = [view.result for view in views], list(self.buffers)
+        for _ in range(REPEATS):
+            body.add_op(exec.DispatchOp.of(None, buffers[: self.reads], buffers[self.reads :], callee=self.name))
+            body.add_op(exec.BarrierOp.of(None))
+        name, bounds = Names(self.module).fresh("alone"), [(size, LARGEST_SIZE) for size in sizes]
+        interface = {"inputs": names[: self.reads], "outputs": names[self.reads :], "bounds": bounds}
+        program = exec.ProgramOp.of(None, sym_name=name, **interface, body=body)
+        called = {op.callee.data for op in self.op.walk() if isinstance(op, vec.CallOp)}
+        helpers = [op.clone() for name, op in symbols(self.module).items() if name in called]
+        return ModuleOp([*helpers, self.op.clone(), program], dict(self.module.attributes)), name

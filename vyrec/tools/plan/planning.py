@@ -1,0 +1,210 @@
+"""What a model would need, and how fast it could run here, without touching its weights."""
+
+import math
+from contextlib import nullcontext
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from vyrec.driver.artifacts import DEFAULTS, artifact_for
+from vyrec.driver.options import Options
+from vyrec.driver.placement.experts import LEAST_CONTEXT
+from vyrec.driver.placement.shares import Share
+from vyrec.driver.sources import ArtifactSource, CheckpointSource, IrSource, Source
+from vyrec.errors import ArtifactError, ConfigError, DeviceError
+from vyrec.formats.indices import INDEX_FORMATS
+from vyrec.runtime.budget import largest_context, pages_for, passing_pages
+from vyrec.runtime.device import Device
+from vyrec.runtime.devices import open_device
+from vyrec.runtime.manifest import Entry
+from vyrec.runtime.step import step_of
+from vyrec.runtime.weights import pieces
+from vyrec.targets import Cpu, from_text
+from vyrec.tools.plan.overheads import Overheads
+
+if TYPE_CHECKING:
+    from vyrec.tools.plan.forecast import Forecast
+    from vyrec.tools.roofline import Limits
+
+
+@dataclass(frozen=True)
+class Memory:
+    """In bytes, with one sequence that fills the context."""
+
+    weights: int
+    cache: int
+    scratch: int
+    runtime: int
+    """Python and the libraries. Like the next two, they take none of a GPU's memory."""
+    tokenizer: int
+    compiler: int
+    """A run from an artifact or from the compile cache does without it."""
+    total: int
+    available: int | None
+    saved_states: int = 0
+    """What a model with trails keeps of them, so that it can be rewound."""
+    trails: int = 0
+    """Its windows and open blocks, with the rows of one whole step. They do not grow with the context."""
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """The bytes that one decoded token reads, at the end of the context."""
+
+    weights: int
+    cache: int
+    total: int
+
+
+@dataclass(frozen=True)
+class Speed:
+    """Upper limits. A run reaches a part of them, which `vyrec bench` measures."""
+
+    bytes_per_second: float
+    decode: float
+    """Tokens a second, with an empty cache."""
+    decode_at_context: float
+    prefill: float
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What depends on the device is None if there is none that runs the target."""
+
+    target: str
+    device: str | None
+    precision: str
+    weights: str | None
+    context: int
+    parameters: int
+    active_parameters: int
+    """That one token reads: its own experts, and one row of the embedding."""
+    memory: Memory
+    fits: bool | None
+    largest_context: int | None
+    """That fits beside the weights."""
+    bytes_per_token: Traffic
+    speed: Speed | None
+    notes: list[str]
+    cache_per_token: float = 0.0
+    """In bytes, without saved states and trails."""
+    compiled_context: int | None = None
+    """The most that its indexer takes, if it has one."""
+    placement: "Forecast | None" = None
+    """How a run would make it fit. All else describes the model as it is compiled without that."""
+
+
+def plan_for(source: Source, options: Options, ranks: int = 1) -> Plan:
+    overheads = Overheads(source)
+    if isinstance(source, ArtifactSource):
+        manifest = artifact_for(source, options).manifest
+    else:
+        with overheads.counting("compiler"):
+            from vyrec.driver.compiler import outline
+
+            manifest = outline(source, options if isinstance(source, IrSource) else options.over(DEFAULTS))
+    step, target, notes = step_of(manifest), from_text(manifest.target), notes_on(source)
+    try:
+        device = open_device(target, options.threads, options.device, options.memory, options.gpu_memory)
+    except (ArtifactError, DeviceError) as error:
+        device = None
+        notes.append(f"Neither fit nor speed can be measured here. {str(error).partition('. ')[0]}.")
+    largest = largest_context(step, device, isinstance(source, ArtifactSource | IrSource)) if device else None
+    context = options.context or min(filter(None, (manifest.context, largest)), default=step.page_positions)
+    if manifest.context and context > manifest.context:
+        notes.append(f"The model was made for a context of {manifest.context:,}.")
+
+    traffic = traffic_of(step, context)
+    # The measurement makes machine code, and so brings in the rest of the compiler.
+    with nullcontext() if isinstance(source, ArtifactSource) else overheads.counting("compiler"):
+        from vyrec.tools.plan.forecast import forecast_for
+        from vyrec.tools.roofline import measure_limits
+
+        limits = measure_limits(target, device) if device else None
+    placement, is_placed = None, bool(Share.of(manifest, step).remarks())
+    if device and limits and (ranks > 1 or is_placed or (largest or 0) < (options.context or LEAST_CONTEXT)):
+        try:
+            placement = forecast_for(source, options, manifest, device, limits, ranks)
+        except ConfigError as error:
+            notes.append(f"It cannot be placed. {error}")
+    return Plan(
+        target=manifest.target,
+        device=device.name if device else None,
+        precision=manifest.precision,
+        weights=manifest.weights,
+        context=context,
+        parameters=(parameters := count_parameters(step)),
+        # A tied embedding's row is read twice.
+        active_parameters=min(sum(dispatch.parameters for dispatch in step.dispatches), parameters),
+        memory=memory_of(step, context, overheads if isinstance(target, Cpu) else None, device),
+        fits=None if largest is None else context <= largest,
+        largest_context=largest,
+        bytes_per_token=traffic,
+        speed=speed_of(step, traffic, limits) if limits else None,
+        placement=placement,
+        notes=notes,
+        cache_per_token=step.page_bytes / step.page_positions,
+        compiled_context=step.limit_of("positions"),
+    )
+
+
+def count_parameters(step: Entry) -> int:
+    """Each stored tensor counts once, however many weights are cut from it or tied to it. Tables of indices do not."""
+    return sum(
+        {
+            weight.source: math.prod(weight.stored_shape) * (weight.matrices if "{}" in weight.source else 1)
+            for weight in step.weights
+            if weight.stored_format not in INDEX_FORMATS
+        }.values()
+    )
+
+
+def traffic_of(step: Entry, context: int) -> Traffic:
+    weights = sum(dispatch.weight_bytes for dispatch in step.dispatches)
+    reads = [read for dispatch in step.dispatches for read in dispatch.cache_reads]
+    cache = sum(read.row_bytes * min(context // read.ratio, read.most or context) for read in reads)
+    if not reads:  # An older artifact does not list them, and reads its whole cache.
+        cache = context * step.page_bytes // step.page_positions
+    return Traffic(weights, cache, weights + cache)
+
+
+def memory_of(step: Entry, context: int, host: Overheads | None, device: Device | None) -> Memory:
+    """`host` is None for a GPU, whose memory is its own."""
+    weights, cache = step.weight_bytes, math.ceil(context / step.page_positions) * step.page_bytes
+    paged, trails = (pages * step.page_bytes for pages in (pages_for(step, context), passing_pages(step)))
+    scratch = max(step.arena_bytes, loading_peak(step) - weights - paged if host else 0)
+    held = {part: host.bytes[part] if host else 0 for part in ("runtime", "tokenizer", "compiler")}
+    process = sum(held.values())
+    available = device.available_memory() + process if device else None  # This process holds that much already.
+    parts = held | {"saved_states": paged - cache - trails, "trails": trails}
+    return Memory(weights, cache, scratch, **parts, total=weights + paged + scratch + process, available=available)
+
+
+def loading_peak(step: Entry) -> int:
+    """Weights are packed in order, each from a piece of the checkpoint at a time."""
+    return max(
+        (w.offset + w.matrices * w.matrix_bytes + sum(next(pieces(w)).input_bytes) for w in step.weights), default=0
+    )
+
+
+def speed_of(step: Entry, traffic: Traffic, limits: "Limits") -> Speed:
+    operations = sum(dispatch.operations for dispatch in step.dispatches)
+    return Speed(
+        bytes_per_second=limits.bytes_per_second,
+        decode=limits.bytes_per_second / max(traffic.weights, 1),
+        decode_at_context=limits.bytes_per_second / max(traffic.total, 1),
+        prefill=limits.operations_per_second / max(operations, 1),
+    )
+
+
+def notes_on(source: Source) -> list[str]:
+    """Where the published checkpoint is not what the plan describes."""
+    if not isinstance(source, CheckpointSource):
+        return []
+    config, notes = source.checkpoint.metadata, []
+    if source.download and not source.checkpoint.tensors:
+        notes.append(
+            "No safetensors headers could be read, so the weights count in the formats that the config states."
+        )
+    if any(key.endswith("nextn_predict_layers") and layers for key, layers in config.items()):
+        notes.append("The layers that predict further tokens are neither loaded nor counted.")
+    return notes
