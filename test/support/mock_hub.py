@@ -13,9 +13,7 @@ import pytest
 from huggingface_hub import constants
 
 REPOSITORY = "owner/model"
-ROUTE = re.compile(
-    rf"(/api/models)?/{REPOSITORY}(/(?P<kind>revision|tree|resolve)/(?P<revision>[^/]+)(/(?P<file>.*))?)?"
-)
+ROUTE = re.compile(rf"(/api/models)?/{REPOSITORY}/(?P<kind>revision|tree|resolve)/(?P<revision>[^/]+)(/(?P<file>.*))?")
 
 
 class MockHub(ThreadingHTTPServer):
@@ -28,6 +26,8 @@ class MockHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.folder, self.sent, self.requests, self.knows_ranges = folder, Counter(), 0, True
         self.commits, self.branches, self.whole = {}, {}, set()
+        self.streams = False
+        """Only its answers to HEAD state a length."""
         self.refusals = {}
         """A status for the paths that hold a text."""
         self.stalls, self.ended = None, threading.Event()
@@ -55,7 +55,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(status, b"")
         if not (route := ROUTE.fullmatch(path)):
             return self.reply(404, b"", {"X-Error-Code": "RepoNotFound"})
-        revision = unquote(route["revision"] or "main")
+        revision = unquote(route["revision"])
         commit = hub.commit if revision == "main" else hub.branches.get(revision, revision)
         if (files := hub.commits.get(commit)) is None:
             self.reply(404, b"", {"X-Error-Code": "RevisionNotFound"})
@@ -85,7 +85,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def reply(self, status, body, headers=None):
         self.send_response(status)
-        for name, value in ({"Content-Length": len(body)} | (headers or {})).items():
+        length = {} if self.server.streams and self.command == "GET" else {"Content-Length": len(body)}
+        for name, value in (length | (headers or {})).items():
             self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":

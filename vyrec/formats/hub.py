@@ -1,6 +1,7 @@
 """One commit of a repository on the Hugging Face hub, and what the hub's cache holds of it."""
 
 import glob
+import json
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -25,7 +26,9 @@ from huggingface_hub.errors import (
     CachedRepoTreeNotFoundError,
     GatedRepoError,
     HFValidationError,
+    LocalEntryNotFoundError,
     RepositoryNotFoundError,
+    RevisionNotFoundError,
 )
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
@@ -81,15 +84,23 @@ class Snapshot:
         )
 
     def fetch(self, files: Sequence[str]) -> None:
-        """The client also stores the commit's listing, by which a cache is later known to be complete."""
-        is_unlisted = cached_listing(self.name, self.commit) is None and os.access(home_of(self.name), os.W_OK)
-        if self.is_online and files and (self.missing(files) or is_unlisted):
+        """It also stores the commit's listing, by which a cache is later known to be complete."""
+        repository = self.name.repository
+        if self.is_online and (missing := self.missing(files)):
             with explaining_failures(self.name):
-                snapshot_download(self.name.repository, revision=self.commit, allow_patterns=[*map(glob.escape, files)])
-        if missing := self.missing(files):  # If the hub fails, the client may return what it has.
+                # This has one bar for all files, but needs the route that lists a tree, which a mirror may lack.
+                with suppress(LocalEntryNotFoundError, RepositoryNotFoundError, RevisionNotFoundError):
+                    snapshot_download(repository, revision=self.commit, allow_patterns=[*map(glob.escape, missing)])
+                for file in self.missing(files):
+                    hf_hub_download(repository, file, revision=self.commit)
+        if missing := self.missing(files):
             raise HubError(
                 f"{self.name}: {missing[0]} did not arrive", "a file did not arrive", "Check the connection."
             )
+        if self.is_online and files and cached_listing(self.name, self.commit) is None:
+            with suppress(OSError):  # A cache may be read-only.
+                (path := listing_of(self.name, self.commit)).parent.mkdir(exist_ok=True)
+                path.write_text(json.dumps(self.listing))
 
     def check_serves(self, file: str, timeout: float) -> None:
         """A hub may list a model, yet refuse its files or stall on them."""
@@ -127,8 +138,10 @@ class Snapshot:
                 start += chunk
                 if len(start) > size:  # A mirror may ignore the range.
                     break
-            whole = response.headers.get("Content-Range") or response.headers["Content-Length"]
-            return bytes(start), int(whole.rpartition("/")[2])
+            whole = response.headers.get("Content-Range") or response.headers.get("Content-Length", "")
+            if not (total := whole.rpartition("/")[2]).isdigit():  # A mirror may stream the file.
+                return bytes(start), get_hf_file_metadata(url).size or 0
+            return bytes(start), int(total)
 
     def remember(self, *, is_whole: bool) -> None:
         """Lets the revision be found offline. Other programs follow its ref too, so a part never displaces a model."""
@@ -150,7 +163,8 @@ class Snapshot:
 
 def current_snapshot(name: HubName, timeout: float) -> Snapshot:
     with explaining_failures(name):
-        info = HfApi().model_info(name.repository, revision=name.revision, timeout=timeout)
+        # Downloads always state a revision, so a mirror may lack the route without one.
+        info = HfApi().model_info(name.repository, revision=name.revision_or_main, timeout=timeout)
         if not COMMIT.fullmatch(commit := info.sha or "") or name.is_pinned and commit != name.revision:
             raise ValueError(f"it answered with the commit {commit!r:.60}")
         return Snapshot(name, commit, tuple(file.rfilename for file in info.siblings or ()), is_online=True)
@@ -171,12 +185,12 @@ def home_of(name: HubName) -> Path:
 
 
 def ref_of(name: HubName) -> Path:
-    return home_of(name) / "refs" / (name.revision or constants.DEFAULT_REVISION)
+    return home_of(name) / "refs" / name.revision_or_main
 
 
 def history_of(name: HubName) -> Path:
     """It has an empty file for each commit. The ref holds only one, and any program that fetches a file moves it."""
-    return home_of(name) / ".vyrec-refs" / (name.revision or constants.DEFAULT_REVISION)
+    return home_of(name) / ".vyrec-refs" / name.revision_or_main
 
 
 def commit_in_ref(name: HubName) -> str | None:
@@ -187,11 +201,17 @@ def commit_in_ref(name: HubName) -> str | None:
     return text if COMMIT.fullmatch(text) else None
 
 
+def listing_of(name: HubName, commit: str) -> Path:
+    """For a commit of which the client has stored none."""
+    return home_of(name) / ".vyrec-listings" / f"{commit}.json"
+
+
 def cached_listing(name: HubName, commit: str) -> tuple[str, ...] | None:
-    try:
+    with suppress(CachedRepoTreeNotFoundError, HFValidationError):
         return tuple(file.path for file in get_cached_repo_tree(name.repository, revision=commit))
-    except (CachedRepoTreeNotFoundError, HFValidationError):
-        return None
+    with suppress(OSError, ValueError):
+        return tuple(json.loads(listing_of(name, commit).read_text()))
+    return None
 
 
 def each_at_once(request: Callable[[str], Result], files: Iterable[str]) -> list[Result]:

@@ -33,6 +33,10 @@ class HubName:
         return cls(found["repository"], checked_revision(revision, f"The revision of {text}"), found["tag"])
 
     @property
+    def revision_or_main(self) -> str:
+        return self.revision or "main"
+
+    @property
     def is_pinned(self) -> bool:
         return bool(COMMIT.fullmatch(self.revision or ""))
 
