@@ -85,6 +85,8 @@ class Checkpoint:
     metadata: Mapping[str, Any]
     tensors: Mapping[str, StoredTensor]
     """Empty for a config that has no weights beside it."""
+    generation_config: Path | None = field(default=None, compare=False)
+    """For a GGUF model from the hub, its repository's. Beside a file on this machine, it could be any model's."""
     companions: dict[Path, int] = field(default_factory=dict, compare=False, repr=False)
     """A checksum of each, from when the checkpoint was opened."""
 

@@ -11,7 +11,7 @@ from vyrec.formats.gguf_names import labels, models_among
 from vyrec.formats.hub import each_at_once
 from vyrec.formats.hub_model import HubModel
 from vyrec.formats.local_files import open_config, open_folder
-from vyrec.formats.model_folders import CONFIG
+from vyrec.formats.model_folders import CONFIG, GENERATION_CONFIG
 from vyrec.formats.quantisation import SETTINGS_FILES, refuse_stored_quantisation
 from vyrec.formats.safetensors_files import (
     LENGTH_BYTES,
@@ -26,7 +26,7 @@ from vyrec.formats.safetensors_files import (
 
 SMALL_FILES = (
     CONFIG,
-    "generation_config.json",
+    GENERATION_CONFIG,
     "tokenizer.json",
     "tiktoken.model",
     "tokenizer_config.json",
@@ -113,7 +113,7 @@ class HubFolder(HubModel):
         folder = self.snapshot.folder
         is_saved_by_transformers = "transformers_version" in read_config(folder / CONFIG)
         has_tokenizer = any((folder / file).exists() for file in ("tokenizer.json", "tiktoken.model"))
-        return ["generation_config.json"] * is_saved_by_transformers + ["tokenizer_config.json"] * has_tokenizer
+        return [GENERATION_CONFIG] * is_saved_by_transformers + ["tokenizer_config.json"] * has_tokenizer
 
     def prepare(self) -> None:
         self.metadata()

@@ -1,5 +1,6 @@
 """One quantisation out of a hub repository of GGUF files: `owner/model:Q4_K_M`."""
 
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from vyrec.formats.gguf_files import LONGEST_HEADER, EndsEarly, read_gguf, read_
 from vyrec.formats.gguf_names import GgufModel, labels, matching, models_among
 from vyrec.formats.gguf_shards import join_shards
 from vyrec.formats.hub_model import HubModel
+from vyrec.formats.model_folders import GENERATION_CONFIG
 
 # A later shard's index takes a few kilobytes, and a vocabulary some megabytes.
 HEADER_GUESSES = (2**16, 2**20, 2**23, 2**25, LONGEST_HEADER)
@@ -39,22 +41,32 @@ class HubGguf(HubModel):
         return join_shards(first, self.header_of, exists=lambda _: True)
 
     def metadata(self) -> Checkpoint:
+        self.prepare()
         return self.headers()
 
     def headers(self) -> Checkpoint:
-        return self.remote_headers if self.missing(weights=True) else self.open()
+        return self.with_defaults(self.remote_headers) if self.snapshot.missing(self.chosen.files) else self.open()
 
     def prepare(self) -> None:
         self.weight_files()
+        self.snapshot.fetch(self.small_files())
 
     def open(self) -> Checkpoint:
-        return read_gguf(self.snapshot.folder / self.chosen.files[0])
+        return self.with_defaults(read_gguf(self.snapshot.folder / self.chosen.files[0]))
+
+    def with_defaults(self, checkpoint: Checkpoint) -> Checkpoint:
+        path = self.snapshot.folder / GENERATION_CONFIG
+        return replace(checkpoint, generation_config=path) if path.is_file() else checkpoint
+
+    def small_files(self) -> list[str]:
+        """Offline a model is whole without them: other programs, and earlier releases, fetch only the GGUF files."""
+        return [GENERATION_CONFIG] if self.snapshot.is_online and GENERATION_CONFIG in self.snapshot.files else []
 
     def weight_files(self) -> list[str]:
         return list(self.chosen.files)
 
     def missing(self, *, weights: bool) -> list[str]:
-        return self.snapshot.missing(self.chosen.files)
+        return self.snapshot.missing([*self.small_files(), *self.chosen.files])
 
     def header_of(self, path: Path) -> Checkpoint:
         """A header does not state its length, so ever more of the file is tried."""

@@ -2,7 +2,7 @@
 
 import os
 
-CONFIG = "config.json"
+CONFIG, GENERATION_CONFIG = "config.json", "generation_config.json"
 WEIGHTS = (".safetensors", ".safetensors.index.json", ".gguf")
 
 

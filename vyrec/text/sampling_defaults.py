@@ -37,17 +37,27 @@ class SamplingDefaults:
 
 
 def read_sampling_defaults(checkpoint: Checkpoint) -> SamplingDefaults:
-    if checkpoint.kind == "gguf":
-        path = checkpoint.path
-        stated = {name: checkpoint.metadata.get(key) for name, key in GGUF_KEYS.items()}
-        # A file has float32, in which a top_p of 0.9 is a little less.
-        stated |= {name: float(f"{value:.7g}") for name, value in stated.items() if isinstance(value, float)}
-    else:
-        path = checkpoint.path.parent / "generation_config.json"
-        config = read_json(path) if path.exists() else {}
-        stated = {name: config.get(name) for name in HUB_KEYS}
-        if config.get("do_sample") is False:
-            stated["temperature"] = 0
+    """A GGUF file's own come before its repository's."""
+    if checkpoint.kind != "gguf":
+        return from_generation_config(checkpoint.path.parent / "generation_config.json")
+    stated = {name: checkpoint.metadata.get(key) for name, key in GGUF_KEYS.items()}
+    # A file has float32, in which a top_p of 0.9 is a little less.
+    stated |= {name: float(f"{value:.7g}") for name, value in stated.items() if isinstance(value, float)}
+    own = defaults_of(stated, checkpoint.path)
+    if own.stated or checkpoint.generation_config is None:
+        return own
+    return from_generation_config(checkpoint.generation_config)
+
+
+def from_generation_config(path: Path) -> SamplingDefaults:
+    config = read_json(path) if path.exists() else {}
+    stated = {name: config.get(name) for name in HUB_KEYS}
+    if config.get("do_sample") is False:
+        stated["temperature"] = 0
+    return defaults_of(stated, path)
+
+
+def defaults_of(stated: dict[str, Any], path: Path) -> SamplingDefaults:
     if stated["top_k"] == -1:  # As vLLM and llama.cpp spell "all".
         stated["top_k"] = 0
     return SamplingDefaults({name: value for name, value in stated.items() if value is not None}, path)
