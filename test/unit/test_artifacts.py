@@ -82,6 +82,18 @@ def test_other_weights_are_refused(artifact, checkpoint, change, blamed):
         vyrec.load(artifact)
 
 
+def test_an_artifact_runs_what_its_checkpoint_holds_now(artifact, checkpoint, tiny_logits):
+    write_tiny(checkpoint, seed=1)
+    assert (found := logits(artifact)).tolist() == logits(checkpoint).tolist() and (found != tiny_logits).all()
+
+
+def test_the_file_that_hides_an_artifact_is_named(artifact, checkpoint, capsys):
+    shutil.copytree(checkpoint, artifact / "weights")
+    with pytest.raises(vyrec.ConfigError):
+        vyrec.load(artifact)
+    assert f"because it holds {artifact}/weights/config.json" in capsys.readouterr().err
+
+
 def test_a_checkpoint_that_is_gone_is_named(artifact, checkpoint):
     shutil.rmtree(checkpoint)
     with pytest.raises(vyrec.CheckpointError, match="checkpoint/config.json, which is gone"):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,7 @@ import vyrec
 from vyrec.formats import hub_search
 from vyrec.formats.hub_names import HubName
 from vyrec.formats.sources import open_checkpoint
+from vyrec.text.sampling_defaults import read_sampling_defaults
 
 FILES = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
 FILES += ["chat_template.jinja", "encoding/encoding.py"]
@@ -180,3 +182,36 @@ def test_a_refusal_mentions_tokens(hub, status, place):
     hub.refusals = {place: status}
     with pytest.raises(vyrec.CheckpointError, match="gated.*HF_TOKEN"):
         commit_of()
+
+
+def test_a_mirror_needs_no_ranges_no_lengths_and_no_route_for_trees(hub, tiny_logits, monkeypatch):
+    hub.knows_ranges, hub.streams, hub.refusals = False, True, {"/tree/": 404}
+    (hub.folder / "tokenizer_config.json").unlink()  # Only a listing tells that it is not lost.
+    assert_array_equal(logits("owner/model"), tiny_logits)
+    go_offline(monkeypatch)
+    assert commit_of() == hub.commit
+
+
+def test_a_gguf_model_takes_its_repositorys_sampling_defaults(hub, monkeypatch):
+    def stated(source="owner/model:F32"):
+        return read_sampling_defaults(open_checkpoint(source)).stated
+
+    write_gguf(hub.folder / "m-F32.gguf", "llama", num_hidden_layers=1)
+    (hub.folder / "generation_config.json").write_text('{"top_k": 7}')
+    hf_hub_download("owner/model", "m-F32.gguf")
+    with monkeypatch.context() as patch:
+        go_offline(patch)
+        assert stated() == {}
+    assert stated() == {"top_k": 7} and stated(hub.folder / "m-F32.gguf") == {}
+    go_offline(monkeypatch)
+    assert stated() == {"top_k": 7}
+    own = replace(open_checkpoint("owner/model:F32"), metadata={"general.sampling.temp": 0.5})
+    assert read_sampling_defaults(own).stated == {"temperature": 0.5}
+
+
+def test_weights_that_compiled_code_cannot_take_are_not_fetched(hub, cli):
+    text = cli("compile", "owner/model", "--emit", "nn").stdout
+    Path("model.mlir").write_text(text.replace("lm_head.weight", "head.weight"))
+    with pytest.raises(vyrec.CheckpointError, match="head.weight is not among"):
+        logits("model.mlir")
+    assert "model.safetensors" not in hub.whole

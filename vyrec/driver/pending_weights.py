@@ -4,12 +4,11 @@ import os
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from vyrec.driver.digests import digest_config
 from vyrec.driver.options import Options
 from vyrec.driver.sources import CheckpointSource, IrSource, Source, fetched
 from vyrec.driver.terminal import notify
 from vyrec.driver.text_check import TextCheck
-from vyrec.driver.weights import weights_of
+from vyrec.driver.weights import check_same_config, weights_of
 from vyrec.errors import ArtifactError
 from vyrec.formats.hub_names import HubName, is_hub_id
 from vyrec.runtime.manifest import Manifest
@@ -34,16 +33,15 @@ class PendingWeights:
         if isinstance(source, CheckpointSource):
             self.need_download = source.download is not None
         elif model := recorded_model(source, manifest, options.revision):
-            checkpoint = model.metadata()
-            if manifest.config_digest not in (None, digest_config(checkpoint)):
-                raise ArtifactError(
-                    f"{checkpoint.path} has changed since {source.name} was compiled. Compile it again."
-                )
+            check_same_config(source, manifest, checkpoint := model.metadata())
             model.prepare()
             if text:
                 text.check(checkpoint)
             self._source = CheckpointSource(str(model.snapshot.pinned), checkpoint, model)
             self.need_download = bool(model.missing(weights=True))
+            if self.need_download:
+                needed = (weight for entry in manifest.programs.values() for weight in entry.weights)
+                StoredWeights(model.headers()).check(needed)
         else:
             self.need_download = False
             if text and isinstance(weights := self.fetch(), StoredWeights):

@@ -131,6 +131,8 @@ def local_source(source: str | os.PathLike[str], weights: bool) -> Source:
             return ArtifactSource(str(path), read_artifact(path))
         if looks_like_ir(path):
             return IrSource(str(path), read_text(path, CompileError))
+        if source and is_artifact(path):
+            notify(f"{path} is not opened as an artifact, because it holds {model_file_in(path)}.")
     checkpoint = open_path(source if isinstance(source, str) else path, weights=weights)
     refuse_installed_plugins_from(checkpoint.path.parent)
     return CheckpointSource(str(checkpoint.path), checkpoint)

@@ -22,10 +22,13 @@ def checkpoint_of(source: Source, manifest: Manifest | None) -> Checkpoint | Non
         raise CheckpointError(
             f"{source.name} takes its weights from {place}, which is gone. Put it back, or compile from its new place."
         )
-    checkpoint = open_checkpoint(place)
+    check_same_config(source, manifest, checkpoint := open_checkpoint(place))
+    return checkpoint
+
+
+def check_same_config(source: Source, manifest: Manifest, checkpoint: Checkpoint) -> None:
     if manifest.config_digest not in (None, digest_config(checkpoint)):
         raise ArtifactError(f"{checkpoint.path} has changed since {source.name} was compiled. Compile it again.")
-    return checkpoint
 
 
 def weights_of(
