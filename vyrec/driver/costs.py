@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
@@ -14,8 +15,16 @@ from vyrec.dialects.origins import layer_of
 from vyrec.driver.launches import condition_of
 from vyrec.formats.catalogue import BF16
 from vyrec.passes.target import target_of
-from vyrec.runtime.manifest import Arithmetic, CacheRead, Cost, Dispatch, History, Manifest, Trail, WeightUse
+from vyrec.runtime.manifest import Arithmetic, Cost, Dispatch, History, Manifest, Trail, WeightUse
 from vyrec.targets import Gpu
+
+
+class CacheRead(NamedTuple):
+    """A token reads a row for each `ratio` positions of its sequence, but no more than `most`."""
+
+    row_bytes: int
+    ratio: int
+    most: int | None
 
 
 def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
@@ -23,16 +32,12 @@ def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
     names = dict[SSAValue, str](zip(arguments, program.inputs.data + program.outputs.data, strict=True))
     reads, writes = ([exec.root_of(buffer)[0] for buffer in buffers] for buffers in (op.reads, op.writes))
     looks_up = any(names.get(buffer) == "tokens" for buffer in reads)
-    is_head = any(names.get(buffer) == "logits" for buffer in writes)  # It sees only a prompt's last token.
     uses, parameters = list[WeightUse](), 0.0
     weights = [buffer for buffer in dict.fromkeys(reads) if isinstance(buffer.owner, exec.WeightOp)]
     for weight in map(layout_of, weights if writes else ()):  # A fetch writes nothing, and reads nothing itself.
         share = 1 / weight.shape[0] if looks_up else routed_share(op, weight)
         uses.append(WeightUse(weight.size({}), share))
         parameters += 0 if weight.format.is_integer else share * math.prod(weight.shape)
-    operations = 0 if looks_up or is_head else 2 * parameters
-    decode = dict.fromkeys(program.largest, 1)
-    prefill = decode | {"tokens": program.largest.get("tokens", 1)}
     condition = condition_of(op)  # Of the kernels for few tokens and for many, only one runs.
     caches, rows = list(cache_reads(op, program)), rows_of(op)
     per_row = [layout for layout in activations(op) if is_per_row(layout) and layout.shape[0] == rows]
@@ -44,23 +49,15 @@ def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
         arithmetic=arithmetic_of(op, program),
         weights=tuple(uses),
         histories=tuple(histories(op, program, caches)),
+        row_parameters=round(parameters),
     )
-    return Dispatch(
-        kernel=op.callee.data,
-        layer=layer_of(op),
-        weight_bytes=round(sum(use.size * use.share for use in uses)) if condition.holds(decode) else 0,
-        parameters=round(parameters) if condition.holds(decode) else 0,
-        operations=round(operations) if condition.holds(prefill) else 0,
-        cache_reads=tuple(read for _, read in caches) if condition.holds(decode | {"page_entries": 2**30}) else (),
-        cost=cost,
-    )
+    return Dispatch(kernel=op.callee.data, layer=layer_of(op), cost=cost)
 
 
 def describe_call(op: exec.DispatchOp, host: Manifest) -> Dispatch:
     """Of one of the host's programs, which stands for all its dispatches."""
     own, condition = host.programs[op.callee.data].dispatches, condition_of(op)
-    decodes = all(least <= 1 for _, least, _ in condition.when)
-    costs = [dispatch.cost for dispatch in own if dispatch.cost]
+    costs = [dispatch.cost for dispatch in own]
     heaviest = max(costs, key=lambda cost: cost.row_operations)
     return Dispatch(
         kernel=op.callee.data,
@@ -70,10 +67,8 @@ def describe_call(op: exec.DispatchOp, host: Manifest) -> Dispatch:
             row_bytes=sum(cost.row_bytes for cost in costs),
             row_operations=sum(cost.row_operations for cost in costs),
             weights=tuple(use for cost in costs for use in cost.weights),
+            row_parameters=sum(cost.row_parameters for cost in costs),
         ),
-        weight_bytes=decodes * sum(dispatch.weight_bytes for dispatch in own),
-        parameters=decodes * sum(dispatch.parameters for dispatch in own),
-        operations=0,
         on_host=True,
     )
 

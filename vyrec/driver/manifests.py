@@ -1,20 +1,18 @@
 """Reads the manifest off a lowered module."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.dialects import exec, nn, vec
-from vyrec.dialects.buffer import Layout, layout_of
+from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.module import host_of, setting
-from vyrec.dialects.origins import layer_of
 from vyrec.driver.costs import describe_call, describe_dispatch
 from vyrec.driver.launches import describe_kernels, describe_launches, describe_scratch, functions_of, offset_of
+from vyrec.driver.manifest_weights import check_loaders, describe_weight
 from vyrec.driver.options import LONGEST_CONTEXT
 from vyrec.errors import CompileError
-from vyrec.runtime.manifest import Buffer, Constant, Entry, Manifest, Weight
-from vyrec.runtime.weights import pieces
+from vyrec.runtime.manifest import Buffer, Constant, Entry, Manifest
 
 
 def build_manifest(module: ModuleOp, binaries: Mapping[str, bytes] | None = None) -> Manifest:
@@ -32,13 +30,7 @@ def build_manifest(module: ModuleOp, binaries: Mapping[str, bytes] | None = None
         host=host,
         kernels=describe_kernels(module, binaries or {}),
     )
-    weights = (weight for entry in manifest.programs.values() for weight in entry.weights)
-    for (name, _), weight in {(w.loader, w.scales is None): w for w in weights if w.loader}.items():
-        loader, piece = manifest.programs.get(name), next(pieces(weight))
-        takes_all = loader is not None and len(loader.buffers) == len(piece.input_bytes) + 1
-        if loader is None or not takes_all or not loader.bounds.keys() <= piece.sizes.keys():
-            inputs = "`stored` and `scales`" if weight.scales else "`stored`"
-            raise CompileError(f"@{name} loads a weight, so it must be a program from {inputs} to `packed`.")
+    check_loaders(manifest)
     return manifest
 
 
@@ -87,39 +79,6 @@ def describe_buffers(program: nn.ProgramLike, types: list[nn.Tensor]) -> tuple[B
     return tuple(
         Buffer(name=name, role="input" if name in inputs else "output", format=type.format.name, shape=type.shape)
         for name, type in zip(inputs + program.outputs.data, types, strict=True)
-    )
-
-
-def describe_weight(op: exec.WeightOp, numbers: Mapping[exec.DispatchOp, int] = {}) -> Weight:
-    layout = layout_of(op.result)
-    readers = sorted((user for user in exec.dispatches_on(op.result) if user in numbers), key=numbers.__getitem__)
-    matrices, rows, width = (1, 1, *layout.shape)[-3:]
-    as_stored = layout == Layout(layout.shape, op.stored.format) and not op.transposed.data
-    if layout.strides or not (op.loader or as_stored or layout.mapped):
-        raise CompileError(f"{op.source.data} does not lie as it is stored. Give it a loader, and no strides.")
-    panel_rows = layout.panels.rows if layout.panels else 1
-    matrix_bytes = sum(part.size({}) for part in layout.mapped_parts) if layout.mapped else layout.size({}) // matrices
-    return Weight(
-        source=op.source.data,
-        stored_row_bytes=op.stored.format.row_bytes(op.stored.shape[-1]),
-        stored_format=op.stored.format.name,
-        stored_shape=op.stored.shape,
-        first_row=op.first_row.data,
-        row_step=op.row_step.data,
-        transposed=op.transposed.data,
-        matrices=matrices,
-        rows=rows,
-        width=width,
-        offset=offset_of(op),
-        matrix_bytes=matrix_bytes,
-        panel_rows=panel_rows,
-        panel_bytes=matrix_bytes // math.ceil(rows / panel_rows),
-        loader=op.loader.data if op.loader else None,
-        below=op.below.data,
-        scales=op.scales,
-        layer=layer_of(readers[0]) if readers else "",
-        mapped=layout.mapped is not None,
-        streamed_for=tuple(numbers[reader] for reader in readers if op.streamed.data),
     )
 
 

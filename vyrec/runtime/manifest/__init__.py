@@ -1,0 +1,29 @@
+"""All that the runtime must know about compiled programs, as plain data."""
+
+from vyrec.runtime.manifest.buffers import ARRAY_FORMATS, Buffer, Trail
+from vyrec.runtime.manifest.costs import Arithmetic, Cost, Dispatch, History, WeightUse
+from vyrec.runtime.manifest.launches import Condition, Kernel, Launch, Operand, Region, Span
+from vyrec.runtime.manifest.programs import STEP, Entry, Manifest
+from vyrec.runtime.manifest.weights import Constant, Weight
+
+__all__ = [
+    "ARRAY_FORMATS",
+    "Arithmetic",
+    "Buffer",
+    "Condition",
+    "Constant",
+    "Cost",
+    "Dispatch",
+    "Entry",
+    "History",
+    "Kernel",
+    "Launch",
+    "Manifest",
+    "Operand",
+    "Region",
+    "STEP",
+    "Span",
+    "Trail",
+    "Weight",
+    "WeightUse",
+]

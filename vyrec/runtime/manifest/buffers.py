@@ -1,0 +1,51 @@
+"""A program's arguments, and the sliding-window caches that some of them index."""
+
+import math
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from vyrec.formats.catalogue import FORMATS
+from vyrec.formats.dtypes import dtype_of
+from vyrec.runtime.manifest.record import Record
+
+ARRAY_FORMATS = {"f32", "f16", "bf16", "u32"}
+"""Those in which a program can take and give arrays."""
+
+
+class Buffer(Record):
+    """An argument of a program. A size that is a name, such as "tokens", is set by each call."""
+
+    name: str
+    role: Literal["input", "output", "both"]
+    """A GPU gets a copy of an input, and gives one of an output."""
+    format: str
+    shape: tuple[int | str, ...]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return dtype_of(self.format)
+
+    def size(self, sizes: Mapping[str, int]) -> int:
+        """In bytes."""
+        *outer, width = (size if isinstance(size, int) else sizes[size] for size in self.shape)
+        return math.prod(outer) * FORMATS[self.format].row_bytes(width)
+
+
+class Trail(NamedTuple):
+    """Rows that are needed only for a while. The program's input `name` lists their slots."""
+
+    name: str
+    span: int
+    back: int
+    page_slots: int
+
+    def first_read(self, position: int) -> int:
+        """The earliest position whose row the token at `position` reads."""
+        return max(position - position % self.span - self.back, 0)
+
+    @property
+    def reach(self) -> int:
+        """How far back any token reads."""
+        return self.span - 1 + self.back

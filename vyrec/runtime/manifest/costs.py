@@ -1,0 +1,91 @@
+"""The work of each dispatch, from which rooflines and placements follow."""
+
+from typing import Any, Literal, NamedTuple
+
+from pydantic import model_validator
+
+from vyrec.runtime.manifest.launches import Condition
+from vyrec.runtime.manifest.record import Record
+from vyrec.runtime.manifest.upgrade import with_one_cost
+
+Arithmetic = Literal["int8", "matrices", "bf16", "f32"]
+LARGE = 2**30
+
+
+class WeightUse(NamedTuple):
+    size: int
+    share: float
+    """Of it that one row reads: less than 1 for experts and embeddings."""
+
+
+class History(NamedTuple):
+    """The KV cache rows that a token reads: one for each `ratio` positions, but no more than `most`."""
+
+    row_bytes: int
+    ratio: int
+    most: int | None
+    slides: bool
+    """Whether those `most` are the latest."""
+    operations: int
+    """On each."""
+    every: int = 1
+    """Only the last token of so many reads them."""
+    beyond: int = 0
+    """Only a token that sees more rows reads them."""
+
+
+class Cost(NamedTuple):
+    """The work of a dispatch in a step of any size."""
+
+    condition: Condition
+    rows: str
+    """The named size that counts its rows, or empty."""
+    row_bytes: int
+    """Of activations."""
+    row_operations: int
+    """On weights."""
+    arithmetic: Arithmetic
+    weights: tuple[WeightUse, ...]
+    histories: tuple[History, ...]
+    row_parameters: int
+    """That one row reads."""
+
+
+class Dispatch(Record):
+    kernel: str
+    layer: str
+    """As `layers.3.moe`, or empty."""
+    cost: Cost
+    on_host: bool = False
+    """Whether it is a call of one of the host's programs."""
+
+    @property
+    def weight_bytes(self) -> int:
+        """That a decoded token reads."""
+        return round(sum(use.size * use.share for use in self.cost.weights)) if self._runs() else 0
+
+    @property
+    def parameters(self) -> int:
+        """In those bytes."""
+        return self.cost.row_parameters if self._runs() else 0
+
+    @property
+    def operations(self) -> int:
+        """That a prefilled token spends on weights, on the step's own device. The head sees only a prompt's last."""
+        prefills = self._runs(tokens=LARGE) and self.layer != "head" and not self.on_host
+        return self.cost.row_operations if prefills else 0
+
+    @property
+    def cache_reads(self) -> tuple[History, ...]:
+        """Of a decoded token in a long sequence. A block that only its last token reads counts as one row a token."""
+        histories = self.cost.histories if self._runs(page_entries=LARGE) else ()
+        return tuple(history._replace(most=1) if history.every > 1 else history for history in histories)
+
+    def _runs(self, **sizes: int) -> bool:
+        """In a step whose other sizes are 1."""
+        return self.cost.condition.holds({name: 1 for name, _, _ in self.cost.condition.when} | sizes)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, fields: Any) -> Any:
+        return with_one_cost(fields) if "weight_bytes" in fields else fields

@@ -1,0 +1,60 @@
+"""How a GPU runs a program's dispatches."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from vyrec.runtime.formula import Formula
+from vyrec.runtime.manifest.record import Record
+
+Region = Literal["arguments", "arena", "weights", "cache"]
+Ranges = tuple[tuple[str, int, int], ...]
+
+
+class Condition(NamedTuple):
+    """As in `exec.dispatch`: named sizes, each with its least and greatest value."""
+
+    when: Ranges
+
+    def holds(self, sizes: Mapping[str, int]) -> bool:
+        return all(least <= sizes[name] <= greatest for name, least, greatest in self.when)
+
+
+class Kernel(Record):
+    """A SPIR-V module in the artifact's code."""
+
+    sizes: tuple[str, ...]
+    """It takes their values after the addresses of its operands."""
+    tasks: Formula
+    code_offset: int
+    code_bytes: int
+
+
+class Operand(NamedTuple):
+    region: Region
+    start: int
+    """Of its buffer in the region; for an argument, its number."""
+    offset: int
+    """In that buffer."""
+
+
+class Launch(Record):
+    """How the runtime starts a dispatch on a GPU."""
+
+    kernel: str
+    phase: int
+    """The number of barriers before it."""
+    operands: tuple[Operand, ...]
+    condition: Condition
+    on_host: bool = False
+
+
+class Span(NamedTuple):
+    """Bytes of a region that must stay together."""
+
+    name: str
+    offset: int
+    size: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size

@@ -1,0 +1,73 @@
+"""The programs of a compiled module."""
+
+from itertools import count, takewhile
+
+from vyrec.runtime.manifest.buffers import Buffer, Trail
+from vyrec.runtime.manifest.costs import Dispatch
+from vyrec.runtime.manifest.launches import Kernel, Launch, Span
+from vyrec.runtime.manifest.record import Record
+from vyrec.runtime.manifest.weights import Constant, Weight
+
+STEP = "step"
+"""The program that is a whole model."""
+
+
+class Entry(Record):
+    """One `exec.program`."""
+
+    name: str
+    number: int
+    """Selects the program in the compiled code."""
+    buffers: tuple[Buffer, ...]
+    bounds: dict[str, int]
+    """The largest value of each named size, in the order in which the code takes them."""
+    index_limits: tuple[tuple[str, int], ...]
+    at_most: tuple[tuple[int | str, int | str], ...]
+    weights: tuple[Weight, ...]
+    constants: tuple[Constant, ...]
+    dispatches: tuple[Dispatch, ...]
+    weight_bytes: int
+    arena_bytes: int
+    page_positions: int
+    page_bytes: int
+    """0 for a program without a cache."""
+    trails: tuple[Trail, ...] = ()
+    launches: tuple[Launch, ...] = ()
+    """For a GPU, one for each dispatch."""
+    scratch: tuple[Span, ...] = ()
+    """For a GPU, the buffers of the arena."""
+
+    def limit_of(self, name: str) -> int | None:
+        """The values of that input must stay below it."""
+        return min((limit for input, limit in self.index_limits if input == name), default=None)
+
+
+class Manifest(Record):
+    target: str
+    precision: str
+    weights: str | None
+    """The format that weights are converted to while loading."""
+    context: int | None
+    checkpoint: str | None
+    """An absolute path or a hub id."""
+    config_digest: str | None = None
+    """Of the checkpoint's config. IR text stands for itself, and has none."""
+    programs: dict[str, Entry]
+    kernels: dict[str, Kernel] = {}
+    """For a GPU."""
+    host: "Manifest | None" = None
+    """Of the programs that a GPU's step calls on the CPU. Their object code follows the kernels."""
+
+    @property
+    def stages(self) -> list[Entry]:
+        """The step of each rank, if it is split among several."""
+        names = takewhile(self.programs.__contains__, (f"{STEP}.{rank}" for rank in count()))
+        return [self.programs[name] for name in names]
+
+    def hosted_by(self, entry: Entry) -> list[Entry]:
+        names = dict.fromkeys(dispatch.kernel for dispatch in entry.dispatches if dispatch.on_host)
+        return [self.host.programs[name] for name in names] if self.host else []
+
+    @property
+    def loaders(self) -> set[str]:
+        return {weight.loader for entry in self.programs.values() for weight in entry.weights if weight.loader}

@@ -1,0 +1,14 @@
+"""Migrates the manifests of older artifact formats."""
+
+from typing import Any
+
+Json = dict[str, Any]
+
+
+def with_one_cost(dispatch: Json) -> Json:
+    """Formats 1 to 3 list a token's totals beside a dispatch's cost, and the earliest artifacts list only those."""
+    fields = dict(dispatch)
+    size, parameters, operations = (fields.pop(key) for key in ("weight_bytes", "parameters", "operations"))
+    reads = [[*read, False, 0] for read in fields.pop("cache_reads", ())]
+    cost = fields.get("cost") or [[[]], "tokens", 0, operations, "f32", [[size, 1.0]], reads]
+    return fields | {"cost": [*cost, parameters]}

@@ -1,0 +1,57 @@
+"""What a program loads before it runs."""
+
+from vyrec.formats.scaled import Scales
+from vyrec.runtime.manifest.record import Record
+
+
+class Weight(Record):
+    """A stack of `matrices` matrices of `rows` by `width`, cut from a checkpoint as `nn.WeightLike` describes."""
+
+    source: str
+    stored_format: str
+    stored_row_bytes: int
+    stored_shape: tuple[int, ...]
+    first_row: int
+    row_step: int
+    transposed: bool
+    matrices: int
+    rows: int
+    width: int
+    offset: int
+    """In the program's region of weights."""
+    matrix_bytes: int
+    panel_rows: int
+    """1 for a matrix without panels."""
+    panel_bytes: int
+    loader: str | None
+    """The program that repacks it. Without one, its bytes are copied."""
+    below: int = 0
+    """The bound of a table of integers."""
+    scales: Scales | None = None
+    layer: str = ""
+    """Of its first reader."""
+    mapped: bool = False
+    """Kernels read it in the checkpoint, and a table of its matrices' addresses lies at `offset`."""
+    streamed_for: tuple[int, ...] = ()
+    """The dispatches before which it is loaded, if it lies in the arena."""
+
+    @property
+    def size(self) -> int:
+        return self.matrices * self.matrix_bytes
+
+    @property
+    def layer_number(self) -> int | None:
+        kind, number, *_ = *self.layer.split("."), ""
+        return int(number) if kind == "layers" and number.isdecimal() else None
+
+    @property
+    def is_held(self) -> bool:
+        return not (self.mapped or self.streamed_for)
+
+    def tensor_name(self, matrix: int) -> str:
+        return self.source.replace("{}", str(matrix))
+
+
+class Constant(Record):
+    offset: int
+    values: tuple[float, ...]
