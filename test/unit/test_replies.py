@@ -120,6 +120,26 @@ def test_damaged_tags_give_the_right_calls_or_none(calls, block):
         assert not PIECE_OF_TAG.search(content) and found in ([], CALLS[:1], CALLS[1:], CALLS), text
 
 
+@pytest.mark.parametrize(("calls", "block"), [BLOCKS[family] for family in ("v3", "v31", "v4", "kimi")])
+@pytest.mark.parametrize("stray", ["New York", "parameter", ">", "</", "3"])
+def test_a_stray_word_between_tags_is_no_content(calls, block, stray):
+    for tag in list(TAG.finditer(block))[1:]:
+        text = block[: tag.start()] + stray + block[tag.start() :]
+        assert read([text], calls)[1] == "", text
+
+
+@pytest.mark.parametrize(
+    ("calls", "text"),
+    [
+        (V31_CALLS, f'{BEGIN}{CALL}f{SEP}{{"n": {END}3}}{DONE}{END}'),
+        (V4_CALLS, dsml("<@tool_calls>\n</@tool_calls>>")),
+        (V4_CALLS, dsml("<@tool_calls>\n</@tool_calls\n>")),
+    ],
+)
+def test_what_is_left_after_the_end_of_a_broken_block_is_no_content(calls, text):
+    assert read(text + " Done.", calls) == ("", "Done.", [])
+
+
 @every_format
 def test_a_lost_character_loses_no_argument(calls, block):
     for place in range(block.index(">") + 1, len(block)):

@@ -81,6 +81,21 @@ def test_a_template_may_write_calls_only_where_the_content_is_none(tmp_path):
     assert prompt == '<|tool_calls_section_begin|>{"town": "Bergen"}'
 
 
+@pytest.mark.parametrize("content", [None, "", "Wait."])
+def test_such_a_template_loses_no_call_that_has_content(tmp_path, content):
+    template = "{% for m in messages %}{% if m.content is none %}" + CALLS + "{% else %}{{ m.content }}{% endif %}"
+    template += "{% endfor %}"
+    messages = [ASK, ROUND[2] | {"content": content}, ROUND[3]]
+    prompt = chat_tokenizer(tmp_path, "kimi", template).render_chat(messages)
+    assert prompt.startswith(f"q{content or ''}<|tool_calls_section_begin|>") and '{"town": "Bergen"}' in prompt
+
+
+def test_a_system_message_may_follow_a_result(tmp_path):
+    template = TURNS.replace("{% elif", "{% elif m.role == 'tool' %}({{ m.content }}){% set ns.asked = false %}{% elif")
+    prompt = chat_tokenizer(tmp_path, "v3", template).render_chat([*ROUND[1:], ROUND[0]])
+    assert prompt.startswith(f"s{USER}q") and prompt.endswith(f"{EOS}(no)")
+
+
 @pytest.mark.parametrize("system", ["", "Be brief."])
 def test_v31_is_told_of_tools_as_its_model_card_specifies(tmp_path, system):
     tokenizer = chat_tokenizer(tmp_path, "v31", "{# <｜tool▁calls▁begin｜> #}" + TURNS)

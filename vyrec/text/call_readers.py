@@ -2,6 +2,7 @@
 
 import json
 import re
+import string
 from dataclasses import dataclass
 
 from vyrec.text.arguments import json_object, json_value, members_of
@@ -12,15 +13,22 @@ from vyrec.text.tools import to_json
 DSML = "｜DSML｜"
 DEBRIS = re.compile(r"""\A\s*+([\[\]{}",]|```json)|[｜▁]|<\||\|>|(calls?|invoke|parameter)>|name=["']|\{\s*+"|":""")
 """Tells the remains of a broken call from prose."""
-CUT_TAG = re.compile(r"</?\w*\Z")
+TAG_ENDS = re.compile(r"\A[\s>]++|</?\w*+\Z")
 
 
-def pass_prose(reply: Reply, text: str) -> None:
+def pass_prose(reply: Reply, text: str, next_tag: str) -> None:
     """For text that stands between the calls of a block."""
     if DEBRIS.search(text):
         reply.withdraw()
-    elif (text := CUT_TAG.sub("", text)).strip("` \t\r\n"):
-        reply.content(text.lstrip())
+    elif is_prose(text := TAG_ENDS.sub("", text), is_enclosed=bool(next_tag)):
+        reply.content(text)
+
+
+def is_prose(text: str, is_enclosed: bool) -> bool:
+    """Between two tags, a few words are rather a name or a value that has lost its own."""
+    if not text.strip(string.punctuation + string.whitespace):
+        return False
+    return not is_enclosed or len(text.split()) > 3 or text.rstrip()[-1] in ".:!?。：！？"
 
 
 class MarkedReader:
@@ -59,16 +67,18 @@ class MarkedReader:
                     break
                 is_open = True
             if is_open or role == "call_end" and text.strip():
-                self._add(reply, "\0".join(parts), role, scanner.is_cut)
+                if not self._add(reply, "\0".join(parts), role, scanner.is_cut) and role == "end":
+                    return "begin"  # The rest of the call may follow.
             else:
-                pass_prose(reply, text)
+                pass_prose(reply, text, marker)
             if role != "call_end":
                 return role
 
-    def _add(self, reply: Reply, text: str, closer: str, is_cut: bool) -> None:
+    def _add(self, reply: Reply, text: str, closer: str, is_cut: bool) -> bool:
+        """Whether it was whole."""
         reply.withdraw()  # If no tag began this call, it may be the rest of the last one.
         if not (head := self.HEAD.match(text)):
-            return
+            return False
         name, body = head[1].removeprefix("functions."), text[head.end() :]
         name = head[1] if reply.is_declared(head[1]) and not reply.is_declared(name) else name
         if closer == "call_end" and not re.sub("```(json)?", "", body).strip():
@@ -76,6 +86,8 @@ class MarkedReader:
         elif (arguments := json_object(body)) and (closer or not is_cut):
             reply.call(name, arguments)
             reply.confirm()
+            return True
+        return False
 
     def _role(self, scanner: Scanner, marker: str) -> Parse[str]:
         """Reads the rest of a tag. The end of the text has no role, nor has a tag that it cuts."""
@@ -125,7 +137,7 @@ class ListedReader:
                 return
         text, marker = yield from scanner.text_until(*self.openings)
         scanner.put_back(marker)
-        pass_prose(reply, text)
+        pass_prose(reply, text, marker)
 
     def _add(self, reply: Reply, text: str, is_closed: bool) -> None:
         if not is_closed:
@@ -165,6 +177,7 @@ class DsmlReader:
     openings = (f"\n\n<{DSML}", *MARKERS, f"<tool_calls>\n<{DSML}", f"<function_calls>\n<{DSML}")
 
     BARS, WORD, SPACES = re.compile(r"[|｜]*"), re.compile(r"[a-zA-Z_▁]*"), re.compile(r"[ \t]*")
+    BRACKETS, LATE_BRACKETS = re.compile(r">*"), re.compile(r"[\s>]*")
     ATTRIBUTE = re.compile(r"""\s*+(\w++)\s*+=\s*+(?:"([^"]*+)"|'([^']*+)')""")
     PLAIN_START, PLAIN_END = re.compile(r"<parameter\s+name="), "</parameter>"
 
@@ -184,8 +197,9 @@ class DsmlReader:
                 if tag.element in ("parameter", "/parameter", "/invoke") and text.strip():
                     reply.withdraw()
                 else:
-                    pass_prose(reply, text)
+                    pass_prose(reply, text, marker)
             else:
+                yield from scanner.run(self.BRACKETS if tag.attributes is not None else self.LATE_BRACKETS)
                 yield from scanner.spaces()
                 tag = yield from self._tag(scanner, (yield from scanner.skip(*self.MARKERS)))
 
@@ -212,7 +226,7 @@ class DsmlReader:
             bodies += [text] if text else []
             tag = yield from self._tag(scanner, marker)
             if not marker and name and not members:
-                pass_prose(reply, text)
+                pass_prose(reply, text, marker)
             elif tag.element == "/parameter" and not members and not bodies:
                 name = ""
         is_closed = tag.element == "/invoke" or (tag.attributes is not None and bool(members or bodies))

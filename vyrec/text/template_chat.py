@@ -87,11 +87,14 @@ class TemplateChat:
     def _form_of_calls(self, chat: Chat) -> tuple[type | None, str | None]:
         """The type in which the template takes past calls' arguments, and the content of a message that has only calls.
 
-        The type is None if it has no place for calls. This very chat is tried, since a template may refuse any other.
+        The type is None if it has no place for calls, and the content is None if it has none for calls beside text.
+        This very chat is tried, since a template may refuse any other.
         """
         arguments = {PROBE: 1}
         for silence, (given, sign) in itertools.product(("", None), ((to_json(arguments),) * 2, (arguments, PROBE))):
             messages = [with_calls(message, itertools.repeat(given), silence) for message in chat.messages]
+            if silence is None:
+                messages = [each | {"content": None} if "tool_calls" in each else each for each in messages]
             with suppress(InputError):
                 if sign in self._run(replace(chat, messages=messages)):
                     return type(given), silence
@@ -109,7 +112,7 @@ class TemplateChat:
         if message["role"] == "assistant" and quoted["content"]:  # The model wrote these, and templates look for them.
             for tag in (THINK, END_THINK):
                 quoted["content"] = quoted["content"].replace(quoter.quote(tag), tag)
-        if calls and kind is None and self._calls:
+        if calls and self._calls and (kind is None or (silence is None and quoted["content"])):
             del quoted["tool_calls"]
             quoted["content"] += quoter.join(self._calls.write(calls))
         return quoted
@@ -143,8 +146,11 @@ class TemplateChat:
         roles = [message["role"] for message in chat.messages]
         if roles[-1:] in (["user"], ["tool"]) or prompt != self._run(chat, new_turn=False):
             return prompt
+        # The prompt may yet end as it does after a question or a result, as when system messages move to the start.
+        spoken = [message for message in chat.messages if message["role"] != "system"]
+        last = spoken[-1] if spoken and spoken[-1]["role"] == "tool" else {"role": "user"}
         with suppress(InputError):
-            asked = self._run(replace(chat, messages=[*chat.messages, {"role": "user", "content": PROBE}]))
+            asked = self._run(replace(chat, messages=[*chat.messages, last | {"content": PROBE}]))
             if PROBE not in asked or prompt.rstrip().endswith(asked.rpartition(PROBE)[2].strip()):
                 return prompt
         cure = "End the chat with a user's message, or with an assistant's that has \"prefix\": true"
@@ -171,7 +177,7 @@ def with_calls(message: Message, arguments: Iterable[Any], silence: str | None) 
         {"type": "function", **entry, "function": entry["function"] | {"arguments": given}}
         for entry, given in zip(message["tool_calls"], arguments, strict=False)
     ]
-    return message | {"content": silence if message["content"] is None else message["content"], "tool_calls": entries}
+    return message | {"content": message["content"] or silence, "tool_calls": entries}
 
 
 def with_system_text(messages: list[Message], text: str) -> list[Message]:
