@@ -13,6 +13,7 @@ from vyrec.errors import InputError
 from vyrec.text import call_formats
 from vyrec.text.answer_forms import AnswerForm
 from vyrec.text.tools import Call
+from vyrec.text.unique_keys import KeyEndings, UniqueKeys
 
 
 class Strict(BaseModel):
@@ -286,3 +287,23 @@ def test_bad_schemas(tmp_path, schema, complaint):
 def test_bad_demands(tmp_path, family, tools, required, complaint):
     with pytest.raises(InputError, match=complaint):
         chat_tokenizer(tmp_path, family).constraint([], tools=tools, required=required)
+
+
+@pytest.mark.parametrize(("prompt", "lead"), [("a", ""), ("a", '<think>{"a</think>'), ("<think>", '"</think>\n')])
+def test_an_open_object_repeats_no_key(tmp_path, prompt, lead):
+    tokenizer = chat_tokenizer(tmp_path, "v3")
+    texts = {
+        '{"a": 1, "a": 2}': False,
+        '{"é\\"": [{}, 1], "b": {"c": "}"}, "é\\"": 2}': False,
+        '{"b": [{"": 1, "": 2}]}': False,
+        '{"a": "a", "ab": {"a": ["a", "a"]}, "b": [{"a": 1}, {"a": 1}], "c": "\\", \\"a\\""}': True,
+    }
+    for text, is_allowed in texts.items():
+        constraint = tokenizer.constraint(tokenizer.encode(prompt), schema={"type": "object"})
+        assert allows(tokenizer, constraint, lead + text) == is_allowed, text
+
+
+def test_a_long_token_repeats_no_key():
+    tokens = [b'{"ab": 1', b', "a', b', "ab":', b'b":', b'c":', b', "c":']
+    keys = UniqueKeys(KeyEndings(tokens), is_reasoning=False).after(0)
+    assert (list(keys.repeating()), list(keys.after(1).repeating())) == ([2], [3])

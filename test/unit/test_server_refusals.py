@@ -236,3 +236,19 @@ def test_a_refusal_keeps_the_checkpoints_folder_to_itself(served, tmp_path, toke
     assert error["param"] == param
     assert cause in error["message"]
     assert tmp_path.name not in error["message"]
+
+
+@pytest.mark.parametrize("number", ["0.12345678901234567890", "1.00000000000000001", "1e-400", "1e-" + "9" * 30])
+@pytest.mark.parametrize("param", ["response_format", "tools"])
+def test_a_number_in_a_schema_is_not_rounded(served, param, number):
+    definition = {"properties": {"a": {"enum": ["NUMBER"]}}}
+    tools = {"tools": [{"type": "function", "function": {"name": "add", "parameters": definition}}]}
+    body = json.dumps(asking() | (tools if param == "tools" else schema(definition)))
+    response = served.fetch(CHAT, body.replace('"NUMBER"', number))
+    assert response.status == 400 and f"{param} has the number {number}, which would be rounded" in response.text
+
+
+def test_a_double_may_be_written_with_all_its_digits(served):
+    body = json.dumps(asking() | schema({"enum": [0.1, 2.5]}) | {"temperature": 0.5})
+    body = body.replace("0.1", "0.10000000000000001").replace("2.5", "2.50").replace("0.5", "0." + "3" * 30)
+    assert served.fetch(CHAT, body).status == 200

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from vyrec.server.failures import Refusal
+from vyrec.server.long_numbers import check_none_rounded
 
 MOST_CHOICES = 128
 """Of one request: `n` for each prompt."""
@@ -93,9 +94,13 @@ class Body(Fields):
     @classmethod
     def parsed(cls, content: bytes) -> Self:
         try:
-            return cls.model_validate_json(content.removeprefix(codecs.BOM_UTF8))
+            body = cls.model_validate_json(content.removeprefix(codecs.BOM_UTF8))
         except ValidationError as errors:
             error = errors.errors()[0]
+        else:
+            if body.model_fields_set & {"tools", "response_format"}:
+                check_none_rounded(content)
+            return body
         place = "".join(f"[{part}]" if isinstance(part, int) else f".{part:.60}" for part in error["loc"])
         param, problem = place.removeprefix(".").removesuffix(".[key]"), error["msg"].removeprefix("Value error, ")
         if error["type"] == "extra_forbidden":

@@ -13,6 +13,7 @@ from vyrec.text.exact_schemas import exact_schema
 from vyrec.text.grammar import Grammar
 from vyrec.text.replies import END_THINK, THINK
 from vyrec.text.schemas import Schema, arguments_schema, checked_schema
+from vyrec.text.unique_keys import KeyEndings, UniqueKeys
 
 LIMITS = LLParserLimits(verbose_errors=False)
 CAUSES = {
@@ -27,13 +28,14 @@ CAUSES = {
 class Constraint:
     """The state of one answer."""
 
-    def __init__(self, matcher: LLMatcher, vocab_size: int, end_ids: Collection[int]) -> None:
+    def __init__(self, matcher: LLMatcher, vocab_size: int, end_ids: Collection[int], keys: UniqueKeys | None) -> None:
         self._matcher = matcher
+        self._keys = keys
         self._vocab_size = vocab_size
         self._end_ids = list(end_ids)
 
     def copy(self) -> "Constraint":
-        return Constraint(self._matcher.deep_copy(), self._vocab_size, self._end_ids)
+        return Constraint(self._matcher.deep_copy(), self._vocab_size, self._end_ids, self._keys)
 
     def restrict(self, logits: np.ndarray) -> np.ndarray:
         """A copy of `logits`, with the tokens that cannot come next at -inf."""
@@ -42,6 +44,8 @@ class Constraint:
         allowed = np.zeros(max(len(logits), self._vocab_size), bool)
         allowed[: self._vocab_size] = np.unpackbits(mask, count=self._vocab_size, bitorder="little")
         allowed[self._end_ids] = self._matcher.is_accepting()
+        if self._keys:
+            allowed[list(self._keys.repeating())] = False
         if not allowed[: len(logits)].any():
             raise InputError("No token of this model can continue the answer as its schema asks. Loosen the schema.")
         return np.where(allowed[: len(logits)], logits, np.float32(-np.inf))
@@ -51,6 +55,7 @@ class Constraint:
             return
         self._matcher.consume_token(int(token))
         self._check()
+        self._keys = self._keys and self._keys.after(token)
 
     def _check(self) -> None:
         if self._matcher.is_error():
@@ -95,6 +100,7 @@ class ConstraintCompiler:
             raise CheckpointError("This model has no end-of-text token to end a constrained answer. Set eos_token_id.")
         table = TokenTable(tokens, {*markers.values(), *self._end_ids}, self._end_ids[0], encode)
         self._tokenizer = LLTokenizer(TokenizerWrapper(table), slices=LLTokenizer.json_slices())
+        self._key_endings = KeyEndings(tokens)
 
     def compile(
         self,
@@ -139,7 +145,8 @@ class ConstraintCompiler:
                 alone = Grammar({})
                 self._matcher(alone.source(alone.json(part)), place)
             raise
-        return Constraint(matcher, self._tokenizer.vocab_size, self._end_ids)
+        keys = None if schema is None else UniqueKeys(self._key_endings, bool(thinking))
+        return Constraint(matcher, self._tokenizer.vocab_size, self._end_ids, keys)
 
     def _matcher(self, source: str, place: str) -> LLMatcher:
         matcher = LLMatcher(self._tokenizer, LLMatcher.grammar_from_lark(source), log_level=0, limits=LIMITS)
