@@ -16,7 +16,7 @@ from vyrec.runtime.step import step_of
 from vyrec.server.engine import Engine, QueueFull
 from vyrec.server.jobs import Job
 from vyrec.server.settings import Settings
-from vyrec.text.generation import Answer
+from vyrec.text.answers import Answer
 from vyrec.text.sampling import Sampler, Sampling
 
 TEXTS = np.random.default_rng(4).integers(0, 96, (8, 700)).tolist()

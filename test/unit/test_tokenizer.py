@@ -11,7 +11,7 @@ from tokenizers import decoders, models, pre_tokenizers, processors
 
 from vyrec.errors import CheckpointError, ContextError, InputError
 from vyrec.formats.checkpoint import Checkpoint
-from vyrec.text import tokenizer as tokenizer_module
+from vyrec.text import codec
 from vyrec.text.byte_level import GPT2, byte_level_bpe, spell
 from vyrec.text.gguf_vocabulary import WORD_RULES
 from vyrec.text.streaming import StreamDecoder
@@ -174,11 +174,11 @@ def test_a_run_that_ends_no_character_takes_linear_work(unit):
 
 @pytest.mark.parametrize("text", ["1234567890" * 200_000, "中" * 300_000, "<｜User｜>" * 30_000], ids=range(3))
 def test_a_prompt_far_over_the_context_is_refused_from_its_first_slices(tmp_path, monkeypatch, text):
-    tokenizer, encode, sizes = chat_tokenizer(tmp_path, "v4"), tokenizer_module.encode_with, []
-    monkeypatch.setattr(tokenizer_module, "encode_with", lambda *given: sizes.append(len(given[1])) or encode(*given))
+    tokenizer, encode, sizes = chat_tokenizer(tmp_path, "v4"), codec.encode_with, []
+    monkeypatch.setattr(codec, "encode_with", lambda *given: sizes.append(len(given[1])) or encode(*given))
     with pytest.raises(ContextError, match="longer than the context holds .40,000"):
         tokenizer.encode_chat([{"role": "user", "content": text}], context=40_000)
-    assert max(sizes) <= tokenizer_module.SLICE_CHARACTERS and sum(sizes) < 400_000
+    assert max(sizes) <= codec.SLICE_CHARACTERS and sum(sizes) < 400_000
 
 
 def test_a_long_prompt_that_just_fits_is_not_refused(tmp_path):

@@ -25,7 +25,7 @@ from vyrec.server.failures import Refusal, refuse
 from vyrec.server.intake import Intake
 from vyrec.server.middleware import CountResponses, RequireKey
 from vyrec.server.settings import Settings
-from vyrec.text.generation import LanguageModel
+from vyrec.text.language_model import LanguageModel
 
 SomeBody = TypeVar("SomeBody", bound=Body)
 

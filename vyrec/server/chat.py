@@ -7,7 +7,8 @@ from vyrec.server.failures import Refusal, blaming
 from vyrec.server.forms import ChatForm
 from vyrec.server.jobs import Job
 from vyrec.text.chat import Chat
-from vyrec.text.generation import LanguageModel, chat_prompt, tokenizer_of
+from vyrec.text.language_model import LanguageModel, tokenizer_of
+from vyrec.text.prompts import chat_prompt
 
 
 def chat_choices(model: LanguageModel, body: ChatBody) -> list[Choice]:

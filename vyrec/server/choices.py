@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 from vyrec.server.bodies import Body
 from vyrec.server.failures import Refusal
 from vyrec.server.jobs import Job, Update
-from vyrec.text.generation import Answer, LanguageModel, tokenizer_of
+from vyrec.text.answers import Answer
+from vyrec.text.language_model import LanguageModel, tokenizer_of
 from vyrec.text.sampling import Sampler, Sampling
 
 Json = dict[str, Any]

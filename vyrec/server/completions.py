@@ -10,8 +10,9 @@ from vyrec.server.choices import Choice, Json, answer_for, token_limit
 from vyrec.server.failures import Refusal, blaming
 from vyrec.server.forms import TextForm
 from vyrec.server.jobs import Job, Update
-from vyrec.text.generation import LanguageModel, fitting_prompt, text_prompt, tokenizer_of
+from vyrec.text.language_model import LanguageModel, tokenizer_of
 from vyrec.text.logprobs import Score
+from vyrec.text.prompts import fitting_prompt, text_prompt
 from vyrec.text.replies import Content, text_in
 
 COLUMNS = ("tokens", "token_logprobs", "top_logprobs", "text_offset")

@@ -4,7 +4,7 @@ from vyrec.server.bodies import Body, ChatBody
 from vyrec.server.choices import Json
 from vyrec.server.failures import Refusal, blaming
 from vyrec.text.answer_forms import AnswerForm
-from vyrec.text.generation import Answer
+from vyrec.text.answers import Answer
 from vyrec.text.replies import ReplyReader
 from vyrec.text.tokenizer import Tokenizer
 from vyrec.text.tools import checked_tools

@@ -8,7 +8,7 @@ import numpy as np
 
 from vyrec.runtime.sequence import Sequence
 from vyrec.server.prefixes import Prefix
-from vyrec.text.generation import Answer, FinishReason
+from vyrec.text.answers import Answer, FinishReason
 from vyrec.text.logprobs import Score, score
 from vyrec.text.replies import Delta
 

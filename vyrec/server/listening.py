@@ -14,7 +14,7 @@ from vyrec.server.app import create_app
 from vyrec.server.connections import IDLE_SECONDS, Connection
 from vyrec.server.engine import Engine
 from vyrec.server.settings import Settings
-from vyrec.text.generation import tokenizer_of
+from vyrec.text.language_model import tokenizer_of
 
 TCP_NOTSENT_LOWAT = 25
 """Linux's. Some builds of Python lack the name."""

@@ -1,38 +1,48 @@
 """What a request allows its answers to be. One description makes both their constraints and their readers."""
 
 import threading
-from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from vyrec.errors import InputError
-from vyrec.text.call_formats import CallFormat
-from vyrec.text.replies import CallReader, ReplyReader, thinking_after
+from vyrec.text.chat_formats import ChatFormats
+from vyrec.text.codec import Codec
+from vyrec.text.replies import END_THINK, THINK, CallReader, ReplyReader, thinking_after
 from vyrec.text.tools import Tools, checked_tools
 
 if TYPE_CHECKING:
     from vyrec.text.constraints import Constraint, ConstraintCompiler
 
+PROMPT_TAIL = 32  # Tokens: enough for `</think>` and line breaks, a byte at a time.
+
 
 class AnswerSyntax:
-    """How one model writes its answers. The parts are functions, since few requests need them all."""
+    """How one model writes its answers."""
 
-    def __init__(
-        self,
-        prompt_end: Callable[[list[int]], str],
-        calls: Callable[[], CallFormat],
-        can_reason: Callable[[], bool],
-        compiler: Callable[[], "ConstraintCompiler"],
-    ) -> None:
-        self.prompt_end, self.calls, self.can_reason = prompt_end, calls, can_reason
-        self._make_compiler = compiler
+    def __init__(self, codec: Codec, formats: ChatFormats) -> None:
+        self._codec, self.formats = codec, formats
         self._compiler: ConstraintCompiler | None = None
         self._lock = threading.Lock()
 
+    def prompt_end(self, prompt_tokens: list[int]) -> str:
+        """Text from which `thinking_after` tells whether the answer begins in its reasoning."""
+        codec = self._codec
+        if not codec.added_ids.keys() >= {THINK, END_THINK}:
+            return codec.decode(prompt_tokens[-PROMPT_TAIL:])
+        # Tags that a message spells out are other tokens. A prefix may go on long after the tag that opened it.
+        added = (codec.added_texts.get(token, "") for token in reversed(prompt_tokens))
+        last = next((text for text in added if text in (THINK, END_THINK) or text in codec.controls), "")
+        return last if last in (THINK, END_THINK) else ""
+
     def compiler(self) -> "ConstraintCompiler":
+        from vyrec.text.constraints import ConstraintCompiler  # Only constrained answers need llguidance.
+
         with self._lock:
             if self._compiler is None:
-                self._compiler = self._make_compiler()
+                codec, names = self._codec, {*self._codec.controls, THINK, END_THINK}
+                tokens = [codec.token_bytes(token) for token in range(codec.vocab_size)]
+                markers = {text: index for text, index in codec.added_ids.items() if text in names}
+                self._compiler = ConstraintCompiler(tokens, markers, codec.end_ids, codec.encode_plain)
             return self._compiler
 
 
@@ -61,11 +71,12 @@ class AnswerForm:
         elif required and not functions:
             raise InputError("A tool call is required, but there are no tools. Declare some.")
         self._functions = functions
-        self._calls = syntax.calls() if functions else None
+        self._calls = syntax.formats.known_calls() if functions else None
         self._call_reader: CallReader | None = self._calls
         if not functions:
             with suppress(InputError):  # A model with no format for calls has no tags to hide.
-                self._call_reader = syntax.calls().without_tools() if tools is None else syntax.calls()
+                calls = syntax.formats.known_calls()
+                self._call_reader = calls.without_tools() if tools is None else calls
         self._compiled: dict[bool | None, Constraint] = {}
 
     def reader(self, prompt_tokens: list[int]) -> ReplyReader:
@@ -82,7 +93,7 @@ class AnswerForm:
         if self._schema is None and not self._required and not any(each.get("strict") for each in self._functions):
             return None
         thinking = thinking_after(self._syntax.prompt_end(prompt_tokens))
-        if not self._syntax.can_reason():
+        if not self._syntax.formats.can_reason:
             thinking = bool(thinking)
         if thinking not in self._compiled:
             self._compiled[thinking] = self._syntax.compiler().compile(

@@ -8,17 +8,10 @@ from typing import Any
 import numpy as np
 
 from vyrec.errors import ContextError
-from vyrec.text.generation import (
-    Answer,
-    Generation,
-    LanguageModel,
-    Progress,
-    checked_prompt,
-    checked_sampling,
-    checked_stops,
-    prefill,
-    tokenizer_of,
-)
+from vyrec.text.answers import Answer
+from vyrec.text.generation import Generation, checked_sampling, checked_stops
+from vyrec.text.language_model import LanguageModel, Progress, prefill, tokenizer_of
+from vyrec.text.prompts import checked_prompt
 from vyrec.text.replies import ReplyReader
 from vyrec.text.sampling import Sampler
 

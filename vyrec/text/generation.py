@@ -1,48 +1,20 @@
 """From a prompt to a stream of text."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, nullcontext
-from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from dataclasses import fields
+from typing import Any
 
 import numpy as np
 
-from vyrec.errors import CheckpointError, ConfigError, ContextError, InputError
-from vyrec.text.chat import Chat, Messages
-from vyrec.text.replies import Content, Delta, Reasoning, ReplyReader, text_in
+from vyrec.errors import ConfigError, InputError
+from vyrec.text.answers import Answer, FinishReason
+from vyrec.text.chat import Messages
+from vyrec.text.language_model import LanguageModel, Progress, TokenSequence, prefill, tokenizer_of
+from vyrec.text.prompts import checked_prompt
+from vyrec.text.replies import Content, Reasoning, ReplyReader, text_in
 from vyrec.text.sampling import Sampler, Sampling, check_count
-from vyrec.text.streaming import StopFilter, StreamDecoder
-from vyrec.text.tokenizer import CONTEXT_CURE, Tokenizer
-
-if TYPE_CHECKING:
-    from vyrec.text.constraints import Constraint
-
-FinishReason = Literal["stop", "length"]
-Progress = Callable[[int], Any]
-
-
-class TokenSequence(Protocol):
-    @property
-    def tokens(self) -> Sequence[int]: ...
-
-    def feed(self, tokens: list[int], *, progress: Progress | None = None) -> np.ndarray: ...
-
-    def truncate(self, length: int, /) -> None: ...
-
-    def close(self) -> None: ...
-
-
-class LanguageModel(Protocol):
-    @property
-    def tokenizer(self) -> Tokenizer | None: ...
-
-    @property
-    def context(self) -> int: ...
-
-    @property
-    def vocab_size(self) -> int: ...
-
-    def sequence(self) -> TokenSequence: ...
+from vyrec.text.tokenizer import Tokenizer
 
 
 def generate(
@@ -124,76 +96,6 @@ class Generation(Iterator[str]):
         self._pieces.close()
 
 
-@dataclass
-class Answer:
-    """Turns logits into tokens and text. It is apart from `Generation`, since a cycle would delay freeing."""
-
-    model: LanguageModel
-    tokenizer: Tokenizer
-    prompt: list[int]
-    limit: int
-    sampler: Sampler
-    decoder: StreamDecoder
-    stops: StopFilter
-    tokens: list[int] = field(default_factory=list)
-    constraint: "Constraint | None" = None
-    reader: ReplyReader | None = None
-    """Without one, all of the text is content."""
-    ended: bool = False
-    """Whether the model chose to end the text."""
-
-    @classmethod
-    def to(
-        cls,
-        model: LanguageModel,
-        prompt: list[int],
-        sampler: Sampler,
-        max_tokens: int | None,
-        stops: Sequence[str],
-        *,
-        continues: bool,
-    ) -> "Answer":
-        """It `continues` the prompt's text, or starts a text of its own."""
-        tokenizer, room = tokenizer_of(model), model.context - len(prompt)
-        limit = room if max_tokens is None else min(room, max_tokens)
-        decoder = StreamDecoder(tokenizer.decode, after=prompt if continues else ())
-        return cls(model, tokenizer, prompt, limit, sampler, decoder, StopFilter(stops))
-
-    @property
-    def is_complete(self) -> bool:
-        return self.ended or self.stops.stopped or len(self.tokens) >= self.limit
-
-    def advance(self, logits: np.ndarray) -> list[Delta]:
-        """Choose the next token, and give what is now certain."""
-        logits = logits[: self.tokenizer.vocab_size]  # A head may be padded with rows that are no token.
-        token = self.sampler.choose(self.constraint.restrict(logits) if self.constraint else logits)
-        if token in self.tokenizer.end_ids:
-            self.ended = True
-            return []
-        if self.constraint:
-            self.constraint.accept(token)
-        self.tokens.append(token)
-        return self._read(self.decoder.push(token))
-
-    def finish(self) -> tuple[list[Delta], FinishReason]:
-        """What was held back, and why the answer ended."""
-        rest = self._read(self.decoder.finish())
-        rest += self.stops.push(self.reader.finish(cut=not self.ended) if self.reader else ())
-        return rest + self.stops.finish(), "stop" if self.ended or self.stops.stopped else "length"
-
-    def _read(self, text: str) -> list[Delta]:
-        return self.stops.push(self.reader.push(text) if self.reader else [Content(text)])
-
-    def pieces(self, next_logits: Callable[[], np.ndarray]) -> Generator[str, None, FinishReason]:
-        while not self.is_complete:
-            if piece := text_in(self.advance(next_logits()), Reasoning, Content):
-                yield piece
-        rest, reason = self.finish()
-        if piece := text_in(rest, Reasoning, Content):
-            yield piece
-        return reason
-
-
 def pieces_on(
     answer: Answer, given: TokenSequence | None, progress: Progress | None
 ) -> Generator[str, None, FinishReason]:
@@ -211,61 +113,6 @@ def pieces_on(
 
     with closing(answer.model.sequence()) if given is None else nullcontext(given) as sequence:
         return (yield from answer.pieces(next_logits))
-
-
-def tokenizer_of(model: LanguageModel) -> Tokenizer:
-    if model.tokenizer is None:
-        raise CheckpointError(
-            "This model has no tokenizer, so it cannot read or write text. Use a checkpoint with a tokenizer.json, "
-            "a tiktoken.model or a GGUF vocabulary, or feed token ids to model.sequence()."
-        )
-    return model.tokenizer
-
-
-def prefill(sequence: TokenSequence, prompt: list[int], progress: Progress | None) -> np.ndarray:
-    """Make `sequence` hold `prompt`, feeding only what it lacks, and return the logits that follow."""
-    shared = 0
-    for held, wanted in zip(sequence.tokens, prompt[:-1], strict=False):  # The last token is fed for its logits.
-        if held != wanted:
-            break
-        shared += 1
-    sequence.truncate(shared)
-    if progress and shared:
-        progress(shared)
-    return sequence.feed(prompt[shared:], progress=progress)
-
-
-def checked_prompt(model: LanguageModel, prompt: str | Messages, mode: dict[str, Any]) -> tuple[list[int], bool]:
-    """Its tokens, and whether the answer continues its text. `mode` has the options that only a chat takes."""
-    if not isinstance(prompt, str):
-        chat = tokenizer_of(model).checked_chat(prompt, **mode)
-        return chat_prompt(model, chat), chat.continues
-    if mode:
-        raise ConfigError(f"{min(mode)} is an option of a chat, but the prompt is a string. Give a list of messages.")
-    return text_prompt(model, prompt), True
-
-
-def text_prompt(model: LanguageModel, text: str) -> list[int]:
-    return fitting_prompt(model, tokenizer_of(model).encode_prompt(text, context=model.context) if text else [])
-
-
-def chat_prompt(model: LanguageModel, chat: Chat) -> list[int]:
-    return fitting_prompt(model, tokenizer_of(model).encode_checked(chat, model.context))
-
-
-def fitting_prompt(model: LanguageModel, tokens: list[int]) -> list[int]:
-    if not tokens:
-        raise InputError("The prompt is empty. Give some text to continue.")
-    if len(tokens) > model.context:
-        raise ContextError(
-            f"The prompt has {len(tokens):,} tokens, but the context holds {model.context:,}. {CONTEXT_CURE}"
-        )
-    if max(tokens) >= model.vocab_size:
-        raise CheckpointError(
-            f"The prompt holds token {max(tokens)}, but the model has only {model.vocab_size} tokens. "
-            "Use the tokenizer that came with these weights."
-        )
-    return tokens
 
 
 def checked_sampling(tokenizer: Tokenizer, options: dict[str, Any]) -> Sampling:

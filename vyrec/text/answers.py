@@ -1,0 +1,88 @@
+"""One answer, a token at a time."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from vyrec.text.language_model import LanguageModel, tokenizer_of
+from vyrec.text.replies import Content, Delta, Reasoning, ReplyReader, text_in
+from vyrec.text.sampling import Sampler
+from vyrec.text.streaming import StopFilter, StreamDecoder
+from vyrec.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from vyrec.text.constraints import Constraint
+
+FinishReason = Literal["stop", "length"]
+
+
+@dataclass
+class Answer:
+    """Turns logits into tokens and text. It is apart from `Generation`, since a cycle would delay freeing."""
+
+    model: LanguageModel
+    tokenizer: Tokenizer
+    prompt: list[int]
+    limit: int
+    sampler: Sampler
+    decoder: StreamDecoder
+    stops: StopFilter
+    tokens: list[int] = field(default_factory=list)
+    constraint: "Constraint | None" = None
+    reader: ReplyReader | None = None
+    """Without one, all of the text is content."""
+    ended: bool = False
+    """Whether the model chose to end the text."""
+
+    @classmethod
+    def to(
+        cls,
+        model: LanguageModel,
+        prompt: list[int],
+        sampler: Sampler,
+        max_tokens: int | None,
+        stops: Sequence[str],
+        *,
+        continues: bool,
+    ) -> "Answer":
+        """It `continues` the prompt's text, or starts a text of its own."""
+        tokenizer, room = tokenizer_of(model), model.context - len(prompt)
+        limit = room if max_tokens is None else min(room, max_tokens)
+        decoder = StreamDecoder(tokenizer.decode, after=prompt if continues else ())
+        return cls(model, tokenizer, prompt, limit, sampler, decoder, StopFilter(stops))
+
+    @property
+    def is_complete(self) -> bool:
+        return self.ended or self.stops.stopped or len(self.tokens) >= self.limit
+
+    def advance(self, logits: np.ndarray) -> list[Delta]:
+        """Choose the next token, and give what is now certain."""
+        logits = logits[: self.tokenizer.vocab_size]  # A head may be padded with rows that are no token.
+        token = self.sampler.choose(self.constraint.restrict(logits) if self.constraint else logits)
+        if token in self.tokenizer.end_ids:
+            self.ended = True
+            return []
+        if self.constraint:
+            self.constraint.accept(token)
+        self.tokens.append(token)
+        return self._read(self.decoder.push(token))
+
+    def finish(self) -> tuple[list[Delta], FinishReason]:
+        """What was held back, and why the answer ended."""
+        rest = self._read(self.decoder.finish())
+        rest += self.stops.push(self.reader.finish(cut=not self.ended) if self.reader else ())
+        return rest + self.stops.finish(), "stop" if self.ended or self.stops.stopped else "length"
+
+    def _read(self, text: str) -> list[Delta]:
+        return self.stops.push(self.reader.push(text) if self.reader else [Content(text)])
+
+    def pieces(self, next_logits: Callable[[], np.ndarray]) -> Generator[str, None, FinishReason]:
+        while not self.is_complete:
+            if piece := text_in(self.advance(next_logits()), Reasoning, Content):
+                yield piece
+        rest, reason = self.finish()
+        if piece := text_in(rest, Reasoning, Content):
+            yield piece
+        return reason
