@@ -79,6 +79,11 @@ def test_a_slow_command_in_a_pipeline_is_awaited(pipe):
         assert piped.PipedText().read() == "slow\n"
 
 
+def test_a_command_that_ends_while_it_is_looked_for_is_heard(pipe, monkeypatch):
+    monkeypatch.setattr(piped, "has_producer", lambda _: pipe.write(b"just in time") and pipe.close())
+    assert piped.PipedText().read() == "just in time"
+
+
 def test_a_long_paste_arrives_whole_even_before_the_prompt(monkeypatch):
     paste = "é\t" + "word " * 1200
     master, slave = pty.openpty()

@@ -74,6 +74,8 @@ class PipedText:
                     break
                 data += piece
             elif time.monotonic() > self._deadline and not data.strip() and not has_producer(status):
+                if is_readable(0):  # It wrote and ended while it was being looked for.
+                    continue
                 notify("nothing came on standard input, so the prompt stands alone.")
                 self._was_left = True
                 break
