@@ -190,11 +190,10 @@ def test_model_and_tokenizer_must_fit(name, value, message):
         generate(model, "a")
 
 
-def test_a_chat_drops_the_reasoning_of_earlier_turns(monkeypatch, capsys):
+def test_a_chat_drops_the_reasoning_of_earlier_turns(capsys):
     model = ScriptedModel("why</think>yes", family="deepseek_v4")
     model.context = 256
-    monkeypatch.setattr(run, "user_lines", lambda: ["one", "two"])
-    run.chat(model, [], {"thinking": True})
+    run.chat(model, [], {"thinking": True}, iter(["one", "two"]), is_person=False)
     assert capsys.readouterr().out == "why</think>yes\n\n"
     assert model.tokenizer.decode(model.sequences[0].tokens) == (
         "<｜begin▁of▁sentence｜><｜User｜>one<｜Assistant｜></think>yes<｜end▁of▁sentence｜><｜User｜>two<｜Assistant｜><think>"
