@@ -31,7 +31,7 @@ def host_on(ask, monkeypatch):
             return int(subprocess.check_output(command(core, ask, cpu.AUXILIARY_WORDS[name])))
 
         monkeypatch.setattr(platform, "machine", lambda: "aarch64")
-        monkeypatch.setattr(cpu, "auxiliary_word", word)
+        monkeypatch.setattr(cpu.detection, "auxiliary_word", word)
         return cpu.host.__wrapped__()
 
     return host_on
@@ -49,4 +49,4 @@ def test_a_host_without_dot_products_is_refused(host_on):
 
 def test_words_come_from_the_system(monkeypatch):
     monkeypatch.setitem(cpu.AUXILIARY_WORDS, "page size", 6)
-    assert cpu.auxiliary_word("page size") == os.sysconf("SC_PAGESIZE")
+    assert cpu.detection.auxiliary_word("page size") == os.sysconf("SC_PAGESIZE")

@@ -13,7 +13,7 @@ import click
 from vyrec.driver.options import CONVERSIONS, LONGEST_CONTEXT, MOST_THREADS, PRECISIONS, Options, size, target_name
 from vyrec.errors import ConfigError
 from vyrec.formats.hub_names import checked_revision
-from vyrec.targets import TARGET_NAMES
+from vyrec.targets.table import DEFAULT_GPU, TARGET_NAMES
 
 Command = Callable[..., None]
 
@@ -83,7 +83,10 @@ SHARED = (
         "--memory", metavar="SIZE", callback=check_size, help="The most to hold, as 48GB. Default: what is free."
     ),
     click.option(
-        "--gpu-memory", metavar="SIZE", callback=check_size, help="The same for a GPU. Implies --target vulkan."
+        "--gpu-memory",
+        metavar="SIZE",
+        callback=check_size,
+        help=f"The same for a GPU. Implies --target {DEFAULT_GPU.name}.",
     ),
     PLUGIN,
     click.option(

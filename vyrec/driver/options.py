@@ -11,7 +11,8 @@ from typing import Any, Self
 
 from vyrec.errors import ConfigError, did_you_mean
 from vyrec.formats.hub_names import checked_revision
-from vyrec.targets import TARGET_NAMES, from_text
+from vyrec.targets import TARGET_NAMES, from_text, is_on_device
+from vyrec.targets.table import DEFAULT_GPU, find_backend
 
 PRECISIONS = ("fast", "exact")
 CONVERSIONS = ("f32", "f16", "bf16", "q8_0", "q4_0")
@@ -43,7 +44,7 @@ class Options:
 
     revision: str | None = None
     target: str | None = None
-    """A name, or a GPU's profile in full."""
+    """A name, or a description in full, such as a GPU's profile."""
     device: str | None = None
     precision: str | None = None
     weights: str | None = None
@@ -62,12 +63,14 @@ class Options:
             hint = did_you_mean(unknown[0], known)
             raise ConfigError(f"{unknown[0]} is not an option. Use any of {', '.join(known)}.{hint}")
         target, device = target_name(given.get("target")), device_name(given.get("device"))
-        if device is not None and target and not target.startswith("vulkan"):
+        if device is not None and target and not is_on_device(target):
             raise ConfigError(f"device picks a GPU, but the target is {target}. Leave one of the two out.")
-        if (gpu_memory := size("gpu_memory", given.get("gpu_memory"))) and target and not target.startswith("vulkan"):
-            raise ConfigError(f"gpu_memory is for a GPU, but the target is {target}. Use memory, or the target vulkan.")
+        if (gpu_memory := size("gpu_memory", given.get("gpu_memory"))) and target and not is_on_device(target):
+            raise ConfigError(
+                f"gpu_memory is for a GPU, but the target is {target}. Use memory, or the target {DEFAULT_GPU.name}."
+            )
         return cls(
-            target=target or (None if device is None and gpu_memory is None else "vulkan"),
+            target=target or (None if device is None and gpu_memory is None else DEFAULT_GPU.name),
             memory=size("memory", given.get("memory")),
             gpu_memory=gpu_memory,
             device=device,
@@ -105,7 +108,7 @@ class Options:
 
 
 def target_name(value: Any) -> str | None:
-    if isinstance(value, str) and value.lower().startswith("vulkan ") and value.split()[1:]:
+    if isinstance(value, str) and value.split()[1:] and find_backend(value.lower()):
         return str(from_text(value.lower()))
     return choice("target", value, TARGET_NAMES)
 

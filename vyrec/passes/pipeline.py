@@ -7,17 +7,9 @@ from dataclasses import dataclass
 from xdsl.passes import ModulePass
 from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
-from vyrec.backends.cpu.generate_interface import GenerateInterface
-from vyrec.backends.cpu.generate_workers import GenerateWorkers
-from vyrec.backends.cpu.unpack_once import UnpackOnce
-from vyrec.backends.gpu.halve_activations import HalveActivations
-from vyrec.backends.gpu.hoist_loads import HoistLoads
-from vyrec.backends.gpu.insert_barriers import InsertBarriers
-from vyrec.backends.gpu.pipeline_loads import PipelineLoads
-from vyrec.backends.gpu.skip_choosing import SkipChoosing
-from vyrec.backends.gpu.specialise_for_few import SpecialiseForFew
 from vyrec.dialects.module import LEVELS
 from vyrec.errors import ConfigError
+from vyrec.passes.backend import Hook, lowering_of
 from vyrec.passes.exec.choose_devices import ChooseDevices
 from vyrec.passes.exec.choose_schedule import ChooseSchedule
 from vyrec.passes.exec.fetch_experts import FetchExperts
@@ -48,8 +40,9 @@ from vyrec.passes.vec.dce import Dce
 from vyrec.passes.vec.legalise import Legalise
 from vyrec.passes.vec.licm import Licm
 from vyrec.passes.vec.vectorise import Vectorise
+from vyrec.targets.table import BACKENDS
 
-PIPELINE: dict[str, tuple[ModulePass, ...]] = {
+ORDER: dict[str, tuple[ModulePass | Hook, ...]] = {
     "nn": (),  # The model as it was built, one op a layer.
     "exec": (
         # These two need whole layers: one to know a router, the other to move an MoE as one op.
@@ -69,8 +62,7 @@ PIPELINE: dict[str, tuple[ModulePass, ...]] = {
         FormKernels(),
         FormLoaders(),
         FetchExperts(),
-        # These give a GPU one list of dispatches for decoding and another for prefill.
-        SpecialiseForFew(),
+        Hook.AFTER_FORMING_KERNELS,
         ChooseDevices(),
         SplitAttention(),
         FusePrologues(),
@@ -78,32 +70,39 @@ PIPELINE: dict[str, tuple[ModulePass, ...]] = {
         FuseCombine(),
         FuseRouting(),
         FuseMixing(),
-        HalveActivations(),
-        SkipChoosing(),
+        Hook.AFTER_FUSION,
         # Lifetimes are counted in phases, so the phases come first.
         OverlapDispatches(),
         PlanMemory(),
         ChooseSchedule(),
     ),
-    "loop": (Tile(), UnpackOnce()),
+    "loop": (Tile(), Hook.AFTER_TILING),
     "vec": (
         Vectorise(),
         Legalise(),
         Licm(),
         Dce(),
-        InsertBarriers(),
-        HoistLoads(),
-        PipelineLoads(),
-        GenerateWorkers(),
+        Hook.AFTER_CLEAN_UP,
+        Hook.LAST,
     ),
 }
-"""The passes that produce each level."""
+"""The shared passes that produce each level. A back end's `lowering.py` says which of its own run at each hook."""
+
+LOWERINGS = [lowering_of(backend) for backend in BACKENDS]
+HOOKED = {hook: {pass_.name: pass_ for own in LOWERINGS for pass_ in own.passes.get(hook, ())} for hook in Hook}
+
+PIPELINE: dict[str, tuple[ModulePass, ...]] = {
+    level: tuple(pass_ for step in steps for pass_ in (HOOKED[step].values() if isinstance(step, Hook) else [step]))
+    for level, steps in ORDER.items()
+}
+"""With every back end's passes, each idle on other targets: a GPU's module may hold one for its host."""
 
 REQUIRED = frozenset(
     {
         *("convert-weights", "decompose", "absorb-mla", "form-kernels", "form-loaders", "plan-memory"),
-        *("choose-schedule", "tile", "vectorise", "legalise", "insert-barriers", "generate-workers"),
-        *("generate-interface", "choose-devices"),
+        *("choose-schedule", "tile", "vectorise", "legalise", "choose-devices"),
+        *(name for passes in HOOKED.values() for name, pass_ in passes.items() if pass_.is_required),
+        *(kind.name for own in LOWERINGS for kind in own.on_request),
     }
 )
 """These lower the IR. Every other pass only makes it faster, and can be off."""
@@ -111,9 +110,14 @@ REQUIRED = frozenset(
 PLACING = ("place-experts", "split-layers")
 """These do nothing until they are given options, which the driver works out from the memory."""
 
+ON_REQUEST: dict[type[ModulePass], str] = {
+    CommonSubexpressionElimination: "dce",  # The emitters leave it nothing, but edited IR may need it.
+    **{kind: after for own in LOWERINGS for kind, after in own.on_request.items()},
+}
+"""These run only when they are asked for, each after the pass that is named."""
+
 PASSES: dict[str, type[ModulePass]] = {pass_.name: type(pass_) for passes in PIPELINE.values() for pass_ in passes}
-PASSES["cse"] = CommonSubexpressionElimination  # The emitters leave it nothing, but edited IR may need it.
-PASSES["generate-interface"] = GenerateInterface  # Only a library has it.
+PASSES |= {kind.name: kind for kind in ON_REQUEST}
 XDSL_SUMMARIES = {"cse": "Compute equal values once."}
 
 
@@ -147,7 +151,7 @@ def level_of(name: str) -> str:
 
 def usual_place(name: str) -> dict[str, str]:
     """Where one of vyrec's passes goes when it is asked for: after itself."""
-    return {"after": {"cse": "dce", "generate-interface": "generate-workers"}.get(name, name)}
+    return {"after": ON_REQUEST.get(PASSES[name], name)}
 
 
 def summary_of(kind: type[ModulePass]) -> str:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from vyrec.runtime.cpu import CpuDevice
 from vyrec.runtime.device import Device
 from vyrec.runtime.machine import usable_cores
-from vyrec.targets import Cpu, Target
+from vyrec.targets import Cpu, Gpu, Target
 
 if TYPE_CHECKING:
     from vyrec.runtime.vulkan import Adapter
@@ -32,6 +32,7 @@ def open_device(
         return cpu
     from vyrec.runtime.vulkan import VulkanDevice
 
+    assert isinstance(target, Gpu)
     adapter = adapter_for(wanted)
     adapter.check_runs(target)
     return VulkanDevice(adapter, target, cpu, gpu_memory)

@@ -1,5 +1,6 @@
-"""What each target has. Passes ask these descriptions, never a target's name."""
+"""What each target can do, and the table of back ends. Passes ask a target's capabilities, never its kind."""
 
-from vyrec.targets.cpu import CPU_NAMES, Cpu, describe_cpu
+from vyrec.targets.cpu import Cpu, describe_cpu
 from vyrec.targets.gpu import Gpu
-from vyrec.targets.names import TARGET_NAMES, Target, describe, from_text
+from vyrec.targets.table import TARGET_NAMES, backend_of, describe, from_text, is_on_device
+from vyrec.targets.target import Target

@@ -1,32 +1,40 @@
-"""GPUs that run SPIR-V, described by the few properties that change the generated code."""
+"""GPUs, described by the few properties that change the generated code."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 from vyrec.errors import ConfigError
+from vyrec.targets.settings import read_settings
+from vyrec.targets.target import Target
 
 LANE_COUNTS = (4, 8, 16, 32, 64)
 MATRIX_SIZES = (8, 16, 32)
+USUAL_PROCESSORS = 128
+SETTINGS = ("lanes", "subgroups", "shared", "matrix_rows", "matrix_columns", "matrix_depth", "processors")
 ARGUMENT_BYTES, MOST_ARGUMENTS = 8, 16
 """A kernel's arguments are push constants, of which every device takes 128 bytes."""
 
 
 @dataclass(frozen=True)
-class Gpu:
+class Gpu(Target):
     """The defaults are the profile that is compiled for when no device is asked."""
 
     lanes: int = 32
-    """Invocations in a subgroup."""
+    """Threads in a subgroup (warp)."""
     subgroups: int = 32
-    """The most in a workgroup."""
+    """The most in a workgroup (CTA)."""
     shared: int = 32768
     """Bytes of memory that a workgroup can share."""
     matrix_rows: int = 0
-    """With the next two, the shape of a cooperative product of float16 matrices into float32 sums; 0 without one."""
+    """With the next two, M, N and K of the tensor cores' product; 0 without any."""
     matrix_columns: int = 0
     matrix_depth: int = 0
+    processors: int = USUAL_PROCESSORS
+    """Streaming multiprocessors, or compute units: how many workgroups it takes to give each one some work."""
+    family: str = "vulkan"
 
-    byte_dot = "quads"
-    has_bf16_dot = loads_unaligned = False
+    has_costly_dispatches = True
+    has_cheap_gathers = True
+    has_exp = True
     widest_load = 16
 
     def __post_init__(self) -> None:
@@ -36,10 +44,23 @@ class Gpu:
             )
         if any(self.matrix) and not all(size in MATRIX_SIZES for size in self.matrix):
             raise ConfigError(f"cannot compile for '{self}'. Give all three sizes of a matrix, each 8, 16 or 32.")
+        if self.processors < 1:
+            raise ConfigError(f"cannot compile for '{self}'. It needs one processor or more.")
+
+    @property
+    def shared_bytes(self) -> int:
+        return self.shared
 
     @property
     def matrix(self) -> tuple[int, int, int]:
         return self.matrix_rows, self.matrix_columns, self.matrix_depth
 
     def __str__(self) -> str:
-        return " ".join(["vulkan", *(f"{name}={value}" for name, value in asdict(self).items() if value)])
+        unsaid = dict.fromkeys(SETTINGS, 0) | {"processors": USUAL_PROCESSORS}
+        words = (f"{name}={getattr(self, name)}" for name in SETTINGS if getattr(self, name) != unsaid[name])
+        return " ".join([self.family, *words])
+
+
+def read_gpu(family: str, *details: str) -> Gpu:
+    settings = read_settings(details, SETTINGS, " ".join((family, *details)), example=str(Gpu(family=family)))
+    return Gpu(**settings, family=family)

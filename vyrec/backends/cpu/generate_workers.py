@@ -13,17 +13,14 @@ Once a run is cancelled, workers still count their shares as done, but start no 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, i64
 from xdsl.ir import Attribute, Block, BlockArgument
-from xdsl.passes import ModulePass
 
 from vyrec.dialects import exec, vec
 from vyrec.dialects.emitter import Value, Variable
-from vyrec.dialects.module import setting
 from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.errors import CompileError
-from vyrec.targets import Cpu, from_text
+from vyrec.passes.backend import BackendPass
 
 # Bytes of the control block that workers share. What they contend for has a cache line of its own.
 GATE, TICKET, DONE, TABLE, SLOTS, WORKERS, PROFILE, TRACE, STOP = 0, 128, 256, 384, 392, 400, 408, 416, 448
@@ -236,13 +233,14 @@ def help_out(name: str = "vyrec_help") -> vec.FunctionOp:
 
 
 @dataclass(frozen=True)
-class GenerateWorkers(ModulePass):
+class GenerateWorkers(BackendPass):
     name = "generate-workers"
+    is_required = True
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        functions = [function for function in op.ops if isinstance(function, vec.FunctionOp)]
-        if not isinstance(from_text(setting(op, "target")), Cpu) or any(f.role.data == "entry" for f in functions):
+    def rewrite(self, module: ModuleOp) -> None:
+        functions = [function for function in module.ops if isinstance(function, vec.FunctionOp)]
+        if any(function.role.data == "entry" for function in functions):
             return
         kernels = {function.sym_name.data: function for function in functions if function.role.data == "kernel"}
-        tables = [table_of(program, kernels) for program in op.ops if isinstance(program, exec.ProgramOp)]
-        op.body.block.add_ops([call_kernel(kernels), work(), run(tables), help_out()])
+        tables = [table_of(program, kernels) for program in module.ops if isinstance(program, exec.ProgramOp)]
+        module.body.block.add_ops([call_kernel(kernels), work(), run(tables), help_out()])

@@ -5,20 +5,27 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
+
 from vyrec.dialects import exec, nn
+from vyrec.dialects.buffer import Panels
 from vyrec.dialects.exec import Tiling
 from vyrec.formats.catalogue import ACTIVATIONS
+from vyrec.passes.backend import KvSplits, Schedules, count_splits
 from vyrec.targets import Cpu
 
 GROUP = max(ACTIVATIONS)
 """A block that may be stored quantised spans whole groups."""
-ACTIVATION_BYTES = 256 * 1024
-"""Of one task: they stay in a core's second-level cache while columns of weights pass by."""
 PREFETCH_BYTES = 6144
 BLOCKS_A_PART = 4
 """Of heads that meet a part of a history while it is in cache."""
 TASKS_A_HISTORY = 32
 """That rank one token's rows."""
+TASKS_A_TOKEN, HEADS_A_TASK, MOST_SPLITS = 128, 8, 32
+"""Of split-KV attention. They do not follow the count of threads, on which no result's bits may depend."""
+PAGES_AT_ONCE = 4
+"""So many that merging the splits costs about a hundredth of the work."""
 
 
 def sums_in_registers(target: Cpu) -> int:
@@ -45,7 +52,8 @@ def for_matmul(op: nn.MatmulOp, target: Cpu) -> Tiling:
     columns = vectors * target.lanes
     if nn.format_of(op.result).is_quantised:
         columns = max(GROUP, target.lanes)
-    blocks = max(ACTIVATION_BYTES // x.format.row_bytes(x.shape[-1]) // height, 8)
+    # A task's activations take half of the second-level cache, and stay there while columns of weights pass by.
+    blocks = max(target.l2 // 2 // x.format.row_bytes(x.shape[-1]) // height, 8)
     return Tiling(
         columns=columns,
         rows=(1,) if op.prepare else (height, max(height // 3, 2), 1),
@@ -102,3 +110,19 @@ SCHEDULES: dict[type, Callable[[Any, Cpu], Tiling]] = {
     exec.PackOp: for_lanes,
     exec.FetchOp: for_lanes,
 }
+
+
+class CpuSchedules(Schedules):
+    target: Cpu
+
+    def __init__(self, module: ModuleOp, cpu: Cpu) -> None:
+        self.target = cpu
+
+    def tiling(self, work: Any) -> Tiling:
+        return SCHEDULES.get(type(work), for_rows)(work, self.target)
+
+    def panels(self, matrix: SSAValue, unit: int, grain: int) -> Panels:
+        return Panels(2 * self.target.lanes, unit, grain)
+
+    def kv_splits(self, attention: nn.AttentionOp) -> KvSplits:
+        return KvSplits(min(count_splits(attention, TASKS_A_TOKEN, HEADS_A_TASK), MOST_SPLITS), PAGES_AT_ONCE)

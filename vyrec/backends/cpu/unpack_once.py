@@ -4,11 +4,9 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass
 
-from xdsl.context import Context
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
-from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import Pure
 
@@ -18,6 +16,7 @@ from vyrec.dialects.buffer import Buffer, layout_of
 from vyrec.dialects.origins import inherit
 from vyrec.formats.catalogue import ACTIVATIONS
 from vyrec.formats.encoding import Format, unpacked
+from vyrec.passes.backend import BackendPass
 from vyrec.passes.target import target_of
 from vyrec.targets import Cpu
 
@@ -120,11 +119,11 @@ def unpack_once(grid: loop.GridOp, cpu: Cpu) -> None:
 
 
 @dataclass(frozen=True)
-class UnpackOnce(ModulePass):
+class UnpackOnce(BackendPass):
     name = "unpack-once"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if isinstance(target := target_of(op), Cpu):
-            for grid in [grid for kernel in op.ops for body in kernel.regions for grid in body.ops]:
+    def rewrite(self, module: ModuleOp) -> None:
+        if isinstance(target := target_of(module), Cpu):
+            for grid in [grid for kernel in module.ops for body in kernel.regions for grid in body.ops]:
                 if isinstance(grid, loop.GridOp):
                     unpack_once(grid, target)

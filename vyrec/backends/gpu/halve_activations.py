@@ -6,20 +6,18 @@ Matrices multiply float16 anyway. Every task would decode its rows again, and th
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
-from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, layout_of
 from vyrec.dialects.shortcuts import ops_inside
 from vyrec.formats.catalogue import A16, ACTIVATIONS
+from vyrec.passes.backend import BackendPass
 from vyrec.passes.exec.kernel_library import KernelLibrary
 from vyrec.passes.exec.sites import FEW_ROWS, erase_unused_kernels, sites
 from vyrec.passes.target import target_of
-from vyrec.targets import Gpu
 
 
 def with_views(buffer: SSAValue) -> Iterator[SSAValue]:
@@ -34,15 +32,15 @@ def has_many_rows(dispatch: exec.DispatchOp) -> bool:
 
 
 @dataclass(frozen=True)
-class HalveActivations(ModulePass):
+class HalveActivations(BackendPass):
     name = "halve-activations"
     changes_results = True
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not isinstance(gpu := target_of(op), Gpu) or not gpu.matrix_rows:
+    def rewrite(self, module: ModuleOp) -> None:
+        if not target_of(module).has_mma:
             return
-        found, changed = {site.dispatch: site for site in sites(op, nn.NnOp)}, set[exec.DispatchOp]()
-        for alloc in [alloc for alloc in ops_inside(op) if isinstance(alloc, exec.AllocOp) and alloc.offset is None]:
+        found, changed = {site.dispatch: site for site in sites(module, nn.NnOp)}, set[exec.DispatchOp]()
+        for alloc in [op for op in ops_inside(module) if isinstance(op, exec.AllocOp) and op.offset is None]:
             if layout_of(alloc.result).format not in ACTIVATIONS.values():
                 continue
             buffers = list(with_views(alloc.result))
@@ -56,8 +54,8 @@ class HalveActivations(ModulePass):
                 for buffer in buffers:
                     Rewriter.replace_value_with_new_type(buffer, Buffer.of(nn.Tensor.of(layout_of(buffer).shape, A16)))
 
-        library = KernelLibrary(op)
-        for site in [site for site in sites(op, nn.NnOp) if site.dispatch in changed]:
+        library = KernelLibrary(module)
+        for site in [site for site in sites(module, nn.NnOp) if site.dispatch in changed]:
             site.replace(library, site.work.settings(), site.reads)
-        op.body.block.add_ops(library.unplaced())
-        erase_unused_kernels(op, {dispatch.callee.data for dispatch in changed})
+        module.body.block.add_ops(library.unplaced())
+        erase_unused_kernels(module, {dispatch.callee.data for dispatch in changed})

@@ -2,16 +2,14 @@
 
 from dataclasses import dataclass
 
-from xdsl.context import Context
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, OpResult
-from xdsl.passes import ModulePass
 from xdsl.traits import MemoryReadEffect, Pure
 
 from vyrec.dialects import vec
 from vyrec.dialects.shortcuts import operands_of, ops_inside, ops_of
-from vyrec.passes.target import gpu_functions
+from vyrec.passes.backend import BackendPass
 
 CROSSED_IN_LOOPS, CROSSED_ELSEWHERE = 6, 2
 """Barriers. Further up, loads would hold too many registers, or delay the first ones that a task waits for."""
@@ -53,11 +51,11 @@ def hoist(block: Block) -> None:
 
 
 @dataclass(frozen=True)
-class HoistLoads(ModulePass):
+class HoistLoads(BackendPass):
     name = "hoist-loads"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in gpu_functions(op):
+    def rewrite(self, module: ModuleOp) -> None:
+        for function in [op for op in module.ops if isinstance(op, vec.FunctionOp)]:
             for region in [region for inner in (function, *ops_inside(function)) for region in inner.regions]:
                 for block in region.blocks:
                     hoist(block)

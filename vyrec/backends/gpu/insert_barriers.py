@@ -2,15 +2,13 @@
 
 from dataclasses import dataclass
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
-from xdsl.passes import ModulePass
 from xdsl.traits import MemoryWriteEffect
 
 from vyrec.dialects import vec
 from vyrec.dialects.shortcuts import ops_inside, ops_of
-from vyrec.passes.target import gpu_functions
+from vyrec.passes.backend import BackendPass
 
 Accesses = set[tuple[SSAValue, bool]]
 """Locals, and whether they are written."""
@@ -47,9 +45,10 @@ def separate(block: Block, pending: Accesses) -> Accesses:
 
 
 @dataclass(frozen=True)
-class InsertBarriers(ModulePass):
+class InsertBarriers(BackendPass):
     name = "insert-barriers"
+    is_required = True
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in gpu_functions(op):
+    def rewrite(self, module: ModuleOp) -> None:
+        for function in [op for op in module.ops if isinstance(op, vec.FunctionOp)]:
             separate(function.body.block, set())

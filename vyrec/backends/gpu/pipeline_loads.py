@@ -5,19 +5,16 @@ Merely placing a load early is not enough: drivers move its first use up beside 
 
 from dataclasses import dataclass
 
-from xdsl.context import Context
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
-from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import Pure
 
 from vyrec.backends.gpu.hoist_loads import is_device_access, is_device_load
 from vyrec.dialects import alu, vec
 from vyrec.dialects.shortcuts import ops_inside, ops_of
-from vyrec.passes.target import target_of
-from vyrec.targets import Gpu
+from vyrec.passes.backend import BackendPass
 
 
 def can_rotate(loop: scf.ForOp) -> bool:
@@ -74,10 +71,9 @@ def rotate(loop: scf.ForOp) -> None:
 
 
 @dataclass(frozen=True)
-class PipelineLoads(ModulePass):
+class PipelineLoads(BackendPass):
     name = "pipeline-loads"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if isinstance(target_of(op), Gpu):
-            for loop in [loop for loop in ops_inside(op) if isinstance(loop, scf.ForOp) and can_rotate(loop)]:
-                rotate(loop)
+    def rewrite(self, module: ModuleOp) -> None:
+        for loop in [loop for loop in ops_inside(module) if isinstance(loop, scf.ForOp) and can_rotate(loop)]:
+            rotate(loop)

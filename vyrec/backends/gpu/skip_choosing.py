@@ -2,27 +2,22 @@
 
 from dataclasses import dataclass
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import layout_of
+from vyrec.passes.backend import BackendPass
 from vyrec.passes.exec.sites import LARGEST_SIZE, narrowed, sites
-from vyrec.passes.target import target_of
-from vyrec.targets import Gpu
 
 
 @dataclass(frozen=True)
-class SkipChoosing(ModulePass):
+class SkipChoosing(BackendPass):
     name = "skip-choosing"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not isinstance(target_of(op), Gpu):
-            return
-        ranks = {site.writes["result"]: site for site in sites(op, nn.RankOp)}
-        attentions = {site.dispatch: site for site in sites(op, nn.SparseAttentionOp)} if ranks else {}
-        for choice in sites(op, nn.ChooseRowsOp) if ranks else ():
+    def rewrite(self, module: ModuleOp) -> None:
+        ranks = {site.writes["result"]: site for site in sites(module, nn.RankOp)}
+        attentions = {site.dispatch: site for site in sites(module, nn.SparseAttentionOp)} if ranks else {}
+        for choice in sites(module, nn.ChooseRowsOp) if ranks else ():
             chosen, rank = choice.writes["result"], ranks.get(choice.reads["ranks"])
             readers = [attentions.get(use.operation) for use in chosen.uses if use.operation is not choice.dispatch]
             if (

@@ -6,17 +6,14 @@ have fewer phases, in ways that would waste work on many tokens.
 
 from dataclasses import dataclass
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
-from xdsl.passes import ModulePass
 
 from vyrec.dialects import exec
 from vyrec.dialects.shortcuts import ops_of
 from vyrec.dialects.syntax import Items
+from vyrec.passes.backend import BackendPass
 from vyrec.passes.exec.sites import FEW_ROWS, LARGEST_SIZE
-from vyrec.passes.target import target_of
-from vyrec.targets import Gpu
 
 
 def specialise(program: exec.ProgramOp, size: str) -> None:
@@ -31,13 +28,11 @@ def specialise(program: exec.ProgramOp, size: str) -> None:
 
 
 @dataclass(frozen=True)
-class SpecialiseForFew(ModulePass):
+class SpecialiseForFew(BackendPass):
     name = "specialise-for-few"
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if not isinstance(target_of(op), Gpu):
-            return
-        for program in (program for program in op.ops if isinstance(program, exec.ProgramOp) and program.largest):
+    def rewrite(self, module: ModuleOp) -> None:
+        for program in (program for program in module.ops if isinstance(program, exec.ProgramOp) and program.largest):
             ops, size = list(program.body.block.ops), next(iter(program.largest))
             is_plain = not any(isinstance(op, exec.DispatchOp) and op.when.data for op in ops)
             if is_plain and any(isinstance(op, exec.WeightOp) for op in ops):

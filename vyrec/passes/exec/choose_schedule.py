@@ -10,19 +10,14 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from vyrec.backends.cpu import schedules as cpu
-from vyrec.backends.gpu import schedules as gpu
 from vyrec.dialects import exec, loop, nn
-from vyrec.dialects.buffer import layout_of
-from vyrec.dialects.module import is_exact
 from vyrec.dialects.shortcuts import ops_inside
 from vyrec.errors import CompileError
-from vyrec.formats.catalogue import F16, F32
+from vyrec.passes.backend import schedules_of
 from vyrec.passes.exec.kernel_library import Names
 from vyrec.passes.exec.sites import FEW_ROWS, LARGEST_SIZE, narrowed
-from vyrec.passes.target import target_of
 from vyrec.registry import Registry
-from vyrec.targets import Cpu, Gpu, Target
+from vyrec.targets import Target
 
 OVERRIDES = Registry[type, list[Callable[[Any, Target, exec.Tiling], exec.Tiling | None]]]({})
 """Plugins' second thoughts, by the kind of op."""
@@ -56,30 +51,16 @@ class ChooseSchedule(ModulePass):
     name = "choose-schedule"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target, names = target_of(op), Names(op)
+        schedules, names = schedules_of(op), Names(op)
         dispatches = defaultdict[str, list[exec.DispatchOp]](list)
         for dispatch in (dispatch for dispatch in ops_inside(op) if isinstance(dispatch, exec.DispatchOp)):
             dispatches[dispatch.callee.data].append(dispatch)
-        formats = {layout_of(weight.result).format for weight in ops_inside(op) if isinstance(weight, exec.WeightOp)}
-
-        def for_gpu(choose: Callable[[Any, Gpu], exec.Tiling], work: Any, usable: Gpu) -> exec.Tiling:
-            tiling = choose(work, usable)
-            return overridden(
-                work, usable, gpu.in_two_terms(tiling, usable) if formats and formats <= {F16, F32} else tiling
-            )
-
         for kernel in [kernel for kernel in op.ops if isinstance(kernel, exec.KernelOp) and kernel.schedule is None]:
             if isinstance(kernel.body.block.last_op, loop.GridOp):
                 continue
             work = kernel.work
-            if isinstance(target, Cpu):
-                kernel.schedule = exec.Schedule(
-                    overridden(work, target, cpu.SCHEDULES.get(type(work), cpu.for_rows)(work, target))
-                )
-                continue
-            usable = gpu.usable(target, is_exact(op))
-            kernel.schedule = exec.Schedule(for_gpu(gpu.SCHEDULES.get(type(work), gpu.rows.for_rows), work, usable))
-            if type(work) in gpu.FOR_FEW and isinstance(nn.shape_of(work.results[0])[0], str):
-                few = for_gpu(gpu.FOR_FEW[type(work)], work, usable)
+            kernel.schedule = exec.Schedule(overridden(work, schedules.target, schedules.tiling(work)))
+            if (few := schedules.small_batch_tiling(work)) and isinstance(nn.shape_of(work.results[0])[0], str):
+                few = overridden(work, schedules.target, few)
                 if few != kernel.schedule.data:
                     add_variant(kernel, few, dispatches[kernel.sym_name.data], names)

@@ -1,9 +1,8 @@
-"""With few tokens and long histories, compute attention in parts, so that there are tasks enough for the device.
+"""Split-KV attention, as in flash decoding: in a small batch, split long contexts to give the device tasks enough.
 
-On a CPU, the kernel for many tokens then goes through the same parts by itself, so that a token's bits stay the same.
+On a batch-invariant target, the kernel for large batches goes through the same splits by itself, to get the same bits.
 """
 
-import math
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -15,39 +14,28 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, layout_of
 from vyrec.dialects.syntax import Int, Items
+from vyrec.passes.backend import KvSplits, schedules_of
 from vyrec.passes.exec.kernel_library import KernelLibrary
 from vyrec.passes.exec.sites import FEW_ROWS, LARGEST_SIZE, Site, erase_unused_kernels, narrowed, sites
-from vyrec.passes.target import target_of
-from vyrec.targets import Cpu
-
-SHORT_PAGES = 2
-"""Up to here, a GPU's task walks the pages sooner than another phase could start."""
-TASKS_A_TOKEN, HEADS_A_TASK, FEWEST_PARTS = 128, 16, 4
-CPU_HEADS_A_TASK, CPU_MOST_PARTS, CPU_RUN = 8, 32, 4
-"""A run of pages is long enough that joining costs about a hundredth of it."""
 
 
-def count_parts(work: nn.AttentionOp, heads_a_task: int) -> int:
-    heads, key_heads = nn.shape_of(work.result)[1], nn.shape_of(work.keys)[1]
-    return max(TASKS_A_TOKEN // (key_heads * math.ceil(heads // key_heads / heads_a_task)), FEWEST_PARTS)
-
-
-def split_for_gpu(site: Site[nn.AttentionOp], library: KernelLibrary) -> None:
+def split_long_contexts(site: Site[nn.AttentionOp], library: KernelLibrary, splits: KvSplits) -> None:
     when, tokens = site.dispatch.when, nn.shape_of(site.work.result)[0]
     entries = layout_of(site.reads["pages"]).shape[0]
     few = any(name == tokens and most <= FEW_ROWS for name, _, most in when.data)
-    short, long = narrowed(when, entries, 1, SHORT_PAGES), narrowed(when, entries, SHORT_PAGES + 1, LARGEST_SIZE)
+    short = narrowed(when, entries, 1, splits.least_pages - 1)
+    long = narrowed(when, entries, splits.least_pages, LARGEST_SIZE)
     if few and isinstance(entries, str) and short and long:
-        add_parts(site, library, count_parts(site.work, HEADS_A_TASK), 1, long)
+        add_parts(site, library, splits.count, splits.pages_at_once, long)
         site.dispatch.when = short
 
 
-def split_for_cpu(site: Site[nn.AttentionOp], library: KernelLibrary) -> None:
+def split_all_contexts(site: Site[nn.AttentionOp], library: KernelLibrary, splits: KvSplits) -> None:
     if isinstance(tokens := nn.shape_of(site.work.result)[0], str) and not site.dispatch.when.data:
-        parts = min(count_parts(site.work, CPU_HEADS_A_TASK), CPU_MOST_PARTS)
-        add_parts(site, library, parts, CPU_RUN, Items(((tokens, 1, FEW_ROWS),)))
+        parts, run = splits.count, splits.pages_at_once
+        add_parts(site, library, parts, run, Items(((tokens, 1, FEW_ROWS),)))
         site.dispatch.when = Items(((tokens, FEW_ROWS + 1, LARGEST_SIZE),))
-        site.replace(library, site.work.settings() | {"parts": Int(parts), "run": Int(CPU_RUN)}, site.reads)
+        site.replace(library, site.work.settings() | {"parts": Int(parts), "run": Int(run)}, site.reads)
 
 
 def add_parts(site: Site[nn.AttentionOp], library: KernelLibrary, parts: int, run: int, when: Items) -> None:
@@ -74,10 +62,11 @@ class SplitAttention(ModulePass):
     name = "split-attention"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        split = split_for_cpu if isinstance(target_of(op), Cpu) else split_for_gpu
+        schedules = schedules_of(op)
+        split = split_all_contexts if schedules.target.is_batch_invariant else split_long_contexts
         library, found = KernelLibrary(op), list(sites(op, nn.AttentionOp))
         for site in found:
             if site.work.pages is not None and site.work.parts.data == 1:
-                split(site, library)
+                split(site, library, schedules.kv_splits(site.work))
         op.body.block.add_ops(library.unplaced())
         erase_unused_kernels(op, {site.dispatch.callee.data for site in found})

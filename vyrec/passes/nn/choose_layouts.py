@@ -7,13 +7,11 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from vyrec.dialects import nn
-from vyrec.dialects.buffer import Panels
 from vyrec.dialects.shortcuts import ops_inside
 from vyrec.dialects.syntax import Items
 from vyrec.formats.catalogue import BF16
 from vyrec.formats.encoding import Format
-from vyrec.passes.target import target_of
-from vyrec.targets import Cpu
+from vyrec.passes.backend import schedules_of
 
 
 def has_narrow_scales(format: Format) -> bool:
@@ -27,7 +25,7 @@ class ChooseLayouts(ModulePass):
     name = "choose-layouts"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        target = target_of(op)
+        schedules = schedules_of(op)
         for matmul in [matmul for matmul in ops_inside(op) if isinstance(matmul, nn.MatmulOp)]:
             for matrix in filter(None, (matmul.weight, matmul.gate)):
                 weight, format = matrix.owner, nn.format_of(matrix)
@@ -38,9 +36,4 @@ class ChooseLayouts(ModulePass):
                 in_words = format.is_quantised or format is nn.format_of(matmul.x) is BF16
                 unit = 4 if in_words else format.size
                 grain = 1 if has_narrow_scales(format) else 8
-                if isinstance(target, Cpu):
-                    panels = Panels(2 * target.lanes, unit, grain)
-                else:  # A lane loads several words at once, where a row has whole runs of them.
-                    is_whole = format.is_quantised or nn.shape_of(matrix)[-1] * format.size % target.widest_load == 0
-                    panels = Panels(max(target.lanes, 32), target.widest_load if is_whole else unit, grain)
-                weight.panels = Items(panels.shown)
+                weight.panels = Items(schedules.panels(matrix, unit, grain).shown)

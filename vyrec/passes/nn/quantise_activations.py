@@ -21,9 +21,8 @@ def format_to_meet(weight: SSAValue, target: targets.Target) -> Format:
     format, inputs = nn.format_of(weight), nn.shape_of(weight)[-1]
     if format.is_quantised and not format.has_float_codes:
         return ACTIVATIONS[format.group]
-    has_bf16_dot = isinstance(target, targets.Cpu) and target.has_bf16_dot
     fits_bf16 = format is BF16 or format.has_float_codes
-    return BF16 if fits_bf16 and has_bf16_dot and inputs % 2 == 0 else F32  # The instruction takes pairs.
+    return BF16 if fits_bf16 and target.has_bf16_dot and inputs % 2 == 0 else F32  # The instruction takes pairs.
 
 
 @dataclass
@@ -44,7 +43,7 @@ class RoundInput(RewritePattern):
 
 
 class RoundQuery(RewritePattern):
-    """Cooperative matrices would round a query for each page of keys. A matmul that makes it can do so once.
+    """Tensor cores would round a query for each page of keys. A matmul that makes it can do so once.
 
     Beside float16 weights or wider ones the query stays whole, since that rounding would stand out.
     """
@@ -96,7 +95,7 @@ class QuantiseActivations(ModulePass):
         if is_exact(op):
             return
         rewrite_graphs(op, RoundInput(target := target_of(op)))
-        if isinstance(target, targets.Gpu) and target.matrix_rows:
+        if target.has_mma:
             rewrite_graphs(op, RoundQuery())
         elif target.has_bf16_dot:
             rewrite_graphs(op, RoundLatents())

@@ -2,12 +2,25 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
 from vyrec.backends.gpu.schedules import attention, products, rows
 from vyrec.dialects import exec, nn
+from vyrec.dialects.buffer import Panels, layout_of
 from vyrec.dialects.exec import Tiling
+from vyrec.dialects.module import is_exact
+from vyrec.dialects.shortcuts import ops_inside
+from vyrec.formats.catalogue import F16, F32
+from vyrec.passes.backend import KvSplits, Schedules, count_splits
 from vyrec.targets import Gpu
+
+HEADS_A_TASK = 16
+SHORT_PAGES = 2
+"""Up to here, a task walks the KV cache sooner than another dispatch could start."""
 
 SCHEDULES: dict[type, Callable[[Any, Gpu], Tiling]] = {
     nn.MatmulOp: products.for_matmul,
@@ -52,3 +65,34 @@ def in_two_terms(tiling: Tiling, gpu: Gpu) -> Tiling:
     if not tiling.staged:
         return tiling
     return replace(tiling, terms=2, staged=max(tiling.staged // 2, min(tiling.staged, 2 * gpu.matrix_depth)))
+
+
+class GpuSchedules(Schedules):
+    target: Gpu
+
+    def __init__(self, module: ModuleOp, gpu: Gpu) -> None:
+        self.module, self.target = module, usable(gpu, is_exact(module))
+
+    @cached_property
+    def has_only_wide_weights(self) -> bool:
+        formats = {layout_of(op.result).format for op in ops_inside(self.module) if isinstance(op, exec.WeightOp)}
+        return bool(formats) and formats <= {F16, F32}
+
+    def chosen_by(self, choose: Callable[[Any, Gpu], Tiling], work: Any) -> Tiling:
+        tiling = choose(work, self.target)
+        return in_two_terms(tiling, self.target) if self.has_only_wide_weights else tiling
+
+    def tiling(self, work: Any) -> Tiling:
+        return self.chosen_by(SCHEDULES.get(type(work), rows.for_rows), work)
+
+    def small_batch_tiling(self, work: Any) -> Tiling | None:
+        return self.chosen_by(FOR_FEW[type(work)], work) if type(work) in FOR_FEW else None
+
+    def panels(self, matrix: SSAValue, unit: int, grain: int) -> Panels:
+        """A lane loads several words at once, where a row has whole runs of them."""
+        format, widest = nn.format_of(matrix), self.target.widest_load
+        is_whole = format.is_quantised or nn.shape_of(matrix)[-1] * format.size % widest == 0
+        return Panels(max(self.target.lanes, 32), widest if is_whole else unit, grain)
+
+    def kv_splits(self, attention: nn.AttentionOp) -> KvSplits:
+        return KvSplits(count_splits(attention, self.target.processors, HEADS_A_TASK), least_pages=SHORT_PAGES + 1)

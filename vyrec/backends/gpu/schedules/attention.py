@@ -95,7 +95,7 @@ def for_rank(op: nn.RankOp, gpu: Gpu, tasks: int = 4) -> Tiling:
 
 
 def for_few_ranks(op: nn.RankOp, gpu: Gpu) -> Tiling:
-    return for_rank(op, gpu, tasks=128)
+    return for_rank(op, gpu, tasks=gpu.processors)
 
 
 def for_join(op: nn.JoinPartsOp, gpu: Gpu) -> Tiling:

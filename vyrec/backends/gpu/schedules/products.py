@@ -9,12 +9,10 @@ from vyrec.formats.catalogue import F32
 from vyrec.targets import Gpu
 
 TILE_ROWS, USUAL_ROWS = 64, 512
-TILES = ((256, 64, 16, 384), (128, 32, 8, 192), (64, 64, 8, 0))
-"""Columns, depth and subgroups on matrices, each with the fewest tasks that a usual batch must then make."""
-FEW_TASKS = 128
-"""At most one for each processor of a large GPU."""
-BUSY_SUBGROUPS = 8192
-"""Enough loads in flight to use a large GPU's bandwidth."""
+TILES = ((256, 64, 16, 3.0), (128, 32, 8, 1.5), (64, 64, 8, 0.0))
+"""Tile N, K and subgroups on tensor cores, each with the fewest tasks a processor that a usual batch must make."""
+BUSY_SUBGROUPS = 64
+"""On each processor, they keep enough loads in flight to use the bandwidth."""
 
 
 def for_few_rows(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
@@ -23,17 +21,17 @@ def for_few_rows(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
     runs = max(nn.shape_of(op.x)[-1] // narrowest(gpu), 1)
     slots = 1 if op.shares is None else nn.shape_of(op.shares)[1]
     rows = max(ways for ways in range(1, subgroups(gpu, 32) + 1) if slots % ways == 0)
-    is_deep = tasks <= FEW_TASKS and runs >= 128
+    is_deep = tasks <= gpu.processors and runs >= 128
     most = min(
         subgroups(gpu, 32 if is_deep or tasks < 8 else 16),
         subgroups(gpu, 32) // rows,
-        max(int(BUSY_SUBGROUPS / tasks), 4),
+        max(int(BUSY_SUBGROUPS * gpu.processors / tasks), 4),
         runs,
     )
     ways = next((ways for ways in range(most, most // 2, -1) if runs % ways == 0), most)
     if not op.input_format.is_quantised:
         return Tiling(narrowest(gpu), unroll=scaled(32, gpu), ways=(rows, 1, ways))
-    longest = scaled(6 if op.shares else 2 if op.gate and op.slots() or tasks >= 8 * FEW_TASKS else 4, gpu)
+    longest = scaled(6 if op.shares else 2 if op.gate and op.slots() or tasks >= 8 * gpu.processors else 4, gpu)
     turn = next(turn for turn in range(longest, 0, -1) if runs // ways % turn == 0)
     return Tiling(narrowest(gpu), unroll=turn * 32 // op.input_format.group, ways=(rows, 1, ways))
 
@@ -47,9 +45,10 @@ def on_matrices(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
     def deepest(columns: int) -> int:
         return power_of_two(gpu.shared / (2 * (rows + columns)) - 8)
 
-    def suits(columns: int, depth: int, ways: int, tasks: int) -> bool:
+    def suits(columns: int, depth: int, ways: int, waves: float) -> bool:
         wastes_little = outputs % columns == 0 or outputs > 4 * columns
-        return wastes_little and all_columns >= tasks * columns and depth <= deepest(columns) and ways <= gpu.subgroups
+        fills_device = all_columns >= waves * gpu.processors * columns
+        return wastes_little and fills_device and depth <= deepest(columns) and ways <= gpu.subgroups
 
     columns, depth, ways, _ = next((tile for tile in TILES if suits(*tile)), TILES[-1])
     depth = max(scaled(min(depth, deepest(columns)), gpu), 2 * gpu.matrix_depth)

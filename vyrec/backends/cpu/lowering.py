@@ -1,0 +1,13 @@
+"""A CPU's part of the pipeline."""
+
+from vyrec.backends.cpu.generate_interface import GenerateInterface
+from vyrec.backends.cpu.generate_workers import GenerateWorkers
+from vyrec.backends.cpu.schedules import CpuSchedules
+from vyrec.backends.cpu.unpack_once import UnpackOnce
+from vyrec.passes.backend import Hook, Lowering
+
+LOWERING = Lowering(
+    CpuSchedules,
+    passes={Hook.AFTER_TILING: (UnpackOnce(),), Hook.LAST: (GenerateWorkers(),)},
+    on_request={GenerateInterface: GenerateWorkers.name},  # Only a library has it.
+)

@@ -1,0 +1,115 @@
+"""What a pass may ask of any target. The defaults describe the plainest processor."""
+
+from typing import Literal
+
+
+class Target:
+    """Capabilities. `str()` gives the text that IR and artifacts carry, which starts with `family`."""
+
+    @property
+    def family(self) -> str:
+        """The word by which the table of back ends finds its row."""
+        raise NotImplementedError
+
+    # Tasks and dispatches
+
+    @property
+    def is_host(self) -> bool:
+        """Whether its code runs on this process's threads and in its memory, with no driver between."""
+        return False
+
+    @property
+    def has_costly_dispatches(self) -> bool:
+        """Whether a dispatch takes microseconds, so that in a small batch each task should repeat small work."""
+        return False
+
+    @property
+    def is_batch_invariant(self) -> bool:
+        """Whether a token's result must have the same bits in a batch of any size."""
+        return False
+
+    @property
+    def runs_task_ranges(self) -> bool:
+        """Whether a kernel is called with a range of tasks to loop over, or else started once for each task."""
+        return False
+
+    @property
+    def lanes(self) -> int:
+        """32-bit values in a vector register, or threads in a subgroup (warp)."""
+        raise NotImplementedError
+
+    @property
+    def subgroups(self) -> int:
+        """The most that can share a task."""
+        return 1
+
+    # Memory
+
+    @property
+    def shared_bytes(self) -> int:
+        """Of fast memory that one task has for itself."""
+        raise NotImplementedError
+
+    @property
+    def index_bits(self) -> int:
+        """Of the integers in which a kernel counts."""
+        return 32
+
+    @property
+    def widest_load(self) -> int:
+        """Bytes that one lane can load at once, where that is more than a word."""
+        return 0
+
+    @property
+    def loads_unaligned(self) -> bool:
+        return False
+
+    @property
+    def has_cheap_gathers(self) -> bool:
+        """Whether lanes that read far apart cost little more than lanes that read side by side."""
+        return False
+
+    # Instructions
+
+    @property
+    def byte_dot(self) -> Literal["quads", "signed_quads", "pairs"]:
+        """The kind of `vec.dot` that multiplies bytes: dot4 (VNNI, dp4a), `sdot` or `maddubs`."""
+        return "quads"
+
+    @property
+    def has_byte_squares(self) -> bool:
+        """Whether one `vec.dot` can multiply two rows of bytes by two columns, as `smmla` does."""
+        return False
+
+    @property
+    def has_bf16_dot(self) -> bool:
+        return False
+
+    @property
+    def matrix(self) -> tuple[int, int, int]:
+        """M, N and K of its tensor cores' product (MMA) of float16 matrices into float32; zeros without any."""
+        return 0, 0, 0
+
+    @property
+    def has_mma(self) -> bool:
+        return any(self.matrix)
+
+    @property
+    def has_exp(self) -> bool:
+        """Whether `alu.exp` is an instruction."""
+        return False
+
+    @property
+    def divides_exactly(self) -> bool:
+        """Whether its division of floats is correctly rounded, so that `alu.exact_div` needs no correction."""
+        return False
+
+    @property
+    def looks_up_in_registers(self) -> bool:
+        """Whether `vec.lookup` is a permute. Otherwise its table goes to shared memory."""
+        return False
+
+    @property
+    def keeps_subnormals(self) -> bool:
+        """Whether converting a subnormal float16 is sure to keep its value."""
+        return False
