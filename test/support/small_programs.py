@@ -91,6 +91,10 @@ class Graph:
         self.block.add_op(op := kind.of(tensor(types) if isinstance(types, list) else types, *operands, **named))
         return op.results[0] if len(op.results) == 1 else op.results
 
+    def map(self, function, type, *inputs):
+        self.block.add_op(op := nn.MapOp.applying(function, tensor(type) if isinstance(type, list) else type, *inputs))
+        return op.result
+
     def finish(self, outputs):
         self.block.add_op(nn.OutputOp.of(None, list(outputs.values())))
         sizes = {size for argument in self.block.args for size in nn.shape_of(argument) if isinstance(size, str)}

@@ -567,5 +567,5 @@ def test_no_kernel_is_left_out():
         sparse.HISTORIES,
         sparse.HALVES,
     )
-    elsewhere = {exec.PackOp, exec.FetchOp}
+    elsewhere = {exec.PackOp, exec.FetchOp, nn.MapOp}
     assert {type(op) for suite in suites for op in suite.built[0].walk()} >= KERNELS.keys() - elsewhere

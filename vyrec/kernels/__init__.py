@@ -4,18 +4,32 @@ from collections.abc import Callable
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.syntax import Op
-from vyrec.kernels import attention, compressor, experts, indexer, matmul, pack, rope, rows, sparse_attention, streams
+from vyrec.kernels import (
+    attention,
+    compressor,
+    elementwise,
+    experts,
+    indexer,
+    matmul,
+    pack,
+    rope,
+    rows,
+    sparse_attention,
+    streams,
+)
+from vyrec.kernels.elementwise import on_every_block
 from vyrec.registry import Registry
 
 KERNELS = Registry[type[Op], Callable[..., None]](
     {
-        nn.AddOp: rows.add,
+        nn.AddOp: on_every_block(elementwise.add),
+        nn.MapOp: on_every_block(elementwise.map_elements),
         nn.AttentionOp: attention.attention,
         nn.AttentionPartsOp: attention.attention,
         nn.JoinPartsOp: attention.join_parts,
         nn.CacheWriteOp: rope.cache_write,
         nn.CombineOp: experts.combine,
-        nn.ConvertOp: rows.convert,
+        nn.ConvertOp: on_every_block(elementwise.convert),
         nn.EmbedOp: rows.embed,
         nn.MatmulOp: matmul.matmul,
         nn.RmsNormOp: rows.rms_norm,

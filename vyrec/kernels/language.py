@@ -22,6 +22,8 @@ from vyrec.formats.catalogue import F32
 from vyrec.formats.encoding import Format
 
 Size = Value | int
+At = tuple[Any, ...]
+"""An index for each axis of a buffer. Together they pick a block."""
 SMALLEST_NORMAL = 2.0**-126
 
 
@@ -49,6 +51,18 @@ def total(values: Iterable[Value]) -> Value:
 
 def exp(x: Value) -> Value:
     return x.apply(alu.ExpOp)
+
+
+def log(x: Value) -> Value:
+    return x.apply(alu.LogOp)
+
+
+def tanh(x: Value) -> Value:
+    return x.apply(alu.TanhOp)
+
+
+def erf(x: Value) -> Value:
+    return x.apply(alu.ErfOp)
 
 
 def exactly_over(x: Value | float, divisor: Value | float) -> Value:

@@ -18,16 +18,6 @@ def each_block(k: Kernel, ref: Ref) -> Iterator[tuple[Any, ...]]:
                 yield (*row, columns)
 
 
-def add(k: Kernel, op: nn.AddOp, residual: Ref, branch: Ref, result: Ref) -> None:
-    for at in each_block(k, result):
-        result[at] = residual[at] + branch[at] * op.scale.data
-
-
-def convert(k: Kernel, op: nn.ConvertOp, x: Ref, result: Ref) -> None:
-    for at in each_block(k, result):
-        result[at] = x[at]
-
-
 def swiglu(k: Kernel, op: nn.SwigluOp, gate: Ref, up: Ref, result: Ref) -> None:
     for at in each_block(k, result):
         result[at] = gated(gate[at], up[at], op.limit)

@@ -3,6 +3,7 @@
 from xdsl.ir import Dialect
 
 from vyrec.dialects.nn.base import NnOp, RowWise, StoresAnyFormat
+from vyrec.dialects.nn.elementwise import Formula, MapOp, YieldOp
 from vyrec.dialects.nn.layers import (
     AddOp,
     AttendOp,

@@ -35,7 +35,9 @@ class NnOp(Op):
 
     def sizes(self, name: str, *expected: Any, indices: bool = False) -> Shape:
         """Check an operand's shape, where `None` allows any size, and whether it holds indices or numbers."""
-        value: SSAValue | None = getattr(self, name)
+        return self.check_sizes(name, getattr(self, name), *expected, indices=indices)
+
+    def check_sizes(self, name: str, value: SSAValue | None, *expected: Any, indices: bool = False) -> Shape:
         if value is None:
             return ()
         shape, format = shape_of(value), format_of(value)

@@ -4,6 +4,7 @@ No layer is written in terms of the ops that it decomposes into, so a wrong deco
 """
 
 from vyrec.reference.meanings.arithmetic import best_first, linear, plus, sigmoid, softmax, softmax_with
+from vyrec.reference.meanings.elementwise import map_elements
 from vyrec.reference.meanings.full_attention import (
     attend,
     attend_expanded,
