@@ -137,11 +137,11 @@ def test_v2_without_n_shared_experts_has_those_of_its_weights(tmp_path, shared):
 
 
 def test_a_swiglu_limit_of_zero_is_none(configured):
-    moe = configured("v4", swiglu_limit=0).moe
-    assert moe.limits == moe.shared_limits == (None,) * 3
+    moes = [layer.feed_forward for layer in configured("v4", swiglu_limit=0).layers]
+    assert [(moe.limit, moe.shared_limit) for moe in moes] == [(None, None)] * 3
 
 
 def test_v4_turns_just_the_stated_width(configured):
     """In floating point, 4 / 49 * 49 is below 4."""
-    rope = configured("v4", head_dim=49, qk_rope_head_dim=4, rope_theta=10_000.0).attention.rope
+    rope = configured("v4", head_dim=49, qk_rope_head_dim=4, rope_theta=10_000.0).layers[0].attention.rope
     assert rope.frequencies == pytest.approx((1, 0.01))

@@ -1,7 +1,7 @@
 """What the configs of all families share. Fields have the names of Hugging Face's keys, whatever the file."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
 from pydantic import BaseModel, ValidationError
@@ -11,7 +11,7 @@ from vyrec.formats.catalogue import BF16
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.encoding import Format
 from vyrec.models.block_scales import Fp8Scheme
-from vyrec.models.decoder import Decoder, Gqa, Mla, Moe, Pairs, WindowAttention
+from vyrec.models.decoder import Attention, Decoder, Gqa, Layer, Moe, Pairs
 from vyrec.models.rope import RopeParameters
 from vyrec.models.step import Step
 from vyrec.models.tensor_names import Names
@@ -19,16 +19,21 @@ from vyrec.models.validation import STRICT, Count, HeadWidth, Length, Positive, 
 
 
 class Config(BaseModel):
+    """A model family. Its fields are the keys of the config."""
+
     model_config = STRICT
 
     prefix: ClassVar[str] = ""
     """Of every key in the file."""
     tensor_names: ClassVar[Names]
+    """The checkpoint's names for each role that a tensor plays."""
     gqa_pairs: ClassVar[Pairs]
     sized_by: ClassVar[dict[str, tuple[str, ...]]] = {}
     """The keys to blame for a wrong shape, by a pattern of roles, where they are not the usual ones."""
     step: ClassVar[type[Step]] = Step
     """Builds the layers."""
+    programs: ClassVar[tuple[type[Step], ...]] = ()
+    """Each builds a second program, such as a drafter, which shares the step's weights and KV cache."""
 
     vocab_size: Length
     hidden_size: Width
@@ -53,7 +58,8 @@ class Config(BaseModel):
         return dict(checkpoint.metadata)
 
     @abstractmethod
-    def decoder(self) -> Decoder: ...
+    def decoder(self) -> Decoder:
+        """The model that the config describes."""
 
     @abstractmethod
     def rotation(self) -> RopeParameters: ...
@@ -83,6 +89,7 @@ class Config(BaseModel):
         return f"{', '.join(others)} and {last}" if others else last
 
     def require(self, condition: bool, rule: str, *fields: str) -> None:
+        """Refuse the config unless `condition` holds. The error states `rule` and quotes `fields`."""
         if not condition:
             raise ConfigError(f"{rule}, but {self.quote(*fields)}. Correct the config, or use another model.")
 
@@ -97,6 +104,7 @@ class Config(BaseModel):
         return False
 
     def gqa(self, scale: float | None = None) -> Gqa:
+        """The grouped-query attention that the usual keys describe."""
         heads, key_heads = self.num_attention_heads, self.num_key_value_heads or self.num_attention_heads
         head = self.head_dim or self.hidden_size // heads
         self.require(
@@ -109,16 +117,11 @@ class Config(BaseModel):
         self.require(head > 0 and head % 2 == 0, "RoPE needs heads of even width", *sized_by)
         return Gqa(heads, key_heads, self.rotation().rope(head, self.gqa_pairs), scale or head**-0.5)
 
-    def decoder_with(self, attention: Gqa | Mla | WindowAttention, moe: Moe | None = None, **scales: float) -> Decoder:
-        return Decoder(
-            vocabulary=self.vocab_size,
-            hidden=self.hidden_size,
-            layers=self.layers,
-            eps=self.rms_norm_eps,
-            attention=attention,
-            mlp_width=self.intermediate_size,
-            moe=moe,
-            tied=self.tie_word_embeddings,
-            streams=None,
-            **scales,
-        )
+    def decoder_of(self, layers: Sequence[Layer] | int, **others: Any) -> Decoder:
+        """A `Decoder` of this config's sizes with these layers. `others` are its other fields."""
+        tied = self.tie_word_embeddings
+        return Decoder(self.vocab_size, self.hidden_size, layers, self.rms_norm_eps, tied=tied, **others)
+
+    def decoder_with(self, attention: Attention, moe: Moe | None = None, **scales: float) -> Decoder:
+        """One whose layers all have the same attention, and either `moe` or an MLP of `intermediate_size`."""
+        return self.decoder_of(self.layers, attention=attention, mlp_width=self.intermediate_size, moe=moe, **scales)

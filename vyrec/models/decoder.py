@@ -1,27 +1,50 @@
 """A decoder-only transformer, described apart from any family's or file's spelling of it."""
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import ClassVar, Literal, Protocol
+
+from vyrec.errors import ConfigError
 
 Pairs = Literal["adjacent", "halves"]
 Scoring = Literal["softmax", "sigmoid", "sqrt_softplus"]
 
 
+class Attention(Protocol):
+    """Describes the part of a layer that mixes tokens: `Gqa`, `Mla`, `WindowAttention`, or a plugin's own dataclass."""
+
+    method: ClassVar[str]
+    """The method of `Step` that builds it, from the normalised input, the layer's `Weights` and this description."""
+
+
+class FeedForward(Protocol):
+    """Describes the part of a layer that works on each token alone: `Mlp`, `Moe`, or a plugin's own dataclass."""
+
+    method: ClassVar[str]
+    """The method of `Step` that builds it, as for `Attention`. It also labels the ops, as in `layers.3.moe`."""
+
+
 @dataclass(frozen=True)
 class Rope:
+    """Rotary position embedding. Pair `i` rotates by `position * frequencies[i]`, and is scaled by `magnitude`."""
+
     frequencies: tuple[float, ...]
     pairs: Pairs
+    """`adjacent` is the interleaved style, and `halves` is NeoX's."""
     magnitude: float = 1.0
 
     @property
     def width(self) -> int:
+        """How many values of a head it rotates."""
         return 2 * len(self.frequencies)
 
 
 @dataclass(frozen=True)
 class Gqa:
-    """Each head is as wide as `rope`."""
+    """Grouped-query attention. Each head is as wide as `rope`, and the scores are multiplied by `scale`."""
+
+    method: ClassVar[str] = "gqa"
 
     heads: int
     key_heads: int
@@ -31,7 +54,7 @@ class Gqa:
 
 @dataclass(frozen=True)
 class Indexer:
-    """Chooses the `top_k` rows that a token attends to."""
+    """Chooses the `top_k` rows of the KV cache that a token attends to, among at most `context`."""
 
     heads: int
     width: int
@@ -41,11 +64,16 @@ class Indexer:
 
 @dataclass(frozen=True)
 class Mla:
+    """Multi-head latent attention. With an `indexer`, it is DeepSeek V3.2's sparse attention."""
+
+    method: ClassVar[str] = "mla"
+
     heads: int
     query_rank: int | None
+    """Of the low-rank query projection, if there is one."""
     latent: int
     plain: int
-    """The values of a query or key that `rope` does not rotate."""
+    """The NoPE dimensions: the values of a query or key that `rope` does not rotate."""
     value: int
     rope: Rope
     scale: float
@@ -54,7 +82,7 @@ class Mla:
 
 @dataclass(frozen=True)
 class Compression:
-    """A row for each block of `ratio` positions."""
+    """One row of the KV cache for each block of `ratio` positions."""
 
     ratio: int
     overlaps: bool = False
@@ -64,24 +92,24 @@ class Compression:
 
 @dataclass(frozen=True)
 class WindowAttention:
+    """DeepSeek V4's attention to a sliding window and, with `compression`, to compressed rows of all before it."""
+
+    method: ClassVar[str] = "window_attention"
+
     heads: int
     width: int
     query_rank: int
     window: int
     groups: int
     group_rank: int
-    ropes: tuple[Rope, ...]
-    compressions: tuple[Compression | None, ...]
-    """One for each layer, like `ropes`."""
-
-    @property
-    def rope(self) -> Rope:
-        return self.ropes[0]
+    """The output projection narrows each of `groups` groups of heads to this."""
+    rope: Rope
+    compression: Compression | None = None
 
 
 @dataclass(frozen=True)
 class Streams:
-    """Hyper-connections."""
+    """Hyper-connections (mHC): `count` residual streams, mixed by weights from `iterations` rounds of Sinkhorn."""
 
     count: int
     iterations: int
@@ -89,8 +117,17 @@ class Streams:
 
 
 @dataclass(frozen=True)
+class Mlp:
+    """A dense SwiGLU."""
+
+    method: ClassVar[str] = "mlp"
+
+    width: int
+
+
+@dataclass(frozen=True)
 class Routing:
-    """The settings of `nn.moe`."""
+    """How a token chooses its experts: the attributes of `nn.moe`."""
 
     top_k: int
     scoring: Scoring = "softmax"
@@ -103,32 +140,71 @@ class Routing:
 
 @dataclass(frozen=True)
 class Moe:
+    """A mixture of `experts` SwiGLUs of `width`, beside a shared expert if `shared_width` is not 0."""
+
+    method: ClassVar[str] = "moe"
+
     experts: int
     width: int
     routing: Routing
     biased: bool = False
+    """Whether a bias is added to the scores by which experts are chosen."""
     shared_width: int = 0
     dense_layers: Container[int] = ()
-    """These have an MLP instead."""
-    hashed_layers: Container[int] = ()
-    """These look up each token's experts in a table."""
-    limits: tuple[float | None, ...] = ()
-    shared_limits: tuple[float | None, ...] = ()
-    """The `limit` of `nn.mlp` in each layer, as `limits` holds that of `nn.moe`."""
+    """As the `moe` of a `Decoder`: the layers that have an MLP instead."""
+    hashed: bool = False
+    """Whether each token's experts are looked up in a table."""
+    limit: float | None = None
+    """The SwiGLU clamp of the routed experts."""
+    shared_limit: float | None = None
+    """That of the shared expert."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One layer of a `Decoder`. Each of its parts reads the normalised residual stream, and adds to it."""
+
+    attention: Attention
+    feed_forward: FeedForward
 
 
 @dataclass(frozen=True)
 class Decoder:
+    """An embedding, a list of layers of any kinds, a norm and a head."""
+
     vocabulary: int
     hidden: int
-    layers: int
+    """The width of the residual stream."""
+    layers: Sequence[Layer] | int
+    """The layers, or a count of layers that `attention`, `mlp_width` and `moe` describe all at once."""
     eps: float
-    attention: Gqa | Mla | WindowAttention
-    mlp_width: int
+    """Of the RMS norms."""
+    attention: Attention | None = None
+    """With a count of layers, the attention of each."""
+    mlp_width: int = 0
+    """With a count of layers, the width of those that are dense."""
     moe: Moe | None = None
+    """With a count of layers, the experts of all but its `dense_layers`."""
     tied: bool = False
     """Whether the embedding serves as the head when the checkpoint has no head of its own."""
     embedding_scale: float = 1.0
+    """Multiplies the embedding."""
     residual_scale: float = 1.0
+    """Multiplies what each part of a layer adds to the residual stream."""
     logit_scale: float = 1.0
+    """Multiplies the logits."""
     streams: Streams | None = None
+    """Hyper-connections, which `StreamsStep` builds."""
+
+    @cached_property
+    def stack(self) -> tuple[Layer, ...]:
+        """Every layer in order, whichever way `layers` gives them."""
+        attention, moe, mlp = self.attention, self.moe, Mlp(self.mlp_width)
+        if isinstance(self.layers, int) and attention is not None:
+            kinds = (mlp if moe is None or layer in moe.dense_layers else moe for layer in range(self.layers))
+            return tuple(Layer(attention, kind) for kind in kinds)
+        if isinstance(self.layers, int) or attention or moe:
+            raise ConfigError(
+                "a Decoder has a list of layers, or a count with the `attention` and `moe` of all. Give one of the two."
+            )
+        return tuple(self.layers)

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 from vyrec.models.config import Config
 from vyrec.models.decoder import Indexer, Mla, Moe
 from vyrec.models.deepseek import GgufDeepSeek, HubDeepSeekV3
-from vyrec.models.indexed_step import IndexedStep
 from vyrec.models.tensor_names import GGUF, HUB
 from vyrec.models.validation import Count, HeadWidth, Length, ListOf, Width, only
 
@@ -34,7 +33,6 @@ class Indexed(Config):
 
 
 class HubDeepSeekV32(HubDeepSeekV3, Indexed):
-    step = IndexedStep
     sized_by = SIZED_BY
     normalises_one_expert = True
     tensor_names = HUB | {
@@ -67,7 +65,6 @@ class HubDeepSeekV32(HubDeepSeekV3, Indexed):
 
 class GgufDeepSeekV32(GgufDeepSeek, Indexed):
     prefix = "deepseek32."
-    step = IndexedStep
     sized_by = SIZED_BY
     normalises_one_expert = True
     tensor_names = GGUF | {

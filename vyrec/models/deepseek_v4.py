@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import AliasChoices, BaseModel, Field
 
 from vyrec.formats.checkpoint import Checkpoint
-from vyrec.models.decoder import Compression, Decoder, Moe, Rope, Routing, Scoring, Streams, WindowAttention
+from vyrec.models.decoder import Compression, Decoder, Layer, Moe, Rope, Routing, Scoring, Streams, WindowAttention
 from vyrec.models.deepseek_v4_names import GGUF_V4, HUB_V4, SIZED_BY
 from vyrec.models.deepseek_v32 import Indexed
 from vyrec.models.gguf import GgufConfig
@@ -73,16 +73,16 @@ class DeepSeekV4(Indexed):
         """Of a layer with or without compressed rows."""
 
     @abstractmethod
-    def experts(self) -> Moe: ...
+    def experts(self) -> list[Moe]: ...
 
     def ratio(self, kind: str) -> int:
         return RATIOS[kind]
 
     def decoder(self) -> Decoder:
         streams = Streams(self.hc_mult, self.hc_sinkhorn_iters, self.hc_eps)
-        return replace(self.decoder_with(self.attention(), self.experts()), streams=streams)
+        return self.decoder_of(list(map(Layer, self.attentions(), self.experts())), streams=streams)
 
-    def attention(self) -> WindowAttention:
+    def attentions(self) -> list[WindowAttention]:
         heads, width, kinds = self.num_attention_heads, self.head_dim, self.attention_kinds()
         sizes = ("num_attention_heads", "head_dim", "o_groups")
         self.require(heads * width % self.o_groups == 0, "the values of the heads must form equal groups", *sizes)
@@ -92,33 +92,29 @@ class DeepSeekV4(Indexed):
             compressions[SPARSE] = Compression(
                 self.ratio(SPARSE), overlaps=True, indexer=self.indexer(compressed.width)
             )
-        return WindowAttention(
+        sliding = WindowAttention(
             heads=heads,
             width=width,
             query_rank=self.q_lora_rank,
             window=self.sliding_window,
             groups=self.o_groups,
             group_rank=self.o_lora_rank,
-            ropes=tuple(plain if kind == SLIDING else compressed for kind in kinds),
-            compressions=tuple(compressions.get(kind) for kind in kinds),
+            rope=plain,
         )
+        others = {kind: replace(sliding, rope=compressed, compression=rows) for kind, rows in compressions.items()}
+        return [others.get(kind, sliding) for kind in kinds]
 
-    def moe(self, scoring: Scoring, shared: int, limits: list[float], shared_limits: list[float]) -> Moe:
+    def moe(self, scoring: Scoring, shared: int, limits: list[float], shared_limits: list[float]) -> list[Moe]:
         experts, top_k, width = self.n_routed_experts, self.num_experts_per_tok, self.moe_intermediate_size
         sizes = ("num_experts_per_tok", "n_routed_experts")
         self.require(top_k <= experts, "a token cannot use more experts than exist", *sizes)
         # DeepSeek's code has no `norm_topk_prob`: it always normalises these scorings.
         routing = Routing(top_k, scoring, normalise=True, scale=self.routed_scaling_factor)
-        return Moe(
-            experts,
-            width,
-            routing,
-            biased=True,
-            shared_width=shared * width,
-            hashed_layers=self.hashed_layers(),
-            limits=tuple(limit or None for limit in limits),
-            shared_limits=tuple(limit or None for limit in shared_limits),
-        )
+        moe, hashed = Moe(experts, width, routing, shared_width=shared * width), self.hashed_layers()
+        return [
+            replace(moe, biased=n not in hashed, hashed=n in hashed, limit=own or None, shared_limit=other or None)
+            for n, (own, other) in enumerate(zip(limits, shared_limits, strict=True))
+        ]
 
     def skips(self, tensor: str) -> bool:
         """The draft model, and the routing bias of a layer that ranks no experts."""
@@ -222,7 +218,7 @@ class HubDeepSeekV4(HubConfig, DeepSeekV4):
             return range(3 if self.num_hash_layers is None else self.num_hash_layers)
         return {layer for layer, kind in enumerate(self.of_each_layer("mlp_layer_types")) if kind == "hash_moe"}
 
-    def experts(self) -> Moe:
+    def experts(self) -> list[Moe]:
         limits = [self.swiglu_limit] * self.layers
         return self.moe(SCORINGS[self.scoring_func], 1, limits, limits)
 
@@ -288,7 +284,7 @@ class GgufDeepSeekV4(GgufConfig, DeepSeekV4):
     def hashed_layers(self) -> Container[int]:
         return range(self.hash_layer_count)
 
-    def experts(self) -> Moe:
+    def experts(self) -> list[Moe]:
         limits = self.of_each_layer("swiglu_clamp_exp")
         shared_limits = limits if self.swiglu_clamp_shexp is None else self.of_each_layer("swiglu_clamp_shexp")
         return self.moe(GGUF_SCORINGS[self.expert_gating_func], self.n_shared_experts, limits, shared_limits)

@@ -15,7 +15,8 @@ from vyrec.models.ds4_flash import Ds4FlashConfig
 from vyrec.models.granite import GgufGranite, HubGranite
 from vyrec.models.llama import GgufLlama, HubLlama
 from vyrec.models.step import Step
-from vyrec.models.tensor_index import AssumedTensors, StoredTensors
+from vyrec.models.stored_tensors import StoredTensors
+from vyrec.models.tensor_index import AssumedTensors
 from vyrec.models.tensor_names import HUB
 from vyrec.models.validation import show
 from vyrec.registry import Registry
@@ -61,19 +62,17 @@ def family_of(checkpoint: Checkpoint) -> type[Config]:
 
 
 def build_model(checkpoint: Checkpoint) -> ModelGraph:
-    """The step of a checkpoint's model. If the checkpoint has weights, they must be just those that the step needs."""
+    """The programs of a checkpoint's model, the step first. If it has weights, they must be just those they need."""
     try:
         config = family_of(checkpoint).read(checkpoint)
         decoder = config.decoder()
     except ConfigError as error:
         raise ConfigError(f"{checkpoint.path}: {error}") from None
-    if checkpoint.tensors:
-        tensors = StoredTensors(checkpoint, config)
-        step = config.step(decoder, config.tensor_names, tensors).build()
-        tensors.refuse_unclaimed()
-    else:
-        step = config.step(decoder, config.tensor_names, AssumedTensors(config.assumed_format, config.fp8)).build()
-    return ModelGraph([step], config.max_position_embeddings)
+    stored = StoredTensors(checkpoint, config)
+    tensors = stored if checkpoint.tensors else AssumedTensors(config.assumed_format, config.fp8)
+    programs = [builder(decoder, config.tensor_names, tensors).build() for builder in (config.step, *config.programs)]
+    stored.refuse_unclaimed()
+    return ModelGraph(programs, config.max_position_embeddings)
 
 
 def build_default_model(config: Ds4FlashConfig) -> ModelGraph:

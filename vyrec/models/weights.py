@@ -16,24 +16,33 @@ from vyrec.models.tensor_names import Names
 
 @dataclass(frozen=True)
 class Weights:
+    """Finds tensors by their roles, which `Config.tensor_names` maps to the checkpoint's names.
+
+    Each call adds an `nn.weight` to the program. It refuses a tensor that is missing or has another shape.
+    """
+
     graph: Graph
     names: Names
     index: TensorIndex
     prefix: str = ""
 
     def of_layer(self, layer: int) -> Self:
+        """The weights of the layer of that number."""
         return replace(self, prefix=f"{self.names['layer'][0]}{layer}.")
 
     def stored_name(self, role: str) -> str | None:
+        """The first of the role's names that the checkpoint has, if any."""
         names = (self.prefix + name for name in self.names.get(role, ()))
         return next((name for name in names if name.format(0) in self.index), None)
 
     def source(self, role: str) -> str:
+        """The name under which the role is read. `{}` in it stands for an expert's number."""
         if not self.names.get(role):
             raise ConfigError(f"no tensor has the role '{role}'. Add its name to the family's tensor_names.")
         return self.stored_name(role) or self.prefix + self.names[role][0]
 
     def has(self, role: str) -> bool:
+        """Whether the checkpoint has an optional tensor. A config without weights has none."""
         return self.stored_name(role) is not None
 
     def joins(self, whole: str, part: str) -> bool:
@@ -41,7 +50,7 @@ class Weights:
         return self.has(whole) or not self.names.get(part)
 
     def __call__(self, role: str, *shape: int) -> SSAValue:
-        """A whole vector, matrix or stack of matrices."""
+        """A whole vector, matrix or stack of matrices, as `weights("query", outputs, inputs)`."""
         if "{}" in self.source(role):
             return self.cut(role, shape[1:], shape)
         return self.cut(role, shape, shape, row_step=shape[1] if len(shape) == 3 else 0)
@@ -61,7 +70,7 @@ class Weights:
         return weight
 
     def cut(self, role: str, stored: nn.Shape, shape: nn.Shape, **where: Any) -> SSAValue:
-        """The part of a tensor of shape `stored` that `where` selects, in the settings of `nn.weight`."""
+        """The part of a tensor of shape `stored` that `where` selects, in the attributes of `nn.weight`."""
         source = self.source(role)
         names = [source.format(expert) for expert in range(shape[0])] if "{}" in source else [source]
         format = self.index.claim(names, stored, role)

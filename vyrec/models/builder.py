@@ -1,0 +1,106 @@
+"""What every part of a model builds its ops with."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+from xdsl.ir import SSAValue
+
+from vyrec.dialects import nn
+from vyrec.dialects.graph import Graph
+from vyrec.dialects.syntax import Op
+from vyrec.errors import ConfigError
+from vyrec.formats.catalogue import U32
+from vyrec.models.decoder import Decoder, Rope
+from vyrec.models.tensor_index import TensorIndex
+from vyrec.models.tensor_names import Names
+from vyrec.models.weights import Weights
+
+BOUNDS = {"tokens": 512, "outputs": 512, "page_entries": 2**31 - 1}
+INPUTS = {"tokens": "tokens", "positions": "tokens", "tables": "tokens", "pages": "page_entries", "rows": "outputs"}
+
+
+class Builder:
+    """An `nn` program under construction that takes a step's inputs. Its methods append ops and return their values."""
+
+    name: ClassVar[str] = "step"
+    """Of the program."""
+
+    def __init__(self, model: Decoder, names: Names, index: TensorIndex) -> None:
+        self.model = model
+        """The `Decoder` that is being built."""
+        self.hidden = model.hidden
+        """The width of the residual stream."""
+        self.graph = Graph(self.name, BOUNDS)
+        """`graph.add(Op, result_type, **operands_and_attributes)` appends any op."""
+        self.weights = Weights(self.graph, names, index)
+        """The `Weights` outside the layers. `weights.of_layer(n)` gives those of a layer."""
+        self.inputs = {name: self.graph.input(name, nn.Tensor.of([size], U32)) for name, size in INPUTS.items()}
+        """The program's inputs by name: `tokens`, `positions`, `tables`, `pages`, `rows` and any that `input` adds."""
+        self.outputs: dict[str, SSAValue] = {}
+        """Those that `output` has named so far."""
+        self._angles: dict[tuple[Rope, int], SSAValue] = {}
+
+    def input(self, name: str, type: nn.Tensor) -> SSAValue:
+        """The input of that name, which is added if the program does not have it yet."""
+        if name not in self.inputs:
+            self.inputs[name] = self.graph.input(name, type)
+        return self.inputs[name]
+
+    def output(self, name: str, value: SSAValue) -> SSAValue:
+        """Make `value` a named output too, and return it. Its first size must be `tokens` or `outputs`."""
+        if name in self.outputs or name in self.inputs:
+            raise ConfigError(f"@{self.name} already has a buffer named '{name}'. Give the output another name.")
+        self.outputs[name] = value
+        return value
+
+    def enter(self, layer: int, part: str) -> None:
+        """Label the ops from here on, as `layers.3.moe`. Profiles, placement and the KV cache go by these labels."""
+        self.graph.layer = f"layers.{layer}.{part}"
+
+    @contextmanager
+    def part(self, name: str) -> Iterator[None]:
+        """Label ops as another part of the same layer for a while."""
+        outer = self.graph.layer
+        self.graph.layer = f"{outer.rpartition('.')[0]}.{name}"
+        yield
+        self.graph.layer = outer
+
+    def apply(self, kind: type[Op], x: SSAValue, **named: Any) -> SSAValue:
+        """An op whose result has the type of its operand `x`. `named` are its other operands and its attributes."""
+        return self.graph.add(kind, nn.tensor_of(x), x=x, **named)
+
+    def norm(self, x: SSAValue, gain: SSAValue) -> SSAValue:
+        """The RMS norm, with the weight `gain`, before each part of a layer and before the head."""
+        return self.apply(nn.RmsNormOp, x, gain=gain, eps=self.model.eps)
+
+    def linear(self, x: SSAValue, weight: SSAValue) -> SSAValue:
+        """`x @ weight.T`, for a weight of `[outputs, inputs]`."""
+        result = nn.Tensor.of([nn.shape_of(x)[0], nn.shape_of(weight)[0]])
+        return self.graph.add(nn.MatmulOp, result, x=x, weight=weight)
+
+    def add(self, h: SSAValue, branch: SSAValue) -> SSAValue:
+        """`h + residual_scale * branch`: a residual connection."""
+        return self.graph.add(nn.AddOp, nn.tensor_of(h), residual=h, branch=branch, scale=self.model.residual_scale)
+
+    def take_rows(self, x: SSAValue) -> SSAValue:
+        """Of a value with a row for each token, the rows of the tokens that need logits."""
+        result = nn.Tensor.of(["outputs", *nn.shape_of(x)[1:]], nn.format_of(x))
+        return self.graph.add(nn.TakeRowsOp, result, x=x, rows=self.inputs["rows"])
+
+    def rope_angles(self, rope: Rope, lag: int = 0) -> SSAValue:
+        """The cos/sin table of `rope` at each token's position less `lag`. All layers that ask for it share it."""
+        if (rope, lag) not in self._angles:
+            pairs, label, self.graph.layer = len(rope.frequencies), self.graph.layer, ""
+            self._angles[rope, lag] = self.graph.add(
+                nn.RopeAnglesOp,
+                nn.Tensor.of(["tokens", 2, rope.width]),
+                positions=self.inputs["positions"],
+                frequencies=self.graph.add(nn.ConstantOp, nn.Tensor.of([pairs]), values=rope.frequencies),
+                divisors=self.weights("rope_divisors", pairs) if self.weights.has("rope_divisors") else None,
+                pairs=rope.pairs,
+                magnitude=rope.magnitude,
+                lag=lag,
+            )
+            self.graph.layer = label
+        return self._angles[rope, lag]

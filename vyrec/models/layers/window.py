@@ -1,0 +1,88 @@
+"""DeepSeek V4's attention to a sliding window and to compressed rows."""
+
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from vyrec.dialects import nn
+from vyrec.formats.catalogue import U32
+from vyrec.models.decoder import Decoder, WindowAttention
+from vyrec.models.layers.attention import AttentionLayers
+from vyrec.models.tensor_index import TensorIndex
+from vyrec.models.tensor_names import Names
+from vyrec.models.weights import Weights
+
+
+class WindowLayers(AttentionLayers):
+    def __init__(self, model: Decoder, names: Names, index: TensorIndex) -> None:
+        super().__init__(model, names, index)
+        for kind in (layer.attention for layer in model.stack):
+            if isinstance(kind, WindowAttention):  # Its tables come ahead of the layers, where they delay nothing.
+                self.rope_angles(kind.rope)
+                self.rope_angles(kind.rope, lag=kind.compression.ratio - 1 if kind.compression else 0)
+
+    def slot_mapping(self, cache: str) -> dict[str, SSAValue]:
+        """The operands `positions`, `places` and `slots` for a sliding-window cache, whose input is `CACHE_slots`."""
+        self.graph.bounds = {**self.graph.bounds, "trail_entries": 2**31 - 1}
+        return {
+            "positions": self.inputs["positions"],
+            "places": self.input("places", nn.Tensor.of(["tokens"], U32)),
+            "slots": self.input(f"{cache}_slots", nn.Tensor.of(["trail_entries"], U32)),
+        }
+
+    def window_attention(self, x: SSAValue, weights: Weights, attention: WindowAttention) -> SSAValue:
+        """Sliding-window attention on the normalised `x`, with its compressor, indexer and output projection."""
+        hidden = self.hidden
+        heads, width, groups, rank = attention.heads, attention.width, attention.groups, attention.group_rank
+        query_input = self.query_input(x, weights, attention.query_rank, self.model.eps)
+        compressed = self._compressed(x, query_input, weights, attention)
+        return self.apply(
+            nn.WindowAttentionOp,
+            x,
+            query_input=query_input,
+            query=weights("query_up", heads * width, attention.query_rank),
+            kv=weights("kv", width, hidden),
+            kv_gain=weights("kv_gain", width),
+            sinks=weights("sinks", heads),
+            group_output=weights.stack("group_output", groups, rank, heads * width // groups),
+            output=weights("output", hidden, groups * rank),
+            angles=self.rope_angles(attention.rope),
+            **self.slot_mapping("window"),
+            **compressed,
+            window=attention.window,
+            scale=width**-0.5,
+            eps=self.model.eps,
+        )
+
+    def _compressed(
+        self, x: SSAValue, query_input: SSAValue, weights: Weights, attention: WindowAttention
+    ) -> dict[str, Any]:
+        """What `nn.window_attention` needs to see beyond its window."""
+        if (compression := attention.compression) is None:
+            return {}
+        rope, ratio, indexer = attention.rope, compression.ratio, compression.indexer
+
+        def compress(role: str, width: int) -> SSAValue:
+            channels = 2 * width if compression.overlaps else width
+            return self.graph.add(
+                nn.CompressorOp,
+                nn.Tensor.of(["tokens", 1, width]),
+                x=x,
+                value=weights(f"{role}_value", channels, self.hidden),
+                gate=weights(f"{role}_gate", channels, self.hidden),
+                offsets=weights(f"{role}_offsets", ratio, channels),
+                gain=weights(f"{role}_gain", width),
+                # A compressed row is made at the last position of its block, and rotates by the first.
+                angles=self.rope_angles(rope, lag=ratio - 1),
+                **self.slot_mapping(f"block_{ratio}"),
+                eps=self.model.eps,
+            )
+
+        operands: dict[str, Any] = {"tables": self.inputs["tables"], "pages": self.inputs["pages"], "ratio": ratio}
+        with self.part("compressor"):
+            operands["compressed"] = compress("compressor", attention.width)
+        if indexer is not None:
+            with self.part("indexer"):
+                keys, angles = compress("indexer", indexer.width), self.rope_angles(rope)
+                operands["chosen"] = self.choose(x, query_input, keys, weights, indexer, angles=angles, ratio=ratio)
+        return operands
