@@ -2,6 +2,7 @@
 
 import ast
 from functools import cache
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -20,7 +21,7 @@ BELOW_THE_DRIVER = {
     "models": {"dialects", "formats"},
     "reference": {"dialects", "formats"},
     "kernels": {"dialects", "formats"},
-    "passes": {"dialects", "formats", "kernels", "targets", "backends"},
+    "passes": {"dialects", "formats", "kernels", "targets"},
     "backends": {"dialects", "formats", "kernels", "targets", "passes"},
     "runtime": {"formats", "targets"},
     "text": {"formats"},
@@ -34,6 +35,21 @@ MAY_IMPORT = BELOW_THE_DRIVER | {
 """Besides itself, `errors` and `registry`."""
 WITHOUT_XDSL = ("errors", "formats", "targets", "runtime", "text", "server")
 PARTS = sorted({path.relative_to(ROOT).parts[0].removesuffix(".py") for path in ROOT.rglob("*.py")})
+MODULES = {
+    ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in ROOT.rglob("*.py")
+}
+SHARED_WITH_THE_RUNTIME = ("backends", "vyrec.runtime.abi")
+"""Generated code and its caller read the same numbers."""
+KNOWN_UPWARD = {
+    ("vyrec.driver.cache", "vyrec"),
+    ("vyrec.driver.sources", "vyrec.driver.compiler"),
+    ("vyrec.models.config", "vyrec.models.step"),
+    ("vyrec.models.omitted_keys", "vyrec.models.deepseek"),
+    ("vyrec.passes.exec.fuse_combine", "vyrec.backends.gpu.schedules.sizes"),
+    ("vyrec.runtime.sequence", "vyrec.runtime.model"),
+}
+"""Imports that close a circle. Remove these, and add none."""
 
 
 @cache
@@ -53,11 +69,29 @@ def imports_of(part):
                 yield from ((file, [*module.split("."), alias.name]) for alias in node.names)
 
 
+def module_imports(part):
+    """Each module with each of vyrec's that it imports, for type checking too."""
+    names = {path.relative_to(ROOT.parent): name for name, path in MODULES.items()}
+    for file, words in imports_of(part):
+        imported = next((name for name in map(".".join, (words, words[:-1])) if name in MODULES), None)
+        if imported and (names[file], imported) not in KNOWN_UPWARD:
+            yield names[file], imported
+
+
 @pytest.mark.parametrize("part", [part for part in PARTS if not part.startswith("__")])
 def test_imports_point_down(part):
     allowed = {part, "errors", "registry", *MAY_IMPORT[part]}
     forbidden = {("vyrec", other) for other in PARTS if other not in allowed}
-    assert [f"{file}: {'.'.join(name)}" for file, name in imports_of(part) if tuple(name[:2]) in forbidden] == []
+    found = [(own, other) for own, other in module_imports(part) if tuple(other.split(".")[:2]) in forbidden]
+    assert [(own, other) for own, other in found if (part, other) != SHARED_WITH_THE_RUNTIME] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = TopologicalSorter()
+    for part in PARTS:
+        for own, other in module_imports(part):
+            graph.add(own, other)
+    assert set(graph.static_order()) <= MODULES.keys()  # A CycleError names the circle.
 
 
 @pytest.mark.parametrize("part", BELOW_THE_DRIVER)

@@ -10,7 +10,8 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import vyrec
-from vyrec.runtime.cpu import interrupts, memory, workers
+from vyrec.runtime import abi
+from vyrec.runtime.cpu import interrupts, memory
 
 PROMPT = [5, 6, 7, 8] * 128
 
@@ -31,7 +32,7 @@ def test_ctrl_c_stops_a_step_and_leaves_the_sequence_usable(tiny, tiny_logits, m
     def run_after_ctrl_c(*arguments):
         press_ctrl_c()
         for _ in range(1000):
-            if crew._fields[workers.CANCELLED_AT // 8]:
+            if pool._fields[abi.CANCELLED // abi.WORD]:
                 break
             threading.Event().wait(0.01)
         run(*arguments)
@@ -40,10 +41,10 @@ def test_ctrl_c_stops_a_step_and_leaves_the_sequence_usable(tiny, tiny_logits, m
         expected = model.sequence().feed([1, 2, *PROMPT])
         sequence, executable = model.sequence(), model._executable
         sequence.feed([1, 2])
-        crew = executable._workers._crew
-        run, executable._arena[:] = crew.code.run, 0x55
+        pool = executable._workers._pool
+        run, executable._arena[:] = pool.code.run, 0x55
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(crew.code, "run", run_after_ctrl_c)
+            patch.setattr(pool.code, "run", run_after_ctrl_c)
             sequence.feed(PROMPT)
         assert np.all(executable._arena == 0x55)  # No task ran.
         assert_array_equal(sequence.fork().feed([3]), tiny_logits)

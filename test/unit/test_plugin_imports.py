@@ -12,6 +12,7 @@ from vyrec.driver import cache, compiler
 from vyrec.driver.artifacts import artifact_for
 from vyrec.driver.options import Options
 from vyrec.driver.sources import IrSource
+from vyrec.driver.toolchain import Toolchain
 from vyrec.runtime.artifact import Artifact, read_artifact
 
 MANIFEST = read_artifact(Path(__file__).parents[1] / "releases/2/avx2").manifest
@@ -48,7 +49,7 @@ def compiled(tmp_path, monkeypatch):
     """The value that the plugin's pass gave, and whether it ran. The rest of the compile is left out."""
 
     def run_pass(source, options, instruments):
-        toolchain = compiler.Toolchain(options)
+        toolchain = Toolchain(options)
         with toolchain.active():
             runs.append(toolchain.extra_passes[0].pass_.apply(None, None))
         return Artifact(MANIFEST, bytes(runs[-1:]))

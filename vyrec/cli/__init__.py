@@ -14,7 +14,7 @@ COMMANDS = {
     "plan": "Predict a model's size, memory and speed.",
     "check": "Compare compiled code with its meaning, and find a guilty pass.",
     "kernel": "Run and time one kernel, or list the kernels.",
-    "devices": "List the Vulkan devices and their profiles.",
+    "devices": "List the GPUs and their profiles.",
 }
 """Each is the one command in the module of its name. Listing them imports none."""
 

@@ -17,12 +17,12 @@ from vyrec.driver.placement.layers import split, starts_for
 from vyrec.driver.placement.shares import Share, show_layers
 from vyrec.driver.plugins import plugins_for
 from vyrec.driver.sources import ArtifactSource, Source
+from vyrec.driver.targets import adapter_for
 from vyrec.driver.terminal import notify
 from vyrec.driver.text_check import TextCheck
 from vyrec.errors import ArtifactError, CheckpointError, ConfigError
 from vyrec.runtime import machine
 from vyrec.runtime.budget import Budget, plan_budget
-from vyrec.runtime.devices import adapter_for
 from vyrec.runtime.machine import show_bytes
 from vyrec.runtime.manifest import STEP, Entry, Manifest
 from vyrec.runtime.ranks.ring import Ring, ending_together, gathered, mpi
@@ -116,9 +116,7 @@ def own_part(options: Options, comm: "MPI.Comm") -> tuple[Options, int | None]:
         notify("the ranks are bound to few of this host's cores. To use all, give mpirun --bind-to none.")
     threads = options.threads or max(machine.usable_cores() // sum(not cores.isdisjoint(o) for o in affinities), 1)
     options = replace(options, threads=threads)
-    adapter = None
-    if options.target and options.target.startswith("vulkan"):
-        adapter = adapter_for(options.device, local.rank)
+    if adapter := adapter_for(options, local.rank):
         options = replace(options, device=str(adapter.number))
     sharers = gathered(local, adapter and adapter.number).count(adapter and adapter.number)
     memory = min(memories) // local.size

@@ -1,7 +1,7 @@
 """What models and programs need from the hardware that runs them."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
@@ -9,9 +9,6 @@ from vyrec.errors import Error
 from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.timeline import Timeline
 from vyrec.runtime.weights import WeightSource
-
-if TYPE_CHECKING:
-    from vyrec.runtime.cpu import CpuDevice
 
 Progress = Callable[[int], object]
 """Told how much more work is done."""
@@ -62,7 +59,7 @@ class Device(Protocol):
         """How many of the host's threads work during a run."""
 
     @property
-    def host(self) -> "CpuDevice":
+    def host(self) -> "Host":
         """The CPU beside a GPU. A CPU is its own host."""
 
     @property
@@ -82,3 +79,9 @@ class Device(Protocol):
         self, artifact: Artifact, program: str, weights: WeightSource | None = None, progress: Progress | None = None
     ) -> Executable:
         """`progress` counts the bytes of the program's weights."""
+
+
+class Host(Device, Protocol):
+    @property
+    def budget(self) -> int | None:
+        """The bytes that it may hold."""

@@ -1,20 +1,53 @@
-"""Finds the device that runs a target's code. Vulkan is imported only for a GPU, so that a CPU starts sooner."""
+"""Finds the device that runs a target's code. Only that target's runtime is imported, so that a CPU starts sooner."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from pkgutil import resolve_name
+from typing import Any, Protocol
 
 from vyrec.runtime.cpu import CpuDevice
 from vyrec.runtime.device import Device
 from vyrec.runtime.machine import usable_cores
-from vyrec.targets import Cpu, Gpu, Target
+from vyrec.targets import Target, backend_of
+from vyrec.targets.table import Backend
 
-if TYPE_CHECKING:
-    from vyrec.runtime.vulkan import Adapter
+Opener = Callable[[Any, CpuDevice, str | None, int | None], Device]
+"""From a target, the host, --device and --gpu-memory. It refuses a target whose code the device cannot run."""
 
 
-def adapter_for(wanted: str | None, turn: int = 0) -> "Adapter":
-    from vyrec.runtime.vulkan import choose_adapter
+class Adapter(Protocol):
+    """A GPU that is not open yet."""
 
-    return choose_adapter(wanted, turn)
+    @property
+    def number(self) -> int: ...
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def memory(self) -> int: ...
+
+    @property
+    def lacks(self) -> Sequence[str]:
+        """Features without which it runs nothing."""
+
+    @property
+    def profile(self) -> Target:
+        """The target that suits it."""
+
+
+class Adapters(Protocol):
+    def list_adapters(self) -> Sequence[Adapter]: ...
+
+    def choose_adapter(self, wanted: str | None, turn: int = 0) -> Adapter:
+        """By its number or a part of its name, or else the best. Ranks take a `turn` among equals."""
+
+
+def adapters_of(backend: Backend) -> Adapters:
+    assert backend.adapters is not None
+    return resolve_name(backend.adapters)
 
 
 def open_device(
@@ -26,13 +59,5 @@ def open_device(
     share: int | None = None,
 ) -> Device:
     """`threads` and `memory` are for a CPU or a GPU's host. `wanted` picks a GPU by its number or part of its name."""
-    cpu = CpuDevice(threads or usable_cores(), memory, share)
-    if isinstance(target, Cpu):
-        CpuDevice.check_runs(target)
-        return cpu
-    from vyrec.runtime.vulkan import VulkanDevice
-
-    assert isinstance(target, Gpu)
-    adapter = adapter_for(wanted)
-    adapter.check_runs(target)
-    return VulkanDevice(adapter, target, cpu, gpu_memory)
+    opener: Opener = resolve_name(backend_of(target).open_device)
+    return opener(target, CpuDevice(threads or usable_cores(), memory, share), wanted, gpu_memory)

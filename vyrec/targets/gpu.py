@@ -31,6 +31,7 @@ class Gpu(Target):
     processors: int = USUAL_PROCESSORS
     """Streaming multiprocessors, or compute units: how many workgroups it takes to give each one some work."""
     family: str = "vulkan"
+    """The API through which it is reached, as the table of back ends names it."""
 
     has_costly_dispatches = True
     has_cheap_gathers = True

@@ -18,14 +18,24 @@ class Backend:
     """The words with which its targets' texts start."""
     read: Callable[..., Target]
     """The target that a name stands for, or that some words describe."""
-    has_devices: bool = False
-    """Whether its code runs on a GPU, which --device picks and --gpu-memory limits."""
     lowering: str
     """Its passes and schedules: a `vyrec.passes.backend.Lowering`."""
+    translator: str
+    """From the `vec` level to code and its launch tables: a `vyrec.backends.translator.Translator`."""
+    stages: tuple[str, ...]
+    """The texts that its translator gives, for --emit."""
+    open_device: str
+    """A `vyrec.runtime.devices.Opener`."""
+    adapters: str | None = None
+    """A GPU's: the `vyrec.runtime.devices.Adapters` among which --device picks."""
 
     @property
     def name(self) -> str:
         return self.names[0]
+
+    @property
+    def has_devices(self) -> bool:
+        return self.adapters is not None
 
 
 BACKENDS = (
@@ -34,16 +44,23 @@ BACKENDS = (
         families=tuple(KNOWN_FEATURES),
         read=read_cpu,
         lowering="vyrec.backends.cpu.lowering:LOWERING",
+        translator="vyrec.backends.cpu.translator:CpuTranslator",
+        stages=("llvm", "asm"),
+        open_device="vyrec.runtime.cpu.opening:open_device",
     ),
     Backend(
         names=("vulkan",),
         families=("vulkan",),
         read=read_gpu,
-        has_devices=True,
         lowering="vyrec.backends.gpu.lowering:LOWERING",
+        translator="vyrec.backends.vulkan.translator:VulkanTranslator",
+        stages=("spirv",),
+        open_device="vyrec.runtime.vulkan.opening:open_device",
+        adapters="vyrec.runtime.vulkan.choice",
     ),
 )
 TARGET_NAMES = tuple(name for backend in BACKENDS for name in backend.names)
+BACKEND_STAGES = tuple(dict.fromkeys(stage for backend in BACKENDS for stage in backend.stages))
 DEFAULT_GPU = next(backend for backend in BACKENDS if backend.has_devices)
 """What --device and --gpu-memory imply when no target is given."""
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 
-from xdsl.dialects.builtin import ModuleOp, f32, i32, i64
+from xdsl.dialects.builtin import IntegerType, ModuleOp, f32, i32
 from xdsl.ir import Block
 
 from vyrec.dialects import exec, matrix, nn, vec
@@ -17,7 +17,7 @@ from vyrec.driver.compiler import compile_module
 from vyrec.formats.catalogue import U32
 from vyrec.runtime.device import Device
 from vyrec.runtime.manifest import Arithmetic
-from vyrec.targets import Cpu, Gpu, Target
+from vyrec.targets import Target
 
 DATA_BYTES = 1 << 29
 """Far more than any cache holds."""
@@ -30,7 +30,7 @@ SHORTEST_SECONDS, ROUNDS = 0.03, 5
 class Limits:
     bytes_per_second: float
     operations_per_second: float
-    """In cooperative matrices where the device has them, and otherwise in 8-bit dot products."""
+    """On tensor cores where the device has them, and otherwise in 8-bit dot products."""
     float_operations_per_second: float = 0
     """In float32 vectors."""
     bf16_operations_per_second: float = 0
@@ -76,9 +76,9 @@ class Task:
         return total.value
 
     def multiply(self) -> Value:
-        if isinstance(self.target, Gpu) and self.target.matrix_rows:
+        if self.target.has_mma:
             return self.multiply_matrices(*self.target.matrix)
-        e, kind = self.e, "signed_squares" if has_squares(self.target) else self.target.byte_dot
+        e, kind = self.e, "signed_squares" if self.target.has_byte_squares else self.target.byte_dot
         factor, ones = e.load(e.vector(i32), self.data, self.start), e.constant(0x00010001, i32)
         sums = [Variable(factor + number) for number in range(SUMS)]
         for _ in e.loop(0, STEPS, sums):
@@ -134,21 +134,17 @@ WORK: dict[str, Callable[[Task], Value]] = {
 
 def stream_bytes(target: Target) -> int:
     """A core's streams are long, and fall in different sets of its cache. A GPU needs very many."""
-    return (1 << 19) + 4096 + 256 if isinstance(target, Cpu) else 1 << 13
-
-
-def has_squares(target: Target) -> bool:
-    return isinstance(target, Cpu) and target.has_byte_squares
+    return (1 << 19) + 4096 + 256 if target.runs_task_ranges else 1 << 13
 
 
 def task_operations(target: Target) -> int:
-    rows, columns, depth = target.matrix if isinstance(target, Gpu) and target.matrix_rows else (1, target.lanes, 4)
-    depth = 8 if has_squares(target) else depth
+    rows, columns, depth = target.matrix if target.has_mma else (1, target.lanes, 4)
+    depth = 8 if target.has_byte_squares else depth
     return 2 * rows * columns * depth * SUMS * STEPS
 
 
 def kernel(name: str, target: Target, regions: int) -> vec.FunctionOp:
-    scalars = [i64] * 3 if isinstance(target, Cpu) else [i32]
+    scalars = [IntegerType(target.index_bits)] * (3 if target.runs_task_ranges else 1)
     e = VecEmitter(Block(arg_types=[vec.pointer, *scalars]), target.lanes, scalars[0])
     data, tasks, *span = e.arguments
     begin, end = span or (e.system("task"), (e.system("task") + 1).min(tasks))

@@ -3,42 +3,56 @@
 Each program becomes a table, with a row for each dispatch: the kernel's number, whether a barrier stands before it,
 the row's length, the range in which a size must lie for it to run, and a slot and an offset for each argument.
 
-Every worker walks that table. A dispatch's tasks are cut into shares, numbered through the whole program; a worker
-draws the next number, waits until the shares before the last barrier are done, and runs its own. No worker is needed
+Every worker walks that table. A dispatch's tasks are cut into chunks, numbered through the whole program; a worker
+draws the next number, waits until the chunks before the last barrier are done, and runs its own. No worker is needed
 for progress, so one that sleeps or comes late costs nothing.
 
-Once a run is cancelled, workers still count their shares as done, but start no more tasks.
+Once a run is cancelled, workers still count their chunks as done, but start no more tasks.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp, i64
-from xdsl.ir import Attribute, Block, BlockArgument
+from xdsl.ir import Attribute, Block
 
+from vyrec.backends.dispatch_table import Address, rows_of
 from vyrec.dialects import exec, vec
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.errors import CompileError
 from vyrec.passes.backend import BackendPass
+from vyrec.runtime.abi import (
+    CANCELLED,
+    DONE,
+    FIRST_ARGUMENT,
+    GATE,
+    HELP_SYMBOL,
+    JOINED,
+    NEXT_CHUNK,
+    OPEN,
+    PROFILE,
+    REGIONS,
+    RUN,
+    RUN_END,
+    RUN_START,
+    RUN_SYMBOL,
+    SLICES,
+    SLOTS,
+    SPAN_BYTES,
+    SPAN_COUNT,
+    SPAN_ROOM,
+    SPANS,
+    STOP,
+    TABLE,
+    TRACE,
+    WORKERS,
+)
 
-# Bytes of the control block that workers share. What they contend for has a cache line of its own.
-GATE, TICKET, DONE, TABLE, SLOTS, WORKERS, PROFILE, TRACE, STOP = 0, 128, 256, 384, 392, 400, 408, 416, 448
-CANCELLED, SLICES = 424, 432
-"""A share is run in up to SLICES calls, or in one if that is 0. Before each, its worker looks at CANCELLED."""
-OPEN, RUN = 1 << 20, 1 << 21
-"""The gate counts the helpers inside in its low bits, then says whether more may enter, then numbers the runs."""
-
-# Bytes of the buffer that TRACE may point at while a run is profiled. A span is a worker, a dispatch and two times.
-SPAN_ROOM, SPAN_COUNT, RUN_START, RUN_END, JOINED, SPANS = 0, 8, 16, 24, 32, 64
-SPAN_BYTES = 32
-
-REGIONS = {exec.AllocOp: 0, exec.WeightOp: 1, exec.ConstantOp: 1, exec.CacheOp: 2}
-FIRST_ARGUMENT = 3
 KERNEL, WAITS, LENGTH, SIZE, LEAST, MOST, ARGUMENTS = range(0, 56, 8)
 ALWAYS = 0, -(2**63), 2**63 - 1
 END = -1
-SHARES_A_WORKER = 8
+CHUNKS_A_WORKER = 8
 SPINS_BEFORE_YIELDING = 64
 IDLE_SPINS = 20_000
 
@@ -47,34 +61,34 @@ def table_of(program: exec.ProgramOp, kernels: Mapping[str, vec.FunctionOp]) -> 
     numbers = {name: number for number, name in enumerate(kernels)}
     first_size = FIRST_ARGUMENT + len(program.body.block.args)
     size_slots = {name: first_size + number for number, name in enumerate(program.largest)}
-    table, waits = list[int](), False
-    for op in program.body.block.ops:
-        waits |= isinstance(op, exec.BarrierOp)
-        if not isinstance(op, exec.DispatchOp):
-            continue
-        place, kernel = f"@{program.sym_name.data}", kernels.get(op.callee.data)
-        if kernel is None or len(kernel.body.block.args) != len(op.operands) + len(kernel.sizes.data) + 2:
-            raise CompileError(f"{place}: no kernel @{op.callee.data} takes {len(op.operands)} buffers")
-        if unknown := {*kernel.sizes.data, *(size for size, _, _ in op.when.data)} - size_slots.keys():
-            raise CompileError(f"{place}: @{op.callee.data} needs the size '{min(unknown)}', which is not in `bounds`")
-        if len(op.when.data) > 1:
-            raise CompileError(f"{place}: on a CPU, the dispatch of @{op.callee.data} can have only one condition")
-        condition = next(((size_slots[size], least, most) for size, least, most in op.when.data), ALWAYS)
-        arguments: list[int] = []
-        for root, offset in map(exec.root_of, op.operands):
-            if isinstance(root, BlockArgument):
-                arguments += FIRST_ARGUMENT + root.index, offset
-            elif isinstance(root.owner, exec.WeightOp) and root.owner.streamed.data:
-                raise CompileError(f"{place}: only a GPU streams weights")
-            elif isinstance(root.owner, exec.MemoryOp) and root.owner.offset is not None:
-                arguments += REGIONS[type(root.owner)], root.owner.offset.data + offset
-            else:
-                raise CompileError(f"{place}: a buffer has no offset; run plan-memory first")
-        for size in kernel.sizes.data:
+    table, barriers = list[int](), 0
+    for row in rows_of(program, kernels, scalars=2):
+        check_suits_cpu(row.op, program)
+        callee = row.op.callee.data
+        condition = next(((size_slots[size], least, most) for size, least, most in row.op.when.data), ALWAYS)
+        arguments = [word for buffer in row.buffers for word in slot_and_offset(buffer)]
+        for size in kernels[callee].sizes.data:
             arguments += size_slots[size], 0
-        table += numbers[op.callee.data], int(waits), ARGUMENTS + 8 * len(arguments), *condition, *arguments
-        waits = False
+        table += numbers[callee], int(row.barriers > barriers), ARGUMENTS + 8 * len(arguments), *condition, *arguments
+        barriers = row.barriers
     return [*table, END]
+
+
+def check_suits_cpu(op: exec.DispatchOp, program: exec.ProgramOp) -> None:
+    place = f"@{program.sym_name.data}"
+    if op.host_rows.data:
+        raise CompileError(f"{place}: only a GPU calls its host. Remove host_rows.")
+    if len(op.when.data) > 1:
+        raise CompileError(f"{place}: on a CPU, the dispatch of @{op.callee.data} can have only one condition")
+    owners = (exec.root_of(buffer)[0].owner for buffer in op.operands)
+    if any(isinstance(owner, exec.WeightOp) and owner.streamed.data for owner in owners):
+        raise CompileError(f"{place}: only a GPU streams weights")
+
+
+def slot_and_offset(buffer: Address) -> tuple[int, int]:
+    if buffer.region == "arguments":
+        return FIRST_ARGUMENT + buffer.start, buffer.offset
+    return REGIONS.index(buffer.region), buffer.start + buffer.offset
 
 
 def function(*types: Attribute) -> VecEmitter:
@@ -86,7 +100,7 @@ def pointer_at(e: VecEmitter, number: Value) -> Value:
 
 
 def relax(e: VecEmitter, spins: Variable) -> None:
-    """One turn of a wait. A long wait gives the core away, in case the awaited worker needs it."""
+    """One iteration of a wait. A long wait gives the core away, in case the awaited worker needs it."""
     e.system("pause")
     with e.when(spins.value > SPINS_BEFORE_YIELDING):
         e.system("yield")
@@ -117,14 +131,14 @@ def call_kernel(kernels: Mapping[str, vec.FunctionOp]) -> vec.FunctionOp:
     return e.finish("vyrec_call_kernel", tasks.value)
 
 
-def first_task(share: Value, shares: Value, tasks: Value) -> Value:
-    """Shares shrink steadily, so that workers end together, and none is empty."""
-    later = shares - share
-    return tasks - later - (tasks - shares) * later * later // (shares * shares)
+def first_task(chunk: Value, chunks: Value, tasks: Value) -> Value:
+    """Chunks shrink steadily, so that workers end together, and none is empty."""
+    later = chunks - chunk
+    return tasks - later - (tasks - chunks) * later * later // (chunks * chunks)
 
 
 def slices_until_cancelled(e: VecEmitter, control: Value, begin: Value, end: Value) -> Iterator[tuple[Value, Value]]:
-    """Whoever sees a skipped share as done also sees the flag, so no task reads what was left unwritten."""
+    """Whoever sees a skipped chunk as done also sees the flag, so no task reads what was left unwritten."""
     first, length, slices = Variable(begin), Variable(end - begin), e.load(i64, control, SLICES)
     with e.when(slices.differs(0), [length]):
         length.value = (length.value + slices - 1) // slices
@@ -135,7 +149,7 @@ def slices_until_cancelled(e: VecEmitter, control: Value, begin: Value, end: Val
 
 
 def tracing(e: VecEmitter, control: Value, carry: Sequence[Variable] = ()) -> Iterator[Value]:
-    """What is emitted in the one turn of this loop runs only if there is a trace."""
+    """What is emitted in the one iteration of this loop runs only if there is a trace."""
     trace = e.load(i64, control, TRACE)
     with e.when(trace.differs(0), carry):
         yield pointer_at(e, trace)
@@ -155,32 +169,32 @@ def record_time(e: VecEmitter, control: Value, field: int) -> None:
 
 
 def work() -> vec.FunctionOp:
-    """Walks the current program, and gives the number of its shares."""
+    """Walks the current program, and gives the number of its chunks."""
     e = function(vec.pointer)
     (control,) = e.arguments
     table, slots = (pointer_at(e, e.load(i64, control, field)) for field in (TABLE, SLOTS))
-    most_shares, profile = e.load(i64, control, WORKERS) * SHARES_A_WORKER, e.load(i64, control, PROFILE)
-    row, dispatch, first_share, barrier, worker = (Variable(e.scalar(0)) for _ in range(5))
+    most_chunks, profile = e.load(i64, control, WORKERS) * CHUNKS_A_WORKER, e.load(i64, control, PROFILE)
+    row, dispatch, first_chunk, barrier, worker = (Variable(e.scalar(0)) for _ in range(5))
     for trace in tracing(e, control, [worker]):
         worker.value = e.atomic("add", trace, JOINED, 1)
-    ticket = Variable(e.atomic("add", control, TICKET, 1))
+    drawn = Variable(e.atomic("add", control, NEXT_CHUNK, 1))
 
     def has_rows() -> Value:
         return e.load(i64, table, row.value, plus=KERNEL).differs(END)
 
-    for _ in e.repeat(has_rows, [row, dispatch, first_share, barrier, ticket]):
-        barrier.value = e.load(i64, table, row.value, plus=WAITS).equals(0).select(barrier.value, first_share.value)
+    for _ in e.repeat(has_rows, [row, dispatch, first_chunk, barrier, drawn]):
+        barrier.value = e.load(i64, table, row.value, plus=WAITS).equals(0).select(barrier.value, first_chunk.value)
         size, least, most = (e.load(i64, table, row.value, plus=field) for field in (SIZE, LEAST, MOST))
         size = e.load(i64, slots, size * 8)
         tasks = ((least <= size) & (size <= most)).select(e.call("vyrec_call_kernel", table, row.value, slots, 0, 0), 0)
-        shares = tasks.min(most_shares)
-        end = first_share.value + shares
-        for _ in e.repeat(lambda end=end: ticket.value < end, [ticket]):  # type: ignore[misc]
+        chunks = tasks.min(most_chunks)
+        end = first_chunk.value + chunks
+        for _ in e.repeat(lambda end=end: drawn.value < end, [drawn]):  # type: ignore[misc]
             wait_while(e, lambda: e.atomic("load", control, DONE) < barrier.value)
-            share, started = ticket.value - first_share.value, Variable(e.scalar(0))
+            chunk, started = drawn.value - first_chunk.value, Variable(e.scalar(0))
             with e.when(profile.differs(0), [started]):
                 started.value = e.system("clock")
-            span = first_task(share, shares, tasks), first_task(share + 1, shares, tasks)
+            span = first_task(chunk, chunks, tasks), first_task(chunk + 1, chunks, tasks)
             for begin, stop in slices_until_cancelled(e, control, *span):
                 e.call("vyrec_call_kernel", table, row.value, slots, begin, stop)
             with e.when(profile.differs(0)):
@@ -188,33 +202,33 @@ def work() -> vec.FunctionOp:
                 e.atomic("add", pointer_at(e, profile), dispatch.value * 8, ended - started.value)
                 record_span(e, control, worker.value, dispatch.value, started.value, ended)
             e.atomic("add", control, DONE, 1)
-            ticket.value = e.atomic("add", control, TICKET, 1)
-        first_share.value, dispatch.value = end, dispatch.value + 1
+            drawn.value = e.atomic("add", control, NEXT_CHUNK, 1)
+        first_chunk.value, dispatch.value = end, dispatch.value + 1
         row.value += e.load(i64, table, row.value, plus=LENGTH)
-    return e.finish("vyrec_work", first_share.value)
+    return e.finish("vyrec_work", first_chunk.value)
 
 
 def run(tables: list[list[int]]) -> vec.FunctionOp:
-    """`vyrec_run(control, program, slots, workers, profile)` opens the gate, works, and waits until all have left."""
+    """`vyrec_run(control, program, slots, workers, profile)` lets workers in, works, and waits until all have left."""
     e = function(vec.pointer, i64, vec.pointer, i64, vec.pointer)
     control, program, slots, workers, profile = e.arguments
     for number, table in enumerate(tables):
         with e.when(program.equals(number)):
             e.store(e.emit(vec.TableOp, vec.pointer, values=table), control, TABLE)
     zero = e.scalar(0)
-    for field, value in {SLOTS: slots, WORKERS: workers, PROFILE: profile, TICKET: zero, DONE: zero}.items():
+    for field, value in {SLOTS: slots, WORKERS: workers, PROFILE: profile, NEXT_CHUNK: zero, DONE: zero}.items():
         e.store(value, control, field)
     record_time(e, control, RUN_START)
     e.atomic("add", control, GATE, RUN + OPEN)
-    shares = e.call("vyrec_work", control)
-    wait_while(e, lambda: e.atomic("load", control, DONE) < shares)
+    chunks = e.call("vyrec_work", control)
+    wait_while(e, lambda: e.atomic("load", control, DONE) < chunks)
     e.atomic("add", control, GATE, -OPEN)
     wait_while(e, lambda: (e.atomic("load", control, GATE) & (OPEN - 1)).differs(0))
     record_time(e, control, RUN_END)
-    return e.finish("vyrec_run", role="entry")
+    return e.finish(RUN_SYMBOL, role="entry")
 
 
-def help_out(name: str = "vyrec_help") -> vec.FunctionOp:
+def help_out(name: str = HELP_SYMBOL) -> vec.FunctionOp:
     """`vyrec_help(control)` joins each run once, and gives 1 when it has been idle for a while, or 0 if stopped."""
     e = function(vec.pointer)
     (control,) = e.arguments

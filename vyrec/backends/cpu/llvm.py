@@ -6,15 +6,16 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects import scf
-from xdsl.dialects.builtin import Float16Type, Float32Type, IntegerType, ModuleOp, VectorType
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
+from vyrec.backends.cpu.llvm_builder import Builder, spell
 from vyrec.backends.cpu.llvm_lookups import look_up
 from vyrec.backends.cpu.llvm_runs import load_words
 from vyrec.backends.cpu.llvm_targets import BASELINES, WILL_NEED, dot_instruction, probe_call, system_call, triple
 from vyrec.dialects import alu, exec, vec
 from vyrec.dialects.module import setting
-from vyrec.dialects.shortcuts import cached_by_identity, operands_of, ops_of, type_of
+from vyrec.dialects.shortcuts import cached_by_identity, operands_of, ops_of
 from vyrec.errors import CompileError
 from vyrec.targets import Cpu, from_text
 
@@ -48,22 +49,6 @@ INTRINSICS: dict[type[Operation], str] = {
 
 
 @cached_by_identity
-def spell(type: Attribute) -> str:
-    match type:
-        case VectorType():
-            return f"<{alu.lanes_of(type)} x {spell(type.element_type)}>"
-        case IntegerType():
-            return f"i{type.bitwidth}"
-        case Float32Type():
-            return "float"
-        case Float16Type():
-            return "half"
-        case vec.Pointer():
-            return "ptr"
-    raise CompileError(f"the type {type} has no form in LLVM")
-
-
-@cached_by_identity
 def suffix(type: Attribute) -> str:
     """A type, as the name of an overloaded intrinsic ends."""
     return f"v{alu.lanes_of(type)}{alu.element_of(type)}" if alu.lanes_of(type) else str(type)
@@ -88,13 +73,12 @@ def literal(number: float, type: Attribute) -> str:
     return f"splat ({spell(element)} {text})" if alu.lanes_of(type) else text
 
 
-class Function:
+class Function(Builder):
     def __init__(self, op: vec.FunctionOp, cpu: Cpu, globals: dict[str, str]) -> None:
-        self.op, self.cpu, self.globals = op, cpu, globals
-        self.names: dict[SSAValue, str] = {}
-        self.lines: list[str] = []
+        super().__init__(cpu, globals)
+        self.op = op
         self.allocas: list[str] = []
-        self.count, self.label = 0, "entry"
+        self.label = "entry"
 
     def text(self) -> str:
         block = self.op.body.block
@@ -111,28 +95,6 @@ class Function:
                 raise CompileError(f"@{self.op.sym_name.data}: {op.name} has no form in LLVM; legalise it first")
             if (name := RULES[type(op)](self, op)) is not None and op.results:
                 self.names[op.results[0]] = name
-
-    def fresh(self) -> str:
-        self.count += 1
-        return f"%v{self.count}"
-
-    def typed(self, *values: SSAValue) -> str:
-        return ", ".join([f"{spell(type_of(value))} {self.names[value]}" for value in values])
-
-    def do(self, instruction: str) -> None:
-        self.lines.append(f"  {instruction}")
-
-    def let(self, instruction: str) -> str:
-        self.do(f"{(name := self.fresh())} = {instruction}")
-        return name
-
-    def call(self, result: str, name: str, *arguments: tuple[str, str]) -> str:
-        self.globals[name] = f"declare {result} @{name}({', '.join(type.split(' align')[0] for type, _ in arguments)})"
-        instruction = f"call {result} @{name}({', '.join(map(' '.join, arguments))})"
-        return self.let(instruction) if result != "void" else self.do(instruction) or ""  # type: ignore[func-returns-value]
-
-    def argument(self, value: SSAValue) -> tuple[str, str]:
-        return spell(value.type), self.names[value]
 
     # Control
 
@@ -263,10 +225,6 @@ class Function:
 
     # Memory
 
-    def address(self, op: vec.AccessOp) -> str:
-        address = self.let(f"getelementptr i8, {self.typed(op.base, op.offset)}")
-        return self.let(f"getelementptr i8, ptr {address}, i64 {op.plus.data}") if op.plus.data else address
-
     def masked(self, op: vec.LoadOp | vec.StoreOp, data: Attribute) -> tuple[str, tuple[str, str], tuple[str, str]]:
         """The end of a masked intrinsic's name, its address and its mask."""
         lanes, address = alu.lanes_of(data), self.address(op)
@@ -362,10 +320,15 @@ RULES: dict[type[Operation], Callable[[Function, Any], str | None]] = {
 }
 
 
-def translate(module: ModuleOp) -> str:
+def cpu_of(module: ModuleOp) -> Cpu:
     cpu = from_text(setting(module, "target"))
     if not isinstance(cpu, Cpu):
         raise CompileError(f"the module was lowered for {cpu}, and LLVM IR is for CPUs. Emit spirv instead.")
+    return cpu
+
+
+def translate(module: ModuleOp) -> str:
+    cpu = cpu_of(module)
     globals: dict[str, str] = {}
     functions = []
     for op in module.ops:

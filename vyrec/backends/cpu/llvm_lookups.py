@@ -1,13 +1,10 @@
 """`vec.lookup` in LLVM: permutes of registers where the table is small enough, and else loads."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+from vyrec.backends.cpu.llvm_builder import Builder
 from vyrec.backends.cpu.llvm_targets import byte_permute, wide_permute
 from vyrec.dialects import alu, vec
-
-if TYPE_CHECKING:
-    from vyrec.backends.cpu.llvm import Function
 
 MOST_REGISTERS = 8
 """That one table may fill."""
@@ -18,7 +15,7 @@ def listed(values: Sequence[int], width: int) -> str:
     return ", ".join(f"i{width} {(value + half) % (2 * half) - half}" for value in values)
 
 
-def look_up(f: "Function", op: vec.LookupOp) -> str:
+def look_up(f: Builder, op: vec.LookupOp) -> str:
     table, width, lanes = op.table.data, op.width.data, alu.lanes_of(op.x.type)
     if not lanes:
         return f.let(f"load i32, ptr {f.let(f'getelementptr i32, ptr {in_memory(f, table, 32)}, {f.typed(op.x)}')}")
@@ -38,13 +35,13 @@ def look_up(f: "Function", op: vec.LookupOp) -> str:
     return f.let(f"bitcast {type} {found} to <{lanes} x i32>")
 
 
-def in_memory(f: "Function", table: Sequence[int], width: int) -> str:
+def in_memory(f: Builder, table: Sequence[int], width: int) -> str:
     definition = f"private constant [{len(table)} x i{width}] [{listed(table, width)}]"
     name = f"@lookup.{len(f.globals)}"
     return f.globals.setdefault(definition, f"{name} = {definition}").partition(" ")[0]
 
 
-def permuted(f: "Function", permute: str, table: Sequence[int], parts: str, count: int, width: int) -> str:
+def permuted(f: Builder, permute: str, table: Sequence[int], parts: str, count: int, width: int) -> str:
     """One permute reads two registers. The higher bits of an index choose among several."""
     type = f"<{count} x i{width}>"
     if len(table) <= 2 * count:

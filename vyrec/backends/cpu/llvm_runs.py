@@ -1,15 +1,11 @@
 """`vec.load_words` on a CPU: a short load for each lane, and a transposition within each 128 bits."""
 
-from typing import TYPE_CHECKING
-
+from vyrec.backends.cpu.llvm_builder import Builder
 from vyrec.dialects import alu, vec
 from vyrec.errors import CompileError
 
-if TYPE_CHECKING:
-    from vyrec.backends.cpu.llvm import Function
 
-
-def load_words(f: "Function", op: vec.LoadWordsOp) -> None:
+def load_words(f: Builder, op: vec.LoadWordsOp) -> None:
     lanes = alu.lanes_of(op.words[0].type)
     if len(op.words) != 4 or not lanes or lanes % 4:
         raise CompileError("on a CPU, vec.load_words gives four vectors")

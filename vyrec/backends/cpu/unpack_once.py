@@ -20,8 +20,6 @@ from vyrec.passes.backend import BackendPass
 from vyrec.passes.target import target_of
 from vyrec.targets import Cpu
 
-MOST_BYTES = 512 * 1024
-"""Of a task's copies, which must stay in a core's second-level cache."""
 FEW = 2
 """Rows of a block that would not repay a copy of weights that are quick to unpack."""
 
@@ -104,7 +102,7 @@ def unpack_once(grid: loop.GridOp, cpu: Cpu) -> None:
         return
     task, room, alike = (
         Task(grid, dots[0][0]),
-        MOST_BYTES,
+        cpu.l2,  # A task's copies must stay in this cache.
         defaultdict[Hashable, list[tuple[scf.ForOp, loop.DotOp]]](list),
     )
     for rows, dot in dots:

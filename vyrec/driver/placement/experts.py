@@ -9,7 +9,7 @@ from vyrec.driver.options import Options
 from vyrec.errors import ConfigError
 from vyrec.runtime.budget import largest_context, pages_for
 from vyrec.runtime.cpu import CpuDevice
-from vyrec.runtime.device import Device
+from vyrec.runtime.device import Device, Host
 from vyrec.runtime.machine import show_bytes
 from vyrec.runtime.manifest import Entry, Manifest
 from vyrec.targets import describe_cpu
@@ -93,7 +93,7 @@ class Needs:
         return step.weight_bytes + self.arena(batch) + (1 + self.is_gpu) * cache
 
 
-def mapped_among(sizes: Counter[int], host: CpuDevice, room: float, copies: int = 1) -> tuple[int, ...]:
+def mapped_among(sizes: Counter[int], host: Host, room: float, copies: int = 1) -> tuple[int, ...]:
     """Without a budget it is all or none, and the rest of the memory caches the experts that are used most."""
     if host.budget and host.budget <= host.available_memory():
         return last_layers(sizes, sizes.total() - room)

@@ -5,12 +5,11 @@ from ctypes import CFUNCTYPE, c_int64, c_void_p
 from llvmlite import binding
 
 from vyrec.errors import ArtifactError
+from vyrec.runtime.abi import HELP_SYMBOL, RUN_SYMBOL
 
 # ctypes releases the GIL for the length of each call.
 Run = CFUNCTYPE(c_int64, c_void_p, c_int64, c_void_p, c_int64, c_void_p)
-"""`vyrec_run(control, program, slots, workers, profile)` runs a program on the caller and any helpers."""
 Help = CFUNCTYPE(c_int64, c_void_p)
-"""`vyrec_help(control)` joins the runs that start, and returns after about 10 ms without one."""
 
 
 class Code:
@@ -23,8 +22,8 @@ class Code:
         try:
             # The other linker maps code and constants apart, and aborts if they land over 2 GB from each other.
             self._linker = binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
-            self._library = builder.export_symbol("vyrec_run").export_symbol("vyrec_help").link(self._linker, "vyrec")
+            self._library = builder.export_symbol(RUN_SYMBOL).export_symbol(HELP_SYMBOL).link(self._linker, "vyrec")
         except RuntimeError as error:
             raise ArtifactError(f"The compiled code cannot be linked: {error}. Compile it on this machine.") from error
-        self.run = Run(self._library["vyrec_run"])
-        self.help = Help(self._library["vyrec_help"])
+        self.run = Run(self._library[RUN_SYMBOL])
+        self.help = Help(self._library[HELP_SYMBOL])

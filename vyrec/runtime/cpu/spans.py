@@ -1,26 +1,27 @@
-"""The buffer in which the generated workers note each share that they run."""
+"""The buffer in which the generated workers note each chunk of tasks that they run."""
 
 import numpy as np
 
+from vyrec.runtime import abi
 from vyrec.runtime.cpu.memory import address_of
 from vyrec.runtime.timeline import MOST_SPANS
 
-FIELDS, HEADER_ROWS = 4, 2
+FIELDS = abi.SPAN_BYTES // abi.WORD
 
 
 class SpanBuffer:
-    """It starts with the room for spans, their count, the run's first and last tick, and the count of workers."""
-
     def __init__(self) -> None:
-        self._rows = np.zeros((HEADER_ROWS + MOST_SPANS, FIELDS), np.int64)
+        self._words = np.zeros(abi.SPANS // abi.WORD + MOST_SPANS * FIELDS, np.int64)
+        self._header, self._spans = np.split(self._words, [abi.SPANS // abi.WORD])
 
     def emptied(self, room: int) -> int:
         """Gives the address."""
-        self._rows[:HEADER_ROWS] = 0
-        self._rows[0, 0] = min(room, MOST_SPANS)
-        return address_of(self._rows)
+        self._header[:] = 0
+        self._header[abi.SPAN_ROOM // abi.WORD] = min(room, MOST_SPANS)
+        return address_of(self._words)
 
     def read(self) -> tuple[int, np.ndarray, int]:
         """The run's ticks, the spans that fitted, timed from its start, and the count of all."""
-        room, count, start, end = self._rows[0].tolist()
-        return end - start, self._rows[HEADER_ROWS:][: min(room, count)] - (0, 0, start, start), count
+        fields = abi.SPAN_ROOM, abi.SPAN_COUNT, abi.RUN_START, abi.RUN_END
+        room, count, start, end = (int(self._header[field // abi.WORD]) for field in fields)
+        return end - start, self._spans.reshape(-1, FIELDS)[: min(room, count)] - (0, 0, start, start), count

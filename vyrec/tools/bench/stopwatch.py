@@ -12,7 +12,7 @@ from vyrec.driver.model import Model
 from vyrec.driver.terminal import progress_bar
 from vyrec.runtime.sequence import Sequence
 from vyrec.runtime.timeline import Timeline
-from vyrec.targets import Gpu, from_text
+from vyrec.targets import from_text
 from vyrec.tools.bench.profile import Recording
 
 Feeds = list[dict[Sequence, list[int]]]
@@ -22,7 +22,7 @@ WARM_SECONDS = 0.5
 
 
 def is_gpu(model: Model) -> bool:
-    return isinstance(from_text(model.manifest.target), Gpu)
+    return not from_text(model.manifest.target).is_host
 
 
 def records_times(model: Model) -> bool:

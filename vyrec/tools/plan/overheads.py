@@ -10,9 +10,9 @@ from vyrec.driver.sources import ArtifactSource, CheckpointSource, Source
 from vyrec.errors import Error
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.sources import open_checkpoint
-from vyrec.runtime.cpu import CpuDevice
 from vyrec.runtime.cpu.code import Code
-from vyrec.targets import Cpu, from_text
+from vyrec.runtime.devices import open_device
+from vyrec.targets import from_text
 from vyrec.text.tokenizer import load_tokenizer
 
 
@@ -35,9 +35,9 @@ class Overheads:
             if checkpoint := checkpoint_in(source):
                 with self.counting("tokenizer"):
                     self._held.append(load_tokenizer(checkpoint))
-        if isinstance(source, ArtifactSource) and isinstance(cpu := from_text(source.artifact.manifest.target), Cpu):
+        if isinstance(source, ArtifactSource) and (target := from_text(source.artifact.manifest.target)).is_host:
             with self.counting("runtime"), suppress(Error):
-                CpuDevice.check_runs(cpu)
+                open_device(target, threads=1)  # It refuses code that this CPU cannot run.
                 self._held.append(Code(source.artifact.code))
 
     @contextmanager

@@ -18,7 +18,7 @@ from vyrec.runtime.devices import open_device
 from vyrec.runtime.manifest import Entry
 from vyrec.runtime.step import step_of
 from vyrec.runtime.weights import pieces
-from vyrec.targets import Cpu, from_text
+from vyrec.targets import from_text
 from vyrec.tools.plan.overheads import Overheads
 
 if TYPE_CHECKING:
@@ -135,7 +135,7 @@ def plan_for(source: Source, options: Options, ranks: int = 1) -> Plan:
         parameters=(parameters := count_parameters(step)),
         # A tied embedding's row is read twice.
         active_parameters=min(sum(dispatch.parameters for dispatch in step.dispatches), parameters),
-        memory=memory_of(step, context, overheads if isinstance(target, Cpu) else None, device),
+        memory=memory_of(step, context, overheads if target.is_host else None, device),
         fits=None if largest is None else context <= largest,
         largest_context=largest,
         bytes_per_token=traffic,
