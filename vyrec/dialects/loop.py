@@ -260,17 +260,27 @@ class StoreOp(Op):
         self.require(broadcast([self.value.type, *self.indices.types]) == shape, "the value outgrows the indices")
 
 
+def verify_warps(op: "DotOp | ZeroTilesOp") -> None:
+    positive = all(type(count) is int and count > 0 for count in op.warps.data)
+    op.require(positive and len(op.warps.data) in (0, 3), "warps are three counts: along M, N and K")
+
+
 @irdl_op_definition
 class DotOp(Op):
     """`result[r, c] = start[r, c] + sum over k < depth of a[r][k] * b[c][k]`, with both sides read from memory.
 
     `a_indices` broadcast to a column. `b_indices` broadcast to a row, or to the whole block if each row has a `b` of
     its own. `k` is added to the last index of `a` and to index `b_axis` of `b`. Columns whose index reaches `limit` are
-    not read, and their results are unspecified. The order of each sum depends only on the depth, the layouts and the
-    target. The other settings are those of the schedule.
+    not read, and their results are unspecified. The order of each sum depends only on the depth, the layouts, the
+    target and the settings, which are the schedule's, with two that `choose-dots` adds:
 
-    A staged product may add to tiles instead of a block. The values on both sides must then fit float16. If its
-    depth is not a constant, it reads all of both buffers' depth, and `a` must be finite throughout.
+    `method` names the instructions of a product in vector registers, such as "int8" or "fma". Where the indices are
+    not known to be aligned for them, the next slower method takes over. `warps` says how many subgroups divide a staged
+    product along M, N and K on tensor cores. Either may be left out, for the usual choice.
+
+    A staged product may add to tiles, which have their own `warps`, instead of a block. The values on both sides must
+    then fit float16. If its depth is not a constant, it reads all of both buffers' depth, and `a` must be finite
+    throughout.
     """
 
     name = "loop.dot"
@@ -287,6 +297,8 @@ class DotOp(Op):
     prefetch = prop_def(Int, default_value=ZERO)
     staged = prop_def(Int, default_value=ZERO)
     terms = prop_def(Int, default_value=Int(1))
+    method = prop_def(StringAttr, default_value=StringAttr(""))
+    warps = prop_def(Items, default_value=Items(()))
     result = result_def(base(BlockType) | base(TilesType))
     irdl_options = OPTIONAL_OPERANDS
     traits = traits_def(MemoryReadEffect())
@@ -305,6 +317,10 @@ class DotOp(Op):
         self.require(self.start.type == self.result.type and is_f32, "sums are f32 blocks")
         self.require(self.terms.data in (1, 2), "terms must be 1 or 2")
         self.require(self.unroll.data > 0 and self.columns.data >= 0, "unroll and columns must be positive")
+        verify_warps(self)
+        if isinstance(self.result.type, TilesType):
+            self.require(not self.warps.data, "tiles get their warps from loop.zero_tiles")
+            self.require(not self.method.data, "a product into tiles runs on tensor cores, and has no method")
 
 
 @irdl_op_definition
@@ -352,11 +368,15 @@ class FetchOp(Op):
 
 @irdl_op_definition
 class ZeroTilesOp(Op):
-    """Tiles of zeros, for staged dot products to add to."""
+    """Tiles of zeros, for staged dot products to add to. `warps` are as for `loop.dot`."""
 
     name = "loop.zero_tiles"
+    warps = prop_def(Items, default_value=Items(()))
     result = result_def(TilesType)
     traits = traits_def(Pure())
+
+    def verify_(self) -> None:
+        verify_warps(self)
 
 
 @irdl_op_definition

@@ -1,4 +1,4 @@
-"""The `matrix` dialect: a GPU's cooperative matrices, which a subgroup holds in a layout of the device's choosing."""
+"""The `matrix` dialect: fragments for tensor cores (MMA), which a subgroup holds in the device's own layout."""
 
 from typing import NamedTuple
 

@@ -1,5 +1,6 @@
 """A CPU's part of the pipeline."""
 
+from vyrec.backends.choose_dots import ChooseDots
 from vyrec.backends.cpu.generate_interface import GenerateInterface
 from vyrec.backends.cpu.generate_workers import GenerateWorkers
 from vyrec.backends.cpu.schedules import CpuSchedules
@@ -8,6 +9,10 @@ from vyrec.passes.backend import Hook, Lowering
 
 LOWERING = Lowering(
     CpuSchedules,
-    passes={Hook.AFTER_TILING: (UnpackOnce(),), Hook.LAST: (GenerateWorkers(),)},
+    passes={
+        # A copy has another layout, so the methods come after.
+        Hook.AFTER_TILING: (UnpackOnce(), ChooseDots()),
+        Hook.LAST: (GenerateWorkers(),),
+    },
     on_request={GenerateInterface: GenerateWorkers.name},  # Only a library has it.
 )

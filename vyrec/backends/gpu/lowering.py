@@ -1,5 +1,6 @@
 """A GPU's part of the pipeline, whatever its API."""
 
+from vyrec.backends.choose_dots import ChooseDots
 from vyrec.backends.gpu.halve_activations import HalveActivations
 from vyrec.backends.gpu.hoist_loads import HoistLoads
 from vyrec.backends.gpu.insert_barriers import InsertBarriers
@@ -15,6 +16,7 @@ LOWERING = Lowering(
         # One list of dispatches for decoding and another for prefill, which the passes after it rewrite apart.
         Hook.AFTER_FORMING_KERNELS: (SpecialiseForFew(),),
         Hook.AFTER_FUSION: (HalveActivations(), SkipChoosing()),
+        Hook.AFTER_TILING: (ChooseDots(),),
         # Loads move across barriers, so the barriers come first.
         Hook.AFTER_CLEAN_UP: (InsertBarriers(), HoistLoads(), PipelineLoads()),
     },

@@ -24,7 +24,7 @@ from vyrec.passes.vec.vectorise.product import Product, flat
 from vyrec.passes.vec.vectorise.team import Team
 from vyrec.passes.vec.vectorise.tiles import Tiles, can_tile
 from vyrec.passes.vec.vectorise.unpacking import unpack
-from vyrec.targets import Cpu, Gpu, Target
+from vyrec.targets import Target
 
 Registers = list[list[Any]]
 """A block: for each row, an `Index` or a `Value` for each vector of columns. A scalar stands for equal lanes."""
@@ -52,17 +52,19 @@ class KernelLowering:
         buffers, grid = kernel.body.block.args, kernel.body.block.last_op
         if not isinstance(grid, loop.GridOp):
             raise CompileError("a kernel must be tiled before it is vectorised")
-        is_cpu = isinstance(target, Cpu)
-        integer, scalars = (i64, [*self.names, "begin", "end"]) if is_cpu else (i32, self.names)
+        integer, permutes = {32: i32, 64: i64}[target.index_bits], target.looks_up_in_registers
+        scalars = [*self.names, "begin", "end"] if target.runs_task_ranges else self.names
         block = Block(arg_types=[vec.pointer] * len(buffers) + [integer] * len(scalars))
         for argument, name in zip(block.args, [*(buffer.name_hint for buffer in buffers), *scalars], strict=True):
             argument.name_hint = name
         self.e = e = IndexEmitter(block, target.lanes, integer)
         self.sizes = dict(zip(self.names, map(e.affine, e.arguments[len(buffers) :]), strict=False))
         self.values: dict[SSAValue, Any] = {
-            buffer: Memory(e, base, layout_of(buffer), self.sizes, min(alignment, target.widest_load), is_cpu)
+            buffer: Memory(e, base, layout_of(buffer), self.sizes, min(alignment, target.widest_load), permutes)
             for buffer, base, alignment in zip(buffers, e.arguments, alignments, strict=False)
         }
+        self.warps: dict[SSAValue, tuple[int, ...]] = {}
+        """Of each value in tiles: those of the `loop.zero_tiles` that it comes from."""
         self.tasks, self.team = e.affine(0), Team(e, loop.Ways(*grid.ways.data))
         if self.team.size > target.subgroups:
             raise CompileError(
@@ -87,7 +89,7 @@ class KernelLowering:
     # Blocks
 
     def shape(self, *types: Attribute) -> tuple[int, int]:
-        """How many rows and vectors of a block one member of the team holds."""
+        """How many rows and vectors of a block one subgroup holds."""
         (rows, columns), ways = broadcast(types), self.team.ways
         if columns > 1 and columns % (width := self.e.lanes * ways.columns):
             raise CompileError(f"a block of {columns} columns does not fill vectors of {width} lanes")
@@ -128,18 +130,29 @@ class KernelLowering:
         parts = (variable.value for variable in carried)
         for value in values:
             if isinstance(value.type, TilesType):
-                tiles = self.tiles(value.type)
+                tiles = self.tiles(value)
                 self.values[value] = self.each((tiles.down.count, tiles.across.count), [], lambda: next(parts))
             else:
                 self.values[value] = self.each(
                     self.shape(value.type), [], lambda v=value: self.item(next(parts), v.type)
                 )
 
-    def tiles(self, type: Attribute) -> Tiles:
+    # Accumulators on tensor cores
+
+    def tiles(self, value: SSAValue) -> Tiles:
+        type = value.type
         assert isinstance(type, TilesType)
-        if not (isinstance(self.target, Gpu) and can_tile(self.team, self.target, *type.data)):
+        if not can_tile(self.team.ways, self.target, *type.data):
             raise CompileError(f"{type} needs cooperative matrices that divide it, and ways that divide only rows")
-        return Tiles(self.team, self.target, *type.data)
+        return Tiles(self.team, self.target, *type.data, self.warps[value])
+
+    def zero_tiles(self, op: loop.ZeroTilesOp) -> Registers:
+        self.warps[op.result] = op.warps.data
+        return self.tiles(op.result).zeros()
+
+    def scale_tiles(self, op: loop.ScaleTilesOp) -> Registers:
+        self.warps[op.result] = self.warps[op.tiles]
+        return self.tiles(op.tiles).scaled(self.values[op.tiles], self.flatten(op.factors))
 
     # Control
 
@@ -154,7 +167,7 @@ class KernelLowering:
             self.lower_all(op.body.block)
 
     def own_tasks(self) -> Iterator[Value]:
-        if isinstance(self.target, Cpu):
+        if self.target.runs_task_ranges:
             yield from self.e.loop(self.e.arguments[-2], self.e.arguments[-1])
             return
         with self.e.when((task := self.e.system("task")) < self.tasks.value()):
@@ -172,11 +185,16 @@ class KernelLowering:
             raise CompileError("a loop must count in steps of 1")
         counter, *arguments = op.body.block.args
         carried = [Variable(part) for value in op.iter_args for part in self.flatten(value)]
+        for initial, argument, result in zip(op.iter_args, arguments, op.results, strict=True):
+            if initial in self.warps:
+                self.warps[argument] = self.warps[result] = self.warps[initial]
         for turn in self.e.loop(start.value(), end.value(), carried):
             self.values[counter] = [[self.e.affine(turn, below=end.largest)]]
             self.bind(arguments, carried)
             self.lower_all(op.body.block)
             assert op.body.block.last_op is not None
+            if list(map(self.warps.get, op.body.block.last_op.operands)) != list(map(self.warps.get, arguments)):
+                raise CompileError("a loop must pass on tiles with the warps that they came with")
             passed_on = [part for value in op.body.block.last_op.operands for part in self.flatten(value)]
             for variable, part in zip(carried, passed_on, strict=True):
                 variable.value = part
@@ -306,6 +324,7 @@ class KernelLowering:
         height, width = shape = self.shape(*op.a_indices.types, *op.b_indices.types)
         if in_tiles := isinstance(op.result.type, TilesType):
             sums = [list(map(Variable, row)) for row in self.values[op.start]]
+            self.warps[op.result] = self.warps[op.start]
         else:
             sums = self.each(shape, [op.start], lambda start: Variable(self.e.splat(start)))
         limit, together = (
@@ -327,8 +346,10 @@ class KernelLowering:
                 prefetch=op.prefetch.data,
                 staged=op.staged.data,
                 terms=op.terms.data,
+                method=op.method.data,
+                warps=self.warps.get(op.result, op.warps.data),
             )
-            if in_tiles and isinstance(self.target, Gpu):
+            if in_tiles:
                 accumulate_tiles(product, sums, limit, self.target)
             else:
                 accumulate(product, sums[top : top + together], limit, op.columns.data, self.target)
@@ -354,9 +375,7 @@ LOWERINGS: dict[type[Operation], Callable[[KernelLowering, Any], Any]] = {
     loop.UnpackOp: KernelLowering.unpack,
     loop.DotOp: KernelLowering.dot,
     loop.FetchOp: lambda self, op: fetch(self.values[op.stack], self.at(op.matrix)),
-    loop.ZeroTilesOp: lambda self, op: self.tiles(op.result.type).zeros(),
-    loop.ScaleTilesOp: lambda self, op: self.tiles(op.tiles.type).scaled(
-        self.values[op.tiles], self.flatten(op.factors)
-    ),
-    loop.UntileOp: lambda self, op: self.tiles(op.tiles.type).as_vectors(self.values[op.tiles]),
+    loop.ZeroTilesOp: KernelLowering.zero_tiles,
+    loop.ScaleTilesOp: KernelLowering.scale_tiles,
+    loop.UntileOp: lambda self, op: self.tiles(op.tiles).as_vectors(self.values[op.tiles]),
 }

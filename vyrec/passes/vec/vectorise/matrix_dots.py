@@ -1,4 +1,4 @@
-"""Dot products on cooperative matrices. The team stages a slice of the depth in shared memory, and multiplies it."""
+"""Dot products on tensor cores. The workgroup stages a slice of the depth in shared memory, and multiplies it."""
 
 import math
 from dataclasses import replace
@@ -6,41 +6,45 @@ from itertools import product
 
 from vyrec.dialects import matrix, vec
 from vyrec.dialects.emitter import Variable
+from vyrec.errors import CompileError
 from vyrec.formats.catalogue import A16, F32
 from vyrec.passes.vec.vectorise import staging
 from vyrec.passes.vec.vectorise.affine import Index
 from vyrec.passes.vec.vectorise.memory import Reader
 from vyrec.passes.vec.vectorise.product import Product, Sums, flat, moved
 from vyrec.passes.vec.vectorise.staging import Side, Staged
-from vyrec.passes.vec.vectorise.tiles import UNIT, Tiles, can_tile, in_shared
-from vyrec.targets import Gpu
+from vyrec.passes.vec.vectorise.tiles import UNIT, Tiles, can_tile, in_shared, layers_for
+from vyrec.targets import Target
 
 
 def shape_of(p: Product) -> tuple[int, int]:
     return len(p.rows) * p.team.ways.rows, len(p.vectors) * p.e.lanes
 
 
-def fits(p: Product, gpu: Gpu, step: int) -> bool:
-    if not can_tile(p.team, gpu, *shape_of(p)) or step.bit_count() != 1:
+def fits(p: Product, target: Target, step: int) -> bool:
+    if not can_tile(p.team.ways, target, *shape_of(p)) or step.bit_count() != 1:
         return False
-    return step % (gpu.matrix_depth * Tiles(p.team, gpu, *shape_of(p)).layers) == 0
+    splits = p.warps[2] if p.warps else layers_for(target, p.team.size, *shape_of(p))
+    if p.warps and p.staged % (least := target.matrix[2] * splits):
+        raise CompileError(f"warps = {list(p.warps)} need `staged` to be a multiple of {least}, not {p.staged}.")
+    return step % (target.matrix[2] * splits) == 0
 
 
-def add_to_vectors(p: Product, sums: Sums, gpu: Gpu, step: int, axis: int, limit: Index | None) -> None:
+def add_to_vectors(p: Product, sums: Sums, target: Target, step: int, axis: int, limit: Index | None) -> None:
     """Activations are staged in the unit of `A16`, so that large ones fit float16."""
-    layout = Tiles(p.team, gpu, *shape_of(p))
+    layout = Tiles(p.team, target, *shape_of(p), p.warps)
     tiles = [list(map(Variable, row)) for row in layout.zeros()]
-    add_to_tiles(p, tiles, gpu, step, axis, limit, A16.unit)
+    add_to_tiles(p, tiles, target, step, axis, limit, A16.unit)
     vectors = layout.as_vectors([[tile.value for tile in row] for row in tiles])
     for total, vector in zip(flat(sums), flat(vectors), strict=True):
         total.value = vector.fma(A16.unit, total.value)
 
 
 def add_to_tiles(
-    p: Product, tiles: Sums, gpu: Gpu, step: int, axis: int, limit: Index | None, headroom: float = 1
+    p: Product, tiles: Sums, target: Target, step: int, axis: int, limit: Index | None, headroom: float = 1
 ) -> None:
     """Adds the product, divided by `headroom`. `axis` of `b` has the columns, and `step` divides the depth."""
-    e, layout = p.e, Tiles(p.team, gpu, *shape_of(p))
+    e, layout = p.e, Tiles(p.team, target, *shape_of(p), p.warps)
     origin, along_depth = [index.uniform for index in p.vectors[0]], p.b_axis == len(p.b.layout.shape) - 1
     in_quads = along_depth and p.b.layout.format.is_quantised and not p.b.layout.format.has_float_codes
     terms = [a := Side(p.a, -1, 0, layout.rows, step, headroom, in_quads)]
@@ -51,8 +55,9 @@ def add_to_tiles(
     else:
         b = Side(p.b, axis, a.end, step, layout.columns, 1, in_quads)
     shared = p.team.scratch("staging", b.end, UNIT)
-    a_type = matrix.Tile(matrix.Form("a", gpu.matrix_rows, gpu.matrix_depth))
-    b_type = matrix.Tile(matrix.Form("b", gpu.matrix_depth, gpu.matrix_columns))
+    height, width, depth = target.matrix
+    a_type = matrix.Tile(matrix.Form("a", height, depth))
+    b_type = matrix.Tile(matrix.Form("b", depth, width))
 
     def read(k: Index) -> Staged:
         if p.b.layout.panels:
@@ -70,9 +75,7 @@ def add_to_tiles(
                 words = [e.splat(counts).select(word, 0) for word in words]
             spread = e.splat(address.varying.narrow())
             e.emit(vec.StoreWordsOp, None, **in_shared(shared, address), spread=spread, words=words)
-        for k in (
-            (layout.layer + turn) * gpu.matrix_depth for turn in range(0, step // gpu.matrix_depth, layout.layers)
-        ):
+        for k in ((layout.split + turn) * depth for turn in range(0, step // depth, layout.splits)):
             starts = map(layout.across.start, range(layout.across.count))
             places = (
                 in_shared(shared, b.address(start, k) if along_depth else b.address(k, start)) for start in starts

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from vyrec.dialects.emitter import Value, Variable
+from vyrec.errors import CompileError
 from vyrec.passes.vec.vectorise.affine import Index, IndexEmitter
 from vyrec.passes.vec.vectorise.in_place import InPlace
 from vyrec.passes.vec.vectorise.memory import Memory, Position, Reader
@@ -41,6 +42,9 @@ class Product:
     prefetch: int
     staged: int
     terms: int
+    method: str = ""
+    warps: tuple[int, ...] = ()
+    """As the IR gives these two, or empty where it leaves them open."""
     filled: Index | None = None
     """If given, `b` counts as zero from this depth on, whatever it holds."""
 
@@ -72,14 +76,14 @@ class Product:
             yield self.e.affine(turn, below=turns.largest)
 
     def own(self, turns: Index, carry: Sequence[Variable]) -> Iterator[Index]:
-        """Loops over this member's share of the turns, where the team divides the depth."""
+        """Loops over this subgroup's part of the iterations, where the workgroup divides the depth."""
         ways, member = self.team.ways.depth, self.team.depth
         share = turns // ways if turns.is_multiple_of(ways) else (turns + (ways - 1) - member) // ways
         for turn in self.count(share, carry):
             yield turn * ways + member
 
     def sweep(self, stride: int, carry: Sequence[Variable]) -> Iterator[list[Index]]:
-        """Loops over whole strides of the depth. Each turn gets `unroll` of them, and the last turns one."""
+        """Loops over whole strides of the depth. Each iteration gets `unroll` of them, and the last ones one."""
         steps = self.depth // stride
         for turn in self.own(steps // self.unroll, carry):
             self.ask_ahead(turn * (self.unroll * stride), self.unroll * stride)
@@ -107,3 +111,18 @@ class Product:
         for start in starts.values():
             for line in range(0, size, CACHE_LINE):
                 self.b.prefetch(start + self.prefetch + line)
+
+
+def column_axis(p: Product) -> int:
+    varying = [axis for axis, index in enumerate(p.vectors[0]) if not index.is_uniform]
+    if len(varying) != 1 or any(v[varying[0]].stride != 1 or v[varying[0]].is_scattered for v in p.vectors):
+        raise CompileError("the columns of a loop.dot must be consecutive indices on one axis of b")
+    return varying[0]
+
+
+def has_whole_vectors(p: Product) -> bool:
+    """Whether each vector of columns lies in one panel, whose rows run along the depth."""
+    panels, lanes = p.b.layout.panels, p.e.lanes
+    in_rows = p.b_axis == len(p.b.layout.shape) - 1 == column_axis(p) + 1
+    aligned = in_rows and all(vector[-2].uniform.is_multiple_of(lanes) for vector in p.vectors)
+    return panels is not None and panels.rows % lanes == 0 and aligned

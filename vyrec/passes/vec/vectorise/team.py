@@ -1,4 +1,4 @@
-"""The subgroups that share a task. On a CPU there is one."""
+"""A workgroup (CTA): the subgroups (warps) that share a task. On a CPU there is one."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -13,9 +13,9 @@ from vyrec.passes.vec.vectorise.affine import Index, IndexEmitter
 
 
 class Team:
-    """Member `(row, column, depth)` holds every `ways.rows`th row of a block, and a run of its columns.
+    """Subgroup `(row, column, depth)` holds every `ways.rows`th row of a block, and a run of its columns.
 
-    Members that differ only in `depth` hold the same values, and divide the work of dot products.
+    Subgroups that differ only in `depth` hold the same values, and divide the work of dot products.
     """
 
     def __init__(self, e: IndexEmitter, ways: Ways, whole: "Team | None" = None) -> None:
@@ -39,24 +39,24 @@ class Team:
 
     @contextmanager
     def once(self, rows: int, columns: int) -> Iterator[None]:
-        """Lets one member act, of those that hold the same part of a block of that shape."""
+        """Lets one subgroup act, of those that hold the same part of a block of that shape."""
         copy = self.depth + (self.row if rows == 1 else 0) + (self.column if columns == 1 else 0)
         with nullcontext() if copy.known == 0 else self.e.when(copy.value().equals(0)):
             yield
 
     def sum_of_earlier_columns(self, value: Value) -> Value:
-        """The sum of an integer over the members whose columns come before this one's."""
+        """The sum of an integer over the subgroups whose columns come before this one's."""
         total = self.e.constant(0, value.type)
         for way, theirs in enumerate(self.share("columns", [value])[0][:-1]):
             total += (self.column.narrow() > way).select(theirs, 0)
         return total
 
     def join(self, axis: str, values: Sequence[Value], join: Callable[[Value, Value], Value]) -> list[Value]:
-        """Each value, joined in a fixed order over the members that differ on `axis`."""
+        """Each value, joined in a fixed order over the subgroups that differ on `axis`."""
         return [reduce(join, shared) for shared in self.share(axis, values)]
 
     def share(self, axis: str, values: Sequence[Value]) -> list[list[Value]]:
-        """Each value, as each of the members that differ on `axis` has it."""
+        """Each value, as each of the subgroups that differ on `axis` has it."""
         ways, stride, e = getattr(self.ways, axis), getattr(self.strides, axis), self.e
         if ways == 1:
             return [[value] for value in values]

@@ -1,4 +1,4 @@
-"""A block of sums as cooperative matrices, shared out among a team."""
+"""A block of accumulators as fragments for tensor cores, divided among a workgroup's subgroups."""
 
 import math
 import operator
@@ -6,15 +6,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import f32
 
 from vyrec.dialects import matrix
 from vyrec.dialects.emitter import Value
+from vyrec.dialects.loop import Ways
+from vyrec.errors import CompileError
 from vyrec.passes.vec.vectorise.affine import Index
 from vyrec.passes.vec.vectorise.team import Team
-from vyrec.targets import Gpu
+from vyrec.targets import Target
 
 UNIT = 16
 EXCHANGED_SUMS = 4096
@@ -24,20 +26,20 @@ Grid = list[list[Any]]
 
 
 @dataclass(frozen=True)
-class Share:
-    """The tiles that one member sums along an axis: number `own` of each `members`, `count` in all."""
+class Fragments:
+    """Those that one subgroup sums along an axis: number `own` of each `subgroups`, `count` in all."""
 
     own: Index
-    members: int
+    subgroups: int
     count: int
     size: int
 
     def start(self, number: int) -> Index:
-        return (self.own + number * self.members) * self.size
+        return (self.own + number * self.subgroups) * self.size
 
     def runs(self, least: int) -> Iterator[tuple[range, range]]:
-        """Runs of at least `least` places that the team's tiles cover, each with the numbers of those tiles."""
-        span = self.members * self.size
+        """Runs of at least `least` places that the workgroup's fragments cover, each with their numbers."""
+        span = self.subgroups * self.size
         together = next((n for n in range(1, self.count) if self.count % n == 0 == n * span % least), self.count)
         for first in range(0, self.count, together):
             yield range(first, first + together), range(first * span, (first + together) * span)
@@ -47,41 +49,60 @@ def in_shared(base: Value, address: Index) -> dict[str, Any]:
     return {"base": base, "offset": (address.uniform - address.constant).value(), "plus": address.constant}
 
 
-def can_tile(team: Team, gpu: Gpu, rows: int, columns: int) -> bool:
-    whole = bool(gpu.matrix_rows) and rows % gpu.matrix_rows == columns % gpu.matrix_columns == 0
-    return (
-        whole and rows.bit_count() == columns.bit_count() == team.size.bit_count() == 1 and team.ways.rows == team.size
-    )
+class Warps(NamedTuple):
+    """How many of a workgroup's subgroups divide a product along M, N and K. Any others repeat their work."""
+
+    m: int
+    n: int
+    k: int
 
 
-def layers_for(gpu: Gpu, members: int, rows: int, columns: int) -> int:
-    tiles = rows // gpu.matrix_rows * (columns // gpu.matrix_columns)
-    return 2 if tiles < 4 * members and members > 1 and gpu.matrix_depth <= 16 else 1
+def can_tile(ways: Ways, target: Target, rows: int, columns: int) -> bool:
+    (height, width, _), subgroups = target.matrix, math.prod(ways)
+    whole = target.has_mma and rows % height == columns % width == 0
+    return whole and rows.bit_count() == columns.bit_count() == subgroups.bit_count() == 1 and ways.rows == subgroups
+
+
+def layers_for(target: Target, subgroups: int, rows: int, columns: int) -> int:
+    """Split-K within a workgroup, where each subgroup's patch of fragments would be thin."""
+    height, width, depth = target.matrix
+    fragments = rows // height * (columns // width)
+    return 2 if fragments < 4 * subgroups and subgroups > 1 and depth <= 16 else 1
+
+
+def usual_warps(target: Target, subgroups: int, rows: int, columns: int) -> Warps:
+    """As many subgroups work as can, each on a patch as square as can be, which takes the fewest loads."""
+    down, across = rows // target.matrix[0], columns // target.matrix[1]
+    k = layers_for(target, subgroups, rows, columns)
+    splits = product(range(1, down + 1), range(1, across + 1))
+    grids = [(m, n) for m, n in splits if down % m == across % n == 0 and m * n * k <= subgroups]
+    return Warps(*min(grids, key=lambda grid: (-grid[0] * grid[1], down / grid[0] + across / grid[1])), k)
 
 
 class Tiles:
-    """As many members work as can, each on a patch as square as can be, which takes the fewest loads.
+    """Subgroups that differ only in `split` take turns along K, and their sums add up."""
 
-    Where patches would be thin, the team is two `layers`, which take turns along the depth and whose sums add up.
-    """
-
-    def __init__(self, team: Team, gpu: Gpu, rows: int, columns: int) -> None:
+    def __init__(self, team: Team, target: Target, rows: int, columns: int, warps: Sequence[int]) -> None:
+        """Without `warps`, it takes the usual ones."""
         self.e, self.team, self.rows, self.columns = team.e, team, rows, columns
-        down, across = rows // gpu.matrix_rows, columns // gpu.matrix_columns
-        self.layers = layers_for(gpu, team.size, rows, columns)
-        splits = product(range(1, down + 1), range(1, across + 1))
-        grids = [(m, n) for m, n in splits if down % m == across % n == 0 and m * n * self.layers <= team.size]
-        m, n = min(grids, key=lambda grid: (-grid[0] * grid[1], down / grid[0] + across / grid[1]))
-        self.layer = team.number // (m * n) % self.layers
-        self.down = Share(team.number // n % m, m, down // m, gpu.matrix_rows)
-        self.across = Share(team.number % n, n, across // n, gpu.matrix_columns)
-        self.type = matrix.Tile(matrix.Form("sum", gpu.matrix_rows, gpu.matrix_columns))
+        height, width, _ = target.matrix
+        down, across = rows // height, columns // width
+        m, n, self.splits = warps or usual_warps(target, team.size, rows, columns)
+        if down % m or across % n or m * n * self.splits > team.size:
+            raise CompileError(
+                f"warps = {list(warps)} cannot divide {down} by {across} fragments among {team.size} subgroups. "
+                "Give counts that divide them and that the grid's ways allow, or leave them out."
+            )
+        self.split = team.number // (m * n) % self.splits
+        self.down = Fragments(team.number // n % m, m, down // m, height)
+        self.across = Fragments(team.number % n, n, across // n, width)
+        self.type = matrix.Tile(matrix.Form("sum", height, width))
 
     def zeros(self) -> Grid:
         return [[self.e.emit(matrix.ZeroOp, self.type)] * self.across.count] * self.down.count
 
     def scaled(self, tiles: Grid, factors: Sequence[Value]) -> Grid:
-        """`factors` has one for each of this member's rows of the block."""
+        """`factors` has one for each of this subgroup's rows of the block."""
         e, shared = self.e, self.team.scratch("factors", 4 * self.rows, UNIT)
         for row, factor in enumerate(factors):
             e.store(factor, **in_shared(shared, (self.team.row + row * self.team.size) * 4))
@@ -98,17 +119,17 @@ class Tiles:
         vectors: Grid = [[] for _ in range(self.rows // team.size)]
         for lines, rows in down.runs(team.size):
             for numbers, columns in across.runs(
-                max(math.gcd(EXCHANGED_SUMS // len(rows) // self.layers, self.columns), e.lanes)
+                max(math.gcd(EXCHANGED_SUMS // len(rows) // self.splits, self.columns), e.lanes)
             ):
                 stride = 4 * len(columns) + UNIT
                 size = len(rows) * stride
-                shared = team.scratch("staging", self.layers * size, UNIT)
+                shared = team.scratch("staging", self.splits * size, UNIT)
                 for line, number in product(lines, numbers):
                     address = down.start(line - lines.start) * stride + across.start(number - numbers.start) * 4
-                    address += self.layer * size
+                    address += self.split * size
                     e.emit(matrix.StoreOp, None, **in_shared(shared, address), value=tiles[line][number], stride=stride)
                 for row, column in product(range(0, len(rows), team.size), range(0, len(columns), e.lanes)):
                     address = (team.row + row) * stride + 4 * column
-                    parts = (e.load(e.vector(f32), **in_shared(shared, address + n * size)) for n in range(self.layers))
+                    parts = (e.load(e.vector(f32), **in_shared(shared, address + n * size)) for n in range(self.splits))
                     vectors[(rows.start + row) // team.size].append(reduce(operator.add, parts))
         return vectors

@@ -1,0 +1,62 @@
+"""Write down how each dot product is computed: its instructions, or its warps on tensor cores. A given choice stays."""
+
+import math
+from dataclasses import dataclass
+
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.ir import Operation
+
+from vyrec.dialects import loop
+from vyrec.dialects.block import TilesType, broadcast
+from vyrec.dialects.buffer import layout_of
+from vyrec.dialects.shortcuts import ops_inside
+from vyrec.dialects.syntax import Items
+from vyrec.passes.backend import BackendPass
+from vyrec.passes.target import target_of
+from vyrec.passes.vec.vectorise.methods import Problem, suitable
+from vyrec.passes.vec.vectorise.tiles import can_tile, usual_warps
+from vyrec.targets import Target
+
+
+def ways_at(op: Operation) -> loop.Ways:
+    """How the subgroups divide the blocks there."""
+    if (parent := op.parent_op()) is None:
+        return loop.Ways()
+    if isinstance(parent, loop.GridOp):
+        return loop.Ways(*parent.ways.data)
+    return loop.Ways(columns=math.prod(ways_at(parent))) if isinstance(parent, loop.SpreadOp) else ways_at(parent)
+
+
+def warps_for(op: Operation, target: Target, rows: int, columns: int) -> tuple[int, ...]:
+    ways = ways_at(op)
+    return tuple(usual_warps(target, ways.rows, rows, columns)) if can_tile(ways, target, rows, columns) else ()
+
+
+def is_open(dot: loop.DotOp) -> bool:
+    return not (isinstance(dot.result.type, TilesType) or dot.method.data or dot.warps.data)
+
+
+def choose(dot: loop.DotOp, target: Target) -> None:
+    rows, columns = broadcast(dot.result_types)
+    if dot.staged.data:
+        at_once = min(max(dot.columns.data // target.lanes, 1) * target.lanes, columns) if dot.columns.data else columns
+        warps = warps_for(dot, target, rows, at_once) if columns % at_once == 0 else ()
+        if warps and dot.staged.data % (target.matrix[2] * warps[2]) == 0:
+            dot.warps = Items(warps)
+            return
+    together = 1 if broadcast(dot.b_indices.types)[0] > 1 else rows // ways_at(dot).rows
+    problem = Problem(layout_of(dot.a), layout_of(dot.b), dot.b_axis.data, together, target)
+    dot.method = StringAttr(next(suitable(problem)))
+
+
+@dataclass(frozen=True)
+class ChooseDots(BackendPass):
+    name = "choose-dots"
+
+    def rewrite(self, module: ModuleOp) -> None:
+        target = target_of(module)
+        for op in ops_inside(module):
+            if isinstance(op, loop.ZeroTilesOp) and not op.warps.data:
+                op.warps = Items(warps_for(op, target, *op.result.type.data))
+            elif isinstance(op, loop.DotOp) and is_open(op):
+                choose(op, target)
