@@ -79,7 +79,7 @@ def test_a_file_of_the_user_is_not_replaced(cli, tiny, name):
     assert (
         "not part of a vyrec library" in cli("compile", tiny, "--library", "--pack-weights", "-o", ".", code=1).stderr
     )
-    assert "not a folder" in cli("compile", tiny, "--library", "-o", f"{name}/inside", code=1).stderr
+    assert "no folder" in cli("compile", tiny, "--library", "-o", f"{name}/inside", code=1).stderr
     assert contents(".") == {name: b"\x7fELF of mine"}
 
 

@@ -69,11 +69,11 @@ def test_truncating_closing_and_dropping_free_pages(tiny):
     model = vyrec.load(tiny)
     sequences = [model.sequence() for _ in range(3)]
     model.feed(dict.fromkeys(sequences, TOKENS))
-    assert model._pages.in_use == 6
+    assert model._pages.made - len(model._pages._free) == 6
     sequences[0].truncate(64)
     sequences[1].close()
     del sequences[2]
-    assert model._pages.in_use == 1
+    assert model._pages.made - len(model._pages._free) == 1
 
 
 @pytest.mark.parametrize("tokens", [[], [-1], [VOCAB], [2**70], [1.0], [True], [[1]], "12", b"12", 1, None], ids=repr)

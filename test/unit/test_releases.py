@@ -1,5 +1,6 @@
 """What earlier releases wrote still runs. `test/releases/N` holds files of artifact format N, which never change."""
 
+import json
 import lzma
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from support import write_gguf
 from support.logits import TOKENS, assert_close, reference_logits
 
 import vyrec
+from vyrec.runtime.artifact import read_artifact
 
 STORED = sorted((Path(__file__).parents[1] / "releases").glob("*/*"))
 
@@ -20,3 +22,12 @@ def test_stored_files_give_the_right_logits(stored, tmp_path, monkeypatch):
         (tmp_path / stored.stem).write_bytes(lzma.decompress(stored.read_bytes()))
     with vyrec.load(stored if stored.is_dir() else stored.stem) as model:
         assert_close(model.sequence().feed(TOKENS, all_logits=True), reference_logits(checkpoint))
+
+
+@pytest.mark.parametrize("stored", [path for path in STORED if path.is_dir()][:3], ids=lambda path: path.parent.name)
+def test_costs_give_the_totals_that_older_manifests_list(stored):
+    listed = json.loads((stored / "manifest.json").read_text())["programs"]["step"]["dispatches"]
+    for old, new in zip(listed, read_artifact(stored).manifest.programs["step"].dispatches, strict=True):
+        assert (new.weight_bytes, new.parameters) == (old["weight_bytes"], old["parameters"])
+        assert new.operations == (0 if new.layer == "head" else old["operations"])
+        assert sum(read.row_bytes for read in new.cache_reads) == sum(read[0] for read in old.get("cache_reads", ()))

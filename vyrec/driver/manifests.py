@@ -9,9 +9,11 @@ from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.module import host_of, setting
 from vyrec.driver.costs import describe_call, describe_dispatch
 from vyrec.driver.launches import describe_kernels, describe_launches, describe_scratch, functions_of, offset_of
+from vyrec.driver.manifest_sharing import with_shared_memory
 from vyrec.driver.manifest_weights import check_loaders, describe_weight
 from vyrec.driver.options import LONGEST_CONTEXT
 from vyrec.errors import CompileError
+from vyrec.passes.exec.sharing import held_by
 from vyrec.runtime.manifest import Buffer, Constant, Entry, Manifest
 
 
@@ -20,13 +22,14 @@ def build_manifest(module: ModuleOp, binaries: Mapping[str, bytes] | None = None
     host = build_manifest(nested) if (nested := host_of(module)) else None
     functions = None if binaries is None else functions_of(module)
     programs = [op for op in module.ops if isinstance(op, exec.ProgramOp)]
+    entries = {op.sym_name.data: describe_program(op, n, functions, host) for n, op in enumerate(programs)}
     manifest = Manifest(
         target=setting(module, "target"),
         precision=setting(module, "precision"),
         weights=setting(module, "weights") or None,
         context=context_of(module),
         checkpoint=setting(module, "checkpoint") or None,
-        programs={op.sym_name.data: describe_program(op, n, functions, host) for n, op in enumerate(programs)},
+        programs=with_shared_memory(programs, entries),
         host=host,
         kernels=describe_kernels(module, binaries or {}),
     )
@@ -47,7 +50,6 @@ def describe_program(
     launches = () if functions is None else tuple(describe_launches(program, functions))
     ops = list(program.body.block.ops)
     numbers = {op: n for n, op in enumerate(op for op in ops if isinstance(op, exec.DispatchOp))}
-    held = [op for op in ops if isinstance(op, exec.WeightOp | exec.ConstantOp) and not exec.is_scratch(op)]
     layouts = [layout_of(argument) for argument in program.body.block.args]
     pages = (layout_of(op.result).byte_strides({})[0] for op in ops if isinstance(op, exec.CacheOp))
     return Entry(
@@ -64,7 +66,7 @@ def describe_program(
         dispatches=tuple(
             describe_call(op, host) if host and op.host_rows.data else describe_dispatch(op, program) for op in numbers
         ),
-        weight_bytes=extent(held, program.largest),
+        weight_bytes=extent(held_by(program), program.largest),
         arena_bytes=extent([op for op in ops if exec.is_scratch(op)], program.largest),
         page_positions=nn.PAGE,
         page_bytes=max(pages, default=0),

@@ -14,12 +14,13 @@ from pydantic import ValidationError
 from vyrec.errors import ArtifactError
 from vyrec.formats.model_folders import is_model_file, model_file_in
 from vyrec.runtime.manifest import Manifest
+from vyrec.runtime.manifest.upgrade import upgraded
 from vyrec.runtime.publishing import SCRATCH_PREFIX, Writer, locked, publish
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 """Raise it with any change to the manifest or to the way that code is called."""
-READABLE_VERSIONS = (1, 2, FORMAT_VERSION)
-"""The older ones lack only fields that have defaults."""
+READABLE_VERSIONS = (1, 2, 3, FORMAT_VERSION)
+"""`manifest/upgrade.py` migrates the older ones."""
 VERSION_KEY = "vyrec_format"
 MANIFEST = "manifest.json"
 CODE_NAME = re.compile(r"code-[0-9a-f]{16}\.o")
@@ -96,10 +97,12 @@ def read_files(folder: Path) -> Artifact:
     if checksum(header, code) != digest:
         raise ArtifactError(f"{folder} is damaged or was edited: its checksum does not match. {COMPILE_AGAIN}")
     try:
-        return Artifact(Manifest.model_validate(header), code)
+        return Artifact(Manifest.model_validate(upgraded(header, version)), code)
     except ValidationError as error:
         place = ".".join(map(str, error.errors()[0]["loc"]))
         raise ArtifactError(f"{folder / MANIFEST} has no valid {place}. {COMPILE_AGAIN}") from None
+    except (LookupError, TypeError, AttributeError):
+        raise ArtifactError(f"{folder / MANIFEST} is not of artifact format {version}. {COMPILE_AGAIN}") from None
 
 
 def check_destination(folder: Path) -> None:

@@ -1,10 +1,10 @@
-"""A loaded model: from the tokens of any number of sequences to logits."""
+"""A loaded model: from the tokens of any number of sequences to logits and other outputs."""
 
-import operator
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from numbers import Integral
 from threading import RLock
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, overload
 
 import numpy as np
 
@@ -13,14 +13,19 @@ from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.budget import Budget, plan_budget
 from vyrec.runtime.device import Device, Executable, Progress
 from vyrec.runtime.forks import SHARED
+from vyrec.runtime.manifest import Buffer
 from vyrec.runtime.pages import PagePool
+from vyrec.runtime.requests import by_run, checked_ids, checked_inputs, checked_outputs
 from vyrec.runtime.sequence import Sequence
-from vyrec.runtime.step import Run, Step, step_of
+from vyrec.runtime.sharing import SharesMemory, Signature
+from vyrec.runtime.signature import LOGITS, check_signature, given_inputs, outputs_of
+from vyrec.runtime.step import Arrays, Run, Step, step_of
 from vyrec.runtime.timeline import Timeline
 from vyrec.runtime.trails import SlotPool
 from vyrec.runtime.weights import StoredWeights, WeightSource
 
 Logits = dict[Sequence, np.ndarray]
+Outputs = dict[Sequence, Arrays]
 
 
 class TokenModel:
@@ -42,7 +47,14 @@ class TokenModel:
         self._executable = loaded[0] if loaded else device.load(artifact, entry.name, weights, progress)
         self._step = Step(entry, self._executable, device.largest_output)
         self._pages = PagePool(self._executable, entry.page_positions, budget.pages, budget.tokens)
-        self._slot_pools = [SlotPool(trail, self._pages, entry.page_positions) for trail in entry.trails]
+        self._sharers = {other.name: other for other in self.manifest.sharing(entry)}
+        self._callers: dict[str, Step] = {}
+        """Of those that have been called."""
+        self._slot_pools = {
+            program.name: [SlotPool(trail, self._pages, entry.page_positions) for trail in program.trails]
+            for program in (entry, *self._sharers.values())
+            if program.trails
+        }
         self._context = budget.context
         self._token_limit = entry.limit_of("tokens") or self.vocab_size
         self._lock = RLock()
@@ -63,7 +75,17 @@ class TokenModel:
 
     @property
     def vocab_size(self) -> int:
-        return self._step.vocab_size
+        return int(self._step.outputs[LOGITS].shape[-1])
+
+    @property
+    def outputs(self) -> dict[str, Buffer]:
+        """What a feed can give, by name: `logits` and any others, each with its `shape` and `dtype`."""
+        return dict(self._step.outputs)
+
+    @property
+    def programs(self) -> dict[str, Signature]:
+        """The second programs that `call` runs, by name, each with its `inputs` and `outputs`."""
+        return {name: Signature(given_inputs(entry), outputs_of(entry)) for name, entry in self._sharers.items()}
 
     @property
     def depth(self) -> int:
@@ -79,15 +101,70 @@ class TokenModel:
         self._check_open()
         return Sequence(self)
 
+    @overload
     def feed(
-        self, tokens: Mapping[Sequence, Iterable[int]], *, all_logits: bool = False, progress: Progress | None = None
-    ) -> dict[Sequence, np.ndarray]:
+        self, tokens: Mapping[Sequence, Iterable[int]], *, all_logits: bool = ..., progress: Progress | None = ...
+    ) -> Logits: ...
+
+    @overload
+    def feed(
+        self,
+        tokens: Mapping[Sequence, Iterable[int]],
+        *,
+        all_logits: bool = ...,
+        progress: Progress | None = ...,
+        outputs: Iterable[str],
+    ) -> Outputs: ...
+
+    def feed(
+        self,
+        tokens: Mapping[Sequence, Iterable[int]],
+        *,
+        all_logits: bool = False,
+        progress: Progress | None = None,
+        outputs: Iterable[str] | None = None,
+    ) -> Logits | Outputs:
         """Feed several sequences together, as `Sequence.feed` does one. After a failure, none has changed."""
-        return self._begin(tokens, all_logits, progress, waits=True)()
+        if outputs is None:
+            return logits_of(self._begin(tokens, all_logits, [LOGITS], progress, waits=True)())
+        return self._begin(tokens, all_logits, checked_outputs(outputs, self._step), progress, waits=True)()
 
     def start(self, tokens: Mapping[Sequence, Iterable[int]], *, all_logits: bool = False) -> Callable[[], Logits]:
         """Begin a `feed`, and return a function that waits for its result. Up to `depth` of them overlap."""
-        return self._begin(tokens, all_logits, None, waits=False)
+        finish = self._begin(tokens, all_logits, [LOGITS], None, waits=False)
+        return lambda: logits_of(finish())
+
+    def call(
+        self,
+        program: str,
+        inputs: Mapping[Sequence, Mapping[str, Any]],
+        *,
+        start: Mapping[Sequence, int] = {},
+        all_logits: bool = False,
+        outputs: Iterable[str] | None = None,
+    ) -> Outputs:
+        """Run a second program on several sequences together, as `Sequence.call` does on one."""
+        if not isinstance(inputs, Mapping) or not isinstance(start, Mapping) or not start.keys() <= inputs.keys():
+            raise InputError(
+                "model.call takes {sequence: inputs}, and as its start {sequence: position} for any of them."
+            )
+        with self._turn(inputs):
+            step = self._caller_of(program)
+            wanted = checked_outputs(step.outputs if outputs is None else outputs, step)
+            runs = {each: self._checked_call(step, each, given, start.get(each)) for each, given in inputs.items()}
+            cached = runs if step.entry.page_bytes else {}
+            try:
+                for sequence, run in cached.items():
+                    sequence._rewind_program(program, run.start)
+                    self._make_room(run)
+                results = step.start(list(runs.values()), all_logits, wanted, None)()
+            except BaseException:
+                for sequence, run in cached.items():
+                    sequence._rewind_program(program, run.start)
+                raise
+            for sequence, run in cached.items():
+                sequence._reached[program] = run.start + len(run.tokens)
+        return dict(zip(runs, by_run(results, runs.values(), step, all_logits), strict=True))
 
     @contextmanager
     def profiling(self, timeline: Timeline | None = None) -> Iterator[np.ndarray]:
@@ -108,6 +185,7 @@ class TokenModel:
             if not self._closed:
                 self._check_idle()
                 self._closed = True
+                self._callers.clear()
                 self._executable.close()
 
     def __reduce__(self) -> NoReturn:
@@ -120,65 +198,106 @@ class TokenModel:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _begin(
-        self, tokens: Mapping[Sequence, Iterable[int]], all_logits: bool, progress: Progress | None, waits: bool
-    ) -> Callable[[], Logits]:
-        if not isinstance(tokens, Mapping):
-            raise InputError("model.feed takes {sequence: tokens}. For one text, use model.sequence().feed(tokens).")
+    @contextmanager
+    def _turn(self, sequences: Collection[Sequence]) -> Iterator[None]:
         with self._lock:
             self._check_idle()
             try:
-                self._feeding = tokens
-                runs = {sequence: self._checked_run(sequence, new) for sequence, new in tokens.items()}
-                finish = self._advance(runs, all_logits, progress, waits)
+                self._feeding = sequences
+                yield
             finally:
                 self._feeding = ()
 
-        def result() -> Logits:
-            logits = finish()
-            if not all_logits:
-                return {sequence: logits[row] for row, sequence in enumerate(runs)}
-            ends = np.cumsum([len(run.tokens) for run in runs.values()], dtype=int)
-            return dict(zip(runs, np.split(logits, ends), strict=False))
-
-        return result
+    def _begin(
+        self,
+        tokens: Mapping[Sequence, Iterable[int]],
+        all_logits: bool,
+        wanted: list[str],
+        progress: Progress | None,
+        waits: bool,
+    ) -> Callable[[], Outputs]:
+        if not isinstance(tokens, Mapping):
+            raise InputError("model.feed takes {sequence: tokens}. For one text, use model.sequence().feed(tokens).")
+        with self._turn(tokens):
+            runs = {sequence: self._checked_run(sequence, new) for sequence, new in tokens.items()}
+            finish = self._advance(runs, all_logits, wanted, progress, waits)
+        return lambda: dict(zip(runs, by_run(finish(), runs.values(), self._step, all_logits), strict=True))
 
     def _advance(
-        self, runs: dict[Sequence, Run], all_logits: bool, progress: Progress | None, waits: bool
-    ) -> Callable[[], np.ndarray]:
-        def finish() -> np.ndarray:
+        self, runs: dict[Sequence, Run], all_logits: bool, wanted: list[str], progress: Progress | None, waits: bool
+    ) -> Callable[[], Arrays]:
+        def finish() -> Arrays:
             with self._lock, rewinding_on_failure(runs):
                 return wait()
 
         with rewinding_on_failure(runs):
             for sequence, run in runs.items():
+                if sequence._reached:  # What second programs wrote beyond its tokens was a guess at these.
+                    sequence._rewind(run.start)
                 self._catch_up(sequence)
-                self._pages.own(run.table, run.start)
-                self._pages.extend(run.table, run.start + len(run.tokens))
-            wait = self._step.start(list(runs.values()), all_logits, progress)
-            logits = wait() if waits else None
+                self._make_room(run)
+            wait = self._step.start(list(runs.values()), all_logits, wanted, progress)
+            results = wait() if waits else None
             for sequence, run in runs.items():
                 sequence._tokens += run.tokens
-        return finish if logits is None else lambda: logits
+        return finish if results is None else lambda: results
+
+    def _make_room(self, run: Run) -> None:
+        self._pages.own(run.table, run.start)
+        self._pages.extend(run.table, run.start + len(run.tokens))
+
+    def _caller_of(self, program: str) -> Step:
+        if not isinstance(program, str) or program not in self._sharers:
+            cure = f"Use one of {', '.join(self._sharers)}." if self._sharers else "A family or a pass can add one."
+            if self._step.pipeline:
+                cure = "A model on several ranks runs only its step. Load it in one process."
+            raise InputError(f"The model has no second program {program!r:.60}. {cure}")
+        if program not in self._callers:
+            assert isinstance(self._executable, SharesMemory)
+            check_signature(entry := self._sharers[program])
+            self._callers[program] = Step(entry, self._executable.share_with(entry), self.device.largest_output)
+        return self._callers[program]
 
     def _catch_up(self, sequence: Sequence) -> None:
-        """Compute again the tokens whose trails a rewind found gone."""
+        """Compute again the tokens whose sliding-window rows a rewind found gone."""
         if sequence._trails and (start := sequence._trails.length) < len(sequence):
             feeding = self._feeding
             try:
                 self._feeding = feeding or (sequence,)  # A signal's handler may run during the step.
                 self._pages.own(sequence._table, start)
-                self._step([Run(sequence._tokens[start:], start, sequence._table, sequence._trails)], False, None)
+                run = Run(sequence._tokens[start:], start, sequence._table, sequence._trails)
+                self._step.start([run], False, (), None)()
             except BaseException:
                 sequence._trails.rewind(start)
                 raise
             finally:
                 self._feeding = feeding
 
-    def _checked_run(self, sequence: Sequence, tokens: Iterable[int]) -> Run:
+    def _check_own(self, sequence: Sequence) -> None:
         if not isinstance(sequence, Sequence) or sequence.model is not self:
             raise InputError(f"{sequence!r:.60} is not a sequence of this model. Start one with model.sequence().")
         sequence._check_open()
+
+    def _checked_call(self, step: Step, sequence: Sequence, given: Any, start: Any) -> Run:
+        self._check_own(sequence)
+        entry, (tokens, inputs) = step.entry, checked_inputs(given, step, self._token_limit)
+        end = sequence._end_of(entry.name, entry.own_cache) if entry.page_bytes else self._context
+        if start is None:
+            start = end if entry.page_bytes else 0
+        if isinstance(start, bool) or not isinstance(start, Integral) or not 0 <= int(start) <= end:
+            raise InputError(f"@{entry.name} cannot start at {start!r:.60}. Give a position from 0 to {end}.")
+        start, trails = int(start), sequence._windows.get(entry.name)
+        if trails and (kept := trails.resumable(start)) < start:
+            raise InputError(f"@{entry.name} no longer has its sliding window for position {start}. Start at {kept}.")
+        if start + len(tokens) > (context := min(self._context, entry.limit_of("positions") or self._context)):
+            raise ContextError(
+                f"@{entry.name} cannot take {len(tokens):,} tokens from position {start:,} on: the context holds "
+                f"{context:,}. Give fewer, or load the model with a larger context (--context)."
+            )
+        return Run(tokens, start, sequence._table, trails, inputs)
+
+    def _checked_run(self, sequence: Sequence, tokens: Iterable[int]) -> Run:
+        self._check_own(sequence)
         ids = checked_ids(tokens, self._token_limit)
         if len(sequence) + len(ids) > self._context:
             raise ContextError(
@@ -210,17 +329,5 @@ def rewinding_on_failure(runs: dict[Sequence, Run]) -> Iterator[None]:
         raise
 
 
-def checked_ids(tokens: Any, limit: int) -> list[int]:
-    try:
-        given = [] if isinstance(tokens, str | bytes | set | dict) else list(tokens)
-        ids = list(map(operator.index, given))
-    except TypeError:
-        ids = []
-    if not ids or bool in map(type, given):
-        raise InputError(
-            f"feed takes a list of one or more token ids, not {tokens!r:.60}. For text, use model.tokenizer.encode."
-        )
-    if min(ids) < 0 or max(ids) >= limit:
-        place = next(place for place, token in enumerate(ids) if not 0 <= token < limit)
-        raise InputError(f"tokens[{place}] is {ids[place]}, outside the vocabulary. Use ids from 0 to {limit - 1}.")
-    return ids
+def logits_of(outputs: Outputs) -> Logits:
+    return {sequence: arrays[LOGITS] for sequence, arrays in outputs.items()}

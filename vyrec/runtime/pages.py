@@ -1,4 +1,4 @@
-"""Lends the pages of the cache to sequences."""
+"""Lends the pages of the KV cache to sequences."""
 
 from array import array
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ class Borrower(Protocol):
     def give_up_empty_pages(self) -> list[int]: ...
 
 
-class Shares:
+class RefCounts:
     """Counts the holders that pages or slots have beyond their first.
 
     Each is an item of a list, whose `pop` is atomic: the garbage collector lets go at any moment, without a lock.
@@ -40,19 +40,15 @@ class Shares:
 
 class PagePool:
     def __init__(self, executable: Executable, page_positions: int, capacity: int, tokens: int | None = None) -> None:
-        """`tokens` is what `capacity` pages hold, if trails take some of them."""
+        """`tokens` is what `capacity` pages hold, if sliding-window caches take some of them."""
         self._executable, self._page_positions, self._capacity = executable, page_positions, capacity
         self._tokens = tokens or capacity * page_positions
         self._free: list[int] = []
-        self._shares = Shares()
+        self._holders = RefCounts()
         self.made = 0
         """How many pages have ever been in use at once."""
         self.borrowers = WeakSet[Borrower]()
         """They keep pages until the cache is full. A cycle with them would delay freeing a dropped model."""
-
-    @property
-    def in_use(self) -> int:
-        return self.made - len(self._free)
 
     def take(self) -> int:
         if not self._free and self.made == self._capacity:
@@ -67,13 +63,13 @@ class PagePool:
     def share(self, table: "array[int]", positions: int) -> "array[int]":
         """The pages of the first `positions`, for a second holder."""
         shared = table[: -(-positions // self._page_positions)]
-        self._shares.add(shared)
+        self._holders.add(shared)
         return shared
 
     def own(self, table: "array[int]", position: int) -> None:
         """Replace the shared pages from `position` on by copies, so that they can be written."""
         for index in range(position // self._page_positions, len(table)):
-            if (shared := table[index]) in self._shares:
+            if (shared := table[index]) in self._holders:
                 table[index] = self._copy_of(shared)
                 self._give_back(shared)
 
@@ -83,7 +79,7 @@ class PagePool:
             self._give_back(table.pop())
 
     def _give_back(self, page: int) -> None:
-        if self._shares.let_go(page):
+        if self._holders.let_go(page):
             self._free.append(page)
 
     def _copy_of(self, page: int) -> int:

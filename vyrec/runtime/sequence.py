@@ -1,41 +1,62 @@
-"""One text's share of a model's cache."""
+"""One text's part of a model's KV cache."""
 
 import weakref
 from array import array
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 from numbers import Integral
-from typing import TYPE_CHECKING, Self
+from threading import RLock
+from typing import Any, Protocol, Self, overload
 
 import numpy as np
 
 from vyrec.errors import InputError
 from vyrec.runtime.device import Progress
+from vyrec.runtime.manifest import STEP
 from vyrec.runtime.pages import PagePool
-from vyrec.runtime.trails import Trails
-
-if TYPE_CHECKING:
-    from vyrec.runtime.model import TokenModel
+from vyrec.runtime.step import Arrays
+from vyrec.runtime.trails import SlotPool, Trails
 
 
-def release(pages: PagePool, table: "array[int]", trails: Trails | None) -> None:
+class Owner(Protocol):
+    """The model, as its sequences use it."""
+
+    _lock: RLock
+    _feeding: "Collection[Sequence]"
+    _pages: PagePool
+    _slot_pools: dict[str, list[SlotPool]]
+
+    def feed(self, tokens: Any, *, all_logits: bool, progress: Progress | None, outputs: Any) -> Mapping[Any, Any]: ...
+
+    def call(self, program: str, inputs: Any, *, start: Any, all_logits: bool, outputs: Any) -> Mapping[Any, Any]: ...
+
+    def _catch_up(self, sequence: "Sequence") -> None: ...
+
+    def _check_idle(self) -> None: ...
+
+
+def release(pages: PagePool, table: "array[int]", windows: dict[str, Trails]) -> None:
     pages.trim(table, 0)
-    if trails:
+    for trails in windows.values():
         trails.rewind(0)
 
 
 class Sequence:
     """The tokens fed so far. Closing or dropping it gives its pages back to the model."""
 
-    def __init__(self, model: "TokenModel") -> None:
+    def __init__(self, model: Owner) -> None:
         self._model = model
         self._tokens: list[int] = []
         self._table = array("I")
-        self._trails = Trails(model._slot_pools) if model._slot_pools else None
-        self._release = weakref.finalize(self, release, model._pages, self._table, self._trails)
+        self._windows = {program: Trails(pools) for program, pools in model._slot_pools.items()}
+        """The slot mappings of each program that has sliding-window caches."""
+        self._trails = self._windows.get(STEP)
+        self._reached: dict[str, int] = {}
+        """For each second program, the positions up to which it has filled the KV cache."""
+        self._release = weakref.finalize(self, release, model._pages, self._table, self._windows)
 
     @property
-    def model(self) -> "TokenModel":
-        """The only one that can feed it."""
+    def model(self) -> Any:
+        """The only `Model` that can feed it."""
         return self._model
 
     @property
@@ -45,9 +66,45 @@ class Sequence:
     def __len__(self) -> int:
         return len(self._tokens)
 
-    def feed(self, tokens: Iterable[int], *, all_logits: bool = False, progress: Progress | None = None) -> np.ndarray:
-        """Append `tokens`, and give the float32 logits after the last: `[vocab]`, or `[tokens, vocab]` for all."""
-        return self._model.feed({self: tokens}, all_logits=all_logits, progress=progress)[self]
+    @overload
+    def feed(self, tokens: Iterable[int], *, all_logits: bool = ..., progress: Progress | None = ...) -> np.ndarray: ...
+
+    @overload
+    def feed(
+        self, tokens: Iterable[int], *, all_logits: bool = ..., progress: Progress | None = ..., outputs: Iterable[str]
+    ) -> Arrays: ...
+
+    def feed(
+        self,
+        tokens: Iterable[int],
+        *,
+        all_logits: bool = False,
+        progress: Progress | None = None,
+        outputs: Iterable[str] | None = None,
+    ) -> np.ndarray | Arrays:
+        """Append `tokens`, and give the float32 logits after the last: `[vocab]`, or `[tokens, vocab]` for all.
+
+        With `outputs`, which names any of `model.outputs`, give a dictionary of those instead. One whose first size is
+        `tokens` has a row for each token. The others follow `all_logits`, as the logits do.
+        """
+        return self._model.feed({self: tokens}, all_logits=all_logits, progress=progress, outputs=outputs)[self]
+
+    def call(
+        self,
+        program: str,
+        inputs: Mapping[str, Any],
+        *,
+        start: int | None = None,
+        all_logits: bool = False,
+        outputs: Iterable[str] | None = None,
+    ) -> Arrays:
+        """Run one of `model.programs` at the positions from `start` on, and give its `outputs`, or all, as `feed` does.
+
+        `inputs` have a row for each position. By default it starts where its part of the KV cache ends. It may go back,
+        or beyond the sequence's tokens, which do not change. The next feed discards what it wrote beyond them.
+        """
+        starts = {} if start is None else {self: start}
+        return self._model.call(program, {self: inputs}, start=starts, all_logits=all_logits, outputs=outputs)[self]
 
     def truncate(self, length: int) -> None:
         """Keep only the first `length` tokens. A model with a window may compute up to 511 of them again."""
@@ -62,8 +119,9 @@ class Sequence:
             fork = Sequence(self._model)
             fork._tokens += self._tokens[:length]
             fork._table += self._model._pages.share(self._table, length)
-            if fork._trails and self._trails:
-                fork._trails.share(self._trails, length)
+            fork._reached = {program: min(reached, length) for program, reached in self._reached.items()}
+            for program, trails in fork._windows.items():
+                trails.share(self._windows[program], length)
             self._model._catch_up(fork)
             return fork
 
@@ -106,6 +164,19 @@ class Sequence:
         self._model._pages.trim(self._table, length)
         if self._trails:
             self._trails.rewind(length)
+        for program in self._reached:
+            self._rewind_program(program, length)
+
+    def _rewind_program(self, program: str, length: int) -> None:
+        self._reached[program] = min(self._reached.get(program, 0), length)
+        if trails := self._windows.get(program):
+            trails.rewind(length)
+
+    def _end_of(self, program: str, own_cache: bool) -> int:
+        """The latest position at which a second program can start."""
+        if trails := self._windows.get(program):
+            return trails.length
+        return max(self._reached.get(program, 0), 0 if own_cache else len(self))
 
     def _check_open(self) -> None:
         if not self._release.alive:

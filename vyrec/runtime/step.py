@@ -1,8 +1,8 @@
-"""Turns the new tokens of some sequences into calls of a model's step program."""
+"""Turns the new tokens of some sequences into calls of a model's step, or of a program that shares its memory."""
 
 import math
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,19 +10,31 @@ import numpy as np
 from vyrec.errors import CheckpointError, CompileError, ConfigError
 from vyrec.runtime.device import Executable, Pipeline, Progress
 from vyrec.runtime.garbage import without_collection
-from vyrec.runtime.manifest import STEP, Entry, Manifest
+from vyrec.runtime.manifest import STEP, Buffer, Entry, Manifest
+from vyrec.runtime.signature import (
+    INPUTS,
+    LOGITS,
+    check_signature,
+    filled_inputs,
+    given_inputs,
+    has_rows,
+    inputs_of,
+    outputs_of,
+)
 from vyrec.runtime.trails import Trails
 
-INPUTS = {"tokens": "tokens", "positions": "tokens", "tables": "tokens", "pages": "page_entries", "rows": "outputs"}
+Arrays = dict[str, np.ndarray]
 
 
 class Run(NamedTuple):
-    """`tokens` from position `start` on, of the sequence whose pages are in `table`."""
+    """A request segment: `tokens` from position `start` on, of the sequence whose block table is `table`."""
 
     tokens: list[int]
     start: int
     table: "array[int]"
     trails: Trails | None = None
+    inputs: Mapping[str, np.ndarray] = {}
+    """The program's own, with a row for each token."""
 
 
 def step_of(manifest: Manifest) -> Entry:
@@ -30,11 +42,11 @@ def step_of(manifest: Manifest) -> Entry:
     entry = manifest.programs.get(STEP)
     if entry is None and (ranks := len(manifest.stages)):
         raise ConfigError(f"The model is split among {ranks} ranks. Start it with mpirun -n {ranks}.")
-    trailing = {"places": "tokens"} | {t.name: "trail_entries" for t in entry.trails} if entry and entry.trails else {}
-    expected = [("u32", (size,)) for size in (INPUTS | trailing).values()]
-    match [(buffer.format, buffer.shape) for buffer in entry.buffers] if entry else []:
-        case [*inputs, ("f32", ("outputs", int()))] if inputs == expected:
-            assert entry is not None
+    if entry is not None and (logits := outputs_of(entry).get(LOGITS)):
+        found = {name: (buffer.format, buffer.shape) for name, buffer in inputs_of(entry).items()}
+        takes_inputs = found == {name: ("u32", (size,)) for name, size in filled_inputs(entry).items()}
+        if takes_inputs and logits.format == "f32" and len(logits.shape) == 2 and has_rows(logits, "outputs"):
+            check_signature(entry)
             return entry
     raise CompileError(
         f"There is no program @{STEP} from {', '.join(INPUTS)} to logits, so this is not a whole model. "
@@ -43,111 +55,141 @@ def step_of(manifest: Manifest) -> Entry:
 
 
 class Step:
-    """Keeps its arguments from call to call, so that decoding a token allocates only its logits."""
+    """Keeps its arguments from call to call, so that decoding a token allocates only the outputs that are wanted."""
 
     def __init__(self, entry: Entry, executable: Executable, largest_output: int) -> None:
-        self._executable = executable
+        self.entry, self._executable = entry, executable
         self.pipeline = executable if isinstance(executable, Pipeline) else None
-        self._batch = min(entry.bounds["tokens"], entry.bounds["outputs"])
-        self.vocab_size = int(entry.buffers[-1].shape[-1])
-        self._most_rows = max(largest_output // (4 * self.vocab_size), 1)
-        self._tokens, self._positions, self._tables, self._rows, self._pages = np.zeros((5, self._batch), np.uint32)
-        self._counting = np.arange(self._batch, dtype=np.uint32)
-        self._unwanted = np.empty((1, self.vocab_size), np.float32)
+        inputs, filled = inputs_of(entry), filled_inputs(entry)
+        self.inputs, self.outputs = given_inputs(entry), outputs_of(entry)
+        self._batch = batch = min(entry.bounds["tokens"], entry.bounds.get("outputs", entry.bounds["tokens"]))
+        row_bytes = sum(buffer.size({"outputs": 1}) for buffer in self.outputs.values() if not is_per_token(buffer))
+        self._most_rows = max(largest_output // max(row_bytes, 1), 1)
+        self._order = list(inputs)
+        self._arrays: Arrays = {name: np.zeros(batch, np.uint32) for name in filled}
+        self._arrays |= {name: rows_of(buffer, batch) for name, buffer in inputs.items() if name not in filled}
+        self._spare: Arrays = {name: rows_of(buffer, 1) for name, buffer in self.outputs.items()}
+        """Where outputs go that are not wanted."""
+        self._counting = np.arange(batch, dtype=np.uint32)
         self._sizes = dict(entry.bounds)
-        order = [buffer.name for buffer in entry.buffers[len(INPUTS) + 1 : -1]]
-        self._trail_of_input = [[trail.name for trail in entry.trails].index(name) for name in order]
         self._reach = max((trail.reach for trail in entry.trails), default=0)
-        self._places, self._slots = np.zeros(self._batch, np.uint32), np.zeros((len(order), self._batch), np.uint32)
         self._trail_entries = 0
 
-    def __call__(self, runs: list[Run], all_logits: bool, progress: Progress | None) -> np.ndarray:
-        """The logits after every token, or after the last of each run."""
-        return self.start(runs, all_logits, progress)()
+    def start(
+        self, runs: list[Run], all_rows: bool, wanted: Collection[str], progress: Progress | None
+    ) -> Callable[[], Arrays]:
+        """A pipeline may still be at work when this returns. What it returns waits for the `wanted` outputs.
 
-    def start(self, runs: list[Run], all_logits: bool, progress: Progress | None) -> Callable[[], np.ndarray]:
-        """A pipeline may still be at work when this returns. What it returns waits for the logits."""
-        left = sum(len(run.tokens) for run in runs)
-        total, batch = left if all_logits else len(runs), self._piece_of(left, all_logits)
+        They have the rows of all runs in order: one for each token or, without `all_rows`, for the last of each run.
+        """
+        left = tokens_in_all = sum(len(run.tokens) for run in runs)
+        total, batch = left if all_rows else len(runs), self._piece_of(left, all_rows)
         waits: list[Callable[[], None]] = []
-        logits = np.empty((total, self.vocab_size), np.float32)
+        buffers = {name: self.outputs[name] for name in wanted}
+        results = {name: rows_of(buffer, left if is_per_token(buffer) else total) for name, buffer in buffers.items()}
         count = entries = rows = written = 0
         waiting: list[Trails] = []
         self._trail_entries = 0
-        for tokens, start, table, trails in runs:
+        for tokens, start, table, trails, inputs in runs:
             done = 0
             while done < len(tokens):
                 taken = min(len(tokens) - done, batch - count)
                 self._place(count, tokens[done : done + taken], start + done, entries, table)
+                for name, values in inputs.items():
+                    self._arrays[name][count : count + taken] = values[done : done + taken]
                 if trails:
                     self._place_trails(count, taken, start + done, trails)
                     waiting.append(trails)
                 count, entries, done = count + taken, entries + len(table), done + taken
-                if all_logits:
-                    self._rows[:count], rows = self._counting[:count], count
+                if all_rows:
+                    self._arrays["rows"][:count], rows = self._counting[:count], count
                 elif done == len(tokens):
-                    self._rows[rows], rows = count - 1, rows + 1
+                    self._arrays["rows"][rows], rows = count - 1, rows + 1
                 if count == batch or written + rows == total:
-                    waits += self._run(count, entries, logits[written : written + rows])
+                    waits += self._run(count, entries, rows, results, tokens_in_all - left, written)
                     while waiting:
                         waiting.pop().sweep()
                     if progress:
                         progress(count)
-                    batch = self._piece_of(left := left - count, all_logits)
+                    batch = self._piece_of(left := left - count, all_rows)
                     count, entries, rows, written = 0, 0, 0, written + rows
 
-        def finish() -> np.ndarray:
+        def finish() -> Arrays:
             for wait in waits:
                 wait()
-            return checked(logits) if waits else logits
+            if waits and LOGITS in results:
+                check_finite(results[LOGITS])
+            return results
 
         return finish
 
-    def _piece_of(self, left: int, all_logits: bool) -> int:
-        batch = min(self._batch, self._most_rows) if all_logits else self._batch
+    def _piece_of(self, left: int, all_rows: bool) -> int:
+        batch = min(self._batch, self._most_rows) if all_rows else self._batch
         return min(self.pipeline.piece_for(left), batch) if self.pipeline else batch
 
     def _place(self, row: int, tokens: list[int], position: int, entry: int, table: "array[int]") -> None:
-        rows, end = slice(row, row + len(tokens)), entry + len(table)
-        self._tokens[rows] = tokens
-        self._positions[rows] = self._counting[: len(tokens)] + position
-        self._tables[rows] = entry
-        if end > len(self._pages):
-            self._pages = np.resize(self._pages, 2 * end)
-        self._pages[entry:end] = table
+        arrays, rows, end = self._arrays, slice(row, row + len(tokens)), entry + len(table)
+        arrays["tokens"][rows] = tokens
+        arrays["positions"][rows] = self._counting[: len(tokens)] + position
+        arrays["tables"][rows] = entry
+        if end > len(arrays["pages"]):
+            arrays["pages"] = np.resize(arrays["pages"], 2 * end)
+        arrays["pages"][entry:end] = table
 
     def _place_trails(self, row: int, count: int, position: int, trails: Trails) -> None:
         """A run always lists `_reach` entries before its own, so that decoding repeats its sizes."""
-        first = self._trail_entries + self._reach
+        arrays, first = self._arrays, self._trail_entries + self._reach
         self._trail_entries = end = first + count
-        self._places[row : row + count] = self._counting[:count] + first
-        if end > self._slots.shape[1]:
-            self._slots = np.pad(self._slots, ((0, 0), (0, end)))
+        arrays["places"][row : row + count] = self._counting[:count] + first
         trails.extend(position + count)
         earlier = min(self._reach, position)
-        for entries, number in zip(self._slots, self._trail_of_input, strict=True):
-            entries[first - earlier : end] = trails.slots[number][position - earlier :]
+        for trail, slots in zip(self.entry.trails, trails.slots, strict=True):
+            if end > len(arrays[trail.name]):
+                arrays[trail.name] = np.pad(arrays[trail.name], (0, end))
+            arrays[trail.name][first - earlier : end] = slots[position - earlier :]
 
-    def _run(self, tokens: int, entries: int, logits: np.ndarray) -> list[Callable[[], None]]:
-        if len(logits) == 0:  # The program always gives a row.
-            self._rows[0], logits = tokens - 1, self._unwanted
-        self._sizes.update(tokens=tokens, outputs=len(logits), page_entries=entries)
-        arguments = [self._tokens, self._positions, self._tables, self._pages, self._rows]
-        if self._trail_of_input:
-            self._sizes["trail_entries"], self._trail_entries = self._trail_entries, 0
-            arguments += [self._places, *self._slots]
+    def _run(
+        self, tokens: int, entries: int, rows: int, results: Arrays, first_token: int, first_row: int
+    ) -> list[Callable[[], None]]:
+        if rows == 0:  # The program always gives a row.
+            self._arrays["rows"][0] = tokens - 1
+        sizes, outputs = self._sizes, Arrays()
+        sizes.update(tokens=tokens, outputs=max(rows, 1), page_entries=max(entries, 1))
+        sizes["trail_entries"], self._trail_entries = self._trail_entries, 0
+        for name, buffer in self.outputs.items():
+            first, count = (first_token, tokens) if is_per_token(buffer) else (first_row, rows)
+            if name in results and count:
+                outputs[name] = results[name][first : first + count]
+            else:
+                outputs[name] = self._unwanted(name, max(count, 1))
+        arguments = [*(self._arrays[name] for name in self._order), *outputs.values()]
+        ordered = [sizes[name] for name in self.entry.bounds]
         # The run waits for other threads. If one of them collected an abandoned answer, it would wait for the model.
         with without_collection():
             if self.pipeline:
-                return [self.pipeline.start([*arguments, logits], list(self._sizes.values()))]
-            self._executable.run([*arguments, logits], list(self._sizes.values()))
-        checked(logits)
+                return [self.pipeline.start(arguments, ordered)]
+            self._executable.run(arguments, ordered)
+        if len(outputs.get(LOGITS, ())):
+            check_finite(outputs[LOGITS])
         return []
 
+    def _unwanted(self, name: str, rows: int) -> np.ndarray:
+        """An empty array, so that no device copies it back, at the start of room that a CPU's kernels can write."""
+        if len(self._spare[name]) < rows:
+            self._spare[name] = rows_of(self.outputs[name], rows)
+        return self._spare[name][:0]
 
-def checked(logits: np.ndarray) -> np.ndarray:
+
+def is_per_token(buffer: Buffer) -> bool:
+    return buffer.shape[0] == "tokens"
+
+
+def rows_of(buffer: Buffer, count: int) -> np.ndarray:
+    return np.empty((count, *map(int, buffer.shape[1:])), buffer.dtype)
+
+
+def check_finite(logits: np.ndarray) -> None:
     if not (math.isfinite(logits.max()) and math.isfinite(logits.min())):
         raise CheckpointError(
             "The model's logits are not finite. Check that its weights are undamaged, or try --precision exact."
         )
-    return logits

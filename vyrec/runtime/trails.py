@@ -1,7 +1,7 @@
-"""Rows of the cache that tokens read only for a while: a window, or the inputs of a block that is still open.
+"""Sliding-window KV caches and compressor state, which the IR calls trails: rows that are read only for a while.
 
-No row is overwritten. Each position gets a fresh slot, which is taken back once it is out of reach. The rows that the
-token at each multiple of `SAVE_EVERY` reads are never taken back: they are the saved states, at no cost of copying.
+No row is overwritten. Each position gets a fresh slot, which is taken back once it is out of the window. The rows that
+the token at each multiple of `SAVE_EVERY` reads are never taken back: they are the state checkpoints, and cost no copy.
 """
 
 from array import array
@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from vyrec.runtime.manifest import Trail
-from vyrec.runtime.pages import PagePool, Shares
+from vyrec.runtime.pages import PagePool, RefCounts
 
 SAVE_EVERY = 512
 SLACK = 32
@@ -20,12 +20,12 @@ GONE = 0
 
 
 class SlotPool:
-    """Cuts pages into the slots of one trail, for all sequences."""
+    """Cuts pages into the slots of one sliding-window cache, for all sequences."""
 
     def __init__(self, trail: Trail, pages: PagePool, page_rows: int) -> None:
         self.trail, self._pages, self._page_rows = trail, pages, page_rows
         self.free: list[int] = []
-        self.shares = Shares()
+        self.holders = RefCounts()
         pages.borrowers.add(self)
 
     def take(self) -> int:
@@ -35,7 +35,7 @@ class SlotPool:
         return self.free.pop()
 
     def give_back(self, slot: int) -> None:
-        if slot != GONE and self.shares.let_go(slot):
+        if slot != GONE and self.holders.let_go(slot):
             self.free.append(slot)
 
     def give_up_empty_pages(self) -> list[int]:
@@ -47,7 +47,7 @@ class SlotPool:
 
 
 class Trails:
-    """One sequence's slot for each position, in each trail. Takes no lock: the garbage collector rewinds it."""
+    """One sequence's slot mapping in each sliding-window cache. Takes no lock: the garbage collector rewinds it."""
 
     def __init__(self, pools: Sequence[SlotPool]) -> None:
         self._pools = pools
@@ -68,11 +68,11 @@ class Trails:
         self._swept = min(other._swept, max(self.length - SLACK, 0))
         for pool, slots, theirs in zip(self._pools, self.slots, other.slots, strict=True):
             shared = theirs[: self.length]
-            pool.shares.add(slot for slot in shared if slot != GONE)
+            pool.holders.add(slot for slot in shared if slot != GONE)
             slots += shared
 
     def sweep(self) -> None:
-        """Give back what neither the next tokens nor a saved state will read."""
+        """Give back what neither the next tokens nor a state checkpoint will read."""
         earliest = max(self.length - SLACK, 0)
         if earliest < self._swept + SWEEP_EVERY:
             return
@@ -85,7 +85,7 @@ class Trails:
         self._swept = earliest
 
     def resumable(self, length: int) -> int:
-        """`length` if its rows are there, and otherwise the saved state before it."""
+        """`length` if its rows are there, and otherwise the state checkpoint before it."""
         length = min(length, self.length)
         pairs = zip(self._pools, self.slots, strict=True)
         if any(GONE in slots[pool.trail.first_read(length) : length] for pool, slots in pairs):

@@ -1,17 +1,18 @@
-"""What lies where in a page of the cache.
+"""What lies where in a page of the KV cache.
 
-One page holds rows of every layer, so the runtime grows the cache without knowing of layers. It has either the lasting
-rows of its positions, or some slots of one trail.
+One page holds rows of every layer of every program that shares it, so the runtime grows the cache without knowing of
+layers. It has either the full-attention rows of its positions, or some slots of one sliding-window cache.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from vyrec.dialects import exec, nn
-from vyrec.dialects.buffer import Buffer, Layout, aligned
+from vyrec.dialects.buffer import Buffer, Layout, aligned, layout_of
 from vyrec.errors import CompileError
+from vyrec.passes.exec.sharing import CacheName, named_caches, sharing_with
 
 
 def with_rows(cache: nn.CacheOp, rows: int | None) -> nn.Tensor:
@@ -23,41 +24,90 @@ def strides_of(tensor: nn.Tensor) -> list[int]:
     return Layout(tensor.shape, tensor.format).byte_strides({})
 
 
-def bytes_of(caches: Sequence[nn.CacheOp], rows: int | None = None) -> int:
-    return sum(aligned(strides_of(with_rows(cache, rows))[0]) for cache in caches)
+def bytes_in_page(tensor: nn.Tensor) -> int:
+    return aligned(strides_of(tensor)[0])
+
+
+def bytes_of(caches: Iterable[nn.CacheOp], rows: int | None = None) -> int:
+    return sum(bytes_in_page(with_rows(cache, rows)) for cache in caches)
 
 
 def slots_input(graph: nn.ProgramOp, cache: nn.CacheOp) -> str:
     names = dict[Any, str](zip(graph.body.block.args, graph.inputs.data, strict=True))
     write = cache.result.get_user_of_unique_use()
     if not isinstance(write, nn.TrailWriteOp) or write.slots not in names:
-        raise CompileError(f"@{graph.sym_name.data}: a trail needs one nn.trail_write, whose slots are an input.")
+        raise CompileError(
+            f"@{graph.sym_name.data}: a sliding-window cache needs one nn.trail_write, whose slots are an input."
+        )
     return names[write.slots]
+
+
+def windows_by_input(graph: nn.ProgramOp, caches: Iterable[nn.CacheOp]) -> dict[str, list[nn.CacheOp]]:
+    groups = defaultdict[str, list[nn.CacheOp]](list)
+    for cache in caches:
+        if cache.trail.data:
+            groups[slots_input(graph, cache)].append(cache)
+    return groups
+
+
+class Page:
+    """The size of a page, and the offset in it of each full-attention cache."""
+
+    def __init__(self) -> None:
+        self.size = self._end = 0
+        self.offsets: dict[CacheName, int] = {}
+        self._types: dict[CacheName, nn.Tensor] = {}
+
+    def keep(self, program: exec.ProgramOp) -> None:
+        """The places of a program that is already formed."""
+        caches = [op for op in program.body.block.ops if isinstance(op, exec.CacheOp)]
+        self.size = max([self.size, *(layout_of(cache.result).byte_strides({})[0] for cache in caches)])
+        for name, cache in named_caches(program, [cache for cache in caches if cache.trail is None]).items():
+            layout = layout_of(cache.result)
+            self._add(name, nn.Tensor.of(layout.shape, layout.format), cache.offset.data if cache.offset else 0)
+
+    def make_room(self, graph: nn.ProgramOp, caches: Sequence[nn.CacheOp]) -> dict[nn.CacheOp, int]:
+        """For a program's caches. Gives the offsets of those of full attention."""
+        named = named_caches(graph, [cache for cache in caches if not cache.trail.data])
+        for name, cache in named.items():
+            self._add(name, nn.tensor_of(cache.result), self.offsets.get(name, self._end))
+        slots = {trail[0]: trail[3] for trail in graph.trails.data}
+        windows = (bytes_of(group, slots.get(name, 1)) for name, group in windows_by_input(graph, caches).items())
+        self.size = max([self.size, self._end, *windows])
+        return {cache: self.offsets[name] for name, cache in named.items()}
+
+    def _add(self, name: CacheName, tensor: nn.Tensor, offset: int) -> None:
+        if (known := self._types.setdefault(name, tensor)) != tensor:
+            raise CompileError(
+                f"{name.layer} has a KV cache of {known} in one program, and of {tensor} in another. "
+                "Layers with one label share their cache, so give one of them another."
+            )
+        self.offsets[name], self._end = offset, max(self._end, offset + bytes_in_page(tensor))
 
 
 def lay_out_pages(
     graph: nn.ProgramOp, caches: Sequence[nn.CacheOp]
 ) -> tuple[dict[nn.CacheOp, exec.CacheOp], list[tuple[str, int, int, int]]]:
-    """The buffer of each cache, and the program's `trails`."""
-    lasting, by_input = [cache for cache in caches if not cache.trail.data], defaultdict[str, list[nn.CacheOp]](list)
-    for cache in caches:
-        if cache.trail.data:
-            by_input[slots_input(graph, cache)].append(cache)
-    given = {trail[0]: trail[3] for trail in graph.trails.data}
-    page = max([bytes_of(lasting), *(bytes_of(group, given.get(name, 1)) for name, group in by_input.items())])
-    buffers, trails = {}, []
+    """The buffer of each cache, and the program's `trails`. Pages also have room for the programs that share them."""
+    page, others = Page(), [program for program in sharing_with(graph) if program is not graph]
+    for formed in (program for program in others if isinstance(program, exec.ProgramOp)):
+        page.keep(formed)
+    offsets = page.make_room(graph, caches)
+    for later in (program for program in others if isinstance(program, nn.ProgramOp)):
+        page.make_room(later, [op for op in later.body.block.ops if isinstance(op, nn.CacheOp)])
 
-    def place(group: Sequence[nn.CacheOp], rows: int | None = None, trail: str | None = None) -> None:
-        offset = 0
+    def buffer(cache: nn.CacheOp, offset: int, rows: int | None = None, trail: str | None = None) -> exec.CacheOp:
+        _, *inner = strides_of(tensor := with_rows(cache, rows))
+        ratio = getattr(cache.result.get_user_of_unique_use(), "ratio", 1)
+        return exec.CacheOp.of(Buffer.of(tensor, [page.size, *inner]), offset=offset, ratio=ratio, trail=trail)
+
+    buffers, trails = {cache: buffer(cache, offset) for cache, offset in offsets.items()}, []
+    slots = {trail[0]: trail[3] for trail in graph.trails.data}
+    for name, group in windows_by_input(graph, caches).items():
+        rows, offset = slots.get(name) or min(page.size // bytes_of(group, rows=1), nn.PAGE), 0
         for cache in group:
-            share, *inner = strides_of(tensor := with_rows(cache, rows))
-            ratio = getattr(cache.result.get_user_of_unique_use(), "ratio", 1)
-            buffers[cache] = exec.CacheOp.of(Buffer.of(tensor, [page, *inner]), offset=offset, ratio=ratio, trail=trail)
-            offset += aligned(share)
-
-    place(lasting)
-    for name, group in by_input.items():
-        place(group, rows := given.get(name) or min(page // bytes_of(group, rows=1), nn.PAGE), name)
+            buffers[cache] = buffer(cache, offset, rows, name)
+            offset += bytes_of([cache], rows)
         spans, backs = zip(*(cache.trail.data for cache in group), strict=True)
         trails.append((name, math.lcm(*spans), max(backs), rows))
     return buffers, list(graph.trails.data) or trails

@@ -1,7 +1,7 @@
 """Give each buffer its offset: weights one after another, and scratch buffers in the memory that others have left."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
 from xdsl.context import Context
@@ -13,6 +13,7 @@ from vyrec.dialects.buffer import aligned, layout_of
 from vyrec.dialects.shortcuts import operands_of, ops_of
 from vyrec.dialects.syntax import Int
 from vyrec.errors import CompileError
+from vyrec.passes.exec.sharing import content_of, held_by, sharing_with
 
 
 def largest_size(op: exec.MemoryOp, program: exec.ProgramOp) -> int:
@@ -58,12 +59,18 @@ def plan_arena(program: exec.ProgramOp) -> None:
             taken[phase].append((offset, offset + sizes[alloc]))
 
 
-def plan_weights(program: exec.ProgramOp) -> None:
-    offset = 0
-    for op in ops_of(program.body.block):
-        if isinstance(op, exec.WeightOp | exec.ConstantOp) and not exec.is_scratch(op):
-            op.offset = Int(offset)
-            offset += largest_size(op, program)
+def plan_weights(*programs: exec.ProgramOp) -> None:
+    """Of programs that share them. A weight that an earlier one holds keeps its place."""
+    end, earlier = 0, dict[Hashable, int]()
+    for program in programs:
+        for op in (held := held_by(program)):
+            if earlier and (content := content_of(op)) in earlier:
+                op.offset = Int(earlier[content])
+            else:
+                op.offset = Int(end)
+                end += largest_size(op, program)
+        if program is not programs[-1]:
+            earlier |= {content_of(op): op.offset.data for op in held if op.offset is not None}
 
 
 @dataclass(frozen=True)
@@ -74,4 +81,6 @@ class PlanMemory(ModulePass):
         for program in op.ops:
             if isinstance(program, exec.ProgramOp):
                 plan_arena(program)
-                plan_weights(program)
+                sharers = [each for each in sharing_with(program) if isinstance(each, exec.ProgramOp)]
+                if program is sharers[0]:
+                    plan_weights(*sharers)

@@ -1,8 +1,9 @@
 """One program with its memory, ready to run on the workers."""
 
+import copy
 import time
 from collections.abc import Mapping, Sequence
-from ctypes import c_int64
+from ctypes import Array, c_int64
 from functools import cached_property
 
 import numpy as np
@@ -34,8 +35,9 @@ class CpuExecutable:
         self.checks_files = True
         """Whether each run ends with `check_files`. Where several make up a step, their caller does that once."""
         self._cache = GrowingMemory()
-        self._slots = (c_int64 * (REGIONS + len(entry.buffers) + len(entry.bounds)))()
-        self._slots[:REGIONS] = [address_of(self._arena), address_of(self._weights), self._cache.address]
+        self._slots = self._new_slots(entry)
+        self._sharers: list[Array[c_int64]] = []
+        """The slots of the programs that share its memory."""
         self.profile: np.ndarray | None = None
         self.timeline: Timeline | None = None
         self.failure: Error | None = None
@@ -61,11 +63,20 @@ class CpuExecutable:
         with loader_inputs(piece, source) as inputs:
             self.run((*inputs, destination), [piece.sizes[size] for size in self.entry.bounds])
 
+    def share_with(self, entry: Entry) -> "CpuExecutable":
+        """As `SharesMemory` describes. It has the same workers too."""
+        shared = copy.copy(self)
+        shared.entry, shared._slots = entry, self._new_slots(entry)
+        shared.profile = shared.timeline = None
+        self._sharers.append(shared._slots)
+        return shared
+
     def grow_cache(self, pages: int) -> None:
         try:
             self._cache.grow(pages * self.entry.page_bytes)
         finally:  # Even after Ctrl-C, the slot must follow the memory.
-            self._slots[REGIONS - 1] = self._cache.address
+            for slots in (self._slots, *self._sharers):
+                slots[REGIONS - 1] = self._cache.address
 
     def copy_page(self, source: int, destination: int) -> None:
         size = self.entry.page_bytes
@@ -110,6 +121,11 @@ class CpuExecutable:
     @cached_property
     def _spans(self) -> SpanBuffer:
         return SpanBuffer()
+
+    def _new_slots(self, entry: Entry) -> Array[c_int64]:
+        slots = (c_int64 * (REGIONS + len(entry.buffers) + len(entry.bounds)))()
+        slots[:REGIONS] = [address_of(self._arena), address_of(self._weights), self._cache.address]
+        return slots
 
     def _write(self, offset: int, content: np.ndarray) -> None:
         self._weights[offset : offset + len(content)] = content

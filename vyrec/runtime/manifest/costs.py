@@ -1,12 +1,9 @@
 """The work of each dispatch, from which rooflines and placements follow."""
 
-from typing import Any, Literal, NamedTuple
-
-from pydantic import model_validator
+from typing import Literal, NamedTuple
 
 from vyrec.runtime.manifest.launches import Condition
 from vyrec.runtime.manifest.record import Record
-from vyrec.runtime.manifest.upgrade import with_one_cost
 
 Arithmetic = Literal["int8", "matrices", "bf16", "f32"]
 LARGE = 2**30
@@ -84,8 +81,3 @@ class Dispatch(Record):
     def _runs(self, **sizes: int) -> bool:
         """In a step whose other sizes are 1."""
         return self.cost.condition.holds({name: 1 for name, _, _ in self.cost.condition.when} | sizes)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _upgraded(cls, fields: Any) -> Any:
-        return with_one_cost(fields) if "weight_bytes" in fields else fields

@@ -36,6 +36,10 @@ class Entry(Record):
     """For a GPU, one for each dispatch."""
     scratch: tuple[Span, ...] = ()
     """For a GPU, the buffers of the arena."""
+    shares: str | None = None
+    """The program whose weights, arena and KV cache it can run on. That one's entry covers what both need."""
+    own_cache: bool = False
+    """Whether it has a part of the KV cache that the program which it `shares` does not fill."""
 
     def limit_of(self, name: str) -> int | None:
         """The values of that input must stay below it."""
@@ -63,6 +67,10 @@ class Manifest(Record):
         """The step of each rank, if it is split among several."""
         names = takewhile(self.programs.__contains__, (f"{STEP}.{rank}" for rank in count()))
         return [self.programs[name] for name in names]
+
+    def sharing(self, entry: Entry) -> list[Entry]:
+        """The programs that can run on its memory."""
+        return [other for other in self.programs.values() if other.shares == entry.name]
 
     def hosted_by(self, entry: Entry) -> list[Entry]:
         names = dict.fromkeys(dispatch.kernel for dispatch in entry.dispatches if dispatch.on_host)

@@ -5,6 +5,18 @@ from typing import Any
 Json = dict[str, Any]
 
 
+def upgraded(manifest: Json, version: int) -> Json:
+    """In today's format. The fields that an older one lacks have defaults."""
+    if version > 3:
+        return manifest
+    programs = {
+        name: entry | {"dispatches": list(map(with_one_cost, entry["dispatches"]))}
+        for name, entry in manifest["programs"].items()
+    }
+    host = manifest.get("host")
+    return manifest | {"programs": programs, "host": host and upgraded(host, version)}
+
+
 def with_one_cost(dispatch: Json) -> Json:
     """Formats 1 to 3 list a token's totals beside a dispatch's cost, and the earliest artifacts list only those."""
     fields = dict(dispatch)

@@ -26,7 +26,7 @@ class Piece(NamedTuple):
     inputs: list[np.ndarray]
     sizes: list[int]
     carried: list[np.ndarray]
-    """What the rank before has computed. From the last rank, the logits."""
+    """What the rank before has computed. From the last rank, the step's outputs."""
 
 
 class Order(NamedTuple):
@@ -45,12 +45,11 @@ class Failure(NamedTuple):
 def joined(stages: Sequence[Entry]) -> Entry:
     """The step that the stages make up."""
     first, inputs = stages[0], [buffer for buffer in stages[0].buffers if buffer.role == "input"]
+    outputs = [buffer for buffer in stages[-1].buffers if buffer.role == "output"]
     lists = ("weights", "dispatches", "index_limits")
     whole = {name: tuple(item for stage in stages for item in getattr(stage, name)) for name in lists}
     bounds = {size: min(stage.bounds[size] for stage in stages) for size in first.bounds}
-    return first.model_copy(
-        update=whole | {"name": STEP, "buffers": (*inputs, stages[-1].buffers[-1]), "bounds": bounds}
-    )
+    return first.model_copy(update=whole | {"name": STEP, "buffers": (*inputs, *outputs), "bounds": bounds})
 
 
 def toll_of(step: Entry) -> float:
@@ -108,8 +107,9 @@ class Leader:
 
     def __init__(self, ring: Ring, stages: Sequence[Entry], executable: Executable) -> None:
         self._ring, self._entry, self._executable, self.depth = ring, stages[0], executable, ring.size
-        self._awaited = deque[np.ndarray]()
-        """Where the logits of the pieces that are on their way will go."""
+        self._awaited = deque[Sequence[np.ndarray]]()
+        """Where the outputs of the pieces that are on their way will go."""
+        self._input_count = sum(buffer.role == "input" for buffer in stages[0].buffers)
         self._started = 0
         self._failure: Error | None = None
         self._toll = toll_of(joined(stages))
@@ -135,11 +135,12 @@ class Leader:
     def start(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> Callable[[], None]:
         self._collect(self._started - PIECES_A_RANK * self.depth)  # Or a slower rank would pile up a whole prompt.
         self._check_ranks()
-        named, (*inputs, logits) = dict(zip(self._entry.bounds, sizes, strict=True)), arguments
+        named = dict(zip(self._entry.bounds, sizes, strict=True))
+        inputs, outputs = arguments[: self._input_count], arguments[self._input_count :]
         pairs = zip(inputs, self._entry.buffers, strict=False)
         used = [array[: buffer.size(named) // array.itemsize] for array, buffer in pairs]
         self._ring.send(advanced(Piece(used, list(sizes), []), self._entry, self._executable))
-        self._awaited.append(logits)
+        self._awaited.append(outputs)
         self._started = number = self._started + 1
 
         def wait() -> None:
@@ -157,11 +158,12 @@ class Leader:
     def _collect(self, pieces: int) -> None:
         """Wait until so many have come back."""
         while self._started - len(self._awaited) < pieces:
-            answer, logits = self._ring.receive(), self._awaited.popleft()
+            answer, outputs = self._ring.receive(), self._awaited.popleft()
             if isinstance(answer, Failure):
                 self._failure = answer.error
             else:
-                logits[:] = answer[0].view(logits.dtype).reshape(logits.shape)
+                for output, received in zip(outputs, answer, strict=True):
+                    output[:] = received[: output.nbytes].view(output.dtype).reshape(output.shape)
 
     def _check_ranks(self) -> None:
         if self._failure:

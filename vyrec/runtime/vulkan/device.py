@@ -79,13 +79,14 @@ class VulkanDevice:
     ) -> VulkanExecutable:
         programs = artifact.manifest.programs
         entry = programs[program]
+        sharers = artifact.manifest.sharing(entry)
         if weights:
             weights.check(entry.weights)
         loaders = {weight.loader: programs[weight.loader] for weight in entry.weights if weights and weight.loader}
         most_cache = self.largest_cache(self.available_memory() - entry.weight_bytes - entry.arena_bytes)
         with ExitStack() as owned:
             context = owned.enter_context(closing(Context(self.adapter, self.gpu)))
-            queue, pipelines = Queue(context), Pipelines(context, artifact, [entry, *loaders.values()])
+            queue, pipelines = Queue(context), Pipelines(context, artifact, [entry, *sharers, *loaders.values()])
             plan, stops = prepare(context, queue, pipelines, entry), list[Stop]()
             if weights:
                 plans = {name: prepare(context, queue, pipelines, loader) for name, loader in loaders.items()}

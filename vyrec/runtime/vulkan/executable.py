@@ -1,10 +1,12 @@
 """One program with its memory on a device. A run replays commands that were recorded for its sizes."""
 
+import copy
 import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import ExitStack
+from itertools import compress
 
 import numpy as np
 
@@ -46,17 +48,30 @@ class VulkanExecutable:
     ) -> None:
         self._stops, self._host = stops, host
         self._lost_file: LostFile | None = None
-        self._context, self._queue, self._entry, self._plan = context, queue, entry, plan
-        self._cache = Cache(context, queue, most_cache)
-        self._arguments = [Argument(context, queue, buffer) for buffer in entry.buffers]
+        self._context, self._queue, self._cache = context, queue, Cache(context, queue, most_cache)
+        self._take_program(entry, plan)
+        weakref.finalize(self, context.close)
+        self._owned = owned.pop_all()
+
+    def _take_program(self, entry: Entry, plan: Plan) -> None:
+        self._entry, self._plan = entry, plan
+        self._arguments = [Argument(self._context, self._queue, buffer) for buffer in entry.buffers]
         self._recordings = OrderedDict[Hashable, Recording]()
         self._last: tuple[object, Recording, list[int]] | None = None
         """Decoding repeats its sizes, and a token is too short to work out their recording and lengths again."""
         self._timestamps: Timestamps | None = None
-        weakref.finalize(self, context.close)
-        self._owned = owned.pop_all()
+        self._sharers: list[VulkanExecutable] = []
         self.profile: np.ndarray | None = None
         self.timeline: Timeline | None = None
+
+    def share_with(self, entry: Entry) -> "VulkanExecutable":
+        """As `SharesMemory` describes. It has the same queue too, and no work for the host."""
+        self._queue.check_alive()
+        shared = copy.copy(self)
+        shared._take_program(entry, self._plan.of_sharer(entry))
+        shared._stops, shared._host = [], None
+        self._sharers.append(shared)
+        return shared
 
     @property
     def failure(self) -> Error | None:
@@ -65,7 +80,8 @@ class VulkanExecutable:
     def grow_cache(self, pages: int) -> None:
         if (size := pages * self._entry.page_bytes) > self._cache.size:
             self._queue.check_alive()
-            self._forget_recordings()
+            for executable in (self, *self._sharers):
+                executable._forget_recordings()
             self._cache.grow(size)
 
     def copy_page(self, source: int, destination: int) -> None:
@@ -77,12 +93,13 @@ class VulkanExecutable:
         self._queue.check_alive()
         if self._lost_file:
             raise LostFile(str(self._lost_file))
-        if self._last is None or self._last[0] != (sizes, self.profile is None):
+        copies = tuple(array.size > 0 for array in arguments)  # An empty output is not wanted.
+        if self._last is None or self._last[0] != (sizes, copies, self.profile is None):
             named = dict(zip(self._entry.bounds, sizes, strict=True))
             lengths = [argument.buffer.size(named) for argument in self._arguments]
-            self._last = (list(sizes), self.profile is None), self._recording_for(named), lengths
+            self._last = (list(sizes), copies, self.profile is None), self._recording_for(named, copies), lengths
         _, recording, lengths = self._last
-        transfers = list(zip(self._arguments, arguments, lengths, strict=True))
+        transfers = list(compress(zip(self._arguments, arguments, lengths, strict=True), copies))
         for argument, array, length in transfers:
             if argument.buffer.role != "output":
                 argument.write(array, length)
@@ -108,18 +125,20 @@ class VulkanExecutable:
                 self.timeline.add(Call(named, start, end, int(lasted.sum()), spans), len(spans))
 
     def close(self) -> None:
-        for held in (self._arguments, self._stops, self._recordings):  # Their arrays are about to lose their memory.
+        # Their arrays are about to lose their memory.
+        for held in (self._arguments, self._stops, self._recordings, self._sharers):
             held.clear()
         self._last = self._host = None
         self._owned.close()
 
-    def _recording_for(self, sizes: Mapping[str, int]) -> Recording:
+    def _recording_for(self, sizes: Mapping[str, int], copies: tuple[bool, ...]) -> Recording:
         copied = {
             name: size if name in self._plan.taken_sizes else self._rounded(name, size) for name, size in sizes.items()
         }
-        key = (*copied.values(), *(condition.holds(sizes) for condition in self._plan.conditions), self.profile is None)
+        holds = (condition.holds(sizes) for condition in self._plan.conditions)
+        key = (*copied.values(), *holds, copies, self.profile is None)
         if key not in self._recordings:
-            recording = self._record(sizes, copied)
+            recording = self._record(sizes, copied, list(compress(self._arguments, copies)))
             self._forget_recordings(keep=MOST_RECORDINGS - 1)
             self._recordings[key] = recording
         self._recordings.move_to_end(key)
@@ -134,7 +153,7 @@ class VulkanExecutable:
         while len(self._recordings) > keep:
             self._recordings.popitem(last=False)[1].free(self._queue)
 
-    def _record(self, sizes: Mapping[str, int], copied: Mapping[str, int]) -> Recording:
+    def _record(self, sizes: Mapping[str, int], copied: Mapping[str, int], transferred: list[Argument]) -> Recording:
         for argument in self._arguments:
             if (size := argument.buffer.size(copied)) > argument.size:
                 self._forget_recordings()
@@ -146,10 +165,10 @@ class VulkanExecutable:
         share = max(WORK_A_SUBMISSION // rows, 1)
         timestamps = None if self.profile is None else self._timestamps
         with Recorder(self._queue, self._plan, binding, share, timestamps) as recorder:
-            self._record_copies(recorder.commands, "input", copied)
+            record_copies(recorder.commands, transferred, "input", copied)
             recorder.commands.barrier()
             recorder.record((stop for stop in self._stops if stop.condition.holds(sizes)), sizes, self._place_of)
-            self._record_copies(recorder.commands, "output", copied)
+            record_copies(recorder.commands, transferred, "output", copied)
             return recorder.finish()
 
     def _place_of(self, operand: Operand) -> Place:
@@ -157,7 +176,8 @@ class VulkanExecutable:
             return self._arguments[operand.start].start.plus(operand.offset)
         return self._plan.regions[operand.region][operand.start].plus(operand.offset)
 
-    def _record_copies(self, commands: Commands, role: str, sizes: Mapping[str, int]) -> None:
-        for argument in self._arguments:
-            if argument.buffer.role in (role, "both"):
-                argument.record_copy(commands, role, argument.buffer.size(sizes))
+
+def record_copies(commands: Commands, arguments: list[Argument], role: str, sizes: Mapping[str, int]) -> None:
+    for argument in arguments:
+        if argument.buffer.role in (role, "both"):
+            argument.record_copy(commands, role, argument.buffer.size(sizes))

@@ -42,6 +42,7 @@ class Plan:
         self, entry: Entry, pipelines: Pipelines, regions: Mapping[str, Mapping[int, Place]], most_workgroups: int
     ) -> None:
         self.regions, self._layout, self._most_workgroups = regions, pipelines.layout, most_workgroups
+        self._pipelines = pipelines
         self._size_names = list(entry.bounds)
         own_launches = {number: launch for number, launch in enumerate(entry.launches) if not launch.on_host}
         kernels = [pipelines.kernels[launch.kernel] for launch in own_launches.values()]
@@ -70,6 +71,10 @@ class Plan:
             words += own
         bases, self._offsets = np.array(words, np.uint64).reshape(-1, 2).T
         self._bases = bases.astype(np.intp)
+
+    def of_sharer(self, entry: Entry) -> "Plan":
+        """The plan of a program that shares this one's regions."""
+        return Plan(entry, self._pipelines, self.regions, self._most_workgroups)
 
     def bind(self, sizes: Mapping[str, int], arguments: Sequence[int], cache: int = 0) -> Binding:
         """`arguments` and `cache` are addresses on the device."""

@@ -67,19 +67,21 @@ def pack(
         loaders[name].pack(piece, source, memory := allocate(piece.packed_bytes))
         return memory[: piece.packed_bytes]
 
-    source.check(step.weights)
+    # Those of the programs that share the step's memory lie after its own, and a library cannot call them.
+    weights = [weight for weight in step.weights if weight.offset < interface.weight_bytes]
+    source.check(weights)
     os.posix_fallocate(file.fileno(), 0, interface.file_bytes)  # A full disk shows now, not after the work.
-    artifact = loaders_for_host(module, {weight.loader for weight in step.weights if weight.loader})
+    artifact = loaders_for_host(module, {weight.loader for weight in weights if weight.loader})
     programs = artifact.manifest.programs
     with (
         closing(Workers(Code(artifact.code), threads or usable_cores())) as workers,
-        progress_bar("packing weights", total=step.weight_bytes, unit="B", unit_scale=True) as bar,
+        progress_bar("packing weights", total=interface.weight_bytes, unit="B", unit_scale=True) as bar,
     ):
         loaders = {name: CpuExecutable(entry, workers) for name, entry in programs.items()}
-        for piece in chain.from_iterable(map(pieces, step.weights)):
+        for piece in chain.from_iterable(map(pieces, weights)):
             write(WEIGHTS_AT + piece.offset, packed(piece).data)
             bar.update(piece.packed_bytes)
-    for constant in step.constants:
+    for constant in (constant for constant in step.constants if constant.offset < interface.weight_bytes):
         write(WEIGHTS_AT + constant.offset, np.array(constant.values, "<f4").tobytes())
     file.flush()
     with OpenFile(Path(file.name)) as written:
