@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import StringAttr
 from xdsl.passes import ModulePass
 
-from vyrec.dialects import alu, exec, nn, vec
+from vyrec.dialects import alu, exec, loop, nn, vec
 from vyrec.dialects.module import symbols
 from vyrec.dialects.origins import layer_of
 from vyrec.dialects.syntax import Int, Real
@@ -118,3 +118,39 @@ def share_memory(module):
 def wild_store(module):
     for op in ops(module, vec.StoreOp, "embed"):
         op.plus = Int(1 << 46)
+
+
+def longer_splits(module):
+    """Decoding then forgets every KV split but the first."""
+    for op in ops(module, nn.JoinPartsOp):
+        op.run = Int(16 * op.run.data)
+
+
+def forgetful_prefill(module):
+    """In the kernel for many tokens, from a position that no schedule names."""
+    for op in ops(module, loop.LoadOp, "attention_f32"):
+        if op.buffer.name_hint == "positions":
+            limit = alu.ConstantOp.of(op.result.type, value=20_000)
+            clamp = alu.MinOp.of(op.result.type, limit.result, limit.result)
+            op.result.replace_all_uses_with(clamp.result)
+            clamp.operands[0] = op.result
+            op.parent.insert_ops_after([limit, clamp], op)
+
+
+def missing_weight(module):
+    ops(module, exec.WeightOp)[0].source = StringAttr("absent")
+
+
+def no_logits(module):
+    (step,) = ops(module, nn.ProgramOp)
+    output = step.body.block.last_op
+    output.operands[0] = step.body.block.args[0]
+
+
+def wide_heads_only(module):
+    if any(nn.shape_of(op.weight)[1] > 1000 for op in ops(module, nn.LmHeadOp)):
+        louder_embedding(module)
+
+
+def raises(module):
+    raise KeyError("planted")

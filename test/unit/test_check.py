@@ -2,7 +2,6 @@
 
 import json
 import shlex
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from support.variants import VARIANTS
 from support.wrong_passes import louder_head, plugin
 
 from vyrec.dialects import nn
-from vyrec.dialects.text import parse, show, verify
+from vyrec.dialects.text import show, verify
 from vyrec.driver.compiler import build_module
 from vyrec.driver.options import Options
 from vyrec.driver.sources import open_source
@@ -24,7 +23,6 @@ from vyrec.reference import round_to
 from vyrec.tools.check import checker, shrinking
 from vyrec.tools.check.blame import guilty_passes
 from vyrec.tools.check.difference import error_of
-from vyrec.tools.check.hazards import hazards
 from vyrec.tools.check.meaning import programs_of
 from vyrec.tools.check.trial import Subject
 
@@ -94,22 +92,6 @@ def test_a_buffer_may_be_updated_in_place(small, tmp_path):
     in_place = {"sum_in_place": "after='form-kernels'"}
     assert first_difference(small, plugin(tmp_path, **in_place)) is None
     assert first_difference(small, plugin(tmp_path, **in_place, other_gain="level='exec'")).layer == "layers.1.mlp"
-
-
-def test_overwriting_what_is_being_read_is_a_hazard():
-    text = """
-    exec.kernel @k (%x: !exec.buffer<[1, 8], f32>, %y: !exec.buffer<[1, 8], f32>) {
-      %0 = exec.read %x : !nn.tensor<[1, 8], f32>
-      %1 = nn.add %0, %0 : !nn.tensor<[1, 8], f32>
-      exec.write %1, %y
-    }
-    exec.program @p {inputs = ["a"], outputs = ["b", "c"]} (%a: !b, %b: !b, %c: !b) {
-      exec.dispatch @k[%b][%c]
-      exec.dispatch @k[%a][%b]
-    }"""
-    program = parse("!b = !exec.buffer<[1, 8], f32>" + text, "text").body.block.last_op
-    (found,) = hazards(program, SimpleNamespace(name="prefill", sizes={}))
-    assert "whose input it overwrites" in found.problem
 
 
 def test_ir_that_only_the_back_end_refuses_names_the_plugin(cli, small, tmp_path):
@@ -204,8 +186,3 @@ def test_either_expert_of_a_tie_is_right(small):
     } }"""
     (path := small.with_name("tie.mlir")).write_text(text)
     assert Subject(module_of(path), None, 0).trial(Toolchain()).difference is None
-
-
-def test_lowered_text_is_refused(cli, small, tmp_path):
-    (path := tmp_path / "exec.mlir").write_text(cli("compile", small, "--emit", "exec").stdout)
-    assert "no meaning to check against" in cli("check", path, code=1).stderr

@@ -11,9 +11,9 @@ from click.testing import CliRunner
 
 from vyrec import ConfigError
 from vyrec.cli import opt
-from vyrec.dialects.text import parse
 from vyrec.tools.bench.trace import check_trace, write_trace
 from vyrec.tools.check import reproducer
+from vyrec.tools.reproducers import write_reproducer
 
 NORM = """// Mine.
 !x = !nn.tensor<[1, 32], f32>
@@ -108,7 +108,7 @@ def test_a_trace_replaces_a_trace_or_an_empty_file():
 def test_an_edited_reproducer_keeps_its_name(cli):
     for _ in range(2):
         assert (path := reproducer.free_place("m")) == Path("m.reproducer.mlir")
-        reproducer.write_reproducer(parse(NORM), path, "vyrec check")
+        write_reproducer(path, reproducer.FLAG, "vyrec check", NORM)
     assert "is an input" in cli("check", path, "--reproducer", path, code=1).stderr
     path.write_text(path.read_text() + "// Mine.\n")
     assert reproducer.free_place("m") == Path("m.2.reproducer.mlir")

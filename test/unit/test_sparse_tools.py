@@ -16,10 +16,12 @@ from vyrec.driver.sources import open_source
 from vyrec.driver.toolchain import Toolchain
 from vyrec.runtime.step import step_of
 from vyrec.tools.check import kernel_runs, shrinking
-from vyrec.tools.check.calls import LONG, calls_for
+from vyrec.tools.check.calls import Inputs
 from vyrec.tools.check.lone_kernel import kernels_of
 from vyrec.tools.check.meaning import programs_of, wrong_spelling
+from vyrec.tools.check.paths import Thresholds
 from vyrec.tools.check.shadow import Shadow
+from vyrec.tools.check.steps import LONG
 from vyrec.tools.check.trial import Subject
 from vyrec.tools.draw import dataflow
 from vyrec.tools.plan import planning
@@ -105,7 +107,8 @@ def test_a_planted_fault_is_traced_to_its_kernel(tmp_path, fault, call, kernel):
 
 @pytest.mark.parametrize("context", [5, 100, 300])
 def test_calls_stay_within_the_context(context):
-    calls = calls_for(programs_of(parse(ATTENTION))["p"], 0, context=context)
+    inputs = Inputs(programs_of(parse(ATTENTION))["p"], context)
+    calls = inputs.calls(inputs.planner(Thresholds(), {"tokens": {16}}, 512).steps(), 0)
     assert len(calls) >= 3 and max(call.inputs["at"].max() for call in calls) < context
 
 

@@ -4,7 +4,7 @@ from importlib import import_module
 
 import click
 
-from vyrec.cli.failures import ReportsFailures
+from vyrec.cli.failures import TRACEBACK, ReportsFailures
 
 COMMANDS = {
     "compile": "Compile SOURCE to an artifact or a library for C.",
@@ -29,7 +29,10 @@ class Commands(ReportsFailures, click.Group):
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
         values = vars(import_module(f"vyrec.cli.{name}")).values() if name in COMMANDS else ()
-        return next((value for value in values if isinstance(value, click.Command)), None)
+        command = next((value for value in values if isinstance(value, click.Command)), None)
+        if command and TRACEBACK not in command.params:
+            command.params.append(TRACEBACK)
+        return command
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})

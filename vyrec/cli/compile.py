@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from vyrec.cli.debugging import CRASH_REPRODUCER, PRINT_DEBUGINFO, reproduce_crashes
 from vyrec.cli.options import source_and_options, user_path, with_instruments
 from vyrec.driver.options import Options
 from vyrec.driver.outputs import check_folder
@@ -28,6 +29,9 @@ PREFIX = "model"
 @click.option("--library", is_flag=True, help="Write an object file and a C header, in place of an artifact.")
 @click.option("--pack-weights", is_flag=True, help="Also write the library's weights, ready to map.")
 @click.option("--prefix", metavar="NAME", help=f"Of the library's files, symbols and macros. Default: {PREFIX}.")
+@click.option("--verify-each", is_flag=True, help="Verify the IR in full after every pass.")
+@PRINT_DEBUGINFO
+@CRASH_REPRODUCER
 @with_instruments
 def compile_(
     source: str,
@@ -37,6 +41,9 @@ def compile_(
     library: bool,
     pack_weights: bool,
     prefix: str | None,
+    verify_each: bool,
+    print_debuginfo: bool,
+    crash_reproducer: Path | None,
     instruments: "Instruments",
 ) -> None:
     """Compile SOURCE to an artifact or a library for C, or print a stage of it.
@@ -53,6 +60,8 @@ def compile_(
         raise click.UsageError("A library maps its packed weights, and takes no budget. Leave out --memory.")
     if not pack_weights:
         click.get_current_context().with_resource(until_exit())
+    instruments.verify_each, instruments.locations = verify_each, print_debuginfo
+    reproduce_crashes(instruments, crash_reproducer, options.plugins, user_path(source))
     prefix = PREFIX if prefix is None else prefix
     if library and stage:
         from vyrec.tools.library import emit_library

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import traceback
 from typing import Any
 
 import click
@@ -11,6 +12,13 @@ from vyrec.errors import Error
 
 SIGNALLED = 128
 """Shells report this plus the number of the signal that ended a command."""
+TRACEBACK = click.Option(
+    ["--traceback"],
+    is_flag=True,
+    expose_value=False,
+    callback=lambda ctx, option, value: ctx.meta.update(traceback=value),
+    help="On an error, such as a plugin's exception, print Python's traceback too.",
+)
 
 
 class ReportsFailures(click.Command):
@@ -28,5 +36,7 @@ class ReportsFailures(click.Command):
         except MemoryError:
             click.echo("error: Out of memory. Free some, or use smaller weights or a shorter context.", err=True)
         except (Error, OSError) as error:
+            if ctx.meta.get("traceback"):
+                traceback.print_exception(error)
             click.echo(f"error: {error}", err=True)
         ctx.exit(1)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from vyrec.cli.failures import ReportsFailures
+from vyrec.cli.debugging import CRASH_REPRODUCER, PRINT_DEBUGINFO, reproduce_crashes
+from vyrec.cli.failures import TRACEBACK, ReportsFailures
 from vyrec.cli.input import piped_ir
 from vyrec.cli.options import DISABLE_PASS, PLUGIN, user_path, with_instruments
 from vyrec.driver.options import Options
@@ -35,7 +36,9 @@ def flag(name: str, *others: str, **settings: Any) -> Any:
 
 
 @click.command(
-    cls=TakesOneDash, context_settings={"ignore_unknown_options": True, "help_option_names": ["-h", "--help"]}
+    cls=TakesOneDash,
+    params=[TRACEBACK],
+    context_settings={"ignore_unknown_options": True, "help_option_names": ["-h", "--help"]},
 )
 @click.argument("arguments", nargs=-1, metavar="[FILE] [--PASS[=OPTIONS]]...")
 @click.option(
@@ -56,6 +59,8 @@ def flag(name: str, *others: str, **settings: Any) -> Any:
 @flag("print-op-generic", "--mlir-print-op-generic", help="Print ops in MLIR's generic form.")
 @flag("list-passes", help="List the passes, with those of plugins.")
 @flag("verify-each", hidden=True, expose_value=False)  # It always does.
+@PRINT_DEBUGINFO
+@CRASH_REPRODUCER
 @with_instruments
 @click.version_option(package_name="vyrec")
 def main(
@@ -66,10 +71,12 @@ def main(
     verify_diagnostics: bool,
     print_op_generic: bool,
     list_passes: bool,
+    print_debuginfo: bool,
+    crash_reproducer: Path | None,
     instruments: "Instruments",
     **shared: Any,
 ) -> None:
-    """Run passes on the IR text in FILE, or on standard input. Each pass is also a flag, as in --fuse-residual."""
+    """Run passes on the IR text in FILE, or on standard input. Each pass is also a flag, as in --decompose."""
     click.get_current_context().with_resource(until_exit())
     from vyrec.driver.toolchain import Toolchain
     from vyrec.tools.opt import Opt
@@ -85,6 +92,8 @@ def main(
         raise click.UsageError(f"Give one file, not {file} and {others[0]}. Passes go after -p.")
     source: Path | int = STANDARD_INPUT if file == "-" else user_path(file)
     instruments.spare(source)
+    instruments.locations = print_debuginfo
+    reproduce_crashes(instruments, crash_reproducer, toolchain.options.plugins, user_path(file))
     if output != "-":
         plugins = [Path(name) for plugin in toolchain.plugins for name in plugin.files]
         check_output(user_path(output), "-o", unless_plain_text, [source, *plugins])
@@ -105,7 +114,7 @@ def main(
     if output == "-" or not failures:
         write(result, output)
     if failures:
-        raise CompileError("\nerror: ".join(failures))
+        raise CompileError("\nerror: ".join(map(str, failures))) from failures[0].__cause__
 
 
 def write(text: str, output: str) -> None:

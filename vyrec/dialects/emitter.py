@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -13,23 +12,11 @@ from xdsl.dialects.builtin import i1
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from vyrec.dialects import alu
+from vyrec.dialects.arithmetic import INDEX_ARITHMETIC, RIGHT_IDENTITIES
 from vyrec.dialects.shortcuts import append, build, type_of
 from vyrec.dialects.syntax import Op, form_of
 
 Number = int | float
-FOLDS: dict[type[Op], Callable[[int, int], int]] = {
-    alu.AddOp: operator.add, alu.SubOp: operator.sub, alu.MulOp: operator.mul, alu.DivOp: operator.floordiv,
-    alu.RemOp: operator.mod, alu.MinOp: min, alu.MaxOp: max,
-}  # fmt: skip
-RIGHT_IDENTITIES: dict[type[Op], int] = {
-    alu.AddOp: 0,
-    alu.SubOp: 0,
-    alu.OrOp: 0,
-    alu.XorOp: 0,
-    alu.ShlOp: 0,
-    alu.ShrOp: 0,
-}
-RIGHT_IDENTITIES |= {alu.MulOp: 1, alu.DivOp: 1}
 
 
 def binary(kind: type[Op], reflected: bool = False) -> Callable[[Value, Any], Value]:
@@ -115,7 +102,7 @@ class Value:
 
 
 class Variable:
-    """A value that loops carry from one turn to the next. Its type never changes."""
+    """A value that loops carry from one iteration to the next. Its type never changes."""
 
     def __init__(self, value: Value) -> None:
         self.value = value
@@ -185,8 +172,8 @@ class Emitter:
         if (right := rhs.constant) is not None:
             if right == RIGHT_IDENTITIES.get(kind) and lhs.type is type:
                 return lhs
-            if isinstance(right, int) and lhs.constant is not None and kind in FOLDS:
-                return self.constant(FOLDS[kind](lhs.constant, right), type)
+            if isinstance(right, int) and lhs.constant is not None and kind in INDEX_ARITHMETIC:
+                return self.constant(INDEX_ARITHMETIC[kind](lhs.constant, right), type)
         return self.pure(kind, type, lhs, rhs)
 
     def compare(self, predicate: str, lhs: Any, rhs: Any) -> Value:

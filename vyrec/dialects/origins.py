@@ -10,6 +10,8 @@ from xdsl.dialects.builtin import FileLineColLoc, ModuleOp, StringAttr
 from xdsl.ir import Operation
 from xdsl.printer import Printer
 
+from vyrec.dialects.violation import Violation
+
 Heir = TypeVar("Heir", bound=Operation)
 LAYER = "layer"
 NUMBERED = re.compile(r"layers\.(\d{1,9})(?:\.|$)")
@@ -61,6 +63,8 @@ def ops_at_fault(error: BaseException | None) -> Iterator[Operation]:
     """
     if error is not None:
         yield from ops_at_fault(error.__context__)
+        if isinstance(error, Violation):
+            yield error.op
         for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
             names = ("self", "op", *frame.f_code.co_varnames)
             values = (frame.f_locals.get(name) for name in names)

@@ -4,12 +4,13 @@ import os
 import sys
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
 
 from vyrec.dialects.text import show
 from vyrec.errors import ConfigError
@@ -28,6 +29,13 @@ class Instruments:
     times: Counter[str] | None = None
     later: Collection[str] = ()
     """Passes that run after the pipeline."""
+    verify_each: bool = False
+    verify_levels: bool = False
+    """Whether each level is verified in full, as parsed text is."""
+    locations: bool = False
+    """Whether the IR is printed with them."""
+    on_failure: Callable[[ModulePass, str], None] | None = None
+    """Gets a pass that has failed, and the text of its input."""
     _dump: Dump | None = field(init=False)
 
     def __post_init__(self) -> None:
@@ -45,16 +53,30 @@ class Instruments:
                 f"cannot print the IR around '{unknown[0]}', which does not run. Use one of {', '.join(known)}."
             )
 
+    def show(self, module: ModuleOp) -> str:
+        return show(module, locations=self.locations)
+
+    @contextmanager
+    def guarding(self, pass_: ModulePass, module: ModuleOp) -> Iterator[None]:
+        """A pass works in place, so its input is copied first."""
+        before = module.clone() if self.on_failure else module
+        try:
+            yield
+        except Exception:
+            if self.on_failure:
+                self.on_failure(pass_, self.show(before))
+            raise
+
     @contextmanager
     def watching(self, name: str, module: ModuleOp) -> Iterator[None]:
         if self._dump and not self._dump.count:
-            self.dump("input.mlir", show(module))
+            self.dump("input.mlir", self.show(module))
         self.print_if(self.before, "Before", name, module)
         with self.timing(name):
             yield
         self.print_if(self.after, "After", name, module)
         if self.folder:
-            self.dump(f"{name}.mlir", show(module))
+            self.dump(f"{name}.mlir", self.show(module))
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:
@@ -65,7 +87,7 @@ class Instruments:
 
     def print_if(self, names: Collection[str], moment: str, name: str, module: ModuleOp) -> None:
         if name in names or EVERY_PASS in names:
-            print(f"// -----// IR Dump {moment} {name} //----- //\n{show(module)}", file=sys.stderr)
+            print(f"// -----// IR Dump {moment} {name} //----- //\n{self.show(module)}", file=sys.stderr)
 
     def dump(self, name: str, text: str) -> None:
         if self._dump:

@@ -11,7 +11,7 @@ from xdsl.utils.exceptions import DiagnosticException
 from vyrec.dialects import exec, nn
 from vyrec.dialects.diagnostics import Diagnostic, diagnose
 from vyrec.dialects.module import LEVELS, configure, setting, without_host
-from vyrec.dialects.text import new_context, new_verifier, verify
+from vyrec.dialects.text import OPS, new_context, new_verifier, verify
 from vyrec.errors import CompileError, ConfigError, Error, account_of
 from vyrec.passes.instruments import Instruments
 from vyrec.passes.pipeline import PLACING, Placed, plan_with, rank
@@ -33,17 +33,24 @@ def lower(
     suspects, verifier = list[str](), new_verifier()
     for level in LEVELS[first : last + 1]:
         for step in plan[level]:
-            with (
-                instruments.watching(step.name, module),
-                nullcontext() if isinstance(step, Placed) else suspecting(suspects.copy),
-            ):
-                run_pass(step, ctx, module)
+            with nullcontext() if isinstance(step, Placed) else suspecting(suspects.copy):
+                run_watched(step, ctx, module, instruments)
             if isinstance(step, Placed) and step.plugin:
                 suspects.append(step.title)
-        with instruments.timing("verifying"):
-            verify(module, f"invalid IR at the {level} level", verifier=verifier)
         if plan[level]:  # Layers that no pass has touched stay open to a later compile's plugins.
             configure(module, stage=level)
+        # What vyrec's own passes make of valid IR needs only the quick check.
+        is_trusted = not (suspects or OPS or instruments.verify_each or instruments.verify_levels)
+        with instruments.timing("verifying"), suspecting(suspects.copy):
+            verify(module, f"invalid IR at the {level} level", verifier=verifier if is_trusted else None)
+
+
+def run_watched(step: ModulePass | Placed, ctx: Context, module: ModuleOp, instruments: Instruments) -> None:
+    with instruments.guarding(step.pass_ if isinstance(step, Placed) else step, module):
+        with instruments.watching(step.name, module):
+            run_pass(step, ctx, module)
+        if instruments.verify_each and not isinstance(step, Placed):
+            verify(module, f"after {step.name}")
 
 
 @contextmanager

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from vyrec.dialects.diagnostics import Diagnostic
-from vyrec.dialects.text import new_context, parse, show, verify
+from vyrec.dialects.text import new_context, parse, show
 from vyrec.driver.toolchain import Toolchain, read_pipeline
 from vyrec.errors import CompileError, Error
-from vyrec.passes.runner import run_pass
+from vyrec.passes.runner import run_watched
 
 SEPARATOR = "// -----"
 EXPECTATION = re.compile(r"//.*?expected-error(-re)?\s*(?:@([+-]\d+|above|below|unknown))?\s*\{\{(.*)\}\}")
@@ -68,23 +68,22 @@ class Opt:
         self.steps = [
             step if step.plugin else step.pass_ for step in steps if step.name not in toolchain.options.disable_passes
         ]
+        toolchain.instruments.verify_each = True
         toolchain.instruments.check_names([step.name for step in self.steps])
 
     def transform(self, text: str, name: str) -> str:
         with self.toolchain.active():
             module, ctx = parse(text, name), new_context()
             for step in self.steps:
-                with self.toolchain.instruments.watching(step.name, module):
-                    run_pass(step, ctx, module)
-                verify(module, f"after {step.name}")
-            return show(module, generic=self.generic)
+                run_watched(step, ctx, module, self.toolchain.instruments)
+            return show(module, generic=self.generic, locations=self.toolchain.instruments.locations)
 
-    def run(self, text: str, name: str, *, split: bool, verify_diagnostics: bool) -> tuple[str, list[str]]:
+    def run(self, text: str, name: str, *, split: bool, verify_diagnostics: bool) -> tuple[str, list[Error]]:
         """The output, and the failures.
 
         In a text that expects no error anywhere, `verify_diagnostics` makes errors part of the output, for FileCheck.
         """
-        outputs, failures, is_annotated = [], [], bool(EXPECTATION.search(text))
+        outputs, failures, is_annotated = [], list[Error](), bool(EXPECTATION.search(text))
         for chunk in chunks_of(text) if split else [text]:
             unmet = list(expectations(chunk)) if verify_diagnostics else []
             try:
@@ -94,6 +93,7 @@ class Opt:
                 if met := next((expected for expected in unmet if expected.is_met_by(error)), None):
                     unmet.remove(met)
                 elif not outputs[-1]:
-                    failures.append(f"unexpected error: {error}" if verify_diagnostics else str(error))
-            failures += [f'{name}:{each.stated_at}: expected error "{each.text}" was not produced' for each in unmet]
+                    failures.append(CompileError(f"unexpected error: {error}") if verify_diagnostics else error)
+            for each in unmet:
+                failures.append(CompileError(f'{name}:{each.stated_at}: expected error "{each.text}" was not produced'))
         return f"{SEPARATOR}\n".join(outputs), failures

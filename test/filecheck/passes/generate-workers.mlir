@@ -45,7 +45,7 @@ exec.program @p {inputs = [], outputs = []} () {
 }
 
 // -----
-// CHECK: @p: no kernel @k takes 0 buffers
+// CHECK: exec.dispatch: @k takes 1 buffers, not 0
 vec.function @k {role = "kernel"} (%x: !vec.ptr, %begin: i64, %end: i64) {
   vec.return %end
 }

@@ -1,23 +1,21 @@
-"""Seeded, valid inputs for an `nn` program: a prefill, a decoded token, and a small batch."""
+"""Seeded, valid inputs for an `nn` program, in each planned step."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from vyrec.dialects import nn
+from vyrec.dialects.rules.sizes import UNBOUNDED
 from vyrec.dialects.syntax import Op
 from vyrec.reference.meanings import sorted_slots
 from vyrec.reference.numbers import Array, decode
+from vyrec.tools.check.paths import Thresholds
 from vyrec.tools.check.seeded_weights import random_blocks
-from vyrec.tools.check.sequences import Reach, Sequences
-
-STEPS = {"prefill": (73, 19), "decode": (1, 1), "batched decode": (3, 2)}
-"""Tokens, and rows that want logits. The prefill crosses a page, and leaves a tail to every tile."""
-LONG = "a long context"
-LONGEST_PERIOD = 448
-"""The prefill stays within one step of a model."""
+from vyrec.tools.check.sequences import History, Reach, Sequences
+from vyrec.tools.check.steps import Paths, Planner, Segment, Step
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,9 @@ class Call:
     inputs: dict[str, Array]
     """And their values."""
     cache_pages: int
+    tokens: int
+    positions: int
+    """Of its longest sequence, or 0 without a KV cache."""
 
 
 def roles_of(value: SSAValue) -> Iterator[tuple[str, Op]]:
@@ -80,56 +81,89 @@ def rows_in_trail(slots: SSAValue) -> int:
     return min((nn.shape_of(op.cache)[2] for op in writes), default=nn.PAGE)
 
 
-def steps_reaching(reach: Reach, usual: dict[str, tuple[int, int]] = STEPS) -> dict[str, tuple[int, int]]:
-    """Sparse layers need a prefill that ends a block of every size, and then a history with rows to drop."""
-    if not reach.selective and reach.period == nn.PAGE:
-        return usual
-    prefill = min(reach.period, LONGEST_PERIOD) + STEPS["prefill"][0] - nn.PAGE
-    later = {name: step for name, step in usual.items() if name != "prefill"}
-    room = reach.longest - sum(tokens for tokens, _ in later.values())
-    return {"prefill": (int(max(min(prefill, room), 1)), STEPS["prefill"][1]), **later, LONG: (5, 2)}
+class Inputs:
+    """What a program's inputs are for, as the ops that read them tell."""
 
+    def __init__(self, program: nn.ProgramOp, context: int = 0) -> None:
+        """`context` is the module's, if it has one."""
+        self.bounds, reach = program.largest, Reach.of(program, context)
+        self.arguments = dict(zip(program.inputs.data, program.body.block.args, strict=True))
+        self.roles = {name: next(roles_of(argument), ("", None)) for name, argument in self.arguments.items()}
+        self.lengths = {role: nn.shape_of(self.arguments[name])[0] for name, (role, _) in self.roles.items()}
+        self.token_size = self.lengths.get("positions", self.lengths.get("places"))
+        self.reach = replace(reach, longest=min(reach.longest, context or math.inf))
 
-def calls_for(
-    program: nn.ProgramOp,
-    seed: int,
-    steps: dict[str, tuple[int, int]] = STEPS,
-    context: int = 0,
-) -> list[Call]:
-    """`context` is the module's, if it has one."""
-    random, arguments = (
-        np.random.default_rng(seed),
-        dict(zip(program.inputs.data, program.body.block.args, strict=True)),
-    )
-    roles = {name: next(roles_of(argument), ("", None)) for name, argument in arguments.items()}
-    lengths = {role: nn.shape_of(arguments[name])[0] for name, (role, _) in roles.items()}
-    trails = {name: rows_in_trail(arguments[name]) for name, (role, _) in roles.items() if role == "slots"}
-    sequences, calls, bounds, reach = Sequences(trails), [], program.largest, Reach.of(program, context)
-    token_size = lengths.get("positions", lengths.get("places", 1))
-    for step, (tokens, rows) in steps_reaching(reach, steps).items():
-        wanted = {lengths.get("rows"): rows, token_size: tokens, "cache_rows": tokens + nn.PAGE}
-        sizes = {size: min(wanted.get(size, tokens), most) for size, most in bounds.items()}
-        (count,) = concrete((token_size,), sizes)
-        if step == LONG:
-            repeats = int(min(reach.selective + reach.period, reach.longest - count) // reach.period)
-            if repeats < 1 or sequences.first.length < reach.period:
-                break
-            paging, slots = sequences.extend((sequences.repeated(reach.period, repeats), count))
-        else:
-            second = 0 if bounds.get(lengths.get("pages", ""), 0) < 4 else min(count // 3, 6)
-            paging, slots = sequences.extend((sequences.first, count - second), (sequences.second, second))
-        lists = {name: paging["pages"] for name, (role, _) in roles.items() if role == "pages"} | slots
-        needed = {nn.shape_of(arguments[name])[0]: len(entries) for name, entries in lists.items()}
-        if paging["positions"].max() >= reach.longest or any(n > bounds.get(size, size) for size, n in needed.items()):
-            break  # The program's ranks, or its lists of pages and slots, cannot hold more.
-        sizes |= {size: entries for size, entries in needed.items() if size in sizes}
+    def named(self, role: str) -> list[str]:
+        return [name for name, (own, _) in self.roles.items() if own == role]
+
+    def most(self, size: int | str) -> int:
+        return self.bounds.get(size, 1) if isinstance(size, str) else size
+
+    def planner(self, thresholds: Thresholds, predicates: Mapping[str, set[int]], affordable: int) -> Planner:
+        rows, pages, slots = (self.lengths.get(role) for role in ("rows", "pages", "slots"))
+        of_tokens = [size for size in self.bounds if size not in (rows, pages, slots, "cache_rows")]
+        paths = Paths(
+            dispatched_tokens={edge for size in (*of_tokens, rows) for edge in predicates.get(str(size), ())},
+            dispatched_pages=set(predicates.get(str(pages), ())),
+            tokens={edge for size in of_tokens for edge in (*thresholds.sizes[size], *predicates.get(size, ()))},
+            outputs={*thresholds.sizes[str(rows)], *predicates.get(str(rows), ())},
+            positions={edge for name in self.named("positions") for edge in thresholds.inputs[name]},
+        )
+        paths.positions |= {edge * nn.PAGE for edge in thresholds.sizes[str(pages)]}
+        most_tokens = self.most(self.token_size) if self.token_size else max(map(self.most, of_tokens), default=1)
+        most_pages = self.most(pages) if pages else self.most(slots) // nn.PAGE if slots else 0
+        return Planner(paths, self.reach, most_tokens, most_pages, affordable)
+
+    def short_steps(self) -> list[Step]:
+        """Enough for the reference alone, which has no paths: a few tokens, or all blocks and one long history."""
+        if not self.reach.selective and self.reach.period == nn.PAGE:
+            return [Step("prefill", [Segment("first", min(3, self.most(self.token_size or 3)))], 3)]
+        planner = self.planner(Thresholds(), {}, UNBOUNDED)
+        return [planner.prefill(), *planner.steps()[3:]]
+
+    def calls(self, steps: Sequence[Step], seed: int) -> list[Call]:
+        """For those of `steps` that fit the program's context, and its lists of pages and slots."""
+        random, calls = np.random.default_rng(seed), []
+        sequences = Sequences({name: rows_in_trail(self.arguments[name]) for name in self.named("slots")})
+        for step in steps:
+            rows = step.rows(random)
+            wanted = {self.lengths.get("rows"): len(rows), "cache_rows": step.tokens + nn.PAGE}
+            sizes = {size: min(wanted.get(size, step.tokens), most) for size, most in self.bounds.items()}
+            paging, slots = sequences.extend(*(self.history(sequences, *segment) for segment in self.fitted(step)))
+            lists = dict.fromkeys(self.named("pages"), paging["pages"]) | slots
+            needed = {nn.shape_of(self.arguments[name])[0]: len(entries) for name, entries in lists.items()}
+            is_too_long = bool(lists) and paging["positions"].max() >= self.reach.longest
+            if not (is_too_long or any(count > self.most(size) for size, count in needed.items())):
+                sizes |= {size: entries for size, entries in needed.items() if size in sizes}
+                paging |= {"rows": rows} if isinstance(self.token_size, str) else {}
+                placed = {name: paging.get(role) for name, (role, _) in self.roles.items()} | slots
+                positions = int(paging["positions"].max()) + 1 if lists else 0
+                stored, inputs = self.filled(sizes, placed, random)
+                calls.append(Call(step.name, sizes, stored, inputs, sequences.pages, step.tokens, positions))
+        return calls
+
+    def fitted(self, step: Step) -> list[Segment]:
+        """A program for a fixed number of tokens takes just so many."""
+        if isinstance(self.token_size, int) and step.tokens != self.token_size:
+            return [Segment(step.segments[0].history, self.token_size)]
+        return step.segments
+
+    def history(self, sequences: Sequences, history: str | int, tokens: int) -> tuple[History, int]:
+        if isinstance(history, str):
+            return getattr(sequences, history), tokens
+        return sequences.repeated(self.reach.period, history), tokens
+
+    def filled(
+        self, sizes: dict[str, int], placed: Mapping[str, Array | None], random: np.random.Generator
+    ) -> tuple[dict[str, Array], dict[str, Array]]:
+        """The bytes of each input, and their values."""
         stored, inputs = {}, {}
-        for name, argument in arguments.items():
-            (role, op), format = roles[name], nn.format_of(argument)
+        for name, argument in self.arguments.items():
+            (role, op), format = self.roles[name], nn.format_of(argument)
             shape = concrete(nn.shape_of(argument), sizes)
             if format.is_integer:
-                placed, others = slots.get(name, paging.get(role)), shapes_around(op, sizes)
-                values = indices(role, shape, others, random) if placed is None else np.resize(placed, shape)
+                given, others = placed[name], shapes_around(op, sizes)
+                values = indices(role, shape, others, random) if given is None else np.resize(given, shape)
                 inputs[name] = values.astype(np.uint32)
                 stored[name] = inputs[name].ravel().view(np.uint8)
             else:
@@ -137,5 +171,4 @@ def calls_for(
                 deviation = shape[0] ** -0.5 if is_matrix else 1
                 stored[name] = random_blocks(random, format, int(np.prod(shape)) // format.weights, deviation).ravel()
                 inputs[name] = decode(format, stored[name]).reshape(shape).astype(np.float64)
-        calls.append(Call(step, sizes, stored, inputs, sequences.pages))
-    return calls
+        return stored, inputs

@@ -7,9 +7,11 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import Rewriter
 
-from vyrec.dialects.module import setting
+from vyrec.dialects.module import LEVELS, setting
+from vyrec.dialects.text import show
 from vyrec.driver.compiler import checked_sizes, is_lowered, module_from
 from vyrec.driver.loading import within_budget
+from vyrec.driver.manifests import build_manifest
 from vyrec.driver.options import Options
 from vyrec.driver.sources import (
     ArtifactSource,
@@ -31,11 +33,16 @@ from vyrec.runtime.garbage import without_collection
 from vyrec.tools.check import reproducer, shrinking
 from vyrec.tools.check.blame import guilty_passes
 from vyrec.tools.check.difference import Difference, tolerance_of
-from vyrec.tools.check.meaning import Declared, layers_meant, programs_of, steps_for, wrong_spelling
+from vyrec.tools.check.lowered_text import meaning_of, origin_of
+from vyrec.tools.check.meaning import Declared, layers_meant, plugin_steps, programs_of, steps_for, wrong_spelling
+from vyrec.tools.check.observer import Observer
 from vyrec.tools.check.trial import Subject
+from vyrec.tools.reproducers import check_place, write_reproducer
 
 HUGE = 20_000_000
 """A program without weights that needs more values than this is scaled down."""
+UNCOMPARED = "with it the model must load, run and give finite results, and the others are compared without it"
+NO_PROGRAM = "Give a whole module as --emit prints it, or run one kernel with `vyrec kernel`."
 SMALL_SIZES = {"vocab_size": 256, "hidden_dim": 96, "num_heads": 4, "kv_lora_rank": 64, "shared_expert_hidden_dim": 160}
 
 
@@ -55,6 +62,9 @@ class Report:
     changes_results: list[str] = field(default_factory=list)
     ok: bool = True
     kernels: int = 0
+    tokens: int = 0
+    positions: int = 0
+    """The most of each in any step."""
     largest_error: float = 0.0
     difference: Difference | None = None
     guilty_passes: list[str] = field(default_factory=list)
@@ -62,33 +72,63 @@ class Report:
     reproducer: "reproducer.Reproducer | None" = None
 
 
-def check(name: str, options: Options, seed: int = 0, full_size: bool = False, path: Path | None = None) -> Report:
-    """`path` is where a reproducer goes."""
+def check(
+    name: str,
+    options: Options,
+    seed: int = 0,
+    full_size: bool = False,
+    path: Path | None = None,
+    against: str | None = None,
+) -> Report:
+    """`path` is where a reproducer goes. `against` is the source that lowered text came from."""
     if path:
-        reproducer.check_place(path, Path(os.path.expanduser(name)))
+        check_place(path, reproducer.FLAG, Path(os.path.expanduser(name)))
     source, options = open_source(name, options, download=True, runs=True)
     if isinstance(source, ArtifactSource):
         raise ArtifactError(f"{source.name} holds only machine code. Check the source that it came from.")
     if path:
-        reproducer.check_place(path, Path(source.name))  # A config.toml may have named it.
+        check_place(path, reproducer.FLAG, Path(source.name))  # A config.toml may have named it.
     toolchain = Toolchain(options := within_budget(source, options))
     with toolchain.active():
-        module = module_from(source, options)
-        if is_lowered(module) or not programs_of(module):
-            raise CompileError(
-                f"{source.name} has no nn.program, so there is no meaning to check against. "
-                "Give the text of --emit nn, or run one kernel with `vyrec kernel`."
-            )
-        checkpoint = checkpoint_of(source, module)
+        module = whole = module_from(source, options)
+        origin, text = source, module if is_lowered(module) else None
+        if text:
+            origin = origin_of(source.name, text, against, options)
+            module = whole = meaning_of(source.name, text, origin)
+        elif against:
+            raise ConfigError(f"--against is for exec, loop or vec text, and {source.name} is none. Leave it out.")
+        elif not programs_of(module):
+            raise CompileError(f"{source.name} has no program, so there is no meaning to check against. {NO_PROGRAM}")
+        refuse_passes_that_cannot_run(source.name, module, text, toolchain)
+        checkpoint = checkpoint_of(origin, module)
         weights = "checkpoint" if checkpoint else "seeded"
         report = Report(name, str(target_of(module)), setting(module, "precision"), seed, tolerance_of(module), weights)
-        if not checkpoint and not full_size and is_huge(module):
+        if text:
+            report.notes.append(f"The text is held against {origin.name}.")
+        elif not checkpoint and not full_size and is_huge(module):
             module = scaled_down(source, module, report)
         report.programs = list(programs_of(module))
-        if path is None and not source.name.endswith(reproducer.SUFFIX):  # A reproducer needs no other.
+        if text or (path is None and source.name.endswith(reproducer.SUFFIX)):  # These are their own reproducers.
+            path = None
+        elif path is None:
             path = reproducer.free_place(default_artifact_name(name).stem)
-        Checker(Subject(module, checkpoint, seed), toolchain, report).run(path and path.absolute())
+        checker = Checker(Subject(module, checkpoint, seed, text, full_size), toolchain, report)
+        checker.run(path and path.absolute())
+        if report.ok and report.scaled_down:
+            checker.try_true_sizes(whole)
     return report
+
+
+def refuse_passes_that_cannot_run(name: str, module: ModuleOp, text: ModuleOp | None, toolchain: Toolchain) -> None:
+    """The verdict would seem to cover them. One that makes the meaning of lowered text does run."""
+    running = {step.name for step in plugin_steps(text or module, toolchain)}
+    running.update(Declared.among(module, toolchain).followed)
+    for step in (step for steps in toolchain.plan.values() for step in steps if isinstance(step, Placed)):
+        if step.plugin and step.name not in running:
+            raise ConfigError(
+                f"{step.title} cannot be checked: {name} has finished the level where it runs. "
+                f"Check the source that this text came from, or add --disable-pass {step.name}."
+            )
 
 
 def checkpoint_of(source: Compilable, module: ModuleOp) -> Checkpoint | None:
@@ -137,13 +177,12 @@ class Checker:
     def __init__(self, subject: Subject, toolchain: Toolchain, report: Report) -> None:
         self.subject, self.asked, self.report = subject, toolchain, report
         declared = Declared.among(subject.module, toolchain)
-        self.toolchain = toolchain.without(*declared.left_out)
+        self.toolchain, self.uncompared = toolchain.without(*declared.left_out), declared.left_out
+        self.idle = frozenset[str]()
         report.changes_results = declared.followed + declared.left_out
         for name in report.changes_results:
-            treatment = "what it leaves is taken as the meaning" if name in declared.followed else "it is left out"
-            report.notes.append(
-                f"The pass '{name}' declares that it changes results: {treatment}, and the others are checked."
-            )
+            treatment = "what it leaves is taken as the meaning" if name in declared.followed else UNCOMPARED
+            report.notes.append(f"The pass '{name}' declares that it changes results: {treatment}.")
 
     @without_collection()
     def misspelt(self, module: ModuleOp) -> tuple[str, Difference] | None:
@@ -160,15 +199,53 @@ class Checker:
             self.reproduce(report.difference, path)
             return
         outcome = self.subject.trial(self.toolchain)
-        report.kernels = outcome.kernels
+        report.kernels, report.tokens, report.positions = outcome.kernels, outcome.tokens, outcome.positions
+        if outcome.skipped:
+            report.notes.append(
+                f"Not checked, being slow: the next tile, in steps of more than {outcome.skipped} tokens. "
+                "--full-size includes it."
+            )
         if outcome.largest:
             report.largest_error, report.tolerance = outcome.largest
         if outcome.difference:
             report.ok, report.difference = False, outcome.difference
             self.blame(outcome.difference, self.reproduce(outcome.difference, path))
+            return
+        if self.uncompared:
+            outcome = self.subject.trial(self.asked, compares=False)
+        if outcome.difference:
+            report.ok, report.difference = False, outcome.difference
+            self.blame_uncompared()
+        self.idle = outcome.idle
+        report.notes += [f"The pass '{name}' changes nothing in this model." for name in sorted(self.idle)]
+
+    def blame_uncompared(self) -> None:
+        def fails_without(names: frozenset[str]) -> bool:
+            return bool(self.subject.trial(self.asked.without(*names), compares=False).difference)
+
+        self.report.guilty_passes = guilty = guilty_passes([], self.uncompared, fails_without)
+        self.report.verdict = f"The model does not run with the pass {' and '.join(map(repr, guilty))}."
+
+    @without_collection()
+    def try_true_sizes(self, module: ModuleOp) -> None:
+        """A plugin's pass may act only on those. The model must load then too, and the pass must have been tried."""
+        if not (steps := plugin_steps(module, self.asked)):
+            return
+        idle = [step for step in steps if step.name in self.idle]
+        levels = [level for level, planned in self.asked.plan.items() if any(step in idle for step in planned)]
+        observer = Observer(verify_levels=True, idle=set(self.idle))
+        with status("lowering the model at its true size"), self.asked.translating():
+            lowered = module.clone()
+            Toolchain(self.asked.options, observer).lower(lowered, max(["exec", *levels], key=LEVELS.index))
+            self.subject.check_loads(build_manifest(lowered))
+        if untried := [step for step in idle if step.name not in observer.idle]:
+            raise ConfigError(
+                f"{untried[0].title} changes this model, but not its scaled-down copy, so it was not checked. "
+                "Add --full-size."
+            )
 
     def blame(self, difference: Difference, small: Subject | None) -> None:
-        steps = steps_for(self.subject.module, self.toolchain)
+        steps = steps_for(self.subject.text or self.subject.module, self.toolchain)
         optional = {step.name: step for step in steps if step.name not in REQUIRED and not changes_results(step)}
         added = {name: step for name, step in optional.items() if isinstance(step, Placed)}
         needed = set[str]()
@@ -186,7 +263,12 @@ class Checker:
         guilty = guilty_passes([name for name in optional if name not in added], list(added), fails_without)
         titles = [added[name].title.removeprefix("the pass ") if name in added else f"'{name}'" for name in guilty]
         self.report.guilty_passes = guilty
-        if not guilty:
+        if not guilty and self.subject.text:
+            self.report.verdict = (
+                "No later pass is guilty. The text itself does not compute the model, unless it was lowered with "
+                "plugins or options that this command lacks."
+            )
+        elif not guilty:
             self.report.verdict = (
                 "No optional pass is guilty: results are still wrong with all of them off. The fault is in a plugin's "
                 "kernel, format or schedule, in a required pass, or in the back end."
@@ -206,20 +288,24 @@ class Checker:
         def fails(module: ModuleOp) -> bool:
             try:
                 with status("trying a reproducer"):
-                    return bool(
-                        self.misspelt(module) or Subject(module, None, report.seed).trial(self.toolchain).difference
-                    )
+                    return bool(self.misspelt(module) or self.seeded(module).trial(self.toolchain).difference)
             except Error:  # A pass may insist on what was cut away.
                 return False
 
         if (module := reproducer.smallest_failing(self.subject.module, difference, fails)) is None:
             report.notes.append("There is no reproducer: seeded weights do not show the difference.")
             return None
-        command = reproducer.command_for(path, self.asked.options, report.seed, is_huge(module))
+        command = reproducer.command_for(
+            path, self.asked.options, report.seed, self.subject.full_size or is_huge(module)
+        )
         try:
-            report.reproducer = reproducer.write_reproducer(module, path, command)
+            write_reproducer(path, reproducer.FLAG, command, show(module))
+            report.reproducer = reproducer.Reproducer(str(path), command)
         except ConfigError as error:
             report.notes.append(str(error))
         except OSError as error:
             report.notes.append(f"{path} cannot be written: {error.strerror}. Name another with --reproducer.")
-        return Subject(module, None, report.seed)
+        return self.seeded(module)
+
+    def seeded(self, module: ModuleOp) -> Subject:
+        return replace(self.subject, module=module, checkpoint=None)

@@ -16,6 +16,8 @@ from vyrec.targets import Gpu
 
 SUM_ERROR = 2**-20
 """What a few float32 additions can lose of their result."""
+VERIFICATION = "verification"
+"""Stands for the call of a difference that the verifier found."""
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,9 @@ class Crash(Exception):
 def portable(error: BaseException) -> BaseException:
     """An error like this one that can be pickled."""
     if isinstance(error, errors.Error):
-        return next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)(str(error))
+        copy = next(kind for kind in type(error).__mro__ if kind.__module__ == errors.__name__)(str(error))
+        copy.add_note("".join(traceback.format_exception(error)))
+        return copy
     if isinstance(error, KeyboardInterrupt | MemoryError | OSError):
         return error
     return RuntimeError("".join(traceback.format_exception(error)))

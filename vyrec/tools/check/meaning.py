@@ -19,7 +19,7 @@ from vyrec.formats.catalogue import F32
 from vyrec.passes.pipeline import Placed, changes_results
 from vyrec.passes.runner import first_unfinished, run_pass
 from vyrec.reference import Interpreter
-from vyrec.tools.check.calls import calls_for
+from vyrec.tools.check.calls import Inputs
 from vyrec.tools.check.difference import Difference, error_of
 from vyrec.tools.check.seeded_weights import SeededWeights
 
@@ -34,6 +34,10 @@ def programs_of(module: ModuleOp) -> dict[str, nn.ProgramOp]:
 def steps_for(module: ModuleOp, toolchain: Toolchain) -> list[ModulePass | Placed]:
     plan = toolchain.plan
     return [step for level in LEVELS[first_unfinished(module) :] for step in plan[level]]
+
+
+def plugin_steps(module: ModuleOp, toolchain: Toolchain) -> list[Placed]:
+    return [step for step in steps_for(module, toolchain) if isinstance(step, Placed) and step.plugin]
 
 
 @dataclass(frozen=True)
@@ -82,10 +86,8 @@ def fit_trails(program: nn.ProgramOp, page_slots: Mapping[str, int]) -> None:
 def wrong_spelling(layers: ModuleOp, toolchain: Toolchain, seed: int) -> tuple[str, Difference] | None:
     """The first of `SPELLING` after which the reference no longer gives what it gives for the layers."""
     steps = [step for step in steps_for(layers, toolchain) if step.name in SPELLING]
-    calls = {
-        name: calls_for(program, seed, {"prefill": (3, 3)}, context=context_of(layers) or 0)
-        for name, program in programs_of(layers).items()
-    }
+    inputs = {name: Inputs(program, context_of(layers) or 0) for name, program in programs_of(layers).items()}
+    calls = {name: each.calls(each.short_steps(), seed) for name, each in inputs.items()}
 
     def outputs(count: int) -> dict[tuple[str, str, str], np.ndarray]:
         """After that many steps."""

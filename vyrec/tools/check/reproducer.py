@@ -11,26 +11,18 @@ from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.dialects.text import parse, show
 from vyrec.driver.options import Options
-from vyrec.driver.outputs import check_output
-from vyrec.formats.stamps import is_unedited, stamped
-from vyrec.runtime.publishing import replacing
+from vyrec.formats.stamps import is_unedited
 from vyrec.tools.check.difference import Difference
 from vyrec.tools.check.shrinking import alone, narrowed
+from vyrec.tools.reproducers import portable_name
 
-SUFFIX = ".reproducer.mlir"
+SUFFIX, FLAG = ".reproducer.mlir", "--reproducer"
 
 
 @dataclass(frozen=True)
 class Reproducer:
     path: str
     command: str
-
-
-def check_place(path: Path, *inputs: Path) -> None:
-    def objection(old: Path) -> str | None:
-        return None if is_unedited(old.resolve()) else "is edited, or is no reproducer"
-
-    check_output(path, "--reproducer", objection, inputs)
 
 
 def free_place(stem: str) -> Path:
@@ -49,7 +41,7 @@ def candidates(module: ModuleOp, difference: Difference) -> Iterator[str]:
 
 def command_for(path: Path, options: Options, seed: int, full_size: bool) -> str:
     """The text itself carries the target, the precision and the weights' format."""
-    plugins = [os.path.abspath(name) if os.path.isfile(name) else name for name in options.plugins]
+    plugins = list(map(portable_name, options.plugins))
     repeated = {"--plugin": plugins, "--pass": options.passes, "--disable-pass": options.disable_passes}
     repeated |= {"--device": [options.device] if options.device else [], "--seed": [str(seed)] if seed else []}
     repeated |= {"--threads": [str(options.threads)] if options.threads else []}
@@ -59,11 +51,3 @@ def command_for(path: Path, options: Options, seed: int, full_size: bool) -> str
 
 def smallest_failing(module: ModuleOp, difference: Difference, fails: Callable[[ModuleOp], bool]) -> ModuleOp | None:
     return next(filter(fails, map(parse, candidates(module, difference))), None)
-
-
-def write_reproducer(module: ModuleOp, path: Path, command: str) -> Reproducer:
-    header = "".join(f"// {line}\n" for line in command.splitlines())
-    check_place(path)  # A check can take long enough for an edit.
-    with replacing(path) as file:
-        file.write(stamped(path.resolve().name, header + show(module)))
-    return Reproducer(str(path), command)

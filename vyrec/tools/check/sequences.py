@@ -1,4 +1,4 @@
-"""The sequences of a check: where their tokens stand, in which pages, and in which slots of the trails."""
+"""The sequences of a check: their tokens' positions, their block tables, and their sliding windows' slots."""
 
 import math
 from collections.abc import Mapping
@@ -19,6 +19,8 @@ class Reach:
     selective: int = 0
     """At this length every indexer drops half of its rows, and every window is full."""
     longest: float = math.inf
+    block: int = 1
+    """Positions in the shortest block of a compressor."""
 
     @staticmethod
     def of(program: nn.ProgramOp, context: int = 0) -> "Reach":
@@ -35,7 +37,7 @@ class Reach:
                 limits.append(context or op.context.data)
             elif isinstance(op, nn.RankOp):
                 limits.append(nn.shape_of(op.result)[1] * op.ratio.data)
-        return Reach(math.lcm(*ratios), max(lengths), min(limits))
+        return Reach(math.lcm(*ratios), max(lengths), min(limits), min(ratios[1:], default=1))
 
 
 @dataclass
@@ -64,10 +66,18 @@ class Sequences:
             self.free[trail] += range(first, first + self.page_slots[trail])
         return self.free[trail].pop()
 
-    def repeated(self, period: int, times: int) -> History:
-        """A long history at no cost: the rows of the first sequence's first `period` positions, named again."""
-        slots = {trail: own[:period] * times for trail, own in self.first.slots.items()}
-        return History(period * times, self.first.table[: period // nn.PAGE] * times, slots)
+    def repeated(self, period: int, length: int) -> History:
+        """A long history at no cost: the first sequence's blocks of `period` positions, named again and again.
+
+        Ever longer stretches take them in turn. If they were evenly mixed, to forget a part would change nothing.
+        """
+        history, pages = History(length, slots={trail: [] for trail in self.first.slots}), period // nn.PAGE
+        for number in range(length // period):
+            block = number.bit_length() % (self.first.length // period)
+            history.table += self.first.table[block * pages : (block + 1) * pages]
+            for trail, slots in history.slots.items():
+                slots += self.first.slots[trail][block * period : (block + 1) * period]
+        return history
 
     def extend(self, *runs: tuple[History, int]) -> tuple[dict[str, Array], dict[str, Array]]:
         """The inputs of a call that adds that many tokens to each history: by their roles, and the trails by name."""

@@ -1,0 +1,49 @@
+"""`--verify-each`, `--traceback` and `--crash-reproducer`."""
+
+import json
+import shlex
+
+import pytest
+from click.testing import CliRunner
+from support.variants import VARIANTS
+from support.wrong_passes import drop_barriers, plugin
+
+from vyrec.cli import opt
+from vyrec.passes.exec.overlap_dispatches import OverlapDispatches
+
+GPU = "vulkan lanes=32 subgroups=32 shared=49152 matrix_rows=16 matrix_columns=16 matrix_depth=16"
+
+
+@pytest.mark.parametrize(
+    ("changes", "target"),
+    [
+        (VARIANTS["llama"] | {"num_hidden_layers": 1}, "avx2"),
+        (VARIANTS["v3"] | {"num_hidden_layers": 1, "first_k_dense_replace": 0}, GPU),
+        (VARIANTS["v4"] | {"num_hidden_layers": 1, "compress_ratios": [4]}, "avx2"),
+    ],
+    ids=["llama", "v3 on a GPU", "v4"],
+)
+def test_every_pass_keeps_the_rules(cli, tmp_path, changes, target):
+    (tmp_path / "config.json").write_text(json.dumps(changes))
+    assert "vec.function" in cli("compile", tmp_path, "--target", target, "--verify-each", "--emit", "vec").stdout
+
+
+def test_verify_each_names_one_of_vyrecs_own_passes(cli, tiny, monkeypatch):
+    monkeypatch.setattr(OverlapDispatches, "apply", lambda self, ctx, module: drop_barriers(module))
+    said = cli("compile", tiny, "--verify-each", "--emit", "exec", code=1).stderr
+    assert "after overlap-dispatches: exec.dispatch: no barrier" in said
+
+
+@pytest.mark.parametrize("command", ["compile", "check"])
+def test_a_plugins_exception_can_give_its_traceback(cli, tiny, tmp_path, command):
+    arguments = command, tiny, "--plugin", plugin(tmp_path, raises="level='exec'")
+    assert 'raise KeyError("planted")' in cli(*arguments, "--traceback", code=1).stderr
+    assert "Traceback" not in cli(*arguments, code=1).stderr
+
+
+def test_a_crash_reproducer_fails_again(cli, tiny, tmp_path):
+    planted, path = plugin(tmp_path, raises="level='exec'"), tmp_path / "crash.mlir"
+    assert str(path) in cli("compile", tiny, "--plugin", planted, "--crash-reproducer", path, code=1).stderr
+    command = next(line for line in path.read_text().splitlines() if line.startswith("// vyrec-opt"))
+    again = CliRunner().invoke(opt.main, [*shlex.split(command)[2:], "--traceback"])
+    assert again.exit_code == 1 and "the pass 'raises'" in again.stderr and 'KeyError("planted")' in again.stderr

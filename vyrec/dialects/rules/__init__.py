@@ -1,0 +1,24 @@
+"""Rules that span several ops: of calls, of memory in programs, and of accesses in kernels."""
+
+from xdsl.dialects.builtin import ModuleOp
+
+from vyrec.dialects import exec
+from vyrec.dialects.module import host_of
+from vyrec.dialects.rules.accesses import verify_accesses
+from vyrec.dialects.rules.barriers import verify_barriers
+from vyrec.dialects.rules.calls import verify_calls
+from vyrec.dialects.rules.hazards import verify_hazards
+from vyrec.dialects.rules.views import verify_views
+
+
+def verify_rules(module: ModuleOp) -> None:
+    """The module's ops and references must be valid already."""
+    if host := host_of(module):
+        verify_rules(host)
+    verify_calls(module)
+    for program in module.ops:
+        if isinstance(program, exec.ProgramOp):
+            verify_views(program)
+            verify_hazards(program)
+    verify_accesses(module)
+    verify_barriers(module)

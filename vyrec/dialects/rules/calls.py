@@ -1,0 +1,111 @@
+"""A call must fit its callee, and a dispatch's two lists must say what its kernel reads and writes."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
+
+from xdsl.dialects.builtin import ArrayAttr, ModuleOp
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.traits import MemoryReadEffect, MemoryWriteEffect
+
+from vyrec.dialects import exec, vec
+from vyrec.dialects.module import symbols
+from vyrec.dialects.rules.sizes import dispatches_of
+from vyrec.dialects.shortcuts import operands_of, ops_inside
+from vyrec.dialects.violation import Violation, name_of
+
+Kernel = exec.KernelOp | vec.FunctionOp
+
+
+class Effects(NamedTuple):
+    """Of a kernel: the numbers of the arguments that it reads and writes."""
+
+    read: set[int]
+    written: set[int]
+
+
+def writes(op: Operation, buffer: SSAValue) -> bool:
+    match op:
+        case exec.PackOp():
+            return buffer is op.packed
+        case vec.AtomicOp():
+            return op.kind.data != "load"
+        case vec.AccessOp():
+            return buffer is op.base and op.has_trait(MemoryWriteEffect)
+    return isinstance(op, exec.WriteOp) or op.has_trait(MemoryWriteEffect)
+
+
+def effects_of(kernel: Kernel) -> Effects:
+    effects = Effects(set(), set())
+    for argument in kernel.body.block.args:
+        for user in (use.operation for use in argument.uses):
+            if writes(user, argument):
+                effects.written.add(argument.index)
+            elif isinstance(user, exec.ReadOp | exec.PackOp) or user.has_trait(MemoryReadEffect):
+                effects.read.add(argument.index)
+    return effects
+
+
+def stated_buffers(function: vec.FunctionOp) -> Sequence[Attribute] | None:
+    """The types behind a kernel's pointers."""
+    stated = function.attributes.get("buffers")
+    return stated.data if isinstance(stated, ArrayAttr) else None
+
+
+def verify_pointers(op: exec.DispatchOp, function: vec.FunctionOp) -> None:
+    name, count = f"@{op.callee.data}", function.body.block.arg_types.count(vec.pointer)
+    if function.role.data != "kernel":
+        raise Violation(op, f"{name} is no kernel: its role is {function.role.data}")
+    if count != len(op.operands):
+        raise Violation(op, f"{name} takes {count} buffers, not {len(op.operands)}")
+    if (stated := stated_buffers(function)) is not None and tuple(stated) != tuple(op.operand_types):
+        raise Violation(op, f"the buffers do not match those that {name} states")
+
+
+def verify_lists(op: exec.DispatchOp, effects: Effects) -> None:
+    reads, written, name = op.reads, op.writes, f"@{op.callee.data}"
+    for number, buffer in enumerate(operands_of(op)):
+        if number in effects.written:
+            if buffer not in written:
+                raise Violation(op, f"{name} writes {name_of(buffer)}, so it belongs in the second list")
+        elif number in effects.read and buffer not in reads:
+            raise Violation(op, f"{name} only reads {name_of(buffer)}, so it belongs in the first list")
+
+
+def verify_destinations(op: exec.DispatchOp, program: exec.ProgramOp) -> None:
+    inputs = program.body.block.args[: len(program.inputs.data)]
+    for root, _ in map(exec.root_of, op.writes):
+        if root in inputs:
+            raise Violation(op, f"it writes {name_of(root)}, but the program's inputs are read-only")
+        if isinstance(root.owner, exec.WeightOp | exec.ConstantOp):
+            raise Violation(op, f"it writes {name_of(root)}, but weights and constants are read-only")
+
+
+def verify_call(op: vec.CallOp, known: Mapping[str, Operation]) -> None:
+    def listed(types: Sequence[Attribute]) -> str:
+        return f"({', '.join(map(str, types))})"
+
+    name, function = f"@{op.callee.data}", known.get(op.callee.data)
+    if not isinstance(function, vec.FunctionOp):
+        raise Violation(op, f"{name} is no function of this module")
+    if (takes := function.body.block.arg_types) != tuple(op.operand_types):
+        raise Violation(op, f"{name} takes {listed(takes)}, not {listed(op.operand_types)}")
+    assert function.body.block.last_op is not None
+    if (gives := function.body.block.last_op.operand_types[0]) != op.result.type:
+        raise Violation(op, f"{name} returns {gives}, not {op.result.type}")
+
+
+def verify_calls(module: ModuleOp) -> None:
+    known, effects = symbols(module), cache(effects_of)
+    for holder in known.values():
+        if isinstance(holder, vec.FunctionOp):
+            for call in (op for op in ops_inside(holder) if isinstance(op, vec.CallOp)):
+                verify_call(call, known)
+        elif isinstance(holder, exec.ProgramOp):
+            for op in dispatches_of(holder):
+                kernel = None if op.host_rows.data else known[op.callee.data]
+                if isinstance(kernel, vec.FunctionOp):
+                    verify_pointers(op, kernel)
+                if isinstance(kernel, Kernel):
+                    verify_lists(op, effects(kernel))
+                verify_destinations(op, holder)

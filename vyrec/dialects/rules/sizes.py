@@ -1,0 +1,47 @@
+"""The values that a program's named sizes can take, and where its dispatch predicates divide them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
+
+from vyrec.dialects import exec
+from vyrec.dialects.shortcuts import ops_of
+
+Ranges = dict[str, range]
+UNBOUNDED = 2**31 - 1
+"""A program with this bound leaves the size to its caller, as a loader does."""
+
+
+def extremes(values: range) -> set[int]:
+    return {values[0]} if values[-1] >= UNBOUNDED else {values[0], values[-1]}
+
+
+def dispatches_of(program: exec.ProgramOp) -> list[exec.DispatchOp]:
+    return [op for op in ops_of(program.body.block) if isinstance(op, exec.DispatchOp)]
+
+
+def ranges_of(dispatch: exec.DispatchOp, bounds: Mapping[str, int]) -> Ranges | None:
+    """The sizes for which it runs, or None if it never does."""
+    ranges = {name: range(1, most + 1) for name, most in bounds.items()}
+    for name, least, most in dispatch.when.data:
+        old = ranges.get(name, range(1, most + 1))
+        ranges[name] = range(max(old.start, least), min(old.stop, most + 1))
+    return ranges if all(ranges.values()) else None
+
+
+def runs_at(dispatch: exec.DispatchOp, sizes: Mapping[str, int]) -> bool:
+    return all(least <= sizes.get(name, least) <= most for name, least, most in dispatch.when.data)
+
+
+def predicate_edges(program: exec.ProgramOp) -> dict[str, set[int]]:
+    """For each size, the last values before another set of dispatches runs."""
+    edges = defaultdict[str, set[int]](set)
+    for name, least, most in {limits for op in dispatches_of(program) for limits in op.when.data}:
+        edges[name] |= {least - 1, most}
+    return edges
+
+
+def divided(bound: int, edges: Iterable[int]) -> list[range]:
+    """The values from 1 to `bound`, cut after each edge."""
+    ends = sorted({0, bound, *(edge for edge in edges if 0 < edge < bound)})
+    return [range(before + 1, last + 1) for before, last in pairwise(ends)]

@@ -1,0 +1,40 @@
+"""Finds the model that `exec`, `loop` or `vec` text was lowered from, since that is its meaning."""
+
+import os
+from dataclasses import replace
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.rewriter import Rewriter
+
+from vyrec.dialects.module import setting, symbols
+from vyrec.driver.compiler import is_lowered, module_from
+from vyrec.driver.options import Options
+from vyrec.driver.sources import ArtifactSource, Compilable, open_source
+from vyrec.errors import CompileError, ConfigError
+from vyrec.tools.check.meaning import programs_of
+
+CURE = "Name the model or the nn text that it came from with --against SOURCE, or run one kernel with `vyrec kernel`."
+
+
+def origin_of(name: str, text: ModuleOp, against: str | None, options: Options) -> Compilable:
+    place = against or setting(text, "checkpoint")
+    if not place or (not against and os.path.isabs(place) and not os.path.exists(place)):
+        raise CompileError(f"{name} names no model that is here, so there is no meaning to check against. {CURE}")
+    source, _ = open_source(place, replace(Options(), plugins=options.plugins), download=True)
+    if isinstance(source, ArtifactSource):
+        raise ConfigError(f"{place} holds only machine code. {CURE}")
+    return source
+
+
+def meaning_of(name: str, text: ModuleOp, origin: Compilable) -> ModuleOp:
+    """The programs of `origin` that `text` has, with its target, precision, weights' format and context."""
+    module = module_from(origin, Options())
+    if is_lowered(module):
+        raise ConfigError(f"{origin.name} is lowered too, so it is no meaning for {name}. {CURE}")
+    module.attributes.pop("vyrec.weights", None)
+    module.attributes |= {key: value for key, value in text.attributes.items() if key != "vyrec.stage"}
+    for absent in programs_of(module).keys() - symbols(text).keys():
+        Rewriter.erase_op(programs_of(module)[absent])
+    if not programs_of(module):
+        raise CompileError(f"{name} has no program of {origin.name}. {CURE}")
+    return module

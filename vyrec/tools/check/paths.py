@@ -1,0 +1,89 @@
+"""Reads off tiled kernels the sizes at which they take another path.
+
+A kernel can only branch on a size or a position by comparing, clamping or dividing it by a constant. That finds tiles,
+pages, KV splits, windows and top-k alike, in a plugin's kernels and in edited text too.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+from typing import NamedTuple
+
+from xdsl.dialects import scf
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import Operation, SSAValue
+
+from vyrec.dialects import alu, exec, loop
+from vyrec.dialects.module import symbols
+from vyrec.dialects.rules.sizes import dispatches_of
+from vyrec.dialects.shortcuts import operands_of, ops_inside
+
+Source = str | int
+"""A named size, or the number of the argument from which an index was loaded."""
+
+
+class Scaled(NamedTuple):
+    """A value that grows by one for each `unit` of its source."""
+
+    source: Source
+    unit: Fraction
+
+
+@dataclass
+class Thresholds:
+    """Of one program: the values after which some kernel takes another path."""
+
+    sizes: defaultdict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
+    inputs: defaultdict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
+    """Of the indices in each input, such as positions."""
+
+
+def constant_in(op: Operation) -> int | None:
+    owners = (operand.owner for operand in operands_of(op)[:2])
+    return next((int(owner.value.data) for owner in owners if isinstance(owner, alu.ConstantOp)), None)
+
+
+def thresholds_in(kernel: Operation) -> Iterator[tuple[Source, int]]:
+    arguments, scaled = kernel.regions[0].block.args, dict[SSAValue, set[Scaled]]()
+    for op in ops_inside(kernel):
+        if isinstance(op, loop.SizeOp):
+            scaled[op.result] = {Scaled(op.named.data, Fraction(1))}
+        elif isinstance(op, loop.LoadOp):
+            if op.buffer in arguments and not alu.is_float(op.result.type):
+                scaled[op.result] = {Scaled(arguments.index(op.buffer), Fraction(1))}
+        elif not (found := set[Scaled]().union(*(scaled.get(operand, ()) for operand in operands_of(op)))):
+            continue
+        elif isinstance(op, scf.ForOp):
+            scaled[op.body.block.args[0]] = scaled.get(op.ub, set())
+        elif isinstance(op, alu.AluOp | loop.BroadcastOp | loop.ReduceOp | loop.SliceOp):
+            if any(alu.is_float(type) for type in op.result_types):
+                continue
+            constant = constant_in(op) if isinstance(op, alu.BinaryOp) else None
+            if constant is not None and isinstance(op, alu.ShrOp | alu.ShlOp):
+                constant = 1 << min(max(constant, 0), 62)
+            if constant is not None and constant > 0:
+                if not isinstance(op, alu.AddOp | alu.MulOp | alu.ShlOp):
+                    yield from ((each.source, math.ceil(each.unit * constant)) for each in found)
+                if isinstance(op, alu.DivOp | alu.ShrOp):
+                    found = {Scaled(each.source, each.unit * constant) for each in found}
+                elif isinstance(op, alu.MulOp | alu.ShlOp):
+                    found = {Scaled(each.source, each.unit / constant) for each in found}
+            if not isinstance(op, alu.CompareOp | alu.RemOp):
+                scaled[op.results[0]] = found
+
+
+def add_thresholds(module: ModuleOp, programs: Mapping[str, Thresholds]) -> None:
+    """From a module at the `loop` level."""
+    known = symbols(module)
+    found = {name: set(thresholds_in(op)) for name, op in known.items() if isinstance(op, exec.KernelOp)}
+    for name, thresholds in programs.items():
+        if isinstance(program := known.get(name), exec.ProgramOp):
+            inputs = dict[SSAValue, str](zip(program.body.block.args, program.inputs.data, strict=False))
+            for op in dispatches_of(program):
+                for source, value in found.get(op.callee.data, ()):
+                    if isinstance(source, str):
+                        thresholds.sizes[source].add(value)
+                    elif (root := exec.root_of(op.operands[source])[0]) in inputs:
+                        thresholds.inputs[inputs[root]].add(value)
