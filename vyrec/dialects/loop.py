@@ -31,7 +31,7 @@ ZERO = Int(0)
 
 
 class Ways(NamedTuple):
-    """Among how many of a GPU's subgroups a task divides its blocks' rows, their columns, and a dot product's depth."""
+    """Warps per CTA: among how many subgroups a task divides its blocks' rows and columns, and a dot's depth."""
 
     rows: int = 1
     columns: int = 1

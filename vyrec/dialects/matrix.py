@@ -21,7 +21,7 @@ class Form(NamedTuple):
 
 
 @irdl_attr_definition
-class Tile(Data[Form], TypeAttribute):
+class Fragment(Data[Form], TypeAttribute):
     """`!matrix.tile<a, 16, 16>`. The factors `a` and `b` hold float16, and a `sum` float32."""
 
     name = "matrix.tile"
@@ -41,30 +41,30 @@ class Tile(Data[Form], TypeAttribute):
 
 @irdl_op_definition
 class ZeroOp(Op):
-    """A tile of zeros."""
+    """A fragment of zeros."""
 
     name = "matrix.zero"
-    result = result_def(Tile)
+    result = result_def(Fragment)
     traits = traits_def(Pure())
 
 
 @irdl_op_definition
 class LoadOp(vec.AccessOp):
-    """Reads a tile from scratch memory, where its rows (or its columns, if `transposed`) are `stride` bytes apart."""
+    """Reads a fragment from scratch memory, where its rows (or columns, if `transposed`) are `stride` bytes apart."""
 
     name = "matrix.load"
     stride = prop_def(Int)
     transposed = prop_def(Flag, default_value=Flag(False))
-    result = result_def(Tile)
+    result = result_def(Fragment)
     traits = traits_def(MemoryReadEffect())
 
 
 @irdl_op_definition
 class StoreOp(vec.AccessOp):
-    """Writes a tile to scratch memory, with its rows `stride` bytes apart."""
+    """Writes a fragment to scratch memory, with its rows `stride` bytes apart."""
 
     name = "matrix.store"
-    value = operand_def(Tile)
+    value = operand_def(Fragment)
     stride = prop_def(Int)
     traits = traits_def(MemoryWriteEffect())
 
@@ -74,9 +74,9 @@ class MulOp(Op):
     """The product of each two corresponding elements."""
 
     name = "matrix.mul"
-    lhs = operand_def(Tile)
-    rhs = operand_def(Tile)
-    result = result_def(Tile)
+    lhs = operand_def(Fragment)
+    rhs = operand_def(Fragment)
+    result = result_def(Fragment)
     traits = traits_def(Pure())
 
     def verify_(self) -> None:
@@ -88,17 +88,17 @@ class FmaOp(Op):
     """`a @ b + addend`"""
 
     name = "matrix.fma"
-    a = operand_def(Tile)
-    b = operand_def(Tile)
-    addend = operand_def(Tile)
-    result = result_def(Tile)
+    a = operand_def(Fragment)
+    b = operand_def(Fragment)
+    addend = operand_def(Fragment)
+    result = result_def(Fragment)
     traits = traits_def(Pure())
 
     def verify_(self) -> None:
-        a, b, addend = (type.data for type in self.operand_types if isinstance(type, Tile))
+        a, b, addend = (type.data for type in self.operand_types if isinstance(type, Fragment))
         self.require((a.role, b.role, addend.role) == ROLES, "the operands must be an a, a b and a sum")
         self.require((a.rows, a.columns, b.columns) == (addend.rows, b.rows, addend.columns), "the shapes do not fit")
         self.require(self.result.type == self.addend.type, "the result has the type of the addend")
 
 
-Matrix = Dialect("matrix", ops_in(globals()), [Tile])
+Matrix = Dialect("matrix", ops_in(globals()), [Fragment])

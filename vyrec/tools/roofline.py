@@ -110,7 +110,7 @@ class Task:
         shared, zero = e.emit(vec.LocalOp, vec.pointer, size=(SUMS + stride) * stride, unit=16), e.scalar(0)
 
         def tile(*form: object, number: int = 0) -> Value:
-            type = matrix.Tile(matrix.Form(*form))  # type: ignore[arg-type]
+            type = matrix.Fragment(matrix.Form(*form))  # type: ignore[arg-type]
             return e.emit(matrix.LoadOp, type, shared, zero, plus=number * stride, stride=stride)
 
         a, b = tile("a", rows, depth), tile("b", depth, columns)

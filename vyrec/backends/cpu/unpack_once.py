@@ -85,8 +85,8 @@ class Task:
 def share_copy(task: Task, dots: list[tuple[scf.ForOp, loop.DotOp]], type: Buffer) -> None:
     uses = zero = task.put(alu.ConstantOp.of(index, value=0))
     for rows, _ in dots:
-        turns = task.put(alu.SubOp.of(index, task.hoisted(rows.ub), task.hoisted(rows.lb)))
-        uses = task.put(alu.AddOp.of(index, uses, turns))
+        iterations = task.put(alu.SubOp.of(index, task.hoisted(rows.ub), task.hoisted(rows.lb)))
+        uses = task.put(alu.AddOp.of(index, uses, iterations))
     dot = dots[0][1]
     indices, limit = list(map(task.hoisted, dot.b_indices)), dot.limit and task.hoisted(dot.limit)
     copy = task.put(inherit(loop.UnpackOp.of(type, uses, dot.b, indices, limit, prefetch=dot.prefetch), dot))

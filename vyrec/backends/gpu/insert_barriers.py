@@ -32,7 +32,7 @@ def separate(block: Block, pending: Accesses) -> Accesses:
         if isinstance(op, vec.SystemOp) and op.kind.data == "barrier":
             pending = set()
         elif conflict(own, own):
-            # A body may be skipped, and may follow its own last turn.
+            # A body may be skipped, and may follow its own last iteration.
             for region in op.regions:
                 pending = pending | separate(region.block, pending | separate(region.block, pending))
         else:

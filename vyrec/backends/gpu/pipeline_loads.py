@@ -1,6 +1,6 @@
-"""On a GPU, let each turn of a loop with barriers load the next turn's data, so that the wait overlaps its work.
+"""On a GPU, software-pipeline loops with barriers: each iteration loads the next one's data while it works.
 
-Merely placing a load early is not enough: drivers move its first use up beside it. They cannot do so across turns.
+Merely placing a load early is not enough: drivers move its first use up beside it, but never across iterations.
 """
 
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from vyrec.passes.backend import BackendPass
 
 
 def can_rotate(loop: scf.ForOp) -> bool:
-    """The first turn's loads will stand before the loop, so it must be sure to run."""
+    """The first iteration's loads will stand before the loop, so it must be sure to run."""
     start, end, step = (b.owner.value.data if isinstance(b.owner, alu.ConstantOp) else None for b in loop.operands[:3])
     ops = ops_of(loop.body.block)
     only_reads = not any(op.regions or (is_device_access(op) and not is_device_load(op)) for op in ops)
@@ -58,7 +58,7 @@ def rotate(loop: scf.ForOp) -> None:
     ahead = alu.MinOp.of(type, following.result, last.result)
     Rewriter.insert_op([following, last, ahead], InsertPoint.at_start(body))
 
-    first_turn, next_turn = (dict[SSAValue, SSAValue]({counter: turn}) for turn in (loop.lb, ahead.result))
+    first_turn, next_turn = (dict[SSAValue, SSAValue]({counter: iteration}) for iteration in (loop.lb, ahead.result))
     initial, passed = list[SSAValue](), list[SSAValue]()
     for load in sorted(loads, key=last_uses.__getitem__):
         initial += repeat(load, body, first_turn, InsertPoint.before(loop)).results

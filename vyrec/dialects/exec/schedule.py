@@ -33,17 +33,17 @@ class Tiling:
     key_dot_columns: int = 0
     """As `dot_columns`, for the dot products with keys."""
     unroll: int = 1
-    """Steps of a dot product in one turn of its loop."""
+    """Steps of a dot product in one iteration of its loop."""
     prefetch: int = 0
     """How many bytes ahead a dot product asks for packed weights. A staged one reads this many steps at once."""
     ways: tuple[int, ...] = (1, 1, 1)
-    """Among how many of a GPU's subgroups a task divides rows, columns and the depth of dot products."""
+    """Warps per CTA: among how many subgroups a task divides M, N and, for split-K, the depth of dot products."""
     staged: int = 0
-    """If not 0, dot products round to float16 and use a GPU's cooperative matrices, on this much depth at a time."""
+    """If not 0, dot products round to float16 and use tensor cores, with a shared-memory K tile this deep."""
     staged_values: int = 0
     """As `staged`, for attention's product with values."""
     terms: int = 1
-    """With 2, a staged product keeps its activations as sums of two float16 values, and multiplies both."""
+    """With 2, split-f16: a staged product keeps each activation as a high and a low float16, and multiplies both."""
 
 
 @irdl_attr_definition

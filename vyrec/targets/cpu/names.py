@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from vyrec.targets.cpu.description import AVX2, AVX512, AVX512_VNNI, NEON, NEON_I8MM, Cpu
+from vyrec.errors import ConfigError
+from vyrec.targets.cpu.description import AVX2, AVX512, AVX512_VNNI, KNOWN_FEATURES, NEON, NEON_I8MM, Cpu
 from vyrec.targets.cpu.detection import host
 from vyrec.targets.settings import read_settings
 
@@ -25,5 +26,7 @@ def read_cpu(first: str, *details: str) -> Cpu:
     features = frozenset(word for word in details if "=" not in word)
     text, words = " ".join((first, *details)), (word for word in details if "=" in word)
     settings = read_settings(words, ["l2"], text, example="avx2 l2=1048576")
+    if features and first not in KNOWN_FEATURES:
+        raise ConfigError(f"cannot read the target '{text}'. To list features, start with x86_64 or aarch64.")
     cpu = describe_cpu(first) if first in CPU_NAMES and not features else Cpu(first, features)
     return replace(cpu, l2=settings.get("l2", cpu.l2))

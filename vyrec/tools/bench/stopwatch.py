@@ -33,9 +33,9 @@ def records_times(model: Model) -> bool:
 
 def fill(model: Model, batch: list[Sequence], depth: int) -> None:
     if depth:
-        histories = np.random.default_rng(1).integers(model.vocab_size, size=(len(batch), depth))
-        with progress_bar("filling the cache", total=histories.size, unit=" tokens") as bar:
-            model.feed(dict(zip(batch, histories, strict=True)), progress=bar.update)
+        contexts = np.random.default_rng(1).integers(model.vocab_size, size=(len(batch), depth))
+        with progress_bar("filling the cache", total=contexts.size, unit=" tokens") as bar:
+            model.feed(dict(zip(batch, contexts, strict=True)), progress=bar.update)
 
 
 def median_seconds(model: Model, name: str, first: Feeds, rounds: list[Feeds]) -> float:

@@ -41,7 +41,7 @@ class Memory:
     total: int
     available: int | None
     saved_states: int = 0
-    """What a model with trails keeps of them, so that it can be rewound."""
+    """State checkpoints of sliding-window caches, from which a sequence can be rewound."""
     trails: int = 0
     """Its windows and open blocks, with the rows of one whole step. They do not grow with the context."""
 
@@ -86,7 +86,7 @@ class Plan:
     speed: Speed | None
     notes: list[str]
     cache_per_token: float = 0.0
-    """In bytes, without saved states and trails."""
+    """In bytes, without sliding-window caches and their state checkpoints."""
     compiled_context: int | None = None
     """The most that its indexer takes, if it has one."""
     placement: "Forecast | None" = None

@@ -81,7 +81,7 @@ class Shader:
         return type if count == 1 else self.declare(f"{name}x{count}", f"OpTypeVector {type} {count}")
 
     def type(self, type: Attribute) -> str:
-        if not isinstance(type, matrix.Tile):
+        if not isinstance(type, matrix.Fragment):
             return self.scalar(held_as(type))
         role, rows, columns = type.data
         self.needs("CooperativeMatrixKHR")

@@ -21,9 +21,9 @@ from vyrec.passes.vec.vectorise.gather import Gathered
 from vyrec.passes.vec.vectorise.in_place import fetch
 from vyrec.passes.vec.vectorise.memory import Memory, Reader
 from vyrec.passes.vec.vectorise.product import Product, flat
-from vyrec.passes.vec.vectorise.team import Team
 from vyrec.passes.vec.vectorise.tiles import Tiles, can_tile
 from vyrec.passes.vec.vectorise.unpacking import unpack
+from vyrec.passes.vec.vectorise.workgroup import Workgroup
 from vyrec.targets import Target
 
 Registers = list[list[Any]]
@@ -65,15 +65,15 @@ class KernelLowering:
         }
         self.warps: dict[SSAValue, tuple[int, ...]] = {}
         """Of each value in tiles: those of the `loop.zero_tiles` that it comes from."""
-        self.tasks, self.team = e.affine(0), Team(e, loop.Ways(*grid.ways.data))
-        if self.team.size > target.subgroups:
+        self.tasks, self.workgroup = e.affine(0), Workgroup(e, loop.Ways(*grid.ways.data))
+        if self.workgroup.size > target.subgroups:
             raise CompileError(
-                f"the schedule's ways need {self.team.size} subgroups, but a task has {target.subgroups}"
+                f"the schedule's ways need {self.workgroup.size} subgroups, but a task has {target.subgroups}"
             )
 
     def function(self) -> vec.FunctionOp:
         self.lower_all(self.kernel.body.block)
-        settings = {"role": "kernel", "sizes": self.names, "subgroups": self.team.size}
+        settings = {"role": "kernel", "sizes": self.names, "subgroups": self.workgroup.size}
         function = self.e.finish(self.kernel.sym_name.data, self.tasks.value(), **settings)
         function.attributes["buffers"] = ArrayAttr(self.kernel.body.block.arg_types)  # To run it alone.
         return function
@@ -90,7 +90,7 @@ class KernelLowering:
 
     def shape(self, *types: Attribute) -> tuple[int, int]:
         """How many rows and vectors of a block one subgroup holds."""
-        (rows, columns), ways = broadcast(types), self.team.ways
+        (rows, columns), ways = broadcast(types), self.workgroup.ways
         if columns > 1 and columns % (width := self.e.lanes * ways.columns):
             raise CompileError(f"a block of {columns} columns does not fill vectors of {width} lanes")
         if rows > 1 and rows % ways.rows:
@@ -142,9 +142,9 @@ class KernelLowering:
     def tiles(self, value: SSAValue) -> Tiles:
         type = value.type
         assert isinstance(type, TilesType)
-        if not can_tile(self.team.ways, self.target, *type.data):
+        if not can_tile(self.workgroup.ways, self.target, *type.data):
             raise CompileError(f"{type} needs cooperative matrices that divide it, and ways that divide only rows")
-        return Tiles(self.team, self.target, *type.data, self.warps[value])
+        return Tiles(self.workgroup, self.target, *type.data, self.warps[value])
 
     def zero_tiles(self, op: loop.ZeroTilesOp) -> Registers:
         self.warps[op.result] = op.warps.data
@@ -174,10 +174,10 @@ class KernelLowering:
             yield task
 
     def spread(self, op: loop.SpreadOp) -> None:
-        whole = self.team
-        self.team = Team(self.e, loop.Ways(columns=whole.size), whole)
+        whole = self.workgroup
+        self.workgroup = Workgroup(self.e, loop.Ways(columns=whole.size), whole)
         self.lower_all(op.body.block)
-        self.team = whole
+        self.workgroup = whole
 
     def for_loop(self, op: scf.ForOp) -> None:
         start, end, step = (self.at(bound) for bound in (op.lb, op.ub, op.step))
@@ -188,8 +188,8 @@ class KernelLowering:
         for initial, argument, result in zip(op.iter_args, arguments, op.results, strict=True):
             if initial in self.warps:
                 self.warps[argument] = self.warps[result] = self.warps[initial]
-        for turn in self.e.loop(start.value(), end.value(), carried):
-            self.values[counter] = [[self.e.affine(turn, below=end.largest)]]
+        for iteration in self.e.loop(start.value(), end.value(), carried):
+            self.values[counter] = [[self.e.affine(iteration, below=end.largest)]]
             self.bind(arguments, carried)
             self.lower_all(op.body.block)
             assert op.body.block.last_op is not None
@@ -221,17 +221,17 @@ class KernelLowering:
         return self.each(self.shape(op.result.type), op.operands, apply)
 
     def range(self, op: loop.RangeOp) -> Registers:
-        e, team, (rows, vectors) = self.e, self.team, self.shape(op.result.type)
+        e, workgroup, (rows, vectors) = self.e, self.workgroup, self.shape(op.result.type)
         if broadcast(op.result_types)[0] > 1:
-            return [[team.row + row * team.ways.rows] for row in range(rows)]
-        first = team.column * (vectors * e.lanes) + Index(e, {}, stride=1)
+            return [[workgroup.row + row * workgroup.ways.rows] for row in range(rows)]
+        first = workgroup.column * (vectors * e.lanes) + Index(e, {}, stride=1)
         return [[first + vector * e.lanes for vector in range(vectors)]]
 
     def slice(self, op: loop.SliceOp) -> Registers:
         (rows, vectors), lanes = self.shape(op.result.type), self.e.lanes
         if op.column.data % lanes or (broadcast(op.result_types)[1] == 1) != (broadcast(op.operand_types)[1] == 1):
             raise CompileError(f"a slice must hold whole vectors of {lanes} lanes")
-        if self.team.ways.rows * self.team.ways.columns > 1:
+        if self.workgroup.ways.rows * self.workgroup.ways.columns > 1:
             raise CompileError("a block that is divided among subgroups cannot be sliced")
         top, left = op.row.data, op.column.data // lanes
         return [[self.at(op.x, top + row, left + vector) for vector in range(vectors)] for row in range(rows)]
@@ -263,7 +263,7 @@ class KernelLowering:
         if span:
             return [[self.item(x, type) for x in in_runs(row)] for row in rows]
         totals = list(map(whole, rows))
-        totals = self.team.join("columns", totals, join) if broadcast([type])[1] > 1 else totals
+        totals = self.workgroup.join("columns", totals, join) if broadcast([type])[1] > 1 else totals
         return [[self.item(total, type)] for total in totals]
 
     def scan(self, op: loop.ScanOp) -> Registers:
@@ -277,7 +277,7 @@ class KernelLowering:
                     before, run = (e.lane_numbers() & distance).equals(0).select(before, before + other), run + other
                 sums.append(before)
                 total = total + e.pure(vec.ReduceOp, i32, vector, kind="add")
-            earlier = self.team.sum_of_earlier_columns(total)
+            earlier = self.workgroup.sum_of_earlier_columns(total)
             rows.append([e.affine(before + earlier) for before in sums])
         return rows
 
@@ -309,7 +309,7 @@ class KernelLowering:
             return at, item.narrow() if isinstance(item, Index) else item, mask
 
         entries = self.each(self.shape(*op.indices.types), [op.value, op.mask, *op.indices], entry)
-        with self.team.once(*broadcast(op.indices.types)):
+        with self.workgroup.once(*broadcast(op.indices.types)):
             self.values[op.buffer].write(op.field.data, (entry for row in entries for entry in row))
 
     def unpack(self, op: loop.UnpackOp) -> Memory:
@@ -317,7 +317,7 @@ class KernelLowering:
         vectors = [[self.at(i, 0, vector) for i in op.indices] for vector in range(width)]
         depth, axis = self.e.affine(copy.shape[-1]), len(op.indices) - 1
         settings: dict[str, Any] = {"unroll": 1, "prefetch": op.prefetch.data, "staged": 0, "terms": 1}
-        walk = Product(self.e, self.team, matrix, [], matrix, vectors, [None] * width, depth, axis, **settings)
+        walk = Product(self.e, self.workgroup, matrix, [], matrix, vectors, [None] * width, depth, axis, **settings)
         return unpack(walk, None if op.limit is None else self.at(op.limit), self.at(op.uses), copy)
 
     def dot(self, op: loop.DotOp) -> Registers:
@@ -334,7 +334,7 @@ class KernelLowering:
         for top in range(0, height, together):
             product = Product(
                 self.e,
-                self.team,
+                self.workgroup,
                 a=self.values[op.a],
                 rows=[[self.at(i, row) for i in op.a_indices] for row in range(top, top + together)],
                 b=self.values[op.b],

@@ -52,12 +52,12 @@ def staged_step(p: Product, target: Target, limit: Index | None) -> int:
 
 def divided(p: Product, sums: Sums, method: Across, target: Target) -> None:
     """Split-K within a workgroup: each subgroup sums its part of the depth, and then all add up the parts."""
-    if p.team.ways.depth == 1:
+    if p.workgroup.ways.depth == 1:
         method.add(p, sums, target)
         return
     parts = [[Variable(p.e.constant(0, total.value.type)) for total in row] for row in sums]
     method.add(p, parts, target)
-    joined = p.team.join("depth", [part.value for part in flat(parts)], operator.add)
+    joined = p.workgroup.join("depth", [part.value for part in flat(parts)], operator.add)
     for total, product in zip(flat(sums), joined, strict=True):
         total.value += product
 

@@ -32,8 +32,8 @@ def across_bf16_pairs(p: Product, sums: Sums) -> None:
 
 def across_bf16_lines(p: Product, sums: Sums) -> None:
     """As `across_bf16_pairs`, where the two inputs lie in separate lines of `b`. An odd last one goes alone."""
-    for turn in p.count(p.depth // 2, flat(sums)):
-        a, b, k = p.a.reader(), p.b.reader(), turn * 2
+    for iteration in p.count(p.depth // 2, flat(sums)):
+        a, b, k = p.a.reader(), p.b.reader(), iteration * 2
 
         def line(k: Index, b: Reader = b) -> list[Value]:
             cells = (p.b.cells("value", at)[0] for at in p.b_at(k))
@@ -49,8 +49,8 @@ def along_bf16_pairs(p: Product, columns: Sequence[Position]) -> list[list[Value
     """As `along`, with two inputs in each lane."""
     e = p.e
     sums = [[Variable(e.constant(0, e.vector(f32))) for _ in columns] for _ in p.rows]
-    for turn in p.count(p.depth // (2 * e.lanes), flat(sums)):
-        a, b, k = p.a.reader(), p.b.reader(), turn * (2 * e.lanes) + Index(e, {}, stride=2)
+    for iteration in p.count(p.depth // (2 * e.lanes), flat(sums)):
+        a, b, k = p.a.reader(), p.b.reader(), iteration * (2 * e.lanes) + Index(e, {}, stride=2)
         weights = [b.word("value", moved(column, p.b_axis, k)) for column in columns]
         ask_for_later_rows(p, columns, k)
         p.add_bf16_pairs(sums, a, k, weights)
@@ -83,8 +83,8 @@ def along(p: Product, columns: Sequence[Position]) -> list[list[Value]]:
                 total.value = weight.fma(x, total.value)
 
     lanes = Index(e, {}, stride=1)
-    for turn in p.count(p.depth // e.lanes, flat(sums)):
-        step(turn * e.lanes + lanes)
+    for iteration in p.count(p.depth // e.lanes, flat(sums)):
+        step(iteration * e.lanes + lanes)
     if not p.depth.is_multiple_of(e.lanes):
         step(p.depth // e.lanes * e.lanes + lanes, lanes.value() < (p.depth % e.lanes).narrow())
     return [[total.value for total in row] for row in sums]

@@ -16,14 +16,14 @@ def pairs_of_blocks(p: Product, sums: Sums, unit: float) -> Iterator[tuple[Sums,
     Gives those sums, a reader of `a`, the first input, each vector's word, and whether the pair has its odd bytes.
     """
     size = p.b.layout.format.weights
-    turn = math.gcd(4 * math.ceil(p.unroll / 4), size)
-    stretch = size if p.team.ways.depth == 1 else turn  # Members take turns, so each scales its own.
+    unrolled = math.gcd(4 * math.ceil(p.unroll / 4), size)
+    stretch = size if p.workgroup.ways.depth == 1 else unrolled  # Subgroups alternate, so each scales its own.
     for block in p.own(p.depth // stretch, flat(sums)):
         own = [[Variable(p.e.constant(0, total.value.type)) for total in row] for row in sums]
-        for step in p.count(stretch // turn, flat(own)):
-            p.ask_ahead(first := block * stretch + step * turn, turn)
+        for step in p.count(stretch // unrolled, flat(own)):
+            p.ask_ahead(first := block * stretch + step * unrolled, unrolled)
             a, b = Reader(p.a), Reader(p.b)
-            for k in range(0, turn, 2):
+            for k in range(0, unrolled, 2):
                 yield own, a, first + k, [b.word("codes", at) for at in p.b_at(first + k)], k % 4 == 2
         b = Reader(p.b)
         scales = [b.field("scale", at) * unit for at in p.b_at(block * stretch)]

@@ -17,8 +17,8 @@ LARGEST_ACTIVATION = 127
 LARGEST_PAIR_SUM = 2**15 - 1
 LONGEST_UNROLLED = 16
 """Inputs of a run that several rows share. LLVM takes a longer one row by row, and spills all its weights."""
-TURN = 8
-"""Inputs in a turn of the loop over a longer run: a word of nibbles."""
+ITERATION_INPUTS = 8
+"""Inputs in an iteration of the loop over a longer run: a word of nibbles."""
 Term = tuple[int, int, range]
 """A row, a vector of columns, and the bits of a digit."""
 
@@ -57,7 +57,7 @@ def decodes_slowly(format: Format) -> bool:
 def groups(p: Product, sums: Sums) -> Iterator[tuple[Index, Reader, Reader, list[dict[str, Value]]]]:
     """Loops over groups. Gives each one's start, readers for both sides, and the scales that are already read."""
     format = p.b.layout.format
-    if p.unroll > 1 or p.team.ways.depth > 1:
+    if p.unroll > 1 or p.workgroup.ways.depth > 1:
         for starts in p.sweep(format.group, flat(sums)):
             a, b = p.a.reader(), p.b.reader()
             yield from ((k, a, b, [dict[str, Value]() for _ in p.vectors]) for k in starts)
@@ -128,14 +128,14 @@ def pair_sums(
             for (row, at), (column, quad) in product(enumerate(p.a_at(start + step)), enumerate(quads)):
                 yield (row, column, bits), e.dot("pairs", quad, a.word("codes", at))
 
-    if len(p.rows) == 1 or run <= LONGEST_UNROLLED or run % TURN:
+    if len(p.rows) == 1 or run <= LONGEST_UNROLLED or run % ITERATION_INPUTS:
         sums: dict[Term, Value] = {}
         for term, pairs in products(first, run, shared if p.b.layout.mapped else p.b.reader()):
             sums[term] = e.dot("add_pairs", sums[term], pairs) if term in sums else pairs
         return sums
     terms = product(range(len(p.rows)), range(len(p.vectors)), digits)
     running = {term: Variable(e.constant(0, e.vector(i32))) for term in terms}
-    for turn in p.count(run // TURN, list(running.values())):
-        for term, pairs in products(first + turn * TURN, TURN, p.b.reader()):
+    for iteration in p.count(run // ITERATION_INPUTS, list(running.values())):
+        for term, pairs in products(first + iteration * ITERATION_INPUTS, ITERATION_INPUTS, p.b.reader()):
             running[term].value = e.dot("add_pairs", running[term].value, pairs)
     return {term: total.value for term, total in running.items()}

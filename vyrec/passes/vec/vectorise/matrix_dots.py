@@ -18,13 +18,13 @@ from vyrec.targets import Target
 
 
 def shape_of(p: Product) -> tuple[int, int]:
-    return len(p.rows) * p.team.ways.rows, len(p.vectors) * p.e.lanes
+    return len(p.rows) * p.workgroup.ways.rows, len(p.vectors) * p.e.lanes
 
 
 def fits(p: Product, target: Target, step: int) -> bool:
-    if not can_tile(p.team.ways, target, *shape_of(p)) or step.bit_count() != 1:
+    if not can_tile(p.workgroup.ways, target, *shape_of(p)) or step.bit_count() != 1:
         return False
-    splits = p.warps[2] if p.warps else layers_for(target, p.team.size, *shape_of(p))
+    splits = p.warps[2] if p.warps else layers_for(target, p.workgroup.size, *shape_of(p))
     if p.warps and p.staged % (least := target.matrix[2] * splits):
         raise CompileError(f"warps = {list(p.warps)} need `staged` to be a multiple of {least}, not {p.staged}.")
     return step % (target.matrix[2] * splits) == 0
@@ -32,7 +32,7 @@ def fits(p: Product, target: Target, step: int) -> bool:
 
 def add_to_vectors(p: Product, sums: Sums, target: Target, step: int, axis: int, limit: Index | None) -> None:
     """Activations are staged in the unit of `A16`, so that large ones fit float16."""
-    layout = Tiles(p.team, target, *shape_of(p), p.warps)
+    layout = Tiles(p.workgroup, target, *shape_of(p), p.warps)
     tiles = [list(map(Variable, row)) for row in layout.zeros()]
     add_to_tiles(p, tiles, target, step, axis, limit, A16.unit)
     vectors = layout.as_vectors([[tile.value for tile in row] for row in tiles])
@@ -44,7 +44,7 @@ def add_to_tiles(
     p: Product, tiles: Sums, target: Target, step: int, axis: int, limit: Index | None, headroom: float = 1
 ) -> None:
     """Adds the product, divided by `headroom`. `axis` of `b` has the columns, and `step` divides the depth."""
-    e, layout = p.e, Tiles(p.team, target, *shape_of(p), p.warps)
+    e, layout = p.e, Tiles(p.workgroup, target, *shape_of(p), p.warps)
     origin, along_depth = [index.uniform for index in p.vectors[0]], p.b_axis == len(p.b.layout.shape) - 1
     in_quads = along_depth and p.b.layout.format.is_quantised and not p.b.layout.format.has_float_codes
     terms = [a := Side(p.a, -1, 0, layout.rows, step, headroom, in_quads)]
@@ -54,10 +54,10 @@ def add_to_tiles(
         b = Side(p.b, p.b_axis, a.end, layout.columns, step, 1, in_quads)
     else:
         b = Side(p.b, axis, a.end, step, layout.columns, 1, in_quads)
-    shared = p.team.scratch("staging", b.end, UNIT)
+    shared = p.workgroup.scratch("staging", b.end, UNIT)
     height, width, depth = target.matrix
-    a_type = matrix.Tile(matrix.Form("a", height, depth))
-    b_type = matrix.Tile(matrix.Form("b", depth, width))
+    a_type = matrix.Fragment(matrix.Form("a", height, depth))
+    b_type = matrix.Fragment(matrix.Form("b", depth, width))
 
     def read(k: Index) -> Staged:
         if p.b.layout.panels:
@@ -75,7 +75,7 @@ def add_to_tiles(
                 words = [e.splat(counts).select(word, 0) for word in words]
             spread = e.splat(address.varying.narrow())
             e.emit(vec.StoreWordsOp, None, **in_shared(shared, address), spread=spread, words=words)
-        for k in ((layout.split + turn) * depth for turn in range(0, step // depth, layout.splits)):
+        for k in ((layout.split + iteration) * depth for iteration in range(0, step // depth, layout.splits)):
             starts = map(layout.across.start, range(layout.across.count))
             places = (
                 in_shared(shared, b.address(start, k) if along_depth else b.address(k, start)) for start in starts
@@ -89,7 +89,7 @@ def add_to_tiles(
 
     unroll = math.gcd(p.unroll, (p.depth // step).constant)
     together = math.gcd(p.prefetch or 1, unroll)
-    for turn in p.count(p.depth // (step * unroll), flat(tiles)):
+    for iteration in p.count(p.depth // (step * unroll), flat(tiles)):
         for first in range(0, unroll, together):
-            for values in [read((turn * unroll + first + number) * step) for number in range(together)]:
+            for values in [read((iteration * unroll + first + number) * step) for number in range(together)]:
                 multiply(values)

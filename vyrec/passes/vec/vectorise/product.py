@@ -9,7 +9,7 @@ from vyrec.errors import CompileError
 from vyrec.passes.vec.vectorise.affine import Index, IndexEmitter
 from vyrec.passes.vec.vectorise.in_place import InPlace
 from vyrec.passes.vec.vectorise.memory import Memory, Position, Reader
-from vyrec.passes.vec.vectorise.team import Team
+from vyrec.passes.vec.vectorise.workgroup import Workgroup
 
 CACHE_LINE = 64
 Item = TypeVar("Item")
@@ -30,7 +30,7 @@ class Product:
     """Rows of `a` against vectors of columns of `b`."""
 
     e: IndexEmitter
-    team: Team
+    workgroup: Workgroup
     a: Memory
     rows: Sequence[Position]
     b: Memory
@@ -70,26 +70,26 @@ class Product:
             for total, weight in zip(row, weights, strict=True):
                 total.value = self.e.dot("bf16_pairs", total.value, weight, a.word("value", at))
 
-    def count(self, turns: Index | int, carry: Sequence[Variable]) -> Iterator[Index]:
-        turns = self.e.affine(turns)
-        for turn in self.e.loop(0, turns.value(), carry):
-            yield self.e.affine(turn, below=turns.largest)
+    def count(self, iterations: Index | int, carry: Sequence[Variable]) -> Iterator[Index]:
+        iterations = self.e.affine(iterations)
+        for iteration in self.e.loop(0, iterations.value(), carry):
+            yield self.e.affine(iteration, below=iterations.largest)
 
-    def own(self, turns: Index, carry: Sequence[Variable]) -> Iterator[Index]:
+    def own(self, iterations: Index, carry: Sequence[Variable]) -> Iterator[Index]:
         """Loops over this subgroup's part of the iterations, where the workgroup divides the depth."""
-        ways, member = self.team.ways.depth, self.team.depth
-        share = turns // ways if turns.is_multiple_of(ways) else (turns + (ways - 1) - member) // ways
-        for turn in self.count(share, carry):
-            yield turn * ways + member
+        ways, subgroup = self.workgroup.ways.depth, self.workgroup.depth
+        share = iterations // ways if iterations.is_multiple_of(ways) else (iterations + (ways - 1) - subgroup) // ways
+        for iteration in self.count(share, carry):
+            yield iteration * ways + subgroup
 
     def sweep(self, stride: int, carry: Sequence[Variable]) -> Iterator[list[Index]]:
         """Loops over whole strides of the depth. Each iteration gets `unroll` of them, and the last ones one."""
         steps = self.depth // stride
-        for turn in self.own(steps // self.unroll, carry):
-            self.ask_ahead(turn * (self.unroll * stride), self.unroll * stride)
-            yield [(turn * self.unroll + step) * stride for step in range(self.unroll)]
-        for turn in self.own(steps % self.unroll, carry):
-            yield [(steps // self.unroll * self.unroll + turn) * stride]
+        for iteration in self.own(steps // self.unroll, carry):
+            self.ask_ahead(iteration * (self.unroll * stride), self.unroll * stride)
+            yield [(iteration * self.unroll + step) * stride for step in range(self.unroll)]
+        for iteration in self.own(steps % self.unroll, carry):
+            yield [(steps // self.unroll * self.unroll + iteration) * stride]
 
     def ask_ahead(self, k: Index, span: int) -> None:
         """Prefetch as many bytes of each panel as `span` inputs take, from `prefetch` bytes past input `k`."""

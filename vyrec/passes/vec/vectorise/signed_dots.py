@@ -11,7 +11,7 @@ VECTOR_BYTES = 16
 HALVES = (0, 1, 4, 5), (2, 3, 6, 7)
 """The low halves of two vectors, and their high halves."""
 INTERLEAVED = (0, 4, 1, 5), (2, 6, 3, 7)
-"""The same, with the words of the two taking turns."""
+"""The same, with the words of the two alternating."""
 
 
 def run_of_codes(a: Reader, at: Position) -> Value:

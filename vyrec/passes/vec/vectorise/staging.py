@@ -154,14 +154,14 @@ def lane(p: Product) -> Index:
 
 
 def runs_of_rows(p: Product, side: Side, k: Index) -> Iterator[Run]:
-    """Only a member knows where its own rows are, so it reads those, a few lanes to each."""
+    """Only a subgroup knows where its own rows are, so it reads those, a few lanes to each."""
     e, rows = p.e, len(p.rows)
     sharing = min(max(e.lanes // rows, 1), side.width // RUN)
     together, first = min(e.lanes // sharing, rows), lane(p) % sharing * (side.width // sharing)
     which = lane(p) // sharing % together
     for top in range(0, rows, together):
         position = [chosen(which, indices) for indices in zip(*p.rows[top : top + together], strict=True)]
-        line = (which + top) * p.team.ways.rows + p.team.row
+        line = (which + top) * p.workgroup.ways.rows + p.workgroup.row
         yield Run(moved(position, -1, k + first), line, first, side.width // sharing)
 
 
@@ -180,11 +180,11 @@ def chosen(which: Index, options: tuple[Index, ...]) -> Index:
 
 def runs_of_panels(p: Product, side: Side, k: Index, origin: Position, limit: Index | None) -> Iterator[Run]:
     """A lane reads along one column, beside its neighbours in the panel."""
-    lanes, members, vectors = p.e.lanes, p.team.size, side.lines // p.e.lanes
-    sharing = min(max(members // vectors, 1), side.width // RUN)
-    first = p.team.number // vectors % sharing * (side.width // sharing)
-    for top in range(0, vectors, members):
-        vector = p.team.number % vectors + top
+    lanes, subgroups, vectors = p.e.lanes, p.workgroup.size, side.lines // p.e.lanes
+    sharing = min(max(subgroups // vectors, 1), side.width // RUN)
+    first = p.workgroup.number // vectors % sharing * (side.width // sharing)
+    for top in range(0, vectors, subgroups):
+        vector = p.workgroup.number % vectors + top
         start = origin[-2] // lanes + vector
         start = start if limit is None else start.min((limit - 1) // lanes)
         position = [*origin[:-2], start * lanes + lane(p), origin[-1] + k + first]
@@ -193,9 +193,9 @@ def runs_of_panels(p: Product, side: Side, k: Index, origin: Position, limit: In
 
 def runs_of_lines(p: Product, side: Side, origin: Position, line_axis: int) -> Iterator[Run]:
     """Neighbouring lanes read neighbouring runs of a line."""
-    in_line, invocations = side.width // RUN, p.team.size * p.e.lanes
+    in_line, invocations = side.width // RUN, p.workgroup.size * p.e.lanes
     for top in range(0, side.lines * in_line, invocations):
-        number = (p.team.number * p.e.lanes + lane(p) + top) % (side.lines * in_line)
+        number = (p.workgroup.number * p.e.lanes + lane(p) + top) % (side.lines * in_line)
         line, first = number // in_line, number % in_line * RUN
         position = moved(moved(origin, line_axis, line), side.axis, first)
         counts = None if p.filled is None else position[p.b_axis].narrow() < p.filled.narrow()

@@ -15,7 +15,7 @@ from vyrec.dialects.emitter import Value
 from vyrec.dialects.loop import Ways
 from vyrec.errors import CompileError
 from vyrec.passes.vec.vectorise.affine import Index
-from vyrec.passes.vec.vectorise.team import Team
+from vyrec.passes.vec.vectorise.workgroup import Workgroup
 from vyrec.targets import Target
 
 UNIT = 16
@@ -80,32 +80,32 @@ def usual_warps(target: Target, subgroups: int, rows: int, columns: int) -> Warp
 
 
 class Tiles:
-    """Subgroups that differ only in `split` take turns along K, and their sums add up."""
+    """Subgroups that differ only in `split` alternate along K, and their sums add up."""
 
-    def __init__(self, team: Team, target: Target, rows: int, columns: int, warps: Sequence[int]) -> None:
+    def __init__(self, workgroup: Workgroup, target: Target, rows: int, columns: int, warps: Sequence[int]) -> None:
         """Without `warps`, it takes the usual ones."""
-        self.e, self.team, self.rows, self.columns = team.e, team, rows, columns
+        self.e, self.workgroup, self.rows, self.columns = workgroup.e, workgroup, rows, columns
         height, width, _ = target.matrix
         down, across = rows // height, columns // width
-        m, n, self.splits = warps or usual_warps(target, team.size, rows, columns)
-        if down % m or across % n or m * n * self.splits > team.size:
+        m, n, self.splits = warps or usual_warps(target, workgroup.size, rows, columns)
+        if down % m or across % n or m * n * self.splits > workgroup.size:
             raise CompileError(
-                f"warps = {list(warps)} cannot divide {down} by {across} fragments among {team.size} subgroups. "
+                f"warps = {list(warps)} cannot divide {down} by {across} fragments among {workgroup.size} subgroups. "
                 "Give counts that divide them and that the grid's ways allow, or leave them out."
             )
-        self.split = team.number // (m * n) % self.splits
-        self.down = Fragments(team.number // n % m, m, down // m, height)
-        self.across = Fragments(team.number % n, n, across // n, width)
-        self.type = matrix.Tile(matrix.Form("sum", height, width))
+        self.split = workgroup.number // (m * n) % self.splits
+        self.down = Fragments(workgroup.number // n % m, m, down // m, height)
+        self.across = Fragments(workgroup.number % n, n, across // n, width)
+        self.type = matrix.Fragment(matrix.Form("sum", height, width))
 
     def zeros(self) -> Grid:
         return [[self.e.emit(matrix.ZeroOp, self.type)] * self.across.count] * self.down.count
 
     def scaled(self, tiles: Grid, factors: Sequence[Value]) -> Grid:
         """`factors` has one for each of this subgroup's rows of the block."""
-        e, shared = self.e, self.team.scratch("factors", 4 * self.rows, UNIT)
+        e, shared = self.e, self.workgroup.scratch("factors", 4 * self.rows, UNIT)
         for row, factor in enumerate(factors):
-            e.store(factor, **in_shared(shared, (self.team.row + row * self.team.size) * 4))
+            e.store(factor, **in_shared(shared, (self.workgroup.row + row * self.workgroup.size) * 4))
         places = (in_shared(shared, self.down.start(number) * 4) for number in range(self.down.count))
         spread = [e.emit(matrix.LoadOp, self.type, **place, stride=0, transposed=True) for place in places]
         return [
@@ -115,21 +115,21 @@ class Tiles:
 
     def as_vectors(self, tiles: Grid) -> Grid:
         """The device's layout is unknown, so sums reach the block's through memory, a part at a time."""
-        e, team, down, across = self.e, self.team, self.down, self.across
-        vectors: Grid = [[] for _ in range(self.rows // team.size)]
-        for lines, rows in down.runs(team.size):
+        e, workgroup, down, across = self.e, self.workgroup, self.down, self.across
+        vectors: Grid = [[] for _ in range(self.rows // workgroup.size)]
+        for lines, rows in down.runs(workgroup.size):
             for numbers, columns in across.runs(
                 max(math.gcd(EXCHANGED_SUMS // len(rows) // self.splits, self.columns), e.lanes)
             ):
                 stride = 4 * len(columns) + UNIT
                 size = len(rows) * stride
-                shared = team.scratch("staging", self.splits * size, UNIT)
+                shared = workgroup.scratch("staging", self.splits * size, UNIT)
                 for line, number in product(lines, numbers):
                     address = down.start(line - lines.start) * stride + across.start(number - numbers.start) * 4
                     address += self.split * size
                     e.emit(matrix.StoreOp, None, **in_shared(shared, address), value=tiles[line][number], stride=stride)
-                for row, column in product(range(0, len(rows), team.size), range(0, len(columns), e.lanes)):
-                    address = (team.row + row) * stride + 4 * column
+                for row, column in product(range(0, len(rows), workgroup.size), range(0, len(columns), e.lanes)):
+                    address = (workgroup.row + row) * stride + 4 * column
                     parts = (e.load(e.vector(f32), **in_shared(shared, address + n * size)) for n in range(self.splits))
-                    vectors[(rows.start + row) // team.size].append(reduce(operator.add, parts))
+                    vectors[(rows.start + row) // workgroup.size].append(reduce(operator.add, parts))
         return vectors

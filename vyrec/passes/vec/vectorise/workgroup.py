@@ -12,13 +12,13 @@ from vyrec.dialects.loop import Ways
 from vyrec.passes.vec.vectorise.affine import Index, IndexEmitter
 
 
-class Team:
+class Workgroup:
     """Subgroup `(row, column, depth)` holds every `ways.rows`th row of a block, and a run of its columns.
 
     Subgroups that differ only in `depth` hold the same values, and divide the work of dot products.
     """
 
-    def __init__(self, e: IndexEmitter, ways: Ways, whole: "Team | None" = None) -> None:
+    def __init__(self, e: IndexEmitter, ways: Ways, whole: "Workgroup | None" = None) -> None:
         """`whole` is the same subgroups in other ways."""
         self.e, self.ways, self.size = e, ways, math.prod(ways)
         self.number: Index = (
@@ -64,8 +64,8 @@ class Team:
         shared = self.scratch("exchange", len(values) * self.size * size)
         first = self.number - self.number // stride % ways * stride
 
-        def place(number: int, member: Index) -> dict:
-            return {"offset": (member * size).value(), "plus": number * self.size * size}
+        def place(number: int, subgroup: Index) -> dict:
+            return {"offset": (subgroup * size).value(), "plus": number * self.size * size}
 
         for number, value in enumerate(values):
             e.store(value, shared, **place(number, self.number))
