@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 from support import VARIANTS
 from support.hub_folder import write_hub
+from support.named_outputs import NAMES, write_family
 from support.scaled import DTYPES, write_scaled
 from support.tensors import random_tensors
 from support.tiny_runs import write_tiny
@@ -23,6 +24,7 @@ from vyrec.cli import main
 from vyrec.runtime import weights
 
 EXAMPLE = Path(__file__).parents[2] / "examples/c/decode.c"
+HIDDEN_STATES = EXAMPLE.parents[1] / "hidden-states/vyrec_hidden_states.py"
 STRICT = ("-Wall", "-Wextra", "-Werror", "-pedantic")
 VOCAB = 101
 PROMPT = np.random.default_rng(0).integers(VOCAB, size=700).tolist()
@@ -71,7 +73,7 @@ class Library:
 
     def call(self, name, *arguments):
         function = getattr(self.code, f"{self.prefix}_{name}")
-        function.restype = ctypes.c_char_p if name == "describe" else ctypes.c_int64
+        function.restype = ctypes.c_char_p if name in ("describe", "output_name", "output_format") else ctypes.c_int64
         return function(*(ctypes.c_int64(a.ctypes.data if isinstance(a, np.ndarray) else a) for a in arguments))
 
     def engine(self, weights=None, threads=1, status=Status.OK):
@@ -326,3 +328,41 @@ def test_weights_of_another_config_are_refused_though_their_shapes_agree(library
 
 def test_a_cpu_that_lacks_a_feature_is_refused(foreign):
     foreign.engine(status=Status.UNSUPPORTED_CPU)
+
+
+def feed_outputs(library, engine, sequence, tokens, rows, wanted):
+    """The bytes of each of the `wanted` outputs, by number. Each has just the room that the library asks for."""
+    found = {number: dirty(library.call("output_bytes", number, len(tokens), rows), 4) for number in wanted}
+    pointers = np.array([found[number].ctypes.data if number in found else 0 for number in range(2)], np.int64)
+    arguments = np.array(tokens, np.int32), len(tokens), dirty(4 * VOCAB * rows, 4), rows, pointers
+    assert library.call("feed_outputs", engine, sequence, *arguments) == Status.OK
+    return [memory.tobytes() for memory in found.values()]
+
+
+def test_other_outputs_are_listed_and_are_those_of_python(tmp_path):
+    source, plugin = write_family(tmp_path)
+    compile_library(source, tmp_path / "library", "--plugin", plugin)
+    library = Library(tmp_path / "library", "model")
+    assert [library.call("output_name", number) for number in range(3)] == [b"first", b"last", None]
+    assert (library.call("output_format", 1), library.call("output_bytes", 2, 1, 1)) == (b"f32", Status.BAD_ARGUMENT)
+    assert "#define MODEL_OUTPUT_LAST 1 " in (tmp_path / "library/model.h").read_text()
+    with vyrec.load(source, plugins=plugin) as model:
+        logits, first, last = model.sequence().feed(PROMPT, all_logits=True, outputs=NAMES).values()
+    engine = library.engine()
+    for rows in (1, 200, 700):
+        found = feed_outputs(library, engine, library.sequence(), PROMPT, rows, [0, 1])
+        assert found == [first.tobytes(), last[-rows:].tobytes()]
+    assert feed_outputs(library, engine, sequence := library.sequence(), PROMPT[:9], 0, [0]) == [first[:9].tobytes()]
+    assert feed_outputs(library, engine, sequence, PROMPT[9:11], 2, [1]) == [last[9:11].tobytes()]
+    assert library.feed(engine, sequence, PROMPT[11:]).tobytes() == logits[-1].tobytes()
+
+
+def test_tokens_that_run_again_give_no_rows(tmp_path):
+    source, plugin = write_hub(tmp_path / "v4", "v4", num_hidden_layers=1, compress_ratios=[0]), HIDDEN_STATES
+    compile_library(source, tmp_path, "--plugin", plugin, "--pass", spelling := "hidden-states{layer=0}")
+    with vyrec.load(source, plugins=plugin, passes=spelling) as model:
+        hidden = model.sequence().feed(PROMPT, outputs=["hidden"])["hidden"]
+    library = Library(tmp_path, "model")
+    library.feed(engine := library.engine(), sequence := library.sequence(), PROMPT)
+    library.call("truncate", sequence, 100)
+    assert feed_outputs(library, engine, sequence, PROMPT[100:], 1, [0]) == [hidden[100:].tobytes()]

@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from safetensors.numpy import load_file
 from support import write_hub
 from support.logits import TOKENS, assert_close, reference_logits
 
@@ -45,3 +47,15 @@ def test_a_token_needs_an_expert(examples, tiny):
 
 def test_quick_compile_keeps_every_bit(examples, tiny):
     assert_array_equal(logits(tiny, plugins=["quick-compile"]), logits(tiny))
+
+
+def test_hidden_states_are_what_the_head_reads_and_what_a_layer_gives(examples, tiny):
+    tensors, expected = load_file(tiny / "model.safetensors"), reference_logits(tiny)
+    found = []
+    for spelling in ("hidden-states", "hidden-states{layer=0}"):
+        with vyrec.load(tiny, precision="exact", passes=[spelling]) as model:
+            found.append(model.sequence().feed(TOKENS, all_logits=True, outputs=["logits", "hidden"]))
+        assert_close(found[-1]["logits"], expected)
+    normed, stream = (outputs["hidden"] for outputs in found)
+    assert_close(normed @ tensors["lm_head.weight"].T, expected)
+    assert_close(stream / np.sqrt((stream**2).mean(1, keepdims=True) + 1e-5) * tensors["model.norm.weight"], normed)

@@ -20,11 +20,13 @@
 // CHECK: vec.call @tiny_check_cpu
 
 // Tokens are held to the program's limit, and a prompt is cut into steps.
-// CHECK-LABEL: vec.function @tiny_feed {role = "entry", baseline = true}
+// CHECK-LABEL: vec.function @tiny_feed_outputs {role = "entry", baseline = true}
 // CHECK: %[[LIMIT:.*]] = alu.constant {value = 70}
 // CHECK: alu.compare %{{.*}}, %[[LIMIT]] {predicate = "lt"}
 // CHECK: scf.while
 // CHECK: vec.call @vyrec_one_step
+// CHECK-LABEL: vec.function @tiny_feed {role = "entry", baseline = true}
+// CHECK: vec.call @tiny_feed_outputs
 // CHECK-LABEL: vec.function @tiny_help {role = "entry"}
 builtin.module attributes {vyrec.target = "avx2", vyrec.context = "100"} {
   exec.program @step {inputs = ["tokens", "positions", "tables", "pages", "rows"], outputs = ["logits"],

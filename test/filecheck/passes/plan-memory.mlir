@@ -47,3 +47,23 @@ exec.program @weights_follow_one_another {inputs = [], outputs = []} () {
 exec.program @unbounded {inputs = [], outputs = []} () {
   %0 = exec.alloc : !exec.buffer<[tokens], f32>
 }
+
+// -----
+!w = !exec.buffer<[4, 16], f32>
+!stored = !nn.tensor<[4, 16], f32>
+
+// The step's weights come first, and another program finds those that it shares there.
+// CHECK-LABEL: @draft
+// CHECK-NEXT: %own = exec.weight {{.*}}offset = 512
+// CHECK-NEXT: %head = exec.weight {{.*}}offset = 256
+exec.program @draft {inputs = [], outputs = []} () {
+  %own = exec.weight {source = "own", stored = !stored} : !w
+  %head = exec.weight {source = "head", stored = !stored} : !w
+}
+// CHECK-LABEL: @step
+// CHECK-NEXT: %first = exec.weight {{.*}}offset = 0
+// CHECK-NEXT: %head = exec.weight {{.*}}offset = 256
+exec.program @step {inputs = [], outputs = []} () {
+  %first = exec.weight {source = "first", stored = !stored} : !w
+  %head = exec.weight {source = "head", stored = !stored} : !w
+}

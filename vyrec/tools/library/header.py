@@ -17,8 +17,8 @@ $banner Do not edit: link ${p}.o, which was made with this header.
  *
  *   weights     the bytes of ${p}.weights, from --pack-weights. They are only read, so map the file.
  *   an engine   scratch memory for one feed at a time. Several engines may share the weights.
- *   a sequence  the cache of one text. Any engine with the same weights may feed it, and memcpy to memory of its size
- *               forks it.
+ *   a sequence  the KV cache of one text. Any engine with the same weights may feed it, and memcpy to memory of its
+ *               size forks it.
  */
 #ifndef ${P}_VYREC_H
 #define ${P}_VYREC_H
@@ -40,6 +40,8 @@ extern "C" {
 /* For a sequence with room for at least that many tokens, up to ${P}_CONTEXT. */
 #define ${P}_SEQUENCE_BYTES(tokens) ($cache + ((size_t)(tokens) + $page - 1) / $page * $page_bytes)
 
+#define ${P}_OUTPUTS $output_count /* How many the model has besides the logits. */
+$outputs
 typedef struct ${p}_engine ${p}_engine;
 typedef struct ${p}_sequence ${p}_sequence;
 typedef int64_t ${p}_status;
@@ -66,6 +68,19 @@ ${p}_status ${p}_start(${p}_sequence *sequence, size_t sequence_bytes);
  * After an error, the sequence holds what it held before. One thread at a time may use a sequence. */
 ${p}_status ${p}_feed(
     ${p}_engine *engine, ${p}_sequence *sequence, const int32_t *tokens, int64_t count, float *logits, int64_t rows);
+
+/* As ${p}_feed, and also writes output n to outputs[n], unless that or `outputs` is null. An output has a row for each
+ * of the `count` tokens, or for each of the `rows`: ${p}_output_bytes in all. */
+${p}_status ${p}_feed_outputs(
+    ${p}_engine *engine, ${p}_sequence *sequence, const int32_t *tokens, int64_t count, float *logits, int64_t rows,
+    void *const outputs[]);
+
+/* The name of an output, and the format of its values: "f32", "f16", "bf16" or "u32". Null from ${P}_OUTPUTS on. */
+const char *${p}_output_name(int64_t output);
+const char *${p}_output_format(int64_t output);
+
+/* The bytes of that output which a feed with this `count` and these `rows` writes, or ${P}_BAD_ARGUMENT. */
+int64_t ${p}_output_bytes(int64_t output, int64_t count, int64_t rows);
 
 /* How many tokens the sequence holds, or ${P}_BAD_ARGUMENT. */
 int64_t ${p}_length(const ${p}_sequence *sequence);
@@ -109,6 +124,12 @@ def header_of(interface: Interface) -> str:
         cache=interface.fixed_bytes,
         page=interface.paging.period,
         page_bytes=interface.period_bytes,
+        output_count=len(interface.outputs),
+        outputs="".join(
+            f"#define {capitals}_OUTPUT_{output.name.upper()} {number} /* {output.width} values of {output.format} "
+            f"for each {'token' if output.per_token else 'row of logits'}. */\n"
+            for number, output in enumerate(interface.outputs)
+        ),
         recomputing=RECOMPUTING if interface.trails else "",
         statuses="\n".join(
             f"    {capitals}_{status.name} = {status.value}{',' * (status != last)} /* {message} */"

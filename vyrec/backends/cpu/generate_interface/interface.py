@@ -1,9 +1,11 @@
 """What a library's code, its header and its file of weights agree on."""
 
 import hashlib
+import math
 import re
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -32,7 +34,7 @@ SEAL_SAMPLES, SEAL_FACTOR = 256, 0x100_0000_01B3
 # Bytes of an engine, after the workers' control block, and of a sequence. Both start with a tag once they are set up.
 ENGINE_TAG, BUSY, THREADS, ENGINE_ORIGIN, SLOTS = 512, 520, 528, 536, 576
 SEQUENCE_TAG, CAPACITY, LENGTH, CACHE = 0, 8, 16, ALIGNMENT
-# With trails: the position that they can go on from, and the earliest to which they can go back.
+# With sliding-window caches: the position that they can go on from, and the earliest to which they can go back.
 READY, EARLIEST = 24, 32
 SEQUENCE_ORIGIN = 40
 """Of the weights that filled its cache."""
@@ -61,6 +63,18 @@ MESSAGES = {
 }
 
 
+class Output(NamedTuple):
+    """One of the step's outputs besides the logits."""
+
+    name: str
+    format: str
+    width: int
+    row_bytes: int
+    per_token: bool
+    """Whether it has a row for each token, or else for each row of logits."""
+    argument: int
+
+
 @dataclass(frozen=True)
 class Interface:
     prefix: str
@@ -77,6 +91,8 @@ class Interface:
     arena_bytes: int
     weight_bytes: int
     stamp: int
+    logits_argument: int
+    outputs: tuple[Output, ...] = ()
     trails: tuple[Trail, ...] = ()
     """In the order of the step's inputs."""
 
@@ -87,6 +103,10 @@ class Interface:
     @property
     def inputs(self) -> tuple[str, ...]:
         return (*INPUTS, "places", *map(self.slots_of, self.trails)) if self.trails else INPUTS
+
+    @property
+    def arguments(self) -> int:
+        return len(self.inputs) + 1 + len(self.outputs)
 
     @staticmethod
     def slots_of(trail: Trail) -> str:
@@ -99,7 +119,7 @@ class Interface:
 
     @property
     def period_bytes(self) -> int:
-        """What a sequence needs for each period. With trails it keeps its tokens too, after all its pages."""
+        """What a sequence needs for each period. With sliding windows it keeps its tokens, after its pages."""
         return self.paging.saved_starts[-1] * self.page_bytes + 4 * self.paging.period * bool(self.trails)
 
     @property
@@ -117,15 +137,16 @@ class Interface:
 
     @property
     def tag(self) -> int:
-        return fingerprint(self.stamp, self.page_bytes, self.context, self.arena_bytes, *self.trails)
+        return fingerprint(self.stamp, self.page_bytes, self.context, self.arena_bytes, *self.trails, *self.outputs)
 
     @property
     def offsets(self) -> dict[str, int]:
-        """Where the step's inputs, a row for unwanted logits and the arena lie in an engine, and its end."""
+        """Where the step's inputs, room for unwanted outputs and the arena lie in an engine, and its end."""
         sizes = dict.fromkeys(self.inputs, 4 * self.step_tokens) | {"pages": 4 * self.pages}
         sizes |= dict.fromkeys(map(self.slots_of, self.trails), 4 * (self.paging.reach + self.step_tokens))
+        sizes |= {f"unwanted {output.name}": output.row_bytes * self.step_tokens for output in self.outputs}
         sizes |= {"unwanted": 4 * self.vocabulary, "arena": self.arena_bytes, "end": 0}
-        slots = 8 * (FIRST_ARGUMENT + len(self.inputs) + 1 + len(self.sizes))
+        slots = 8 * (FIRST_ARGUMENT + self.arguments + len(self.sizes))
         offsets, offset = {}, SLOTS + slots + -slots % ALIGNMENT
         for name, size in sizes.items():
             offsets[name], offset = offset, offset + size + -size % ALIGNMENT
@@ -149,7 +170,22 @@ def is_whole_model(step: exec.ProgramOp) -> bool:
     trails = sorted(name for name, *_ in step.trails.data)
     inputs, sizes = (len(INPUTS) + 1 + len(trails), {*SIZES, "trail_entries"}) if trails else (len(INPUTS), {*SIZES})
     lists_trails = sorted(step.inputs.data[len(INPUTS) + 1 :]) == trails
-    return len(step.body.block.args) == inputs + 1 and set(step.largest) == sizes and lists_trails
+    return len(step.inputs.data) == inputs and bool(step.outputs.data) and set(step.largest) == sizes and lists_trails
+
+
+def describe_output(step: exec.ProgramOp, argument: int) -> Output:
+    name, layout = step.outputs.data[argument - len(step.inputs.data)], layout_of(step.body.block.args[argument])
+    rows, *row = layout.shape
+    namesakes = [other for other in step.outputs.data if other.upper() == name.upper()]
+    if not re.fullmatch(r"[A-Za-z0-9](_?[A-Za-z0-9])*", name) or len(namesakes) > 1:
+        raise CompileError(
+            f"the output {name!r:.80} cannot have a C name of its own, in capitals. "
+            "Name it with ASCII letters, digits and single underscores."
+        )
+    if rows not in ("tokens", "outputs") or not all(isinstance(size, int) for size in row):
+        raise CompileError(f"a C interface cannot give {name}. Give it a row for each of `tokens` or of `outputs`.")
+    width = math.prod(map(int, row))
+    return Output(name, layout.format.name, width, layout.format.row_bytes(width), rows == "tokens", argument)
 
 
 def describe_interface(module: ModuleOp) -> Interface:
@@ -165,7 +201,9 @@ def describe_interface(module: ModuleOp) -> Interface:
     memory = [op for op in step.body.block.ops if isinstance(op, exec.MemoryOp)]
     weights = [op for op in memory if isinstance(op, exec.WeightOp | exec.ConstantOp)]
     pages = (layout_of(op.result).byte_strides({})[0] for op in memory if isinstance(op, exec.CacheOp))
-    vocabulary = int(layout_of(step.body.block.args[-1]).shape[-1])
+    arguments, names = range(len(step.inputs.data), len(step.body.block.args)), step.outputs.data
+    logits = arguments[names.index("logits") if "logits" in names else 0]
+    vocabulary = int(layout_of(step.body.block.args[logits]).shape[-1])
 
     trails = sorted((Trail(*trail) for trail in step.trails.data), key=lambda t: step.inputs.data.index(t.name))
 
@@ -188,6 +226,8 @@ def describe_interface(module: ModuleOp) -> Interface:
         arena_bytes=extent([op for op in memory if isinstance(op, exec.AllocOp)]),
         weight_bytes=extent(weights),
         stamp=fingerprint(setting(module, "identity"), *map(placement, weights)),
+        logits_argument=logits,
+        outputs=tuple(describe_output(step, argument) for argument in arguments if argument != logits),
         trails=tuple(trails),
     )
 
