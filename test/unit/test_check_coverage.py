@@ -43,7 +43,7 @@ def test_each_class_of_dispatches_runs_at_its_limit_and_past_each_threshold():
     steps = Planner(paths, Reach(longest=2**20), 512, 2**20).steps()
     assert steps[0].tokens > 200
     later = [(step.tokens, [segment.history for segment in step.segments]) for step in steps[3:]]
-    assert later == [(16, [64]), (16, [5120, 320, 192]), (17, [64]), (17, [5120, 320, 192])]
+    assert later == [(16, [64]), (16, [5120, 320, 192, 0]), (17, [64]), (17, [5120, 320, 192, 0])]
 
 
 def test_a_step_that_is_too_slow_is_reported():

@@ -1,6 +1,6 @@
-"""Quicker ways to build, read and walk ops than xDSL's general ones, with the same results.
+"""All use of the private fields of the pinned xDSL.
 
-They rely on private fields of the pinned xDSL. `test_shortcuts.py` compares each with what it stands for.
+Most are quicker ways to build, read and walk ops. `test_shortcuts.py` compares each with what it stands for.
 """
 
 from abc import ABCMeta
@@ -115,6 +115,11 @@ def reader(accessor: Any) -> Callable[[Any], Any] | None:
         return item(op._operands, start) if start < end or kind is irdl.SingleAttrAccessor else None
 
     return from_segments if isinstance(accessor, irdl.BaseAttrAccessor) and accessor.option.as_property else None
+
+
+def is_op_field(member: object) -> bool:
+    """Whether a member of an op's class defines an operand, a result, a property or a region."""
+    return isinstance(member, irdl._OpDefField)
 
 
 class OpClass(ABCMeta):

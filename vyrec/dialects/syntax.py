@@ -14,13 +14,12 @@ from typing import Any, ClassVar, Self
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute, Block, Data, Dialect, Operation, Region, SSAValue, TypeAttribute
 from xdsl.irdl import BaseAttr, IRDLOperation, OpDef, OptionalDef, VariadicDef, irdl_attr_definition
-from xdsl.irdl.operations import _OpDefField
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from vyrec.dialects.origins import inherit
-from vyrec.dialects.shortcuts import MOST_REMEMBERED, SEGMENTS, OpClass, Result, build, segment_sizes
+from vyrec.dialects.shortcuts import MOST_REMEMBERED, SEGMENTS, OpClass, Result, build, is_op_field, segment_sizes
 
 
 def print_literal(printer: Printer, value: Any) -> None:
@@ -171,7 +170,7 @@ class Op(IRDLOperation, metaclass=OpClass):
         """Put inherited operands, results and settings before an op's own. xDSL would put them last."""
         super().__init_subclass__(**options)
         members = [member for base in reversed(cls.__mro__) for member in vars(base).items()]
-        for name, field in {name: field for name, field in members if isinstance(field, _OpDefField)}.items():
+        for name, field in {name: field for name, field in members if is_op_field(field)}.items():
             if name in vars(cls):
                 delattr(cls, name)
             setattr(cls, name, field)

@@ -41,6 +41,7 @@ from vyrec.tools.reproducers import check_place, write_reproducer
 
 HUGE = 20_000_000
 """A program without weights that needs more values than this is scaled down."""
+HUGE_TEXT = 2_000_000_000
 UNCOMPARED = "with it the model must load, run and give finite results, and the others are compared without it"
 NO_PROGRAM = "Give a whole module as --emit prints it, or run one kernel with `vyrec kernel`."
 SMALL_SIZES = {"vocab_size": 256, "hidden_dim": 96, "num_heads": 4, "kv_lora_rank": 64, "shared_expert_hidden_dim": 160}
@@ -104,6 +105,11 @@ def check(
         weights = "checkpoint" if checkpoint else "seeded"
         report = Report(name, str(target_of(module)), setting(module, "precision"), seed, tolerance_of(module), weights)
         if text:
+            if not checkpoint and not full_size and is_huge(module, HUGE_TEXT):
+                raise ConfigError(
+                    f"{source.name} is huge, and lowered text cannot be scaled down. "
+                    "Edit the text of a smaller model, or use --full-size."
+                )
             report.notes.append(f"The text is held against {origin.name}.")
         elif not checkpoint and not full_size and is_huge(module):
             module = scaled_down(source, module, report)
@@ -141,8 +147,8 @@ def checkpoint_of(source: Compilable, module: ModuleOp) -> Checkpoint | None:
     return checkpoint if checkpoint.tensors else None
 
 
-def is_huge(module: ModuleOp) -> bool:
-    return any(shrinking.size_of(program) > HUGE for program in programs_of(module).values())
+def is_huge(module: ModuleOp, limit: int = HUGE) -> bool:
+    return any(shrinking.size_of(program) > limit for program in programs_of(module).values())
 
 
 def scaled_down(source: Compilable, module: ModuleOp, report: Report) -> ModuleOp:

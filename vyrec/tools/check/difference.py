@@ -60,8 +60,11 @@ def error_of(found: Array, expected: Array, format: Format, yardstick: Array | N
     if format.is_integer:
         return 0.0 if np.array_equal(found, expected) else np.inf
     with np.errstate(all="ignore"):
-        excess = np.abs(found - expected) - rounding_error(format, expected) - SUM_ERROR * np.abs(expected)
-        excess = np.where(np.isnan(expected) | (found == expected), 0, excess).reshape(len(expected), -1)
-        scale = np.fmax.reduce(np.abs(expected if yardstick is None else yardstick).reshape(len(expected), -1), 1)
-        worst = np.max(excess.max(1) / np.fmax(scale, 1e-30))
+        excess, sizes = np.abs(found - expected), np.abs(expected)
+        scale = np.fmax.reduce((sizes if yardstick is None else np.abs(yardstick)).reshape(len(expected), -1), 1)
+        excess -= rounding_error(format, expected)
+        excess -= SUM_ERROR * sizes
+        if np.isnan(worst := excess.reshape(len(expected), -1).max(1)).any():
+            worst = np.where(np.isnan(expected) | (found == expected), 0, excess).reshape(len(expected), -1).max(1)
+        worst = np.max(worst / np.fmax(scale, 1e-30))
     return np.inf if np.isnan(worst) else max(float(worst), 0.0)

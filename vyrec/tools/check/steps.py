@@ -144,16 +144,18 @@ class Planner:
                 yield Step(f"a step of {tokens} tokens", [Segment(0, tokens)], outputs)
 
     def shared_out(self, tokens: int, lengths: list[int]) -> Iterator[list[Segment]]:
-        """A token costs the reference as much as its history is long, so the spare ones go to the shortest."""
+        """A token costs the reference as much as its history is long, so the spare ones start a sequence."""
         lengths = lengths.copy()
         while lengths:
             segments, left, pages = list[Segment](), tokens, self.most_pages - pages_of(tokens)
-            while lengths and left and (not segments or pages_of(lengths[0] + 1) <= pages):
-                count = 1 if segments else min(left, self.reach.block + 1)
+            while lengths and left and (not segments or self.is_batched and pages_of(lengths[0] + 1) <= pages):
+                count = 1 if segments or self.reach.block == 1 else min(left, self.reach.block + 1)
                 segments.append(Segment(length := lengths.pop(0), count))
                 left, pages = left - count, pages - pages_of(length + count)
-            segments[-1] = Segment(segments[-1].history, segments[-1].tokens + left)
-            yield segments
+            if self.is_batched:
+                yield [*segments, Segment(0, left)]
+            else:
+                yield [Segment(segments[0].history, tokens)]
 
 
 def pages_of(positions: int) -> int:
