@@ -15,7 +15,7 @@ from vyrec.runtime.device import Device, Executable, Progress
 from vyrec.runtime.forks import SHARED
 from vyrec.runtime.manifest import Buffer
 from vyrec.runtime.pages import PagePool
-from vyrec.runtime.requests import by_run, checked_ids, checked_inputs, checked_outputs
+from vyrec.runtime.requests import by_sequence, checked_ids, checked_inputs, checked_outputs
 from vyrec.runtime.sequence import Sequence
 from vyrec.runtime.sharing import SharesMemory, Signature
 from vyrec.runtime.signature import LOGITS, check_signature, given_inputs, outputs_of
@@ -164,7 +164,7 @@ class TokenModel:
                 raise
             for sequence, run in cached.items():
                 sequence._reached[program] = run.start + len(run.tokens)
-        return dict(zip(runs, by_run(results, runs.values(), step, all_logits), strict=True))
+        return by_sequence(results, runs, step, all_logits)
 
     @contextmanager
     def profiling(self, timeline: Timeline | None = None) -> Iterator[np.ndarray]:
@@ -221,7 +221,7 @@ class TokenModel:
         with self._turn(tokens):
             runs = {sequence: self._checked_run(sequence, new) for sequence, new in tokens.items()}
             finish = self._advance(runs, all_logits, wanted, progress, waits)
-        return lambda: dict(zip(runs, by_run(finish(), runs.values(), self._step, all_logits), strict=True))
+        return lambda: by_sequence(finish(), runs, self._step, all_logits)
 
     def _advance(
         self, runs: dict[Sequence, Run], all_logits: bool, wanted: list[str], progress: Progress | None, waits: bool

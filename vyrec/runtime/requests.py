@@ -1,15 +1,16 @@
 """Checks what a caller hands to a feed or to a second program, and cuts the results apart by sequence."""
 
 import operator
-from collections.abc import Collection, Iterable, Mapping
-from itertools import accumulate
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
 from vyrec.errors import InputError
 from vyrec.runtime.program import show_type
-from vyrec.runtime.step import Arrays, Run, Step, is_per_token
+from vyrec.runtime.step import Arrays, Run, Step
+
+Key = TypeVar("Key")
 
 
 def checked_ids(tokens: Any, limit: int) -> list[int]:
@@ -62,14 +63,13 @@ def checked_inputs(given: Any, step: Step, token_limit: int) -> tuple[list[int],
     return tokens, arrays
 
 
-def by_run(results: Arrays, runs: Collection[Run], step: Step, all_rows: bool) -> list[Arrays]:
-    """The rows of each run. Without `all_rows`, the one row of an output like the logits loses its first axis."""
-    parts = [Arrays() for _ in runs]
-    for name, values in results.items():
-        if all_rows or is_per_token(step.outputs[name]):
-            for part, run, end in zip(parts, runs, accumulate(len(run.tokens) for run in runs), strict=True):
-                part[name] = values[end - len(run.tokens) : end]
-        else:
-            for row, part in enumerate(parts):
-                part[name] = values[row, ...]
+def by_sequence(results: Arrays, runs: Mapping[Key, Run], step: Step, all_rows: bool) -> dict[Key, Arrays]:
+    """The rows of each. Without `all_rows`, the one row of an output like the logits loses its first axis."""
+    parts: dict[Key, Arrays] = {}
+    end = 0
+    for row, (sequence, run) in enumerate(runs.items()):
+        parts[sequence] = part = {}
+        tokens = slice(end, end := end + len(run.tokens))
+        for name, values in results.items():
+            part[name] = values[tokens if all_rows or step.rows[name].per_token else row, ...]
     return parts

@@ -37,6 +37,21 @@ class Run(NamedTuple):
     """The program's own, with a row for each token."""
 
 
+class Rows(NamedTuple):
+    """The rows of a buffer, worked out once: a decoded token is too short to ask the manifest."""
+
+    per_token: bool
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, buffer: Buffer) -> "Rows":
+        return cls(buffer.shape[0] == "tokens", tuple(map(int, buffer.shape[1:])), buffer.dtype)
+
+    def empty(self, count: int) -> np.ndarray:
+        return np.empty((count, *self.shape), self.dtype)
+
+
 def step_of(manifest: Manifest) -> Entry:
     """The program that is a whole model. Edited IR may lack it, or give it other arguments."""
     entry = manifest.programs.get(STEP)
@@ -62,13 +77,14 @@ class Step:
         self.pipeline = executable if isinstance(executable, Pipeline) else None
         inputs, filled = inputs_of(entry), filled_inputs(entry)
         self.inputs, self.outputs = given_inputs(entry), outputs_of(entry)
+        self.rows = {name: Rows.of(buffer) for name, buffer in self.outputs.items()}
         self._batch = batch = min(entry.bounds["tokens"], entry.bounds.get("outputs", entry.bounds["tokens"]))
-        row_bytes = sum(buffer.size({"outputs": 1}) for buffer in self.outputs.values() if not is_per_token(buffer))
+        row_bytes = sum(buffer.size({"outputs": 1}) for buffer in self.outputs.values() if "outputs" in buffer.shape)
         self._most_rows = max(largest_output // max(row_bytes, 1), 1)
         self._order = list(inputs)
         self._arrays: Arrays = {name: np.zeros(batch, np.uint32) for name in filled}
-        self._arrays |= {name: rows_of(buffer, batch) for name, buffer in inputs.items() if name not in filled}
-        self._spare: Arrays = {name: rows_of(buffer, 1) for name, buffer in self.outputs.items()}
+        self._arrays |= {name: Rows.of(buffer).empty(batch) for name, buffer in inputs.items() if name not in filled}
+        self._spare: Arrays = {name: rows.empty(1) for name, rows in self.rows.items()}
         """Where outputs go that are not wanted."""
         self._counting = np.arange(batch, dtype=np.uint32)
         self._sizes = dict(entry.bounds)
@@ -85,8 +101,7 @@ class Step:
         left = tokens_in_all = sum(len(run.tokens) for run in runs)
         total, batch = left if all_rows else len(runs), self._piece_of(left, all_rows)
         waits: list[Callable[[], None]] = []
-        buffers = {name: self.outputs[name] for name in wanted}
-        results = {name: rows_of(buffer, left if is_per_token(buffer) else total) for name, buffer in buffers.items()}
+        results = {name: self.rows[name].empty(left if self.rows[name].per_token else total) for name in wanted}
         count = entries = rows = written = 0
         waiting: list[Trails] = []
         self._trail_entries = 0
@@ -153,17 +168,17 @@ class Step:
     ) -> list[Callable[[], None]]:
         if rows == 0:  # The program always gives a row.
             self._arrays["rows"][0] = tokens - 1
-        sizes, outputs = self._sizes, Arrays()
+        sizes, outputs = self._sizes, {}
         sizes.update(tokens=tokens, outputs=max(rows, 1), page_entries=max(entries, 1))
         sizes["trail_entries"], self._trail_entries = self._trail_entries, 0
-        for name, buffer in self.outputs.items():
-            first, count = (first_token, tokens) if is_per_token(buffer) else (first_row, rows)
+        for name, kind in self.rows.items():
+            first, count = (first_token, tokens) if kind.per_token else (first_row, rows)
             if name in results and count:
                 outputs[name] = results[name][first : first + count]
             else:
                 outputs[name] = self._unwanted(name, max(count, 1))
-        arguments = [*(self._arrays[name] for name in self._order), *outputs.values()]
-        ordered = [sizes[name] for name in self.entry.bounds]
+        arguments = [*map(self._arrays.__getitem__, self._order), *outputs.values()]
+        ordered = list(map(sizes.__getitem__, self.entry.bounds))
         # The run waits for other threads. If one of them collected an abandoned answer, it would wait for the model.
         with without_collection():
             if self.pipeline:
@@ -176,16 +191,8 @@ class Step:
     def _unwanted(self, name: str, rows: int) -> np.ndarray:
         """An empty array, so that no device copies it back, at the start of room that a CPU's kernels can write."""
         if len(self._spare[name]) < rows:
-            self._spare[name] = rows_of(self.outputs[name], rows)
+            self._spare[name] = self.rows[name].empty(rows)
         return self._spare[name][:0]
-
-
-def is_per_token(buffer: Buffer) -> bool:
-    return buffer.shape[0] == "tokens"
-
-
-def rows_of(buffer: Buffer, count: int) -> np.ndarray:
-    return np.empty((count, *map(int, buffer.shape[1:])), buffer.dtype)
 
 
 def check_finite(logits: np.ndarray) -> None:
