@@ -26,7 +26,8 @@ def rivals_of(call: exec.DispatchOp) -> list[exec.DispatchOp]:
     for dispatch in found:  # It grows, so a writer is looked at again after each of its readers.
         for writer in (writer for buffer in dispatch.reads for writer in writers_of(buffer)):
             users = {user for buffer in writer.writes for user in exec.dispatches_on(exec.root_of(buffer)[0])}
-            if writer not in found and users <= {writer, *found}:
+            is_output = any(not exec.is_scratch(exec.root_of(buffer)[0].owner) for buffer in writer.writes)
+            if writer not in found and not is_output and users <= {writer, *found}:
                 found.append(writer)
     return found
 
