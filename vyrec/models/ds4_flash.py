@@ -61,7 +61,7 @@ class Ds4FlashConfig:
     def decoder(self) -> Decoder:
         """DeepSeek's layers, whose keys have `head_dim` plain values beside the rotated ones."""
         head, shared = self.head_dim, self.shared_expert_hidden_dim
-        rotated = self.qk_rope_head_dim + self.qk_rope_head_dim % 2  # RoPE turns whole pairs.
+        rotated = self.qk_rope_head_dim + self.qk_rope_head_dim % 2  # RoPE rotates whole pairs.
         rope = RopeParameters(rope_theta=self.rope_theta).rope(rotated, "adjacent")
         mla = Mla(self.num_heads, self.q_lora_rank, self.kv_lora_rank, head, head, rope, (head + rotated) ** -0.5)
         width = self.expert_hidden_dim or min(shared, WIDEST_DEFAULT_EXPERT)

@@ -1,4 +1,4 @@
-"""Whether a model fits in memory, and how much cache it may then have."""
+"""Whether a model fits in memory, and how much KV cache it may then have."""
 
 import math
 from collections.abc import Sequence
@@ -20,14 +20,14 @@ class Budget:
 
 
 def saved_pages(step: Entry) -> float:
-    """The pages that saved states take for each token."""
+    """The pages that state checkpoints take for each token."""
     return sum(
         min((t.back + (t.span - 1) * bool(SAVE_EVERY % t.span)) / SAVE_EVERY, 1) / t.page_slots for t in step.trails
     )
 
 
 def passing_pages(step: Entry) -> int:
-    """What trails need while a step runs, however short the sequence is."""
+    """What sliding-window caches need while a step runs, however short the sequence is."""
     return sum(math.ceil((step.bounds["tokens"] + t.reach + SLACK + SWEEP_EVERY) / t.page_slots) for t in step.trails)
 
 

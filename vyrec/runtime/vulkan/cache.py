@@ -1,4 +1,4 @@
-"""The cache of pages. Kernels index it from one address, so it is one buffer, which grows by moving."""
+"""The paged KV cache. Kernels index it from one address, so it is one buffer, which grows by moving."""
 
 from contextlib import suppress
 

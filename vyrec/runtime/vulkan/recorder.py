@@ -1,4 +1,4 @@
-"""Cuts a step's dispatches into submissions: at its stops, and often enough that no watchdog ends one."""
+"""Cuts a step's dispatches into submissions: where the host has work, and often enough that no watchdog ends one."""
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack

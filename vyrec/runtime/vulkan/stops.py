@@ -1,4 +1,4 @@
-"""The places in a step at which the host has work: computing a layer's experts, or bringing the GPU their weights."""
+"""A step's host synchronisation points: to compute a layer's CPU-offloaded experts, or stream them to the GPU."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence

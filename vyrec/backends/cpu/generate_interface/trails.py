@@ -1,7 +1,8 @@
-"""Where a library's sequence keeps its trails. A slot depends only on the position, so `memcpy` forks a sequence.
+"""Where a library's sequence keeps its sliding-window KV caches.
 
-The cache starts with a ring of slots for each trail. Periods of `SAVE_EVERY` positions follow. Each has the pages of
-its lasting rows, and then those of the slots that the first token of the next period reads: its saved state.
+A slot depends only on the position, so `memcpy` forks a sequence. The KV cache starts with a ring of slots for each
+window. Periods of `SAVE_EVERY` positions follow. Each has the pages of its full-attention rows, and then those of the
+slots that the first token of the next period reads: its state checkpoint.
 """
 
 from dataclasses import dataclass
@@ -26,7 +27,7 @@ class Trail:
 
     @property
     def saved(self) -> int:
-        """How many of a period's last positions belong to its saved state."""
+        """How many of a period's last positions belong to its state checkpoint."""
         return min(self.reach if SAVE_EVERY % self.span else self.back, SAVE_EVERY)
 
     def pages(self, slots: int) -> int:
@@ -35,7 +36,7 @@ class Trail:
 
 @dataclass(frozen=True)
 class Paging:
-    """Without trails, a period is one page, and the pages lie in order."""
+    """Without sliding windows, a period is one page, and the pages lie in order."""
 
     trails: tuple[Trail, ...]
     step_tokens: int
@@ -59,7 +60,7 @@ class Paging:
 
     @property
     def saved_starts(self) -> list[int]:
-        """Within a period, the first page of each trail's saved state, and the period's end."""
+        """Within a period, the first page of each window's state checkpoint, and the period's end."""
         return list(accumulate((trail.pages(trail.saved) for trail in self.trails), initial=self.period // nn.PAGE))
 
     def first_page(self, period: Value) -> Value:
