@@ -24,7 +24,6 @@ from vyrec.targets import from_text, table
 ROOT = Path(vyrec.__file__).parent
 MAY_KNOW = ("backends/cpu/", "backends/gpu/", "backends/vulkan/", "runtime/vulkan/", "targets/")
 STILL_KNOW = {
-    "cli/compile.py",
     "driver/artifacts.py",
     "driver/costs.py",
     "driver/sources.py",

@@ -7,12 +7,14 @@ from support import write_gguf
 from support.building_blocks import ODD
 from support.small_programs import Graph
 from support.spirv_tools import faults_in, official_words
+from support.tiny_runs import write_tiny
 from unit.test_kernels import dense, paged_attention
 from unit.test_scaled_kernels import CASES
 from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.backends.vulkan import spirv
 from vyrec.backends.vulkan.spirv.assembler import assemble
+from vyrec.cli import main
 from vyrec.dialects.module import configure
 from vyrec.formats.sources import open_checkpoint
 from vyrec.models import Ds4FlashConfig, build_model, router_program, seed_programs
@@ -99,3 +101,14 @@ def test_loaders_and_products_of_fp8_and_fp4():
     graphs = map(Graph, ("partial-blocks", "turned", "fp4"))
     programs = [g.finish({"y": CASES[g.name].product(g)}) for g in graphs]
     valid_kernels(programs, "lanes=32" + MATRICES(16, 16, 16), precision="fast")
+
+
+def test_emit_writes_one_module_a_file(tmp_path):
+    source, folder = write_tiny(tmp_path / "tiny"), tmp_path / "kernels"
+    folder.mkdir()
+    (folder / "notes.txt").write_text("mine")
+    arguments = ["compile", str(source), "--target", "vulkan lanes=32", "--emit", "spirv", "-o", str(folder)]
+    main(arguments, standalone_mode=False)
+    texts = [path.read_text() for path in folder.glob("*.spvasm")]
+    assert len(texts) > 1 and (folder / "notes.txt").read_text() == "mine"
+    assert all(text.count("OpEntryPoint") == 1 and official_words(text) for text in texts)

@@ -1,8 +1,9 @@
 """`vyrec compile`"""
 
 import time
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, BinaryIO
 
 import click
 
@@ -13,12 +14,16 @@ from vyrec.driver.outputs import check_folder
 from vyrec.errors import ArtifactError
 from vyrec.runtime.garbage import until_exit
 from vyrec.runtime.machine import show_bytes
+from vyrec.targets.table import BACKEND_STAGES, BACKENDS
 
 if TYPE_CHECKING:
+    from vyrec.driver.sources import Compilable
     from vyrec.passes.instruments import Instruments
     from vyrec.runtime.artifact import Artifact
 
-STAGES = ("nn", "exec", "loop", "vec", "llvm", "asm", "spirv", "dot")
+STAGES = ("nn", "exec", "loop", "vec", *BACKEND_STAGES, "dot")
+STAGES_OF_KERNELS = tuple(stage for backend in BACKENDS if backend.has_devices for stage in backend.stages)
+"""These have a module for each kernel."""
 PREFIX = "model"
 
 
@@ -48,10 +53,11 @@ def compile_(
 ) -> None:
     """Compile SOURCE to an artifact or a library for C, or print a stage of it.
 
-    SOURCE needs no weights, and may also be IR text of any level.
+    SOURCE needs no weights, and may also be IR text of any level. With -o, `--emit spirv` writes each kernel's
+    module to a file of its own.
     """
-    if stage and output:
-        raise click.UsageError("--emit prints on standard output. Redirect it with > FILE in place of -o.")
+    if stage and output and (library or stage not in STAGES_OF_KERNELS):
+        raise click.UsageError(f"--emit {stage} prints on standard output. Redirect it with > FILE in place of -o.")
     if not library and (pack_weights or prefix is not None):
         raise click.UsageError(f"{'--pack-weights' if pack_weights else '--prefix'} is for a library. Add --library.")
     if stage and pack_weights:
@@ -69,24 +75,45 @@ def compile_(
         click.echo(emit_library(source, options, stage, prefix, instruments).rstrip("\n"))
     elif library:
         write_for_c(source, options, output, prefix, pack_weights, instruments)
+    elif stage and output:
+        write_kernels(source, options, stage, output, instruments)
     elif stage:
         print_stage(source, options, stage, instruments)
     else:
         write(source, options, output, instruments)
 
 
-def print_stage(name: str, options: Options, stage: str, instruments: "Instruments") -> None:
-    from vyrec.driver.compiler import emit
+def open_for_emitting(name: str, options: Options) -> tuple["Compilable", Options]:
     from vyrec.driver.loading import within_budget
     from vyrec.driver.sources import ArtifactSource, open_source
-    from vyrec.tools.draw.drawing import draw_source
 
     source, options = open_source(name, options, download=False)
     if isinstance(source, ArtifactSource):
         raise ArtifactError(f"{source.name} holds only machine code. Give --emit the source that it came from.")
-    options = within_budget(source, options)
+    return source, within_budget(source, options)
+
+
+def print_stage(name: str, options: Options, stage: str, instruments: "Instruments") -> None:
+    from vyrec.driver.compiler import emit
+    from vyrec.tools.draw.drawing import draw_source
+
+    source, options = open_for_emitting(name, options)
     text = draw_source(source, options, instruments) if stage == "dot" else emit(source, options, stage, instruments)
     click.echo(text.rstrip("\n"))
+
+
+def write_kernels(name: str, options: Options, stage: str, folder: Path, instruments: "Instruments") -> None:
+    """The folder's other files stay."""
+    from vyrec.driver.compiler import emit_files
+    from vyrec.runtime.publishing import publish
+
+    def write_text(text: str, file: BinaryIO) -> None:
+        file.write(text.encode())
+
+    check_folder(folder, "-o")
+    files = emit_files(*open_for_emitting(name, options), stage, instruments)
+    publish(folder, {file: partial(write_text, text) for file, text in files.items()}, older=list)
+    click.echo(f"wrote {len(files)} modules to {folder}")
 
 
 def write(name: str, options: Options, folder: Path | None, instruments: "Instruments") -> None:
@@ -94,7 +121,7 @@ def write(name: str, options: Options, folder: Path | None, instruments: "Instru
     from vyrec.driver.artifacts import artifact_for
     from vyrec.driver.loading import within_budget
     from vyrec.driver.sources import default_artifact_name, open_source
-    from vyrec.driver.targets import gpu_for
+    from vyrec.driver.targets import backend_to_ask, gpu_for
     from vyrec.runtime.artifact import check_destination, is_artifact, write_artifact
 
     source, options = open_source(name, options, download=False)
@@ -106,8 +133,10 @@ def write(name: str, options: Options, folder: Path | None, instruments: "Instru
     artifact = artifact_for(source, within_budget(source, options), reuse=False, progress=True, instruments=instruments)
     write_artifact(artifact, folder)
     click.echo(summary(artifact))
-    if options.target == "vulkan" and artifact.manifest.target == str((chosen := gpu_for(options.device))[0]):
-        click.echo(f"That is {chosen[1]}.")
+    if backend := backend_to_ask(options):
+        profile, origin = gpu_for(options.device, backend)
+        if artifact.manifest.target == str(profile):
+            click.echo(f"That is {origin}.")
     click.echo(f"wrote {folder} in {time.perf_counter() - started:.1f} s")
 
 
