@@ -24,17 +24,9 @@ from vyrec.targets import from_text, table
 ROOT = Path(vyrec.__file__).parent
 MAY_KNOW = ("backends/cpu/", "backends/gpu/", "backends/vulkan/", "runtime/vulkan/", "targets/")
 STILL_KNOW = {
-    "driver/artifacts.py",
-    "driver/costs.py",
-    "driver/sources.py",
     "passes/exec/fuse_combine.py",
     "passes/exec/fuse_prologues.py",
-    "passes/nn/place_experts.py",
     "passes/vec/legalise.py",
-    "tools/check/difference.py",
-    "tools/check/kernel_runs.py",
-    "tools/check/trial.py",
-    "tools/library/__init__.py",
 }
 """Remove these, and add none."""
 

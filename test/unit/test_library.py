@@ -87,7 +87,7 @@ def test_a_file_of_the_user_is_not_replaced(cli, tiny, name):
     ("options", "message"),
     [
         *((("--prefix", prefix), "cannot start a C name") for prefix in ("", "1a", "a-b", "../a", "_a", "a__b", "é")),
-        (("--target", "vulkan"), "cannot be vulkan"),
+        (("--target", "vulkan"), "cannot be a GPU"),
         (("--emit", "nn"), "no nn stage"),
     ],
 )

@@ -13,7 +13,7 @@ from vyrec.driver.terminal import status
 from vyrec.errors import ArtifactError
 from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.manifest import Manifest
-from vyrec.targets import Cpu, from_text
+from vyrec.targets import from_text
 
 if TYPE_CHECKING:
     from vyrec.passes.instruments import Instruments
@@ -76,7 +76,7 @@ def check_agrees(source: ArtifactSource, options: Options) -> None:
             f"{source.name} is already compiled, so no plugin or pass applies. Compile its source with them."
         )
     built_for = from_text(manifest.target)
-    suits = isinstance(built_for, Cpu) if options.target == "cpu" else accepts(options, built_for)
+    suits = built_for.is_host if options.target == "cpu" else accepts(options, built_for)
     target = None if suits else options.target
     for name, asked in (("target", target), ("precision", options.precision), ("weights", options.weights)):
         if asked is not None and asked != (compiled := getattr(manifest, name)):

@@ -16,7 +16,6 @@ from vyrec.driver.launches import condition_of
 from vyrec.formats.catalogue import BF16
 from vyrec.passes.target import target_of
 from vyrec.runtime.manifest import Arithmetic, Cost, Dispatch, History, Manifest, Trail, WeightUse
-from vyrec.targets import Gpu
 
 
 class CacheRead(NamedTuple):
@@ -114,7 +113,7 @@ def arithmetic_of(op: exec.DispatchOp, program: exec.ProgramOp) -> Arithmetic:
     module, layouts = program.parent_op(), [layout_of(buffer) for buffer in op.reads]
     if not isinstance(module, ModuleOp) or setting(module, "precision") != "fast":
         return "f32"
-    if isinstance(target := target_of(module), Gpu) and target.matrix_rows:
+    if target_of(module).has_mma:
         return "matrices"
     if any(layout.format == BF16 and is_per_row(layout) for layout in layouts):
         return "bf16"

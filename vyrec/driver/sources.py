@@ -19,6 +19,7 @@ from vyrec.formats.local_files import SOURCES, open_path
 from vyrec.formats.model_folders import checkpoint_around, is_model_file, model_file_in
 from vyrec.formats.sources import hub_name_of
 from vyrec.runtime.artifact import Artifact, is_artifact, read_artifact
+from vyrec.targets import is_on_device
 
 if TYPE_CHECKING:
     from vyrec.formats.hub_model import HubModel
@@ -72,7 +73,7 @@ def open_source(
         return found, options
     if not download:
         return hub_source(found, options, weights=False), options
-    if runs or (options.target or "").startswith("vulkan"):
+    if runs or is_on_device(options.target):
         device_for(options)
     opened = hub_source(found, options, weights=True)
     if opened.download:

@@ -20,7 +20,7 @@ from vyrec.dialects.origins import inherit, layer_number
 from vyrec.dialects.syntax import Items
 from vyrec.errors import CompileError, ConfigError
 from vyrec.passes.target import target_of
-from vyrec.targets import Cpu, from_text
+from vyrec.targets import from_text
 
 
 def stacks_of(moe: nn.MoeOp) -> list[nn.WeightOp]:
@@ -87,7 +87,7 @@ class PlaceExperts(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not (self.host or self.mapped or self.batch):
             return
-        is_cpu, step = isinstance(target_of(op), Cpu), step_in(op)
+        is_cpu, step = target_of(op).is_host, step_in(op)
         if self.host if is_cpu else not set(self.mapped) <= set(self.host):
             raise ConfigError("place-experts: only a GPU has a host, and only a CPU can read mapped experts.")
         if min(self.stream_from, self.batch) < 0 or self.stream_from == 1 or self.batch > 1 << 16 or host_of(op):
@@ -102,7 +102,7 @@ class PlaceExperts(ModulePass):
             self.add_host(op, layers_among(moes, self.host), step.largest["tokens"])
 
     def add_host(self, module: ModuleOp, moes: list[nn.MoeOp], batch: int) -> None:
-        if not isinstance(cpu := from_text(self.cpu), Cpu):
+        if not (cpu := from_text(self.cpu)).is_host:
             raise ConfigError(f"place-experts: the host must be a CPU, not {self.cpu}.")
         module.body.block.add_op(host := ModuleOp([], sym_name=StringAttr(HOST)))
         configure(host, target=cpu, precision=setting(module, "precision"))

@@ -10,6 +10,7 @@ import numpy as np
 
 from vyrec.errors import Error
 from vyrec.formats.open_files import LostFile
+from vyrec.runtime import abi
 from vyrec.runtime.cpu.mapped import MappedFiles, loader_inputs
 from vyrec.runtime.cpu.memory import GrowingMemory, address_of, allocate
 from vyrec.runtime.cpu.spans import SpanBuffer
@@ -19,8 +20,6 @@ from vyrec.runtime.manifest import Entry
 from vyrec.runtime.timeline import Call, Timeline
 from vyrec.runtime.weights import Piece, WeightSource, copy_stored, pieces
 
-REGIONS = 3
-"""The slots start with the addresses of the arena, the weights and the cache. Arguments and sizes follow."""
 FEW_TOKENS = 16
 """A model's step of no more is not worth the thread that would let Ctrl-C stop it."""
 
@@ -76,7 +75,7 @@ class CpuExecutable:
             self._cache.grow(pages * self.entry.page_bytes)
         finally:  # Even after Ctrl-C, the slot must follow the memory.
             for slots in (self._slots, *self._sharers):
-                slots[REGIONS - 1] = self._cache.address
+                slots[abi.REGIONS.index("cache")] = self._cache.address
 
     def copy_page(self, source: int, destination: int) -> None:
         size = self.entry.page_bytes
@@ -101,7 +100,7 @@ class CpuExecutable:
             raise
 
     def _run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
-        self._slots[REGIONS:] = [*map(address_of, arguments), *sizes]
+        self._slots[abi.FIRST_ARGUMENT :] = [*map(address_of, arguments), *sizes]
         named = dict(zip(self.entry.bounds, sizes, strict=True))
         is_long = self.entry.page_bytes > 0 and named.get("tokens", 0) > FEW_TOKENS
         if self.timeline is None:
@@ -123,8 +122,8 @@ class CpuExecutable:
         return SpanBuffer()
 
     def _new_slots(self, entry: Entry) -> Array[c_int64]:
-        slots = (c_int64 * (REGIONS + len(entry.buffers) + len(entry.bounds)))()
-        slots[:REGIONS] = [address_of(self._arena), address_of(self._weights), self._cache.address]
+        slots = (c_int64 * (abi.FIRST_ARGUMENT + len(entry.buffers) + len(entry.bounds)))()
+        slots[: abi.FIRST_ARGUMENT] = [address_of(self._arena), address_of(self._weights), self._cache.address]
         return slots
 
     def _write(self, offset: int, content: np.ndarray) -> None:

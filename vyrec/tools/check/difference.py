@@ -12,7 +12,6 @@ from vyrec.formats.catalogue import BF16
 from vyrec.formats.encoding import Format
 from vyrec.passes.target import target_of
 from vyrec.reference.numbers import Array, rounding_error
-from vyrec.targets import Gpu
 
 SUM_ERROR = 2**-20
 """What a few float32 additions can lose of their result."""
@@ -41,8 +40,8 @@ def tolerance_of(module: ModuleOp) -> float:
     """For the work of one kernel. A GPU's `fast` kernels round inside, where the reference cannot follow."""
     if is_exact(module):
         return 1e-4
-    if isinstance(target := target_of(module), Gpu):
-        return 1e-2 if target.matrix_rows else 5e-3
+    if not (target := target_of(module)).is_host:
+        return 1e-2 if target.has_mma else 5e-3
     return 1e-3
 
 

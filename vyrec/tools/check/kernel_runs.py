@@ -27,7 +27,6 @@ from vyrec.reference.paging import Cache
 from vyrec.runtime.device import Executable
 from vyrec.runtime.devices import open_device
 from vyrec.runtime.machine import show_bytes
-from vyrec.targets import Gpu
 from vyrec.tools.check.calls import concrete
 from vyrec.tools.check.difference import error_of, slack_of, tolerance_of
 from vyrec.tools.check.lone_kernel import REPEATS, LoneKernel
@@ -84,7 +83,7 @@ def run_kernel(kernel: LoneKernel, given: dict[str, int], toolchain: Toolchain, 
         name: inputs[name][0] if name in inputs else zeros(layout.size(sizes)) for name, layout in layouts.items()
     }
     with closing(device.load(artifact, program)) as executable:
-        if isinstance(target, Gpu):  # Its own clock leaves out the copies of the buffers.
+        if not target.is_host:  # Its own clock leaves out the copies of the buffers.
             executable.profile = np.zeros(len(artifact.manifest.programs[program].dispatches), np.int64)
         times = timed(executable, list(memories.values()), list(sizes.values()))
     tolerance, error = tolerance_of(module), 0.0

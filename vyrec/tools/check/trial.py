@@ -30,7 +30,6 @@ from vyrec.runtime.garbage import without_collection
 from vyrec.runtime.manifest import STEP, Manifest
 from vyrec.runtime.step import INPUTS, step_of
 from vyrec.runtime.weights import StoredWeights, WeightSource
-from vyrec.targets import Cpu
 from vyrec.tools.check.calls import Inputs
 from vyrec.tools.check.difference import VERIFICATION, Accepted, Difference, error_of, tolerance_of
 from vyrec.tools.check.isolation import Crash, isolated
@@ -79,7 +78,7 @@ class Subject:
 
         Unless it `compares`, the code need only load, run and give finite results.
         """
-        if not isinstance(target_of(self.module), Cpu):  # A GPU's driver does not survive a fork.
+        if not target_of(self.module).is_host:  # A GPU's driver does not survive a fork.
             return self.run(toolchain, only, compares)
         try:
             return isolated(lambda: self.run(toolchain, only, compares))

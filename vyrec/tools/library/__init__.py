@@ -26,7 +26,7 @@ from vyrec.runtime.garbage import without_collection
 from vyrec.runtime.manifest import Manifest
 from vyrec.runtime.step import step_of
 from vyrec.runtime.weights import StoredWeights
-from vyrec.targets import Cpu
+from vyrec.targets import is_on_device
 from vyrec.tools.library.folder import check_destination, publish
 from vyrec.tools.library.header import header_of
 from vyrec.tools.library.packing import check_not_stale, pack
@@ -34,7 +34,7 @@ from vyrec.tools.library.packing import check_not_stale, pack
 STAGES = ("vec", "llvm", "asm")
 """Those in which a library differs from an artifact."""
 NOTHING_TO_PACK = "has no weights to pack, so it compiles only without --pack-weights"
-CPUS_ONLY = "A library runs on a CPU, so the target cannot be vulkan. Use --target cpu, or leave out --library."
+CPUS_ONLY = "A library runs on a CPU, so the target cannot be a GPU. Use --target cpu, or leave out --library."
 
 
 @dataclass(frozen=True)
@@ -91,14 +91,14 @@ def open_for_library(name: str, options: Options, *, download: bool) -> tuple[Co
 
 
 def check_target(options: Options) -> None:
-    if options.target and options.target.startswith("vulkan"):
+    if is_on_device(options.target):
         raise ConfigError(CPUS_ONLY)
 
 
 @without_collection()
 def lower(source: Compilable, toolchain: Toolchain, prefix: str) -> Library:
     module = build_module(source, toolchain)
-    if not isinstance(target_of(module), Cpu):
+    if not target_of(module).is_host:
         raise ConfigError(CPUS_ONLY)
     toolchain.instruments.later = (GenerateInterface.name,)
     toolchain.lower(module)
