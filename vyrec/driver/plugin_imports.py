@@ -153,6 +153,7 @@ def watched(imports: Sequence[Imports]) -> Iterator[None]:
 
 @cache
 def install_hooks() -> None:
+    compiler_folders()  # The finder asks for them, so it must not be asked while they are being found.
     sys.meta_path.insert(0, Finder())
     sys.addaudithook(audit)
 
