@@ -45,9 +45,18 @@ def parse(text: str, name: str = "<text>") -> ModuleOp:
     return module
 
 
+class LocatingPrinter(Printer):
+    """xDSL's own `print_debuginfo` also puts locations where its parser refuses them."""
+
+    def print_op(self, op: Operation) -> None:
+        super().print_op(op)
+        self.print_string(" ")
+        self.print_attribute(op.location)
+
+
 def show(op: Operation, *, generic: bool = False, locations: bool = False) -> str:
     text = StringIO()
-    Printer(text, print_generic_format=generic, print_debuginfo=locations).print_op(op)
+    (LocatingPrinter if locations else Printer)(text, print_generic_format=generic).print_op(op)
     return f"{text.getvalue()}\n"
 
 
