@@ -46,6 +46,11 @@ def test_each_class_of_dispatches_runs_at_its_limit_and_past_each_threshold():
     assert later == [(16, [64]), (16, [5120, 320, 192, 0]), (17, [64]), (17, [5120, 320, 192, 0])]
 
 
+def test_small_steps_still_reach_a_long_history():
+    steps = Planner(Paths(positions={256}), Reach(), 17, 2**20).steps()
+    assert max(step.tokens for step in steps) == 17 and steps[-1].segments[0].history == 320
+
+
 def test_a_step_that_is_too_slow_is_reported():
     planner = Planner(Paths(tokens={6, 300}), Reach(), 512, 2**20, affordable=137)
     assert planner.skipped(planner.steps()) == 300

@@ -15,7 +15,7 @@ from vyrec.reference.numbers import Array, decode
 from vyrec.tools.check.paths import Thresholds
 from vyrec.tools.check.seeded_weights import random_blocks
 from vyrec.tools.check.sequences import History, Reach, Sequences
-from vyrec.tools.check.steps import Paths, Planner, Segment, Step
+from vyrec.tools.check.steps import LONG, Paths, Planner, Segment, Step
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ class Inputs:
         if not self.reach.selective and self.reach.period == nn.PAGE:
             return [Step("prefill", [Segment("first", min(3, self.most(self.token_size or 3)))], 3)]
         planner = self.planner(Thresholds(), {}, UNBOUNDED)
-        return [planner.prefill(), *planner.steps()[3:]]
+        return [step for step in planner.steps() if step.name in ("prefill", LONG)]
 
     def calls(self, steps: Sequence[Step], seed: int) -> list[Call]:
         """For those of `steps` that fit the program's context, and its lists of pages and slots."""

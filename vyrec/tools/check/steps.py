@@ -18,6 +18,8 @@ TAIL, FEWEST_OUTPUTS = 9, 19
 """The prefill leaves a tail to every tile."""
 LONGEST_PERIOD = 448
 """The prefill stays within one step of a model."""
+MOST_PREFILL_CHUNKS = 20
+"""A placement may allow only small steps."""
 BEYOND = 1.25
 """A history goes so far past a threshold that what lies beyond it carries weight."""
 CHEAP_CONTEXT = 1 << 14
@@ -79,6 +81,11 @@ class Planner:
     def is_batched(self) -> bool:
         return self.most_pages >= 4 and self.longest >= 8
 
+    @property
+    def first_length(self) -> int:
+        """It fills two pages and ends a block of every size. Long histories are made of those."""
+        return max(min(max(self.reach.period, 2 * nn.PAGE) + 3, LONGEST_PERIOD + 3, self.longest - 4), 1)
+
     def crossed(self, thresholds: set[int]) -> int:
         """The largest that a step can pass."""
         return max((each for each in thresholds if each < min(self.most_tokens, self.affordable)), default=0)
@@ -92,18 +99,24 @@ class Planner:
         prefill, three = self.prefill(), min(self.most_tokens, 3)
         batch = [Segment("first", three - 1), Segment("second", 1)] if self.is_batched else [Segment("first", three)]
         decoding = [Step("decode", [Segment("first", 1)], 1), Step("batched decode", batch, 2)]
-        return [prefill, *decoding, *self.dispatch_classes(prefill.segments[0].tokens)]
+        prefills, length = [prefill], prefill.segments[0].tokens
+        while self.most_pages and length < self.first_length and len(prefills) < MOST_PREFILL_CHUNKS:
+            chunk = min(self.most_tokens, self.first_length - length)
+            prefills.append(Step("prefill", [Segment("first", chunk)], 1))
+            length += chunk
+        return [*prefills, *decoding, *self.dispatch_classes(length)]
 
     def prefill(self) -> Step:
-        """Its first sequence fills two pages and ends a block of every size. Long histories are made of those."""
-        first = min(max(self.reach.period, 2 * nn.PAGE), LONGEST_PERIOD) + 3
+        first = self.first_length
         outputs = max(FEWEST_OUTPUTS, self.crossed(self.paths.outputs) + 3)
-        tokens = min(max(first + 6, self.crossed(self.paths.tokens) + TAIL, outputs), self.most_tokens)
+        tokens = min(
+            max(first + 6, 2 * nn.PAGE + TAIL, self.crossed(self.paths.tokens) + TAIL, outputs), self.most_tokens
+        )
         room = max(self.longest - 4, 1)
         if not self.is_batched:
             return Step("prefill", [Segment("first", min(tokens, room) if self.most_pages else tokens)], outputs)
         second = min(tokens // 3, 6)
-        first = min(first, tokens - second, room)
+        first = min(first, tokens - second)
         segments, left = [Segment("first", first), Segment("second", second)], tokens - first - second
         while left > 0 and sum(pages_of(each.tokens) for each in segments) + pages_of(first) <= self.most_pages:
             segments.append(Segment(0, min(left, first)))
