@@ -64,7 +64,7 @@ def test_lit(name, tmp_path):
 @pytest.mark.parametrize("line", ["echo other | filecheck %s", "echo nn.nonsense | vyrec-opt | cat", "not echo"])
 def test_a_wrong_line_fails(line):
     with pytest.raises(AssertionError, match="ended with"):
-        run_line(line.replace("%s", str(HERE / "passes/fuse-residual.mlir")))
+        run_line(line.replace("%s", str(HERE / "passes/fold-convert.mlir")))
 
 
 def test_lit_itself_runs_the_installed_tools(tmp_path):

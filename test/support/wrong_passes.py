@@ -7,7 +7,7 @@ from xdsl.passes import ModulePass
 
 from vyrec.dialects import alu, exec, loop, nn, vec
 from vyrec.dialects.module import symbols
-from vyrec.dialects.origins import layer_of
+from vyrec.dialects.origins import inherit, layer_of
 from vyrec.dialects.syntax import Int, Real
 
 
@@ -63,7 +63,9 @@ def louder_embedding(module):
 
 def louder_head(module):
     for op in ops(module, nn.MatmulOp, "head"):
-        op.scale = Real(1.02 * op.scale.data)
+        louder = inherit(nn.MapOp.applying(lambda y: y * 1.02, op.result.type, op.result), op)
+        op.result.replace_uses_with_if(louder.result, lambda use, louder=louder: use.operation is not louder)
+        op.parent.insert_op_after(louder, op)
 
 
 def sharper_attention(module):

@@ -23,12 +23,6 @@ from vyrec.targets import from_text, table
 
 ROOT = Path(vyrec.__file__).parent
 MAY_KNOW = ("backends/cpu/", "backends/gpu/", "backends/vulkan/", "runtime/vulkan/", "targets/")
-STILL_KNOW = {
-    "passes/exec/fuse_combine.py",
-    "passes/exec/fuse_prologues.py",
-    "passes/vec/legalise.py",
-}
-"""Remove these, and add none."""
 
 
 def names_a_backend(node):
@@ -49,7 +43,7 @@ def places_that_name_a_backend(path):
 
 def test_only_back_ends_and_the_table_know_the_kinds_of_target():
     files = {path.relative_to(ROOT).as_posix(): path for path in ROOT.rglob("*.py")}
-    others = [path for name, path in files.items() if not name.startswith(MAY_KNOW) and name not in STILL_KNOW]
+    others = [path for name, path in files.items() if not name.startswith(MAY_KNOW)]
     assert [place for path in others for place in places_that_name_a_backend(path)] == []
     assert places_that_name_a_backend(files["targets/table.py"])
 

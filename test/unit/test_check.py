@@ -17,8 +17,8 @@ from vyrec.driver.sources import open_source
 from vyrec.driver.toolchain import Toolchain
 from vyrec.formats.catalogue import ACTIVATIONS, F32
 from vyrec.kernels import KERNELS
+from vyrec.passes.exec.fuse_kernels import FuseKernels
 from vyrec.passes.nn.decompose import Decompose
-from vyrec.passes.nn.fuse_residual import FuseResidual
 from vyrec.reference import round_to
 from vyrec.tools.check import checker, shrinking
 from vyrec.tools.check.blame import guilty_passes
@@ -123,8 +123,8 @@ def break_pass(monkeypatch, kind):
 
 
 def test_one_of_vyrecs_own_passes_is_found(cli, small, monkeypatch):
-    break_pass(monkeypatch, FuseResidual)
-    assert report_of(cli, small, code=1)["guilty_passes"] == ["fuse-residual"]
+    break_pass(monkeypatch, FuseKernels)
+    assert report_of(cli, small, code=1)["guilty_passes"] == ["fuse-kernels"]
 
 
 def test_no_pass_is_blamed_for_a_wrong_kernel(cli, small, monkeypatch):

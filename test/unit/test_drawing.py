@@ -43,9 +43,9 @@ def panels(text):
 
 def test_fusion_shows_and_can_be_switched_off(draw):
     before, after = panels(draw()).values()
-    assert "nn.swiglu" in before and "nn.add" in before and "+ gate" not in before
-    assert "nn.swiglu" not in after and "nn.add" not in after and "nn.matmul + gate" in after
-    assert "nn.swiglu" in panels(draw("--disable-pass", "fuse-swiglu"))["after fusion"]
+    assert "nn.map" in before and "nn.add" in before and "+ nn." not in before
+    assert "nn.matmul + nn.matmul + nn.map" in after and "nn.matmul + nn.add" in after
+    assert "+ nn." not in panels(draw("--disable-pass", "fuse-kernels"))["after fusion"]
 
 
 def test_the_drawing_does_not_grow_with_the_layers(draw):

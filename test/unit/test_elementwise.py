@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from support.small_programs import Suite
 
 from vyrec.dialects import nn
-from vyrec.kernels.language import erf, log, tanh
+from vyrec.dialects.functions import erf, log, tanh
 
 WIDTH = 45
 FUNCTIONS = {"tanh": (tanh, np.tanh), "log": (log, np.log), "erf": (erf, np.vectorize(math.erf))}

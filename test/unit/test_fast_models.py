@@ -12,11 +12,9 @@ ERRORS = {"f32": 0.003, "f16": 0.003, "bf16": 0.02}
 QUANTISED_ERROR = 0.04
 OPTIMISATIONS = [
     "hoist-take-rows",
-    "fuse-swiglu",
-    "fuse-residual",
-    "fuse-rope",
+    "fuse-kernels",
     "quantise-activations",
-    "fuse-convert",
+    "fold-convert",
     "choose-layouts",
     "overlap-dispatches",
     "licm",

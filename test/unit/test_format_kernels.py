@@ -69,8 +69,9 @@ def test_integer_products_give_the_same_bits_for_any_count_of_rows(cpu, format):
 
 def gated_experts(g):
     order, runs = sort_by_expert(g, 7).values()
-    up, gate = (g.weight([7, 37, 256], format) for format in ("iq2_xxs", "q3_k"))
-    return g.op(nn.MatmulOp, ["n", 3, 37], g.input("x", ["n", 256]), up, gate=gate, order=order, runs=runs)
+    x, weights = g.input("x", ["n", 256]), (g.weight([7, 37, 256], format) for format in ("iq2_xxs", "iq2_xxs", "q3_k"))
+    products = (g.op(nn.MatmulOp, ["n", 3, 37], x, weight, order=order, runs=runs) for weight in weights)
+    return g.map(lambda up, gate, other: up * gate + other, ["n", 3, 37], *products)
 
 
 def test_each_expert_is_unpacked_for_its_own_tokens(target):

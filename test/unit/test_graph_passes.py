@@ -51,16 +51,16 @@ def test_exact_passes_keep_the_logits(tmp_path, variant):
     (step,) = module.ops
     expected = reference.logits(step, checkpoint, tokens_for(variant))
     run(module, GRAPH_PASSES)
-    assert not ops_of(module, nn.AddOp | nn.SwigluOp | nn.SelfAttentionOp | nn.MoeOp | nn.LatentAttentionOp)
+    assert not ops_of(module, nn.MlpOp | nn.SelfAttentionOp | nn.MoeOp | nn.LatentAttentionOp)
     assert_close(reference.logits(step, checkpoint, tokens_for(variant)), expected, 1e-9)
 
 
 @pytest.mark.parametrize(("variant", "format"), [("llama", "bf16"), ("granitemoe", "q6_k"), ("v2", "q4_0")])
-def test_fusions_keep_every_rounding(tmp_path, variant, format):
+def test_folding_conversions_keeps_every_rounding(tmp_path, variant, format):
     checkpoint = open_checkpoint(write_gguf(tmp_path / "model.gguf", variant, format=format))
     fused, plain = (module_of(build_model(checkpoint)) for _ in range(2))
     run(fused, GRAPH_PASSES)
-    run(plain, [pass_ for pass_ in GRAPH_PASSES if not pass_.name.startswith("fuse-")])
+    run(plain, [pass_ for pass_ in GRAPH_PASSES if pass_.name != "fold-convert"])
     assert len(ops_of(fused, nn.ConvertOp)) < len(ops_of(plain, nn.ConvertOp))
     assert_close(*(reference.logits(module.ops.first, checkpoint, TOKENS[:9]) for module in (fused, plain)), 1e-9)
 
@@ -108,7 +108,7 @@ def test_layers_add_neither_kernels_nor_scratch_memory():
     def cost(layers):
         lower(module := default_module(layers), "exec")
         kernels = ops_of(module, exec.KernelOp)
-        assert all(type(kernel.work) in KERNELS and kernel.buffers() for kernel in kernels)
+        assert all(type(kernel.root) in KERNELS and kernel.buffers() for kernel in kernels)
         return len(kernels), max(op.offset.data for op in ops_of(module, exec.AllocOp))
 
     assert cost(3) == cost(9)
@@ -174,7 +174,7 @@ def test_text_without_a_stage_is_finished_from_its_ops():
     [
         ("llvm", {}, "unknown level 'llvm'. Use one of nn, exec, loop, vec"),
         ("nn", {"level": "graph"}, "'spy': unknown level 'graph'"),
-        ("nn", {"before": "fuse"}, "unknown pass 'fuse'. Use one of .*fuse-rope"),
+        ("nn", {"before": "fold"}, "unknown pass 'fold'. Use one of .*fold-convert"),
         ("nn", {"before": "tile", "after": "decompose"}, "only one of the two"),
     ],
 )

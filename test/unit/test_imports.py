@@ -46,7 +46,6 @@ KNOWN_UPWARD = {
     ("vyrec.driver.sources", "vyrec.driver.compiler"),
     ("vyrec.models.config", "vyrec.models.step"),
     ("vyrec.models.omitted_keys", "vyrec.models.deepseek"),
-    ("vyrec.passes.exec.fuse_combine", "vyrec.backends.gpu.schedules.sizes"),
     ("vyrec.runtime.sequence", "vyrec.runtime.model"),
 }
 """Imports that close a circle. Remove these, and add none."""

@@ -38,10 +38,20 @@ def test_a_kernel_cut_from_its_module_runs(cli, text, level):
     assert "µs" in cli("kernel", "-", "--target", "avx2", "--size", "tokens=40", stdin=alone).stdout
 
 
+class Doubled:
+    def __init__(self, ref):
+        self.ref, self.shape = ref, ref.shape
+
+    def __getitem__(self, at):
+        return self.ref[at] * 2.0
+
+
 def test_a_wrong_kernel_fails(cli, text, monkeypatch):
     printed, kind = text("exec"), next(kind for kind in KERNELS if kind.name == "nn.combine")
     right = KERNELS[kind]
-    monkeypatch.setitem(KERNELS.own, kind, lambda k, op, **buffers: right(k, op.but(scale=1.01), **buffers))
+    monkeypatch.setitem(
+        KERNELS.own, kind, lambda k, op, weights, **rest: right(k, op, weights=Doubled(weights), **rest)
+    )
     assert "FAILED" in cli("kernel", "-", "combine_f32_32", stdin=printed, code=1).stdout
 
 

@@ -12,6 +12,7 @@ from unit import test_sparse_kernels as sparse
 
 from vyrec import reference
 from vyrec.dialects import exec, nn
+from vyrec.dialects.functions import silu
 from vyrec.formats.catalogue import FORMATS
 from vyrec.kernels import KERNELS
 
@@ -46,7 +47,7 @@ def add(g):
 
 def swiglu(g, width=45, format="f32"):
     sides = (g.input(name, ["n", 3, width]) for name in ("gate", "up"))
-    return widened(g, g.op(nn.SwigluOp, tensor(["n", 3, width], format), *sides))
+    return widened(g, g.map(lambda gate, up: silu(gate) * up, tensor(["n", 3, width], format), *sides))
 
 
 def rms_norm(g, width, gain=True, format="f32"):
@@ -56,7 +57,8 @@ def rms_norm(g, width, gain=True, format="f32"):
 
 def combine(g, residual):
     operands = g.input("outputs", ["n", 3, 45]), g.input("weights", ["n", 3])
-    return g.op(nn.CombineOp, ["n", 45], *operands, g.input("x", ["n", 45]) if residual else None, scale=0.5)
+    mixed = g.op(nn.CombineOp, ["n", 45], *operands)
+    return g.op(nn.AddOp, ["n", 45], g.input("x", ["n", 45]), mixed, scale=0.5) if residual else mixed
 
 
 def rope(g, pairs, width):
@@ -201,11 +203,11 @@ def extreme_codes(format):
 
 
 def gated(g, format, outputs, result="f32"):
-    x, (up, gate) = g.input("x", ["n", 64]), (g.weight([outputs, 64], format) for _ in range(2))
-    operands = {"bias": g.weight([outputs]), "gate": gate, "gate_bias": g.weight([outputs])}
-    if result == "f32":
-        operands["residual"] = g.input("residual", ["n", outputs])
-    return widened(g, g.op(nn.MatmulOp, tensor(["n", outputs], result), x, up, **operands, scale=0.5))
+    x, shape = g.input("x", ["n", 64]), ["n", outputs]
+    products = (g.op(nn.MatmulOp, shape, x, g.weight([outputs, 64], format)) for _ in range(2))
+    gate, up = (g.map(lambda y, bias: y + bias, shape, y, g.weight([outputs])) for y in products)
+    y = g.map(lambda gate, up: silu(gate) * up * 0.5, tensor(shape, result), gate, up)
+    return g.op(nn.AddOp, shape, g.input("residual", shape), y) if result == "f32" else widened(g, y)
 
 
 def per_head(g, format):
@@ -383,7 +385,8 @@ def paged_attention(g, heads, shared, width, cache, pairs, result="f32", parts=N
 
     def written(name, **rotation):
         rows = g.input(name, ["n", shared, width])
-        return g.op(nn.CacheWriteOp, type, rows, g.op(nn.CacheOp, type), **paging, **rotation)
+        rows = g.op(nn.RopeOp, ["n", shared, width], rows, **rotation) if rotation else rows
+        return g.op(nn.CacheWriteOp, type, rows, g.op(nn.CacheOp, type), **paging)
 
     keys, values = written("keys", angles=g.input("angles", ["n", 2, width]), pairs=pairs), written("values")
     query, out = g.input("query", ["n", heads, width]), tensor(["n", heads, width], result)
@@ -567,5 +570,5 @@ def test_no_kernel_is_left_out():
         sparse.HISTORIES,
         sparse.HALVES,
     )
-    elsewhere = {exec.PackOp, exec.FetchOp, nn.MapOp}
+    elsewhere = {exec.PackOp, exec.FetchOp}
     assert {type(op) for suite in suites for op in suite.built[0].walk()} >= KERNELS.keys() - elsewhere

@@ -44,11 +44,11 @@ def test_every_optional_pass_can_be_off_at_once(tmp_path):
 
 def test_the_file_and_the_command_line_add_up(cli, tiny, tmp_path):
     config = tmp_path / "config.toml"
-    config.write_text(f"[model]\nsource = '{tiny}'\n[compile]\npasses = ['cse@nn']\ndisable_passes = ['fuse-rope']")
-    arguments = "--disable-pass", "fuse-swiglu", "--pass", "dce@before:decompose", "--time-passes"
+    config.write_text(f"[model]\nsource = '{tiny}'\n[compile]\npasses = ['cse@nn']\ndisable_passes = ['licm']")
+    arguments = "--disable-pass", "fuse-kernels", "--pass", "dce@before:decompose", "--time-passes"
     ran = timed_passes(cli("compile", config, "--emit", "exec", *arguments))
     assert ran[:7] == ["cse", "verifying", *ORDER[:3], "dce", "decompose"]
-    assert {"fuse-rope", "fuse-swiglu"}.isdisjoint(ran) and "fuse-residual" in ran
+    assert {"licm", "fuse-kernels"}.isdisjoint(ran) and "fold-convert" in ran
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_the_list_describes_every_pass():
     lines = vyrec_opt("--list-passes").stdout.splitlines()
     assert [line.split()[0] for line in lines[::2]] == list(PASSES)
     assert all(line.strip().endswith(".") for line in lines[1::2])
-    assert "tile (loop, required)" in lines and "fuse-rope (exec, optional)" in lines
+    assert "tile (loop, required)" in lines and "fuse-kernels (exec, optional)" in lines
 
 
 @pytest.mark.parametrize(

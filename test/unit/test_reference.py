@@ -6,6 +6,7 @@ from support import write_gguf, write_hub
 from support.logits import TOKENS, assert_close, reference_logits
 
 from vyrec.dialects import nn
+from vyrec.dialects.functions import silu
 from vyrec.dialects.graph import Graph
 from vyrec.errors import CheckpointError, InputError
 from vyrec.formats.catalogue import ACTIVATIONS, F16, F32, Q4_0, U32
@@ -38,6 +39,10 @@ class Bench(Graph):
         self.block.add_op(op := kind.of([results[name] for name, _ in kind.get_irdl_definition().results], **named))
         return op
 
+    def map(self, function, *inputs):
+        self.block.add_op(op := nn.MapOp.applying(function, inputs[0].type, *inputs))
+        return op.result
+
     def run(self, *outputs, checkpoint=None):
         program = self.finish(**{f"output{n}": value for n, value in enumerate(outputs)})
         program.verify()
@@ -45,7 +50,7 @@ class Bench(Graph):
 
 
 def test_every_op_has_a_meaning():
-    assert set(nn.NN.operations) - set(MEANINGS) == {nn.ProgramOp, nn.OutputOp, nn.WeightOp}
+    assert set(nn.NN.operations) - set(MEANINGS) == {nn.ProgramOp, nn.OutputOp, nn.WeightOp, nn.YieldOp}
 
 
 @pytest.mark.parametrize("variant", ["llama", "v3", "v3.2", "v4"])
@@ -81,10 +86,11 @@ def test_routed_primitives_make_up_moe():
     route = g.add_several(nn.RouteOp, {"result": tensor(5, 3), "experts": slots}, logits=logits, bias=bias, **routing)
     sort = g.add_several(nn.SortByExpertOp, {"result": slots, "runs": tensor(9, 3, format=U32)}, experts=route.experts)
     routed = {"order": sort.result, "runs": sort.runs}
-    inner = g.add(nn.MatmulOp, tensor(5, 3, 4), x=x, weight=up, gate=gate, **routed)
+    sides = (g.add(nn.MatmulOp, tensor(5, 3, 4), x=x, weight=weight, **routed) for weight in (gate, up))
+    inner = g.map(lambda gate, up: silu(gate) * up, *sides)
     outputs = g.add(nn.MatmulOp, tensor(5, 3, 6), x=inner, weight=down, **routed)
-    combined = g.add(nn.CombineOp, tensor(5, 6), outputs=outputs, weights=route.result, residual=residual, scale=0.5)
-    np.testing.assert_allclose(*g.run(combined, layer))
+    combined = g.add(nn.CombineOp, tensor(5, 6), outputs=outputs, weights=route.result)
+    np.testing.assert_allclose(*g.run(g.map(lambda y, x: x + y * 0.5, combined, residual), layer))
 
 
 def test_dense_primitives_make_up_mlp():
@@ -93,10 +99,10 @@ def test_dense_primitives_make_up_mlp():
     biases = {"gate_bias": g.random(7), "up_bias": g.random(7), "down_bias": g.random(5)}
     mlp = g.add(nn.MlpOp, tensor(3, 5), x=x, gate=gate, up=up, down=down, **biases)
     layer = g.add(nn.AddOp, tensor(3, 5), residual=x, branch=mlp, scale=0.5)
-    inner = g.add(
-        nn.MatmulOp, tensor(3, 7), x=x, weight=up, bias=biases["up_bias"], gate=gate, gate_bias=biases["gate_bias"]
-    )
-    fused = g.add(nn.MatmulOp, tensor(3, 5), x=inner, weight=down, bias=biases["down_bias"], residual=x, scale=0.5)
+    sides = (g.add(nn.MatmulOp, tensor(3, 7), x=x, weight=weight) for weight in (gate, up))
+    inner = g.map(lambda gate, up, a, b: silu(gate + a) * (up + b), *sides, biases["gate_bias"], biases["up_bias"])
+    y = g.add(nn.MatmulOp, tensor(3, 5), x=inner, weight=down)
+    fused = g.map(lambda y, bias, x: x + (y + bias) * 0.5, y, biases["down_bias"], x)
     np.testing.assert_allclose(*g.run(fused, layer))
 
 
@@ -120,7 +126,8 @@ def test_cache_writes_rotate_round_and_find_their_page():
         nn.RopeAnglesOp, tensor(2, 2, 4), positions=paging["positions"], frequencies=frequencies, pairs="halves"
     )
     cache = g.add(nn.CacheOp, tensor("cache_pages", 3, nn.PAGE, 4, format=F16))
-    (written,) = g.run(g.add(nn.CacheWriteOp, cache.type, x=x, cache=cache, angles=angles, pairs="halves", **paging))
+    x = g.add(nn.RopeOp, x.type, x=x, angles=angles, pairs="halves")
+    (written,) = g.run(g.add(nn.CacheWriteOp, cache.type, x=x, cache=cache, **paging))
     first, second = np.split(g.arrays["input0"], 2, -1)
     turned = (first + 1j * second) * np.exp(1j * np.outer([1, 66], [1, 0.25]))[:, None]
     np.testing.assert_array_equal(written[[2, 0], :, [1, 2]], np.dstack([turned.real, turned.imag]).astype(np.float16))

@@ -58,7 +58,7 @@ def test_any_cut_of_the_rows_gives_the_same_bits(tmp_path, variant, format):
     )
     module, rng = exec_level(source), random.Random(variant)
     for kernel in kernels_of(module):
-        tiling, work = kernel.schedule.data, kernel.work
+        tiling, work = kernel.schedule.data, kernel.root
         if isinstance(work, nn.MatmulOp | nn.StreamLogitsOp):
             height = rng.choice([1, 3, 5])
             rows = (height, 1)[: 1 + (height > 1)]

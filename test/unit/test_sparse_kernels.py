@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from support.small_programs import Suite, tensor
 
 from vyrec.dialects import nn
+from vyrec.dialects.functions import gated
+from vyrec.dialects.syntax import Real
 
 
 def rng():
@@ -41,7 +43,7 @@ def partial_rope(g, gain=False, **settings):
 def limited(g, fused):
     x = g.input("x", ["n", 46])
     gate, up = (g.op(nn.MatmulOp, ["n", 37], x, g.weight([37, 46])) for _ in range(2))
-    return {"y": g.op(nn.SwigluOp, ["n", 37], gate, up, limit=0.5)} | ({} if fused else {"gate": gate})
+    return {"y": g.map(partial(gated, limit=Real(0.5)), ["n", 37], gate, up)} | ({} if fused else {"gate": gate})
 
 
 ROWS = Suite(
@@ -197,9 +199,10 @@ def attention(g, heads, width, ratio, format="f32", window=None, chosen=0, rope=
     if rope:
         named["rope_query"] = g.input("rope_query", ["n", heads, rope])
         named["rope_keys"] = cached(g, "rope_keys", rope, inputs, format, ratio)
-    named["angles"] = g.input("angles", ["n", 2, turned]) if turned else None
+    angles = g.input("angles", ["n", 2, turned]) if turned else None
     query, settings = g.input("query", ["n", heads, width]), {"window": window, "ratio": ratio or 1}
-    return g.op(nn.SparseAttentionOp, ["n", heads, width], query, **named, **settings, scale=width**-0.5)
+    y = g.op(nn.SparseAttentionOp, ["n", heads, width], query, **named, **settings, scale=width**-0.5)
+    return g.op(nn.RopeOp, y.type, y, angles, pairs="adjacent", back=True) if turned else y
 
 
 def rank(g, heads, width, ratio, format):

@@ -106,11 +106,9 @@ def test_fast_activations_may_exceed_float16(tmp_path):
 WITHOUT = {
     "specialise-for-few": "q6_k",
     "split-attention": "q8_0",
-    "fuse-prologues": "q5_0",
+    "fuse-kernels": "q5_0",
     "skip-sorting": "q4_0",
     "hoist-loads": "f16",
-    "fuse-combine": "q8_0",
-    "fuse-routing": "q8_0",
 }
 
 

@@ -13,7 +13,8 @@ from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.lexer import Input, Span, Token
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
-from vyrec.dialects.diagnostics import Diagnostic
+from vyrec.dialects.diagnostics import Diagnostic, diagnose
+from vyrec.dialects.upgrade import OLD_OPS, upgrade
 
 STRING = re.compile(r'"(?:[^"\\\n\v\f]|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"')
 
@@ -53,6 +54,9 @@ class LocatingParser(Parser):
         op.location = FileLineColLoc(self.file, IntAttr(line), IntAttr(start - self.line_starts[line - 1] + 1))
         return op
 
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        return OLD_OPS.get(name) or super()._get_op_by_name(name)
+
     def _parse_alias_def(self) -> None:
         start = self.pos
         try:
@@ -74,6 +78,9 @@ class LocatingParser(Parser):
 def read_module(context: Context, text: str, name: str) -> ModuleOp:
     """Not yet verified."""
     try:
-        return LocatingParser(context, text, name).parse_module()
+        upgrade(module := LocatingParser(context, text, name).parse_module())
     except ParseError as error:
         raise Diagnostic(str(error), text.count("\n", 0, error.span.start) + 1) from None
+    except VerifyException as error:
+        raise diagnose(error, str(error)) from None
+    return module

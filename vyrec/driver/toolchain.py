@@ -9,6 +9,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from vyrec.dialects import upgrade
 from vyrec.dialects.diagnostics import blaming_text
 from vyrec.dialects.module import LEVELS, setting
 from vyrec.driver.extensions import extensions_of, registry_entries
@@ -36,7 +37,7 @@ class Toolchain:
     def offers(self) -> dict[str, Offer]:
         offers = {name: Offer(kind, usual_place(name)) for name, kind in PASSES.items()}
         for plugin, kind, placement in extensions_of(self.plugins, "pass"):
-            other = offers.setdefault(kind.name, Offer(kind, placement, plugin))
+            other = offers.setdefault(kind.name, Offer(kind, upgrade.placement(placement), plugin))
             # A named file wins over its own installed copy.
             if other.kind is not kind and not (other.plugin and other.plugin.is_named and not plugin.is_named):
                 owner = f"the plugin {other.plugin.name}" if other.plugin else "vyrec"
@@ -44,7 +45,7 @@ class Toolchain:
         return offers
 
     def offer(self, name: str) -> Offer:
-        if name not in self.offers:
+        if (name := upgrade.pass_name(name)) not in self.offers:
             raise ConfigError(
                 f"unknown pass '{name}'. Name its plugin with --plugin, or use one of {', '.join(self.offers)}."
             )
@@ -58,7 +59,7 @@ class Toolchain:
             pipeline, placement = split_placement(text)
             with pointing_at(text):
                 specs = read_pipeline(pipeline)
-                asked += [self.offer(spec.name).placed(spec, **placement) for spec in specs]
+                asked += [self.offer(spec.name).placed(spec, **upgrade.placement(placement)) for spec in specs]
         extra = []
         for name, offer in self.offers.items():
             if offer.plugin and offer.plugin.is_named:
@@ -77,7 +78,8 @@ class Toolchain:
         for name in self.options.disable_passes:
             with pointing_at(name):
                 plan_with([], [self.offer(name).kind.name])
-        return [name for name in self.options.disable_passes if self.offer(name).plugin is None or name in running]
+        offers = map(self.offer, self.options.disable_passes)
+        return [offer.kind.name for offer in offers if offer.plugin is None or offer.kind.name in running]
 
     def without(self, *names: str) -> "Toolchain":
         return Toolchain(replace(self.options, disable_passes=(*self.options.disable_passes, *names)))

@@ -1,8 +1,9 @@
 """The algorithm of each primitive op, written once against blocks. None names a target or a tile size."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from vyrec.dialects import exec, nn
+from vyrec.dialects.emitter import Value
 from vyrec.dialects.syntax import Op
 from vyrec.kernels import (
     attention,
@@ -18,6 +19,7 @@ from vyrec.kernels import (
     streams,
 )
 from vyrec.kernels.elementwise import on_every_block
+from vyrec.kernels.language import Columns
 from vyrec.registry import Registry
 
 KERNELS = Registry[type[Op], Callable[..., None]](
@@ -37,7 +39,6 @@ KERNELS = Registry[type[Op], Callable[..., None]](
         nn.RopeOp: rope.rope,
         nn.RouteOp: experts.route,
         nn.SortByExpertOp: experts.sort_by_expert,
-        nn.SwigluOp: rows.swiglu,
         nn.TakeRowsOp: rows.take_rows,
         nn.LayerNormOp: rows.layer_norm,
         nn.TrailWriteOp: rope.trail_write,
@@ -55,3 +56,27 @@ KERNELS = Registry[type[Op], Callable[..., None]](
     }
 )
 """Each takes the `Kernel`, the op, and a `Ref` for each of the op's operands and results, by name."""
+
+BLOCKS = Registry[type[Op], Callable[..., Value]](
+    {
+        nn.AddOp: elementwise.add,
+        nn.ConvertOp: elementwise.convert,
+        nn.MapOp: elementwise.map_elements,
+        nn.MatmulOp: matmul.product,
+        nn.RopeOp: rope.rotated_block,
+        nn.RouteOp: experts.chosen_expert,
+    }
+)
+"""For fusion. Each takes the `Kernel`, the op, the indices of a block and the operands, and gives that block."""
+
+ROWS: dict[type[Op], Callable[..., Iterator[tuple[Columns, Value]]]] = {
+    nn.RmsNormOp: rows.normalised_row,
+    nn.RopeOp: rope.rotated_row,
+}
+"""Producers that make a whole row. Each takes its indices and a width, and gives its blocks as `Ref.row` does."""
+
+CONSUMERS: dict[type[Op], Callable[..., None]] = {
+    nn.CombineOp: experts.combine_block,
+    nn.MixStreamsOp: streams.mix_block,
+}
+"""Those that are not elementwise. Each takes the indices of an operand's block, and stores what follows from it."""

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 from vyrec.dialects import nn
 from vyrec.dialects.emitter import Value
+from vyrec.dialects.functions import exp
 from vyrec.errors import CompileError
 from vyrec.kernels.history import History, histories, history_of
-from vyrec.kernels.language import DEPTH, Kernel, Ref, ceil_div, exp
+from vyrec.kernels.language import DEPTH, Kernel, Ref, ceil_div
 from vyrec.kernels.softmax import Queries, Softmax
 
 

@@ -2,8 +2,9 @@
 
 from vyrec.dialects import nn
 from vyrec.dialects.emitter import Variable
+from vyrec.dialects.functions import exp
 from vyrec.kernels.history import in_trail
-from vyrec.kernels.language import Kernel, Ref, exp
+from vyrec.kernels.language import Kernel, Ref
 from vyrec.kernels.softmax import LOWEST
 
 

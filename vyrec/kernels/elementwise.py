@@ -6,6 +6,7 @@ from typing import Any
 from xdsl.ir import Attribute
 
 from vyrec.dialects import alu, nn
+from vyrec.dialects.block import broadcast
 from vyrec.dialects.emitter import Value
 from vyrec.dialects.syntax import Op
 from vyrec.kernels.language import At, Kernel, Ref
@@ -41,4 +42,5 @@ def map_elements(k: Kernel, op: nn.MapOp, at: At, **inputs: Ref) -> Value:
             return k.constant(settings["value"].data, element)
         return k.pure(kind, k.unify(element, *operands)[1], *operands, **settings)
 
-    return op.formula.run([read(inputs[name]) for name in op.named_operands()], apply)
+    values = op.formula.run([read(inputs[name]) for name in op.named_operands()], apply)
+    return k.full(values, *broadcast(index.type for index in at if isinstance(index, Value)))

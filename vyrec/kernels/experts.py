@@ -5,7 +5,8 @@ import math
 from vyrec.dialects import alu, exec, loop, nn
 from vyrec.dialects.block import index
 from vyrec.dialects.emitter import Value, Variable
-from vyrec.kernels.language import Kernel, Ref, ceil_div, exp, sigmoid, softplus
+from vyrec.dialects.functions import exp, sigmoid, softplus, total
+from vyrec.kernels.language import At, Kernel, Ref, ceil_div
 from vyrec.kernels.rows import each_block
 
 
@@ -32,8 +33,8 @@ def in_best_groups(k: Kernel, rule: nn.Rule, ranks: Value, columns: Value, exper
     group_ranks = Variable(k.full(0.0, columns=width))
     for group in k.loop(0, groups, [group_ranks]):
         members = Ranking(k, ranks, columns, group_of.equals(group), experts)
-        total = sum(members.draw()[1] for _ in range(rule.group_top))
-        group_ranks.value = columns.equals(group).select(total, group_ranks.value)
+        best = sum(members.draw()[1] for _ in range(rule.group_top))
+        group_ranks.value = columns.equals(group).select(best, group_ranks.value)
     ranking = Ranking(k, group_ranks.value, columns, columns < groups, groups)
     kept = Variable(k.full(0, columns=width, element=index))
     for _ in k.loop(0, rule.kept_groups, [ranking.open, kept]):
@@ -60,8 +61,10 @@ def rank_experts(k: Kernel, rule: nn.Rule, logits: Ref, bias: Ref | None, token:
     return Ranking(k, ranks, columns, is_open, count), columns, scores
 
 
-def expert_in(k: Kernel, ranking: Ranking, slot: Value) -> Value:
-    expert = Variable(k.scalar(0))
+def chosen_expert(k: Kernel, op: nn.RouteOp, at: At, logits: Ref, bias: Ref | None = None) -> Value:
+    """One of a token's `experts`, by itself."""
+    token, slot = at
+    ranking, expert = rank_experts(k, op.rule, logits, bias, token)[0], Variable(k.scalar(0))
     for _ in k.loop(0, slot + 1, [ranking.open, expert]):
         expert.value = ranking.draw()[0]
     return expert.value
@@ -122,10 +125,17 @@ def fetch(k: Kernel, op: exec.FetchOp, order: Ref, runs: Ref, stack: Ref) -> Non
             k.emit(loop.FetchOp, None, stack.buffer, runs[run, 0])
 
 
-def combine(k: Kernel, op: nn.CombineOp, outputs: Ref, weights: Ref, result: Ref, residual: Ref | None = None) -> None:
+def combine(k: Kernel, op: nn.CombineOp, outputs: Ref, weights: Ref, result: Ref) -> None:
     for token, columns in each_block(k, result):
-        total = Variable(k.full(0.0, columns=k.tiling.columns))
-        for slot in k.loop(0, weights.shape[1], [total]):
-            total.value = outputs[token, slot, columns].fma(weights[token, slot], total.value)
-        y = total.value * op.scale.data
-        result[token, columns] = y if residual is None else residual[token, columns] + y
+        sums = Variable(k.full(0.0, columns=k.tiling.columns))
+        for slot in k.loop(0, weights.shape[1], [sums]):
+            sums.value = outputs[token, slot, columns].fma(weights[token, slot], sums.value)
+        result[token, columns] = sums.value
+
+
+def combine_block(k: Kernel, op: nn.CombineOp, at: At, outputs: Ref, weights: Ref, result: Ref) -> None:
+    """Of a block with a row for each of a token's experts. They may lie in different warps."""
+    (token, slots, columns), count, width = at, weights.shape[1], k.tiling.columns
+    weighted, own = k.local(count, width), k.columns(0, width)
+    weighted[slots, own] = outputs[at] * weights[token, slots]
+    result[token, columns] = total(weighted[slot, own] for slot in range(count))

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from vyrec.dialects import nn
 from vyrec.dialects.block import index
 from vyrec.dialects.emitter import Value, Variable
+from vyrec.dialects.functions import total
 from vyrec.kernels.history import Picked, in_pages
-from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, ceil_div, total
+from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, ceil_div
 from vyrec.kernels.softmax import LOWEST
 
 HALVINGS = 17

@@ -1,12 +1,10 @@
 """The language that kernels are written in: Python that emits `loop` IR."""
 
 import math
-import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
-from typing import Any, cast
+from typing import Any
 
 from xdsl.dialects.builtin import f32
 from xdsl.ir import Attribute, Block, SSAValue
@@ -16,7 +14,7 @@ from vyrec.dialects.block import TilesType, block, broadcast, index
 from vyrec.dialects.buffer import Buffer, layout_of
 from vyrec.dialects.emitter import Emitter, Value, Variable
 from vyrec.dialects.exec import Tiling
-from vyrec.dialects.syntax import Real
+from vyrec.dialects.functions import inverse
 from vyrec.errors import CompileError
 from vyrec.formats.catalogue import F32
 from vyrec.formats.encoding import Format
@@ -24,7 +22,6 @@ from vyrec.formats.encoding import Format
 Size = Value | int
 At = tuple[Any, ...]
 """An index for each axis of a buffer. Together they pick a block."""
-SMALLEST_NORMAL = 2.0**-126
 
 
 @dataclass(frozen=True)
@@ -42,63 +39,6 @@ DEPTH = Depth()
 
 def ceil_div(size: Any, step: int) -> Any:
     return (size + step - 1) // step
-
-
-def total(values: Iterable[Value]) -> Value:
-    """From left to right. Python's `sum` would add a zero first."""
-    return reduce(operator.add, values)
-
-
-def exp(x: Value) -> Value:
-    return x.apply(alu.ExpOp)
-
-
-def log(x: Value) -> Value:
-    return x.apply(alu.LogOp)
-
-
-def tanh(x: Value) -> Value:
-    return x.apply(alu.TanhOp)
-
-
-def erf(x: Value) -> Value:
-    return x.apply(alu.ErfOp)
-
-
-def exactly_over(x: Value | float, divisor: Value | float) -> Value:
-    """A quotient that is rounded correctly, which a GPU's `/` need not be."""
-    return (x if isinstance(x, Value) else cast(Value, divisor)).emitter.binary(alu.ExactDivOp, x, divisor)
-
-
-def inverse(scale: Value, divide: Callable[[float, Value], Value] = operator.truediv) -> Value:
-    """`1 / scale`, or 0 for a scale so small that this could be infinite."""
-    return (abs(scale) < SMALLEST_NORMAL).select(0.0, divide(1.0, scale))
-
-
-def sigmoid(x: Value) -> Value:
-    return 1.0 / (1.0 + exp(-x))
-
-
-def silu(x: Value) -> Value:
-    return x / (1.0 + exp(-x))
-
-
-def softplus(x: Value) -> Value:
-    """`log(1 + e)` is `2 atanh(e / (2 + e))`, whose series keeps its precision however small `e` is."""
-    small = exp(-abs(x))
-    ratio = small / (small + 2.0)
-    series: Any = 1 / 15
-    for odd in range(13, 0, -2):
-        series = (ratio * ratio).fma(series, 1 / odd)
-    return ratio.fma(series * 2.0, x.max(0.0)) + (x - x)  # The last term keeps a NaN.
-
-
-def gated(gate: Value, up: Value, limit: Real | None) -> Value:
-    """SwiGLU. A NaN passes the limit."""
-    if limit is not None:
-        most = gate.emitter.scalar(limit.data, f32)
-        gate, up = most.min(gate), (-most).max(most.min(up))
-    return silu(gate) * up
 
 
 class Columns(Value):
@@ -270,7 +210,10 @@ class Slab:
 
 
 class Ref:
-    """A buffer. Indexing decodes its format, and assignment encodes it."""
+    """An operand or a result of an op. Indexing decodes its format, and assignment encodes it."""
+
+    is_summed = False
+    """Whether the ops that are fused after it add up its rows, which must then be stored in one block."""
 
     def __init__(self, kernel: Kernel, buffer: SSAValue) -> None:
         self.k, self.buffer, self.layout = kernel, buffer, layout_of(buffer)
@@ -282,6 +225,10 @@ class Ref:
 
     def at(self, *indices: Any) -> Slab:
         return Slab(self, indices)
+
+    def row(self, row: At, width: int) -> Iterator[tuple[Columns, Value]]:
+        """Loops over a row in blocks of `width` columns, and gives each with its values."""
+        return ((columns, self[*row, columns]) for columns in self.k.column_blocks(self.shape[-1], width=width))
 
     def address(self, indices: Any) -> dict[str, Any]:
         indices = indices if isinstance(indices, tuple) else (indices,)

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from vyrec.dialects import exec
 from vyrec.dialects.block import broadcast, index
 from vyrec.dialects.emitter import Value, Variable
+from vyrec.dialects.functions import exactly_over, inverse
 from vyrec.errors import CompileError
 from vyrec.formats.catalogue import MXFP4
 from vyrec.formats.encoding import Format
-from vyrec.kernels.language import Kernel, Ref, Size, ceil_div, exactly_over, inverse
+from vyrec.kernels.language import Kernel, Ref, Size, ceil_div
 
 GROUP = 32
 """Inputs that one block covers. Their codes fill whole words of a panel, and whole bytes of a converted format."""

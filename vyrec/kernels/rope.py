@@ -6,8 +6,9 @@ from xdsl.dialects.builtin import f32
 
 from vyrec.dialects import alu, nn
 from vyrec.dialects.emitter import Value
+from vyrec.dialects.functions import exactly_over
 from vyrec.kernels.history import in_trail, page_of, row_of
-from vyrec.kernels.language import Columns, Kernel, Ref, ceil_div, exactly_over
+from vyrec.kernels.language import At, Columns, Kernel, Ref, ceil_div
 from vyrec.kernels.rows import inverse_rms
 
 
@@ -29,53 +30,46 @@ def rope_angles(
             result[token, 1, columns] = (is_second > 0).select(sine, -sine)
 
 
-def rotated(
-    k: Kernel,
-    x: Ref,
-    angles: Ref | None,
-    pairs: str,
-    token: Value,
-    head: Value,
-    *,
-    gain: Ref | None = None,
-    eps: float | None = None,
-    leading: bool = False,
-    back: bool = False,
+def rotated_row(
+    k: Kernel, op: nn.RopeOp, row: At, wide: int, x: Ref, angles: Ref, gain: Ref | None = None
 ) -> Iterator[tuple[Columns, Value]]:
-    """The blocks of one head of `x`, as `nn.rope` makes them."""
-    factor = None if eps is None else inverse_rms(k, x, (token, head), eps, k.tiling.columns)[0]
-    width, turned = x.shape[-1], 0 if angles is None else angles.shape[-1]
-    plain_start, start = (turned, 0) if leading else (0, width - turned)
+    """The blocks of one head."""
+    (token, head), width, turned = row, x.shape[-1], angles.shape[-1]
+    factor = None if op.eps is None else inverse_rms(k, x, row, op.eps.data, wide)[0]
+    plain_start, start = (turned, 0) if op.leading.data else (0, width - turned)
 
     def read(columns: Columns) -> Value:
         values = x[token, head, columns] if factor is None else x[token, head, columns] * factor
         return values if gain is None else values * gain[columns]
 
     def turn(columns: Columns, values: Value, partners: Value) -> tuple[Columns, Value]:
-        assert angles is not None
-        sines = -angles[token, 1, columns] if back else angles[token, 1, columns]
-        return columns.shifted(start), partners.fma(sines, values * angles[token, 0, columns])
+        return columns.shifted(start), rotated(op, values, partners, angles, token, columns)
 
-    for columns in k.column_blocks(width - turned):
+    for columns in k.column_blocks(width - turned, width=wide):
         yield columns.shifted(plain_start), read(columns.shifted(plain_start))
-    if pairs == "adjacent":
-        for columns in k.column_blocks(turned):
+    if op.pairs.data == "adjacent":
+        for columns in k.column_blocks(turned, width=wide):
             values = read(columns.shifted(start))
             yield turn(columns, values, k.swap_pairs(values))
     else:
-        for low in k.column_blocks(turned // 2):
+        for low in k.column_blocks(turned // 2, width=wide):
             high = low.shifted(turned // 2)
             first, second = read(low.shifted(start)), read(high.shifted(start))
             yield turn(low, first, second)
             yield turn(high, second, first)
 
 
-def rotated_by(
-    k: Kernel, op: nn.RotatesOp, x: Ref, token: Value, head: Value, optional: dict[str, Ref]
-) -> Iterator[tuple[Columns, Value]]:
-    eps, back = None if op.eps is None else op.eps.data, isinstance(op, nn.RopeOp) and op.back.data
-    angles, gain = optional.get("angles"), optional.get("gain")
-    return rotated(k, x, angles, op.pairs.data, token, head, gain=gain, eps=eps, leading=op.leading.data, back=back)
+def rotated_block(k: Kernel, op: nn.RopeOp, at: At, x: Ref, angles: Ref) -> Value:
+    """Of interleaved pairs. The block may hold both rotated and plain columns."""
+    (token, _, columns), width, values = at, x.shape[-1], x[at]
+    start = width - angles.shape[-1]
+    inside = columns.max(start).min(width - 1) - start
+    return (columns < start).select(values, rotated(op, values, k.swap_pairs(values), angles, token, inside))
+
+
+def rotated(op: nn.RopeOp, values: Value, partners: Value, angles: Ref, token: Value, columns: Value) -> Value:
+    sines = -angles[token, 1, columns] if op.back.data else angles[token, 1, columns]
+    return partners.fma(sines, values * angles[token, 0, columns])
 
 
 def each_head(k: Kernel, x: Ref) -> Iterator[tuple[Value, Value]]:
@@ -86,36 +80,30 @@ def each_head(k: Kernel, x: Ref) -> Iterator[tuple[Value, Value]]:
             yield token, head
 
 
-def rope(k: Kernel, op: nn.RopeOp, x: Ref, result: Ref, **optional: Ref) -> None:
-    for token, head in each_head(k, x):
-        for columns, values in rotated_by(k, op, x, token, head, optional):
-            result[token, head, columns] = values
+def rope(k: Kernel, op: nn.RopeOp, result: Ref, **operands: Ref) -> None:
+    for row in each_head(k, result):
+        if result.format.is_quantised:  # A block must then start where a group of the format does.
+            for columns in k.column_blocks(result.shape[-1]):
+                result[*row, columns] = rotated_block(k, op, (*row, columns), **operands)
+        else:
+            for columns, values in rotated_row(k, op, row, k.tiling.columns, **operands):
+                result[*row, columns] = values
 
 
 def cache_write(
-    k: Kernel,
-    op: nn.CacheWriteOp,
-    x: Ref,
-    cache: Ref,
-    positions: Ref,
-    tables: Ref,
-    pages: Ref,
-    result: Ref,
-    **optional: Ref,
+    k: Kernel, op: nn.CacheWriteOp, x: Ref, cache: Ref, positions: Ref, tables: Ref, pages: Ref, result: Ref
 ) -> None:
     ratio = op.ratio.data
     for token, head in each_head(k, x):
         position = positions[token]
         page = page_of(pages, tables[token], position)
         for _ in [None] if ratio == 1 else k.only_if((position % ratio).equals(ratio - 1)):
-            for columns, values in rotated_by(k, op, x, token, head, optional):
+            for columns, values in x.row((token, head), k.tiling.columns):
                 result[page, head, row_of(position, ratio), columns] = values
 
 
-def trail_write(
-    k: Kernel, op: nn.TrailWriteOp, x: Ref, cache: Ref, places: Ref, slots: Ref, result: Ref, **optional: Ref
-) -> None:
+def trail_write(k: Kernel, op: nn.TrailWriteOp, x: Ref, cache: Ref, places: Ref, slots: Ref, result: Ref) -> None:
     for token, head in each_head(k, x):
         page, row = in_trail(slots, places[token])
-        for columns, values in rotated_by(k, op, x, token, head, optional):
+        for columns, values in x.row((token, head), k.tiling.columns):
             result[page, head, row, columns] = values

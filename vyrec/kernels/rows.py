@@ -6,7 +6,7 @@ from typing import Any
 from vyrec.dialects import alu, nn
 from vyrec.dialects.block import broadcast
 from vyrec.dialects.emitter import Value, Variable
-from vyrec.kernels.language import Columns, Kernel, Ref, ceil_div, gated
+from vyrec.kernels.language import At, Columns, Kernel, Ref, ceil_div
 
 
 def each_block(k: Kernel, ref: Ref) -> Iterator[tuple[Any, ...]]:
@@ -16,11 +16,6 @@ def each_block(k: Kernel, ref: Ref) -> Iterator[tuple[Any, ...]]:
         for row in ((*task[:-1], rows) for rows in k.chunk_blocks(task[-1], outer[-1])) if outer else [()]:
             for columns in k.column_blocks(width):
                 yield (*row, columns)
-
-
-def swiglu(k: Kernel, op: nn.SwigluOp, gate: Ref, up: Ref, result: Ref) -> None:
-    for at in each_block(k, result):
-        result[at] = gated(gate[at], up[at], op.limit)
 
 
 def embed(k: Kernel, op: nn.EmbedOp, table: Ref, tokens: Ref, result: Ref) -> None:
@@ -57,10 +52,16 @@ def normalised(
         yield columns, unit if gain is None else unit * gain[columns]
 
 
-def rms_norm(k: Kernel, op: nn.RmsNormOp, x: Ref, result: Ref, gain: Ref | None = None) -> None:
-    with k.grid(x.shape[0]) as (token,):
-        for columns, values in normalised(k, x, (token,), gain, op.eps.data, k.tiling.columns):
-            result[token, columns] = values
+def normalised_row(
+    k: Kernel, op: nn.RmsNormOp, row: At, width: int, x: Ref, gain: Ref | None = None
+) -> Iterator[tuple[Columns, Value]]:
+    return normalised(k, x, row, gain, op.eps.data, width)
+
+
+def rms_norm(k: Kernel, op: nn.RmsNormOp, result: Ref, **operands: Ref) -> None:
+    with k.grid(*result.shape[:-1]) as row:
+        for columns, values in normalised_row(k, op, tuple(row), k.tiling.columns, **operands):
+            result[*row, columns] = values
 
 
 def layer_norm(k: Kernel, op: nn.LayerNormOp, x: Ref, gain: Ref, bias: Ref, result: Ref) -> None:

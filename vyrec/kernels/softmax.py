@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from vyrec.dialects import nn
 from vyrec.dialects.emitter import Value, Variable
+from vyrec.dialects.functions import exp
 from vyrec.formats.catalogue import BF16
 from vyrec.kernels.history import History
-from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, Slab, ceil_div, exp
+from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, Slab, ceil_div
 
 LOWEST = -3.0e38
 """A peak that is finite, so that a row may sit out the pages of another sequence."""

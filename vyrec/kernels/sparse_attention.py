@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from vyrec.dialects import nn
 from vyrec.dialects.emitter import Value
 from vyrec.kernels.history import Picked, in_pages, in_trail
-from vyrec.kernels.language import Columns, Kernel, Ref, ceil_div
+from vyrec.kernels.language import Kernel, Ref, ceil_div
 from vyrec.kernels.softmax import Queries, Softmax
 
 
@@ -30,13 +30,6 @@ def sources(
         yield optional["rows"], Picked(k, seen if chosen is None else seen.min(chosen.shape[1]), locate, together)
 
 
-def turned_back(k: Kernel, values: Value, angles: Ref, token: Value, columns: Columns, width: int) -> Value:
-    start = width - angles.shape[-1]
-    at = columns.max(start).min(width - 1) - start
-    turned = k.swap_pairs(values).fma(-angles[token, 1, at], values * angles[token, 0, at])
-    return (columns < start).select(values, turned)
-
-
 def sparse_attention(
     k: Kernel, op: nn.SparseAttentionOp, query: Ref, positions: Ref, result: Ref, **optional: Ref
 ) -> None:
@@ -54,6 +47,4 @@ def sparse_attention(
             for page in k.loop(0, history.page_count, softmax.carry):
                 softmax.add_page(history, history.turn_to(page))
         for columns, values in softmax.results():
-            if op.angles is not None:
-                values = turned_back(k, values, optional["angles"], token, columns, width)
             result[token, heads, columns] = values

@@ -7,7 +7,8 @@ from functools import reduce
 from vyrec.dialects import nn
 from vyrec.dialects.block import broadcast
 from vyrec.dialects.emitter import Value, Variable
-from vyrec.kernels.language import Columns, Kernel, Ref, ceil_div, exp, sigmoid, total
+from vyrec.dialects.functions import exp, sigmoid, total
+from vyrec.kernels.language import At, Columns, Kernel, Ref, ceil_div
 from vyrec.kernels.rows import inverse_deviation
 
 
@@ -85,17 +86,24 @@ def join_streams(k: Kernel, op: nn.JoinStreamsOp, x: Ref, logits: Ref, result: R
             result[token, columns] = total(x[token, columns.shifted(start)] * weights[start] for start in starts)
 
 
-def store_mixed(
-    x: Ref, branch: Value, weights: list[Value], result: Ref, token: Value, at: Columns, width: int
-) -> None:
-    starts = range(0, x.shape[1], width)
-    inputs = [branch, *(x[token, at.shifted(start)] for start in starts)]
+def store_mixed(x: Ref, branch: Ref, weights: list[Value], result: Ref, token: Value, at: Columns) -> None:
+    starts = streams_of(x, branch)
+    inputs = [branch[token, at], *(x[token, at.shifted(start)] for start in starts)]
     for j, start in enumerate(starts):
         result[token, at.shifted(start)] = total(map(operator.mul, inputs, weights[j :: len(starts)]))
 
 
+def mixing_weights(mixing: Ref, token: Value) -> list[Value]:
+    return [mixing[token, number] for number in range(mixing.shape[1])]
+
+
+def mix_block(k: Kernel, op: nn.MixStreamsOp, at: At, x: Ref, branch: Ref, mixing: Ref, result: Ref) -> None:
+    token, columns = at
+    store_mixed(x, branch, mixing_weights(mixing, token), result, token, columns)
+
+
 def mix_streams(k: Kernel, op: nn.MixStreamsOp, x: Ref, branch: Ref, mixing: Ref, result: Ref) -> None:
     for token, blocks in each_share(k, branch):
-        weights = [mixing[token, number] for number in range(mixing.shape[1])]
+        weights = mixing_weights(mixing, token)
         for columns in blocks:
-            store_mixed(x, branch[token, columns], weights, result, token, columns, branch.shape[1])
+            store_mixed(x, branch, weights, result, token, columns)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cache
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -22,13 +22,14 @@ from vyrec.targets import Target, backend_of
 from vyrec.targets.table import Backend
 
 FEWEST_SPLITS = 4
+Entry = TypeVar("Entry")
 
 
 class Hook(Enum):
     """The extension points of the pipeline, where back ends' own passes run."""
 
     AFTER_FORMING_KERNELS = auto()
-    AFTER_FUSION = auto()
+    BEFORE_FUSION = auto()
     AFTER_TILING = auto()
     AFTER_CLEAN_UP = auto()
     LAST = auto()
@@ -105,3 +106,8 @@ def lowering_of(backend: Backend) -> Lowering:
 def schedules_of(module: ModuleOp) -> Schedules:
     target = target_of(module)
     return lowering_of(backend_of(target)).schedules(module, target)
+
+
+def entry_for(op: object, table: Mapping[type, Entry]) -> Entry | None:
+    """Every product, a plugin's too, goes by `nn.ProductOp`."""
+    return table.get(nn.ProductOp if isinstance(op, nn.ProductOp) else type(op))

@@ -15,10 +15,7 @@ from vyrec.passes.exec.choose_schedule import ChooseSchedule
 from vyrec.passes.exec.fetch_experts import FetchExperts
 from vyrec.passes.exec.form_kernels import FormKernels
 from vyrec.passes.exec.form_loaders import FormLoaders
-from vyrec.passes.exec.fuse_combine import FuseCombine
-from vyrec.passes.exec.fuse_mixing import FuseMixing
-from vyrec.passes.exec.fuse_prologues import FusePrologues
-from vyrec.passes.exec.fuse_routing import FuseRouting
+from vyrec.passes.exec.fuse_kernels import FuseKernels
 from vyrec.passes.exec.overlap_dispatches import OverlapDispatches
 from vyrec.passes.exec.plan_memory import PlanMemory
 from vyrec.passes.exec.skip_sorting import SkipSorting
@@ -28,10 +25,7 @@ from vyrec.passes.nn.absorb_mla import AbsorbMla
 from vyrec.passes.nn.choose_layouts import ChooseLayouts
 from vyrec.passes.nn.convert_weights import ConvertWeights
 from vyrec.passes.nn.decompose import Decompose
-from vyrec.passes.nn.fuse_convert import FuseConvert
-from vyrec.passes.nn.fuse_residual import FuseResidual
-from vyrec.passes.nn.fuse_rope import FuseRope
-from vyrec.passes.nn.fuse_swiglu import FuseSwiglu
+from vyrec.passes.nn.fold_convert import FoldConvert
 from vyrec.passes.nn.hoist_take_rows import HoistTakeRows
 from vyrec.passes.nn.place_experts import PlaceExperts
 from vyrec.passes.nn.quantise_activations import QuantiseActivations
@@ -51,11 +45,8 @@ ORDER: dict[str, tuple[ModulePass | Hook, ...]] = {
         PlaceExperts(),
         Decompose(),
         AbsorbMla(),
-        FuseSwiglu(),
-        FuseResidual(),
-        FuseRope(),
         QuantiseActivations(),
-        FuseConvert(),
+        FoldConvert(),
         ChooseLayouts(),
         SplitLayers(),
         # Equal kernels merge here, so from now on compile time follows kernels, not layers.
@@ -65,12 +56,10 @@ ORDER: dict[str, tuple[ModulePass | Hook, ...]] = {
         Hook.AFTER_FORMING_KERNELS,
         ChooseDevices(),
         SplitAttention(),
-        FusePrologues(),
         SkipSorting(),
-        FuseCombine(),
-        FuseRouting(),
-        FuseMixing(),
-        Hook.AFTER_FUSION,
+        Hook.BEFORE_FUSION,
+        # The passes above take a kernel for one op.
+        FuseKernels(),
         # Lifetimes are counted in phases, so the phases come first.
         OverlapDispatches(),
         PlanMemory(),

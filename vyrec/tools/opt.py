@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from vyrec.dialects.diagnostics import Diagnostic
 from vyrec.dialects.text import new_context, parse, show
+from vyrec.dialects.upgrade import pass_name
 from vyrec.driver.pass_specs import read_pipeline
 from vyrec.driver.toolchain import Toolchain
 from vyrec.errors import CompileError, Error
@@ -66,9 +67,8 @@ class Opt:
         self.toolchain, self.generic = toolchain, generic
         specs = (spec for pipeline in pipelines for spec in read_pipeline(pipeline))
         steps = (toolchain.offer(spec.name).placed(spec) for spec in specs)
-        self.steps = [
-            step if step.plugin else step.pass_ for step in steps if step.name not in toolchain.options.disable_passes
-        ]
+        disabled = set(map(pass_name, toolchain.options.disable_passes))
+        self.steps = [step if step.plugin else step.pass_ for step in steps if step.name not in disabled]
         toolchain.instruments.verify_each = True
         toolchain.instruments.check_names([step.name for step in self.steps])
 

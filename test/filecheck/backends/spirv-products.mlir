@@ -3,22 +3,23 @@
 // RUN: vyrec compile %t.mlir --emit spirv | filecheck %s --check-prefixes CHECK,BYTES
 // RUN: vyrec compile %s --precision exact --emit spirv | filecheck %s --check-prefix EXACT
 
+// MATRICES: ; kernel convert_a16_64
+// MATRICES: ; kernel matmul_q4_0_64x64_2
+// MATRICES: OpExtension "SPV_KHR_cooperative_matrix"
+// MATRICES: OpCooperativeMatrixLoadKHR %b_16x16
+// MATRICES: OpCooperativeMatrixMulAddKHR %sum_16x16
+// MATRICES: OpCooperativeMatrixStoreKHR
+
 // BYTES-LABEL: ; kernel matmul_q4_0_64x64{{$}}
 // BYTES-NOT: {{Float16|CooperativeMatrix}}
 // BYTES: OpSUDot
 
 // Few rows are never worth a matrix.
-// CHECK: ; kernel matmul_{{.*}}q4_0_64x64{{.+}}
+// CHECK: ; kernel matmul_q4_0_64x64
 // CHECK-NOT: {{Float16|CooperativeMatrix}}
 // CHECK: OpLoad %u32x4 %{{.*}} Aligned 16
 // CHECK: OpSUDot {{.*}} PackedVectorFormat4x8Bit
-
-// MATRICES: ; kernel convert_a16_64
-// MATRICES: ; kernel matmul_q4_0_64x64
-// MATRICES: OpExtension "SPV_KHR_cooperative_matrix"
-// MATRICES: OpCooperativeMatrixLoadKHR %b_16x16
-// MATRICES: OpCooperativeMatrixMulAddKHR %sum_16x16
-// MATRICES: OpCooperativeMatrixStoreKHR
+// CHECK-NOT: {{Float16|CooperativeMatrix}}
 
 // EXACT-NOT: {{OpSUDot|CooperativeMatrix}}
 // EXACT: OpExtInst %f32 %glsl Fma

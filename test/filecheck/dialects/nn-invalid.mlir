@@ -112,7 +112,7 @@ nn.program @p {inputs = ["x", "i"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, 
 }
 
 // -----
-// CHECK: nn.matmul: gate_bias needs a gate
+// CHECK: nn.matmul: gate_bias needs gate
 nn.program @p {inputs = ["x", "b"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %b: !nn.tensor<[4], f32>) {
   %0 = nn.matmul %x, %x gate_bias %b : !nn.tensor<[4, 4], f32>
   nn.output[]
@@ -126,7 +126,7 @@ nn.program @p {inputs = ["x", "w"], outputs = []} (%x: !nn.tensor<[1, 32], a8_16
 }
 
 // -----
-// CHECK: nn.swiglu: gate has shape [4, 4], expected [4, 2, 4]
+// CHECK: nn.map: the shapes [4, 4] and [4, 2, 4] do not broadcast
 nn.program @p {inputs = ["x", "h"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %h: !nn.tensor<[4, 2, 4], f32>) {
   %0 = nn.swiglu %x, %h : !nn.tensor<[4, 4], f32>
   nn.output[]
@@ -351,68 +351,5 @@ nn.program @p {inputs = ["x", "w", "e", "z"], outputs = []} (%x: !nn.tensor<[1, 
 // CHECK: nn.matmul: routing needs logits
 nn.program @p {inputs = ["x", "w", "e"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %e: !nn.tensor<[1, 2], u32>) {
   %0 = nn.matmul %x, %w experts %e {routing = [2, "softmax", 1, 1, 1]} : !nn.tensor<[1, 2, 8], f32>
-  nn.output[]
-}
-
-// -----
-// CHECK: nn.matmul: logits need a routing such as [6, "softmax", 1, 1, 1]
-nn.program @p {inputs = ["x", "w", "z"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %z: !nn.tensor<[1, 4], f32>) {
-  %0 = nn.matmul %x, %w logits %z : !nn.tensor<[1, 2, 8], f32>
-  nn.output[]
-}
-
-// -----
-// CHECK: nn.matmul: logits need a routing such as
-nn.program @p {inputs = ["x", "w", "z"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %z: !nn.tensor<[1, 4], f32>) {
-  %0 = nn.matmul %x, %w logits %z {routing = [2, "softmax"]} : !nn.tensor<[1, 2, 8], f32>
-  nn.output[]
-}
-
-// -----
-// CHECK: nn.matmul: logits has shape [1, 2], expected
-nn.program @p {inputs = ["x", "w", "s"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %s: !nn.tensor<[1, 2], f32>) {
-  %0 = nn.matmul %x, %w logits %s {routing = [2, "softmax", 1, 1, 1]} : !nn.tensor<[1, 2, 8], f32>
-  nn.output[]
-}
-
-// -----
-// CHECK: nn.matmul: routing_bias has shape [3], expected [4]
-nn.program @p {inputs = ["x", "w", "z", "b"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %z: !nn.tensor<[1, 4], f32>, %b: !nn.tensor<[3], f32>) {
-  %0 = nn.matmul %x, %w logits %z routing_bias %b {routing = [2, "softmax", 1, 1, 1]} : !nn.tensor<[1, 2, 8], f32>
-  nn.output[]
-}
-
-// -----
-// CHECK: nn.matmul: top_k exceeds the experts to choose from
-nn.program @p {inputs = ["x", "w", "z"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %z: !nn.tensor<[1, 4], f32>) {
-  %0 = nn.matmul %x, %w logits %z {routing = [5, "softmax", 1, 1, 1]} : !nn.tensor<[1, 5, 8], f32>
-  nn.output[]
-}
-
-// -----
-// CHECK: nn.matmul: shares need experts, and no prepare
-nn.program @p {inputs = ["x", "w", "s", "z"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %s: !nn.tensor<[1, 2], f32>, %z: !nn.tensor<[1, 4], f32>) {
-  %0 = nn.matmul %x, %w shares %s logits %z {routing = [2, "softmax", 1, 1, 1]} : !nn.tensor<[1, 8], f32>
-  nn.output[]
-}
-
-// -----
-// CHECK: nn.matmul: shares need experts, and no prepare
-nn.program @p {inputs = ["x", "w", "e", "s"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %e: !nn.tensor<[1, 2], u32>, %s: !nn.tensor<[1, 2], f32>) {
-  %0 = nn.matmul %x, %w experts %e shares %s {prepare = "f32"} : !nn.tensor<[1, 8], f32>
-  nn.output[]
-}
-
-// -----
-// CHECK: nn.matmul: shares has shape [1, 4], expected [1, 2]
-nn.program @p {inputs = ["x", "w", "e", "z"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %e: !nn.tensor<[1, 2], u32>, %z: !nn.tensor<[1, 4], f32>) {
-  %0 = nn.matmul %x, %w experts %e shares %z : !nn.tensor<[1, 8], f32>
-  nn.output[]
-}
-
-// -----
-// CHECK: nn.matmul: result has shape [1, 2, 8], expected [1, 8]
-nn.program @p {inputs = ["x", "w", "e", "s"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %e: !nn.tensor<[1, 2], u32>, %s: !nn.tensor<[1, 2], f32>) {
-  %0 = nn.matmul %x, %w experts %e shares %s : !nn.tensor<[1, 2, 8], f32>
   nn.output[]
 }

@@ -152,14 +152,6 @@ nn.program @p {inputs = ["i", "q", "p"], outputs = []}
 }
 
 // -----
-// CHECK: nn.sparse_attention: only even heads turn, in pairs
-nn.program @p {inputs = ["a", "i", "q", "p"], outputs = []}
-    (%a: !nn.tensor<[2, 2, 2], f32>, %i: !nn.tensor<[2], u32>, %q: !nn.tensor<[2, 2, 4], f32>, %p: !nn.tensor<[5, 1, 64, 4], f32>) {
-  %0 = nn.sparse_attention %q, %i rows %p tables %i pages %i angles %a {scale = 0.5, pairs = "halves"} : !nn.tensor<[2, 2, 4], f32>
-  nn.output[]
-}
-
-// -----
 // CHECK: nn.repeat: result must hold whole streams of 3
 nn.program @p {inputs = ["v3"], outputs = []}
     (%v3: !nn.tensor<[2, 3], f32>) {

@@ -5,12 +5,12 @@
 // CHECK: nn.program @graph {inputs = ["x"], outputs = ["y"], bounds = {{.}}["tokens", 8]]} (%x: !nn.tensor<[tokens, 4], f32>) {
 // CHECK-NEXT: %w = nn.weight {source = "w", stored = !nn.tensor<[4, 4], bf16>, transposed = true, panels = [16, 4]} : !nn.tensor<[4, 4], f32>
 // CHECK-NEXT: %c = nn.constant {values = [1.0e-06, -2.5, -inf, 3]} : !nn.tensor<[4], f32>
-// CHECK-NEXT: %y = nn.matmul %x, %w bias %c residual %x attributes {note = "kept"} : !nn.tensor<[tokens, 4], f32>
+// CHECK-NEXT: %y = nn.matmul %x, %w attributes {note = "kept"} : !nn.tensor<[tokens, 4], f32>
 // CHECK-NEXT: nn.output[%y]
 nn.program @graph {inputs = ["x"], outputs = ["y"], bounds = [["tokens", 8]]} (%x: !t) {
   %w = nn.weight {source = "w", stored = !nn.tensor<[4, 4], bf16>, transposed = true, panels = [16, 4]} : !nn.tensor<[4, 4], f32>
   %c = nn.constant {values = [1.0e-06, -2.5, -inf, 3]} : !nn.tensor<[4], f32>
-  %y = nn.matmul %x, %w bias %c residual %x {scale = 1.0} attributes {note = "kept"} : !t
+  %y = nn.matmul %x, %w {precise = false} attributes {note = "kept"} : !t
   nn.output[%y]
 }
 

@@ -55,9 +55,9 @@ nn.program @a_window_and_chosen_rows {inputs = ["x", "w", "w4", "gain", "sinks",
 }
 
 // CHECK-LABEL: @limits_and_tables_reach_their_primitives
-// CHECK: nn.swiglu %{{.*}} {limit = 7.0}
+// CHECK: alu.constant {value = 7.0}
 // CHECK: nn.route %{{.*}} table %table tokens %i {top_k = 3}
-// CHECK: nn.swiglu %{{.*}} {limit = 10.0}
+// CHECK: alu.constant {value = 10.0}
 nn.program @limits_and_tables_reach_their_primitives {inputs = ["x", "w", "router", "stack", "table", "i"], outputs = ["y", "z"]}
     (%x: !x, %w: !w, %router: !w4, %stack: !nn.tensor<[4, 8, 8], f32>, %table: !nn.tensor<[9, 3], u32>, %i: !i) {
   %y = nn.mlp %x, %w, %w, %w {limit = 7.0} : !x

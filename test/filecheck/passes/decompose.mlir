@@ -9,11 +9,15 @@
 
 // CHECK-LABEL: @mlp_and_head
 // CHECK-NEXT: %n = nn.rms_norm %x
-// CHECK-NEXT: %[[G:.*]] = nn.matmul %n, %gate bias %b :
-// CHECK-NEXT: %[[U:.*]] = nn.matmul %n, %up :
-// CHECK-NEXT: %[[H:.*]] = nn.swiglu %[[G]], %[[U]]
-// CHECK-NEXT: %m = nn.matmul %[[H]], %down :
-// CHECK-NEXT: %y = nn.matmul %m, %up bias %b {scale = 0.5} : !nn.tensor<[1, 8], f16>
+// CHECK-NEXT: %[[PRODUCT:.*]] = nn.matmul %n, %gate :
+// CHECK-NEXT: %[[G:.*]] = nn.map[%[[PRODUCT]], %b]
+// CHECK: %[[U:.*]] = nn.matmul %n, %up :
+// CHECK-NEXT: %[[H:.*]] = nn.map[%[[G]], %[[U]]]
+// CHECK: alu.exp
+// CHECK: %m = nn.matmul %[[H]], %down :
+// CHECK-NEXT: %[[LOGITS:.*]] = nn.matmul %m, %up : !nn.tensor<[1, 8], f32>
+// CHECK-NEXT: nn.map[%[[LOGITS]], %b]
+// CHECK: %y = nn.map{{.*}} : !nn.tensor<[1, 8], f16>
 nn.program @mlp_and_head {inputs = ["x", "gate", "up", "down", "b"], outputs = ["y"]} (%x: !x, %gate: !w, %up: !w, %down: !w, %b: !b) {
   %n = nn.rms_norm %x {eps = 0.5} : !x
   %m = nn.mlp %n, %gate, %up, %down gate_bias %b : !x
@@ -27,8 +31,8 @@ nn.program @mlp_and_head {inputs = ["x", "gate", "up", "down", "b"], outputs = [
 // CHECK-NEXT: %[[ORDER:.*]], %[[RUNS:.*]] = nn.sort_by_expert %[[EXPERTS]]
 // CHECK-NEXT: nn.matmul %x, %gate order %[[ORDER]] runs %[[RUNS]] : !nn.tensor<[1, 2, 8], f32>
 // CHECK-NEXT: nn.matmul %x, %up order %[[ORDER]] runs %[[RUNS]]
-// CHECK-NEXT: %[[H:.*]] = nn.swiglu
-// CHECK-NEXT: %[[D:.*]] = nn.matmul %[[H]], %down order %[[ORDER]] runs %[[RUNS]]
+// CHECK-NEXT: %[[H:.*]] = nn.map
+// CHECK: %[[D:.*]] = nn.matmul %[[H]], %down order %[[ORDER]] runs %[[RUNS]]
 // CHECK-NEXT: %y = nn.combine %[[D]], %[[WEIGHTS]] :
 nn.program @moe {inputs = ["x", "router", "gate", "up", "down", "b"], outputs = ["y"]} (%x: !x, %router: !w, %gate: !stack, %up: !stack, %down: !stack, %b: !b) {
   %y = nn.moe %x, %router, %gate, %up, %down bias %b {top_k = 2, scoring = "sigmoid", scale = 2.5} : !x

@@ -7,8 +7,7 @@
 // CHECK-NEXT: nn.matmul %[[BY32]], %q4 :
 // CHECK-NEXT: %[[BY16:.*]] = nn.convert %x : !nn.tensor<[1, 256], a8_16>
 // CHECK-NEXT: nn.matmul %[[BY16]], %q6 :
-// CHECK-NEXT: nn.matmul %[[BY32]], %q4 gate %q4 :
-// CHECK-NEXT: nn.matmul %x, %q4 gate %q6 :
+// CHECK-NEXT: nn.matmul %[[BY32]], %q4 :
 // CHECK-NEXT: nn.matmul %x, %q4 {precise = true}
 // CHECK-NEXT: nn.matmul %x, %bf :
 builtin.module attributes {vyrec.target = "avx2"} {
@@ -16,10 +15,9 @@ builtin.module attributes {vyrec.target = "avx2"} {
       (%x: !x, %q4: !nn.tensor<[1, 256], q4_k>, %q6: !nn.tensor<[1, 256], q6_k>, %bf: !nn.tensor<[1, 256], bf16>) {
     %0 = nn.matmul %x, %q4 : !y
     %1 = nn.matmul %x, %q6 : !y
-    %2 = nn.matmul %x, %q4 gate %q4 : !y
-    %3 = nn.matmul %x, %q4 gate %q6 : !y
-    %4 = nn.matmul %x, %q4 {precise = true} : !y
-    %5 = nn.matmul %x, %bf : !y
+    %2 = nn.matmul %x, %q4 : !y
+    %3 = nn.matmul %x, %q4 {precise = true} : !y
+    %4 = nn.matmul %x, %bf : !y
     nn.output[]
   }
 }

@@ -12,7 +12,7 @@ from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Panels
 from vyrec.dialects.exec import Tiling
 from vyrec.formats.catalogue import ACTIVATIONS
-from vyrec.passes.backend import KvSplits, Schedules, count_splits
+from vyrec.passes.backend import KvSplits, Schedules, count_splits, entry_for
 from vyrec.targets import Cpu
 
 GROUP = max(ACTIVATIONS)
@@ -40,23 +40,24 @@ def for_lanes(op: Any, target: Cpu) -> Tiling:
     return Tiling(columns=target.lanes)
 
 
-def for_heads(op: nn.RotatesOp, target: Cpu) -> Tiling:
-    return Tiling(columns=target.lanes, task_rows=nn.shape_of(op.x)[1])
+def for_heads(op: nn.RopeOp | nn.WritesCacheOp, target: Cpu) -> Tiling:
+    columns = max(GROUP, target.lanes) if exec.stored_format(op).is_quantised else target.lanes
+    return Tiling(columns, task_rows=nn.shape_of(op.x)[1])
 
 
-def for_matmul(op: nn.MatmulOp, target: Cpu) -> Tiling:
+def for_product(op: nn.ProductOp, target: Cpu) -> Tiling:
     vectors, x = 2, nn.tensor_of(op.x)
     height = sums_in_registers(target) // vectors
     if x.format.is_quantised:
         height = max(height // 2, 4)  # Each float sum has an integer one beside it.
     columns = vectors * target.lanes
-    if nn.format_of(op.result).is_quantised:
+    if exec.stored_format(op).is_quantised:
         columns = max(GROUP, target.lanes)
     # A task's activations take half of the second-level cache, and stay there while columns of weights pass by.
     blocks = max(target.l2 // 2 // x.format.row_bytes(x.shape[-1]) // height, 8)
     return Tiling(
         columns=columns,
-        rows=(1,) if op.prepare else (height, max(height // 3, 2), 1),
+        rows=(1,) if exec.is_produced(op.x) else (height, max(height // 3, 2), 1),
         task_rows=blocks * height,
         dot_columns=vectors * target.lanes if columns > vectors * target.lanes else 0,
         unroll=1 if x.format.is_quantised else 8 if nn.format_of(op.weight).is_quantised else 2,
@@ -70,7 +71,7 @@ def for_attention(op: nn.HeadsAttendOp | nn.SparseAttentionOp, target: Cpu) -> T
     height = math.ceil(group / math.ceil(group / (budget // 3)))
     vectors = 1 << (budget // height).bit_length() - 1
     columns = math.gcd(vectors * target.lanes, math.ceil(width / target.lanes) * target.lanes)
-    whole = max(columns, GROUP) if nn.format_of(op.result).is_quantised else columns
+    whole = max(columns, GROUP) if exec.stored_format(op).is_quantised else columns
     keys = min(target.lanes, nn.PAGE)
     blocks = BLOCKS_A_PART if isinstance(op, nn.AttentionOp) and op.parts.data > 1 else 1
     tiling = Tiling(whole, (height,), blocks, dot_columns=columns, keys=keys, key_dot_columns=min(vectors, 4))
@@ -94,7 +95,7 @@ def for_stream_logits(op: nn.StreamLogitsOp, target: Cpu) -> Tiling:
 
 
 SCHEDULES: dict[type, Callable[[Any, Cpu], Tiling]] = {
-    nn.MatmulOp: for_matmul,
+    nn.ProductOp: for_product,
     nn.AttentionOp: for_attention,
     nn.AttentionPartsOp: for_attention,
     nn.JoinPartsOp: for_join,
@@ -119,7 +120,7 @@ class CpuSchedules(Schedules):
         self.target = cpu
 
     def tiling(self, work: Any) -> Tiling:
-        return SCHEDULES.get(type(work), for_rows)(work, self.target)
+        return (entry_for(work, SCHEDULES) or for_rows)(work, self.target)
 
     def panels(self, matrix: SSAValue, unit: int, grain: int) -> Panels:
         return Panels(2 * self.target.lanes, unit, grain)

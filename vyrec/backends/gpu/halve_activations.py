@@ -48,7 +48,7 @@ class HalveActivations(BackendPass):
             dispatches = [user for user in users if user in found and isinstance(user, exec.DispatchOp)]
             is_whole = not any(layout_of(buffer).strides or exec.root_of(buffer)[1] for buffer in buffers)
             readers = [found[user].work for user in dispatches if set(user.reads) & set(buffers)]
-            is_whole &= all(isinstance(reader, nn.MatmulOp) for reader in readers)
+            is_whole &= all(isinstance(reader, nn.ProductOp) for reader in readers)
             if is_whole and users == dispatches and all(map(has_many_rows, dispatches)):
                 changed.update(dispatches)
                 for buffer in buffers:
@@ -56,6 +56,6 @@ class HalveActivations(BackendPass):
 
         library = KernelLibrary(module)
         for site in [site for site in sites(module, nn.NnOp) if site.dispatch in changed]:
-            site.replace(library, site.work.settings(), site.reads)
+            site.replace(library, site.settings, site.reads)
         module.body.block.add_ops(library.unplaced())
         erase_unused_kernels(module, {dispatch.callee.data for dispatch in changed})

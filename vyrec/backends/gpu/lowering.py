@@ -15,7 +15,7 @@ LOWERING = Lowering(
     passes={
         # One list of dispatches for decoding and another for prefill, which the passes after it rewrite apart.
         Hook.AFTER_FORMING_KERNELS: (SpecialiseForFew(),),
-        Hook.AFTER_FUSION: (HalveActivations(), SkipChoosing()),
+        Hook.BEFORE_FUSION: (HalveActivations(), SkipChoosing()),
         Hook.AFTER_TILING: (ChooseDots(),),
         # Loads move across barriers, so the barriers come first.
         Hook.AFTER_CLEAN_UP: (InsertBarriers(), HoistLoads(), PipelineLoads()),

@@ -3,7 +3,17 @@
 from xdsl.ir import Dialect
 
 from vyrec.dialects.buffer import Buffer
-from vyrec.dialects.exec.kernel import FetchOp, KernelOp, PackOp, ReadOp, WriteOp
+from vyrec.dialects.exec.kernel import (
+    FetchOp,
+    KernelOp,
+    PackOp,
+    ReadOp,
+    WriteOp,
+    consumers_of,
+    is_produced,
+    stored_format,
+    unique_name,
+)
 from vyrec.dialects.exec.memory import AllocOp, CacheOp, ConstantOp, MemoryOp, ViewOp, WeightOp, is_scratch, root_of
 from vyrec.dialects.exec.program import BarrierOp, DispatchOp, ProgramOp, dispatches_on
 from vyrec.dialects.exec.schedule import Schedule, Tiling

@@ -1,7 +1,10 @@
 """Kernels, and the ops that only their bodies hold."""
 
+from collections.abc import Container
+from itertools import count
+
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import SSAValue
+from xdsl.ir import BlockArgument, OpResult, SSAValue
 from xdsl.irdl import (
     irdl_op_definition,
     operand_def,
@@ -18,7 +21,8 @@ from vyrec.dialects import nn
 from vyrec.dialects.buffer import Buffer, layout_of
 from vyrec.dialects.exec.schedule import Schedule
 from vyrec.dialects.shortcuts import IsolatedFromAbove
-from vyrec.dialects.syntax import Flag, Items, Op
+from vyrec.dialects.syntax import Flag, Int, Items, Op
+from vyrec.formats.encoding import Format
 
 SYMBOL = (IsolatedFromAbove(), SymbolOpInterface(), NoTerminator())
 
@@ -27,11 +31,14 @@ SYMBOL = (IsolatedFromAbove(), SymbolOpInterface(), NoTerminator())
 class KernelOp(Op):
     """Work for all workers, on the buffers that it reads and then those that it writes.
 
-    At the `exec` level the body is one `nn` op between `exec.read` and `exec.write`; tiling replaces it with a grid.
+    At the `exec` level the body is `nn` ops between `exec.read` and `exec.write`. The one at `root_at`, counted from 0,
+    lays out the tasks. Those that its result flows through are its consumers, and the others its producers. Tiling
+    replaces them all with one grid.
     """
 
     name = "exec.kernel"
     sym_name = prop_def(StringAttr)
+    root_at = prop_def(Int, default_value=Int(0))
     schedule = opt_prop_def(Schedule)
     body = region_def("single_block")
     traits = traits_def(*SYMBOL)
@@ -41,24 +48,53 @@ class KernelOp(Op):
             layout_of(argument)
 
     @property
-    def work(self) -> Op:
-        """The op that says what an untiled kernel computes."""
-        ops = [op for op in self.body.block.ops if not isinstance(op, ReadOp | WriteOp)]
-        self.require(len(ops) == 1, f"@{self.sym_name.data} must hold one op besides reads and writes")
-        assert isinstance(ops[0], Op)
-        return ops[0]
+    def ops(self) -> list[Op]:
+        """Those that say what an untiled kernel computes."""
+        return [op for op in self.body.block.ops if isinstance(op, Op) and not isinstance(op, ReadOp | WriteOp)]
+
+    @property
+    def root(self) -> Op:
+        ops, place = self.ops, self.root_at.data
+        self.require(0 <= place < len(ops), f"@{self.sym_name.data} holds {len(ops)} ops, so none is at {place}")
+        return ops[place]
 
     def buffers(self) -> dict[str, SSAValue]:
-        """The buffer behind each operand and result of `work`, by its name in the op."""
-        work = self.work
-        buffers = {name: value for name, value in work.named_operands().items() if value is not None}
-        for name, value in buffers.items():
-            buffers[name] = value.owner.buffer if isinstance(value.owner, ReadOp) else value
-        for name, _ in work.get_irdl_definition().results:
-            write = getattr(work, name).get_user_of_unique_use()
-            self.require(isinstance(write, WriteOp), f"@{self.sym_name.data} must write each result once")
-            buffers[name] = write.buffer
+        """The buffer behind each operand and each written result of its ops, by its name there.
+
+        The root's come first, and a later buffer whose name is taken gets a number.
+        """
+        root, buffers = self.root, dict[str, SSAValue]()
+        for op in (root, *(op for op in self.ops if op is not root)):
+            for name, value in op.named_operands().items():
+                buffer = value.owner.buffer if value and isinstance(value.owner, ReadOp) else value
+                if isinstance(buffer, BlockArgument) and (op is root or buffer not in buffers.values()):
+                    buffers[unique_name(name, buffers)] = buffer
+        for write in (op for op in self.body.block.ops if isinstance(op, WriteOp)):
+            self.require(isinstance(write.value, OpResult), f"@{self.sym_name.data} must write results of its ops")
+            assert isinstance(write.value, OpResult) and isinstance(write.value.op, Op)
+            name, _ = write.value.op.get_irdl_definition().results[write.value.index]
+            buffers[unique_name(name, buffers)] = write.buffer
         return buffers
+
+
+def unique_name(name: str, taken: Container[str]) -> str:
+    return next(each for number in count(1) if (each := f"{name}{number}" if number > 1 else name) not in taken)
+
+
+def is_produced(operand: SSAValue) -> bool:
+    """Whether another op of the kernel computes it."""
+    return isinstance(operand.owner, nn.NnOp)
+
+
+def consumers_of(op: nn.NnOp) -> list[nn.NnOp]:
+    """The ops of a kernel that the result of `op` flows through."""
+    user = next((use.operation for use in op.result.uses), None)
+    return [user, *consumers_of(user)] if isinstance(user, nn.NnOp) else []
+
+
+def stored_format(op: nn.NnOp) -> Format:
+    """That in which the result of `op` leaves its kernel."""
+    return nn.format_of([op, *consumers_of(op)][-1].result)
 
 
 @irdl_op_definition

@@ -2,7 +2,7 @@
 
 from xdsl.ir import Dialect
 
-from vyrec.dialects.nn.base import NnOp, RowWise, StoresAnyFormat
+from vyrec.dialects.nn.base import Elementwise, NnOp, RowWise, StoresAnyFormat, SumsRows
 from vyrec.dialects.nn.elementwise import Formula, MapOp, YieldOp
 from vyrec.dialects.nn.layers import (
     AddOp,
@@ -31,14 +31,12 @@ from vyrec.dialects.nn.primitives import (
     ConvertOp,
     HeadsAttendOp,
     JoinPartsOp,
-    MatmulOp,
     RopeOp,
-    RotatesOp,
     RouteOp,
     SortByExpertOp,
-    SwigluOp,
     WritesCacheOp,
 )
+from vyrec.dialects.nn.products import MatmulOp, ProductOp
 from vyrec.dialects.nn.sparse_layers import CompressorOp, IndexerOp, WindowAttentionOp
 from vyrec.dialects.nn.sparse_primitives import ChooseRowsOp, PoolOp, RankOp, SparseAttentionOp, TrailWriteOp
 from vyrec.dialects.nn.streams import JoinStreamsOp, MixStreamsOp, RepeatOp, SinkhornOp, StreamLogitsOp

@@ -10,6 +10,7 @@ from xdsl.traits import Pure
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of, show_shape
 from vyrec.dialects.syntax import Op
 from vyrec.formats.catalogue import ACTIVATIONS, U32
+from vyrec.formats.encoding import Format
 
 OPTIONAL_OPERANDS = (AttrSizedOperandSegments(as_property=True),)
 PAIRINGS = ("adjacent", "halves")
@@ -23,6 +24,14 @@ class StoresAnyFormat(OpTrait):
     """The op's kernel can round its result to any activation format as it stores it."""
 
 
+class Elementwise(OpTrait):
+    """Each element of the result depends only on the operands' elements at its index."""
+
+
+class SumsRows(OpTrait):
+    """The op adds up the rows of a token, so a producer that it is fused with must make them in one block."""
+
+
 class NnOp(Op):
     """An op without side effects that gives one tensor."""
 
@@ -32,6 +41,30 @@ class NnOp(Op):
     def precise_operands(self) -> tuple[SSAValue, ...]:
         """Those that no pass may round."""
         return ()
+
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether any block of the result can be made from the same block of the operands."""
+        return self.has_trait(Elementwise)
+
+    @property
+    def reads_neighbours(self) -> bool:
+        """Whether such a block must start at an even column, since its elements meet in pairs."""
+        return False
+
+    @property
+    def read_by_rows(self) -> str | None:
+        """The operand that its kernel reads only through `Ref.row`."""
+        return None
+
+    def block_operands(self) -> tuple[str, ...]:
+        """Those that it can take a block at a time, from the kernel that makes them."""
+        named, shape = self.named_operands().items() if self.is_elementwise else (), shape_of(self.result)
+        return tuple(name for name, value in named if value is not None and shape_of(value) == shape)
+
+    def can_store(self, format: Format) -> bool:
+        """Whether its kernel can round the result to `format` as it stores it."""
+        return self.has_trait(StoresAnyFormat)
 
     def sizes(self, name: str, *expected: Any, indices: bool = False) -> Shape:
         """Check an operand's shape, where `None` allows any size, and whether it holds indices or numbers."""
@@ -50,7 +83,7 @@ class NnOp(Op):
         self.require((format is U32) == indices, f"{name} is {format}, expected {'u32' if indices else 'numbers'}")
         self.require(all(isinstance(size, int) for size in shape[1:]), f"only the first size of {name} may be named")
         if name == "result" and format.is_quantised:
-            allowed = self.has_trait(StoresAnyFormat) and format in ACTIVATIONS.values()
+            allowed = self.can_store(format) and format in ACTIVATIONS.values()
             self.require(allowed, f"the result cannot be {format}")
         return shape
 

@@ -12,7 +12,7 @@ from xdsl.traits import IsTerminator
 
 from vyrec.dialects import alu
 from vyrec.dialects.emitter import Emitter, Value
-from vyrec.dialects.nn.base import NnOp, RowWise, StoresAnyFormat
+from vyrec.dialects.nn.base import Elementwise, NnOp, RowWise, StoresAnyFormat
 from vyrec.dialects.nn.tensor import Shape, Tensor, shape_of, show_shape
 from vyrec.dialects.syntax import Op
 
@@ -71,7 +71,7 @@ class Formula:
             return op.results[0]
 
         block = Block(arg_types=[f32] * self.inputs)
-        block.add_op(YieldOp.of(None, self.run(block.args, append)))
+        block.add_op(YieldOp.of(None, self.run(list[SSAValue](block.args), append)))
         return block
 
 
@@ -99,7 +99,7 @@ class MapOp(NnOp):
     name = "nn.map"
     inputs = var_operand_def(Tensor)
     body = region_def("single_block")
-    traits = traits_def(RowWise(), StoresAnyFormat())
+    traits = traits_def(Elementwise(), RowWise(), StoresAnyFormat())
 
     @classmethod
     def applying(cls, function: Callable[..., Value], result: Tensor, /, *inputs: SSAValue) -> Self:

@@ -6,7 +6,7 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, traits_def
 
-from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, PAIRINGS, NnOp, RowWise, StoresAnyFormat
+from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, PAIRINGS, Elementwise, NnOp, RowWise, StoresAnyFormat
 from vyrec.dialects.nn.tensor import Tensor, shape_of
 from vyrec.dialects.syntax import Flag, Int, Real
 
@@ -32,7 +32,7 @@ class EmbedOp(NnOp):
 
 @irdl_op_definition
 class RmsNormOp(NnOp):
-    """`result[t] = gain * x[t] / sqrt(mean(x[t]²) + eps)`"""
+    """`result[t] = gain * x[t] / sqrt(mean(x[t]²) + eps)`, for each row `t` along the last axis."""
 
     name = "nn.rms_norm"
     x = operand_def(Tensor)
@@ -41,9 +41,9 @@ class RmsNormOp(NnOp):
     traits = traits_def(RowWise(), StoresAnyFormat())
 
     def verify_(self) -> None:
-        tokens, width = self.sizes("x", None, None)
+        *rows, width = self.sizes("x", *[None] * max(len(shape_of(self.x)), 2))
         self.sizes("gain", width)
-        self.sizes("result", tokens, width)
+        self.sizes("result", *rows, width)
 
 
 @irdl_op_definition
@@ -72,7 +72,7 @@ class AddOp(NnOp):
     residual = operand_def(Tensor)
     branch = operand_def(Tensor)
     scale = prop_def(Real, default_value=ONE)
-    traits = traits_def(RowWise())
+    traits = traits_def(Elementwise(), RowWise())
 
     def verify_(self) -> None:
         shape = self.sizes("residual", None, None)

@@ -3,143 +3,14 @@
 from typing import Any
 
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, result_def, traits_def
 
-from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp, StoresAnyFormat
-from vyrec.dialects.nn.layers import ONE, AttendOp, RoutingOp, Rule
+from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, Elementwise, NnOp, StoresAnyFormat, SumsRows
+from vyrec.dialects.nn.layers import AttendOp, RoutingOp
 from vyrec.dialects.nn.structure import rows_in_page
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of
-from vyrec.dialects.syntax import Flag, Int, Items, Real
-from vyrec.formats.catalogue import ACTIVATIONS, F32, FORMATS
+from vyrec.dialects.syntax import Flag, Int, Real
 from vyrec.formats.encoding import Format
-
-
-@irdl_op_definition
-class MatmulOp(NnOp):
-    """`result = residual + scale * y`, where `y = weight x + bias`, times `silu(gate x + gate_bias)` with a `gate`.
-
-    The shapes choose among three forms:
-
-        dense      x [T, in]               weight [out, in]      result [T, out]
-        per head   x [T, H, in]            weight [H, out, in]   result [T, H, out]
-        routed     x [T, in] or [T, K, in] weight [E, out, in]   result [T, K, out]
-
-    The routed form takes `order` and `runs` from `nn.sort_by_expert`. With `precise`, no pass rounds `x` or `weight`.
-    A `limit` cuts both products as in `nn.mlp`.
-
-    Some variations suit few tokens. The routed form may take the chosen `experts [T, K]` unsorted; with their
-    `shares [T, K]`, `y [T, out]` is then the weighted sum of `nn.combine`. Or it may choose them as `nn.route` does,
-    from `logits` and `routing_bias`, by `routing = [top_k, scoring, groups, kept_groups, group_top]`. And with
-    `prepare`, `x` is first rounded to that format, after `nn.rms_norm` with `gain` if there is an `eps`. With
-    `streams` and `mixing`, the result is that of `nn.mix_streams`, whose branch the rest gives.
-    """
-
-    name = "nn.matmul"
-    x = operand_def(Tensor)
-    weight = operand_def(Tensor)
-    bias = opt_operand_def(Tensor)
-    gate = opt_operand_def(Tensor)
-    gate_bias = opt_operand_def(Tensor)
-    order = opt_operand_def(Tensor)
-    runs = opt_operand_def(Tensor)
-    residual = opt_operand_def(Tensor)
-    experts = opt_operand_def(Tensor)
-    gain = opt_operand_def(Tensor)
-    shares = opt_operand_def(Tensor)
-    logits = opt_operand_def(Tensor)
-    routing_bias = opt_operand_def(Tensor)
-    streams = opt_operand_def(Tensor)
-    mixing = opt_operand_def(Tensor)
-    scale = prop_def(Real, default_value=ONE)
-    precise = prop_def(Flag, default_value=Flag(False))
-    prepare = opt_prop_def(StringAttr)
-    eps = opt_prop_def(Real)
-    routing = opt_prop_def(Items)
-    limit = opt_prop_def(Real)
-    irdl_options = OPTIONAL_OPERANDS
-    traits = traits_def(StoresAnyFormat())
-
-    @property
-    def input_format(self) -> Format:
-        """In which `x` meets the weights."""
-        return format_of(self.x) if self.prepare is None else FORMATS[self.prepare.data]
-
-    @property
-    def product_shape(self) -> Shape:
-        """The result's, before any mixing."""
-        return (*shape_of(self.result)[:-1], shape_of(self.weight)[-2])
-
-    @property
-    def rule(self) -> Rule:
-        settings = self.routing.data if self.routing else ()
-        is_whole = list(map(type, settings)) == [int, str, int, int, int]
-        self.require(is_whole, 'logits need a routing such as [6, "softmax", 1, 1, 1]')
-        return Rule(*settings)
-
-    def slots(self) -> Shape:
-        """`[T, K]` in the routed form, and otherwise nothing."""
-        routings = [value for value in (self.order, self.experts, self.logits) if value is not None]
-        self.require(len(routings) < 2, "takes only one of order, experts and logits")
-        if self.logits is None:
-            self.require(self.routing is None and self.routing_bias is None, "routing needs logits")
-            return self.sizes("order", None, None, indices=True) or self.sizes("experts", None, None, indices=True)
-        tokens, experts = self.sizes("logits", None, shape_of(self.weight)[0])
-        self.sizes("routing_bias", experts)
-        self.rule.verify(self, experts)
-        return tokens, self.rule.top_k
-
-    def precise_operands(self) -> tuple[SSAValue, ...]:
-        return (self.x, self.weight) if self.precise.data else ()
-
-    def verify_(self) -> None:
-        if self.prepare is not None:
-            self.choice("prepare", F32.name, *(format.name for format in ACTIVATIONS.values()))
-        self.require(self.eps is None or self.prepare is not None, "eps needs prepare")
-        self.require(self.gain is None or self.eps is not None, "gain needs eps")
-        slots = self.slots()
-        stacked = len(shape_of(self.weight)) > 2
-        *stack, outputs, inputs = self.sizes("weight", *[None] * (2 + stacked))
-        self.together("order", "runs")
-        self.require(stacked or not slots, "a routed weight must be a stack of matrices")
-        self.sizes("gain", inputs)
-        rows = slots or (shape_of(self.x)[0], *stack)
-        self.sizes("runs", *stack, 3, indices=True)
-        shared_input = slots and len(shape_of(self.x)) == 2
-        self.sizes("x", *(rows[:1] if shared_input else rows), inputs)
-        self.sizes("gate", *stack, outputs, inputs)
-        self.require(self.gate is not None or self.gate_bias is None, "gate_bias needs a gate")
-        self.require(self.gate is not None or self.limit is None, "limit needs a gate")
-        for name in ("bias", "gate_bias"):
-            self.sizes(name, outputs)
-        if self.shares is not None:
-            self.require(self.experts is not None and self.prepare is None, "shares need experts, and no prepare")
-            rows = self.sizes("shares", *rows)[:1]
-        self.sizes("residual", *rows, outputs)
-        self.together("streams", "mixing")
-        count = self.sizes("streams", rows[0], None)[1] // outputs if self.streams else 1
-        self.sizes("mixing", *rows, count * (1 + count))
-        for name in ("streams", "result"):
-            self.sizes(name, *rows, count * outputs)
-        if (format := self.input_format).is_quantised:
-            for weight in filter(None, (self.weight, self.gate)):
-                self.require(format is ACTIVATIONS.get(format_of(weight).group), f"{format} cannot meet {weight.type}")
-
-
-@irdl_op_definition
-class SwigluOp(NnOp):
-    """`result = silu(gate) * up`, or with a `limit`, `silu(min(gate, limit)) * clamp(up, -limit, limit)`"""
-
-    name = "nn.swiglu"
-    gate = operand_def(Tensor)
-    up = operand_def(Tensor)
-    limit = opt_prop_def(Real)
-    traits = traits_def(StoresAnyFormat())
-
-    def verify_(self) -> None:
-        shape = self.sizes("gate", *shape_of(self.up))
-        self.sizes("up", *shape)
-        self.sizes("result", *shape)
 
 
 @irdl_op_definition
@@ -148,54 +19,64 @@ class ConvertOp(NnOp):
 
     name = "nn.convert"
     x = operand_def(Tensor)
-    traits = traits_def(StoresAnyFormat())
+    traits = traits_def(Elementwise(), StoresAnyFormat())
 
     def verify_(self) -> None:
         indices = format_of(self.x).is_integer
         self.sizes("x", *self.sizes("result", *shape_of(self.x), indices=indices), indices=indices)
 
 
-class RotatesOp(NnOp):
-    """An op on heads `x [tokens, heads, width]`, which it may normalise and rotate as `nn.rope` does."""
-
-    x = operand_def(Tensor)
-    pairs = prop_def(StringAttr, default_value=StringAttr("adjacent"))
-    eps = opt_prop_def(Real)
-    leading = prop_def(Flag, default_value=Flag(False))
-
-    def rotated_sizes(self) -> Shape:
-        tokens, heads, width = self.sizes("x", None, None, None)
-        self.require(not self.sizes("gain", width) or self.eps is not None, "gain needs eps")
-        self.verify_rotation(tokens, width)
-        return tokens, heads, width
-
-
 @irdl_op_definition
-class RopeOp(RotatesOp):
+class RopeOp(NnOp):
     """Rotates each head of `x [tokens, heads, width]` by `angles` from `nn.rope_angles`, or with `back`, against them.
 
-    If they are narrower than a head they turn its last values, or with `leading` its first. With an `eps`, each head
+    If they are narrower than a head they rotate its last values, or with `leading` its first. With an `eps`, each head
     first goes through `nn.rms_norm`.
     """
 
     name = "nn.rope"
+    x = operand_def(Tensor)
     angles = operand_def(Tensor)
     gain = opt_operand_def(Tensor)
     pairs = prop_def(StringAttr)
+    eps = opt_prop_def(Real)
+    leading = prop_def(Flag, default_value=Flag(False))
     back = prop_def(Flag, default_value=Flag(False))
 
+    @property
+    def is_elementwise(self) -> bool:
+        is_plain = self.eps is None and not self.leading.data
+        return is_plain and self.pairs.data == "adjacent" and shape_of(self.x)[-1] % 2 == 0
+
+    @property
+    def reads_neighbours(self) -> bool:
+        return True
+
+    def block_operands(self) -> tuple[str, ...]:
+        return ("x",) if self.is_elementwise else ()
+
+    def can_store(self, format: Format) -> bool:
+        return self.is_elementwise or not format.is_quantised
+
     def verify_(self) -> None:
-        self.sizes("result", *self.rotated_sizes())
+        tokens, heads, width = self.sizes("x", None, None, None)
+        self.require(not self.sizes("gain", width) or self.eps is not None, "gain needs eps")
+        self.verify_rotation(tokens, width)
+        self.sizes("result", tokens, heads, width)
 
 
-class WritesCacheOp(RotatesOp):
+class WritesCacheOp(NnOp):
     """Its result is `cache`, changed in place."""
 
+    x = operand_def(Tensor)
     cache = operand_def(Tensor)
-    irdl_options = OPTIONAL_OPERANDS
+
+    @property
+    def read_by_rows(self) -> str:
+        return "x"
 
     def verify_write(self, rows: int | None) -> Any:
-        tokens, heads, width = self.rotated_sizes()
+        tokens, heads, width = self.sizes("x", None, None, None)
         self.sizes("cache", None, heads, rows, width)
         self.require(self.result.type == self.cache.type, "the result is the cache")
         return tokens
@@ -203,7 +84,7 @@ class WritesCacheOp(RotatesOp):
 
 @irdl_op_definition
 class CacheWriteOp(WritesCacheOp):
-    """Writes `x [tokens, heads, width]` to each token's row of `cache`, in place, after `nn.rope` if it has `angles`.
+    """Writes `x [tokens, heads, width]` to each token's row of the KV cache, in place.
 
     With a `ratio`, only a token that ends a block of that many positions has a row.
     """
@@ -212,8 +93,6 @@ class CacheWriteOp(WritesCacheOp):
     positions = operand_def(Tensor)
     tables = operand_def(Tensor)
     pages = operand_def(Tensor)
-    angles = opt_operand_def(Tensor)
-    gain = opt_operand_def(Tensor)
     ratio = prop_def(Int, default_value=Int(1))
 
     def verify_(self) -> None:
@@ -337,16 +216,17 @@ class SortByExpertOp(NnOp):
 
 @irdl_op_definition
 class CombineOp(NnOp):
-    """`result[t] = residual[t] + scale * sum over k of weights[t, k] * outputs[t, k]`, added in the order of `k`."""
+    """`result[t] = sum over k of weights[t, k] * outputs[t, k]`, added in the order of `k`."""
 
     name = "nn.combine"
     outputs = operand_def(Tensor)
     weights = operand_def(Tensor)
-    residual = opt_operand_def(Tensor)
-    scale = prop_def(Real, default_value=ONE)
+    traits = traits_def(SumsRows())
+
+    def block_operands(self) -> tuple[str, ...]:
+        return ("outputs",)
 
     def verify_(self) -> None:
         tokens, chosen, width = self.sizes("outputs", None, None, None)
         self.sizes("weights", tokens, chosen)
-        self.sizes("residual", tokens, width)
         self.sizes("result", tokens, width)

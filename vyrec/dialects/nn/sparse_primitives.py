@@ -1,12 +1,10 @@
 """The ops that the layers of `sparse_layers` decompose into. That module says how trails and ratios place rows."""
 
-from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, traits_def
 
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp, StoresAnyFormat
 from vyrec.dialects.nn.primitives import WritesCacheOp
-from vyrec.dialects.nn.sparse_layers import ADJACENT
 from vyrec.dialects.nn.structure import rows_in_page
 from vyrec.dialects.nn.tensor import Tensor
 from vyrec.dialects.syntax import Int, Real
@@ -21,8 +19,6 @@ class TrailWriteOp(WritesCacheOp):
     name = "nn.trail_write"
     places = operand_def(Tensor)
     slots = operand_def(Tensor)
-    angles = opt_operand_def(Tensor)
-    gain = opt_operand_def(Tensor)
 
     def verify_(self) -> None:
         self.verify_trail(self.verify_write(None))
@@ -96,7 +92,7 @@ class SparseAttentionOp(NnOp):
     They are those of the last `window` positions in the trail `recent`, and then those that the token sees in the paged
     cache `rows`, or only the `chosen` of these, if it sees more.
     `rope_query · rope_keys` adds to a score as in `nn.attention`.
-    `exp(sinks[h])` adds to a softmax's sum. With `angles`, the last values of the result are turned back by them.
+    `exp(sinks[h])` adds to a softmax's sum.
     """
 
     name = "nn.sparse_attention"
@@ -112,11 +108,9 @@ class SparseAttentionOp(NnOp):
     rope_query = opt_operand_def(Tensor)
     rope_keys = opt_operand_def(Tensor)
     sinks = opt_operand_def(Tensor)
-    angles = opt_operand_def(Tensor)
     scale = prop_def(Real)
     window = opt_prop_def(Int)
     ratio = prop_def(Int, default_value=EVERY_POSITION)
-    pairs = prop_def(StringAttr, default_value=ADJACENT)
     irdl_options = OPTIONAL_OPERANDS
     traits = traits_def(StoresAnyFormat())
 
@@ -143,7 +137,5 @@ class SparseAttentionOp(NnOp):
         self.sizes("rope_keys", None, 1, height, *self.sizes("rope_query", tokens, heads, None)[2:])
         self.sizes("chosen", tokens, None, indices=True)
         self.sizes("sinks", heads)
-        self.verify_rotation(tokens, width)
-        self.require(not self.angles or (self.pairs == ADJACENT and width % 2 == 0), "only even heads turn, in pairs")
         self.verify_paging(tokens)
         self.verify_trail(tokens)

@@ -108,6 +108,9 @@ class MixStreamsOp(StreamsOp):
     branch = operand_def(Tensor)
     mixing = operand_def(Tensor)
 
+    def block_operands(self) -> tuple[str, ...]:
+        return ("branch",)
+
     def verify_(self) -> None:
         tokens, streams = self.count_streams("x", "branch")
         self.sizes("mixing", tokens, streams * (1 + streams))

@@ -32,7 +32,7 @@ def overridden(work: Any, target: Target, tiling: exec.Tiling) -> exec.Tiling:
 
 def add_variant(kernel: exec.KernelOp, tiling: exec.Tiling, own: list[exec.DispatchOp], names: Names) -> None:
     """Give a kernel's `own` dispatches a twin with another schedule, which takes over when there are few rows."""
-    size = nn.shape_of(kernel.work.results[0])[0]
+    size = nn.shape_of(kernel.root.results[0])[0]
     twin = kernel.clone()
     twin.sym_name, twin.schedule = StringAttr(names.fresh(f"{kernel.sym_name.data}_few")), exec.Schedule(tiling)
     Rewriter.insert_op(twin, InsertPoint.after(kernel))
@@ -58,7 +58,7 @@ class ChooseSchedule(ModulePass):
         for kernel in [kernel for kernel in op.ops if isinstance(kernel, exec.KernelOp) and kernel.schedule is None]:
             if isinstance(kernel.body.block.last_op, loop.GridOp):
                 continue
-            work = kernel.work
+            work = kernel.root
             kernel.schedule = exec.Schedule(overridden(work, schedules.target, schedules.tiling(work)))
             if (few := schedules.small_batch_tiling(work)) and isinstance(nn.shape_of(work.results[0])[0], str):
                 few = overridden(work, schedules.target, few)

@@ -12,7 +12,7 @@ from xdsl.rewriter import Rewriter
 from vyrec.dialects import exec, nn
 from vyrec.dialects.module import symbols
 from vyrec.dialects.shortcuts import operands_of, ops_inside
-from vyrec.dialects.syntax import Items, Op
+from vyrec.dialects.syntax import Items
 from vyrec.passes.exec.kernel_library import KernelLibrary, Settings
 
 Work = TypeVar("Work", bound=nn.NnOp)
@@ -22,10 +22,11 @@ FEW_ROWS = 16
 LARGEST_SIZE = 2**31 - 1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Site(Generic[Work]):
     dispatch: exec.DispatchOp
     work: Work
+    settings: Settings
     reads: Mapping[str, SSAValue]
     writes: Mapping[str, SSAValue]
     """Both by their names in `work`."""
@@ -35,36 +36,32 @@ class Site(Generic[Work]):
         """Whether it runs only when some size is small."""
         return any(most <= FEW_ROWS for _, _, most in self.dispatch.when.data)
 
-    def replace(
-        self,
-        library: KernelLibrary,
-        settings: Settings,
-        reads: Mapping[str, SSAValue],
-        kind: type[Op] | None = None,
-        origin: exec.DispatchOp | None = None,
-    ) -> None:
-        """Compute the same buffers under the same condition, with another kernel. It joins `origin`'s layer."""
-        dispatch = library.dispatch(
-            kind or type(self.work), settings, reads, self.dispatch.writes, origin or self.dispatch
-        )
+    def replace(self, library: KernelLibrary, settings: Settings, reads: Mapping[str, SSAValue]) -> None:
+        """Compute the same buffers under the same condition, with another kernel."""
+        dispatch = library.dispatch(type(self.work), settings, reads, self.dispatch.writes, self.dispatch)
         dispatch.when = self.dispatch.when
         Rewriter.replace_op(self.dispatch, dispatch)
 
 
 def sites(module: ModuleOp, kind: type[Work]) -> Iterator[Site[Work]]:
-    """The dispatches of kernels that hold an op of that kind."""
+    """The dispatches of the kernels that hold just one op, of that kind."""
     kernels = {
-        name: (work, {name: kernel.body.block.args.index(buffer) for name, buffer in kernel.buffers().items()})
+        name: (
+            work,
+            work.settings(),
+            {name: kernel.body.block.args.index(buffer) for name, buffer in kernel.buffers().items()},
+        )
         for name, kernel in symbols(module).items()
         if isinstance(kernel, exec.KernelOp)
-        for work in kernel.body.block.ops
+        for work in (kernel.ops if len(kernel.ops) == 1 else ())
         if isinstance(work, kind)
     }
     for dispatch in [op for op in ops_inside(module) if isinstance(op, exec.DispatchOp) and op.callee.data in kernels]:
-        (work, positions), buffers, count = kernels[dispatch.callee.data], operands_of(dispatch), len(dispatch.reads)
+        work, settings, positions = kernels[dispatch.callee.data]
+        buffers, count = operands_of(dispatch), len(dispatch.reads)
         reads = {name: buffers[at] for name, at in positions.items() if at < count}
         writes = {name: buffers[at] for name, at in positions.items() if name not in reads}
-        yield Site(dispatch, work, reads, writes)
+        yield Site(dispatch, work, settings, reads, writes)
 
 
 @lru_cache
@@ -83,9 +80,18 @@ def erase_unused_kernels(module: ModuleOp, names: set[str]) -> None:
         Rewriter.erase_op(symbols(module)[name])
 
 
+def starts_phase(dispatch: exec.DispatchOp) -> bool:
+    earlier = dispatch.prev_op
+    while earlier is not None and not isinstance(earlier, exec.DispatchOp | exec.BarrierOp):
+        earlier = earlier.prev_op
+    return not isinstance(earlier, exec.DispatchOp)
+
+
 def erase_if_unread(dispatch: exec.DispatchOp) -> None:
     """Remove a dispatch, and its buffers, if nothing else uses what it writes."""
     if dispatch.parent and all(isinstance(b.owner, exec.AllocOp) and b.has_one_use() for b in dispatch.writes):
-        block = dispatch.parent
+        block, barrier = dispatch.parent, dispatch.next_op
+        if isinstance(barrier, exec.BarrierOp) and starts_phase(dispatch):
+            block.erase_op(barrier)
         for op in (dispatch, *(buffer.owner for buffer in dispatch.writes)):
             block.erase_op(op)  # type: ignore[arg-type]

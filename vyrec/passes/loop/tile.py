@@ -1,4 +1,4 @@
-"""Replace the op in each kernel with its algorithm, on blocks of the sizes that the kernel's schedule gives."""
+"""Replace the ops in each kernel with their joined algorithms, on blocks of the sizes that its schedule gives."""
 
 from dataclasses import dataclass
 
@@ -11,21 +11,18 @@ from xdsl.rewriter import Rewriter
 from vyrec.dialects import exec, loop
 from vyrec.dialects.origins import inherit
 from vyrec.errors import CompileError
-from vyrec.kernels import KERNELS
+from vyrec.kernels.composition import Composition
 from vyrec.kernels.language import Kernel, Ref
 
 
 def tiled(kernel: exec.KernelOp) -> exec.KernelOp:
-    work, old = kernel.work, kernel.body.block
-    if type(work) not in KERNELS:
-        raise CompileError(f"{work.name} has no kernel; decompose it first")
+    root, old = kernel.root, kernel.body.block
     if kernel.schedule is None:
         raise CompileError("the kernel has no schedule; run choose-schedule first")
-    k, refs = Kernel(Block(arg_types=old.arg_types), kernel.schedule.data), {}
+    k = Kernel(Block(arg_types=old.arg_types), kernel.schedule.data)
     for name, buffer in kernel.buffers().items():
-        argument = k.root.args[old.args.index(buffer)]
-        refs[name], argument.name_hint = Ref(k, argument), name
-    KERNELS[type(work)](k, work, **refs)
+        k.root.args[old.args.index(buffer)].name_hint = name
+    Composition(k, {theirs: Ref(k, own) for theirs, own in zip(old.args, k.root.args, strict=True)}).emit(root)
     return inherit(exec.KernelOp.of(None, sym_name=kernel.sym_name, body=k.root), kernel)
 
 

@@ -26,8 +26,8 @@ class ChooseLayouts(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         schedules = schedules_of(op)
-        for matmul in [matmul for matmul in ops_inside(op) if isinstance(matmul, nn.MatmulOp)]:
-            for matrix in filter(None, (matmul.weight, matmul.gate)):
+        for matmul in [matmul for matmul in ops_inside(op) if isinstance(matmul, nn.ProductOp)]:
+            for matrix in matmul.matrices():
                 weight, format = matrix.owner, nn.format_of(matrix)
                 if not isinstance(weight, nn.WeightOp) or weight.panels.data or weight.place.data == "mapped":
                     continue

@@ -31,12 +31,12 @@ class RoundInput(RewritePattern):
     rounded: dict[tuple[SSAValue, Format], SSAValue] = field(default_factory=dict)
 
     @op_type_rewrite_pattern
-    def match_and_rewrite(self, op: nn.MatmulOp, rewriter: PatternRewriter) -> None:
+    def match_and_rewrite(self, op: nn.ProductOp, rewriter: PatternRewriter) -> None:
         format = format_to_meet(op.weight, self.target)
         if format is F32 or op.precise.data or nn.format_of(op.x) is not F32:
             return
-        if op.gate is not None and format_to_meet(op.gate, self.target) is not format:
-            return  # Only float32 meets both matrices.
+        if any(format_to_meet(matrix, self.target) is not format for matrix in op.matrices()):
+            return  # Only float32 meets them all.
         if (op.x, format) not in self.rounded:
             self.rounded[op.x, format] = emit(rewriter, nn.ConvertOp, nn.tensor_of(op.x).stored_as(format), x=op.x)
         rewriter.replace(op, op.but(x=self.rounded[op.x, format]))
@@ -65,7 +65,9 @@ class RoundLatents(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: nn.AttentionOp, rewriter: PatternRewriter) -> None:
         maker = op.query.owner
-        if not (op.keys is op.values and isinstance(maker, nn.MatmulOp) and maker.input_format in ACTIVATIONS.values()):
+        if not (
+            op.keys is op.values and isinstance(maker, nn.MatmulOp) and nn.format_of(maker.x) in ACTIVATIONS.values()
+        ):
             return
         writes = [cache.owner for cache in (op.keys, op.rope_keys) if cache is not None]
         if not all(isinstance(write, nn.CacheWriteOp) and is_private(write, op) for write in writes):

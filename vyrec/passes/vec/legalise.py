@@ -19,7 +19,7 @@ from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.passes.target import target_of
 from vyrec.passes.vec import elementary
 from vyrec.passes.vec.shared_tables import SharedTables
-from vyrec.targets import Cpu, Gpu, Target
+from vyrec.targets import Target
 
 
 def quotient(e: VecEmitter, op: Any, x: Value, divisor: Value) -> Value:
@@ -45,7 +45,7 @@ def butterfly(e: VecEmitter, op: vec.ReduceOp, x: Value) -> Value:
 @cache
 def functions_for(target: Target) -> dict[type, elementary.Function]:
     """A GPU's own sine is too coarse for the angles of long contexts, and its logarithm near 1."""
-    spelt: dict[type, elementary.Function] = {alu.ExpOp: elementary.exp} if isinstance(target, Cpu) else {}
+    spelt: dict[type, elementary.Function] = {} if target.has_exp else {alu.ExpOp: elementary.exp}
     exp = spelt.get(alu.ExpOp, lambda x: x.apply(alu.ExpOp))
     return spelt | {
         alu.SinOp: elementary.sine,
@@ -61,7 +61,7 @@ def expansion(op: Operation, target: Target, tables: SharedTables | None = None)
         return tables.look_up
     if function := functions_for(target).get(type(op)):
         return lambda e, op, x: function(x)
-    if isinstance(op, alu.ExactDivOp) and not isinstance(target, Cpu):
+    if isinstance(op, alu.ExactDivOp) and not target.divides_exactly:
         return quotient
     # Drivers guard a GPU's own reductions with a branch each, which costs more than the shuffles.
     if isinstance(op, vec.ReduceOp):
@@ -77,7 +77,7 @@ class Legalise(ModulePass):
         target = target_of(op)
         for function in [function for function in op.ops if isinstance(function, vec.FunctionOp)]:
             e = VecEmitter(function.body.block, target.lanes)
-            tables = SharedTables(function, target) if isinstance(target, Gpu) else None
+            tables = None if target.looks_up_in_registers else SharedTables(function, target)
             for illegal in ops_inside(function):
                 if expand := expansion(illegal, target, tables):
                     with e.inside(spelt := Block()):

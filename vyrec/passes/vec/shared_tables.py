@@ -12,7 +12,7 @@ from vyrec.dialects.emitter import Value
 from vyrec.dialects.shortcuts import ops_inside
 from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.errors import CompileError
-from vyrec.targets import Gpu
+from vyrec.targets import Target
 
 MOST_SELECTED = 4
 """A table with no more entries is quicker to select from than to read."""
@@ -28,13 +28,13 @@ def selected(table: Sequence[int], x: Value) -> Value:
 class SharedTables:
     """A kernel writes its tables first. Those that shared memory has no room for are selected from, slowly."""
 
-    def __init__(self, function: vec.FunctionOp, gpu: Gpu) -> None:
-        self.function, self.lanes, self.copies = function, gpu.lanes, dict[tuple[int, ...], Value]()
+    def __init__(self, function: vec.FunctionOp, target: Target) -> None:
+        self.function, self.lanes, self.copies = function, target.lanes, dict[tuple[int, ...], Value]()
         ops = list(ops_inside(function))
-        room = gpu.shared - sum(op.size.data for op in ops if isinstance(op, vec.LocalOp))
-        e = VecEmitter(start := Block(), gpu.lanes, i32)
+        room = target.shared_bytes - sum(op.size.data for op in ops if isinstance(op, vec.LocalOp))
+        e = VecEmitter(start := Block(), target.lanes, i32)
         for table in dict.fromkeys(op.table.data for op in ops if isinstance(op, vec.LookupOp)):
-            if len(table) > MOST_SELECTED and (size := 4 * (len(table) + -len(table) % gpu.lanes)) <= room:
+            if len(table) > MOST_SELECTED and (size := 4 * (len(table) + -len(table) % target.lanes)) <= room:
                 room -= size
                 self.copies[table] = e.emit(vec.LocalOp, vec.pointer, size=size)
                 self.write(e, table)

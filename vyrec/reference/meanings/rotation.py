@@ -1,6 +1,4 @@
-"""RoPE, and the cache writes that apply it."""
-
-from typing import Any
+"""RoPE, and writes to the KV cache."""
 
 import numpy as np
 
@@ -51,29 +49,14 @@ def rope(
 
 
 @means(nn.CacheWriteOp)
-def cache_write(
-    x: Array,
-    cache: Cache,
-    angles: Array | None,
-    pairs: str,
-    op: nn.CacheWriteOp,
-    rounds: bool,
-    gain: Array | None = None,
-    eps: float | None = None,
-    leading: bool = False,
-    ratio: int = 1,
-    **paging: Array,
-) -> Cache:
-    rows = rope(x, angles, pairs, gain, eps, leading)
-    cache.write(round_result(nn.format_of(op.result), rows) if rounds else rows, Paging(**paging), ratio)
+def cache_write(x: Array, cache: Cache, op: nn.CacheWriteOp, rounds: bool, ratio: int = 1, **paging: Array) -> Cache:
+    cache.write(round_result(nn.format_of(op.result), x) if rounds else x, Paging(**paging), ratio)
     return cache
 
 
 @means(nn.TrailWriteOp)
-def trail_write(
-    x: Array, cache: Cache, places: Array, slots: Array, op: nn.TrailWriteOp, rounds: bool, **rotation: Any
-) -> Cache:
-    rows, (page, row) = rope(x, **rotation), np.divmod(slots[places], nn.PAGE)
+def trail_write(x: Array, cache: Cache, places: Array, slots: Array, op: nn.TrailWriteOp, rounds: bool) -> Cache:
+    page, row = np.divmod(slots[places], nn.PAGE)
     cache.grow(page, nn.shape_of(op.result)[1:])
-    cache.data[page, :, row] = round_result(nn.format_of(op.result), rows) if rounds else rows
+    cache.data[page, :, row] = round_result(nn.format_of(op.result), x) if rounds else x
     return cache

@@ -55,8 +55,8 @@ def sorted_slots(experts: Array, choices: int) -> dict[str, Array]:
 
 
 @means(nn.CombineOp)
-def combine(outputs: Array, weights: Array, residual: Array | None, scale: float) -> Array:
-    return plus(scale * np.einsum("tk,tkd->td", weights, outputs), residual)
+def combine(outputs: Array, weights: Array) -> Array:
+    return np.einsum("tk,tkd->td", weights, outputs)
 
 
 @means(nn.MoeOp)

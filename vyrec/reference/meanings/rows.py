@@ -34,7 +34,6 @@ def layer_norm(x: Array, gain: Array, bias: Array, eps: float) -> Array:
     return bias + gain * (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + eps)
 
 
-@means(nn.SwigluOp)
 def swiglu(gate: Array, up: Array, limit: float | None = None) -> Array:
     if limit is not None:
         gate, up = np.minimum(gate, limit), np.clip(up, -limit, limit)

@@ -4,7 +4,6 @@ import numpy as np
 
 from vyrec.dialects import nn
 from vyrec.reference.meanings.arithmetic import best_first, softmax, softmax_with
-from vyrec.reference.meanings.rotation import rope
 from vyrec.reference.meanings.table import means
 from vyrec.reference.numbers import Array
 from vyrec.reference.paging import Cache, Paging, Trail, rows_seen, visible_rows
@@ -62,10 +61,8 @@ def sparse_attention(
     rope_query: Array | None,
     rope_keys: Array | None,
     sinks: Array | None,
-    angles: Array | None,
     scale: float,
     ratio: int,
-    pairs: str,
     window: int = 0,
 ) -> Array:
     def paged(cache: Array) -> list[Array]:
@@ -80,5 +77,4 @@ def sparse_attention(
     scores = [q @ v.T for q, v in zip(query, values, strict=True)]
     if rope_query is not None and rope_keys is not None:
         scores = [s + q @ k.T for s, q, k in zip(scores, rope_query, paged(rope_keys), strict=True)]
-    attended = np.stack([softmax_with(sinks, scale * s) @ v for s, v in zip(scores, values, strict=True)])
-    return rope(attended, angles, pairs, back=True)
+    return np.stack([softmax_with(sinks, scale * s) @ v for s, v in zip(scores, values, strict=True)])

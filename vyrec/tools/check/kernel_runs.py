@@ -13,7 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from vyrec.backends.cpu.generate_workers import GenerateWorkers
-from vyrec.dialects import nn
+from vyrec.dialects import exec, nn
 from vyrec.dialects.module import setting
 from vyrec.dialects.text import new_context, parse
 from vyrec.driver.compiler import apply_options, check_agrees, compile_module
@@ -89,11 +89,11 @@ def run_kernel(kernel: LoneKernel, given: dict[str, int], toolchain: Toolchain, 
     tolerance, error = tolerance_of(module), 0.0
     work = kernel.work if max(map(math.prod, shapes.values())) <= LARGEST_COMPARED else None
     if work:
-        tolerance *= slack_of(work) * (
-            FLIP_ALLOWANCE if isinstance(work, nn.MatmulOp) and work.prepare and work.input_format.is_quantised else 1
-        )
+        assert isinstance(kernel.op, exec.KernelOp)
+        rounds_inside = any(exec.is_produced(x) and nn.format_of(x).is_quantised for x in work.operands)
+        tolerance *= slack_of(work) * (FLIP_ALLOWANCE if rounds_inside else 1)
         found = {name: values_in(memories[name], layouts[name], sizes) for name in layouts.keys() - inputs.keys()}
-        error = error_against(work, inputs, found)
+        error = error_against(kernel.op, inputs, found)
     return KernelReport(
         kernel=kernel.name,
         target=setting(module, "target"),
@@ -123,23 +123,27 @@ def timed(executable: Executable, arguments: Sequence[Array], sizes: Sequence[in
     return times
 
 
-def error_against(work: nn.NnOp, inputs: dict[str, Filled], found: dict[str, Array]) -> float:
-    values = dict[SSAValue, Any]()
-    for name, operand in work.named_operands().items():
-        if operand is not None:
-            values[operand] = inputs[name][1]().astype(np.uint32 if nn.format_of(operand).is_integer else np.float64)
-    if isinstance(work, nn.WritesCacheOp):
-        values[work.cache] = Cache()
-    results = results_of(work, values, Cache(), rounds=False)
-    expected = {name: np.asarray(results[getattr(work, name)]) for name in found}
+def error_against(kernel: exec.KernelOp, inputs: dict[str, Filled], found: dict[str, Array]) -> float:
+    names, work = {buffer: name for name, buffer in kernel.buffers().items()}, kernel.root
+    values, written = dict[SSAValue, Any](), dict[str, SSAValue]()
+    for op in kernel.body.block.ops:
+        if isinstance(op, exec.ReadOp):
+            stored = inputs[names[op.buffer]][1]()
+            values[op.result] = stored.astype(np.uint32 if nn.format_of(op.result).is_integer else np.float64)
+        elif isinstance(op, exec.WriteOp):
+            written[names[op.buffer]] = op.value
+        else:
+            if isinstance(op, nn.WritesCacheOp):
+                values[op.cache] = Cache()
+            is_last = op is kernel.ops[-1]
+            values |= results_of(op, values, Cache(), rounds=not is_last)
+    expected = {name: np.asarray(values[written[name]]) for name in found}
     if isinstance(work, nn.SortByExpertOp):
         found, expected = (in_any_order(sort["result"], sort["runs"]) for sort in (found, expected))
     elif isinstance(work, nn.AttentionPartsOp):  # Parts without a page are unspecified.
         is_empty = expected["softmax"][:, :, 1] == 0
         expected["result"][is_empty] = expected["softmax"].swapaxes(2, 3)[is_empty] = np.nan
-    return max(
-        error_of(found[name][: len(each)], each, nn.format_of(getattr(work, name))) for name, each in expected.items()
-    )
+    return max(error_of(found[name][: len(each)], each, nn.format_of(written[name])) for name, each in expected.items())
 
 
 def in_any_order(order: Array, runs: Array) -> dict[str, Array]:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import cast
 
 from xdsl.dialects.builtin import ArrayAttr, ModuleOp
 from xdsl.ir import Block, SSAValue
@@ -47,9 +48,10 @@ class LoneKernel:
 
     @cached_property
     def work(self) -> nn.NnOp | None:
-        """The `nn` op, until tiling replaces it."""
-        ops = [op for op in self.op.body.block.ops if not isinstance(op, exec.ReadOp | exec.WriteOp)]
-        return ops[0] if len(ops) == 1 and isinstance(ops[0], nn.NnOp) else None
+        """The root op, until tiling replaces it."""
+        ops = self.op.ops if isinstance(self.op, exec.KernelOp) else []
+        is_untiled = ops and all(isinstance(op, nn.NnOp) for op in ops)
+        return cast(nn.NnOp, cast(exec.KernelOp, self.op).root) if is_untiled else None
 
     @cached_property
     def buffers(self) -> dict[str, Layout]:

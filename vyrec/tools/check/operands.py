@@ -127,7 +127,11 @@ def fill(
             chosen = np.resize(paged[name], shape) if name in paged else indices(name, shape, shapes, random)
             view[...] = chosen.astype(np.uint32)[..., None].view(np.uint8)
         else:
-            spread = (0.1, 1) if name in POSITIVE else (shape[-1] ** -0.5 if name in ("weight", "gate") else 1, 0)
+            spread = (
+                (0.1, 1)
+                if name in POSITIVE
+                else (shape[-1] ** -0.5 if name.startswith("weight") and name != "weights" else 1, 0)
+            )
             count = min(math.prod(shape) // format.weights, DISTINCT_BLOCKS)
             view[...] = np.resize(random_blocks(random, format, count, *spread), view.shape)
         return memory, lambda: values_in(memory, layout, sizes)

@@ -120,9 +120,7 @@ class Narrower:
     def weight_shapes(self, op: Operation) -> dict[str, nn.Shape]:
         if isinstance(op, nn.MatmulOp) and len(nn.shape_of(op.weight)) == 2:
             outputs, inputs = self.result_type(op, op.result).shape[1], nn.shape_of(self.twins[op.x])[1]
-            return dict.fromkeys(("weight", "gate"), (outputs, inputs)) | dict.fromkeys(
-                ("bias", "gate_bias"), (outputs,)
-            )
+            return {"weight": (outputs, inputs)}
         if isinstance(op, nn.RmsNormOp | nn.LayerNormOp):
             return {name: nn.shape_of(self.twins[op.x])[-1:] for name in op.named_operands() if name != "x"}
         if isinstance(op, nn.CompressorOp | nn.IndexerOp | nn.WindowAttentionOp):

@@ -60,9 +60,12 @@ class Flow:
         self.writers = defaultdict[SSAValue, list[Node]](list)
         self.inputs = dict[SSAValue, str](zip(program.body.block.args, program.inputs.data, strict=False))
 
-    def add(self, op: Operation, work: Op, reads: Mapping[str, SSAValue], writes: list[SSAValue], note: str) -> None:
+    def add(
+        self, op: Operation, ops: list[Op], reads: Mapping[str, SSAValue], writes: list[SSAValue], note: str
+    ) -> None:
         numbered, part = NUMBERED.match(layer_of(op)), NUMBERED.sub("", layer_of(op))
-        optional = {name for name, kind in work.get_irdl_definition().operands if isinstance(kind, OptionalDef)}
+        operands = (operand for work in ops for operand in work.get_irdl_definition().operands)
+        optional = {name for name, kind in operands if isinstance(kind, OptionalDef)}
         weights, shared, sources = [], [], []
         for name, value in reads.items():
             if isinstance((root := root_of(value)).owner, WEIGHTS):
@@ -75,8 +78,8 @@ class Flow:
                 sources += self.writers[root]
         extras = [name for name in reads if name in optional and name not in shared]
         lines = (
-            *wrap(f"{part}{': ' * bool(part)}" + " + ".join([work.name, *extras]), WIDTH),
-            *show_settings(work),
+            *wrap(f"{part}{': ' * bool(part)}" + " + ".join([*(work.name for work in ops), *extras]), WIDTH),
+            *dict.fromkeys(line for work in ops for line in show_settings(work)),
             *weights,
             *wrap(", ".join(shared), WIDTH),
             *(f"-> {show_type(value)}" for value in writes),
@@ -107,7 +110,7 @@ def nodes_of_graph(program: nn.ProgramOp) -> list[Node]:
     flow, (*ops, output) = Flow(program), program.body.block.ops
     for op in ops:
         if isinstance(op, Op) and not isinstance(op, WEIGHTS | nn.CacheOp | nn.ViewOp):
-            flow.add(op, op, operands_of(op), list(op.results), "")
+            flow.add(op, [op], operands_of(op), list(op.results), "")
     return flow.finish(program.outputs.data, tuple(output.operands))
 
 
@@ -122,7 +125,7 @@ def nodes_of_dispatches(program: exec.ProgramOp, module: ModuleOp, sizes: Mappin
             for name, buffer in kernel.buffers().items()
             if isinstance(buffer, BlockArgument) and buffer.index < len(op.reads)
         }
-        flow.add(op, kernel.work, reads, list(op.writes), f"@{op.callee.data}")
+        flow.add(op, kernel.ops, reads, list(op.writes), f"@{op.callee.data}")
     return flow.finish(program.outputs.data, program.body.block.args[len(program.inputs.data) :])
 
 

@@ -15,7 +15,7 @@ from vyrec.dialects.exec import Tiling
 from vyrec.dialects.module import is_exact
 from vyrec.dialects.shortcuts import ops_inside
 from vyrec.formats.catalogue import F16, F32
-from vyrec.passes.backend import KvSplits, Schedules, count_splits
+from vyrec.passes.backend import KvSplits, Schedules, count_splits, entry_for
 from vyrec.targets import Gpu
 
 HEADS_A_TASK = 16
@@ -23,7 +23,7 @@ SHORT_PAGES = 2
 """Up to here, a task walks the KV cache sooner than another dispatch could start."""
 
 SCHEDULES: dict[type, Callable[[Any, Gpu], Tiling]] = {
-    nn.MatmulOp: products.for_matmul,
+    nn.ProductOp: products.for_product,
     nn.AttentionOp: attention.for_attention,
     nn.AttentionPartsOp: attention.for_parts,
     nn.JoinPartsOp: attention.for_join,
@@ -45,7 +45,7 @@ SCHEDULES: dict[type, Callable[[Any, Gpu], Tiling]] = {
     exec.PackOp: rows.for_lanes,
 }
 FOR_FEW: dict[type, Callable[[Any, Gpu], Tiling]] = {
-    nn.MatmulOp: products.for_few_rows,
+    nn.ProductOp: products.for_few_rows,
     nn.AttentionOp: attention.for_few_queries,
     nn.SparseAttentionOp: attention.for_few_queries,
     nn.RankOp: attention.for_few_ranks,
@@ -83,10 +83,10 @@ class GpuSchedules(Schedules):
         return in_two_terms(tiling, self.target) if self.has_only_wide_weights else tiling
 
     def tiling(self, work: Any) -> Tiling:
-        return self.chosen_by(SCHEDULES.get(type(work), rows.for_rows), work)
+        return self.chosen_by(entry_for(work, SCHEDULES) or rows.for_rows, work)
 
     def small_batch_tiling(self, work: Any) -> Tiling | None:
-        return self.chosen_by(FOR_FEW[type(work)], work) if type(work) in FOR_FEW else None
+        return self.chosen_by(choose, work) if (choose := entry_for(work, FOR_FEW)) else None
 
     def panels(self, matrix: SSAValue, unit: int, grain: int) -> Panels:
         """A lane loads several words at once, where a row has whole runs of them."""

@@ -3,7 +3,7 @@
 import math
 
 from vyrec.backends.gpu.schedules.sizes import narrowest, power_of_two, scaled, subgroups
-from vyrec.dialects import nn
+from vyrec.dialects import exec, nn
 from vyrec.dialects.exec import Tiling
 from vyrec.formats.catalogue import F32
 from vyrec.targets import Gpu
@@ -15,11 +15,22 @@ BUSY_SUBGROUPS = 64
 """On each processor, they keep enough loads in flight to use the bandwidth."""
 
 
-def for_few_rows(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
+def is_grouped(op: nn.ProductOp) -> bool:
+    """Whether its tokens are sorted by expert."""
+    return isinstance(op, nn.MatmulOp) and op.order is not None
+
+
+def has_sibling(op: nn.ProductOp) -> bool:
+    """Whether its tasks compute a second product, such as a gate."""
+    return sum(isinstance(use.operation, nn.ProductOp) for use in op.x.uses) > 1
+
+
+def for_few_rows(op: nn.ProductOp, gpu: Gpu) -> Tiling:
     """A task has one panel of weights, and its subgroups divide the depth, and the experts if it has them all."""
-    tasks = math.prod(op.product_shape[1:]) / narrowest(gpu)
+    is_summed = any(consumer.has_trait(nn.SumsRows) for consumer in exec.consumers_of(op))
+    slots, format = op.slots()[1] if is_summed else 1, nn.format_of(op.x)
+    tasks = math.prod(nn.shape_of(op.result)[1:]) / slots / narrowest(gpu)
     runs = max(nn.shape_of(op.x)[-1] // narrowest(gpu), 1)
-    slots = 1 if op.shares is None else nn.shape_of(op.shares)[1]
     rows = max(ways for ways in range(1, subgroups(gpu, 32) + 1) if slots % ways == 0)
     is_deep = tasks <= gpu.processors and runs >= 128
     most = min(
@@ -29,18 +40,18 @@ def for_few_rows(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
         runs,
     )
     ways = next((ways for ways in range(most, most // 2, -1) if runs % ways == 0), most)
-    if not op.input_format.is_quantised:
+    if not format.is_quantised:
         return Tiling(narrowest(gpu), unroll=scaled(32, gpu), ways=(rows, 1, ways))
-    longest = scaled(6 if op.shares else 2 if op.gate and op.slots() or tasks >= 8 * gpu.processors else 4, gpu)
+    longest = scaled(6 if is_summed else 2 if has_sibling(op) and op.slots() or tasks >= 8 * gpu.processors else 4, gpu)
     turn = next(turn for turn in range(longest, 0, -1) if runs // ways % turn == 0)
-    return Tiling(narrowest(gpu), unroll=turn * 32 // op.input_format.group, ways=(rows, 1, ways))
+    return Tiling(narrowest(gpu), unroll=turn * 32 // format.group, ways=(rows, 1, ways))
 
 
-def on_matrices(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
+def on_matrices(op: nn.ProductOp, gpu: Gpu) -> Tiling:
     """The widest tile that leaves tasks enough, since it stages the least."""
     *stack, outputs, _ = nn.shape_of(op.weight)
     rows = max(scaled(TILE_ROWS, gpu), 4 * gpu.matrix_rows)
-    all_columns = math.prod(stack) * outputs * (1 if op.order else USUAL_ROWS // TILE_ROWS)
+    all_columns = math.prod(stack) * outputs * (1 if is_grouped(op) else USUAL_ROWS // TILE_ROWS)
 
     def deepest(columns: int) -> int:
         return power_of_two(gpu.shared / (2 * (rows + columns)) - 8)
@@ -56,21 +67,21 @@ def on_matrices(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
         max(scaled(columns, gpu), narrowest(gpu)),
         (rows,),
         rows,
-        run_tasks=4 if op.order else 1,
+        run_tasks=4 if is_grouped(op) else 1,
         ways=(subgroups(gpu, ways), 1, 1),
         staged=depth,
     )
 
 
-def for_matmul(op: nn.MatmulOp, gpu: Gpu) -> Tiling:
-    if op.prepare is not None or (op.slots() and op.order is None):
+def for_product(op: nn.ProductOp, gpu: Gpu) -> Tiling:
+    if exec.is_produced(op.x) or (op.slots() and not is_grouped(op)):
         return for_few_rows(op, gpu)
     outputs, inputs = nn.shape_of(op.weight)[-2:]
     rounds = not op.precise.data and nn.format_of(op.weight) is not F32
     if gpu.matrix_rows and rounds and inputs % 32 == 0 and subgroups(gpu, 8) >= 4:
         return on_matrices(op, gpu)
     # A turn uses all of what one wide load brings.
-    unroll = 1 if op.input_format.is_quantised else scaled(32 if nn.format_of(op.weight).is_quantised else 8, gpu)
+    unroll = 1 if nn.format_of(op.x).is_quantised else scaled(32 if nn.format_of(op.weight).is_quantised else 8, gpu)
     if outputs <= 256:  # Too few columns to fill the device.
         rows = scaled(4, gpu)
         return Tiling(narrowest(gpu), (rows,), rows, unroll=unroll, ways=(1, 1, subgroups(gpu, 8)))

@@ -17,7 +17,7 @@ def for_rows(op: Any, gpu: Gpu) -> Tiling:
     return Tiling(columns=ways * min(math.ceil(runs / ways), scaled(8, gpu)) * narrowest(gpu), ways=(1, ways, 1))
 
 
-def for_heads(op: nn.ConvertOp | nn.RotatesOp, gpu: Gpu) -> Tiling:
+def for_heads(op: nn.ConvertOp | nn.RopeOp | nn.WritesCacheOp, gpu: Gpu) -> Tiling:
     """A GPU takes longer to start a task than to run one short row, so a task gets several heads."""
     tiling, (*outer, _) = for_rows(op, gpu), nn.shape_of(op.x)
     if len(outer) != 2 or not isinstance(outer[1], int):

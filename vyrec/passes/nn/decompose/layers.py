@@ -48,8 +48,8 @@ def mla(p: Primitives, op: nn.MlaOp) -> SSAValue:
 
 
 def mlp(p: Primitives, op: nn.MlpOp) -> SSAValue:
-    hidden = p.swiglu(p.matmul(op.x, op.gate, bias=op.gate_bias), p.matmul(op.x, op.up, bias=op.up_bias), op.limit)
-    return p.matmul(hidden, op.down, bias=op.down_bias)
+    hidden = p.swiglu(p.linear(op.x, op.gate, op.gate_bias), p.linear(op.x, op.up, op.up_bias), op.limit)
+    return p.linear(hidden, op.down, op.down_bias)
 
 
 def moe(p: Primitives, op: nn.MoeOp) -> SSAValue:
@@ -68,4 +68,5 @@ def moe(p: Primitives, op: nn.MoeOp) -> SSAValue:
 
 
 def lm_head(p: Primitives, op: nn.LmHeadOp) -> SSAValue:
-    return p.matmul(op.x, op.weight, bias=op.bias, scale=op.scale)
+    logits = p.linear(op.x, op.weight, op.bias)
+    return logits if op.scale.data == 1 else p.map(lambda logit: logit * op.scale.data, logits)

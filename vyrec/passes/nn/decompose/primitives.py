@@ -1,5 +1,7 @@
 """The words in which layers are spelt."""
 
+import operator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +9,9 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from vyrec.dialects import nn
+from vyrec.dialects.emitter import Value
+from vyrec.dialects.functions import gated
+from vyrec.dialects.syntax import Real
 from vyrec.formats.encoding import Format
 from vyrec.passes.patterns import emit
 
@@ -27,8 +32,15 @@ class Primitives:
         rows = nn.shape_of(x)[:-1] if order is None else nn.shape_of(order)
         return self.add(nn.MatmulOp, *rows, nn.shape_of(weight)[-2], x=x, weight=weight, order=order, **named)
 
-    def swiglu(self, gate: SSAValue, up: SSAValue, limit: Any = None) -> SSAValue:
-        return self.add(nn.SwigluOp, *nn.shape_of(up), gate=gate, up=up, limit=limit)
+    def map(self, function: Callable[..., Value], x: SSAValue, *others: SSAValue) -> SSAValue:
+        return self.rewriter.insert(nn.MapOp.applying(function, nn.Tensor.of(nn.shape_of(x)), x, *others)).result
+
+    def linear(self, x: SSAValue, weight: SSAValue, bias: SSAValue | None) -> SSAValue:
+        product = self.matmul(x, weight)
+        return product if bias is None else self.map(operator.add, product, bias)
+
+    def swiglu(self, gate: SSAValue, up: SSAValue, limit: Real | None) -> SSAValue:
+        return self.map(lambda gate, up: gated(gate, up, limit), gate, up)
 
     def norm(self, x: SSAValue, gain: SSAValue | None, layer: nn.MlaOp) -> SSAValue:
         return self.add(nn.RmsNormOp, *nn.shape_of(x), x=x, gain=gain, eps=layer.eps)

@@ -1,4 +1,4 @@
-"""Round a value in the kernel that produces it, saving a dispatch and a trip through memory."""
+"""Give an op the result type of the `nn.convert` after it, which saves a dispatch and a trip through memory."""
 
 from dataclasses import dataclass
 
@@ -17,14 +17,12 @@ WIDEST_GROUP = max(ACTIVATIONS)
 
 
 def can_store(producer: nn.NnOp, format: Format) -> bool:
-    stores_it = producer.has_trait(nn.StoresAnyFormat) or (isinstance(producer, nn.RopeOp) and not format.is_quantised)
-    if not stores_it or nn.format_of(producer.result) is not F32:
+    if not producer.can_store(format) or nn.format_of(producer.result) is not F32:
         return False
-    has_residual = isinstance(producer, nn.MatmulOp) and producer.residual is not None
-    return not format.is_quantised or (nn.shape_of(producer.result)[-1] % WIDEST_GROUP == 0 and not has_residual)
+    return not format.is_quantised or nn.shape_of(producer.result)[-1] % WIDEST_GROUP == 0
 
 
-class FoldConvert(RewritePattern):
+class StoreRounded(RewritePattern):
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: nn.ConvertOp, rewriter: PatternRewriter) -> None:
         reshape = op.x.owner if isinstance(op.x.owner, nn.ReshapeOp) else None
@@ -47,8 +45,8 @@ class FoldConvert(RewritePattern):
 
 
 @dataclass(frozen=True)
-class FuseConvert(ModulePass):
-    name = "fuse-convert"
+class FoldConvert(ModulePass):
+    name = "fold-convert"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        rewrite_graphs(op, FoldConvert())
+        rewrite_graphs(op, StoreRounded())

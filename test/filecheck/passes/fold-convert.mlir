@@ -1,4 +1,4 @@
-// RUN: vyrec-opt %s -p fuse-convert | filecheck %s
+// RUN: vyrec-opt %s -p fold-convert | filecheck %s
 !t = !nn.tensor<[32, 32], f32>
 !q = !nn.tensor<[32, 32], a8_32>
 !wide = !nn.tensor<[1, 2, 32], f32>
@@ -24,16 +24,16 @@ nn.program @norm_is_repeated_for_other_readers {inputs = ["x"], outputs = ["n", 
 }
 
 // CHECK-LABEL: @through_a_reshape_of_whole_groups
-// CHECK-NEXT: %[[HEADS:.*]] = nn.swiglu %wide, %wide : !nn.tensor<[1, 2, 32], a8_32>
+// CHECK-NEXT: %[[HEADS:.*]] = nn.rms_norm %wide {eps = 0.5} : !nn.tensor<[1, 2, 32], a8_32>
 // CHECK-NEXT: %y = nn.reshape %[[HEADS]] : !nn.tensor<[1, 64], a8_32>
-// CHECK-NEXT: nn.swiglu %narrow, %narrow : !nn.tensor<[1, 4, 16], f32>
+// CHECK-NEXT: nn.rms_norm %narrow {eps = 0.5} : !nn.tensor<[1, 4, 16], f32>
 // CHECK-NEXT: nn.reshape
 // CHECK-NEXT: %z = nn.convert
 nn.program @through_a_reshape_of_whole_groups {inputs = ["wide", "narrow"], outputs = ["y", "z"]} (%wide: !wide, %narrow: !narrow) {
-  %0 = nn.swiglu %wide, %wide : !wide
+  %0 = nn.rms_norm %wide {eps = 0.5} : !wide
   %1 = nn.reshape %0 : !nn.tensor<[1, 64], f32>
   %y = nn.convert %1 : !nn.tensor<[1, 64], a8_32>
-  %2 = nn.swiglu %narrow, %narrow : !narrow
+  %2 = nn.rms_norm %narrow {eps = 0.5} : !narrow
   %3 = nn.reshape %2 : !nn.tensor<[1, 64], f32>
   %z = nn.convert %3 : !nn.tensor<[1, 64], a8_32>
   nn.output[%y, %z]
@@ -41,14 +41,11 @@ nn.program @through_a_reshape_of_whole_groups {inputs = ["wide", "narrow"], outp
 
 // CHECK-LABEL: @converts_that_stay
 // CHECK: %read_twice = nn.convert
-// CHECK: %with_residual = nn.convert
 // CHECK: %without_the_trait = nn.convert
 nn.program @converts_that_stay {inputs = ["x"], outputs = ["y"]} (%x: !t) {
   %0 = nn.matmul %x, %x : !t
   %read_twice = nn.convert %0 : !q
-  %1 = nn.matmul %x, %x residual %x : !t
-  %with_residual = nn.convert %1 : !q
-  %2 = nn.add %x, %x : !t
-  %without_the_trait = nn.convert %2 : !q
+  %1 = nn.repeat %x : !t
+  %without_the_trait = nn.convert %1 : !q
   nn.output[%0]
 }

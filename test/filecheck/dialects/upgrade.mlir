@@ -1,0 +1,42 @@
+// RUN: vyrec-opt %s | filecheck %s
+// RUN: vyrec-opt %s --print-op-generic | vyrec-opt | filecheck %s
+// Text of earlier releases, whose ops had fused operands, is read as several of today's ops.
+!t = !nn.tensor<[2, 4], f32>
+!w = !nn.tensor<[4, 4], f32>
+!heads = !nn.tensor<[2, 1, 4], f32>
+!cache = !nn.tensor<[5, 1, 64, 4], f32>
+
+// CHECK-LABEL: @product
+// CHECK-NEXT: %[[UP:.*]] = nn.matmul %x, %up :
+// CHECK-NEXT: %[[BIASED:.*]] = nn.map[%[[UP]], %b]
+// CHECK: %[[GATE:.*]] = nn.matmul %x, %gate :
+// CHECK-NEXT: %[[GATED:.*]] = nn.map[%[[BIASED]], %[[GATE]]]
+// CHECK: alu.exp
+// CHECK: %[[SCALED:.*]] = nn.map[%[[GATED]]]
+// CHECK: %y = nn.map[%[[SCALED]], %x] attributes {note = "kept"}
+nn.program @product {inputs = ["x", "up", "gate", "b"], outputs = ["y"]} (%x: !t, %up: !w, %gate: !w, %b: !nn.tensor<[4], f32>) {
+  %y = nn.matmul %x, %up bias %b gate %gate residual %x {scale = 0.5} attributes {note = "kept"} : !t
+  nn.output[%y]
+}
+
+// CHECK-LABEL: @write
+// CHECK-NEXT: %[[TURNED:.*]] = nn.rope %k, %a gain %g {{.*}}eps = 0.5
+// CHECK-NEXT: nn.trail_write %[[TURNED]], %p, %i, %i :
+// CHECK-NEXT: %[[MIXED:.*]] = nn.sparse_attention %k, %i rows %p tables %i pages %i {scale = 0.5}
+// CHECK-NEXT: %y = nn.rope %[[MIXED]], %a {{.*}}back = true
+nn.program @write {inputs = ["k", "p", "i", "a", "g"], outputs = ["y"]} (%k: !heads, %p: !cache, %i: !nn.tensor<[2], u32>, %a: !nn.tensor<[2, 2, 2], f32>, %g: !nn.tensor<[4], f32>) {
+  %0 = nn.trail_write %k, %p, %i, %i angles %a gain %g {eps = 0.5} : !cache
+  %y = nn.sparse_attention %k, %i rows %p tables %i pages %i angles %a {scale = 0.5} : !heads
+  nn.output[%y]
+}
+
+// The product stays the root of its kernel.
+// CHECK-LABEL: exec.kernel @prepared {root_at = 1}
+// CHECK: %[[NORMED:.*]] = nn.rms_norm %0 {eps = 0.5}
+// CHECK-NEXT: nn.matmul %[[NORMED]], %1 :
+exec.kernel @prepared (%x: !exec.buffer<[2, 4], f32>, %w: !exec.buffer<[4, 4], f32>, %y: !exec.buffer<[2, 4], f32>) {
+  %0 = exec.read %x : !t
+  %1 = exec.read %w : !w
+  %2 = nn.matmul %0, %1 {prepare = "f32", eps = 0.5} : !t
+  exec.write %2, %y
+}

@@ -1,0 +1,71 @@
+"""Functions of `Value`s, for kernels and for the regions of `nn.map`."""
+
+import operator
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import Any, cast
+
+from xdsl.dialects.builtin import f32
+
+from vyrec.dialects import alu
+from vyrec.dialects.emitter import Value
+from vyrec.dialects.syntax import Real
+
+SMALLEST_NORMAL = 2.0**-126
+
+
+def total(values: Iterable[Value]) -> Value:
+    """From left to right. Python's `sum` would add a zero first."""
+    return reduce(operator.add, values)
+
+
+def exp(x: Value) -> Value:
+    return x.apply(alu.ExpOp)
+
+
+def log(x: Value) -> Value:
+    return x.apply(alu.LogOp)
+
+
+def tanh(x: Value) -> Value:
+    return x.apply(alu.TanhOp)
+
+
+def erf(x: Value) -> Value:
+    return x.apply(alu.ErfOp)
+
+
+def exactly_over(x: Value | float, divisor: Value | float) -> Value:
+    """A quotient that is rounded correctly, which a GPU's `/` need not be."""
+    return (x if isinstance(x, Value) else cast(Value, divisor)).emitter.binary(alu.ExactDivOp, x, divisor)
+
+
+def inverse(scale: Value, divide: Callable[[float, Value], Value] = operator.truediv) -> Value:
+    """`1 / scale`, or 0 for a scale so small that this could be infinite."""
+    return (abs(scale) < SMALLEST_NORMAL).select(0.0, divide(1.0, scale))
+
+
+def sigmoid(x: Value) -> Value:
+    return 1.0 / (1.0 + exp(-x))
+
+
+def silu(x: Value) -> Value:
+    return x / (1.0 + exp(-x))
+
+
+def softplus(x: Value) -> Value:
+    """`log(1 + e)` is `2 atanh(e / (2 + e))`, whose series keeps its precision however small `e` is."""
+    small = exp(-abs(x))
+    ratio = small / (small + 2.0)
+    series: Any = 1 / 15
+    for odd in range(13, 0, -2):
+        series = (ratio * ratio).fma(series, 1 / odd)
+    return ratio.fma(series * 2.0, x.max(0.0)) + (x - x)  # The last term keeps a NaN.
+
+
+def gated(gate: Value, up: Value, limit: Real | None) -> Value:
+    """SwiGLU. A NaN passes the limit."""
+    if limit is not None:
+        most = gate.emitter.scalar(limit.data, f32)
+        gate, up = most.min(gate), (-most).max(most.min(up))
+    return silu(gate) * up

@@ -1,0 +1,74 @@
+"""Products of activations with weight matrices."""
+
+from xdsl.ir import SSAValue
+from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, prop_def, traits_def
+
+from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp, StoresAnyFormat
+from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of
+from vyrec.dialects.syntax import Flag
+from vyrec.formats.catalogue import ACTIVATIONS
+
+
+class ProductOp(NnOp):
+    """An op whose kernel multiplies the rows of `x` with those of `weight`, by `k.dot`, in the tiles of `dense_tiles`.
+
+    Passes pack its matrices, round `x` to the format that meets them fastest, and give it a product's schedule. With
+    `precise`, no pass rounds either.
+    """
+
+    x = operand_def(Tensor)
+    weight = operand_def(Tensor)
+    precise = prop_def(Flag, default_value=Flag(False))
+    traits = traits_def(StoresAnyFormat())
+
+    def matrices(self) -> tuple[SSAValue, ...]:
+        """The operands that meet `x`."""
+        return (self.weight,)
+
+    def precise_operands(self) -> tuple[SSAValue, ...]:
+        return (self.x, *self.matrices()) if self.precise.data else ()
+
+    def slots(self) -> Shape:
+        """`[T, K]` if each of `T` tokens meets `K` experts' matrices, and otherwise nothing."""
+        return ()
+
+    def verify_formats(self) -> None:
+        if (format := format_of(self.x)).is_quantised:
+            for matrix in self.matrices():
+                self.require(format is ACTIVATIONS.get(format_of(matrix).group), f"{format} cannot meet {matrix.type}")
+
+
+@irdl_op_definition
+class MatmulOp(ProductOp):
+    """`result = weight x`. The shapes choose among three forms:
+
+        dense      x [T, in]               weight [out, in]      result [T, out]
+        per head   x [T, H, in]            weight [H, out, in]   result [T, H, out]
+        routed     x [T, in] or [T, K, in] weight [E, out, in]   result [T, K, out]
+
+    The routed form, a grouped GEMM, takes `order` and `runs` from `nn.sort_by_expert`, or in a small batch the chosen
+    `experts [T, K]` unsorted. With `precise`, no pass rounds `x` or `weight`.
+    """
+
+    name = "nn.matmul"
+    order = opt_operand_def(Tensor)
+    runs = opt_operand_def(Tensor)
+    experts = opt_operand_def(Tensor)
+    irdl_options = OPTIONAL_OPERANDS
+
+    def slots(self) -> Shape:
+        self.require(self.order is None or self.experts is None, "takes only one of order and experts")
+        return self.sizes("order", None, None, indices=True) or self.sizes("experts", None, None, indices=True)
+
+    def verify_(self) -> None:
+        slots = self.slots()
+        stacked = len(shape_of(self.weight)) > 2
+        *stack, outputs, inputs = self.sizes("weight", *[None] * (2 + stacked))
+        self.together("order", "runs")
+        self.require(stacked or not slots, "a routed weight must be a stack of matrices")
+        rows = slots or (shape_of(self.x)[0], *stack)
+        self.sizes("runs", *stack, 3, indices=True)
+        shared_input = slots and len(shape_of(self.x)) == 2
+        self.sizes("x", *(rows[:1] if shared_input else rows), inputs)
+        self.sizes("result", *rows, outputs)
+        self.verify_formats()
