@@ -257,7 +257,7 @@ class OldSparseAttention(OldOp):
 OLD_OPS: dict[str, type[Operation]] = {
     kind.name: kind for kind in (OldMatmul, OldSwiglu, OldCombine, OldCacheWrite, OldTrailWrite, OldSparseAttention)
 }
-CURRENT_OPS = {kind.name: kind for kind in nn.NN.operations}
+CURRENT_OPS = {kind.name: kind for kind in nn.NN.operations if issubclass(kind, Op)}
 
 
 def is_generic_and_current(op: OldOp) -> bool:
