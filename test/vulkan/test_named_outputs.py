@@ -1,0 +1,13 @@
+"""Outputs besides the logits and second programs, on a GPU that leaves some experts to its host."""
+
+from support.named_outputs import check_outputs, check_second_programs, expected_of, write_family
+
+import vyrec
+
+
+def test_outputs_and_second_programs_match_the_reference(tmp_path):
+    source, plugin = write_family(tmp_path)
+    expected, placing = expected_of(source, plugin), "place-experts{host=1 stream_from=8}"
+    with vyrec.load(source, target="vulkan", precision="exact", context=256, plugins=plugin, passes=placing) as model:
+        check_second_programs(model, *expected)
+        check_outputs(model, expected[0])
