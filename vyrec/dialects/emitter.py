@@ -27,13 +27,19 @@ def binary(kind: type[Op], reflected: bool = False) -> Callable[[Value, Any], Va
 
 
 class Value:
-    """An SSA value whose Python operators emit ops. Plain numbers take the type of the other operand."""
+    """A scalar or a block, whose Python operators emit ops. Plain numbers take the type of the other operand.
+
+    It has `+`, `-`, `*`, `/`, `abs(x)`, `x.min(y)` and `x.max(y)`, and on integers `//`, `%`, `<<` and `>>`. `<`, `<=`,
+    `>` and `>=` give conditions. `&`, `|` and `^` take conditions or integers. `==` emits nothing: use `equals`.
+    Python's `if`, `and`, `min` and `max` refuse a `Value`.
+    """
 
     def __init__(self, emitter: Emitter, ssa: SSAValue) -> None:
         self.emitter, self.ssa, self.type = emitter, ssa, type_of(ssa)
 
     @property
     def element(self) -> Attribute:
+        """The type of each element. In a kernel it is `f32`, `k.index`, or `i1` for a condition."""
         return alu.element_of(self.type)
 
     @property
@@ -64,9 +70,11 @@ class Value:
         return self.emitter.compare("le", other, self)
 
     def equals(self, other: Any) -> Value:
+        """The condition `self == other`."""
         return self.emitter.compare("eq", self, other)
 
     def differs(self, other: Any) -> Value:
+        """The condition `self != other`. It is the only one that holds for a NaN."""
         return self.emitter.compare("ne", self, other)
 
     def __neg__(self) -> Value:
@@ -79,6 +87,7 @@ class Value:
         raise TypeError("an IR value is not known while compiling; use select")
 
     def apply(self, kind: builtins.type[Op]) -> Value:
+        """An `alu` op of one operand, as in `x.apply(alu.SqrtOp)`."""
         return self.emitter.pure(kind, self.type, self)
 
     def fma(self, factor: Any, addend: Any) -> Value:
@@ -87,22 +96,27 @@ class Value:
         return self.emitter.pure(alu.FmaOp, type, *operands)
 
     def select(self, chosen: Any, otherwise: Any, element: Attribute | None = None) -> Value:
-        """`chosen` where this condition holds. `element` is needed only between two plain numbers."""
+        """`chosen` where this condition holds, else `otherwise`. `element` is needed between two plain numbers."""
         element = element or (chosen if isinstance(chosen, Value) else otherwise).element
         operands, type = self.emitter.unify(element, self, chosen, otherwise)
         return self.emitter.pure(alu.SelectOp, type, *operands)
 
     def to(self, element: Attribute, signed: bool = True) -> Value:
+        """The same number in another type, as in `columns.to(f32)`. Floats become integers by rounding towards zero."""
         if element == self.element:
             return self
         return self.emitter.pure(alu.ConvertOp, self.emitter.like(self.type, element), self, signed=signed)
 
     def bitcast(self, element: Attribute) -> Value:
+        """The same bits in another type."""
         return self.emitter.pure(alu.BitcastOp, self.emitter.like(self.type, element), self)
 
 
 class Variable:
-    """A value that loops carry from one iteration to the next. Its type never changes."""
+    """A value that loops carry from one iteration to the next. List it in their `carry`, and assign to `value`.
+
+    Its type never changes, so start it as a block of the shape that it will have.
+    """
 
     def __init__(self, value: Value) -> None:
         self.value = value
@@ -165,6 +179,7 @@ class Emitter:
         return self.scopes[0][key]
 
     def scalar(self, value: Value | Number, type: Attribute | None = None) -> Value:
+        """A `Value` as it is, or a number as a constant of `type`, which by default is that of indices."""
         return value if isinstance(value, Value) else self.constant(value, type or self.index)
 
     def binary(self, kind: type[Op], lhs: Any, rhs: Any) -> Value:
@@ -189,7 +204,10 @@ class Emitter:
         self.block = outer
 
     def loop(self, start: Value | int, end: Value | int, carry: Sequence[Variable] = ()) -> Iterator[Value]:
-        """`for i in emitter.loop(0, n)` emits its body once, inside an `scf.for`."""
+        """`for i in k.loop(0, n)` emits its body once, inside an `scf.for`. Never leave it by `break` or `return`.
+
+        `carry` lists the `Variable`s that the body assigns to.
+        """
         first, last = self.scalar(start), self.scalar(end)
         if first.constant is not None and last.constant is not None and last.constant - first.constant <= 1:
             if last.constant > first.constant:

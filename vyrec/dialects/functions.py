@@ -15,23 +15,27 @@ SMALLEST_NORMAL = 2.0**-126
 
 
 def total(values: Iterable[Value]) -> Value:
-    """From left to right. Python's `sum` would add a zero first."""
+    """The sum of the values, from left to right. Python's `sum` would add a zero first."""
     return reduce(operator.add, values)
 
 
 def exp(x: Value) -> Value:
+    """`e` to the power of `x`."""
     return x.apply(alu.ExpOp)
 
 
 def log(x: Value) -> Value:
+    """The natural logarithm."""
     return x.apply(alu.LogOp)
 
 
 def tanh(x: Value) -> Value:
+    """The hyperbolic tangent."""
     return x.apply(alu.TanhOp)
 
 
 def erf(x: Value) -> Value:
+    """The error function. GELU is `0.5 * x * (1 + erf(x * 0.5**0.5))`."""
     return x.apply(alu.ErfOp)
 
 
@@ -46,15 +50,18 @@ def inverse(scale: Value, divide: Callable[[float, Value], Value] = operator.tru
 
 
 def sigmoid(x: Value) -> Value:
+    """`1 / (1 + exp(-x))`"""
     return 1.0 / (1.0 + exp(-x))
 
 
 def silu(x: Value) -> Value:
+    """`x * sigmoid(x)`"""
     return x / (1.0 + exp(-x))
 
 
 def softplus(x: Value) -> Value:
-    """`log(1 + e)` is `2 atanh(e / (2 + e))`, whose series keeps its precision however small `e` is."""
+    """`log(1 + exp(x))`"""
+    # log(1 + e) is 2 atanh(e / (2 + e)), whose series keeps its precision however small e is.
     small = exp(-abs(x))
     ratio = small / (small + 2.0)
     series: Any = 1 / 15
@@ -64,7 +71,7 @@ def softplus(x: Value) -> Value:
 
 
 def gated(gate: Value, up: Value, limit: Real | None) -> Value:
-    """SwiGLU. A NaN passes the limit."""
+    """SwiGLU, `silu(gate) * up`. `limit` clamps `gate` from above and `up` on both sides; a NaN passes it."""
     if limit is not None:
         most = gate.emitter.scalar(limit.data, f32)
         gate, up = most.min(gate), (-most).max(most.min(up))

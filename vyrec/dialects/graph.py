@@ -12,7 +12,7 @@ from vyrec.dialects.syntax import Op
 
 
 class Graph:
-    """Appends ops to a program under construction."""
+    """Appends ops to an `nn.program` under construction. `bounds` gives the largest value of each named size."""
 
     def __init__(self, name: str, bounds: Mapping[str, int]) -> None:
         self.name, self.bounds = name, bounds
@@ -22,18 +22,21 @@ class Graph:
         """The name that new ops carry, and so their kernels, as `layers.3.moe`."""
 
     def input(self, name: str, type: nn.Tensor) -> SSAValue:
+        """Add an input to the program."""
         value = self.block.insert_arg(type, len(self.inputs))
         value.name_hint = name
         self.inputs.append(name)
         return value
 
     def add(self, kind: type[Op], result: nn.Tensor, /, *operands: Any, **named: Any) -> SSAValue:
+        """Append an op, and give its result. The arguments after `kind` are those of `Op.of`."""
         self.block.add_op(op := kind.of(result, *operands, **named))
         if self.layer and op.operands:
             op.attributes[LAYER] = StringAttr(self.layer)
         return op.results[0]
 
     def finish(self, **outputs: SSAValue) -> nn.ProgramOp:
+        """The program, with these named outputs."""
         self.block.add_op(nn.OutputOp.of(None, list(outputs.values())))
         names = {"sym_name": self.name, "inputs": self.inputs, "outputs": list(outputs)}
         return nn.ProgramOp.of(None, **names, bounds=tuple(self.bounds.items()), body=self.block)

@@ -19,17 +19,18 @@ LONGEST_QUOTE = 240
 
 
 def layer_of(op: Operation) -> str:
-    """As `layers.3.moe`, or empty."""
+    """The label of the op's layer, as `layers.3.moe`, or empty."""
     name = op.attributes.get(LAYER)
     return name.data if isinstance(name, StringAttr) else ""
 
 
 def layer_number(op: Operation) -> int | None:
+    """The number in that label, or None for an op outside the layers."""
     return int(found[1]) if (found := NUMBERED.match(layer_of(op))) else None
 
 
 def inherit(heir: Heir, source: Operation | None) -> Heir:
-    """Give a new op the origins of the one that it stands for, unless it has its own."""
+    """Give a new op the location and the layer of the one that it stands for, unless it has its own."""
     if source is not None:
         if not isinstance(heir.location, FileLineColLoc):
             heir.location = source.location

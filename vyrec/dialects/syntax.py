@@ -1,9 +1,9 @@
 """The constructor and the text form that all of vyrec's ops share.
 
-    %y = nn.matmul %x, %w residual %skip {scale = 0.5} : !nn.tensor<[tokens, 64], f32>
+    %y = nn.rms_norm %x gain %g {eps = 1.0e-05} : !nn.tensor<[tokens, 64], f32>
 
 An op's definition decides its syntax: a symbol, required operands, operand lists in brackets, optional operands
-after their names, the settings that differ from their defaults, result types, and a body.
+after their names, the attributes that differ from their defaults, result types, and a body.
 """
 
 import math
@@ -69,7 +69,7 @@ def parse_operand(parser: Parser) -> SSAValue:
 
 
 class Setting(Data[Any]):
-    """A compile-time setting of an op: a plain Python value, read as `op.setting.data`."""
+    """A compile-time attribute of an op: a plain Python value, read as `op.name.data`."""
 
     accepts: ClassVar[tuple[type, ...]]
 
@@ -89,6 +89,8 @@ class Setting(Data[Any]):
 
 @irdl_attr_definition
 class Int(Setting):
+    """An `int` of at most 64 bits."""
+
     name = "setting.int"
     accepts = (int,)
 
@@ -100,18 +102,24 @@ class Int(Setting):
 
 @irdl_attr_definition
 class Real(Setting):
+    """A `float` or an `int`."""
+
     name = "setting.real"
     accepts = (float, int)
 
 
 @irdl_attr_definition
 class Flag(Setting):
+    """A `bool`."""
+
     name = "setting.flag"
     accepts = (bool,)
 
 
 @irdl_attr_definition
 class Items(Setting):
+    """A `tuple`."""
+
     name = "setting.items"
     accepts = (tuple,)
 
@@ -177,7 +185,10 @@ class Op(IRDLOperation, metaclass=OpClass):
 
     @classmethod
     def of(cls, result: Attribute | Sequence[Attribute] | None, /, *operands: Any, **named: Any) -> Self:
-        """Build the op from its result types, then operands in order, then operands, settings and `body` by name."""
+        """Build the op from its result types, then operands in order, then operands, attributes and `body` by name.
+
+        Attributes are plain Python values, as in `nn.AddOp.of(type, h, y, scale=0.5)`. The op is not inserted anywhere.
+        """
         form, flat, sizes, properties = form_of(cls), list[SSAValue](), [], {}
         definition = form.definition
         for group in (*operands, *[named.pop(name, None) for name in form.operands[len(operands) :]]):
@@ -199,16 +210,22 @@ class Op(IRDLOperation, metaclass=OpClass):
         return cls.create(operands=flat, result_types=results, properties=properties, regions=regions)
 
     def named_operands(self) -> dict[str, Any]:
+        """Its operands by name. An optional one that is absent is None."""
         return {name: getattr(self, name) for name, _ in self.get_irdl_definition().operands}
 
     def settings(self) -> dict[str, Attribute]:
+        """Its attributes by name, which MLIR calls properties."""
         return {name: value for name, value in self.properties.items() if name != SEGMENTS}
 
     def but(self, result: Attribute | None = None, /, **changes: Any) -> Self:
-        """A new op like this one, without its body, but with another result type, operands or settings."""
+        """A new op like this one, without its body, but with another result type, operands or attributes.
+
+        It keeps the location and the layer.
+        """
         return inherit(self.of(result or self.result_types, **self.named_operands() | self.settings() | changes), self)
 
     def require(self, condition: object, message: str) -> None:
+        """For `verify_`: fail with `message` unless `condition` holds."""
         if not condition:
             raise VerifyException(f"{self.name}: {message}")
 

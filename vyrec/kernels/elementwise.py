@@ -14,7 +14,7 @@ from vyrec.kernels.rows import each_block
 
 
 def on_every_block(body: Callable[..., Value]) -> Callable[..., None]:
-    """The kernel of an elementwise op that stands alone."""
+    """The kernel of an elementwise op that stands alone, from `body(k, op, at, **operands)`, which gives a block."""
 
     def kernel(k: Kernel, op: nn.NnOp, result: Ref, **operands: Ref) -> None:
         for at in each_block(k, result):

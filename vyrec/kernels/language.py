@@ -20,35 +20,43 @@ from vyrec.formats.catalogue import F32
 from vyrec.formats.encoding import Format
 
 Size = Value | int
+"""A count or an index: an `int` if it is known while compiling, and otherwise a scalar `Value`."""
 At = tuple[Any, ...]
 """An index for each axis of a buffer. Together they pick a block."""
 
 
 @dataclass(frozen=True)
 class Depth:
-    """Marks the axis that a dot product sums over, as in `k.dot(x.at(rows, DEPTH), ...)`."""
+    """Marks the axis that a dot product sums over (K), as in `k.dot(x.at(rows, DEPTH), ...)`."""
 
     start: Size = 0
 
     def shifted(self, distance: Size) -> "Depth":
+        """The same axis, with a sum that starts `distance` further along it."""
         return Depth(self.start + distance)
 
 
 DEPTH = Depth()
+"""The `Depth` that starts at 0."""
 
 
 def ceil_div(size: Any, step: int) -> Any:
+    """`size / step` rounded up, for an `int` or a `Value`."""
     return (size + step - 1) // step
 
 
 class Columns(Value):
-    """Consecutive indices along a row. Those at or past `limit` are a tail, which loads and stores leave out."""
+    """Consecutive indices along a row. Those at or past `limit` are a tail, which loads and stores leave out.
+
+    Arithmetic on them gives a plain `Value`, which has no mask. To move them and keep it, use `shifted`.
+    """
 
     def __init__(self, indices: Value, start: Value, limit: Value | None, mask: Value | None) -> None:
         super().__init__(indices.emitter, indices.ssa)
         self.start, self.limit, self.mask = start, limit, mask
 
     def shifted(self, distance: Size) -> "Columns":
+        """The columns `distance` further along the row, with the same tail."""
         limit = None if self.limit is None else self.limit + distance
         return Columns(self + distance, self.start + distance, limit, self.mask)
 
@@ -58,16 +66,19 @@ class Columns(Value):
         return Value(self.emitter, self.ssa)
 
     def outside(self, value: Value, filler: float) -> Value:
-        """`value`, with `filler` in the tail."""
+        """`value`, with `filler` in the tail, where a load leaves unspecified values."""
         return value if self.mask is None else self.mask.select(value, filler)
 
 
 class Kernel(Emitter):
+    """The `k` that a kernel's function gets first. Its methods emit the tasks, loops and blocks of the `loop` level."""
+
     index = index
 
     def __init__(self, body: Block, tiling: Tiling) -> None:
         super().__init__(body)
         self.tiling = tiling
+        """The kernel's schedule, a `Tiling`."""
 
     def like(self, type: Attribute, element: Attribute) -> Attribute:
         return block(*broadcast([type]), element)
@@ -77,11 +88,15 @@ class Kernel(Emitter):
         return operands, block(*broadcast(operand.type for operand in operands), element)
 
     def size(self, size: int | str) -> Any:
+        """An `int` as it is, or the run-time `Value` of a named size such as `"tokens"`."""
         return size if isinstance(size, int) else self.pure(loop.SizeOp, index, named=size)
 
     @contextmanager
     def grid(self, *counts: Size) -> Iterator[list[Value]]:
-        """One task for each combination of indices. Neighbours in the last index tend to run on one worker."""
+        """One task for each combination of indices below `counts`, in any order and on any worker.
+
+        A kernel has one grid, and ends with it. Neighbours in the last index tend to run on one worker.
+        """
         bounds = [self.scalar(count) for count in counts]
         with self.inside(body := Block(arg_types=[index] * len(counts))) as indices:
             yield indices
@@ -89,7 +104,10 @@ class Kernel(Emitter):
 
     @contextmanager
     def spread(self, size: int) -> Iterator[int]:
-        """Puts all of a task's subgroups to work along a row of `size` values, and gives a width for its blocks."""
+        """Puts all of a task's warps to work along a row of `size` values, and gives a width for its blocks.
+
+        No block may enter or leave the body: pass values through `local` memory.
+        """
         together = self.tiling.columns * math.prod(self.tiling.ways)
         outer, self.scopes = self.scopes, self.scopes[:1]
         with self.inside(body := Block()):
@@ -98,14 +116,15 @@ class Kernel(Emitter):
         self.emit(loop.SpreadOp, None, body=body)
 
     def only_if(self, condition: Value, carry: Sequence[Variable] = ()) -> Iterator[Value]:
-        """A loop of one turn, or of none."""
+        """`for _ in k.only_if(condition)` runs its body once if a scalar condition holds, and otherwise skips it."""
         return self.loop(0, condition.select(1, 0, index), carry)
 
     def rows(self, count: int) -> Value:
+        """The indices from 0 to `count - 1`, as a block of one column."""
         return self.constant(0, index) if count == 1 else self.pure(loop.RangeOp, block(count, 1, index))
 
     def row_blocks(self, start: Size, end: Size) -> Iterator[Value]:
-        """Loops over rows, in the schedule's heights. A last block that is too tall repeats its final row."""
+        """Loops over rows `start` to `end - 1`, in the schedule's heights. A block too tall repeats its last row."""
         *heights, lowest = self.tiling.rows
         for height in heights:
             count = (end - start) // height
@@ -125,10 +144,11 @@ class Kernel(Emitter):
             yield from self.row_blocks(number * chunk, (number * chunk + chunk).min(size))
 
     def column_count(self, size: Size) -> Size:
+        """How many blocks of the schedule's width cover a row of `size` values."""
         return ceil_div(size, self.tiling.columns)
 
     def columns(self, number: Size, size: Size, width: int | None = None) -> Columns:
-        """Block `number` of a row of `size` values."""
+        """Block `number` of a row of `size` values. Its width is the schedule's, unless `width` is given."""
         width = width or self.tiling.columns
         start = self.scalar(number * width)
         indices = self.pure(loop.RangeOp, block(1, width, index)) + start
@@ -137,56 +157,72 @@ class Kernel(Emitter):
         return Columns(indices, start, self.scalar(size), indices < size)
 
     def column_blocks(self, size: Size, carry: Sequence[Variable] = (), width: int | None = None) -> Iterator[Columns]:
-        """Loops over a row of `size` values."""
+        """Loops over the `columns` of a row of `size` values. `carry` is as for `loop`."""
         for number in self.loop(0, ceil_div(size, width or self.tiling.columns), carry):
             yield self.columns(number, size, width)
 
     def full(self, value: Value | float, rows: int = 1, columns: int = 1, element: Attribute = f32) -> Value:
+        """A block of that shape, broadcast from `value`. A plain number becomes an `element`."""
         value = self.scalar(value, element)
         type = block(rows, columns, value.element)
         return value if value.type == type else self.pure(loop.BroadcastOp, type, value)
 
     def part(self, x: Value, row: int, column: int, rows: int, columns: int) -> Value:
+        """The `rows` by `columns` values of the block `x` that start at `row` and `column`."""
         if (rows, columns) == broadcast([x.type]):
             return x
         return self.pure(loop.SliceOp, block(rows, columns, x.element), x, row=row, column=column)
 
     def reduce(self, kind: str, x: Value, span: int = 0) -> Value:
-        """The "add", "max" or "min" of each row, or for each column that of its run of `span`."""
+        """The "add", "max" or "min" of each row of a block, as one column. Fill a tail first, with `Columns.outside`.
+
+        With a `span`, a power of two, the shape stays, and each column gets that of its aligned group of `span`.
+        """
         type = x.type if span else block(broadcast([x.type])[0], 1, x.element)
         return self.pure(loop.ReduceOp, type, x, kind=kind, span=span)
 
     def scan(self, x: Value) -> Value:
-        """For each column, the sum of the indices to its left."""
+        """The exclusive prefix sum of each row of a block of indices."""
         return self.pure(loop.ScanOp, x.type, x)
 
     def swap_pairs(self, x: Value) -> Value:
+        """`x` with columns `2i` and `2i + 1` exchanged."""
         return self.pure(loop.SwapPairsOp, x.type, x)
 
     def local(self, *shape: int, format: Format = F32) -> "Ref":
+        """Uninitialised scratch memory of the task, of a fixed shape. On a GPU it is shared memory."""
         return Ref(self, self.emit(loop.LocalOp, Buffer.of(nn.Tensor.of(shape, format))).ssa)
 
     def gather(self, source: "Ref", indices: "Ref") -> "Ref":
-        """A matrix whose row `i` is `source[*indices[:, i]]`."""
+        """A matrix to read, whose row `i` is `source[*indices[:, i]]`. Nothing is copied; `indices` are `u32`."""
         type = Buffer.of(nn.Tensor.of([indices.layout.shape[1], source.layout.shape[-1]], source.format))
         return Ref(self, self.emit(loop.GatherOp, type, source.buffer, indices.buffer).ssa)
 
     def zero_sums(self, rows: int, columns: int) -> Value:
-        """A start for dot products. If they are staged it is in tiles, which only the next three methods take."""
+        """Accumulators of zero, as the `start` of a `dot`.
+
+        On tensor cores they are fragments, which only `dot`, `scale_rows` and `as_block` take.
+        """
         if self.tiling.staged:
             return self.emit(loop.ZeroTilesOp, TilesType((rows, columns)))
         return self.full(0.0, rows, columns)
 
     def scale_rows(self, sums: Value, factors: Value) -> Value:
+        """Accumulators with each row multiplied by its entry in `factors`, a block of one column."""
         if isinstance(sums.type, TilesType):
             return self.emit(loop.ScaleTilesOp, sums.type, sums, factors)
         return sums * factors
 
     def as_block(self, sums: Value) -> Value:
+        """Accumulators as an ordinary block."""
         return self.emit(loop.UntileOp, block(*sums.type.data, f32), sums) if isinstance(sums.type, TilesType) else sums
 
     def dot(self, a: "Slab", b: "Slab", depth: Size, start: Value | None = None, **changes: int) -> Value:
-        """`start + a @ b.T`, where `a` picks rows and `b` picks columns. `changes` are to the schedule's settings."""
+        """`start + a @ b.T` over `depth` values, where `a` picks the block's rows and `b`, by `Columns`, its columns.
+
+        The sum runs along the last axis of `a`, and along any axis of `b`. `changes` replace attributes that the
+        `loop.dot` takes from the schedule, such as `unroll`.
+        """
         a_indices, b_indices = (
             [self.scalar(i.start if isinstance(i, Depth) else i) for i in side.indices] for side in (a, b)
         )
@@ -210,7 +246,10 @@ class Slab:
 
 
 class Ref:
-    """An operand or a result of an op. Indexing decodes its format, and assignment encodes it."""
+    """An operand or a result of an op. Indexing decodes its format, and assignment encodes it.
+
+    Each axis takes an `int` or a `Value`. They broadcast to the shape of the block that is read or written.
+    """
 
     is_summed = False
     """Whether the ops that are fused after it add up its rows, which must then be stored in one block."""
@@ -218,12 +257,15 @@ class Ref:
     def __init__(self, kernel: Kernel, buffer: SSAValue) -> None:
         self.k, self.buffer, self.layout = kernel, buffer, layout_of(buffer)
         self.format = self.layout.format
+        """The `Format` in which its values are stored."""
 
     @property
     def shape(self) -> list[Any]:
+        """Its sizes. Each is an `int`, or a `Value` if it is known only at run time."""
         return [self.k.size(size) for size in self.layout.shape]
 
     def at(self, *indices: Any) -> Slab:
+        """One side of a `Kernel.dot`: an index for each axis, with `DEPTH` for the one that is summed."""
         return Slab(self, indices)
 
     def row(self, row: At, width: int) -> Iterator[tuple[Columns, Value]]:
@@ -236,20 +278,24 @@ class Ref:
         return {"buffer": self.buffer, "indices": [self.k.scalar(i) for i in indices], "mask": mask}
 
     def load(self, field: str, indices: Any) -> Value:
+        """One field of the format as it is stored, such as `scale`: as indices if it holds integers, else as floats."""
         address = self.address(indices)
         element = index if field in self.format.fields and self.format.fields[field].is_integer else f32
         type = block(*broadcast(i.type for i in address["indices"]), element)
         return self.k.emit(loop.LoadOp, type, **address, field=field)
 
     def store(self, field: str, indices: Any, value: Value) -> None:
+        """The inverse of `load`. A kernel that stores its result this way takes no fused consumers."""
         self.k.emit(loop.StoreOp, None, value, **self.address(indices), field=field)
 
     def __getitem__(self, indices: Any) -> Value:
+        """`ref[i, j]` loads a block: of indices if the format is `u32`, and otherwise of float32."""
         if not self.format.is_quantised:
             return self.format.value({"value": self.load("value", indices)})
         return self.load("value", indices)
 
     def __setitem__(self, indices: Any, value: Value) -> None:
+        """`ref[i, j] = value` stores a block, rounded to the format. An 8-bit format needs whole groups in it."""
         if self.format.is_quantised:
             self.quantise(indices, value)
         else:

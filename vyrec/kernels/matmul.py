@@ -21,7 +21,10 @@ class Tile(tuple[Any, ...]):
 
 
 def dense_tiles(k: Kernel, result: Ref) -> Iterator[Tile]:
-    """The blocks of a product's result. A task keeps a few columns of weights in cache while its rows pass by."""
+    """Opens the grid, and loops over the indices of the blocks of a product's result, `[T, out]` or `[T, H, out]`.
+
+    A task keeps a few columns of weights in cache while its rows pass by.
+    """
     tokens, *heads, outputs = result.shape
     chunk = k.tiling.task_rows
     with k.grid(ceil_div(tokens, chunk), *heads, k.column_count(outputs)) as (number, *head, column):
@@ -62,7 +65,7 @@ def token_tiles(k: Kernel, result: Ref, experts: Ref) -> Iterator[Tile]:
 
 
 def product(k: Kernel, op: nn.ProductOp, at: At, x: Ref, weight: Ref, **routing: Ref) -> Value:
-    """The block of `weight x` at a `Tile`."""
+    """The block of `x @ weight.T` at indices that `dense_tiles` gave."""
     if not isinstance(at, Tile):
         raise CompileError(f"{op.name} can only be fused beside a product of the same form")
     return k.dot(x.at(*at[: len(x.shape) - 1], DEPTH), weight.at(*at.matrix, at[-1], DEPTH), x.shape[-1])

@@ -10,7 +10,10 @@ from vyrec.kernels.language import At, Columns, Kernel, Ref, ceil_div
 
 
 def each_block(k: Kernel, ref: Ref) -> Iterator[tuple[Any, ...]]:
-    """The indices of every block of a buffer. A task has one row, or `task_rows` along the axis before the last."""
+    """Opens the grid, and loops over the indices of every block of `ref`.
+
+    A task has one row, or `task_rows` along the axis before the last.
+    """
     *outer, width = ref.shape
     with k.grid(*outer[:-1], *(ceil_div(size, k.tiling.task_rows) for size in outer[-1:])) as task:
         for row in ((*task[:-1], rows) for rows in k.chunk_blocks(task[-1], outer[-1])) if outer else [()]:
@@ -45,7 +48,7 @@ def inverse_rms(k: Kernel, x: Ref, row: tuple[Value, ...], eps: float, wide: int
 def normalised(
     k: Kernel, x: Ref, row: tuple[Value, ...], gain: Ref | None, eps: float, wide: int
 ) -> Iterator[tuple[Columns, Value]]:
-    """The blocks, `wide` columns each, of one row after `nn.rms_norm`."""
+    """The blocks, `wide` columns each, of one row of `x` after `nn.rms_norm` with the weight `gain`."""
     width, (factor, values) = x.shape[-1], inverse_rms(k, x, row, eps, wide)
     for columns in k.column_blocks(width, width=wide):
         unit = (values if width <= wide else x[*row, columns]) * factor
