@@ -59,3 +59,17 @@ def test_hidden_states_are_what_the_head_reads_and_what_a_layer_gives(examples, 
     normed, stream = (outputs["hidden"] for outputs in found)
     assert_close(normed @ tensors["lm_head.weight"].T, expected)
     assert_close(stream / np.sqrt((stream**2).mean(1, keepdims=True) + 1e-5) * tensors["model.norm.weight"], normed)
+
+
+def test_a_soft_cap_costs_no_dispatch(examples, tiny, cli):
+    command = "compile", tiny, "--weights", "q8_0", "--emit", "exec"
+    assert len({cli(*command, *more).stdout.count("exec.dispatch") for more in ((), ("--pass", "soft-cap"))}) == 1
+    with vyrec.load(tiny, weights="q8_0") as plain, vyrec.load(tiny, weights="q8_0", passes=["soft-cap{cap=2}"]) as own:
+        expected, found = (model.sequence().feed(TOKENS, all_logits=True) for model in (plain, own))
+    assert np.abs(expected).max() > 2
+    assert_close(found, 2 * np.tanh(expected / 2), 1e-6)
+
+
+@pytest.mark.parametrize(("name", "target"), [("soft-cap", "cpu"), ("geglu", "cpu"), ("geglu", "vulkan")])
+def test_examples_pass_the_check(examples, tiny, cli, name, target):
+    assert name in cli("check", tiny, "--weights", "q8_0", "--pass", name, "--target", target).stdout

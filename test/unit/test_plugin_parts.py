@@ -52,6 +52,34 @@ class CapLogits(ModulePass):
         Rewriter.insert_op(cap, InsertPoint.before(output))
         output.operands[0] = cap.result
 """
+PRODUCT = """
+from vyrec.kernels.matmul import dense_tiles, product
+
+def squared_kernel(k, op, x, weight, result):
+    for tile in dense_tiles(k, result):
+        y = product(k, op, tile, x, weight)
+        result[tile] = y * y
+
+@vyrec.register_op(kernel=squared_kernel, meaning=lambda x, weight: (x @ weight.T) ** 2)
+@irdl_op_definition
+class SquaredOp(nn.ProductOp):
+    name = "my.squared"
+
+@vyrec.register_op(block=lambda k, op, at, x, shift: x[at] - shift[at[-1]], meaning=lambda x, shift: x - shift)
+@irdl_op_definition
+class ShiftOp(nn.NnOp):
+    name = "my.shift"
+    x = operand_def(nn.Tensor)
+    shift = operand_def(nn.Tensor)
+"""
+PRODUCT_TEXT = """!y = !nn.tensor<[n, 37], f32>
+nn.program @p {inputs = ["x", "b"], outputs = ["y"], bounds = [["n", 40]]}
+    (%x: !nn.tensor<[n, 96], f32>, %b: !nn.tensor<[37], f32>) {
+  %w = nn.weight {source = "w", stored = !nn.tensor<[37, 96], q4_0>} : !nn.tensor<[37, 96], q4_0>
+  %squared = my.squared %x, %w : !y
+  %y = my.shift %squared, %b : !y
+  nn.output[%y]
+}"""
 FORMAT = """
 fields = {"scale": half(64), "codes": Field("unsigned", 256, (strips(2, at=0, run=32),))}
 TQ2_0 = vyrec.register_format(Format("tq2_0", weights=256, size=66, fields=fields, zero=1))
@@ -196,3 +224,18 @@ def test_an_installed_plugin_offers_its_parts_but_changes_nothing_unasked(cli, r
 def test_a_faulty_part_is_blamed(tiny, plugin, text, blamed):
     with pytest.raises(vyrec.Error, match=blamed):
         vyrec.load(tiny, plugins=plugin(text))
+
+
+def test_a_plugins_product_is_packed_rounded_and_fused(cli, tmp_path):
+    (plugin := tmp_path / "product.py").write_text(HEADER + PRODUCT)
+    (source := tmp_path / "product.mlir").write_text(PRODUCT_TEXT)
+    text = cli("compile", source, "--plugin", plugin, "--target", "avx2", "--emit", "exec").stdout
+    (kernel,) = (part for part in text.split("exec.kernel") if "my.squared" in part or "my.shift" in part)
+    assert all(piece in kernel for piece in ("a8_32", "q4_0, panels", "my.squared", "my.shift", "rows = ["))
+    assert "ok" in cli("check", source, "--plugin", plugin).stdout
+
+
+@pytest.mark.parametrize("given", [{}, {"kernel": print, "block": print}])
+def test_an_op_has_a_kernel_or_a_block(given):
+    with pytest.raises(vyrec.ConfigError, match="either a kernel"):
+        vyrec.register_op(meaning=print, **given)

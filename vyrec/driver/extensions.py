@@ -7,7 +7,8 @@ from vyrec.dialects.text import OPS, new_context
 from vyrec.driver.plugins import Plugin
 from vyrec.errors import ConfigError
 from vyrec.formats.catalogue import FORMATS, WEIGHT_FORMATS
-from vyrec.kernels import KERNELS
+from vyrec.kernels import BLOCKS, KERNELS
+from vyrec.kernels.elementwise import on_every_block
 from vyrec.passes.exec.choose_schedule import OVERRIDES
 
 
@@ -32,9 +33,14 @@ def registry_entries(plugins: Sequence[Plugin]) -> list[tuple[Any, dict[Any, Any
         for plugin, choose, details in extensions_of(plugins, "schedule")
         if plugin.is_named
     ]
+    kernels, blocks = (
+        {op: plugin.blamed(f"the {part} of {op.name}")(own[part]) for plugin, op, own in ops if own[part]}
+        for part in ("kernel", "block")
+    )
     return [
         (OPS, {op.name: op for _, op, _ in ops}),
-        (KERNELS, {op: plugin.blamed(f"the kernel of {op.name}")(own["kernel"]) for plugin, op, own in ops}),
+        (KERNELS, kernels | {op: on_every_block(block) for op, block in blocks.items()}),
+        (BLOCKS, blocks),
         (MEANINGS, {op: plugin.blamed(f"the meaning of {op.name}")(own["meaning"]) for plugin, op, own in ops}),
         # A format that vyrec has since gained wins, so that the plugin keeps working.
         (FORMATS, by_name | FORMATS.own),

@@ -65,19 +65,31 @@ def register_pass(
     return mark
 
 
-def register_op(*, kernel: Callable[..., None], meaning: Callable[..., Any]) -> Callable[[Marked], Marked]:
-    """Mark an `nn.NnOp`, with its algorithm for every target and what it means in NumPy.
+def register_op(
+    *, meaning: Callable[..., Any], kernel: Callable[..., None] | None = None, block: Callable[..., Any] | None = None
+) -> Callable[[Marked], Marked]:
+    """Mark an `nn.NnOp`, with its algorithm for every target and its reference implementation in NumPy.
 
-    `kernel` is like those of `vyrec.kernels`, and `meaning` like those of `vyrec.reference.meanings`.
+    `kernel(k, op, **refs)` lays out tasks and stores the result. An elementwise op gives `block(k, op, at, **refs)`
+    instead, which returns the block of the result at `at`, so that it can fuse into the kernel of an operand.
+    `meaning` takes the op's operands and attributes by name.
     """
+    if (kernel is None) == (block is None):
+        raise ConfigError("register_op takes either a kernel or, for an elementwise op, a block.")
 
     def mark(kind: Any) -> Any:
-        from vyrec.dialects.nn import NnOp
+        from xdsl.irdl import traits_def
+
+        from vyrec.dialects.nn import Elementwise, NnOp
 
         require_subclass(kind, NnOp, "an nn op")
         if "get_irdl_definition" not in vars(kind):
             raise ConfigError(f"{kind.__name__} is not defined yet. Put @irdl_op_definition under @register_op.")
-        return marked(kind, "op", kernel=kernel, meaning=meaning)
+        if block is None and kind.has_trait(Elementwise):
+            raise ConfigError(f"{kind.__name__} is elementwise, so give register_op its block, not a kernel.")
+        if block is not None:
+            kind.traits = traits_def(*kind.traits, Elementwise())
+        return marked(kind, "op", kernel=kernel, block=block, meaning=meaning)
 
     return mark
 
