@@ -21,7 +21,9 @@ from vyrec.models.step import Step
 class Tapped(Step):
     def layer(self, h, layer):
         h = super().layer(h, layer)
-        return self.output("first", h) if layer == 0 else h
+        if layer == 0:
+            self.output("first", self.norm(h, self.weights("final_gain", self.hidden)))
+        return h
 
     def head(self, h):
         return super().head(self.output("last", h))
@@ -41,7 +43,7 @@ class Early(Step):
     name = "early"
 
     def build(self):
-        return self.graph.finish(first=self.layer(self.embed(), 0))
+        return self.graph.finish(first=self.norm(self.layer(self.embed(), 0), self.weights("final_gain", self.hidden)))
 
 @vyrec.register_family("deepseek_v3")
 class Family(HubDeepSeekV3):

@@ -73,6 +73,16 @@ def test_a_batch_of_several_steps_gives_each_sequence_its_rows(model, all_logits
             assert_array_equal(found[name], rows if all_logits or name == "first" else rows[-1])
 
 
+def test_only_the_outputs_that_are_wanted_are_computed(model):
+    def dispatches_for(*outputs):
+        with model.profiling() as ticks:
+            model.sequence().feed([1], outputs=outputs)
+        return set(np.flatnonzero(ticks))
+
+    logits, last, both = dispatches_for("logits"), dispatches_for("last"), dispatches_for("logits", "first")
+    assert last < logits < both and len(logits - last) == len(both - logits) == 1
+
+
 def test_second_programs_match_the_reference(model, expected):
     check_second_programs(model, *expected)
 

@@ -18,6 +18,7 @@ from vyrec.passes.exec.form_loaders import FormLoaders
 from vyrec.passes.exec.fuse_kernels import FuseKernels
 from vyrec.passes.exec.overlap_dispatches import OverlapDispatches
 from vyrec.passes.exec.plan_memory import PlanMemory
+from vyrec.passes.exec.skip_outputs import SkipOutputs
 from vyrec.passes.exec.skip_sorting import SkipSorting
 from vyrec.passes.exec.split_attention import SplitAttention
 from vyrec.passes.loop.tile import Tile
@@ -60,6 +61,7 @@ ORDER: dict[str, tuple[ModulePass | Hook, ...]] = {
         Hook.BEFORE_FUSION,
         # The passes above take a kernel for one op.
         FuseKernels(),
+        SkipOutputs(),
         # Lifetimes are counted in phases, so the phases come first.
         OverlapDispatches(),
         PlanMemory(),

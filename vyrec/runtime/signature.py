@@ -6,6 +6,8 @@ from vyrec.runtime.manifest import ARRAY_FORMATS, STEP, Buffer, Entry
 INPUTS = {"tokens": "tokens", "positions": "tokens", "tables": "tokens", "pages": "page_entries", "rows": "outputs"}
 """Each `u32` input that the runtime fills, with its size."""
 LOGITS = "logits"
+WANTS = "wants_"
+"""Before an output's name, a size that is 0 in a call that can skip it, and otherwise 1."""
 
 
 def filled_inputs(entry: Entry) -> dict[str, str]:

@@ -14,6 +14,7 @@ from vyrec.runtime.manifest import STEP, Buffer, Entry, Manifest
 from vyrec.runtime.signature import (
     INPUTS,
     LOGITS,
+    WANTS,
     check_signature,
     filled_inputs,
     given_inputs,
@@ -177,6 +178,7 @@ class Step:
                 outputs[name] = results[name][first : first + count]
             else:
                 outputs[name] = self._unwanted(name, max(count, 1))
+            sizes[WANTS + self.outputs[name].name] = int(len(outputs[name]) > 0)
         arguments = [*map(self._arrays.__getitem__, self._order), *outputs.values()]
         ordered = list(map(sizes.__getitem__, self.entry.bounds))
         # The run waits for other threads. If one of them collected an abandoned answer, it would wait for the model.

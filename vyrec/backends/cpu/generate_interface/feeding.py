@@ -15,6 +15,7 @@ from vyrec.backends.cpu.generate_workers import FIRST_ARGUMENT, function, pointe
 from vyrec.dialects import nn, vec
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.dialects.vec_emitter import VecEmitter
+from vyrec.passes.exec.skip_outputs import WANTS
 
 EXPONENT = 0x7F80_0000
 
@@ -71,8 +72,10 @@ def one_step(model: Interface) -> vec.FunctionOp:
                     model.paging.slot(trail, listed).to(i32), engine, entry * 4, plus=offsets[model.slots_of(trail)]
                 )
     set_slot(e, engine, FIRST_ARGUMENT + model.logits_argument, logits)
+    others = {WANTS + output.name for output in model.outputs}
     for slot, name in enumerate(model.sizes, FIRST_ARGUMENT + model.arguments):
-        set_slot(e, engine, slot, sizes[name])
+        if name not in others:  # The logits are always wanted, since they show whether the weights are whole.
+            set_slot(e, engine, slot, sizes[name] if name in sizes else e.scalar(1))
     slots, no_profile = pointer_at(e, address + at.SLOTS), pointer_at(e, e.scalar(0))
     e.call("vyrec_run", engine, model.program, slots, e.load(i64, engine, at.THREADS), no_profile)
     return e.finish("vyrec_one_step", e.call("vyrec_all_finite", pointer_at(e, logits), outputs * model.vocabulary))
@@ -100,6 +103,9 @@ def point_outputs(
         unwanted = engine_at + model.offsets[f"unwanted {output.name}"]
         address = given.value.equals(0).select(unwanted, given.value + first * output.row_bytes)
         set_slot(e, pointer_at(e, engine_at), FIRST_ARGUMENT + output.argument, address)
+        if (size := WANTS + output.name) in model.sizes:
+            slot = FIRST_ARGUMENT + model.arguments + model.sizes.index(size)
+            set_slot(e, pointer_at(e, engine_at), slot, given.value.differs(0).to(i64, signed=False))
 
 
 def feed_outputs(model: Interface) -> vec.FunctionOp:

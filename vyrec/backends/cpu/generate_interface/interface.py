@@ -16,6 +16,7 @@ from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.module import setting
 from vyrec.errors import CompileError, ConfigError
 from vyrec.passes.exec.plan_memory import largest_size
+from vyrec.passes.exec.skip_outputs import WANTS
 from vyrec.passes.target import target_of
 from vyrec.targets import Cpu
 
@@ -170,7 +171,8 @@ def is_whole_model(step: exec.ProgramOp) -> bool:
     trails = sorted(name for name, *_ in step.trails.data)
     inputs, sizes = (len(INPUTS) + 1 + len(trails), {*SIZES, "trail_entries"}) if trails else (len(INPUTS), {*SIZES})
     lists_trails = sorted(step.inputs.data[len(INPUTS) + 1 :]) == trails
-    return len(step.inputs.data) == inputs and bool(step.outputs.data) and set(step.largest) == sizes and lists_trails
+    has_sizes = step.largest.keys() - {WANTS + name for name in step.outputs.data} == sizes
+    return len(step.inputs.data) == inputs and bool(step.outputs.data) and has_sizes and lists_trails
 
 
 def describe_output(step: exec.ProgramOp, argument: int) -> Output:
