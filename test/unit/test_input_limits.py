@@ -219,7 +219,10 @@ def test_paths_may_hold_a_tilde_spaces_accents_and_brackets(tiny, cli, tmp_path,
 
 def test_a_prompt_file_is_utf8_with_or_without_a_mark(tiny, cli, monkeypatch):
     asked = []
-    monkeypatch.setattr("vyrec.cli.run.answer", lambda _, chat, request: asked.append(chat[-1]["content"]))
+    monkeypatch.setattr("vyrec.cli.run.answer", lambda *_: None)
+    monkeypatch.setattr(
+        "vyrec.text.conversation.Conversation.remember", lambda _, question, answer: asked.append(question["content"])
+    )
     for encoding in ("utf-8", "utf-8-sig"):
         cli("run", tiny, stdin="Größe\r\n".encode(encoding))
     for encoding in ("cp1252", "utf-16"):
