@@ -80,20 +80,17 @@ class Opt:
             return show(module, generic=self.generic, locations=self.toolchain.instruments.locations)
 
     def run(self, text: str, name: str, *, split: bool, verify_diagnostics: bool) -> tuple[str, list[Error]]:
-        """The output, and the failures.
-
-        In a text that expects no error anywhere, `verify_diagnostics` makes errors part of the output, for FileCheck.
-        """
-        outputs, failures, is_annotated = [], list[Error](), bool(EXPECTATION.search(text))
+        """The output, and the failures."""
+        outputs, failures = [], list[Error]()
         for chunk in chunks_of(text) if split else [text]:
             unmet = list(expectations(chunk)) if verify_diagnostics else []
             try:
                 outputs.append(self.transform(chunk, name))
             except Error as error:
-                outputs.append(f"{error}\n" if verify_diagnostics and not is_annotated else "")
+                outputs.append("")
                 if met := next((expected for expected in unmet if expected.is_met_by(error)), None):
                     unmet.remove(met)
-                elif not outputs[-1]:
+                else:
                     failures.append(CompileError(f"unexpected error: {error}") if verify_diagnostics else error)
             for each in unmet:
                 failures.append(CompileError(f'{name}:{each.stated_at}: expected error "{each.text}" was not produced'))

@@ -1,4 +1,4 @@
-// RUN: vyrec-opt %s --split-input-file --verify-diagnostics --parsing-diagnostics | filecheck %s
+// RUN: vyrec-opt %s --split-input-file --verify-diagnostics | filecheck %s
 
 // CHECK: matrix.fma %a, %b, %sum : !matrix.tile<sum, 16, 8>
 vec.function @valid (%a: !matrix.tile<a, 16, 32>, %b: !matrix.tile<b, 32, 8>, %sum: !matrix.tile<sum, 16, 8>, %n: i32) {
@@ -7,36 +7,36 @@ vec.function @valid (%a: !matrix.tile<a, 16, 32>, %b: !matrix.tile<b, 32, 8>, %s
 }
 
 // -----
-// CHECK: matrix.fma: the operands must be an a, a b and a sum
 vec.function @f (%a: !matrix.tile<a, 8, 8>, %b: !matrix.tile<b, 8, 8>, %sum: !matrix.tile<sum, 8, 8>, %n: i32) {
+  // expected-error @+1 {{matrix.fma: the operands must be an a, a b and a sum}}
   %0 = matrix.fma %b, %a, %sum : !matrix.tile<sum, 8, 8>
   vec.return %n
 }
 
 // -----
-// CHECK: matrix.fma: the shapes do not fit
 vec.function @f (%a: !matrix.tile<a, 8, 16>, %b: !matrix.tile<b, 8, 8>, %sum: !matrix.tile<sum, 8, 8>, %n: i32) {
+  // expected-error @+1 {{matrix.fma: the shapes do not fit}}
   %0 = matrix.fma %a, %b, %sum : !matrix.tile<sum, 8, 8>
   vec.return %n
 }
 
 // -----
-// CHECK: matrix.fma: the result has the type of the addend
 vec.function @f (%a: !matrix.tile<a, 8, 8>, %b: !matrix.tile<b, 8, 8>, %sum: !matrix.tile<sum, 8, 8>, %n: i32) {
+  // expected-error @+1 {{matrix.fma: the result has the type of the addend}}
   %0 = matrix.fma %a, %b, %sum : !matrix.tile<a, 8, 8>
   vec.return %n
 }
 
 // -----
-// CHECK: Expected one of
 vec.function @f (%n: i32) {
+  // expected-error @+1 {{Expected one of}}
   %0 = matrix.zero : !matrix.tile<c, 8, 8>
   vec.return %n
 }
 
 // -----
-// CHECK: matrix.mul: all three tiles have one type
 vec.function @f (%a: !matrix.tile<a, 8, 8>, %sum: !matrix.tile<sum, 8, 8>, %n: i32) {
+  // expected-error @+1 {{matrix.mul: all three tiles have one type}}
   %0 = matrix.mul %sum, %a : !matrix.tile<sum, 8, 8>
   vec.return %n
 }

@@ -1,355 +1,355 @@
-// RUN: vyrec-opt %s --split-input-file --verify-diagnostics --parsing-diagnostics | filecheck %s
+// RUN: vyrec-opt %s --split-input-file --verify-diagnostics
 
-// CHECK: nn.embed: tokens is f32, expected u32
 nn.program @p {inputs = ["x", "v"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %v: !nn.tensor<[4], f32>) {
+  // expected-error @+1 {{nn.embed: tokens is f32, expected u32}}
   %0 = nn.embed %x, %v : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.embed: the table needs a fixed number of rows
 nn.program @p {inputs = ["x", "i"], outputs = [], bounds = [["n", 4]]} (%x: !nn.tensor<[n, 4], f32>, %i: !nn.tensor<[4], u32>) {
+  // expected-error @+1 {{nn.embed: the table needs a fixed number of rows}}
   %0 = nn.embed %x, %i : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.rms_norm: gain has shape [3], expected [4]
 nn.program @p {inputs = ["x", "g"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %g: !nn.tensor<[3], f32>) {
+  // expected-error @+1 {{nn.rms_norm: gain has shape [3], expected [4]}}
   %0 = nn.rms_norm %x gain %g {eps = 0.5} : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.add: the result cannot be a8_16
 nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[1, 16], f32>) {
+  // expected-error @+1 {{nn.add: the result cannot be a8_16}}
   %0 = nn.add %x, %x : !nn.tensor<[1, 16], a8_16>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.add: only the first size of residual may be named
 nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[1, n], f32>) {
+  // expected-error @+1 {{nn.add: only the first size of residual may be named}}
   %0 = nn.add %x, %x : !nn.tensor<[1, n], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.take_rows: result has shape [3, 4], expected [4, 4]
 nn.program @p {inputs = ["x", "i"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %i: !nn.tensor<[4], u32>) {
+  // expected-error @+1 {{nn.take_rows: result has shape [3, 4], expected [4, 4]}}
   %0 = nn.take_rows %x, %i : !nn.tensor<[3, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.rope_angles: pairs is 'thirds', expected one of adjacent, halves
 nn.program @p {inputs = ["i", "f"], outputs = []} (%i: !nn.tensor<[4], u32>, %f: !nn.tensor<[2], f32>) {
+  // expected-error @+1 {{nn.rope_angles: pairs is 'thirds', expected one of adjacent, halves}}
   %0 = nn.rope_angles %i, %f {pairs = "thirds"} : !nn.tensor<[4, 2, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.rotary_attention: query heads must share key heads evenly
 nn.program @p {inputs = ["x", "h", "i", "k"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %h: !nn.tensor<[4, 2, 4], f32>, %i: !nn.tensor<[4], u32>, %k: !nn.tensor<[4, 8], f32>) {
+  // expected-error @+1 {{nn.rotary_attention: query heads must share key heads evenly}}
   %0 = nn.rotary_attention %x, %h, %i, %i, %i, %k, %k {scale = 1.0, pairs = "halves"} : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.gqa: query heads must share key heads evenly
 nn.program @p {inputs = ["x", "h", "i", "k"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %h: !nn.tensor<[4, 2, 4], f32>, %i: !nn.tensor<[4], u32>, %k: !nn.tensor<[8, 4], f32>) {
+  // expected-error @+1 {{nn.gqa: query heads must share key heads evenly}}
   %0 = nn.gqa %x, %h, %i, %i, %i, %x, %k, %k, %x {scale = 1.0, pairs = "halves"} : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.mla: query_down, query_gain go together
 nn.program @p {inputs = ["x", "h", "i"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %h: !nn.tensor<[4, 2, 4], f32>, %i: !nn.tensor<[4], u32>) {
+  // expected-error @+1 {{nn.mla: query_down, query_gain go together}}
   %0 = nn.mla %x, %h, %i, %i, %i, %x, %x, %x, %h, %h, %x query_down %x {scale = 1.0, pairs = "halves", eps = 0.5} : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.latent_attention: latents has shape [4, 2, 4], expected [any, 1, 8]
 nn.program @p {inputs = ["h", "w"], outputs = []} (%h: !nn.tensor<[4, 2, 4], f32>, %w: !nn.tensor<[2, 8, 4], f32>) {
+  // expected-error @+1 {{nn.latent_attention: latents has shape [4, 2, 4], expected [any, 1, 8]}}
   %0 = nn.latent_attention %h, %h, %h, %h, %w, %w {scale = 1.0} : !nn.tensor<[4, 2, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.mlp: up has shape [3, 4], expected [4, 4]
 nn.program @p {inputs = ["x", "u"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %u: !nn.tensor<[3, 4], f32>) {
+  // expected-error @+1 {{nn.mlp: up has shape [3, 4], expected [4, 4]}}
   %0 = nn.mlp %x, %x, %u, %x : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.moe: top_k exceeds the experts to choose from
 nn.program @p {inputs = ["x", "e"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %e: !nn.tensor<[4, 4, 4], f32>) {
+  // expected-error @+1 {{nn.moe: top_k exceeds the experts to choose from}}
   %0 = nn.moe %x, %x, %e, %e, %e {top_k = 5} : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.lm_head: bias has shape [4, 4], expected [4]
 nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[4, 4], f32>) {
+  // expected-error @+1 {{nn.lm_head: bias has shape [4, 4], expected [4]}}
   %0 = nn.lm_head %x, %x bias %x : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.matmul: order, runs go together
 nn.program @p {inputs = ["x", "i"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %i: !nn.tensor<[4, 1], u32>) {
+  // expected-error @+1 {{nn.matmul: order, runs go together}}
   %0 = nn.matmul %x, %x order %i : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.matmul: a routed weight must be a stack of matrices
 nn.program @p {inputs = ["x", "i"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %i: !nn.tensor<[4, 1], u32>) {
+  // expected-error @+1 {{nn.matmul: a routed weight must be a stack of matrices}}
   %0 = nn.matmul %x, %x order %i runs %i : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.matmul: gate_bias needs gate
 nn.program @p {inputs = ["x", "b"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %b: !nn.tensor<[4], f32>) {
+  // expected-error @+1 {{nn.matmul: gate_bias needs gate}}
   %0 = nn.matmul %x, %x gate_bias %b : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.matmul: a8_16 cannot meet !nn.tensor<[1, 32], q8_0>
 nn.program @p {inputs = ["x", "w"], outputs = []} (%x: !nn.tensor<[1, 32], a8_16>, %w: !nn.tensor<[1, 32], q8_0>) {
+  // expected-error @+1 {{nn.matmul: a8_16 cannot meet !nn.tensor<[1, 32], q8_0>}}
   %0 = nn.matmul %x, %w : !nn.tensor<[1, 1], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.map: the shapes [4, 4] and [4, 2, 4] do not broadcast
 nn.program @p {inputs = ["x", "h"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %h: !nn.tensor<[4, 2, 4], f32>) {
+  // expected-error @+1 {{nn.map: the shapes [4, 4] and [4, 2, 4] do not broadcast}}
   %0 = nn.swiglu %x, %h : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.convert: result is f32, expected u32
 nn.program @p {inputs = ["i"], outputs = []} (%i: !nn.tensor<[4], u32>) {
+  // expected-error @+1 {{nn.convert: result is f32, expected u32}}
   %0 = nn.convert %i : !nn.tensor<[4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.rope: angles has shape [4, 4], expected [4, 2, any]
 nn.program @p {inputs = ["x", "h"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %h: !nn.tensor<[4, 2, 4], f32>) {
+  // expected-error @+1 {{nn.rope: angles has shape [4, 4], expected [4, 2, any]}}
   %0 = nn.rope %h, %x {pairs = "halves"} : !nn.tensor<[4, 2, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.cache_write: the result is the cache
 nn.program @p {inputs = ["h", "c", "i"], outputs = []} (%h: !nn.tensor<[4, 2, 4], f32>, %c: !nn.tensor<[4, 2, 64, 4], f32>, %i: !nn.tensor<[4], u32>) {
+  // expected-error @+1 {{nn.cache_write: the result is the cache}}
   %0 = nn.cache_write %h, %c, %i, %i, %i : !nn.tensor<[4, 2, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.attention: query heads must share key heads evenly
 nn.program @p {inputs = ["h", "k"], outputs = []} (%h: !nn.tensor<[4, 2, 4], f32>, %k: !nn.tensor<[4, 3, 4], f32>) {
+  // expected-error @+1 {{nn.attention: query heads must share key heads evenly}}
   %0 = nn.attention %h, %k, %k {scale = 1.0} : !nn.tensor<[4, 2, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.attention: positions, tables, pages go together
 nn.program @p {inputs = ["h", "c", "i"], outputs = []} (%h: !nn.tensor<[4, 2, 4], f32>, %c: !nn.tensor<[4, 2, 64, 4], f32>, %i: !nn.tensor<[4], u32>) {
+  // expected-error @+1 {{nn.attention: positions, tables, pages go together}}
   %0 = nn.attention %h, %c, %c pages %i {scale = 1.0} : !nn.tensor<[4, 2, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.route: cannot keep 1 of 3 equal groups
 nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[4, 4], f32>) {
+  // expected-error @+1 {{nn.route: cannot keep 1 of 3 equal groups}}
   %0, %1 = nn.route %x {top_k = 1, groups = 3} : !nn.tensor<[4, 1], f32>, !nn.tensor<[4, 1], u32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.route: group_top exceeds a group's experts
 nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[4, 4], f32>) {
+  // expected-error @+1 {{nn.route: group_top exceeds a group's experts}}
   %0, %1 = nn.route %x {top_k = 1, groups = 4, group_top = 2} : !nn.tensor<[4, 1], f32>, !nn.tensor<[4, 1], u32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.sort_by_expert: runs has shape [4, 2], expected [any, 3]
 nn.program @p {inputs = ["e"], outputs = []} (%e: !nn.tensor<[4, 2], u32>) {
+  // expected-error @+1 {{nn.sort_by_expert: runs has shape [4, 2], expected [any, 3]}}
   %0, %1 = nn.sort_by_expert %e : !nn.tensor<[4, 2], u32>, !nn.tensor<[4, 2], u32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.combine: weights has shape [4, 4], expected [4, 2]
 nn.program @p {inputs = ["x", "h"], outputs = []} (%x: !nn.tensor<[4, 4], f32>, %h: !nn.tensor<[4, 2, 4], f32>) {
+  // expected-error @+1 {{nn.combine: weights has shape [4, 4], expected [4, 2]}}
   %0 = nn.combine %h, %x : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.weight: a weight has one to three fixed sizes
 nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.weight: a weight has one to three fixed sizes}}
   %0 = nn.weight {source = "w", stored = !nn.tensor<[4, 4], f32>} : !nn.tensor<[n, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.weight: a vector cannot be transposed
 nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.weight: a vector cannot be transposed}}
   %0 = nn.weight {source = "w", stored = !nn.tensor<[4], f32>, transposed = true} : !nn.tensor<[4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.weight: rows of 3 cannot be cut from stored rows of 4
 nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.weight: rows of 3 cannot be cut from stored rows of 4}}
   %0 = nn.weight {source = "w", stored = !nn.tensor<[4, 4], f32>} : !nn.tensor<[4, 3], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.weight: w has 4 rows, but 5 are needed
 nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.weight: w has 4 rows, but 5 are needed}}
   %0 = nn.weight {source = "w", stored = !nn.tensor<[4, 4], f32>, first_row = 1} : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.weight: panels must be [rows, unit]
 nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.weight: panels must be [rows, unit]}}
   %0 = nn.weight {source = "w", stored = !nn.tensor<[4, 4], f32>, panels = [16]} : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.constant: values must be numbers
 nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.constant: values must be numbers}}
   %0 = nn.constant {values = ["one"]} : !nn.tensor<[1], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.constant: the result must fit the values
 nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.constant: the result must fit the values}}
   %0 = nn.constant {values = [1.0]} : !nn.tensor<[2], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.cache: expected [cache_pages, heads, at most 64, width]
 nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.cache: expected [cache_pages, heads, at most 64, width]}}
   %0 = nn.cache : !nn.tensor<[cache_pages, 1, 65, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.cache: a cache cannot be quantised
 nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.cache: a cache cannot be quantised}}
   %0 = nn.cache : !nn.tensor<[cache_pages, 1, 64, 32], q8_0>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.reshape: a view keeps its format
 nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[4, 4], f32>) {
+  // expected-error @+1 {{nn.reshape: a view keeps its format}}
   %0 = nn.reshape %x : !nn.tensor<[4, 4], f16>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.reshape: !nn.tensor<[16], f32> is no view of
 nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[4, 4], f32>) {
+  // expected-error @+1 {{nn.reshape: !nn.tensor<[16], f32> is no view of}}
   %0 = nn.reshape %x : !nn.tensor<[16], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.slice: !nn.tensor<[4, 2], f32> is no view of
 nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[4, 4], f32>) {
+  // expected-error @+1 {{nn.slice: !nn.tensor<[4, 2], f32> is no view of}}
   %0 = nn.slice %x {start = 3} : !nn.tensor<[4, 2], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.transpose: !nn.tensor<[4, 4], f32> is no view of
 nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[4, 4], f32>) {
+  // expected-error @+1 {{nn.transpose: !nn.tensor<[4, 4], f32> is no view of}}
   %0 = nn.transpose %x {axes = [0, 0]} : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.program: each argument needs a name in `inputs`
+// expected-error @+1 {{nn.program: each argument needs a name in `inputs`}}
 nn.program @p {inputs = ["x"], outputs = []} () { nn.output[] }
 
 // -----
-// CHECK: nn.program: each output needs a name in `outputs`
+// expected-error @+1 {{nn.program: each output needs a name in `outputs`}}
 nn.program @p {inputs = [], outputs = ["y"]} () { nn.output[] }
 
 // -----
-// CHECK: nn.program: `inputs` and `outputs` must be distinct strings
+// expected-error @+1 {{nn.program: `inputs` and `outputs` must be distinct strings}}
 nn.program @p {inputs = ["x"], outputs = ["x"]} (%x: !nn.tensor<[4], f32>) { nn.output[%x] }
 
 // -----
-// CHECK: nn.program: bounds must look like
+// expected-error @+1 {{nn.program: bounds must look like}}
 nn.program @p {inputs = [], outputs = [], bounds = [8]} () { nn.output[] }
 
 // -----
-// CHECK: nn.program: the size 'tokens' is not in `bounds`
+// expected-error @+1 {{nn.program: the size 'tokens' is not in `bounds`}}
 nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[tokens], f32>) {
   nn.output[]
 }
 
 // -----
-// CHECK: unknown format 'q3'
+// expected-error @+1 {{unknown format 'q3'}}
 nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[4], q3>) {
   nn.output[]
 }
 
 // -----
-// CHECK: a shape needs at least one axis, and sizes above 0
+// expected-error @+1 {{a shape needs at least one axis, and sizes above 0}}
 nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[0], f32>) {
   nn.output[]
 }
 
 // -----
-// CHECK: rows of 4 do not fill whole q8_0 blocks
+// expected-error @+1 {{rows of 4 do not fill whole q8_0 blocks}}
 nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[4], q8_0>) {
   nn.output[]
 }
 
 // -----
-// CHECK: nn.add has no setting 'eps'
 nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[4, 4], f32>) {
+  // expected-error @+1 {{nn.add has no setting 'eps'}}
   %0 = nn.add %x, %x {eps = 0.5} : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.add setting 'scale': expected float, got 'big'
 nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[4, 4], f32>) {
+  // expected-error @+1 {{nn.add setting 'scale': expected float, got 'big'}}
   %0 = nn.add %x, %x {scale = "big"} : !nn.tensor<[4, 4], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.matmul: takes only one of order, experts and logits
 nn.program @p {inputs = ["x", "w", "e", "z"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %e: !nn.tensor<[1, 2], u32>, %z: !nn.tensor<[1, 4], f32>) {
+  // expected-error @+1 {{nn.matmul: takes only one of order, experts and logits}}
   %0 = nn.matmul %x, %w experts %e logits %z {routing = [2, "softmax", 1, 1, 1]} : !nn.tensor<[1, 2, 8], f32>
   nn.output[]
 }
 
 // -----
-// CHECK: nn.matmul: routing needs logits
 nn.program @p {inputs = ["x", "w", "e"], outputs = []} (%x: !nn.tensor<[1, 8], f32>, %w: !nn.tensor<[4, 8, 8], f32>, %e: !nn.tensor<[1, 2], u32>) {
+  // expected-error @+1 {{nn.matmul: routing needs logits}}
   %0 = nn.matmul %x, %w experts %e {routing = [2, "softmax", 1, 1, 1]} : !nn.tensor<[1, 2, 8], f32>
   nn.output[]
 }

@@ -46,5 +46,5 @@ nn.program @not_asked {inputs = [], outputs = ["w"]} () {
 }
 
 // -----
-// CHECK: weights cannot be converted to 'q4_k'. Use one of f32, f16, bf16, q8_0, q4_0.
+// expected-error @unknown {{weights cannot be converted to 'q4_k'. Use one of f32, f16, bf16, q8_0, q4_0.}}
 builtin.module attributes {vyrec.weights = "q4_k"} {}

@@ -31,7 +31,7 @@ nn.program @each_trail_has_pages_of_its_own {inputs = ["x", "offsets", "weight",
 }
 
 // -----
-// CHECK: @unwritten: a sliding-window cache needs one nn.trail_write, whose slots are an input.
+// expected-error @+1 {{@unwritten: a sliding-window cache needs one nn.trail_write, whose slots are an input.}}
 nn.program @unwritten {inputs = ["x", "i"], outputs = ["y"]} (%x: !nn.tensor<[1, 1, 32], f32>, %i: !nn.tensor<[1], u32>) {
   %window = nn.cache {trail = [1, 6]} : !nn.tensor<[cache_pages, 1, 64, 32], f16>
   %y = nn.sparse_attention %x, %i recent %window places %i slots %i {scale = 0.5, window = 7} : !nn.tensor<[1, 1, 32], f32>

@@ -83,23 +83,23 @@ nn.program @promises {inputs = ["ids", "rows"], outputs = ["y"], bounds = [["tok
 }
 
 // -----
-// CHECK: @layer: nn.lm_head has no kernel
 nn.program @layer {inputs = ["x"], outputs = ["y"]} (%x: !nn.tensor<[4, 4], f32>) {
+  // expected-error @+1 {{@layer: nn.lm_head has no kernel}}
   %y = nn.lm_head %x, %x : !nn.tensor<[4, 4], f32>
   nn.output[%y]
 }
 
 // -----
-// CHECK: only the first size of a view and its source may be named
 nn.program @named_stride {inputs = ["x"], outputs = ["y"], bounds = [["tokens", 8]]} (%x: !nn.tensor<[tokens, 4], f32>) {
+  // expected-error @+1 {{only the first size of a view and its source may be named}}
   %y = nn.transpose %x {axes = [1, 0]} : !nn.tensor<[4, tokens], f32>
   nn.output[%y]
 }
 
 // -----
-// CHECK: nn.slice cannot view a weight that lies in panels
 nn.program @view_of_panels {inputs = [], outputs = ["y"]} () {
   %w = nn.weight {source = "w", stored = !nn.tensor<[4, 4], f32>, panels = [16, 4]} : !nn.tensor<[4, 4], f32>
+  // expected-error @+1 {{nn.slice cannot view a weight that lies in panels}}
   %y = nn.slice %w : !nn.tensor<[4, 2], f32>
   nn.output[%y]
 }

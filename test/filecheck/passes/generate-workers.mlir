@@ -35,29 +35,29 @@ builtin.module attributes {vyrec.target = "vulkan"} {
 }
 
 // -----
-// CHECK: @p: a buffer has no offset; run plan-memory first
 vec.function @k {role = "kernel"} (%x: !vec.ptr, %begin: i64, %end: i64) {
   vec.return %end
 }
 exec.program @p {inputs = [], outputs = []} () {
   %scratch = exec.alloc : !exec.buffer<[4], f32>
+  // expected-error @+1 {{@p: a buffer has no offset; run plan-memory first}}
   exec.dispatch @k[][%scratch]
 }
 
 // -----
-// CHECK: exec.dispatch: @k takes 1 buffers, not 0
 vec.function @k {role = "kernel"} (%x: !vec.ptr, %begin: i64, %end: i64) {
   vec.return %end
 }
 exec.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{exec.dispatch: @k takes 1 buffers, not 0}}
   exec.dispatch @k[][]
 }
 
 // -----
-// CHECK: @p: @k needs the size 'n', which is not in `bounds`
 vec.function @k {role = "kernel", sizes = ["n"]} (%n: i64, %begin: i64, %end: i64) {
   vec.return %n
 }
 exec.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{@p: @k needs the size 'n', which is not in `bounds`}}
   exec.dispatch @k[][]
 }

@@ -43,8 +43,8 @@ exec.program @weights_follow_one_another {inputs = [], outputs = []} () {
 }
 
 // -----
-// CHECK: @unbounded: exec.alloc needs a limit for 'tokens'. Add it to `bounds`.
 exec.program @unbounded {inputs = [], outputs = []} () {
+  // expected-error @+1 {{@unbounded: exec.alloc needs a limit for 'tokens'. Add it to `bounds`.}}
   %0 = exec.alloc : !exec.buffer<[tokens], f32>
 }
 

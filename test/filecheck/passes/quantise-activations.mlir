@@ -47,5 +47,5 @@ builtin.module attributes {vyrec.precision = "exact"} {
 }
 
 // -----
-// CHECK: unknown precision 'sloppy'. Use one of fast, exact.
+// expected-error @unknown {{unknown precision 'sloppy'. Use one of fast, exact.}}
 builtin.module attributes {vyrec.precision = "sloppy"} {}

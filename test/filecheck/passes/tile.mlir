@@ -24,15 +24,15 @@ exec.kernel @a_dot_for_each_height {schedule = #exec.schedule<columns = 8, rows 
 }
 
 // -----
-// CHECK: @unscheduled: the kernel has no schedule
+// expected-error @+1 {{@unscheduled: the kernel has no schedule}}
 exec.kernel @unscheduled (%x: !exec.buffer<[2, 8], f32>, %y: !exec.buffer<[2, 8], f16>) {
   exec.pack %x, %y
 }
 
 // -----
-// CHECK: @splits_a_group: a8_32 cannot be stored in blocks of 16 columns
 exec.kernel @splits_a_group {schedule = #exec.schedule<columns = 16>} (%x: !exec.buffer<[n, 64], f32>, %y: !exec.buffer<[n, 64], a8_32>) {
   %0 = exec.read %x : !nn.tensor<[n, 64], f32>
+  // expected-error @+1 {{@splits_a_group: a8_32 cannot be stored in blocks of 16 columns}}
   %1 = nn.convert %0 : !nn.tensor<[n, 64], a8_32>
   exec.write %1, %y
 }

@@ -88,18 +88,18 @@ builtin.module attributes {vyrec.target = "vulkan matrix_rows=16 matrix_columns=
 }
 
 // -----
-// CHECK: @crowded: the schedule's ways need 8 subgroups, but a task has 4
 builtin.module attributes {vyrec.target = "vulkan subgroups=4"} {
+  // expected-error @+1 {{@crowded: the schedule's ways need 8 subgroups, but a task has 4}}
   exec.kernel @crowded () {
     loop.grid[] {ways = [1, 1, 8]} () {}
   }
 }
 
 // -----
-// CHECK: @uneven: a block of 3 rows cannot be divided 2 ways
 builtin.module attributes {vyrec.target = "vulkan"} {
   exec.kernel @uneven () {
     loop.grid[] {ways = [2, 1, 1]} () {
+      // expected-error @+1 {{@uneven: a block of 3 rows cannot be divided 2 ways}}
       %0 = loop.range : !loop.block<3x1xindex>
     }
   }

@@ -36,47 +36,46 @@ builtin.module attributes {vyrec.target = "vulkan matrix_rows=16 matrix_columns=
 }
 
 // -----
-// CHECK: @no_matrices: !loop.tiles<16, 32> needs cooperative matrices that divide it, and ways that divide only rows
 builtin.module attributes {vyrec.target = "vulkan"} {
   exec.kernel @no_matrices () {
     loop.grid[] () {
+      // expected-error @+1 {{@no_matrices: !loop.tiles<16, 32> needs cooperative matrices that divide it, and ways that divide only rows}}
       %0 = loop.zero_tiles : !loop.tiles<16, 32>
     }
   }
 }
 
 // -----
-// CHECK: @on_a_cpu: !loop.tiles<16, 32> needs cooperative matrices
 builtin.module attributes {vyrec.target = "avx2"} {
   exec.kernel @on_a_cpu () {
     loop.grid[] () {
+      // expected-error @+1 {{@on_a_cpu: !loop.tiles<16, 32> needs cooperative matrices}}
       %0 = loop.zero_tiles : !loop.tiles<16, 32>
     }
   }
 }
 
 // -----
-// CHECK: @half_a_matrix: !loop.tiles<8, 32> needs cooperative matrices
 builtin.module attributes {vyrec.target = "vulkan matrix_rows=16 matrix_columns=16 matrix_depth=16"} {
   exec.kernel @half_a_matrix () {
     loop.grid[] () {
+      // expected-error @+1 {{@half_a_matrix: !loop.tiles<8, 32> needs cooperative matrices}}
       %0 = loop.zero_tiles : !loop.tiles<8, 32>
     }
   }
 }
 
 // -----
-// CHECK: @column_ways: !loop.tiles<16, 64> needs cooperative matrices
 builtin.module attributes {vyrec.target = "vulkan matrix_rows=16 matrix_columns=16 matrix_depth=16"} {
   exec.kernel @column_ways () {
     loop.grid[] {ways = [1, 2, 1]} () {
+      // expected-error @+1 {{@column_ways: !loop.tiles<16, 64> needs cooperative matrices}}
       %0 = loop.zero_tiles : !loop.tiles<16, 64>
     }
   }
 }
 
 // -----
-// CHECK: @unstaged: a loop.dot into tiles must be staged, with a known depth and no tail, in whole matrices
 builtin.module attributes {vyrec.target = "vulkan matrix_rows=16 matrix_columns=16 matrix_depth=16"} {
   exec.kernel @unstaged (%a: !exec.buffer<[16, 32], f16>, %b: !exec.buffer<[32, 32], f16>) {
     loop.grid[] () {
@@ -85,13 +84,13 @@ builtin.module attributes {vyrec.target = "vulkan matrix_rows=16 matrix_columns=
       %rows = loop.range : !loop.block<16x1xindex>
       %columns = loop.range : !loop.block<1x32xindex>
       %0 = loop.zero_tiles : !loop.tiles<16, 32>
+      // expected-error @+1 {{@unstaged: a loop.dot into tiles must be staged, with a known depth and no tail, in whole matrices}}
       %1 = loop.dot %0, %depth, %a[%rows, %zero], %b[%columns, %zero] {b_axis = 1} : !loop.tiles<16, 32>
     }
   }
 }
 
 // -----
-// CHECK: @odd_depth: a loop.dot into tiles must be staged
 builtin.module attributes {vyrec.target = "vulkan matrix_rows=16 matrix_columns=16 matrix_depth=16"} {
   exec.kernel @odd_depth (%a: !exec.buffer<[16, 32], f16>, %b: !exec.buffer<[32, 32], f16>) {
     loop.grid[] () {
@@ -100,6 +99,7 @@ builtin.module attributes {vyrec.target = "vulkan matrix_rows=16 matrix_columns=
       %rows = loop.range : !loop.block<16x1xindex>
       %columns = loop.range : !loop.block<1x32xindex>
       %0 = loop.zero_tiles : !loop.tiles<16, 32>
+      // expected-error @+1 {{@odd_depth: a loop.dot into tiles must be staged}}
       %1 = loop.dot %0, %depth, %a[%rows, %zero], %b[%columns, %zero] {b_axis = 1, staged = 32} : !loop.tiles<16, 32>
     }
   }

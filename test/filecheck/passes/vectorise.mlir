@@ -97,17 +97,17 @@ builtin.module attributes {vyrec.target = "avx2"} {
 }
 
 // -----
-// CHECK: @narrow: a block of 8 columns does not fill vectors of 16 lanes
 builtin.module attributes {vyrec.target = "avx512"} {
   exec.kernel @narrow () {
     loop.grid[] () {
+      // expected-error @+1 {{@narrow: a block of 8 columns does not fill vectors of 16 lanes}}
       %0 = loop.range : !loop.block<1x8xindex>
     }
   }
 }
 
 // -----
-// CHECK: @untiled: a kernel must be tiled before it is vectorised
+// expected-error @+1 {{@untiled: a kernel must be tiled before it is vectorised}}
 exec.kernel @untiled (%x: !exec.buffer<[2, 8], f32>, %y: !exec.buffer<[2, 8], f16>) {
   exec.pack %x, %y
 }
