@@ -1,0 +1,1 @@
+"""The pages of docs/ that are generated, one a module."""
