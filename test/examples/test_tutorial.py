@@ -1,21 +1,12 @@
 """Follows docs/tutorial.md as it is written, and holds each command to the output that it shows."""
 
-import re
 import shutil
 import subprocess
-from pathlib import Path
 
 from support import write_hub
+from support.doc_pages import blocks_of, commands_in, matches
 
-TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
-BLOCK = re.compile(r"(?:`(?P<file>[^`\n]+)`:\n\n)?^```(?P<language>\w+)\n(?P<text>.*?)^```$", re.MULTILINE | re.DOTALL)
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
-
-
-def matches(output, shown):
-    """`...` stands for any text, and white space for any white space."""
-    pattern = ".*".join(re.escape(part.strip()) for part in " ".join(shown.split()).split("..."))
-    return re.fullmatch(pattern, " ".join(output.split()))
 
 
 def test_tutorial(tiny, tmp_path, own_site):
@@ -25,13 +16,13 @@ def test_tutorial(tiny, tmp_path, own_site):
     for file in tiny.glob("tokenizer*.json"):
         shutil.copy(file, granite)
 
-    for block in BLOCK.finditer(TUTORIAL.read_text()):
+    for block in blocks_of("tutorial.md"):
         if block["language"] != "console":
             assert block["file"], f"the tutorial does not say where to save this:\n{block['text']}"
             (folder / block["file"]).parent.mkdir(exist_ok=True)
             (folder / block["file"]).write_text(block["text"])
             continue
-        for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block["text"], re.MULTILINE):
+        for command, shown in commands_in(block):
             run = subprocess.run(
                 ["bash", "-o", "pipefail", "-c", command], cwd=folder, env=own_site, capture_output=True, text=True
             )

@@ -26,7 +26,7 @@ def test_every_name_of_the_api_explains_itself():
 
 
 def test_a_name_without_a_docstring_is_found():
-    assert api.Class(language.Kernel, "grid unify").undocumented() == ["Kernel.unify"]
+    assert api.Class(language.Kernel, "grid insert", inherits=True).undocumented() == ["Kernel.insert"]
 
 
 @pytest.mark.parametrize("name", PAGES)

@@ -60,8 +60,13 @@ class Class:
         own = [base for base in bases if base.__module__.startswith("vyrec.")]
         found: dict[str, Member] = {}
         for member in (member for base in own for member in members_of_class(base)):
-            found.setdefault(member.name, member)
+            if member.doc or not self.overrides(member):
+                found.setdefault(member.name, member)
         return [found[name] for name in self.only.split() or found if name not in self.without.split()]
+
+    def overrides(self, member: Member) -> bool:
+        """Whether a base class has it too, and so explains it."""
+        return sum(member.name in vars(base) for base in self.kind.__mro__) > 1
 
     def undocumented(self) -> list[str]:
         """The class's own docstring may explain its fields."""
@@ -135,10 +140,10 @@ SECTIONS: dict[str, tuple[str, list[Class | Names]]] = {
         OPS,
         [
             *of_nn(nn.NnOp, without=CHECKS),
-            *of_nn(nn.ProductOp, without="precise_operands verify_formats"),
+            *of_nn(nn.ProductOp, without="verify_formats"),
             *of_nn(nn.Elementwise, nn.RowWise, nn.StoresAnyFormat, nn.SumsRows),
-            Class(syntax.Setting, without="accepts verify parse_parameter print_parameter"),
-            *(Class(kind, without="verify") for kind in (syntax.Int, syntax.Real, syntax.Flag, syntax.Items)),
+            Class(syntax.Setting, without="accepts"),
+            *(Class(kind) for kind in (syntax.Int, syntax.Real, syntax.Flag, syntax.Items)),
         ],
     ),
     "Building and rewriting IR": (

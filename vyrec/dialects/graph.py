@@ -12,11 +12,12 @@ from vyrec.dialects.syntax import Op
 
 
 class Graph:
-    """Appends ops to an `nn.program` under construction. `bounds` gives the largest value of each named size."""
+    """`Graph(name, bounds)` builds an `nn.program`. `bounds` gives the largest value of each named size."""
 
     def __init__(self, name: str, bounds: Mapping[str, int]) -> None:
         self.name, self.bounds = name, bounds
         self.block = Block()
+        """The ops so far. `block.add_op(op)` appends one that is already built, as by `MapOp.applying`."""
         self.inputs: list[str] = []
         self.layer = ""
         """The name that new ops carry, and so their kernels, as `layers.3.moe`."""
