@@ -47,8 +47,9 @@ def test_the_file_and_the_command_line_add_up(cli, tiny, tmp_path):
     config.write_text(f"[model]\nsource = '{tiny}'\n[compile]\npasses = ['cse@nn']\ndisable_passes = ['licm']")
     arguments = "--disable-pass", "fuse-kernels", "--pass", "dce@before:decompose", "--time-passes"
     ran = timed_passes(cli("compile", config, "--emit", "exec", *arguments))
-    assert ran[:7] == ["cse", "verifying", *ORDER[:3], "dce", "decompose"]
     assert {"licm", "fuse-kernels"}.isdisjoint(ran) and "fold-convert" in ran
+    expected = ["cse", "verifying", *ORDER[: ORDER.index("decompose")], "dce", "decompose"]
+    assert ran[: len(expected)] == expected
 
 
 @pytest.mark.parametrize(

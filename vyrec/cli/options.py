@@ -72,6 +72,7 @@ SHARED = (
         type=click.Choice(CONVERSIONS, case_sensitive=False),
         help="Convert the weights while loading. Default: as stored.",
     ),
+    click.option("--lora", metavar="PATH", help="A PEFT adapter's folder, merged into the weights while they load."),
     click.option(
         "--context",
         type=click.IntRange(1, LONGEST_CONTEXT),

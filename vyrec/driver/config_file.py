@@ -68,7 +68,8 @@ def interpret(tables: dict[str, Any], folder: Path) -> ConfigFile:
             raise ConfigError(f"{key} is not a key of the model. Did you mean source?")
         if source is not None:
             raise ConfigError(f"[model] has {key} beside source. Give a source or sizes, not both.")
-    return ConfigFile(None if source is None else locate(source, folder), sizes, replace(options, plugins=plugins))
+    options = replace(options, plugins=plugins, lora=options.lora and beside(folder, options.lora))
+    return ConfigFile(None if source is None else locate(source, folder), sizes, options)
 
 
 def beside(folder: Path, name: str) -> str:

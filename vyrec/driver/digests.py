@@ -32,8 +32,9 @@ def digest_config(checkpoint: Checkpoint) -> str:
 
 def digest_sample(checkpoint: Checkpoint) -> str:
     """Of the first bytes of tensors from all over it, and of all of a small model. Reading all could take an hour."""
-    tensors, sample = sorted(checkpoint.tensors.items()), hashlib.sha256()
-    tensors = tensors[:: len(tensors) // SAMPLED_TENSORS + 1]
+    indices = [checkpoint.tensors, *(checkpoint.others[file] for file in sorted(checkpoint.others))]
+    tensors = [entry for index in indices for entry in sorted(index.items())[:: len(index) // SAMPLED_TENSORS + 1]]
+    sample = hashlib.sha256()
     for _, tensor in tensors:
         format = FORMATS.get(tensor.encoding)
         size = format.row_bytes(math.prod(tensor.shape)) if format else math.prod(tensor.shape)

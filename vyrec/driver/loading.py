@@ -46,6 +46,7 @@ def load(
     device: int | str | None = None,
     precision: str | None = None,
     weights: str | None = None,
+    lora: PathName | None = None,
     context: int | None = None,
     threads: int | None = None,
     plugins: PathName | Iterable[PathName] = (),
@@ -61,6 +62,7 @@ def load(
     left out comes from the config.toml or the artifact, or else is: target "cpu", precision "fast", weights as
     stored, the longest context that fits the model and the memory, and a thread for each usable core.
     `revision` is a branch, a git tag or a commit of a model on the hub.
+    `lora` is a PEFT adapter's folder, which is merged into the weights while they load.
     `device` picks a GPU for the target "vulkan", by its number or a part of its name; the default is a discrete one.
     `passes` adds passes or sets their options, and `disable_passes` leaves optional ones out.
     `memory` and `gpu_memory` bound what is held, as "6GB"; routed experts that do not fit are placed elsewhere.
@@ -72,6 +74,7 @@ def load(
         device=device,
         precision=precision,
         weights=weights,
+        lora=lora,
         context=context,
         threads=threads,
         plugins=plugins,

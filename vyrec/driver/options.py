@@ -48,6 +48,8 @@ class Options:
     device: str | None = None
     precision: str | None = None
     weights: str | None = None
+    lora: str | None = None
+    """An adapter's folder. Opening the source turns it into a pass."""
     context: int | None = None
     threads: int | None = None
     plugins: tuple[str, ...] = ()
@@ -77,6 +79,7 @@ class Options:
             revision=checked_revision(given.get("revision")),
             precision=choice("precision", given.get("precision"), PRECISIONS),
             weights=choice("weights", given.get("weights"), CONVERSIONS),
+            lora=folder("lora", given.get("lora")),
             context=count("context", given.get("context"), LONGEST_CONTEXT),
             threads=count("threads", given.get("threads"), MOST_THREADS),
             plugins=names("plugins", given.get("plugins"), "Python files or module names"),
@@ -123,6 +126,13 @@ def choice(option: str, value: Any, allowed: Collection[str]) -> str | None:
     if value is not None and not (isinstance(value, str) and value.lower() in allowed):
         raise ConfigError(f"{option} is {value!r:.60}. Use one of {', '.join(allowed)}.")
     return value and value.lower()
+
+
+def folder(option: str, value: Any) -> str | None:
+    path = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if path is not None and not (isinstance(path, str) and path):
+        raise ConfigError(f"{option} is {value!r:.60}. Use the path of a folder.")
+    return path
 
 
 def count(option: str, value: Any, largest: int) -> int | None:

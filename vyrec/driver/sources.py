@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vyrec.driver.config_file import read_config_file
+from vyrec.driver.lora import check_has_adapter, merging, merging_into_text
 from vyrec.driver.options import Options
 from vyrec.driver.targets import device_for
 from vyrec.driver.terminal import notify
 from vyrec.driver.untrusted import NEVER, lies_in, refuse_installed_plugins_from, refuse_plugins_from
 from vyrec.errors import CompileError, ConfigError
+from vyrec.formats.adapters import open_adapter
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.files import opened, read_text
 from vyrec.formats.hub_names import HubName
@@ -92,6 +94,7 @@ def find_source(source: str | os.PathLike[str], options: Options, *, weights: bo
         found, options = configured_source(path, options, weights)
     else:
         found = hub_name_of(source) or local_source(source, weights)
+    options = with_adapter(found, options)
     if isinstance(found, HubName):
         if options.revision and found.revision not in (None, options.revision):
             raise ConfigError(f"{found} names another revision than {options.revision}. Leave one of the two out.")
@@ -99,6 +102,21 @@ def find_source(source: str | os.PathLike[str], options: Options, *, weights: bo
     if options.revision and isinstance(found, CheckpointSource | SizesSource):
         raise ConfigError(f"revision is for a model on the hub, but {source} is on this machine. Leave it out.")
     return found, options
+
+
+def with_adapter(source: Source | HubName, options: Options) -> Options:
+    if options.lora is None:
+        return options
+    adapter = open_adapter(Path(os.path.expanduser(options.lora)))
+    match source:
+        case ArtifactSource():
+            check_has_adapter(source.name, source.artifact.manifest, adapter)
+            return replace(options, lora=None)
+        case IrSource():
+            return merging_into_text(source.name, source.text, options, adapter)
+        case CheckpointSource():  # Its tensors must still be these after the wait for the compiler.
+            source.checkpoint.others[adapter.file] = adapter.tensors
+    return merging(options, adapter)
 
 
 def configured_source(path: Path, given: Options, weights: bool) -> tuple[Source | HubName, Options]:

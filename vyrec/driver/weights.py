@@ -6,8 +6,10 @@ from vyrec.driver.digests import digest_config
 from vyrec.driver.sources import CheckpointSource, SizesSource, Source
 from vyrec.errors import ArtifactError, CheckpointError
 from vyrec.formats.checkpoint import Checkpoint
+from vyrec.formats.other_files import tensors_in
 from vyrec.formats.sources import open_checkpoint
 from vyrec.runtime.manifest import Manifest
+from vyrec.runtime.manifest.weights import stored_among
 from vyrec.runtime.weights import StoredWeights, WeightSource
 
 CANNOT_RUN = "has no weights, so it can be compiled and benchmarked, but not run"
@@ -36,6 +38,9 @@ def weights_of(
 ) -> WeightSource:
     """`stand_in` serves a source that has none. Without one, `lack` says what is wrong with it."""
     if (checkpoint := checkpoint_of(source, manifest)) and checkpoint.tensors:
+        entries = manifest.programs.values() if manifest else ()
+        for file in {weight.file for entry in entries for weight in stored_among(entry.weights)}:
+            tensors_in(checkpoint, file)  # From now on, digests of the checkpoint cover it.
         return StoredWeights(checkpoint)
     if stand_in is None:
         raise CheckpointError(

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -77,6 +77,14 @@ class StoredTensor:
         return WEIGHT_FORMATS[self.encoding]
 
 
+class OtherFile(NamedTuple):
+    """A file of tensors that is no part of the checkpoint."""
+
+    path: str
+    adapter: str = ""
+    """The digest of the PEFT adapter that it belongs to, if any."""
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     kind: Literal["hub", "gguf"]
@@ -89,6 +97,8 @@ class Checkpoint:
     """For a GGUF model from the hub, its repository's. Beside a file on this machine, it could be any model's."""
     companions: dict[Path, int] = field(default_factory=dict, compare=False, repr=False)
     """A checksum of each, from when the checkpoint was opened."""
+    others: dict[OtherFile, Mapping[str, StoredTensor]] = field(default_factory=dict, compare=False, repr=False)
+    """The index of each other file that weights have been taken from. `other_files.tensors_in` fills it."""
 
     def __post_init__(self) -> None:
         self.companions.update(self.companions or self._checksums())

@@ -27,7 +27,9 @@ from vyrec.passes.nn.choose_layouts import ChooseLayouts
 from vyrec.passes.nn.convert_weights import ConvertWeights
 from vyrec.passes.nn.decompose import Decompose
 from vyrec.passes.nn.fold_convert import FoldConvert
+from vyrec.passes.nn.hoist_into_loaders import HoistIntoLoaders, HoistIntoLoadersAgain
 from vyrec.passes.nn.hoist_take_rows import HoistTakeRows
+from vyrec.passes.nn.merge_lora import MergeLora
 from vyrec.passes.nn.place_experts import PlaceExperts
 from vyrec.passes.nn.quantise_activations import QuantiseActivations
 from vyrec.passes.nn.split_layers import SplitLayers
@@ -40,12 +42,16 @@ from vyrec.targets.table import BACKENDS
 ORDER: dict[str, tuple[ModulePass | Hook, ...]] = {
     "nn": (),  # The model as it was built, one op a layer.
     "exec": (
+        # A weight that is computed at load is then converted and packed as a stored one is.
+        MergeLora(),
+        HoistIntoLoaders(),
         # These two need whole layers: one to know a router, the other to move an MoE as one op.
         ConvertWeights(),
         HoistTakeRows(),
         PlaceExperts(),
         Decompose(),
         AbsorbMla(),
+        HoistIntoLoadersAgain(),
         QuantiseActivations(),
         FoldConvert(),
         ChooseLayouts(),
@@ -90,6 +96,7 @@ PIPELINE: dict[str, tuple[ModulePass, ...]] = {
 
 REQUIRED = frozenset(
     {
+        *("merge-lora", "hoist-into-loaders", "hoist-into-loaders-again"),
         *("convert-weights", "decompose", "absorb-mla", "form-kernels", "form-loaders", "plan-memory"),
         *("choose-schedule", "tile", "vectorise", "legalise", "choose-devices"),
         *(name for passes in HOOKED.values() for name, pass_ in passes.items() if pass_.is_required),
@@ -98,8 +105,8 @@ REQUIRED = frozenset(
 )
 """These lower the IR. Every other pass only makes it faster, and can be off."""
 
-PLACING = ("place-experts", "split-layers")
-"""These do nothing until they are given options, which the driver works out from the memory."""
+PLACING = ("merge-lora", "place-experts", "split-layers")
+"""These do nothing until they are given options, which the driver works out. Their errors are for users."""
 
 ON_REQUEST: dict[type[ModulePass], str] = {
     CommonSubexpressionElimination: "dce",  # The emitters leave it nothing, but edited IR may need it.

@@ -2,17 +2,23 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.ir import SSAValue
 
-from vyrec.dialects import nn
+from vyrec.dialects import exec, nn
+from vyrec.dialects.module import symbols
 from vyrec.errors import CheckpointError
-from vyrec.formats.checkpoint import Checkpoint
+from vyrec.formats.checkpoint import Checkpoint, OtherFile
 from vyrec.formats.indices import checked_indices
+from vyrec.formats.other_files import tensors_in
 from vyrec.formats.scaled import SCALE_FORMATS, Scales
+from vyrec.reference.evaluation import results_of
 from vyrec.reference.numbers import Array, decode, round_to
+from vyrec.reference.paging import Cache
 
 LARGEST_WHOLE = 1 << 21
 """A matrix of more values stays on disk, and is decoded a band of rows at a time."""
@@ -26,13 +32,21 @@ class Tensors(Protocol):
     def scales(self, scales: Scales, stored: nn.Tensor, matrix: int, rows: range) -> Array:
         """The stored bytes of some rows of the scales of a tensor of type `stored`."""
 
+    def within(self, file: OtherFile | None) -> "Tensors":
+        """Those of another file, or of the checkpoint itself."""
+
 
 @dataclass(frozen=True)
 class TensorsOnDisk:
     checkpoint: Checkpoint
+    file: OtherFile | None = None
+
+    def within(self, file: OtherFile | None) -> "TensorsOnDisk":
+        return replace(self, file=file)
 
     def rows(self, name: str, stored: nn.Tensor, start: int, count: int, below: int = 0) -> Array:
-        path, tensor = self.checkpoint.path, self.checkpoint.tensors.get(name)
+        path = self.file.path if self.file else self.checkpoint.path
+        tensor = tensors_in(self.checkpoint, self.file).get(name)
         if tensor is None or not tensor.holds(stored.format.name, stored.shape):
             raise CheckpointError(
                 f"{path}: there is no {name} of type {stored}. Use the weights that the program was built for."
@@ -60,7 +74,7 @@ class Matrix:
     def stored_rows(self, start: int, count: int) -> Array:
         op = self.op
         start += op.first_row.data + self.index * op.row_step.data
-        data = self.tensors.rows(op.source.data.replace("{}", str(self.index)), op.stored, start, count)
+        data = self.tensors.rows(op.tensor_name(self.index), op.stored, start, count)
         values = decode(op.stored.format, data).reshape(count, -1)
         if scales := op.scales:
             (height, width), rows = scales.block, scales.rows(op.stored.shape, start, count)
@@ -117,7 +131,21 @@ def read_indices(op: nn.WeightOp, tensors: Tensors) -> Array:
     return checked_indices(data, op.stored.format, below, name).astype(np.uint32).reshape(shape)
 
 
+def computed(op: nn.WeightOp, tensors: Tensors) -> Array:
+    """What its loader gives for whole tensors."""
+    assert isinstance(module := (op.parent_op() or op).parent_op(), ModuleOp)
+    body = exec.loader_of(op, symbols(module)).body.block
+    inputs = (np.asarray(read_weight(each.weight, tensors)) for each in exec.inputs_of(op))
+    values, (*work, end) = dict[SSAValue, Any](zip(body.args, inputs, strict=True)), body.ops
+    for each in work:
+        values |= results_of(each, values, Cache(), rounds=True)
+    return round_to(nn.format_of(op.result), np.asarray(values[end.operands[0]]))
+
+
 def read_weight(op: nn.WeightOp, tensors: Tensors) -> Array | Matrix | Stack:
+    if op.inputs:
+        return computed(op, tensors)
+    tensors = tensors.within(op.stored_in)
     if op.stored.format.is_integer:
         return read_indices(op, tensors)
     match shape := nn.shape_of(op.result):

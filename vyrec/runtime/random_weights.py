@@ -10,6 +10,7 @@ from vyrec.formats.encoding import Format
 from vyrec.formats.indices import INDEX_FORMATS, made_up_indices
 from vyrec.formats.scaled import CODE_FORMATS, Scales, made_up_codes, made_up_scales
 from vyrec.runtime.manifest import ARRAY_FORMATS, Weight
+from vyrec.runtime.manifest.weights import stored_among
 from vyrec.runtime.weights import Piece
 
 PERIOD = 1_000_003
@@ -17,7 +18,7 @@ PERIOD = 1_000_003
 
 
 class RandomWeights:
-    """Gains near 1 and matrices that keep a vector's size, so activations stay finite and all experts get work."""
+    """Norm weights near 1 and matrices that keep a vector's size, so activations stay finite and all experts work."""
 
     def __init__(self, seed: int = 0) -> None:
         self._random = np.random.default_rng(seed)
@@ -25,7 +26,7 @@ class RandomWeights:
         self._codes = dict[Format, np.ndarray]()
 
     def check(self, weights: Iterable[Weight]) -> None:
-        for weight in weights:
+        for weight in stored_among(weights):
             if weight.stored_format not in {*ARRAY_FORMATS, *INDEX_FORMATS, *CODE_FORMATS}:
                 raise CheckpointError(
                     f"{weight.source} is stored as {weight.stored_format.upper()}, which vyrec cannot make up. "

@@ -9,11 +9,13 @@ import numpy as np
 
 from vyrec.errors import CheckpointError
 from vyrec.formats.catalogue import E8M0
-from vyrec.formats.checkpoint import Checkpoint, StoredTensor
+from vyrec.formats.checkpoint import Checkpoint, OtherFile, StoredTensor
 from vyrec.formats.indices import INDEX_FORMATS, checked_indices
-from vyrec.formats.open_files import HeldFile, OpenFile
+from vyrec.formats.open_files import HeldFile, OpenFile, Version
+from vyrec.formats.other_files import tensors_in
 from vyrec.formats.scaled import E8M0_NAN, SCALE_FORMATS, Scales
 from vyrec.runtime.manifest import Weight
+from vyrec.runtime.manifest.weights import stored_among
 
 PIECE_BYTES = 32 << 20
 """About this much of a checkpoint is in memory at once."""
@@ -70,8 +72,27 @@ class Piece:
         return self.input_bytes[1] // len(self.scale_rows) * self.scale_rows.start
 
     @property
+    def parts(self) -> list[list["Piece"]]:
+        """For each input of a computed weight, the pieces of it that this one needs."""
+
+        def needed(input: Weight) -> list[Piece]:
+            matrices = range(input.matrices) if input.part == "all" else [self.matrix % input.matrices]
+            rows = (self.start, self.rows) if input.part == "rows" else (0, input.rows)
+            return [Piece(input, matrix, *rows) for matrix in matrices]
+
+        return list(map(needed, self.weight.inputs or ()))
+
+    @property
+    def indices(self) -> list[np.ndarray]:
+        """The numbers of its matrix and of its rows, by which a loader picks from what it has computed whole."""
+        return [np.array([self.matrix], np.uint32), np.arange(self.start, self.start + self.rows, dtype=np.uint32)]
+
+    @property
     def input_bytes(self) -> list[int]:
         """Of each array that `inputs_of` gives."""
+        if self.weight.inputs is not None:
+            stored = (len(part) * size for part in self.parts for size in part[0].input_bytes)
+            return [*(array.nbytes for array in self.indices), *stored]
         if (scales := self.weight.scales) is None:
             return [self.stored_bytes]
         row_bytes = SCALE_FORMATS[scales.format].row_bytes(scales.shape(self.weight.stored_shape)[-1])
@@ -84,12 +105,16 @@ class Piece:
         if scales := self.weight.scales:
             across = scales.shape(self.weight.stored_shape)[-1]
             sizes |= {"stored_rows": self.stored_rows, "scale_rows": len(self.scale_rows), "scale_width": across}
+        for number, part in enumerate(self.parts):
+            sizes |= {f"{name}_{number}": size for name, size in part[0].sizes.items()}
         return sizes
 
 
 def pieces(weight: Weight, most_bytes: int | None = None) -> Iterator[Piece]:
     panels = max(1, (most_bytes or PIECE_BYTES) // (weight.panel_rows * weight.stored_row_bytes))
     height = weight.rows if weight.transposed else panels * weight.panel_rows
+    if weight.piece_rows:
+        height = min(height, max(weight.piece_rows // weight.panel_rows, 1) * weight.panel_rows)
     for matrix in range(weight.matrices):
         for start in range(0, weight.rows, height):
             yield Piece(weight, matrix, start, min(height, weight.rows - start))
@@ -108,6 +133,11 @@ class WeightSource(Protocol):
 
 def inputs_of(piece: Piece, source: WeightSource) -> list[np.ndarray]:
     """What its loader reads."""
+    if piece.weight.inputs is not None:
+        arrays = [array.view(np.uint8) for array in piece.indices]
+        for part in piece.parts:
+            arrays += [np.concatenate([*map(source.read, part)])] if part[1:] else inputs_of(part[0], source)
+        return arrays
     scales = piece.weight.scales
     return [source.read(piece), source.read_scales(piece, scales)] if scales else [source.read(piece)]
 
@@ -120,6 +150,10 @@ def copy_stored(piece: Piece, source: WeightSource, place: np.ndarray) -> None:
 
 
 def copy_inputs(piece: Piece, source: WeightSource, places: list[np.ndarray]) -> None:
+    if piece.weight.inputs is not None:
+        for place, array in zip(places, inputs_of(piece, source), strict=True):
+            place[:] = array
+        return
     copy_stored(piece, source, places[0])
     if scales := piece.weight.scales:
         places[1][:] = source.read_scales(piece, scales)
@@ -133,22 +167,27 @@ class StoredWeights:
 
     def holding(self, weights: Iterable[Weight]) -> "StoredWeights":
         """For weights that steps read again."""
-        names = (part.tensor_name(n) for w in weights for part in (w, w.scales) if part for n in range(w.matrices))
-        versions = {tensor.file: tensor.version for tensor in map(self.checkpoint.tensors.__getitem__, names)}
+        versions = dict[Path, Version | None]()
+        for weight in stored_among(weights):
+            tensors = tensors_in(self.checkpoint, weight.file)
+            names = (part.tensor_name(n) for part in (weight, weight.scales) if part for n in range(weight.matrices))
+            versions |= {tensors[name].file: tensors[name].version for name in names}
         return replace(self, held={path: HeldFile(path, version) for path, version in versions.items()})
 
     def check(self, weights: Iterable[Weight]) -> None:
-        for weight in weights:
-            self._check(map(weight.tensor_name, range(weight.matrices)), weight.stored_format, weight.stored_shape)
+        for weight in stored_among(weights):
+            matrices = range(weight.matrices)
+            self._check(weight.file, map(weight.tensor_name, matrices), weight.stored_format, weight.stored_shape)
             if scales := weight.scales:
                 shape = scales.shape(weight.stored_shape)
-                self._check(map(scales.tensor_name, range(weight.matrices)), scales.format, shape)
+                self._check(weight.file, map(scales.tensor_name, matrices), scales.format, shape)
 
-    def _check(self, names: Iterable[str], format: str, shape: tuple[int, ...]) -> None:
+    def _check(self, file: OtherFile | None, names: Iterable[str], format: str, shape: tuple[int, ...]) -> None:
         cure = "Use the weights that the program was compiled for, or compile it again from these."
+        path, tensors = file.path if file else self.checkpoint.path, tensors_in(self.checkpoint, file)
         for name in dict.fromkeys(names):
-            if (tensor := self.checkpoint.tensors.get(name)) is None:
-                raise CheckpointError(f"{self.checkpoint.path}: {name} is not among the weights. {cure}")
+            if (tensor := tensors.get(name)) is None:
+                raise CheckpointError(f"{path}: {name} is not among the weights. {cure}")
             if not tensor.holds(format, shape):
                 raise CheckpointError(
                     f"{tensor.file}: {name} is {tensor.encoding.upper()} {list(tensor.shape)}, but the program "
@@ -157,7 +196,7 @@ class StoredWeights:
 
     def locate(self, piece: Piece) -> tuple[StoredTensor, int]:
         """Its tensor, and its first byte in that."""
-        tensor = self.checkpoint.tensors[piece.weight.tensor_name(piece.matrix)]
+        tensor = tensors_in(self.checkpoint, piece.weight.file)[piece.weight.tensor_name(piece.matrix)]
         return tensor, piece.stored_row * piece.weight.stored_row_bytes
 
     def read(self, piece: Piece) -> np.ndarray:
@@ -171,7 +210,7 @@ class StoredWeights:
             checked_indices(place, format, piece.weight.below, f"{tensor.file}: {tensor.name}")
 
     def read_scales(self, piece: Piece, scales: Scales) -> np.ndarray:
-        tensor = self.checkpoint.tensors[scales.tensor_name(piece.matrix)]
+        tensor = tensors_in(self.checkpoint, piece.weight.file)[scales.tensor_name(piece.matrix)]
         self._read(tensor, piece.scales_start, data := np.empty(piece.input_bytes[1], np.uint8))
         if scales.format == E8M0.name and data.max() == E8M0_NAN:  # MXFP4 would take it for a number.
             raise CheckpointError(f"{tensor.file}: {tensor.name} holds a scale that is NaN. Fetch the model again.")

@@ -14,6 +14,7 @@ from xdsl.irdl import (
 
 from vyrec.dialects import nn
 from vyrec.dialects.buffer import Buffer, Mapped, layout_of
+from vyrec.dialects.exec.loader import inputs_of
 from vyrec.dialects.syntax import Flag, Int, Items, Op
 from vyrec.formats.scaled import SCALE_FORMATS
 
@@ -56,12 +57,13 @@ class WeightOp(MemoryOp, nn.WeightLike):
     """A weight, filled at load by calls of the program `loader`, or by a plain copy if it has none.
 
     A `streamed` one lies in a GPU's arena, and is filled before each phase that reads it. Of a mapped one, only the
-    table is filled.
+    table is filled. A call computes at most `piece_rows` rows of one with `inputs`.
     """
 
     name = "exec.weight"
     loader = opt_prop_def(StringAttr)
     streamed = prop_def(Flag, default_value=Flag(False))
+    piece_rows = prop_def(Int, default_value=Int(0))
 
     @property
     def as_mapped(self) -> Mapped:
@@ -73,6 +75,9 @@ class WeightOp(MemoryOp, nn.WeightLike):
         layout = layout_of(self.result)
         self.verify_cut(layout.shape)
         self.verify_scales(layout.shape, layout.format)
+        self.require(self.loader or not self.inputs, "a weight with `inputs` needs a loader")
+        self.require(self.piece_rows.data >= 0, "piece_rows cannot be negative")
+        inputs_of(self)
         if layout.mapped:
             is_plain = not (self.transposed.data or self.loader or self.streamed.data)
             as_stored = layout.mapped == self.as_mapped and layout.mapped_parts[0].format is self.stored.format

@@ -20,12 +20,13 @@ from vyrec.dialects.nn.base import NnOp
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of, tensor_of
 from vyrec.dialects.shortcuts import IsolatedFromAbove
 from vyrec.dialects.syntax import Flag, Int, Items, Op
-from vyrec.formats.catalogue import MXFP4
+from vyrec.formats.catalogue import F32, MXFP4
+from vyrec.formats.checkpoint import OtherFile
 from vyrec.formats.encoding import Format
 from vyrec.formats.scaled import CODE_FORMATS, SCALE_FORMATS, Scales
 
 PAGE = 64
-"""Positions in a page of the cache."""
+"""Positions in a page of the KV cache."""
 
 
 def rows_in_page(ratio: int) -> int:
@@ -94,7 +95,8 @@ class WeightLike(Op):
     """A vector, a matrix or a stack of matrices, cut from the checkpoint's tensor `source` of type `stored`.
 
     The stored tensor counts as a list of rows. Matrix `m` of a stack starts at row `first_row + m * row_step`.
-    If `source` holds `{}`, matrix `m` comes from a tensor of its own, named with `m` in that place.
+    If `source` holds `{}`, matrix `m` comes from a tensor of its own, named with `m` in that place, or with
+    `numbers[m]` if there are `numbers`.
     With `transposed`, each matrix is cut out and then transposed. Where the result's format is not the stored one,
     the values are converted while loading.
 
@@ -102,6 +104,12 @@ class WeightLike(Op):
 
     FP8 and FP4 codes are multiplied by the tensor `scale_source` of format `scale_format`. It has a value for each
     `block = [rows, columns]` of each stored matrix; blocks at the edges may be partial.
+
+    With `file`, the tensors lie in that safetensors or GGUF file, whose path starts at the checkpoint's folder.
+    With `adapter`, that file is a PEFT adapter's, which must still have this digest.
+
+    With `inputs`, the weight is computed from those by its `loader`. `source` then only names it in messages, and
+    `stored` is its shape in float32.
     """
 
     source = prop_def(StringAttr)
@@ -113,6 +121,17 @@ class WeightLike(Op):
     scale_source = opt_prop_def(StringAttr)
     scale_format = opt_prop_def(StringAttr)
     block = opt_prop_def(Items)
+    numbers = opt_prop_def(Items)
+    file = opt_prop_def(StringAttr)
+    adapter = opt_prop_def(StringAttr)
+    inputs = opt_prop_def(Items)
+
+    @property
+    def stored_in(self) -> OtherFile | None:
+        return OtherFile(self.file.data, self.adapter.data if self.adapter else "") if self.file else None
+
+    def tensor_name(self, matrix: int) -> str:
+        return self.source.data.replace("{}", str(self.numbers.data[matrix] if self.numbers else matrix))
 
     @property
     def scales(self) -> Scales | None:
@@ -159,6 +178,13 @@ class WeightLike(Op):
         is_simple = len(shape) < 3 and not self.transposed.data
         self.require(is_simple or not self.stored.format.is_integer, "integers cannot be stacked or transposed")
         matrices, rows, width = (1, 1, *shape)[-3:]
+        if self.numbers:
+            fits = [type(number) for number in self.numbers.data] == [int] * matrices and not self.scales
+            self.require(fits, "`numbers` needs an integer for each matrix, and no scales")
+        self.require(self.file or not self.adapter, "`adapter` needs a `file`")
+        if self.inputs:
+            is_whole = self.stored == Tensor.of(shape, F32) and not (self.transposed.data or self.file)
+            self.require(is_whole, "a computed weight has no file, and is `stored` in its own shape, in f32")
         if self.transposed.data:
             rows, width = width, rows
         self.require(width == stored[-1], f"rows of {width} cannot be cut from stored rows of {stored[-1]}")
@@ -177,8 +203,11 @@ class WeightOp(NnOp, WeightLike):
     name = "nn.weight"
     panels = prop_def(Items, default_value=Items(()))
     place = prop_def(StringAttr, default_value=StringAttr("held"))
+    loader = opt_prop_def(StringAttr)
 
     def verify_(self) -> None:
+        self.together("loader", "inputs")
+        self.require(not self.loader or self.place.data != "mapped", "a computed weight cannot be read in place")
         self.choice("place", "held", "mapped", "streamed")
         self.verify_cut(shape_of(self.result))
         self.verify_scales(shape_of(self.result), format_of(self.result))
@@ -251,12 +280,14 @@ class ViewOp(NnOp):
 
 @irdl_op_definition
 class ReshapeOp(ViewOp):
-    """Splits or joins the axes after the first."""
+    """Splits or joins axes. A first axis of a named size stays as it is."""
 
     name = "nn.reshape"
 
     def fits(self, before: Shape, after: Shape) -> bool:
         fixed = all(isinstance(size, int) for size in before[1:] + after[1:])
+        if fixed and isinstance(before[0], int) and isinstance(after[0], int):
+            return math.prod(before) == math.prod(after)
         return fixed and before[0] == after[0] and math.prod(before[1:]) == math.prod(after[1:])
 
 

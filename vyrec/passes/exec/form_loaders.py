@@ -1,22 +1,27 @@
 """Give each weight that is not a plain copy of its stored bytes a program that loads it.
 
-A loader packs one matrix of any size, so all the weights that change in the same way share one.
+A loader packs one matrix of any size, so all the weights that change in the same way share one. A computed
+weight's `exec.loader` becomes a program that also does that work, on a bounded number of rows.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
-from xdsl.ir import Block
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, Panels, layout_of
+from vyrec.dialects.module import symbols
 from vyrec.dialects.shortcuts import ops_inside
+from vyrec.dialects.syntax import Int, Items
 from vyrec.formats.encoding import Format
 from vyrec.formats.scaled import SCALE_FORMATS
-from vyrec.passes.exec.kernel_library import Names
+from vyrec.passes.exec.computing_loaders import Computation, ComputationFormer, rounds
+from vyrec.passes.exec.kernel_library import KernelLibrary, Names
 
 BOUNDS = (("rows", 2**31 - 1), ("width", 2**31 - 1))
 SCALED_BOUNDS = (*BOUNDS, *((size, 2**31 - 1) for size in ("stored_rows", "scale_rows", "scale_width")))
@@ -63,14 +68,17 @@ def packing_of(weight: exec.WeightOp) -> Packing:
     return Packing(weight.stored.format, layout.format, layout.panels, weight.transposed.data, *scales)
 
 
+def pack_kernel(packing: Packing, body: Block, names: Names) -> exec.KernelOp:
+    stored, *scales, packed = body.args
+    body.add_op(exec.PackOp.of(None, stored, packed, *scales, transposed=packing.transposed, block=packing.scale_block))
+    return exec.KernelOp.of(None, sym_name=names.fresh(f"pack_{packing}"), body=body)
+
+
 def add_loader(module: ModuleOp, packing: Packing, names: Names) -> StringAttr:
-    work, calls = packing.block(), packing.block()
-    stored, *scales, packed = work.args
-    work.add_op(exec.PackOp.of(None, stored, packed, *scales, transposed=packing.transposed, block=packing.scale_block))
-    kernel = exec.KernelOp.of(None, sym_name=names.fresh(f"pack_{packing}"), body=work)
+    calls, kernel = packing.block(), pack_kernel(packing, packing.block(), names)
     dispatch = exec.DispatchOp.of(None, calls.args[:-1], calls.args[-1], callee=kernel.sym_name)
     calls.add_ops([dispatch, exec.BarrierOp.of(None)])
-    name, bounds = names.fresh(f"load_{packing}"), SCALED_BOUNDS if scales else BOUNDS
+    name, bounds = names.fresh(f"load_{packing}"), SCALED_BOUNDS if packing.scales else BOUNDS
     loader = exec.ProgramOp.of(
         None, sym_name=name, inputs=packing.inputs, outputs=["packed"], bounds=bounds, body=calls
     )
@@ -78,16 +86,56 @@ def add_loader(module: ModuleOp, packing: Packing, names: Names) -> StringAttr:
     return loader.sym_name
 
 
+class ComputedWeights:
+    """Those that have the same `exec.loader`, and whose inputs and results are packed alike, share a program."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.module, self.symbols, self.library = module, symbols(module), KernelLibrary(module)
+        self.former = ComputationFormer(module, self.library, self.pack)
+        self.computations, self.packers = dict[Hashable, Computation](), dict[Hashable, exec.KernelOp]()
+
+    def give_program(self, weight: exec.WeightOp) -> None:
+        loader, layout = exec.loader_of(weight, self.symbols), layout_of(weight.result)
+        inputs = [each.weight for each in exec.inputs_of(weight)]
+        key = loader, layout, *((w.stored, w.transposed, w.scale_format, w.block, rounds(w)) for w in inputs)
+        if (computation := self.computations.get(key)) is None:
+            name = self.library.names.fresh(f"{loader.sym_name.data}_to_{layout.format}")
+            computation = self.computations[key] = self.former.form(name, loader, inputs, layout)
+            self.module.body.block.add_ops([*self.library.unplaced(), computation.program])
+        weight.loader, weight.piece_rows = computation.program.sym_name, Int(computation.piece_rows)
+        weight.inputs = Items(tuple(exec.Input.of(inputs[input], part) for input, part in computation.parts))
+
+    def pack(
+        self,
+        stored: SSAValue,
+        packed: SSAValue,
+        *scales: SSAValue,
+        transposed: bool = False,
+        block: tuple[int, ...] = (),
+    ) -> list[Operation]:
+        types, layout = [buffer.type for buffer in (stored, *scales, packed)], layout_of(packed)
+        if (key := (*types, transposed, block)) not in self.packers:
+            scale_format = layout_of(scales[0]).format if scales else None
+            packing = Packing(layout_of(stored).format, layout.format, layout.panels, transposed, scale_format, block)
+            self.packers[key] = pack_kernel(packing, Block(arg_types=types), self.library.names)
+            self.module.body.block.add_op(self.packers[key])
+        dispatch = exec.DispatchOp.of(None, [stored, *scales], packed, callee=self.packers[key].sym_name)
+        return [dispatch, exec.BarrierOp.of(None)]
+
+
 @dataclass(frozen=True)
 class FormLoaders(ModulePass):
     name = "form-loaders"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        names, loaders = Names(op), dict[Packing, StringAttr]()
-        for weight in [
-            weight for weight in ops_inside(op) if isinstance(weight, exec.WeightOp) and weight.loader is None
-        ]:
-            if not ((packing := packing_of(weight)).is_plain_copy or layout_of(weight.result).mapped):
+        computed, loaders = ComputedWeights(op), dict[Packing, StringAttr]()
+        for weight in [weight for weight in ops_inside(op) if isinstance(weight, exec.WeightOp)]:
+            if weight.loader:
+                if weight.inputs and not weight.piece_rows.data:
+                    computed.give_program(weight)
+            elif not ((packing := packing_of(weight)).is_plain_copy or layout_of(weight.result).mapped):
                 if packing not in loaders:
-                    loaders[packing] = add_loader(op, packing, names)
+                    loaders[packing] = add_loader(op, packing, computed.library.names)
                 weight.loader = loaders[packing]
+        for loader in [loader for loader in op.ops if isinstance(loader, exec.LoaderOp)]:
+            op.body.block.erase_op(loader)

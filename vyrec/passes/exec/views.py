@@ -25,11 +25,14 @@ def view_of(op: nn.ViewOp, layout: Layout) -> tuple[Buffer, int] | None:
 
 
 def reshaped_strides(layout: Layout, shape: nn.Shape) -> list[int] | None:
-    """The axes after the first can be regrouped if one step leads from each of their blocks to the next."""
+    """Axes can be regrouped if one step leads from each of their blocks to the next."""
 
     def evenly_spaced(shape: nn.Shape) -> list[int]:
         blocks = [*shape[1:-1], shape[-1] // layout.format.weights] if len(shape) > 1 else []
         return [strides[-1] * math.prod(blocks[axis + 1 :]) for axis in range(len(blocks))]
 
     strides = layout.byte_strides({})
+    if shape[0] != layout.shape[0]:
+        is_contiguous = list(strides) == evenly_spaced((1, *layout.shape))
+        return evenly_spaced((1, *shape)) if is_contiguous else None
     return [strides[0], *evenly_spaced(shape)] if strides[1:] == evenly_spaced(layout.shape) else None

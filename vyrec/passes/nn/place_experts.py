@@ -1,7 +1,7 @@
-"""Move the routed experts of some layers from a GPU to its `host`, or leave them `mapped` in the checkpoint.
+"""Offload the routed experts of some layers from a GPU to its `host`, or leave them `mapped` in the checkpoint.
 
-A hosted layer's experts become a program of the nested module `@host`, which is compiled for `cpu`. From `stream_from`
-rows on, the GPU computes them itself, from weights that it loads each time. A larger `batch` makes that pay better.
+Offloaded experts become a program of the nested module `@host`, which is compiled for `cpu`. From `stream_from` rows
+on, the GPU computes them itself, from weights that are streamed to it. A larger `batch` makes that pay better.
 """
 
 from collections.abc import Collection
@@ -13,7 +13,7 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from vyrec.dialects import nn
+from vyrec.dialects import exec, nn
 from vyrec.dialects.graph import Graph
 from vyrec.dialects.module import HOST, configure, host_of, setting, symbols
 from vyrec.dialects.origins import inherit, layer_number
@@ -32,6 +32,11 @@ def stacks_of(moe: nn.MoeOp) -> list[nn.WeightOp]:
 
 def leave_mapped(weight: nn.WeightOp) -> None:
     """It keeps its stored values, whatever `vyrec.weights` asks for."""
+    if weight.inputs:
+        raise ConfigError(
+            f"{weight.source.data} is computed at load, by an adapter or a pass, so it cannot be read in place from "
+            "its file. Give the model more memory, use smaller --weights, or save a checkpoint with the change merged."
+        )
     tensor, scales = nn.tensor_of(weight.result), weight.scales
     starts_inside = scales and any(scales.lead(weight.stored.shape, start) for start in weight.starts(tensor.shape))
     if weight.transposed.data or starts_inside:
@@ -108,3 +113,7 @@ class PlaceExperts(ModulePass):
         configure(host, target=cpu, precision=setting(module, "precision"))
         for moe in moes:
             move_to_host(moe, host, min(self.stream_from - 1, batch) if self.stream_from else batch)
+        needed = {op.loader for op in host.walk() if isinstance(op, nn.WeightOp)}
+        host.body.block.add_ops(
+            op.clone() for op in module.ops if isinstance(op, exec.LoaderOp) and op.sym_name in needed
+        )

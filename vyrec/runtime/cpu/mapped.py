@@ -12,6 +12,7 @@ from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import StoredTensor
 from vyrec.formats.indices import INDEX_FORMATS
 from vyrec.formats.open_files import HeldFile, OpenFile
+from vyrec.formats.other_files import tensors_in
 from vyrec.runtime import machine
 from vyrec.runtime.cpu.faults import FileMapping, guarding
 from vyrec.runtime.cpu.memory import address_of
@@ -29,7 +30,7 @@ SPARE_BYTES = 64
 def loader_inputs(piece: Piece, source: WeightSource) -> Iterator[list[np.ndarray]]:
     """Each piece has a mapping of its own, so none of the file stays in this process's memory."""
     is_plain = piece.stored_bytes >= SMALLEST_MAPPED and piece.weight.stored_format not in INDEX_FORMATS
-    if not (is_plain and isinstance(source, StoredWeights)):
+    if not (is_plain and piece.weight.inputs is None and isinstance(source, StoredWeights)):
         yield inputs_of(piece, source)
         return
     (tensor, first), size, scales = source.locate(piece), piece.stored_bytes, piece.weight.scales
@@ -90,7 +91,7 @@ class MappedFiles:
             return [address_of(copy) for copy in copies]
         found = [self._address(*source.locate(piece), piece.stored_bytes)]
         if scales := piece.weight.scales:
-            tensor = source.checkpoint.tensors[scales.tensor_name(piece.matrix)]
+            tensor = tensors_in(source.checkpoint, piece.weight.file)[scales.tensor_name(piece.matrix)]
             found.append(self._address(tensor, piece.scales_start, piece.input_bytes[1]))
         return found
 

@@ -1,5 +1,9 @@
 """What a program loads before it runs."""
 
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from vyrec.formats.checkpoint import OtherFile
 from vyrec.formats.scaled import Scales
 from vyrec.runtime.manifest.record import Record
 
@@ -34,6 +38,14 @@ class Weight(Record):
     """Kernels read it in the checkpoint, and a table of its matrices' addresses lies at `offset`."""
     streamed_for: tuple[int, ...] = ()
     """The dispatches before which it is loaded, if it lies in the arena."""
+    numbers: tuple[int, ...] = ()
+    file: OtherFile | None = None
+    inputs: "tuple[Weight, ...] | None" = None
+    """What its loader computes it from. Without them, it is stored."""
+    piece_rows: int = 0
+    """The most that a call of its loader computes."""
+    part: Literal["all", "matrix", "rows"] = "all"
+    """Of an input: how much a call of the loader gets, as in `#exec.input`."""
 
     @property
     def size(self) -> int:
@@ -49,7 +61,13 @@ class Weight(Record):
         return not (self.mapped or self.streamed_for)
 
     def tensor_name(self, matrix: int) -> str:
-        return self.source.replace("{}", str(matrix))
+        return self.source.replace("{}", str(self.numbers[matrix] if self.numbers else matrix))
+
+
+def stored_among(weights: Iterable[Weight]) -> Iterator[Weight]:
+    """Those that are stored, and the inputs of the others."""
+    for weight in weights:
+        yield from (weight,) if weight.inputs is None else weight.inputs
 
 
 class Constant(Record):

@@ -9,6 +9,7 @@ import numpy as np
 
 from vyrec.dialects import nn
 from vyrec.formats.catalogue import E4M3, FORMATS
+from vyrec.formats.checkpoint import OtherFile
 from vyrec.formats.encoding import Format
 from vyrec.formats.indices import made_up_indices
 from vyrec.formats.scaled import CODE_FORMATS, Scales, made_up_codes, made_up_scales
@@ -50,7 +51,7 @@ def random_blocks(random: np.random.Generator, format: Format, count: int, devia
 
 @lru_cache(32)
 def pool(seed: int, format: Format, width: int | None) -> Array:
-    """Blocks for matrices of that width, which keep a vector's size, or else for gains near 1."""
+    """Blocks for matrices of that width, which keep a vector's size, or else for norm weights near 1."""
     random, count = np.random.default_rng(seed), QUANTISED_PERIOD if format.is_quantised else PERIOD
     return random_blocks(random, format, count, *((width**-0.5, 0) if width else (0.1, 1)))
 
@@ -75,6 +76,9 @@ class SeededWeights:
     def scales(self, scales: Scales, stored: nn.Tensor, matrix: int, rows: range) -> Array:
         seed = zlib.crc32(scales.tensor_name(matrix).encode()) + self.seed
         return made_up_scales(seed, scales, stored.format, stored.shape, rows)
+
+    def within(self, file: OtherFile | None) -> "SeededWeights":
+        return self
 
     def check(self, weights: Iterable[Weight]) -> None:
         """Every tensor exists."""

@@ -1,0 +1,21 @@
+"""Loaders that compute, on the device and on its host."""
+
+from support.adapters import Lora
+from support.hub_folder import write_hub
+from support.logits import TOKENS, assert_close, reference_logits
+from support.placing import in_pieces
+from support.variants import VARIANTS
+from unit.test_computed_weights import test_only_the_work_on_inputs_is_left_in_the_program  # noqa: F401
+
+import vyrec
+
+
+def test_adapted_experts_may_be_offloaded_and_streamed(tmp_path):
+    sizes = {"num_hidden_layers": 1, "first_k_dense_replace": 0}
+    lora = Lora(VARIANTS["v3"] | sizes).adapt(r"experts\.\d+\.up_proj")
+    options = {"lora": lora.write(tmp_path / "lora"), "passes": "place-experts{host=0 stream_from=8}"}
+    with vyrec.load(
+        write_hub(tmp_path / "base", "v3", **sizes), target="vulkan", precision="exact", **options
+    ) as model:
+        merged = write_hub(tmp_path / "merged", "v3", edit=lora.merge, **sizes)
+        assert_close(in_pieces(model, TOKENS), reference_logits(merged))
