@@ -77,7 +77,7 @@ class Class:
         yield f"### `{self.kind.__name__}`"
         yield f"In `{self.imported_from or self.kind.__module__}`. {doc_of(self.kind)}"
         # The fields of these are the arguments of a constructor or the keys of a config, so all of them are listed.
-        is_record = is_dataclass(self.kind) or self.kind is config.Config
+        is_record = is_dataclass(self.kind) and not issubclass(self.kind, syntax.Setting) or self.kind is config.Config
         yield listing([member for member in self.members() if member.doc or is_record])
 
 
