@@ -33,6 +33,7 @@ from vyrec.passes.nn.merge_lora import MergeLora
 from vyrec.passes.nn.place_experts import PlaceExperts
 from vyrec.passes.nn.quantise_activations import QuantiseActivations
 from vyrec.passes.nn.split_layers import SplitLayers
+from vyrec.passes.vec.canonicalize import Canonicalize
 from vyrec.passes.vec.dce import Dce
 from vyrec.passes.vec.legalise import Legalise
 from vyrec.passes.vec.licm import Licm
@@ -110,6 +111,7 @@ PLACING = ("merge-lora", "place-experts", "split-layers")
 
 ON_REQUEST: dict[type[ModulePass], str] = {
     CommonSubexpressionElimination: "dce",  # The emitters leave it nothing, but edited IR may need it.
+    Canonicalize: "legalise",
     **{kind: after for own in LOWERINGS for kind, after in own.on_request.items()},
 }
 """These run only when they are asked for, each after the pass that is named."""
