@@ -2,16 +2,20 @@
 
 import json
 import re
+import tomllib
 
 import pytest
+from support import tiny_runs
 from support.hub_folder import write_hub
 from support.variants import VARIANTS
 from support.wrong_passes import plugin
 
+from vyrec.dialects.text import parse
 from vyrec.driver.compiler import build_module
 from vyrec.driver.options import Options
 from vyrec.driver.sources import open_source
 from vyrec.driver.toolchain import Toolchain
+from vyrec.tools.check.lowered_text import origin_of
 from vyrec.tools.check.sequences import Reach
 from vyrec.tools.check.steps import Paths, Planner
 from vyrec.tools.check.trial import Subject
@@ -82,3 +86,9 @@ def test_edited_text_is_held_against_its_model(cli, model, tmp_path):
     path.write_text(re.sub(r'vyrec.checkpoint = "[^"]*",', "", text.replace("{value = 0.25}", "{value = 0.3}")))
     assert "--against" in cli("check", path, code=1).stderr
     assert "The first wrong kernel is @attention" in cli("check", path, "--against", model, code=1).stdout
+
+
+def test_text_from_sizes_alone_knows_its_model(cli, tmp_path):
+    (config := tmp_path / "config.toml").write_text(tiny_runs.SIZES)
+    text = parse(cli("compile", config, "--emit", "exec").stdout)
+    assert origin_of("text", text, None, Options()).sizes == tomllib.loads(tiny_runs.SIZES)["model"]

@@ -1,5 +1,6 @@
 """From a source to a module whose attributes carry the options."""
 
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,7 +37,8 @@ def module_from(source: Compilable, options: Options) -> ModuleOp:
         case SizesSource():
             graph = build_default_model(checked_sizes(source))
             module = ModuleOp(list(graph.programs))
-            configure(module, context=graph.context)
+            sizes = ", ".join(f"{name} = {json.dumps(value)}" for name, value in sorted(source.sizes.items()))
+            configure(module, sizes=f"{{{sizes}}}", context=graph.context)
     adopt(module, options, source.name)
     return module
 

@@ -1,6 +1,7 @@
 """Finds the model that `exec`, `loop` or `vec` text was lowered from, since that is its meaning."""
 
 import os
+import tomllib
 from dataclasses import replace
 
 from xdsl.dialects.builtin import ModuleOp
@@ -9,14 +10,22 @@ from xdsl.rewriter import Rewriter
 from vyrec.dialects.module import setting, symbols
 from vyrec.driver.compiler import is_lowered, module_from
 from vyrec.driver.options import Options
-from vyrec.driver.sources import ArtifactSource, Compilable, open_source
+from vyrec.driver.sources import ArtifactSource, Compilable, SizesSource, open_source
 from vyrec.errors import CompileError, ConfigError
+from vyrec.models import Ds4FlashConfig
 from vyrec.tools.check.meaning import programs_of
 
 CURE = "Name the model or the nn text that it came from with --against SOURCE, or run one kernel with `vyrec kernel`."
 
 
 def origin_of(name: str, text: ModuleOp, against: str | None, options: Options) -> Compilable:
+    if not against and (sizes := setting(text, "sizes")):
+        try:
+            stated = tomllib.loads(f"sizes = {sizes}")["sizes"]
+            Ds4FlashConfig(**stated)
+        except (ValueError, TypeError):
+            raise CompileError(f"{name}: vyrec.sizes is no table of a model's sizes. {CURE}") from None
+        return SizesSource("the sizes that it states", stated)
     place = against or setting(text, "checkpoint")
     if not place or (not against and os.path.isabs(place) and not os.path.exists(place)):
         raise CompileError(f"{name} names no model that is here, so there is no meaning to check against. {CURE}")
