@@ -1,4 +1,4 @@
-"""`--verify-each`, `--traceback` and `--crash-reproducer`."""
+"""`--verify-each`, `--traceback`, `--print-debuginfo` and `--crash-reproducer`."""
 
 import json
 import shlex
@@ -12,6 +12,13 @@ from vyrec.cli import opt
 from vyrec.passes.exec.overlap_dispatches import OverlapDispatches
 
 GPU = "vulkan lanes=32 subgroups=32 shared=49152 matrix_rows=16 matrix_columns=16 matrix_depth=16"
+NORM = """
+!x = !nn.tensor<[n, 100], f32>
+nn.program @p {inputs = ["x"], outputs = ["y"], bounds = [["n", 8]]} (%x: !x) {
+  %y = nn.rms_norm %x {eps = 0.5} : !x
+  nn.output[%y]
+}
+"""
 
 
 @pytest.mark.parametrize(
@@ -47,3 +54,12 @@ def test_a_crash_reproducer_fails_again(cli, tiny, tmp_path):
     command = next(line for line in path.read_text().splitlines() if line.startswith("// vyrec-opt"))
     again = CliRunner().invoke(opt.main, [*shlex.split(command)[2:], "--traceback"])
     assert again.exit_code == 1 and "the pass 'raises'" in again.stderr and 'KeyError("planted")' in again.stderr
+
+
+@pytest.mark.parametrize("level", ["exec", "loop"])
+def test_locations_print_and_parse_back(cli, tmp_path, level):
+    (source := tmp_path / "norm.mlir").write_text(NORM)
+    text = cli("compile", source, "--emit", level, "--print-debuginfo").stdout
+    assert f'loc("{source}":4:3)' in text
+    again = CliRunner().invoke(opt.main, ["-mlir-print-debuginfo"], text).stdout
+    assert again.count(f'loc("{source}":4:3)') == text.count(f'loc("{source}":4:3)')

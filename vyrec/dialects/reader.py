@@ -51,7 +51,8 @@ class LocatingParser(Parser):
             if re.fullmatch(r"Operation \S+ is not registered", error.msg):  # xDSL points past the name.
                 self.raise_error(f"{error.msg}. If a plugin defines it, name that with --plugin.", start)
             raise
-        op.location = FileLineColLoc(self.file, IntAttr(line), IntAttr(start - self.line_starts[line - 1] + 1))
+        if not isinstance(op.location, FileLineColLoc):  # The text may state another, as `loc(...)`.
+            op.location = FileLineColLoc(self.file, IntAttr(line), IntAttr(start - self.line_starts[line - 1] + 1))
         return op
 
     def _get_op_by_name(self, name: str) -> type[Operation]:

@@ -2,7 +2,6 @@
 
 from vyrec.backends.translator import translator_for
 from vyrec.dialects.module import LEVELS, without_host
-from vyrec.dialects.text import show
 from vyrec.driver.compiler.frontend import adopt, build_module
 from vyrec.driver.options import Options
 from vyrec.driver.sources import Compilable
@@ -22,7 +21,7 @@ def emit(source: Compilable, options: Options, stage: str, instruments: Instrume
     toolchain = Toolchain(options, instruments or Instruments())
     module = build_module(source, toolchain)
     toolchain.lower(module, stage)
-    return show(module)
+    return toolchain.instruments.show(module)
 
 
 @without_collection()
