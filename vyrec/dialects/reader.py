@@ -8,24 +8,24 @@ from typing import cast
 from xdsl.context import Context
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
 from xdsl.ir import Operation
-from xdsl.parser import Parser, ParserState
 from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.lexer import Input, Span, Token
-from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
+from xdsl.utils.mlir_lexer import MLIRToken, MLIRTokenKind, StringLiteral
 
 from vyrec.dialects.diagnostics import Diagnostic, diagnose
+from vyrec.dialects.shortcuts import OpenLexer, OpenParser
 from vyrec.dialects.upgrade import OLD_OPS, upgrade
 
 STRING = re.compile(r'"(?:[^"\\\n\v\f]|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"')
 
 
-class Lexer(MLIRLexer):
-    def _lex_string_literal(self, start_pos: int) -> MLIRToken:
+class Lexer(OpenLexer):
+    def lex_string(self, start_pos: int) -> MLIRToken:
         """xDSL's pattern takes exponential time to refuse a string."""
         if not STRING.match(self.input.content, start_pos):
             problem = r"This string has no closing quote on its line, or an escape other than \", \\, \n, \t and \1F."
             raise ParseError(Span(start_pos, self.pos, self.input), problem)
-        token = super()._lex_string_literal(start_pos)
+        token = super().lex_string(start_pos)
         if token.kind is MLIRTokenKind.BYTES_LIT:  # xDSL prints accents as escapes, and would read those as bytes.
             with suppress(UnicodeDecodeError):
                 cast(StringLiteral, token.span).bytes_contents.decode()
@@ -33,12 +33,11 @@ class Lexer(MLIRLexer):
         return token
 
 
-class LocatingParser(Parser):
+class LocatingParser(OpenParser):
     """Gives each op the line where it starts."""
 
     def __init__(self, context: Context, text: str, name: str) -> None:
-        super().__init__(context, "", name)
-        self._parser_state = ParserState(Lexer(Input(text, name)))
+        super().__init__(context, Lexer(Input(text, name)))
         self.file, self.line_starts = StringAttr(name), [0, *(found.end() for found in re.finditer("\n", text))]
 
     def parse_operation(self) -> Operation:
@@ -55,13 +54,13 @@ class LocatingParser(Parser):
             op.location = FileLineColLoc(self.file, IntAttr(line), IntAttr(start - self.line_starts[line - 1] + 1))
         return op
 
-    def _get_op_by_name(self, name: str) -> type[Operation]:
-        return OLD_OPS.get(name) or super()._get_op_by_name(name)
+    def op_named(self, name: str) -> type[Operation]:
+        return OLD_OPS.get(name) or super().op_named(name)
 
-    def _parse_alias_def(self) -> None:
+    def parse_alias(self) -> None:
         start = self.pos
         try:
-            super()._parse_alias_def()
+            super().parse_alias()
         except VerifyException as error:
             self.raise_error(str(error), start)
 

@@ -11,9 +11,12 @@ from operator import attrgetter
 from typing import Any, TypeVar
 
 from xdsl import traits
+from xdsl.context import Context
 from xdsl.dialects.builtin import UNKNOWN_LOC, DenseArrayBase, i32
 from xdsl.ir import Attribute, Block, Operation, OpResult, SSAValue, SSAValues, Use
 from xdsl.irdl import operations as irdl
+from xdsl.parser import Parser, ParserState
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken
 
 AnyOp = TypeVar("AnyOp", bound=Operation)
 Answer = TypeVar("Answer")
@@ -146,6 +149,36 @@ class IsolatedFromAbove(traits.IsolatedFromAbove):
             defined.update(*(block.args for block in region.blocks))
         if not used <= defined:
             super().verify(op)
+
+
+class OpenLexer(MLIRLexer):
+    """Gives subclasses a public method to override."""
+
+    def lex_string(self, start_pos: int) -> MLIRToken:
+        return super()._lex_string_literal(start_pos)
+
+    def _lex_string_literal(self, start_pos: int) -> MLIRToken:
+        return self.lex_string(start_pos)
+
+
+class OpenParser(Parser):
+    """Reads from any lexer, and gives subclasses public methods to override."""
+
+    def __init__(self, context: Context, lexer: MLIRLexer) -> None:
+        super().__init__(context, "", lexer.input.name)
+        self._parser_state = ParserState(lexer)
+
+    def op_named(self, name: str) -> type[Operation]:
+        return super()._get_op_by_name(name)
+
+    def parse_alias(self) -> None:
+        super()._parse_alias_def()
+
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        return self.op_named(name)
+
+    def _parse_alias_def(self) -> None:
+        self.parse_alias()
 
 
 def cached_by_identity(function: Callable[[Any], Answer]) -> Callable[[Any], Answer]:
