@@ -9,8 +9,9 @@ from pathlib import Path
 import numpy as np
 from pytest import MonkeyPatch
 
+from vyrec.runtime.abi import FIRST_ARGUMENT
 from vyrec.runtime.cpu import device, executable
-from vyrec.runtime.cpu.executable import REGIONS, CpuExecutable
+from vyrec.runtime.cpu.executable import CpuExecutable
 from vyrec.runtime.cpu.mapped import MappedFiles
 from vyrec.runtime.cpu.memory import address_of
 from vyrec.targets import describe
@@ -116,7 +117,7 @@ class EmulatedExecutable(CpuExecutable):
                 address += address_of(copy) - address_of(whole)
             return address
 
-        addresses = [*self._slots[:REGIONS], *map(shared, arguments)]
+        addresses = [*self._slots[:FIRST_ARGUMENT], *map(shared, arguments)]
         emulator.run(self.entry.number, addresses, sizes, 0 if self.profile is None else shared(self.profile))
         for whole, copy in copies:
             if whole.flags.writeable:

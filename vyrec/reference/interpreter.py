@@ -1,22 +1,21 @@
 """Runs an `nn` program one op at a time."""
 
-import inspect
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from xdsl.ir import Data, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from vyrec.dialects import nn
-from vyrec.dialects.syntax import Op
-from vyrec.errors import CheckpointError, CompileError, InputError
+from vyrec.errors import CheckpointError, InputError
 from vyrec.formats.checkpoint import Checkpoint
-from vyrec.reference.meanings import MEANINGS
-from vyrec.reference.numbers import Array, round_result
+from vyrec.reference.evaluation import results_of
+from vyrec.reference.matrix import Matrix, Tensors
+from vyrec.reference.numbers import Array
 from vyrec.reference.paging import Cache
-from vyrec.reference.weights import Matrix, Tensors, TensorsOnDisk, read_weight
+from vyrec.reference.weights import TensorsOnDisk, read_weight
 
 READ_IN_BANDS = (nn.EmbedOp, nn.MatmulOp, nn.LmHeadOp, nn.MlpOp)
 """These never need the whole of a large matrix at once."""
@@ -70,32 +69,6 @@ class Interpreter:
             stays_stored = all(isinstance(reader, READ_IN_BANDS) for reader in readers)
             return {op.result: np.asarray(weight) if isinstance(weight, Matrix) and not stays_stored else weight}
         return results_of(op, values, self.caches[op], self.rounds)
-
-
-def is_used(op: Op, name: str) -> bool:
-    setting = op.get_irdl_definition().properties.get(name)
-    return getattr(op, name) != (setting.default_value if setting else None)
-
-
-def results_of(op: Operation, values: dict[SSAValue, Any], own_cache: Cache, rounds: bool) -> dict[SSAValue, Any]:
-    if not isinstance(op, Op) or type(op) not in MEANINGS:
-        raise CompileError(f"the reference does not know {op.name}. Add its meaning to vyrec.reference.meanings.")
-    meaning = MEANINGS[type(op)]
-    arguments = {name: values.get(operand) for name, operand in op.named_operands().items()}
-    arguments |= {name: setting.data for name, setting in op.settings().items() if isinstance(setting, Data)}
-    extras, wanted = (
-        {"op": op, "own_cache": own_cache, "rounds": rounds},
-        inspect.signature(meaning).parameters,
-    )
-    if all(parameter.kind is not parameter.VAR_KEYWORD for parameter in wanted.values()):
-        # A plugin's meaning need not know of an option that its op inherits and does not use.
-        arguments = {name: value for name, value in arguments.items() if name in wanted or is_used(op, name)}
-    outcome = meaning(**arguments, **{name: extra for name, extra in extras.items() if name in wanted})
-    named = outcome if isinstance(outcome, dict) else {"result": outcome}
-    results = {getattr(op, name): value for name, value in named.items()}
-    if isinstance(op, nn.ViewOp) or isinstance(outcome, Cache) or not rounds:
-        return results
-    return {result: round_result(nn.format_of(result), value) for result, value in results.items()}
 
 
 def logits(program: nn.ProgramOp, checkpoint: Checkpoint, tokens: Sequence[int] | Array) -> Array:

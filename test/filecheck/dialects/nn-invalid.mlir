@@ -267,8 +267,8 @@ nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[4, 4], f32>) {
 
 // -----
 nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[4, 4], f32>) {
-  // expected-error @+1 {{nn.reshape: !nn.tensor<[16], f32> is no view of}}
-  %0 = nn.reshape %x : !nn.tensor<[16], f32>
+  // expected-error @+1 {{nn.reshape: !nn.tensor<[15], f32> is no view of}}
+  %0 = nn.reshape %x : !nn.tensor<[15], f32>
   nn.output[]
 }
 

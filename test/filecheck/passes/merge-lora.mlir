@@ -1,7 +1,7 @@
-// RUN: rm -rf %t && mkdir -p %t && cd %t
-// RUN: echo '{"peft_type": "LORA", "r": 2, "lora_alpha": 3}' > adapter_config.json
-// RUN: python -c "import numpy, safetensors.numpy as s; s.save_file({f'base_model.model.model.layers.0.mlp.up_proj.lora_{x}.weight': numpy.ones(shape, 'f2') for x, shape in [('A', (2, 32)), ('B', (8, 2))]}, 'adapter_model.safetensors')"
-// RUN: vyrec-opt %s -p 'merge-lora{path="."}' | filecheck %s
+// RUN: mkdir -p %t
+// RUN: echo '{"peft_type": "LORA", "r": 2, "lora_alpha": 3}' > %t/adapter_config.json
+// RUN: python -c "import numpy, safetensors.numpy as s; s.save_file({f'base_model.model.model.layers.0.mlp.up_proj.lora_{x}.weight': numpy.ones(shape, 'f2') for x, shape in [('A', (2, 32)), ('B', (8, 2))]}, '%t/adapter_model.safetensors')"
+// RUN: vyrec-opt %s -p 'merge-lora{path="%t"}' | filecheck %s
 !x = !nn.tensor<[n, 32], f32>
 !y = !nn.tensor<[n, 8], f32>
 !matrix = !nn.tensor<[8, 32], q8_0>

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from vyrec.reference.matrix import Matrix
 from vyrec.reference.numbers import Array
-from vyrec.reference.weights import Matrix
 
 
 def sigmoid(z: Array) -> Array:

@@ -21,7 +21,7 @@ from vyrec.driver.options import Options
 from vyrec.driver.toolchain import Toolchain
 from vyrec.errors import ConfigError
 from vyrec.passes.target import target_of
-from vyrec.reference.interpreter import results_of
+from vyrec.reference.evaluation import results_of
 from vyrec.reference.numbers import Array
 from vyrec.reference.paging import Cache
 from vyrec.runtime.device import Executable

@@ -19,11 +19,11 @@ from vyrec.errors import CheckpointError
 from vyrec.formats.catalogue import A16, ACTIVATIONS
 from vyrec.passes.exec import form_kernels
 from vyrec.reference import Interpreter
+from vyrec.reference.matrix import Tensors
 from vyrec.reference.meanings import route
 from vyrec.reference.meanings.routing import router_scores
 from vyrec.reference.numbers import Array, round_result
 from vyrec.reference.paging import Cache, rows_seen
-from vyrec.reference.weights import Tensors
 from vyrec.tools.check.calls import Call
 from vyrec.tools.check.difference import Accepted, Difference, error_of, slack_of
 from vyrec.tools.check.layers import Depths
