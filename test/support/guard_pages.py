@@ -75,12 +75,14 @@ def guard(patch, spreads):
         named, copies = dict(zip(self.entry.bounds, sizes, strict=True)), list(arguments)
         for number, buffer in enumerate(self.entry.buffers):
             if buffer.name != "packed":  # That lies among the weights, and has their guards.
-                given = bytes_of(arguments[number])[: buffer.size(named)]
+                # An output that is not wanted comes as an empty view of its room.
+                whole = arguments[number] if len(arguments[number]) else arguments[number].base
+                given = bytes_of(whole)[: buffer.size(named)]
                 copies[number] = guarded(len(given), 1)
                 copies[number][:] = given
         run(self, copies, sizes)
         for argument, copy, buffer in zip(arguments, copies, self.entry.buffers, strict=True):
-            if buffer.role != "input" and copy is not argument:
+            if buffer.role != "input" and copy is not argument and len(argument):
                 bytes_of(argument)[: len(copy)] = copy
 
     if spreads:
