@@ -111,7 +111,7 @@ Its `decoder` describes the model in the records below, and its `step` builds th
 """
 REGISTERING = "register_pass register_op register_format register_family register_schedule"
 RECORDS = "Decoder Layer Attention Gqa Mla WindowAttention Rope Indexer Compression FeedForward Mlp Moe Routing Streams"
-CHECKS = "check_sizes choice together positive verify_paging verify_trail verify_rotation"
+CHECKS = "paged_domains window_domains check_sizes choice together positive verify_paging verify_trail verify_rotation"
 
 SECTIONS: dict[str, tuple[str, list[Class | Names]]] = {
     "Registering": ("", [Names(registration, REGISTERING, "vyrec")]),
@@ -142,6 +142,8 @@ SECTIONS: dict[str, tuple[str, list[Class | Names]]] = {
             *of_nn(nn.NnOp, without=CHECKS),
             *of_nn(nn.ProductOp, without="verify_formats"),
             *of_nn(nn.Elementwise, nn.RowWise, nn.StoresAnyFormat, nn.SumsRows),
+            *of_nn(*nn.Access.__subclasses__()),
+            *of_nn(*nn.Domain.__subclasses__()),
             Class(syntax.Setting, without="accepts"),
             *(Class(kind) for kind in (syntax.Int, syntax.Real, syntax.Flag, syntax.Items)),
         ],

@@ -1,56 +1,90 @@
-"""What a token costs in each dispatch. These counts set the limits on speed."""
+"""What a token costs in each dispatch, from what the ops of its kernel state. These counts set the limits on speed."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from functools import cache
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from vyrec.dialects import exec
+from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Layout, layout_of
-from vyrec.dialects.module import setting
+from vyrec.dialects.module import setting, symbols
 from vyrec.dialects.origins import layer_of
 from vyrec.driver.launches import condition_of
 from vyrec.formats.catalogue import BF16
 from vyrec.passes.target import target_of
-from vyrec.runtime.manifest import Arithmetic, Cost, Dispatch, History, Manifest, Trail, WeightUse
+from vyrec.runtime.manifest import Arithmetic, Cost, Dispatch, History, Manifest, WeightUse
 
 
-class CacheRead(NamedTuple):
-    """A token reads a row for each `ratio` positions of its sequence, but no more than `most`."""
+def describe_dispatches(program: exec.ProgramOp, host: Manifest | None) -> Iterator[Dispatch]:
+    module = program.parent_op()
+    assert isinstance(module, ModuleOp)
+    kernels = symbols(module)
+    summary_of = cache(lambda name: exec.summary_of(kernels[name]) if name in kernels else None)
+    for op in (op for op in program.body.block.ops if isinstance(op, exec.DispatchOp)):
+        if host and op.host_rows.data:
+            yield describe_call(op, host)
+        else:
+            cost = cost_of(op, summary_of(op.callee.data) or plain_summary(op), module)
+            yield Dispatch(kernel=op.callee.data, layer=layer_of(op), cost=cost)
 
-    row_bytes: int
-    ratio: int
-    most: int | None
+
+def plain_summary(op: exec.DispatchOp) -> exec.KernelSummary:
+    """For a kernel that says nothing of itself: it touches each buffer once."""
+    layouts, count = map(layout_of, (*op.writes, *op.reads)), len(op.operands)
+    rows = next((str(layout.shape[0]) for layout in layouts if is_per_row(layout)), "")
+    return exec.KernelSummary(rows, 0, 0, (nn.AllRows(),) * count, (nn.Normal(),) * count)
 
 
-def describe_dispatch(op: exec.DispatchOp, program: exec.ProgramOp) -> Dispatch:
-    arguments = program.body.block.args
-    names = dict[SSAValue, str](zip(arguments, program.inputs.data + program.outputs.data, strict=True))
-    reads, writes = ([exec.root_of(buffer)[0] for buffer in buffers] for buffers in (op.reads, op.writes))
-    looks_up = any(names.get(buffer) == "tokens" for buffer in reads)
-    uses, parameters = list[WeightUse](), 0.0
-    weights = [buffer for buffer in dict.fromkeys(reads) if isinstance(buffer.owner, exec.WeightOp)]
-    for weight in map(layout_of, weights if writes else ()):  # A fetch writes nothing, and reads nothing itself.
-        share = 1 / weight.shape[0] if looks_up else routed_share(op, weight)
-        uses.append(WeightUse(weight.size({}), share))
-        parameters += 0 if weight.format.is_integer else share * math.prod(weight.shape)
-    condition = condition_of(op)  # Of the kernels for few tokens and for many, only one runs.
-    caches, rows = list(cache_reads(op, program)), rows_of(op)
-    per_row = [layout for layout in activations(op) if is_per_row(layout) and layout.shape[0] == rows]
-    cost = Cost(
-        condition=condition,
-        rows=rows,
-        row_bytes=sum(math.prod(row.shape[1:-1]) * row_bytes(row) for row in per_row) + cache_writes(op),
-        row_operations=0 if looks_up else round(2 * parameters),
-        arithmetic=arithmetic_of(op, program),
-        weights=tuple(uses),
-        histories=tuple(histories(op, program, caches)),
-        row_parameters=round(parameters),
+def cost_of(op: exec.DispatchOp, summary: exec.KernelSummary, module: ModuleOp) -> Cost:
+    exec.check_summary(summary, op.callee.data, len(op.operands))
+    accesses = dict[SSAValue, nn.Access]()
+    for buffer, access in zip(op.operands, summary.accesses, strict=True):
+        accesses.setdefault(buffer, access)
+    weights = [(layout_of(weight), share) for weight, share in weight_shares(accesses).items() if share]
+    parameters = (share * math.prod(weight.shape) for weight, share in weights if not weight.format.is_integer)
+    return Cost(
+        condition=condition_of(op),  # Of the kernels for decode and for prefill, only one runs.
+        rows=summary.rows,
+        row_bytes=sum(activation_bytes(layout_of(buffer), how, summary.rows) for buffer, how in accesses.items()),
+        row_operations=summary.operations,
+        arithmetic=arithmetic_of(op, module),
+        weights=tuple(WeightUse(weight.size({}), share) for weight, share in weights),
+        histories=tuple(kv_reads(accesses, summary.kv_operations)),
+        row_parameters=round(sum(parameters)),
     )
-    return Dispatch(kernel=op.callee.data, layer=layer_of(op), cost=cost)
+
+
+def weight_shares(accesses: Mapping[SSAValue, nn.Access]) -> dict[SSAValue, float]:
+    """The part of each weight that one row reads."""
+    roots = ((exec.root_of(buffer)[0], layout_of(buffer), access) for buffer, access in accesses.items())
+    return {root: how.share(view.shape[0]) for root, view, how in roots if isinstance(root.owner, exec.WeightOp)}
+
+
+def activation_bytes(layout: Layout, access: nn.Access, rows: str) -> int:
+    """That one of the `rows` moves in a buffer, apart from weights and the KV rows that it reads."""
+    if isinstance(access, nn.KvAppend):
+        return kv_row_bytes(layout) // access.ratio
+    if not is_per_row(layout) or isinstance(access, nn.KvRows | nn.KvWindow) or access == nn.SameRow(partly=True):
+        return 0
+    count = access.count if isinstance(access, nn.Gathered) else layout.shape[0] == rows
+    return count * math.prod(layout.shape[1:-1]) * row_bytes(layout)
+
+
+def kv_reads(accesses: Mapping[SSAValue, nn.Access], operations: int) -> Iterator[History]:
+    """Caches that are read alike hold parts of one row. Views of one cache, as MLA's keys and values, count once."""
+    sizes, caches = Counter[History](), {exec.root_of(buffer)[0]: how for buffer, how in accesses.items()}
+    for buffer, how in caches.items():
+        if isinstance(how, nn.KvRows):
+            read = History(0, how.ratio, how.top_k or None, False, operations, beyond=how.beyond)
+        elif isinstance(how, nn.KvWindow):
+            read = History(0, 1, how.size, True, operations, every=how.every)
+        else:
+            continue
+        sizes[read] += kv_row_bytes(layout_of(buffer))
+    return (read._replace(row_bytes=size) for read, size in sizes.items())
 
 
 def describe_call(op: exec.DispatchOp, host: Manifest) -> Dispatch:
@@ -76,96 +110,22 @@ def is_per_row(layout: Layout) -> bool:
     return isinstance(layout.shape[0], str) and all(isinstance(size, int) for size in layout.shape[1:])
 
 
-def rows_of(op: exec.DispatchOp) -> str:
-    """The named size of its result, or of its input if it writes a cache."""
-    layouts = (layout_of(buffer) for buffer in (*op.writes, *op.reads) if not caches_among([buffer]))
-    return next((str(layout.shape[0]) for layout in layouts if is_per_row(layout)), "")
-
-
 def row_bytes(layout: Layout) -> int:
     return layout.format.row_bytes(layout.shape[-1] if len(layout.shape) > 1 else 1)
 
 
-def caches_among(buffers: Iterable[SSAValue]) -> list[exec.CacheOp]:
-    owners = dict.fromkeys(exec.root_of(buffer)[0].owner for buffer in buffers)
-    return [owner for owner in owners if isinstance(owner, exec.CacheOp)]
+def kv_row_bytes(cache: Layout) -> int:
+    """Of all its heads."""
+    return row_bytes(cache) * (cache.shape[1] if len(cache.shape) > 2 else 1)
 
 
-def activations(op: exec.DispatchOp) -> Iterator[Layout]:
-    """Without those that have room for the longest history, and are seldom full: its ranks, and attention's parts."""
-    for buffer in dict.fromkeys(op.operands):
-        users = (use.operation for use in buffer.uses)
-        writers = (user for user in users if isinstance(user, exec.DispatchOp) and buffer in user.writes)
-        if not caches_among([buffer]):
-            layout = layout_of(buffer)
-            if len(layout.shape) == 3 or not any(caches_among(writer.reads) for writer in writers):
-                yield layout
-
-
-def cache_writes(op: exec.DispatchOp) -> int:
-    """The bytes that a token adds."""
-    layouts = ((layout_of(cache.result), max(cache.ratio.data, 1)) for cache in caches_among(op.writes))
-    return sum(layout.shape[1] * row_bytes(layout) // ratio for layout, ratio in layouts)
-
-
-def arithmetic_of(op: exec.DispatchOp, program: exec.ProgramOp) -> Arithmetic:
+def arithmetic_of(op: exec.DispatchOp, module: ModuleOp) -> Arithmetic:
     """The fastest kind that suits its operands. A kernel may round them itself, so the precision decides too."""
-    module, layouts = program.parent_op(), [layout_of(buffer) for buffer in op.reads]
-    if not isinstance(module, ModuleOp) or setting(module, "precision") != "fast":
+    layouts = [layout_of(buffer) for buffer in op.reads]
+    if setting(module, "precision") != "fast":
         return "f32"
     if target_of(module).has_mma:
         return "matrices"
     if any(layout.format == BF16 and is_per_row(layout) for layout in layouts):
         return "bf16"
     return "int8" if any(layout.panels and layout.format.is_quantised for layout in layouts) else "f32"
-
-
-def histories(
-    op: exec.DispatchOp, program: exec.ProgramOp, caches: list[tuple[exec.CacheOp, CacheRead]]
-) -> Iterator[History]:
-    """Each head of the queries and of the result meets each row once, however many caches hold parts of that row."""
-    layouts = map(layout_of, [buffer for buffer in (*op.reads, *op.writes[:1]) if not caches_among([buffer])])
-    heads = [layout.shape for layout in layouts if is_per_row(layout) and len(layout.shape) > 2]
-    operations, trails = sum(2 * shape[1] * shape[-1] for shape in heads), [Trail(*t) for t in program.trails.data]
-    sizes = Counter[History]()
-    for cache, read in caches:
-        if trail := next((trail for trail in trails if cache.trail and trail.name == cache.trail.data), None):
-            sizes[History(0, 1, trail.reach + 1, True, operations, every=trail.span)] += read.row_bytes
-        else:
-            sizes[History(0, read.ratio, read.most, False, operations, beyond=rows_chosen(op))] += read.row_bytes
-    return (history._replace(row_bytes=size) for history, size in sizes.items())
-
-
-def rows_chosen(op: exec.DispatchOp) -> int:
-    """How many rows a later dispatch chooses by this one's ranks, or 0. No fewer need ranking."""
-    users = (use.operation for buffer in op.writes for use in buffer.uses)
-    results = (layout_of(buffer) for user in users if isinstance(user, exec.DispatchOp) for buffer in user.writes)
-    return next((int(layout.shape[1]) for layout in results if is_choice(layout)), 0)
-
-
-def is_choice(layout: Layout) -> bool:
-    return layout.format.is_integer and is_per_row(layout) and len(layout.shape) == 2
-
-
-def cache_reads(op: exec.DispatchOp, program: exec.ProgramOp) -> Iterator[tuple[exec.CacheOp, CacheRead]]:
-    """A dispatch that also reads a row of indices for each token reads only those rows of a paged cache."""
-    for cache in caches_among(op.reads):
-        if cache in caches_among(op.writes):
-            continue
-        if cache.trail is None:
-            indices = (layout.shape for layout in map(layout_of, op.reads) if layout.format.is_integer)
-            most = next((shape[1] for shape in indices if len(shape) == 2), None)
-        else:  # A window is read by every token. A block is read once, by its last.
-            trails = (Trail(*trail) for trail in program.trails.data if trail[0] == cache.trail.data)
-            most = next((trail.back + 1 for trail in trails if trail.span == 1), 1)
-        layout = layout_of(cache.result)
-        _, heads, _, width = layout.shape
-        yield cache, CacheRead(heads * layout.format.row_bytes(width), max(cache.ratio.data, 1), most)
-
-
-def routed_share(op: exec.DispatchOp, weight: Layout) -> float:
-    """Unlike a stack of heads, one of experts comes with a row a token of indices or logits. Others are read whole."""
-    shapes = [shape for buffer in op.operands if isinstance((shape := layout_of(buffer).shape)[0], str)]
-    if len(weight.shape) < 3 or all(len(shape) != 2 for shape in shapes):
-        return 1.0
-    return next(shape[1] for shape in shapes if len(shape) == 3) / weight.shape[0]

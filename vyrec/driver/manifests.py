@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from vyrec.dialects import exec, nn, vec
 from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.module import host_of, setting
-from vyrec.driver.costs import describe_call, describe_dispatch
+from vyrec.driver.costs import describe_dispatches
 from vyrec.driver.launches import describe_kernels, describe_launches, describe_scratch, functions_of, offset_of
 from vyrec.driver.manifest_sharing import with_shared_memory
 from vyrec.driver.manifest_weights import check_loaders, describe_weight
@@ -63,9 +63,7 @@ def describe_program(
         constants=tuple(
             Constant(offset=offset_of(op), values=op.values.data) for op in ops if isinstance(op, exec.ConstantOp)
         ),
-        dispatches=tuple(
-            describe_call(op, host) if host and op.host_rows.data else describe_dispatch(op, program) for op in numbers
-        ),
+        dispatches=tuple(describe_dispatches(program, host)),
         weight_bytes=extent(held_by(program), program.largest),
         arena_bytes=extent([op for op in ops if exec.is_scratch(op)], program.largest),
         page_positions=nn.PAGE,

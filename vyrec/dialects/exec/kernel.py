@@ -157,3 +157,10 @@ class FetchOp(Op):
     def verify_(self) -> None:
         stack = layout_of(self.stack)
         self.require(stack.mapped and layout_of(self.runs).shape == (stack.shape[0], 3), "needs a mapped stack's runs")
+
+    def accesses(self) -> dict[str, nn.Access]:
+        return {"stack": nn.Gathered(by="", count=0)}  # It reads nothing itself.
+
+    def domains(self) -> dict[str, nn.Domain]:
+        experts, pairs = layout_of(self.stack).shape[0], layout_of(self.order).shape
+        return {"order": nn.SortedPairs(experts), "runs": nn.ExpertOffsets(*pairs)}

@@ -2,7 +2,23 @@
 
 from xdsl.ir import Dialect
 
+from vyrec.dialects.nn.access import Access, AllRows, Gathered, KvAppend, KvRows, KvWindow, SameRow
 from vyrec.dialects.nn.base import Elementwise, NnOp, RowWise, StoresAnyFormat, SumsRows
+from vyrec.dialects.nn.domains import (
+    BlockTable,
+    BlockTableOffsets,
+    Domain,
+    ExpertOffsets,
+    Index,
+    Normal,
+    Positions,
+    Positive,
+    SlotIndex,
+    SlotMapping,
+    SortedPairs,
+    TopKRows,
+    narrowest,
+)
 from vyrec.dialects.nn.elementwise import Formula, MapOp, YieldOp
 from vyrec.dialects.nn.layers import (
     AddOp,

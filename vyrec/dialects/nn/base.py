@@ -1,5 +1,6 @@
-"""What `nn` ops share: traits that passes ask about, and checks for their verifiers."""
+"""What `nn` ops share: traits and interfaces that passes and tools ask about, and checks for their verifiers."""
 
+import math
 from typing import Any
 
 from xdsl.dialects.builtin import StringAttr
@@ -7,6 +8,18 @@ from xdsl.ir import OpTrait, SSAValue
 from xdsl.irdl import AttrSizedOperandSegments, result_def, traits_def
 from xdsl.traits import Pure
 
+from vyrec.dialects.nn.access import Access, AllRows, Gathered, SameRow
+from vyrec.dialects.nn.domains import (
+    BlockTable,
+    BlockTableOffsets,
+    Domain,
+    Index,
+    Normal,
+    Positions,
+    SlotIndex,
+    SlotMapping,
+    narrowest,
+)
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of, show_shape
 from vyrec.dialects.syntax import Op
 from vyrec.formats.catalogue import ACTIVATIONS, U32
@@ -17,7 +30,10 @@ PAIRINGS = ("adjacent", "halves")
 
 
 class RowWise(OpTrait):
-    """Row `t` of the result depends only on row `t` of the operands whose first size is the result's."""
+    """Row `t` of the result depends only on row `t` of the operands whose first size is the result's.
+
+    It is short for an `accesses` that gives `SameRow` for each of those.
+    """
 
 
 class StoresAnyFormat(OpTrait):
@@ -33,10 +49,86 @@ class SumsRows(OpTrait):
 
 
 class NnOp(Op):
-    """An op without side effects that gives one tensor."""
+    """An op without side effects that gives one tensor.
+
+    It describes itself to passes and tools by `accesses`, `operations`, `kv_operations` and `domains`. Their defaults
+    suit an op that works on each row of its inputs with some weights.
+    """
 
     result = result_def(Tensor)
     traits = traits_def(Pure())
+
+    def accesses(self) -> dict[str, Access]:
+        """Which rows of each operand one row of the result reads. Costs follow from it, and passes that move rows.
+
+        The default is `AllRows`, but `SameRow` for the inputs of a `RowWise` or `Elementwise` op. To change some:
+
+            return super().accesses() | {"table": nn.Gathered(by="ids"), "ids": nn.SameRow()}
+        """
+        is_row_wise = self.has_trait(RowWise) or self.has_trait(Elementwise)
+        operands = self._tensors().items()
+        return {name: SameRow() if is_row_wise and self._has_rows(x) else AllRows() for name, x in operands}
+
+    def operations(self) -> int:
+        """The arithmetic for one row of the result, where a multiply-add counts 2. Rooflines and profiles use it.
+
+        The default is a multiply-add for each value that the row reads of operands that all rows share: the weights.
+        """
+        accesses, values = self.accesses(), 0.0
+        for name, x in self._tensors().items():
+            access, shape = accesses.get(name, AllRows()), shape_of(x)
+            if isinstance(access, AllRows | Gathered) and self._is_shared(x) and not format_of(x).is_integer:
+                values += access.share(shape[0]) * math.prod(shape)
+        return round(2 * values)
+
+    def kv_operations(self) -> int:
+        """The arithmetic for each row that a token reads by `KvRows` or `KvWindow`, in all its caches together."""
+        return 0
+
+    def domains(self) -> dict[str, Domain]:
+        """The valid contents of each operand, from which `vyrec check` and `vyrec kernel` draw sample inputs.
+
+        By default numbers are `Normal`, and the indices of a `Gathered` operand are an `Index` below its number of
+        rows. Other indices are 0 until the op says more:
+
+            return super().domains() | {"buckets": nn.Index(below=16), "divisor": nn.Positive()}
+        """
+        operands, domains = self._tensors(), dict[str, Domain]()
+        for name, x in operands.items():
+            is_matrix = len(shape_of(x)) > 1 and self._is_shared(x)
+            domains[name] = Normal(shape_of(x)[-1] if is_matrix else 1)
+        for name, access in self.accesses().items():
+            if isinstance(access, Gathered) and name in operands and access.by in operands:
+                index = Index(shape_of(operands[name])[0], distinct=access.count > 1)
+                domains[access.by] = narrowest([domains[access.by], index])
+        return domains
+
+    @property
+    def writes_rows_partly(self) -> bool:
+        """Whether a row of its results has room for the longest context, so that its bytes are not counted."""
+        return False
+
+    def paged_domains(self, cache: SSAValue | None = None, ratio: int = 1) -> dict[str, Domain]:
+        """Of the `positions`, `tables` and `pages` of a paged KV cache."""
+        pages = BlockTable(shape_of(cache)[0] if cache else 0)
+        return {"positions": Positions(ratio), "tables": BlockTableOffsets(), "pages": pages}
+
+    def window_domains(self, cache: SSAValue | None = None) -> dict[str, Domain]:
+        """Of the `places` and `slots` of a sliding-window cache."""
+        slots = SlotMapping(shape_of(cache)[0], shape_of(cache)[2]) if cache else SlotMapping()
+        return {"places": SlotIndex(), "slots": slots}
+
+    def _tensors(self) -> dict[str, SSAValue]:
+        return {name: value for name, value in self.named_operands().items() if isinstance(value, SSAValue)}
+
+    def _is_shared(self, operand: SSAValue) -> bool:
+        """Whether it is the same in a step of any size, as a weight is."""
+        return all(isinstance(size, int) for size in shape_of(operand)) and not self._has_rows(operand)
+
+    def _has_rows(self, operand: SSAValue) -> bool:
+        """Whether it has a row for each of the result's. A weight may have a fixed first size that is the same."""
+        own, result = shape_of(operand), shape_of(self.result)
+        return own[0] == result[0] and (isinstance(own[0], str) or len(own) == len(result))
 
     def precise_operands(self) -> tuple[SSAValue, ...]:
         """Those that no pass may round."""

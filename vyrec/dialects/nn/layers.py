@@ -6,7 +6,15 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, traits_def
 
+from vyrec.dialects.nn.access import Access, Gathered, SameRow
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, PAIRINGS, Elementwise, NnOp, RowWise, StoresAnyFormat
+from vyrec.dialects.nn.domains import (
+    Domain,
+    Index,
+    Positions,
+    Positive,
+    TopKRows,
+)
 from vyrec.dialects.nn.tensor import Tensor, shape_of
 from vyrec.dialects.syntax import Flag, Int, Real
 
@@ -29,6 +37,12 @@ class EmbedOp(NnOp):
         self.require(isinstance(vocabulary, int), "the table needs a fixed number of rows")
         self.sizes("result", tokens, width)
 
+    def accesses(self) -> dict[str, Access]:
+        return super().accesses() | {"table": Gathered(by="tokens"), "tokens": SameRow()}
+
+    def operations(self) -> int:
+        return 0
+
 
 @irdl_op_definition
 class RmsNormOp(NnOp):
@@ -44,6 +58,9 @@ class RmsNormOp(NnOp):
         *rows, width = self.sizes("x", *[None] * max(len(shape_of(self.x)), 2))
         self.sizes("gain", width)
         self.sizes("result", *rows, width)
+
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | {"gain": Positive()}
 
 
 @irdl_op_definition
@@ -62,6 +79,9 @@ class LayerNormOp(NnOp):
         self.sizes("gain", width)
         self.sizes("bias", width)
         self.sizes("result", tokens, width)
+
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | {"gain": Positive()}
 
 
 @irdl_op_definition
@@ -92,6 +112,15 @@ class TakeRowsOp(NnOp):
         (rows,) = self.sizes("rows", None, indices=True)
         self.sizes("result", rows, self.sizes("x", None, None)[1])
 
+    def accesses(self) -> dict[str, Access]:
+        return super().accesses() | {"x": Gathered(by="rows"), "rows": SameRow()}
+
+    def operations(self) -> int:
+        return 0
+
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | {"rows": Index(shape_of(self.x)[0], rising=True)}
+
 
 @irdl_op_definition
 class RopeAnglesOp(NnOp):
@@ -118,6 +147,15 @@ class RopeAnglesOp(NnOp):
         self.sizes("result", tokens, 2, 2 * half)
         self.choice("pairs", *PAIRINGS)
 
+    def accesses(self) -> dict[str, Access]:
+        return super().accesses() | {"positions": SameRow()}
+
+    def operations(self) -> int:
+        return 0  # Its frequencies are no weights.
+
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | {"positions": Positions(), "divisors": Positive()}
+
 
 class SelfAttentionOp(NnOp):
     """Causal attention over a paged cache that belongs to the layer.
@@ -140,6 +178,9 @@ class SelfAttentionOp(NnOp):
         self.sizes("result", tokens, hidden)
         self.choice("pairs", *PAIRINGS)
         return hidden, self.sizes("angles", tokens, 2, None)[2]
+
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | self.paged_domains()
 
 
 @irdl_op_definition
@@ -216,6 +257,9 @@ class MlaOp(SelfAttentionOp):
         self.sizes("kv_gain", latent)
         self.sizes("output", hidden, heads * self.sizes("value_up", heads, None, latent)[1])
 
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | {"chosen": TopKRows()}
+
 
 class AttendOp(NnOp):
     """Causal attention over rows that are already written.
@@ -267,6 +311,9 @@ class LatentAttentionOp(AttendOp):
         self.require(not self.sizes("chosen", tokens, None, indices=True) or self.pages, "chosen needs pages")
         self.cache_sizes("rope_keys", 1, self.sizes("rope_query", tokens, heads, None)[2])
         self.sizes("result", tokens, heads, self.sizes("value_up", heads, None, latent)[1])
+
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | self.paged_domains(self.latents) | {"chosen": TopKRows()}
 
 
 @irdl_op_definition
@@ -345,6 +392,9 @@ class RoutingOp(NnOp):
             self.sizes("tokens", shape_of(self.result)[0], indices=True)
         self.rule.verify(self, experts)
 
+    def table_domain(self, experts: int) -> dict[str, Domain]:
+        return {"table": Index(experts, distinct=True)}
+
 
 @irdl_op_definition
 class MoeOp(RoutingOp):
@@ -375,6 +425,13 @@ class MoeOp(RoutingOp):
         self.sizes("result", tokens, hidden)
         self.verify_routing(experts)
 
+    def accesses(self) -> dict[str, Access]:
+        experts = dict.fromkeys(("gate", "up", "down"), Gathered(by="", count=self.top_k.data))
+        return super().accesses() | experts | {"table": Gathered(by="tokens")}
+
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | self.table_domain(shape_of(self.router)[0])
+
 
 @irdl_op_definition
 class LmHeadOp(NnOp):
@@ -385,6 +442,7 @@ class LmHeadOp(NnOp):
     weight = operand_def(Tensor)
     bias = opt_operand_def(Tensor)
     scale = prop_def(Real, default_value=ONE)
+    traits = traits_def(RowWise())
 
     def verify_(self) -> None:
         tokens, hidden = self.sizes("x", None, None)

@@ -3,9 +3,17 @@
 from typing import Any
 
 from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, result_def, traits_def
 
-from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, Elementwise, NnOp, StoresAnyFormat, SumsRows
+from vyrec.dialects.nn.access import Access, Gathered, KvAppend, KvRows, SameRow
+from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, Elementwise, NnOp, RowWise, StoresAnyFormat, SumsRows
+from vyrec.dialects.nn.domains import (
+    Domain,
+    Index,
+    Positions,
+    Positive,
+)
 from vyrec.dialects.nn.layers import AttendOp, RoutingOp
 from vyrec.dialects.nn.structure import rows_in_page
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of
@@ -42,6 +50,7 @@ class RopeOp(NnOp):
     eps = opt_prop_def(Real)
     leading = prop_def(Flag, default_value=Flag(False))
     back = prop_def(Flag, default_value=Flag(False))
+    traits = traits_def(RowWise())
 
     @property
     def is_elementwise(self) -> bool:
@@ -64,6 +73,9 @@ class RopeOp(NnOp):
         self.verify_rotation(tokens, width)
         self.sizes("result", tokens, heads, width)
 
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | {"gain": Positive()}
+
 
 class WritesCacheOp(NnOp):
     """Its result is `cache`, changed in place."""
@@ -80,6 +92,12 @@ class WritesCacheOp(NnOp):
         self.sizes("cache", None, heads, rows, width)
         self.require(self.result.type == self.cache.type, "the result is the cache")
         return tokens
+
+    def accesses(self) -> dict[str, Access]:
+        return super().accesses() | {"cache": KvAppend()}
+
+    def operations(self) -> int:
+        return 0
 
 
 @irdl_op_definition
@@ -98,6 +116,17 @@ class CacheWriteOp(WritesCacheOp):
     def verify_(self) -> None:
         self.positive("ratio")
         self.verify_paging(self.verify_write(rows_in_page(self.ratio.data)))
+
+    def accesses(self) -> dict[str, Access]:
+        return super().accesses() | {"cache": KvAppend(self.ratio.data)}
+
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | self.paged_domains(self.cache, self.ratio.data)
+
+
+def operations_of_heads(*tensors: SSAValue | None) -> int:
+    """On a KV row that each head of each of these `[tokens, heads, ..., width]` meets once."""
+    return sum(2 * shape[1] * shape[-1] for shape in map(shape_of, filter(None, tensors)))
 
 
 class HeadsAttendOp(AttendOp):
@@ -123,6 +152,16 @@ class HeadsAttendOp(AttendOp):
         if self.rope_query is not None:
             self.cache_sizes("rope_keys", shared, self.sizes("rope_query", tokens, heads, None)[2])
         return tokens, heads, self.cache_sizes("values", shared, None)[1]
+
+    def accesses(self) -> dict[str, Access]:
+        own = dict.fromkeys(("query", "rope_query", "positions", "tables"), SameRow())
+        return super().accesses() | own | dict.fromkeys(("keys", "values", "rope_keys"), KvRows())
+
+    def kv_operations(self) -> int:
+        return operations_of_heads(self.query, self.rope_query, self.result)
+
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | self.paged_domains(self.keys)
 
 
 @irdl_op_definition
@@ -158,6 +197,10 @@ class AttentionPartsOp(HeadsAttendOp):
         self.require(self.pages is not None, "needs pages")
         self.sizes("softmax", tokens, heads, 2, self.sizes("result", tokens, heads, None, width)[2])
 
+    @property
+    def writes_rows_partly(self) -> bool:
+        return True
+
 
 @irdl_op_definition
 class JoinPartsOp(NnOp):
@@ -177,6 +220,16 @@ class JoinPartsOp(NnOp):
         self.sizes("positions", tokens, indices=True)
         self.sizes("result", tokens, heads, width)
 
+    def accesses(self) -> dict[str, Access]:
+        return super().accesses() | {
+            "parts": SameRow(partly=True),
+            "softmax": SameRow(partly=True),
+            "positions": SameRow(),
+        }
+
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | {"softmax": Positive(), "positions": Positions()}
+
 
 @irdl_op_definition
 class RouteOp(RoutingOp):
@@ -188,6 +241,7 @@ class RouteOp(RoutingOp):
     table = opt_operand_def(Tensor)
     tokens = opt_operand_def(Tensor)
     experts = result_def(Tensor)
+    traits = traits_def(RowWise())
     irdl_options = OPTIONAL_OPERANDS
 
     def verify_(self) -> None:
@@ -195,6 +249,12 @@ class RouteOp(RoutingOp):
         self.sizes("result", tokens, self.top_k.data)
         self.sizes("experts", tokens, self.top_k.data, indices=True)
         self.verify_routing(experts)
+
+    def accesses(self) -> dict[str, Access]:
+        return super().accesses() | {"table": Gathered(by="tokens")}
+
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | self.table_domain(shape_of(self.logits)[1])
 
 
 @irdl_op_definition
@@ -213,6 +273,9 @@ class SortByExpertOp(NnOp):
         self.sizes("result", *self.sizes("experts", None, None, indices=True), indices=True)
         self.sizes("runs", None, 3, indices=True)
 
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | {"experts": Index(shape_of(self.runs)[0], distinct=True)}
+
 
 @irdl_op_definition
 class CombineOp(NnOp):
@@ -221,7 +284,7 @@ class CombineOp(NnOp):
     name = "nn.combine"
     outputs = operand_def(Tensor)
     weights = operand_def(Tensor)
-    traits = traits_def(SumsRows())
+    traits = traits_def(RowWise(), SumsRows())
 
     def block_operands(self) -> tuple[str, ...]:
         return ("outputs",)

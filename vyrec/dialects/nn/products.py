@@ -3,7 +3,13 @@
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, prop_def, traits_def
 
+from vyrec.dialects.nn.access import Access, Gathered, SameRow
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp, StoresAnyFormat
+from vyrec.dialects.nn.domains import (
+    Domain,
+    ExpertOffsets,
+    SortedPairs,
+)
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of
 from vyrec.dialects.syntax import Flag
 from vyrec.formats.catalogue import ACTIVATIONS
@@ -36,6 +42,15 @@ class ProductOp(NnOp):
         if (format := format_of(self.x)).is_quantised:
             for matrix in self.matrices():
                 self.require(format is ACTIVATIONS.get(format_of(matrix).group), f"{format} cannot meet {matrix.type}")
+
+    def accesses(self) -> dict[str, Access]:
+        if not (slots := self.slots()):
+            return super().accesses()
+        stacked = (name for name, value in self.named_operands().items() if value in self.matrices())
+        return super().accesses() | dict.fromkeys(stacked, Gathered(by="experts", count=slots[1]))
+
+    def _has_rows(self, operand: SSAValue) -> bool:
+        return operand is self.x or operand not in self.matrices() and super()._has_rows(operand)
 
 
 @irdl_op_definition
@@ -72,3 +87,15 @@ class MatmulOp(ProductOp):
         self.sizes("x", *(rows[:1] if shared_input else rows), inputs)
         self.sizes("result", *rows, outputs)
         self.verify_formats()
+
+    def accesses(self) -> dict[str, Access]:
+        """Sorted pairs name their rows of `x` by number, so those must all stay where they are."""
+        return super().accesses() | ({} if self.order else {"x": SameRow(), "experts": SameRow()})
+
+    def domains(self) -> dict[str, Domain]:
+        if self.order is None:
+            return super().domains()
+        return super().domains() | {
+            "order": SortedPairs(shape_of(self.weight)[0]),
+            "runs": ExpertOffsets(*self.slots()),
+        }

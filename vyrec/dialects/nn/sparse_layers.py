@@ -12,6 +12,11 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, prop_def
 
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp
+from vyrec.dialects.nn.domains import (
+    Domain,
+    Positions,
+    TopKRows,
+)
 from vyrec.dialects.nn.tensor import Tensor, shape_of
 from vyrec.dialects.syntax import Flag, Int, Real
 
@@ -55,6 +60,9 @@ class CompressorOp(NnOp):
         self.verify_rotation(tokens, width)
         self.verify_trail(tokens)
 
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | self.window_domains() | {"positions": Positions(shape_of(self.offsets)[0])}
+
 
 @irdl_op_definition
 class IndexerOp(NnOp):
@@ -92,6 +100,10 @@ class IndexerOp(NnOp):
         self.verify_rotation(tokens, width)
         self.verify_paging(tokens)
         self.positive("context", "ratio")
+
+    def domains(self) -> dict[str, Domain]:
+        positions = Positions(self.ratio.data, full=2 * shape_of(self.result)[1] * self.ratio.data)
+        return super().domains() | self.paged_domains() | {"positions": positions}
 
 
 @irdl_op_definition
@@ -148,3 +160,7 @@ class WindowAttentionOp(NnOp):
         self.verify_paging(tokens)
         self.verify_trail(tokens)
         self.positive("window", "ratio")
+
+    def domains(self) -> dict[str, Domain]:
+        own = {"positions": Positions(self.ratio.data, full=self.window.data), "chosen": TopKRows()}
+        return super().domains() | self.paged_domains() | self.window_domains() | own

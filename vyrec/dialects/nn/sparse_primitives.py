@@ -3,10 +3,16 @@
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, traits_def
 
+from vyrec.dialects.nn.access import Access, KvRows, KvWindow, SameRow
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp, StoresAnyFormat
-from vyrec.dialects.nn.primitives import WritesCacheOp
+from vyrec.dialects.nn.domains import (
+    Domain,
+    Positions,
+    TopKRows,
+)
+from vyrec.dialects.nn.primitives import WritesCacheOp, operations_of_heads
 from vyrec.dialects.nn.structure import rows_in_page
-from vyrec.dialects.nn.tensor import Tensor
+from vyrec.dialects.nn.tensor import Tensor, shape_of
 from vyrec.dialects.syntax import Int, Real
 
 EVERY_POSITION = Int(1)
@@ -22,6 +28,9 @@ class TrailWriteOp(WritesCacheOp):
 
     def verify_(self) -> None:
         self.verify_trail(self.verify_write(None))
+
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | self.window_domains(self.cache)
 
 
 @irdl_op_definition
@@ -41,6 +50,17 @@ class PoolOp(NnOp):
         self.require(channels in (width, 2 * width), f"offsets must be {width} or {2 * width} wide")
         self.sizes("gates", *self.sizes("values", None, 1, None, channels))
         self.verify_trail(tokens)
+
+    def accesses(self) -> dict[str, Access]:
+        ratio, channels = shape_of(self.offsets)
+        blocks = KvWindow(ratio * channels // shape_of(self.result)[-1], every=ratio)
+        return super().accesses() | {"values": blocks, "gates": blocks, "positions": SameRow(), "places": SameRow()}
+
+    def kv_operations(self) -> int:
+        return operations_of_heads(self.result)
+
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | self.window_domains(self.gates) | {"positions": Positions(shape_of(self.offsets)[0])}
 
 
 @irdl_op_definition
@@ -68,6 +88,22 @@ class RankOp(NnOp):
         self.sizes("result", tokens, None)
         self.verify_paging(tokens)
 
+    def accesses(self) -> dict[str, Access]:
+        own = dict.fromkeys(("query", "weights", "positions", "tables"), SameRow())
+        return super().accesses() | own | {"keys": KvRows(self.ratio.data, beyond=self.top_k.data)}
+
+    def kv_operations(self) -> int:
+        return operations_of_heads(self.query)
+
+    def domains(self) -> dict[str, Domain]:
+        ratio = self.ratio.data
+        positions = Positions(ratio, full=2 * self.top_k.data * ratio, below=shape_of(self.result)[1] * ratio)
+        return super().domains() | self.paged_domains(self.keys) | {"positions": positions}
+
+    @property
+    def writes_rows_partly(self) -> bool:
+        return True
+
 
 @irdl_op_definition
 class ChooseRowsOp(NnOp):
@@ -83,6 +119,13 @@ class ChooseRowsOp(NnOp):
         self.sizes("positions", tokens, indices=True)
         self.sizes("result", tokens, None, indices=True)
         self.positive("ratio")
+
+    def accesses(self) -> dict[str, Access]:
+        return super().accesses() | {"ranks": SameRow(partly=True), "positions": SameRow()}
+
+    def domains(self) -> dict[str, Domain]:
+        ratio, top_k, room = self.ratio.data, shape_of(self.result)[1], shape_of(self.ranks)[1]
+        return super().domains() | {"positions": Positions(ratio, full=2 * top_k * ratio, below=room * ratio)}
 
 
 @irdl_op_definition
@@ -139,3 +182,23 @@ class SparseAttentionOp(NnOp):
         self.sizes("sinks", heads)
         self.verify_paging(tokens)
         self.verify_trail(tokens)
+
+    @property
+    def kv_rows(self) -> KvRows:
+        return KvRows(self.ratio.data, top_k=shape_of(self.chosen)[1] if self.chosen else 0)
+
+    @property
+    def kv_window(self) -> KvWindow:
+        return KvWindow(self.window.data if self.window else 0)
+
+    def accesses(self) -> dict[str, Access]:
+        own = dict.fromkeys(("query", "rope_query", "positions", "places", "tables", "chosen"), SameRow())
+        return super().accesses() | own | {"recent": self.kv_window, "rows": self.kv_rows, "rope_keys": self.kv_rows}
+
+    def kv_operations(self) -> int:
+        return operations_of_heads(self.query, self.rope_query, self.result)
+
+    def domains(self) -> dict[str, Domain]:
+        full = max(2 * self.kv_rows.top_k * self.ratio.data, self.kv_window.size)
+        own = {"positions": Positions(self.ratio.data, full), "chosen": TopKRows()}
+        return super().domains() | self.paged_domains(self.rows) | self.window_domains(self.recent) | own

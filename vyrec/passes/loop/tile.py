@@ -23,7 +23,10 @@ def tiled(kernel: exec.KernelOp) -> exec.KernelOp:
     for name, buffer in kernel.buffers().items():
         k.root.args[old.args.index(buffer)].name_hint = name
     Composition(k, {theirs: Ref(k, own) for theirs, own in zip(old.args, k.root.args, strict=True)}).emit(root)
-    return inherit(exec.KernelOp.of(None, sym_name=kernel.sym_name, body=k.root), kernel)
+    new = inherit(exec.KernelOp.of(None, sym_name=kernel.sym_name, body=k.root), kernel)
+    if summary := exec.summary_of(kernel):
+        new.attributes[exec.SUMMARY] = exec.Summary(summary)
+    return new
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,24 @@ from vyrec.dialects import nn
 from vyrec.passes.patterns import emit, rewrite_graphs
 
 
+def is_row_wise(op: nn.NnOp, tokens: str) -> bool:
+    """Whether it gives the same rows when those of the other tokens are left out of its operands."""
+    accesses = op.accesses()
+    for name, operand in op.named_operands().items():
+        if operand is None:
+            continue
+        if not isinstance(operand, SSAValue):
+            return False
+        allowed = nn.SameRow if nn.shape_of(operand)[0] == tokens else nn.AllRows | nn.Gathered
+        if not isinstance(accesses.get(name, nn.AllRows()), allowed):
+            return False
+    return len(op.results) == 1
+
+
+def can_take_rows(value: SSAValue) -> bool:
+    return len(nn.shape_of(value)) == 2 and not nn.format_of(value).is_integer
+
+
 def row_wise_tail(take: nn.TakeRowsOp) -> tuple[SSAValue, list[nn.NnOp]]:
     """The longest run of row-wise ops that feeds only `take` and gets all its rows from one value, and that value.
 
@@ -23,13 +41,13 @@ def row_wise_tail(take: nn.TakeRowsOp) -> tuple[SSAValue, list[nn.NnOp]]:
     op: Operation = take
     while (earlier := op.prev_op) is not None:
         op = earlier
-        if not isinstance(op, nn.NnOp) or op.result not in sources or not op.has_trait(nn.RowWise):
+        if not isinstance(op, nn.NnOp) or op.result not in sources or not is_row_wise(op, tokens):
             continue
         if all(use.operation is take or use.operation in tail for use in op.result.uses):
             tail.append(op)
             sources.remove(op.result)
             sources.update(operand for operand in op.operands if nn.shape_of(operand)[0] == tokens)
-            if len(sources) == 1:
+            if len(sources) == 1 and all(map(can_take_rows, sources)):
                 (best,), length = sources, len(tail)
     return best, tail[:length][::-1]
 

@@ -3,16 +3,16 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from xdsl.ir import SSAValue
 
 from vyrec.dialects import nn
 from vyrec.dialects.rules.sizes import UNBOUNDED
-from vyrec.dialects.syntax import Op
-from vyrec.reference.meanings import sorted_slots
 from vyrec.reference.numbers import Array, decode
 from vyrec.tools.check.paths import Thresholds
+from vyrec.tools.check.samples import concrete, distribution, indices
 from vyrec.tools.check.seeded_weights import random_blocks
 from vyrec.tools.check.sequences import History, Reach, Sequences
 from vyrec.tools.check.steps import LONG, Paths, Planner, Segment, Step
@@ -32,53 +32,21 @@ class Call:
     """Of its longest sequence, or 0 without a KV cache."""
 
 
-def roles_of(value: SSAValue) -> Iterator[tuple[str, Op]]:
-    """The ops that read a value, through views too, each with its name for it."""
+def domains_of(value: SSAValue) -> Iterator[nn.Domain]:
+    """Those that the ops which read a value state for it, through views too."""
     for op in (use.operation for use in value.uses):
         if isinstance(op, nn.ViewOp | nn.ConvertOp):
-            yield from roles_of(op.result)
-        elif isinstance(op, Op):
-            yield from ((name, op) for name, operand in op.named_operands().items() if operand is value)
+            yield from domains_of(op.result)
+        elif isinstance(op, nn.NnOp):
+            operands = op.named_operands()
+            yield from (domain for name, domain in op.domains().items() if operands.get(name) is value)
 
 
-def concrete(shape: nn.Shape, sizes: dict[str, int]) -> tuple[int, ...]:
-    return tuple(sizes.get(size, 1) if isinstance(size, str) else size for size in shape)
-
-
-def random_experts(random: np.random.Generator, shape: nn.Shape, experts: int) -> Array:
-    """Distinct for each token, as a router's are."""
-    return np.argsort(random.random((shape[0], max(experts, shape[1]))))[:, : shape[1]] % experts
-
-
-def indices(role: str, shape: nn.Shape, others: dict[str, nn.Shape], random: np.random.Generator) -> Array:
-    """Indices that are in range for an operand, given the shapes of the op's other operands and results by name."""
-    if role == "tokens" and "table" in others:
-        last = others["table"][0] - 1
-        return np.resize([*random.integers(0, last + 1, max(shape[0] - 1, 1)), last], shape)
-    if role == "rows" and "x" in others:
-        return np.sort(np.resize(random.permutation(others["x"][0]), shape))
-    if role == "table" and (scores := others.get("logits") or others.get("router")):
-        return random_experts(random, shape, scores[1] if "logits" in others else scores[0])
-    if role == "experts" and (stack := others.get("weight") or others.get("runs")):
-        return random_experts(random, shape, stack[0])
-    if role in ("order", "runs") and others.keys() >= {"order", "runs"}:
-        slots, count = others["order"], others["runs"][0]
-        experts = random_experts(np.random.default_rng(slots), slots, count)  # The same for both roles.
-        return sorted_slots(experts, count)["result" if role == "order" else role]
-    return np.zeros(shape, np.uint32)
-
-
-def shapes_around(op: Op | None, sizes: dict[str, int]) -> dict[str, nn.Shape]:
-    if op is None:
-        return {}
-    named = op.named_operands() | {name: getattr(op, name) for name, _ in op.get_irdl_definition().results}
-    return {name: concrete(nn.shape_of(value), sizes) for name, value in named.items() if isinstance(value, SSAValue)}
-
-
-def rows_in_trail(slots: SSAValue) -> int:
+def slots_in_page(slots: SSAValue) -> int:
     """How many of these slots a page holds."""
-    writes = (op for _, op in roles_of(slots) if isinstance(op, nn.TrailWriteOp))
-    return min((nn.shape_of(op.cache)[2] for op in writes), default=nn.PAGE)
+    return min(
+        (each.rows for each in domains_of(slots) if isinstance(each, nn.SlotMapping) and each.rows), default=nn.PAGE
+    )
 
 
 class Inputs:
@@ -88,26 +56,38 @@ class Inputs:
         """`context` is the module's, if it has one."""
         self.bounds, reach = program.largest, Reach.of(program, context)
         self.arguments = dict(zip(program.inputs.data, program.body.block.args, strict=True))
-        self.roles = {name: next(roles_of(argument), ("", None)) for name, argument in self.arguments.items()}
-        self.lengths = {role: nn.shape_of(self.arguments[name])[0] for name, (role, _) in self.roles.items()}
-        self.token_size = self.lengths.get("positions", self.lengths.get("places"))
+        self.domains = {name: nn.narrowest(domains_of(argument)) for name, argument in self.arguments.items()}
+        self.token_size = self.length(self.named(nn.Positions) or self.named(nn.SlotIndex))
         self.reach = replace(reach, longest=min(reach.longest, context or math.inf))
 
-    def named(self, role: str) -> list[str]:
-        return [name for name, (own, _) in self.roles.items() if own == role]
+    def named(self, kind: type[nn.Domain]) -> list[str]:
+        return [name for name, domain in self.domains.items() if isinstance(domain, kind)]
+
+    @property
+    def output_rows(self) -> list[str]:
+        """The inputs that list some of a step's tokens, as those that want logits."""
+        stated = self.domains.items()
+        lists = [
+            name for name, each in stated if isinstance(each, nn.Index) and each.rising and each.below in self.bounds
+        ]
+        return [name for name in lists if len(nn.shape_of(self.arguments[name])) == 1]
+
+    def length(self, names: list[str]) -> Any:
+        """The first size of these inputs, or None if there are none."""
+        return nn.shape_of(self.arguments[names[-1]])[0] if names else None
 
     def most(self, size: int | str) -> int:
         return self.bounds.get(size, 1) if isinstance(size, str) else size
 
     def planner(self, thresholds: Thresholds, predicates: Mapping[str, set[int]], affordable: int) -> Planner:
-        rows, pages, slots = (self.lengths.get(role) for role in ("rows", "pages", "slots"))
+        rows, pages, slots = map(self.length, (self.output_rows, self.named(nn.BlockTable), self.named(nn.SlotMapping)))
         of_tokens = [size for size in self.bounds if size not in (rows, pages, slots, "cache_rows")]
         paths = Paths(
             dispatched_tokens={edge for size in (*of_tokens, rows) for edge in predicates.get(str(size), ())},
             dispatched_pages=set(predicates.get(str(pages), ())),
             tokens={edge for size in of_tokens for edge in (*thresholds.sizes[size], *predicates.get(size, ()))},
             outputs={*thresholds.sizes[str(rows)], *predicates.get(str(rows), ())},
-            positions={edge for name in self.named("positions") for edge in thresholds.inputs[name]},
+            positions={edge for name in self.named(nn.Positions) for edge in thresholds.inputs[name]},
         )
         paths.positions |= {edge * nn.PAGE for edge in thresholds.sizes[str(pages)]}
         most_tokens = self.most(self.token_size) if self.token_size else max(map(self.most, of_tokens), default=1)
@@ -124,20 +104,20 @@ class Inputs:
     def calls(self, steps: Sequence[Step], seed: int) -> list[Call]:
         """For those of `steps` that fit the program's context, and its lists of pages and slots."""
         random, calls = np.random.default_rng(seed), []
-        sequences = Sequences({name: rows_in_trail(self.arguments[name]) for name in self.named("slots")})
+        sequences = Sequences({name: slots_in_page(self.arguments[name]) for name in self.named(nn.SlotMapping)})
         for step in steps:
             rows = step.rows(random)
-            wanted = {self.lengths.get("rows"): len(rows), "cache_rows": step.tokens + nn.PAGE}
+            wanted = {self.length(self.output_rows): len(rows), "cache_rows": step.tokens + nn.PAGE}
             sizes = {size: min(wanted.get(size, step.tokens), most) for size, most in self.bounds.items()}
             paging, slots = sequences.extend(*(self.history(sequences, *segment) for segment in self.fitted(step)))
-            lists = dict.fromkeys(self.named("pages"), paging["pages"]) | slots
+            lists = dict.fromkeys(self.named(nn.BlockTable), paging[nn.BlockTable]) | slots
             needed = {nn.shape_of(self.arguments[name])[0]: len(entries) for name, entries in lists.items()}
-            is_too_long = bool(lists) and paging["positions"].max() >= self.reach.longest
+            is_too_long = bool(lists) and paging[nn.Positions].max() >= self.reach.longest
             if not (is_too_long or any(count > self.most(size) for size, count in needed.items())):
                 sizes |= {size: entries for size, entries in needed.items() if size in sizes}
-                paging |= {"rows": rows} if isinstance(self.token_size, str) else {}
-                placed = {name: paging.get(role) for name, (role, _) in self.roles.items()} | slots
-                positions = int(paging["positions"].max()) + 1 if lists else 0
+                placed = {name: paging.get(type(domain)) for name, domain in self.domains.items()} | slots
+                placed |= dict.fromkeys(self.output_rows, rows) if isinstance(self.token_size, str) else {}
+                positions = int(paging[nn.Positions].max()) + 1 if lists else 0
                 stored, inputs = self.filled(sizes, placed, random)
                 calls.append(Call(step.name, sizes, stored, inputs, sequences.pages, step.tokens, positions))
         return calls
@@ -159,16 +139,15 @@ class Inputs:
         """The bytes of each input, and their values."""
         stored, inputs = {}, {}
         for name, argument in self.arguments.items():
-            (role, op), format = self.roles[name], nn.format_of(argument)
+            domain, format = self.domains[name], nn.format_of(argument)
             shape = concrete(nn.shape_of(argument), sizes)
             if format.is_integer:
-                given, others = placed[name], shapes_around(op, sizes)
-                values = indices(role, shape, others, random) if given is None else np.resize(given, shape)
+                given = placed[name]
+                values = indices(domain, shape, sizes, random) if given is None else np.resize(given, shape)
                 inputs[name] = values.astype(np.uint32)
                 stored[name] = inputs[name].ravel().view(np.uint8)
             else:
-                is_matrix = len(shape) > 1 and role not in ("x", "query") and isinstance(nn.shape_of(argument)[0], int)
-                deviation = shape[0] ** -0.5 if is_matrix else 1
-                stored[name] = random_blocks(random, format, int(np.prod(shape)) // format.weights, deviation).ravel()
+                blocks = math.prod(shape) // format.weights
+                stored[name] = random_blocks(random, format, blocks, *distribution(domain)).ravel()
                 inputs[name] = decode(format, stored[name]).reshape(shape).astype(np.float64)
         return stored, inputs

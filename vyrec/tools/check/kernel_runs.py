@@ -27,11 +27,11 @@ from vyrec.reference.paging import Cache
 from vyrec.runtime.device import Executable
 from vyrec.runtime.devices import open_device
 from vyrec.runtime.machine import show_bytes
-from vyrec.tools.check.calls import concrete
 from vyrec.tools.check.difference import error_of, slack_of, tolerance_of
 from vyrec.tools.check.lone_kernel import REPEATS, LoneKernel
 from vyrec.tools.check.memory import values_in, zeros
 from vyrec.tools.check.operands import Filled, fill
+from vyrec.tools.check.samples import concrete
 from vyrec.tools.check.shadow import FLIP_ALLOWANCE
 
 TIMED_SECONDS, FEWEST_RUNS, MOST_RUNS = 0.3, 3, 1000
@@ -78,7 +78,7 @@ def run_kernel(kernel: LoneKernel, given: dict[str, int], toolchain: Toolchain, 
     GenerateWorkers().apply(new_context(), module)  # Text that has finished `vec` had other workers.
     artifact = compile_module(module)
     shapes = {name: concrete(layout.shape, sizes) for name, layout in layouts.items()}
-    inputs = fill(dict(list(layouts.items())[: kernel.reads]), shapes, sizes, seed, kernel.ratio)
+    inputs = fill(dict(list(layouts.items())[: kernel.reads]), kernel.domains, sizes, seed)
     memories = {
         name: inputs[name][0] if name in inputs else zeros(layout.size(sizes)) for name, layout in layouts.items()
     }

@@ -15,8 +15,8 @@ from vyrec.errors import CompileError, ConfigError
 from vyrec.formats.catalogue import U32
 from vyrec.passes.exec.kernel_library import Names
 from vyrec.passes.exec.sites import FEW_ROWS, LARGEST_SIZE
-from vyrec.tools.check.calls import concrete
-from vyrec.tools.check.operands import trail_in
+from vyrec.tools.check.release_kernels import domains_by_name
+from vyrec.tools.check.samples import concrete
 
 REPEATS = 4
 """Dispatches in a run, which spread the cost of starting it."""
@@ -55,7 +55,7 @@ class LoneKernel:
 
     @cached_property
     def buffers(self) -> dict[str, Layout]:
-        """In order, by the names that tell their purposes."""
+        """In order, by name."""
         arguments = self.op.body.block.args
         names = dict[SSAValue, str]()
         if isinstance(self.op, exec.KernelOp):
@@ -89,19 +89,19 @@ class LoneKernel:
         named = [size for layout in self.buffers.values() for size in layout.shape if isinstance(size, str)]
         return list(dict.fromkeys([*named, *(self.op.sizes.data if isinstance(self.op, vec.FunctionOp) else ())]))
 
-    @property
-    def ratio(self) -> int:
-        """The positions in a block of its cache. Without the op only a compressor shows it, and 1 is always valid."""
-        if "offsets" in self.buffers:
-            return self.buffers["offsets"].shape[0]
-        return ratio.data if (ratio := getattr(self.work, "ratio", None)) else 1
+    @cached_property
+    def domains(self) -> dict[str, nn.Domain]:
+        """What each buffer may hold."""
+        if not (summary := exec.summary_of(self.op)):
+            return domains_by_name({name: layout.shape for name, layout in self.buffers.items()})
+        exec.check_summary(summary, self.name, len(self.buffers))
+        return dict(zip(self.buffers, summary.domains, strict=True))
 
     @property
-    def history(self) -> int:
-        """The positions that give it all of its work: whole blocks, a full window, and twice the rows that it keeps."""
-        window, top_k = (getattr(self.work, name, None) for name in ("window", "top_k"))
-        kept = self.buffers["chosen"].shape[1] if "chosen" in self.buffers else top_k.data if top_k else 1
-        return max(2 * kept * self.ratio if kept * self.ratio > 1 else 0, window.data if window else 0)
+    def kv_length(self) -> int:
+        """That gives it all of its work: whole blocks, a full window, and twice the rows that it keeps."""
+        stated = [domain for domain in self.domains.values() if isinstance(domain, nn.Positions)]
+        return max((max(each.full, 2 * each.ratio if each.ratio > 1 else 0) for each in stated), default=0)
 
     def sizes(self, given: dict[str, int]) -> dict[str, int]:
         """Those given, and for the rest values that fit them."""
@@ -114,14 +114,14 @@ class LoneKernel:
         sizes = {name: given.get(name, DEFAULT_SIZES.get(name, nn.PAGE if name in least else 1)) for name in names}
         tokens = sizes.get("tokens", 1)
         pages = math.ceil(tokens / nn.PAGE)
-        entries = given.get("page_entries", given.get("cache_pages", pages + 1 + math.ceil(self.history / nn.PAGE)))
+        entries = given.get("page_entries", given.get("cache_pages", pages + 1 + math.ceil(self.kv_length / nn.PAGE)))
         derived = dict.fromkeys(PAGE_SIZES, entries) | {"cache_rows": tokens + nn.PAGE}
         fewest = {"page_entries": pages, "cache_pages": entries, "cache_rows": tokens, "trail_entries": tokens}
-        if trail := trail_in({name: layout.shape for name, layout in self.buffers.items()}):
+        if slots := next((each.rows for each in self.domains.values() if isinstance(each, nn.SlotMapping)), 0):
             # Slots repeat further back, which saves memory.
-            derived["cache_pages"] = max(entries, math.ceil((tokens + min(self.history, 2 * nn.PAGE)) / trail[2]))
+            derived["cache_pages"] = max(entries, math.ceil((tokens + min(self.kv_length, 2 * nn.PAGE)) / slots))
             derived["trail_entries"] = max(entries * nn.PAGE, tokens)
-            fewest["cache_pages"] = max(entries, math.ceil(tokens / trail[2]))
+            fewest["cache_pages"] = max(entries, math.ceil(tokens / slots))
         sizes |= {name: size for name, size in derived.items() if name in names and name not in given}
         for name, needed in fewest.items():
             if sizes.get(name, needed) < needed:

@@ -5,7 +5,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from vyrec.dialects.buffer import ALIGNMENT, Layout
 from vyrec.reference.numbers import Array, decode
-from vyrec.tools.check.calls import concrete
+from vyrec.tools.check.samples import concrete
 
 
 def zeros(size: int) -> Array:

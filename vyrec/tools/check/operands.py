@@ -10,13 +10,12 @@ from vyrec.dialects import nn
 from vyrec.dialects.buffer import Layout
 from vyrec.formats.scaled import Scales, made_up_scales
 from vyrec.reference.numbers import Array, decode, float_bits, read_field
-from vyrec.tools.check.calls import concrete, indices
 from vyrec.tools.check.memory import blocks_in, values_in, zeros
+from vyrec.tools.check.samples import concrete, distribution, indices
 from vyrec.tools.check.seeded_weights import random_blocks
 
 DISTINCT_PANELS, DISTINCT_BLOCKS = 7, 200_003
 """Larger buffers repeat these."""
-POSITIVE = ("gain", "divisors", "scales", "softmax")
 
 Filled = tuple[Array, Callable[[], Array]]
 """A buffer's memory, and a way to get its values, which may be many."""
@@ -80,60 +79,57 @@ def repeat(pattern: Array, memory: Array) -> None:
         memory[start : start + len(pattern)] = pattern[: len(memory) - start]
 
 
-def trail_in(shapes: Mapping[str, nn.Shape]) -> nn.Shape | None:
-    """The shape of a kernel's trail, if it has one."""
-    return next((shapes[name] for name in ("recent", "gates", "cache") if name in shapes and "slots" in shapes), None)
-
-
-def paging(shapes: dict[str, nn.Shape], random: np.random.Generator, ratio: int = 1) -> dict[str, Array]:
-    """One sequence, whose tokens end a block of `ratio` near the end of its pages, its trail or its ranks."""
-    if not (a_token := shapes.get("positions") or shapes.get("places")):
+def one_sequence(
+    domains: Mapping[str, nn.Domain], shapes: Mapping[str, nn.Shape], sizes: dict[str, int], random: np.random.Generator
+) -> dict[str, Array]:
+    """The operands that place a kernel's tokens. These end a block near the end of the longest sequence that fits."""
+    of_tokens = [name for name, domain in domains.items() if isinstance(domain, nn.Positions | nn.SlotIndex)]
+    if not of_tokens:
         return {}
-    tokens, placed = a_token[0], dict[str, Array]()
-    lengths = [shapes[name][0] * each for name, each in (("pages", nn.PAGE), ("slots", 1)) if name in shapes]
-    if ranks := shapes["result"] if shapes.keys() >= {"weights", "keys"} else shapes.get("ranks"):
-        lengths.append(ranks[1] * ratio)
-    length = min(lengths, default=(tokens // nn.PAGE + 2) * nn.PAGE)
+    stated = next((domain for domain in domains.values() if isinstance(domain, nn.Positions)), nn.Positions())
+    tokens, ratio = shapes[of_tokens[0]][0], stated.ratio
+    lengths = [shapes[name][0] * nn.PAGE for name, domain in domains.items() if isinstance(domain, nn.BlockTable)]
+    lengths += [shapes[name][0] for name, domain in domains.items() if isinstance(domain, nn.SlotMapping)]
+    length = min(filter(None, [*lengths, stated.below]), default=(tokens // nn.PAGE + 2) * nn.PAGE)
     start = max((length - 5) // ratio * ratio - tokens, 0)
-    placed["positions"] = placed["places"] = positions = (start + np.arange(tokens)) % length
-    if "pages" in shapes:
-        caches = (shapes[name][0] for name in ("cache", "keys", "values", "rope_keys", "rows") if name in shapes)
-        placed["pages"] = random.permutation(entries := shapes["pages"][0]) % min(caches, default=entries)
-    if trail := trail_in(shapes):
-        page, row = np.divmod(random.permutation(trail[0] * trail[2]), trail[2])
-        placed["slots"] = page * nn.PAGE + row
-    if "chosen" in shapes:
-        placed["chosen"] = chosen = np.zeros(shapes["chosen"], np.uint32)
-        for own, seen in zip(chosen, (positions + 1) // ratio, strict=True):
-            own[:seen] = np.sort(random.choice(seen, min(seen, len(own)), replace=False))
+    positions = (start + np.arange(tokens)) % length
+    placed = dict.fromkeys(of_tokens, positions)
+    for name, domain in domains.items():
+        if isinstance(domain, nn.BlockTable):
+            (pages,), entries = concrete((domain.pages,), sizes), shapes[name][0]
+            placed[name] = random.permutation(entries) % (pages or entries)
+        elif isinstance(domain, nn.SlotMapping) and domain.pages and domain.rows:
+            slots = math.prod(concrete((domain.pages, domain.rows), sizes))
+            page, row = np.divmod(random.permutation(slots), domain.rows)
+            placed[name] = page * nn.PAGE + row
+        elif isinstance(domain, nn.TopKRows):
+            placed[name] = np.zeros(shapes[name], np.uint32)
+            for own, seen in zip(placed[name], (positions + 1) // ratio, strict=True):
+                own[:seen] = np.sort(random.choice(seen, min(seen, len(own)), replace=False))
     return placed
 
 
 def fill(
-    inputs: dict[str, Layout], shapes: dict[str, nn.Shape], sizes: dict[str, int], seed: int, ratio: int = 1
+    inputs: dict[str, Layout], domains: Mapping[str, nn.Domain], sizes: dict[str, int], seed: int
 ) -> dict[str, Filled]:
-    """Buffers go by their names in the kernel's op. Indices of an unknown purpose are 0."""
+    """Indices for which no op states a domain are 0."""
     random = np.random.default_rng(seed)
-    paged = paging(shapes, random, ratio)
+    shapes = {name: concrete(layout.shape, sizes) for name, layout in inputs.items()}
+    placed = one_sequence({name: domains[name] for name in inputs}, shapes, sizes, random)
 
     def filled(name: str, layout: Layout) -> Filled:
         if layout.panels:
             return fill_panels(layout, sizes, random)
         if layout.mapped:
             return fill_mapped(layout, random)
-        memory, format, shape = zeros(layout.size(sizes)), layout.format, shapes[name]
+        memory, format, shape, domain = zeros(layout.size(sizes)), layout.format, shapes[name], domains[name]
         view = blocks_in(memory, layout, sizes)
         if format.is_integer:
-            chosen = np.resize(paged[name], shape) if name in paged else indices(name, shape, shapes, random)
+            chosen = np.resize(placed[name], shape) if name in placed else indices(domain, shape, sizes, random)
             view[...] = chosen.astype(np.uint32)[..., None].view(np.uint8)
         else:
-            spread = (
-                (0.1, 1)
-                if name in POSITIVE
-                else (shape[-1] ** -0.5 if name.startswith("weight") and name != "weights" else 1, 0)
-            )
             count = min(math.prod(shape) // format.weights, DISTINCT_BLOCKS)
-            view[...] = np.resize(random_blocks(random, format, count, *spread), view.shape)
+            view[...] = np.resize(random_blocks(random, format, count, *distribution(domain)), view.shape)
         return memory, lambda: values_in(memory, layout, sizes)
 
     return {name: filled(name, layout) for name, layout in inputs.items()}

@@ -25,19 +25,13 @@ class Reach:
     @staticmethod
     def of(program: nn.ProgramOp, context: int = 0) -> "Reach":
         """`context` is the module's, which overrides that of an `nn.indexer`."""
-        ratios, lengths, limits = [nn.PAGE], [0], [math.inf]
-        for op in program.body.block.ops:
-            if isinstance(op, nn.CompressorOp | nn.PoolOp):
-                ratios.append(nn.shape_of(op.offsets)[0])
-            elif isinstance(op, nn.IndexerOp | nn.ChooseRowsOp):
-                lengths.append(2 * nn.shape_of(op.result)[1] * op.ratio.data)
-            elif isinstance(op, nn.WindowAttentionOp | nn.SparseAttentionOp) and op.window is not None:
-                lengths.append(op.window.data)
-            if isinstance(op, nn.IndexerOp):
-                limits.append(context or op.context.data)
-            elif isinstance(op, nn.RankOp):
-                limits.append(nn.shape_of(op.result)[1] * op.ratio.data)
-        return Reach(math.lcm(*ratios), max(lengths), min(limits), min(ratios[1:], default=1))
+        ops = [op for op in program.body.block.ops if isinstance(op, nn.NnOp)]
+        stated = [domain for op in ops for domain in op.domains().values() if isinstance(domain, nn.Positions)]
+        ratios = [each.ratio for each in stated if each.ratio > 1]
+        limits = [context or op.context.data for op in ops if isinstance(op, nn.IndexerOp)]
+        limits += [each.below for each in stated if each.below]
+        selective = max((each.full for each in stated), default=0)
+        return Reach(math.lcm(nn.PAGE, *ratios), selective, min(limits, default=math.inf), min(ratios, default=1))
 
 
 @dataclass
@@ -79,20 +73,20 @@ class Sequences:
                 slots += self.first.slots[trail][block * period : (block + 1) * period]
         return history
 
-    def extend(self, *runs: tuple[History, int]) -> tuple[dict[str, Array], dict[str, Array]]:
-        """The inputs of a call that adds that many tokens to each history: by their roles, and the trails by name."""
-        paging = {role: list[int]() for role in ("positions", "tables", "pages", "places")}
+    def extend(self, *runs: tuple[History, int]) -> tuple[dict[type[nn.Domain], Array], dict[str, Array]]:
+        """The inputs of a call that adds that many tokens to each history: by domain, and slot mappings by name."""
+        paging = {kind: list[int]() for kind in (nn.Positions, nn.BlockTableOffsets, nn.BlockTable, nn.SlotIndex)}
         trails, entries = {trail: list[int]() for trail in self.page_slots}, 0
         for history, count in (run for run in runs if run[1]):
             positions = range(history.length, history.length + count)
             history.length += count
             history.table += self.take_pages(-(-history.length // nn.PAGE) - len(history.table))
-            paging["positions"] += positions
-            paging["places"] += (entries + position for position in positions)
-            paging["tables"] += [len(paging["pages"])] * count
-            paging["pages"] += history.table
+            paging[nn.Positions] += positions
+            paging[nn.SlotIndex] += (entries + position for position in positions)
+            paging[nn.BlockTableOffsets] += [len(paging[nn.BlockTable])] * count
+            paging[nn.BlockTable] += history.table
             for trail, listed in trails.items():
                 history.slots.setdefault(trail, []).extend(self.take_slot(trail) for _ in positions)
                 listed += history.slots[trail]
             entries += history.length
-        return {role: np.array(each) for role, each in paging.items()}, {n: np.array(s) for n, s in trails.items()}
+        return {kind: np.array(each) for kind, each in paging.items()}, {n: np.array(s) for n, s in trails.items()}

@@ -76,6 +76,8 @@ class KernelLowering:
         settings = {"role": "kernel", "sizes": self.names, "subgroups": self.workgroup.size}
         function = self.e.finish(self.kernel.sym_name.data, self.tasks.value(), **settings)
         function.attributes["buffers"] = ArrayAttr(self.kernel.body.block.arg_types)  # To run it alone.
+        if summary := self.kernel.attributes.get(exec.SUMMARY):
+            function.attributes[exec.SUMMARY] = summary
         return function
 
     def lower_all(self, block: Block) -> None:
