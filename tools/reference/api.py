@@ -105,13 +105,16 @@ A tensor's type is `nn.Tensor.of(shape, format=F32)`, with the formats of `vyrec
 `int`, or the name of a run-time size such as `"tokens"`. A type has `shape`, `format` and `stored_as(format)`.
 `nn.tensor_of(value)`, `nn.shape_of(value)` and `nn.format_of(value)` give those of an `SSAValue`.
 """
+DESCRIPTIONS = """\
+These are the values in the dictionaries that `NnOp.accesses` and `NnOp.domains` give.
+"""
 MODELS = """\
 A family is a subclass of `HubConfig` (`vyrec.models.hub`) or of `GgufConfig` (`vyrec.models.gguf`), and so of `Config`.
 Its `decoder` describes the model in the records below, and its `step` builds the ops from that description.
 """
 REGISTERING = "register_pass register_op register_format register_family register_schedule"
 RECORDS = "Decoder Layer Attention Gqa Mla WindowAttention Rope Indexer Compression FeedForward Mlp Moe Routing Streams"
-CHECKS = "paged_domains window_domains check_sizes choice together positive verify_paging verify_trail verify_rotation"
+CHECKS = "check_sizes choice together positive verify_paging verify_trail verify_rotation paged_domains window_domains"
 
 SECTIONS: dict[str, tuple[str, list[Class | Names]]] = {
     "Registering": ("", [Names(registration, REGISTERING, "vyrec")]),
@@ -147,6 +150,10 @@ SECTIONS: dict[str, tuple[str, list[Class | Names]]] = {
             Class(syntax.Setting, without="accepts"),
             *(Class(kind) for kind in (syntax.Int, syntax.Real, syntax.Flag, syntax.Items)),
         ],
+    ),
+    "Describing ops": (
+        DESCRIPTIONS,
+        [each for base in (nn.Access, nn.Domain) for each in of_nn(base, *base.__subclasses__(), without="share")],
     ),
     "Building and rewriting IR": (
         "",

@@ -58,7 +58,8 @@ def signature_of(function: ast.FunctionDef) -> str:
 def string_in(statement: ast.stmt | None) -> str:
     match statement:
         case ast.Expr(value=ast.Constant(value=str(text))):
-            return " ".join(text.split())
+            quoted = re.sub(r"(?m)^    (\S.*)", r"`\1`", inspect.cleandoc(text))  # Indented lines are code.
+            return " ".join(quoted.split())
     return ""
 
 
