@@ -161,3 +161,8 @@ def test_an_input_stays_below_the_least_limit_of_its_readers():
     }"""
     inputs = Inputs(programs_of(parse(MODULE % program))["p"])
     assert inputs.calls(inputs.short_steps(), 0)[0].inputs["i"].max() == 2
+
+
+def test_the_runtime_is_told_the_limit_of_a_plugins_indices(cli, plugin, source):
+    text = cli("compile", source(LOOKUP), "--plugin", plugin(), "--emit", "exec").stdout
+    assert 'index_limits = [["b", ' in text

@@ -97,7 +97,7 @@ class RankOp(NnOp):
 
     def domains(self) -> dict[str, Domain]:
         ratio = self.ratio.data
-        positions = Positions(ratio, full=2 * self.top_k.data * ratio, below=shape_of(self.result)[1] * ratio)
+        positions = Positions(ratio, full=2 * self.top_k.data * ratio, below=(shape_of(self.result)[1] + 1) * ratio - 1)
         return super().domains() | self.paged_domains(self.keys) | {"positions": positions}
 
     @property
@@ -125,7 +125,7 @@ class ChooseRowsOp(NnOp):
 
     def domains(self) -> dict[str, Domain]:
         ratio, top_k, room = self.ratio.data, shape_of(self.result)[1], shape_of(self.ranks)[1]
-        return super().domains() | {"positions": Positions(ratio, full=2 * top_k * ratio, below=room * ratio)}
+        return super().domains() | {"positions": Positions(ratio, full=2 * top_k * ratio, below=(room + 1) * ratio - 1)}
 
 
 @irdl_op_definition

@@ -128,15 +128,13 @@ class ProgramFormer:
     def index_limits(self) -> Iterator[tuple[str, Any]]:
         """Kernels do not check indices, so the runtime must check those that the caller gives."""
         names = dict[SSAValue, str](zip(self.body.args, self.graph.inputs.data, strict=False))
-        for op in self.ops:
-            if isinstance(op, nn.EmbedOp | nn.RouteOp) and op.tokens and op.table:
-                indices, limit = op.tokens, nn.shape_of(op.table)[0]
-            elif isinstance(op, nn.RankOp):
-                indices, limit = op.positions, (nn.shape_of(op.result)[1] + 1) * op.ratio.data - 1
-            else:
-                continue
-            if (root := exec.root_of(self.buffers[indices])[0]) in names:
-                yield names[root], limit
+        for op in (op for op in self.ops if isinstance(op, nn.NnOp) and any(map(is_index, op.operands))):
+            operands = op.named_operands()
+            for name, domain in op.domains().items():
+                limit = domain.below if isinstance(domain, nn.Index | nn.Positions) else 0
+                buffer = self.buffers.get(operands.get(name))  # type: ignore[arg-type]
+                if buffer and isinstance(limit, int) and limit and (root := exec.root_of(buffer)[0]) in names:
+                    yield names[root], limit
 
     def size_limits(self) -> Iterator[tuple[Any, Any]]:
         """Without pages, the last rows of the keys belong to the queries. Every size is at least 1."""
@@ -145,6 +143,10 @@ class ProgramFormer:
                 queries, rows = nn.shape_of(op.query)[0], nn.shape_of(op.keys)[0]
                 if queries not in (1, rows):
                     yield queries, rows
+
+
+def is_index(value: SSAValue) -> bool:
+    return nn.format_of(value).is_integer
 
 
 def unique(items: Iterator[Any]) -> tuple[Any, ...]:

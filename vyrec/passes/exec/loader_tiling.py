@@ -69,8 +69,10 @@ def operand_axes(op: Operation, tile: Tile) -> list[dict[int, int]] | None:
         return [{axis: axis for axis in range(len(shape))}]
     if isinstance(op, nn.MatmulOp) and len(shapes) == 2:
         return [{0: 0, 1: 1}, {1: 0}] if len(shape) == 3 else [{0: 0}, {}]
-    if op.has_trait(nn.RowWise) and cut <= {0}:
-        return [{0: 0} if len(x) > 1 and x[0] == shape[0] else {} for x in shapes]
+    if isinstance(op, nn.NnOp) and cut <= {0}:
+        stated = op.accesses()
+        same = [isinstance(stated.get(name), nn.SameRow) for name, x in op.named_operands().items() if x is not None]
+        return [{0: 0} if each else {} for each in same] if any(same) else None
     return None
 
 
