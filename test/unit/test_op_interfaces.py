@@ -164,5 +164,5 @@ def test_an_input_stays_below_the_least_limit_of_its_readers():
 
 
 def test_the_runtime_is_told_the_limit_of_a_plugins_indices(cli, plugin, source):
-    text = cli("compile", source(LOOKUP), "--plugin", plugin(), "--emit", "exec").stdout
-    assert 'index_limits = [["b", ' in text
+    text = cli("compile", source(MODULE % LOOKUP), "--plugin", plugin(), "--emit", "exec").stdout
+    assert 'index_limits = [["b", 10]]' in text
