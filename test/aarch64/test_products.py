@@ -13,7 +13,7 @@ from unit import test_in_place_kernels as in_place
 from unit.test_format_kernels import gated_experts
 from unit.test_kernels import choices, dense, extreme_codes
 
-from vyrec.backends.cpu.schedules import SCHEDULES, for_matmul
+from vyrec.backends.cpu.schedules import SCHEDULES, for_product
 from vyrec.dialects import nn
 
 pytestmark = pytest.mark.usefixtures("emulated")
@@ -60,7 +60,7 @@ def test_experts_are_read_in_place(target, format):
 
 
 def test_an_odd_block_of_rows_leaves_one_to_the_dot_product(monkeypatch):
-    monkeypatch.setitem(SCHEDULES, nn.MatmulOp, lambda *given: replace(for_matmul(*given), rows=(3, 1)))
+    monkeypatch.setitem(SCHEDULES, nn.MatmulOp, lambda *given: replace(for_product(*given), rows=(3, 1)))
     suite = Suite({"odd": partial(dense, format="q8_0")}, precision="fast")
     with suite.load("odd", "aarch64") as program:
         program.check(n=7)

@@ -10,6 +10,7 @@ from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, Rewrite
 from vyrec.dialects import nn
 from vyrec.dialects.origins import inherit
 from vyrec.dialects.syntax import Op
+from vyrec.formats.catalogue import F32
 
 
 @dataclass
@@ -37,3 +38,8 @@ def rewrite_graphs(module: ModuleOp, pattern: RewritePattern) -> None:
 def emit(rewriter: PatternRewriter, kind: type[Op], result: nn.Tensor, /, **named: Any) -> SSAValue:
     """Insert an op before the matched one."""
     return rewriter.insert(kind.of(result, **named)).results[0]
+
+
+def can_vanish(value: SSAValue) -> bool:
+    """Whether fusing a value's producer with its reader neither repeats work nor drops a rounding."""
+    return value.has_one_use() and nn.format_of(value) is F32
