@@ -160,7 +160,7 @@ def test_any_number_of_rows_of_a_model_with_experts(experts, folder):
         assert library.call("length", sequence) == 700
 
 
-def test_trails_follow_any_truncation_fork_and_failure(tmp_path):
+def test_sliding_caches_follow_any_truncation_fork_and_failure(tmp_path):
     source = write_hub(tmp_path / "v4", "v4", num_hidden_layers=2, compress_ratios=[4, 128])
     compile_library(source, tmp_path)
     library, text = Library(tmp_path, "model"), PROMPT + PROMPT[:324]

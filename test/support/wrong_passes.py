@@ -80,16 +80,16 @@ def shorter_window(module):
 
 def fewer_ranked(module):
     """Only a sequence that is longer than the indexer's choice shows it."""
-    for op in ops(module, nn.RankOp):
+    for op in ops(module, nn.IndexerScoresOp):
         op.top_k = Int(10 * op.top_k.data)
 
 
 def fewer_chosen(module):
-    for op in ops(module, nn.ChooseRowsOp):
+    for op in ops(module, nn.TopKIndicesOp):
         op.ratio = Int(2 * op.ratio.data)
 
 
-def swapped_trails(module):
+def swapped_sliding_caches(module):
     """In the compressor with the longer blocks."""
     op = max(ops(module, nn.PoolOp), key=lambda op: nn.shape_of(op.offsets)[0])
     op.operands[0], op.operands[1] = op.gates, op.values
@@ -124,7 +124,7 @@ def wild_store(module):
 
 def longer_splits(module):
     """Decoding then forgets every KV split but the first."""
-    for op in ops(module, nn.JoinPartsOp):
+    for op in ops(module, nn.MergeSplitsOp):
         op.run = Int(16 * op.run.data)
 
 

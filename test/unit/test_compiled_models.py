@@ -61,5 +61,5 @@ def test_a_long_history_is_split_among_tasks_and_keeps_its_bits(tmp_path):
         with model.profiling() as ticks:
             np.testing.assert_array_equal(logits_in_pieces(model, [1, 16, 7], tokens), whole)
         dispatches = model.manifest.programs["step"].dispatches
-    assert any(busy for busy, dispatch in zip(ticks, dispatches, strict=True) if "parts" in dispatch.kernel)
+    assert any(busy for busy, dispatch in zip(ticks, dispatches, strict=True) if "attention_splits" in dispatch.kernel)
     assert_close(whole, reference_logits(source, tokens))

@@ -29,16 +29,16 @@ def adding(*names):
 
 
 @pytest.mark.parametrize(
-    ("ratios", "trails", "lags"),
+    ("ratios", "sliding_caches", "lags"),
     [
         ([0, 0, 0], [], [0]),
         ([128, 128, 128], ["block_128_slots"], [0, 127]),
         ([128, 4, 0], ["block_4_slots", "block_128_slots"], [0, 127, 3, 0]),
     ],
 )
-def test_only_used_inputs_and_angles_exist(tmp_path, ratios, trails, lags):
+def test_only_used_inputs_and_angles_exist(tmp_path, ratios, sliding_caches, lags):
     step = step_of(write_hub(tmp_path, "v4", compress_ratios=ratios))
-    assert step.inputs.data[5:] == ("places", "window_slots", *trails)
+    assert step.inputs.data[5:] == ("places", "window_slots", *sliding_caches)
     assert step.bounds.data[-1] == ("trail_entries", 2**31 - 1)
     assert [op.lag.data for op in ops_of(step, nn.RopeAnglesOp)] == lags
     assert all(op.result.uses for op in ops_of(step, nn.RopeAnglesOp))

@@ -392,8 +392,8 @@ def paged_attention(g, heads, shared, width, cache, pairs, result="f32", parts=N
     query, out = g.input("query", ["n", heads, width]), tensor(["n", heads, width], result)
     if parts:
         types = tensor(["n", heads, parts, width]), tensor(["n", heads, 2, parts])
-        each = g.op(nn.AttentionPartsOp, types, query, keys, values, **paging, scale=0.3)
-        return widened(g, g.op(nn.JoinPartsOp, out, *each, paging["positions"]))
+        each = g.op(nn.AttentionSplitsOp, types, query, keys, values, **paging, scale=0.3)
+        return widened(g, g.op(nn.MergeSplitsOp, out, *each, paging["positions"]))
     return widened(g, g.op(nn.AttentionOp, out, query, keys, values, **paging, scale=0.3))
 
 

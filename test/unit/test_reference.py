@@ -61,11 +61,11 @@ def test_sequences_share_steps_and_scattered_pages(tmp_path, variant):
     for start, end in ((0, 1), (1, 62), (62, 71)):
         count = end - start
         # Each sequence's slots follow the other's, in no order.
-        trails = {name: np.random.default_rng(0).permutation(142) * 37 for name in step.program.inputs.data[6:]}
-        if trails:
-            trails["places"] = np.r_[start:end, 71 + start : 71 + end]
+        sliding_caches = {name: np.random.default_rng(0).permutation(142) * 37 for name in step.program.inputs.data[6:]}
+        if sliding_caches:
+            sliding_caches["places"] = np.r_[start:end, 71 + start : 71 + end]
         last = step(
-            **trails,
+            **sliding_caches,
             tokens=sequences[:, start:end].ravel(),
             positions=np.tile(np.arange(start, end), 2),
             tables=np.repeat([0, 2], count),

@@ -9,8 +9,8 @@ from support.logits import assert_close, reference_logits
 import vyrec
 from vyrec.runtime import machine
 from vyrec.runtime.budget import pages_for
+from vyrec.runtime.sliding_caches import SAVE_EVERY, SLACK
 from vyrec.runtime.step import Step, step_of
-from vyrec.runtime.trails import SAVE_EVERY, SLACK
 
 TOKENS = np.random.default_rng(2).integers(0, 101, 1200).tolist()
 
@@ -98,7 +98,7 @@ def test_the_cache_keeps_only_compressed_rows_and_saved_states(source):
         for _ in range(2):  # The second reuses what the first gave back.
             with model.sequence() as sequence:
                 sequence.feed((TOKENS * 4)[:4096])
-                held = [np.count_nonzero(slots) for slots in sequence._trails.slots]
+                held = [np.count_nonzero(slots) for slots in sequence._sliding.slots]
             assert max(held) <= 128 + SLACK
             assert model._pages.made <= pages_for(step, 4096)
 
@@ -109,7 +109,7 @@ def test_a_context_beyond_the_models_own_is_compiled_for(tmp_path):
         assert_close(model.sequence().feed(TOKENS[:71], all_logits=True), reference_logits(source, TOKENS[:71]))
 
 
-def test_pages_that_held_trails_can_serve_a_full_context_later(source, model, expected, monkeypatch):
+def test_pages_that_held_sliding_caches_can_serve_a_full_context_later(source, model, expected, monkeypatch):
     step = step_of(model.manifest)
     room = step.weight_bytes + step.arena_bytes + pages_for(step, 1216) * step.page_bytes
     monkeypatch.setattr(machine, "available_memory", lambda: room)

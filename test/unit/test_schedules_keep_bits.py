@@ -41,9 +41,9 @@ def test_no_schedule_lets_the_batch_order_a_sum(tmp_path, variant, target):
         return layer_of(site.dispatch), parts, site.work.run.data, schedules[site.dispatch.callee.data].keys
 
     varying = [site for site in sites(module, nn.NnOp) if site.dispatch.when.data]
-    assert {type(site.work) for site in varying} <= {nn.AttentionOp, nn.AttentionPartsOp, nn.JoinPartsOp}
+    assert {type(site.work) for site in varying} <= {nn.AttentionOp, nn.AttentionSplitsOp, nn.MergeSplitsOp}
     many = [order_of_sums(site, site.work.parts.data) for site in sites(module, nn.AttentionOp)]
-    few = [order_of_sums(site, nn.shape_of(site.work.result)[2]) for site in sites(module, nn.AttentionPartsOp)]
+    few = [order_of_sums(site, nn.shape_of(site.work.result)[2]) for site in sites(module, nn.AttentionSplitsOp)]
     assert few == many
     assert bool(many) == (variant not in ("v3.2", "v4"))
 

@@ -81,14 +81,14 @@ def route(g, hashed):
     return {"weights": weights, "experts": experts}
 
 
-def choose_rows(g, best):
+def top_k_indices(g, best):
     ranks, positions = g.input("ranks", ["n", 2500]), g.input("positions", ["n"], "u32")
-    return g.op(nn.ChooseRowsOp, tensor(["n", best], "u32"), ranks, positions, ratio=3)
+    return g.op(nn.TopKIndicesOp, tensor(["n", best], "u32"), ranks, positions, ratio=3)
 
 
 CHOICES = Suite(
     {"ranked": partial(route, hashed=False), "hashed": partial(route, hashed=True)}
-    | {f"best-{best}": partial(choose_rows, best=best) for best in (1, 75)}
+    | {f"best-{best}": partial(top_k_indices, best=best) for best in (1, 75)}
 )
 
 
@@ -141,19 +141,19 @@ class Sequences:
 
     def __init__(self):
         self.free = list(rng().permutation(self.PAGES))
-        self.tables, self.trails = ([[], []] for _ in range(2))
+        self.tables, self.sliding_caches = ([[], []] for _ in range(2))
 
     def extend(self, counts):
         inputs = {name: [] for name in ("positions", "tables", "pages", "places", "slots")}
-        for count, table, trail in zip(counts, self.tables, self.trails, strict=True):
-            positions = np.arange(len(trail), len(trail) + count)
-            trail += (nn.PAGE * self.free.pop() for _ in positions)
-            table += (self.free.pop() for _ in range(len(table) * nn.PAGE, len(trail), nn.PAGE))
+        for count, table, sliding in zip(counts, self.tables, self.sliding_caches, strict=True):
+            positions = np.arange(len(sliding), len(sliding) + count)
+            sliding += (nn.PAGE * self.free.pop() for _ in positions)
+            table += (self.free.pop() for _ in range(len(table) * nn.PAGE, len(sliding), nn.PAGE))
             inputs["positions"].extend(positions)
             inputs["tables"] += [len(inputs["pages"])] * count
             inputs["places"].extend(positions + len(inputs["slots"]))
             inputs["pages"] += table
-            inputs["slots"] += trail
+            inputs["slots"] += sliding
         return inputs
 
 
@@ -166,10 +166,10 @@ def only(inputs, *names):
     return {name: inputs[name] for name in names}
 
 
-def trailed(g, name, width, inputs, format="f32", trail=(1, 69)):
+def sliding_cache(g, name, width, inputs, format="f32", sliding=(1, 69)):
     type = tensor(["cache_pages", 1, nn.PAGE, width], format)
-    x, cache = g.input(name, ["n", 1, width]), g.op(nn.CacheOp, type, trail=trail)
-    return g.op(nn.TrailWriteOp, type, x, cache, **only(inputs, "places", "slots"))
+    x, cache = g.input(name, ["n", 1, width]), g.op(nn.CacheOp, type, sliding=sliding)
+    return g.op(nn.SlidingWriteOp, type, x, cache, **only(inputs, "places", "slots"))
 
 
 def cached(g, name, width, inputs, format, ratio):
@@ -180,22 +180,22 @@ def cached(g, name, width, inputs, format, ratio):
 
 def pool(g, ratio, channels):
     inputs = paging(g)
-    sides = [trailed(g, name, channels, inputs, trail=(ratio, ratio)) for name in ("values", "gates")]
-    trail = only(inputs, "positions", "places", "slots")
-    return g.op(nn.PoolOp, ["n", 1, 37], *sides, g.weight([ratio, channels]), **trail)
+    sides = [sliding_cache(g, name, channels, inputs, sliding=(ratio, ratio)) for name in ("values", "gates")]
+    sliding = only(inputs, "positions", "places", "slots")
+    return g.op(nn.PoolOp, ["n", 1, 37], *sides, g.weight([ratio, channels]), **sliding)
 
 
 def attention(g, heads, width, ratio, format="f32", window=None, chosen=0, rope=0, turned=0):
     inputs = paging(g)
     named = only(inputs, "positions")
     if window:
-        named |= only(inputs, "places", "slots") | {"recent": trailed(g, "recent", width, inputs, format)}
+        named |= only(inputs, "places", "slots") | {"recent": sliding_cache(g, "recent", width, inputs, format)}
         named |= {"sinks": g.weight([heads])}
     if ratio:
         named |= only(inputs, "tables", "pages") | {"rows": cached(g, "rows", width, inputs, format, ratio)}
     if chosen:
         ranks, type = g.input("ranks", ["n", 400]), tensor(["n", chosen], "u32")
-        named["chosen"] = g.op(nn.ChooseRowsOp, type, ranks, inputs["positions"], ratio=ratio)
+        named["chosen"] = g.op(nn.TopKIndicesOp, type, ranks, inputs["positions"], ratio=ratio)
     if rope:
         named["rope_query"] = g.input("rope_query", ["n", heads, rope])
         named["rope_keys"] = cached(g, "rope_keys", rope, inputs, format, ratio)
@@ -209,7 +209,7 @@ def rank(g, heads, width, ratio, format):
     inputs = paging(g)
     query, weights = g.input("query", ["n", heads, width]), g.input("weights", ["n", heads])
     keys, where = cached(g, "keys", width, inputs, format, ratio), only(inputs, "positions", "tables", "pages")
-    return g.op(nn.RankOp, ["n", 400], query, weights, keys, **where, top_k=5, ratio=ratio)
+    return g.op(nn.IndexerScoresOp, ["n", 400], query, weights, keys, **where, top_k=5, ratio=ratio)
 
 
 HISTORIES = Suite(

@@ -83,7 +83,7 @@ def test_near_ties_go_the_way_of_the_compiled_code(monkeypatch):
 
     def follow(self, op, value, follow=Shadow.follow):
         is_found = follow(self, op, value)
-        assert is_found or not isinstance(op, nn.ChooseRowsOp)
+        assert is_found or not isinstance(op, nn.TopKIndicesOp)
         return is_found
 
     monkeypatch.setattr(Shadow, "follow_ranks", without_finding_them)
@@ -95,9 +95,9 @@ def test_near_ties_go_the_way_of_the_compiled_code(monkeypatch):
     ("fault", "call", "kernel"),
     [
         ("shorter_window", "prefill", "sparse"),
-        ("swapped_trails", "prefill", "pool"),
-        ("fewer_ranked", LONG, "rank"),
-        ("fewer_chosen", LONG, "choose"),
+        ("swapped_sliding_caches", "prefill", "pool"),
+        ("fewer_ranked", LONG, "indexer"),
+        ("fewer_chosen", LONG, "top"),
     ],
 )
 def test_a_planted_fault_is_traced_to_its_kernel(tmp_path, fault, call, kernel):
@@ -118,10 +118,10 @@ def test_each_sparse_kernel_runs_alone_with_work_to_do(monkeypatch):
     monkeypatch.setattr(kernel_runs, "error_of", lambda *args: specified.append(args[1]) or error_of(*args))
     (toolchain := Toolchain(Options(threads=1))).lower(module := parse(ATTENTION), "exec")
     kernels = {type(kernel.work): kernel for kernel in reversed(kernels_of(module).values())}
-    for kind in (nn.TrailWriteOp, nn.PoolOp, nn.RankOp, nn.ChooseRowsOp, nn.SparseAttentionOp):
+    for kind in (nn.SlidingWriteOp, nn.PoolOp, nn.IndexerScoresOp, nn.TopKIndicesOp, nn.SparseAttentionOp):
         report = kernel_runs.run_kernel(kernels[kind], {"tokens": 3}, toolchain, 0)
         assert report.ok and report.compared and np.nansum(np.abs(specified[-1])) > 0
-        assert kind is not nn.ChooseRowsOp or specified[-1].max() >= 100
+        assert kind is not nn.TopKIndicesOp or specified[-1].max() >= 100
 
 
 def test_the_text_of_sparse_kernels_compiles_to_the_same_code():
@@ -138,7 +138,9 @@ def test_the_drawing_of_a_gpu_shows_the_indexer_for_one_token_too():
     Toolchain(Options()).lower(module := parse(ATTENTION.replace("avx2", "vulkan")), "exec")
     program = symbols(module)["p"]
     for sizes in dataflow.token_counts(program).values():
-        assert any("nn.rank" in node.lines[0] for node in dataflow.nodes_of_dispatches(program, module, sizes))
+        assert any(
+            "nn.indexer_scores" in node.lines[0] for node in dataflow.nodes_of_dispatches(program, module, sizes)
+        )
 
 
 @pytest.mark.parametrize(

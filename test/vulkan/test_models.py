@@ -58,7 +58,7 @@ def test_decoding_a_long_history_splits_attention_and_repeats_exactly(exact):
     assert_array_equal(*rounds)
     with model.profiling() as ticks:
         assert_close(sequence.feed(TOKENS[131:132]), expected[131])
-    assert "join_parts" in kernels_run(model, ticks)
+    assert "merge_splits" in kernels_run(model, ticks)
 
 
 def test_sequences_share_a_step_and_forget_what_is_truncated(exact):

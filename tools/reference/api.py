@@ -114,7 +114,7 @@ Its `decoder` describes the model in the records below, and its `step` builds th
 """
 REGISTERING = "register_pass register_op register_format register_family register_schedule"
 RECORDS = "Decoder Layer Attention Gqa Mla WindowAttention Rope Indexer Compression FeedForward Mlp Moe Routing Streams"
-CHECKS = "check_sizes choice together positive verify_paging verify_trail verify_rotation paged_domains window_domains"
+CHECKS = "check_sizes choice together positive verify_paging verify_slots verify_rotation paged_domains window_domains"
 
 SECTIONS: dict[str, tuple[str, list[Class | Names]]] = {
     "Registering": ("", [Names(registration, REGISTERING, "vyrec")]),

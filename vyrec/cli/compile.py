@@ -169,7 +169,7 @@ def summary(artifact: "Artifact") -> str:
     def row(name: str, *cells: object) -> str:
         return name.ljust(width) + "".join(f"{cell:>13}" for cell in cells)
 
-    trailing = ("saved/token", "trails") if any(entry.trails for entry in programs) else ()
+    trailing = ("saved/token", "trails") if any(entry.sliding_caches for entry in programs) else ()
     lines = [row("program", "kernels", "dispatches", "weights", "scratch", "cache/token", *trailing)]
     for entry in programs:
         pages = (1 / entry.page_positions, *((saved_pages(entry), passing_pages(entry)) if trailing else ()))

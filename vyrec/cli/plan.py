@@ -58,7 +58,7 @@ def parameter_rows(plan: "Plan") -> list[Row]:
 
 
 def memory_rows(plan: "Plan") -> list[Row]:
-    from vyrec.runtime.trails import SAVE_EVERY
+    from vyrec.runtime.sliding_caches import SAVE_EVERY
 
     memory, a_token = plan.memory, show_bytes(plan.cache_per_token)
     parts = [

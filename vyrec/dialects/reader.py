@@ -7,14 +7,14 @@ from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
-from xdsl.ir import Operation
+from xdsl.ir import Attribute, Operation
 from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.lexer import Input, Span, Token
 from xdsl.utils.mlir_lexer import MLIRToken, MLIRTokenKind, StringLiteral
 
 from vyrec.dialects.diagnostics import Diagnostic, diagnose
 from vyrec.dialects.shortcuts import OpenLexer, OpenParser
-from vyrec.dialects.upgrade import OLD_OPS, upgrade
+from vyrec.dialects.upgrade import OLD_OPS, OP_NAMES, SETTING_NAMES, upgrade
 
 STRING = re.compile(r'"(?:[^"\\\n\v\f]|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"')
 
@@ -38,6 +38,7 @@ class LocatingParser(OpenParser):
 
     def __init__(self, context: Context, text: str, name: str) -> None:
         super().__init__(context, Lexer(Input(text, name)))
+        self.setting_names = dict[str, str]()
         self.file, self.line_starts = StringAttr(name), [0, *(found.end() for found in re.finditer("\n", text))]
 
     def parse_operation(self) -> Operation:
@@ -55,7 +56,17 @@ class LocatingParser(OpenParser):
         return op
 
     def op_named(self, name: str) -> type[Operation]:
-        return OLD_OPS.get(name) or super().op_named(name)
+        self.setting_names = SETTING_NAMES.get(name, {})  # An op's settings come before any op inside it.
+        return OLD_OPS.get(name) or super().op_named(OP_NAMES.get(name, name))
+
+    def parse_identifier(self, *, context_msg: str = "") -> str:
+        name = super().parse_identifier(context_msg=context_msg)
+        return self.setting_names.get(name, name)
+
+    def parse_optional_properties_dict(self) -> dict[str, Attribute]:
+        return {
+            self.setting_names.get(key, key): each for key, each in super().parse_optional_properties_dict().items()
+        }
 
     def parse_alias(self) -> None:
         start = self.pos

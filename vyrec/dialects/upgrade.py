@@ -24,6 +24,15 @@ from vyrec.formats.catalogue import FORMATS, U32
 ON_GRAPHS = ("fuse-swiglu", "fuse-residual", "fuse-rope")
 ON_DISPATCHES = ("fuse-prologues", "fuse-combine", "fuse-routing", "fuse-mixing")
 PASS_NAMES = dict.fromkeys(ON_GRAPHS + ON_DISPATCHES, "fuse-kernels") | {"fuse-convert": "fold-convert"}
+OP_NAMES = {
+    "nn.attention_parts": "nn.attention_splits",
+    "nn.join_parts": "nn.merge_splits",
+    "nn.rank": "nn.indexer_scores",
+    "nn.choose_rows": "nn.top_k_indices",
+}
+SETTING_NAMES = dict.fromkeys(("nn.cache", "exec.cache"), {"trail": "sliding"})
+SETTING_NAMES |= dict.fromkeys(("nn.program", "exec.program"), {"trails": "sliding_caches"})
+"""By the name of their op."""
 
 
 def pass_name(name: str) -> str:
@@ -224,7 +233,7 @@ class OldTrailWrite(OldWrite):
     gain = opt_operand_def(nn.Tensor)
 
     def spell(self, s: Speller) -> SSAValue:
-        return self.spell_as(s, nn.TrailWriteOp)
+        return self.spell_as(s, nn.SlidingWriteOp)
 
 
 @irdl_op_definition
@@ -270,7 +279,7 @@ def is_generic_and_current(op: OldOp) -> bool:
 def upgrade(module: ModuleOp) -> None:
     """Of one that was parsed with `OLD_OPS`."""
     for old in [op for op in module.walk() if isinstance(op, OldOp)]:
-        if is_generic_and_current(old):
+        if old.name in CURRENT_OPS and is_generic_and_current(old):
             kind = CURRENT_OPS[old.name]
             known = kind.get_irdl_definition().properties
             settings = {name: value for name, value in old.properties.items() if name in known}

@@ -68,7 +68,7 @@ def describe_program(
         arena_bytes=extent([op for op in ops if exec.is_scratch(op)], program.largest),
         page_positions=nn.PAGE,
         page_bytes=max(pages, default=0),
-        trails=program.trails.data,
+        sliding_caches=program.sliding_caches.data,
         launches=launches,
         scratch=describe_scratch(program) if launches else (),
     )

@@ -7,7 +7,7 @@ from vyrec.dialects import nn
 from vyrec.dialects.emitter import Value
 from vyrec.dialects.functions import exp
 from vyrec.errors import CompileError
-from vyrec.kernels.history import History, histories, history_of
+from vyrec.kernels.kv_context import KvContext, context_of, contexts
 from vyrec.kernels.language import DEPTH, Kernel, Ref, ceil_div
 from vyrec.kernels.softmax import Queries, Softmax
 
@@ -20,7 +20,7 @@ def attention(
     Pages start at fixed positions, and a token sees no row past its own: its sums do not depend on the batch.
     """
     if isinstance(op, nn.AttentionOp) and op.parts.data > 1:
-        return attention_through_parts(k, op, query, keys, values, result, optional)
+        return attention_through_splits(k, op, query, keys, values, result, optional)
     tokens, all_heads, *split, width = result.shape
     key_heads, height, together = keys.shape[1], k.tiling.rows[0], k.tiling.task_rows
     group, is_paged, run = all_heads // key_heads, op.pages is not None, op.run.data
@@ -31,10 +31,10 @@ def attention(
         raise CompileError(f"only paged attention can be staged, with keys = {nn.PAGE}")
     span = min(height // together, group) if together > 1 else height
 
-    bands = k.column_count(width) if k.tiling.staged else 1
+    head_tiles = k.column_count(width) if k.tiling.staged else 1
     # Tasks that read the same pages are neighbours.
-    counts = key_heads, ceil_div(tokens, together), *split, ceil_div(group, span), bands
-    with k.grid(*counts) as (key_head, chunk, *part, number, band):
+    counts = key_heads, ceil_div(tokens, together), *split, ceil_div(group, span), head_tiles
+    with k.grid(*counts) as (key_head, chunk, *part, number, head_tile):
         token = start = end = chunk * together
         members = number * span + (k.rows(height) if together == 1 else k.rows(height) % span)
         heads = key_head * group + (members.min(group - 1) if group % span else members)
@@ -43,22 +43,22 @@ def attention(
             token = (start + k.rows(height) // span).min(end)
         queries = Queries.of(query, keys, optional, token, heads, op.scale.data)
         # A part past the end of the history has nothing to do.
-        stop = (part[0] + 1).min(parts_in_use(optional["positions"][token], parts, run)) if split else 1
+        stop = (part[0] + 1).min(splits_in_use(optional["positions"][token], parts, run)) if split else 1
         for own in k.loop(part[0] if split else 0, stop):
-            softmax = Softmax(k, queries, values, band)
+            softmax = Softmax(k, queries, values, head_tile)
             if is_paged:
-                sequences = histories(k, key_head, token, start, end, optional, softmax.carry)
+                sequences = contexts(k, key_head, token, start, end, optional, softmax.carry)
             else:
-                sequences = iter([History(key_head, token + (keys.shape[0] - tokens + 1), None, None)])
-            for history in sequences:
-                softmax.add_part(history, own, parts, run)
+                sequences = iter([KvContext(key_head, token + (keys.shape[0] - tokens + 1), None, None)])
+            for context in sequences:
+                softmax.add_split(context, own, parts, run)
             for columns, block in softmax.results():
                 result[token, heads, *part, columns] = block
-            for which, value in enumerate((softmax.peak.value, softmax.total) if split else ()):
+            for which, value in enumerate((softmax.running_max.value, softmax.total) if split else ()):
                 optional["softmax"][token, heads, which, own] = value
 
 
-def attention_through_parts(
+def attention_through_splits(
     k: Kernel, op: nn.AttentionOp, query: Ref, keys: Ref, values: Ref, result: Ref, optional: dict[str, Ref]
 ) -> None:
     """A task takes `task_rows` blocks of heads through one part after another, so that a part stays in cache."""
@@ -74,7 +74,7 @@ def attention_through_parts(
             """Each one's number in the task, token, first member of the group, and parts in use."""
             for own in k.loop(0, (tokens * each - chunk * together).min(together)):
                 token, number = (chunk * together + own) // each, (chunk * together + own) % each
-                yield own, token, number * height, parts_in_use(optional["positions"][token], parts, run)
+                yield own, token, number * height, splits_in_use(optional["positions"][token], parts, run)
 
         for part in k.loop(0, parts):
             for own, token, first, used in blocks():
@@ -82,35 +82,38 @@ def attention_through_parts(
                 for _ in k.only_if(part < used):
                     queries = Queries.of(query, keys, optional, token, heads, op.scale.data)
                     softmax = Softmax(k, queries, values, k.scalar(0))
-                    softmax.add_part(history_of(key_head, token, optional), part, parts, run)
+                    softmax.add_split(context_of(key_head, token, optional), part, parts, run)
                     for columns, block in softmax.results():
                         outputs[own, rows, part, columns] = block
-                    softmaxes[own, rows, 0, part], softmaxes[own, rows, 1, part] = softmax.peak.value, softmax.total
+                    softmaxes[own, rows, 0, part], softmaxes[own, rows, 1, part] = (
+                        softmax.running_max.value,
+                        softmax.total,
+                    )
         for own, token, first, used in blocks():
             for row in k.loop(0, (group - first).min(height)):
-                shares = shares_of(k, softmaxes, (own, row), used)
+                shares = split_weights(k, softmaxes, (own, row), used)
                 for columns in k.column_blocks(width):
                     joined = k.dot(shares.at(DEPTH), outputs.at(own, row, DEPTH, columns), used, prefetch=0)
                     result[token, key_head * group + first + row, columns] = joined
 
 
-def parts_in_use(position: Value, parts: int, run: int) -> Value:
+def splits_in_use(position: Value, parts: int, run: int) -> Value:
     return (position // (run * nn.PAGE) + 1).min(parts)
 
 
-def shares_of(k: Kernel, softmax: Ref, query: tuple[Value, ...], used: Value) -> Ref:
+def split_weights(k: Kernel, softmax: Ref, query: tuple[Value, ...], used: Value) -> Ref:
     """What each part weighs in a query's result."""
     wide = ceil_div(softmax.shape[-1], k.tiling.columns) * k.tiling.columns
     each, shares = k.columns(0, used, wide), k.local(wide)
-    peaks = each.outside(softmax[*query, 0, each], -math.inf)
-    masses = each.outside(softmax[*query, 1, each] * exp(peaks - k.reduce("max", peaks)), 0.0)
-    shares[each.whole] = masses / k.reduce("add", masses)
+    maxima = each.outside(softmax[*query, 0, each], -math.inf)
+    sums = each.outside(softmax[*query, 1, each] * exp(maxima - k.reduce("max", maxima)), 0.0)
+    shares[each.whole] = sums / k.reduce("add", sums)
     return shares
 
 
-def join_parts(k: Kernel, op: nn.JoinPartsOp, parts: Ref, softmax: Ref, positions: Ref, result: Ref) -> None:
+def merge_splits(k: Kernel, op: nn.MergeSplitsOp, parts: Ref, softmax: Ref, positions: Ref, result: Ref) -> None:
     tokens, heads, count, width = parts.shape
     with k.grid(tokens, heads, k.column_count(width)) as (token, head, number):
-        used, columns = parts_in_use(positions[token], count, op.run.data), k.columns(number, width)
-        shares = shares_of(k, softmax, (token, head), used)
+        used, columns = splits_in_use(positions[token], count, op.run.data), k.columns(number, width)
+        shares = split_weights(k, softmax, (token, head), used)
         result[token, head, columns] = k.dot(shares.at(DEPTH), parts.at(token, head, DEPTH, columns), used)

@@ -3,7 +3,7 @@
 from vyrec.dialects import nn
 from vyrec.dialects.emitter import Variable
 from vyrec.dialects.functions import exp
-from vyrec.kernels.history import in_trail
+from vyrec.kernels.kv_context import in_sliding_cache
 from vyrec.kernels.language import Kernel, Ref
 from vyrec.kernels.softmax import LOWEST
 
@@ -28,7 +28,7 @@ def pool(
         peak, mass, total = carry = [Variable(k.full(start, columns=k.tiling.columns)) for start in (LOWEST, 0.0, 0.0)]
         for turn in k.loop(0, ends_block.select(length.min(members), 0), carry):
             back = turn.min(members - 1)
-            member, (page, row) = members - 1 - back, in_trail(slots, places[token] - back.min(length - 1))
+            member, (page, row) = members - 1 - back, in_sliding_cache(slots, places[token] - back.min(length - 1))
             own = columns.shifted(member // ratio * width)
             score = gates[page, 0, row, own] + offsets[member % ratio, own]
             earlier, peak.value = peak.value, peak.value.max(score)

@@ -6,7 +6,7 @@ from vyrec.dialects import nn
 from vyrec.dialects.block import index
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.dialects.functions import total
-from vyrec.kernels.history import Picked, in_pages
+from vyrec.kernels.kv_context import GatheredKv, in_pages
 from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, ceil_div
 from vyrec.kernels.softmax import LOWEST
 
@@ -14,8 +14,16 @@ HALVINGS = 17
 """Twice nested, they take the range of float32 below its least step."""
 
 
-def rank(
-    k: Kernel, op: nn.RankOp, query: Ref, weights: Ref, keys: Ref, positions: Ref, tables: Ref, pages: Ref, result: Ref
+def indexer_scores(
+    k: Kernel,
+    op: nn.IndexerScoresOp,
+    query: Ref,
+    weights: Ref,
+    keys: Ref,
+    positions: Ref,
+    tables: Ref,
+    pages: Ref,
+    result: Ref,
 ) -> None:
     """`run_tasks` tasks take a token's pages of rows in turn. The heads are the rows of the product."""
     (tokens, heads, width), ratio = query.shape, op.ratio.data
@@ -23,10 +31,10 @@ def rank(
     with k.grid(tokens, parts) as (token, part):
         seen = (positions[token] + 1) // ratio
         count, table = (seen > op.top_k.data).select(seen, 0), tables[token]
-        history = Picked(k, count, lambda row: in_pages(pages, table, row, ratio), together)
+        history = GatheredKv(k, count, lambda row: in_pages(pages, table, row, ratio), together)
         rows, weighted = k.rows(height), k.local(height, together)
         for turn in k.loop(0, ceil_div(history.page_count + (parts - part), parts) - 1):
-            filled = history.turn_to(page := turn * parts + part)
+            filled = history.select_page(page := turn * parts + part)
             for number in k.loop(0, 1 if together >= nn.PAGE else ceil_div(filled, together)):
                 slots, sums = k.columns(number, filled, together), Variable(k.full(0.0, height, together))
                 for first in k.loop(0, ceil_div(heads, height), [sums]):
@@ -87,7 +95,7 @@ class Ranks:
         return low.value, best - higher.value
 
 
-def choose_rows(k: Kernel, op: nn.ChooseRowsOp, ranks: Ref, positions: Ref, result: Ref) -> None:
+def top_k_indices(k: Kernel, op: nn.TopKIndicesOp, ranks: Ref, positions: Ref, result: Ref) -> None:
     tokens, best = result.shape
     with k.grid(tokens) as (token,):
         count = (positions[token] + 1) // op.ratio.data

@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import f32
 from vyrec.dialects import alu, nn
 from vyrec.dialects.emitter import Value
 from vyrec.dialects.functions import exactly_over
-from vyrec.kernels.history import in_trail, page_of, row_of
+from vyrec.kernels.kv_context import in_sliding_cache, page_of, row_of
 from vyrec.kernels.language import At, Columns, Kernel, Ref, ceil_div
 from vyrec.kernels.rows import inverse_rms
 
@@ -102,8 +102,8 @@ def cache_write(
                 result[page, head, row_of(position, ratio), columns] = values
 
 
-def trail_write(k: Kernel, op: nn.TrailWriteOp, x: Ref, cache: Ref, places: Ref, slots: Ref, result: Ref) -> None:
+def sliding_write(k: Kernel, op: nn.SlidingWriteOp, x: Ref, cache: Ref, places: Ref, slots: Ref, result: Ref) -> None:
     for token, head in each_head(k, x):
-        page, row = in_trail(slots, places[token])
+        page, row = in_sliding_cache(slots, places[token])
         for columns, values in x.row((token, head), k.tiling.columns):
             result[page, head, row, columns] = values

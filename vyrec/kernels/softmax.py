@@ -7,7 +7,7 @@ from vyrec.dialects import nn
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.dialects.functions import exp
 from vyrec.formats.catalogue import BF16
-from vyrec.kernels.history import History
+from vyrec.kernels.kv_context import KvContext
 from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, Slab, ceil_div
 
 LOWEST = -3.0e38
@@ -17,18 +17,18 @@ LOWEST = -3.0e38
 class Sums:
     """A row of sums for each query: in registers if one block spans it, and otherwise in scratch memory.
 
-    On cooperative matrices they never leave the registers. A task then has one `band` of the columns.
+    On cooperative matrices they never leave the registers. A task then has one `head_tile` of the columns.
     """
 
-    def __init__(self, k: Kernel, height: int, width: int, band: Value) -> None:
-        self.k, self.width, self.band, self.rows = k, width, band, k.rows(height)
+    def __init__(self, k: Kernel, height: int, width: int, head_tile: Value) -> None:
+        self.k, self.width, self.head_tile, self.rows = k, width, head_tile, k.rows(height)
         self.scratch = k.local(height, width) if width > k.tiling.columns and not k.tiling.staged else None
         self.carry = [] if self.scratch else [Variable(k.zero_sums(height, k.tiling.columns))]
         for columns in self.columns() if self.scratch else ():
             self.keep(columns, k.full(0.0))
 
     def columns(self) -> Iterable[Columns]:
-        return self.k.column_blocks(self.width) if self.scratch else [self.k.columns(self.band, self.width)]
+        return self.k.column_blocks(self.width) if self.scratch else [self.k.columns(self.head_tile, self.width)]
 
     def __getitem__(self, columns: Columns) -> Value:
         return self.scratch[self.rows, columns] if self.scratch else self.carry[0].value
@@ -56,57 +56,66 @@ class Queries:
 class Softmax:
     """For each query, the highest score so far, and the mass and the weighted values relative to it."""
 
-    def __init__(self, k: Kernel, queries: Queries, values: Ref, band: Value) -> None:
+    def __init__(self, k: Kernel, queries: Queries, values: Ref, head_tile: Value) -> None:
         self.queries, self.values = queries, values
         """Both may change between pages."""
         self.k, self.height, self.keys = k, k.tiling.rows[0], k.tiling.keys or k.tiling.columns
-        self.sums = Sums(k, self.height, values.shape[-1], band)
+        self.sums = Sums(k, self.height, values.shape[-1], head_tile)
         self.scores = k.local(self.height, ceil_div(nn.PAGE, self.keys) * self.keys)
         self.weights = k.local(*self.scores.shape, format=BF16) if values.format is BF16 else self.scores
         """In the format that meets the values fastest."""
-        self.peak, self.mass = Variable(k.full(LOWEST, self.height)), Variable(k.full(0.0, self.height, self.keys))
-        self.carry = [self.peak, self.mass, *self.sums.carry]
+        self.running_max, self.running_sum = (
+            Variable(k.full(LOWEST, self.height)),
+            Variable(k.full(0.0, self.height, self.keys)),
+        )
+        self.carry = [self.running_max, self.running_sum, *self.sums.carry]
 
     def add_sinks(self, sinks: Value) -> None:
         """Start with a score for each query that has no value."""
         first = self.k.columns(0, self.keys, self.keys).equals(0)
-        self.peak.value = self.k.full(sinks.max(LOWEST), self.height)
-        self.mass.value = first.select(exp(sinks - self.peak.value), self.mass.value)
+        self.running_max.value = self.k.full(sinks.max(LOWEST), self.height)
+        self.running_sum.value = first.select(exp(sinks - self.running_max.value), self.running_sum.value)
 
     def slots_of(self, count: Value, carry: Variable) -> Iterator[Columns]:
         for number in self.k.loop(0, 1 if self.keys >= nn.PAGE else ceil_div(count, self.keys), [carry]):
             yield self.k.columns(number, count, self.keys)
 
-    def score(self, history: History, slots: Columns) -> Value:
+    def score(self, context: KvContext, slots: Columns) -> Value:
         k = self.k
         total = k.zero_sums(self.height, self.keys)
         for query, cache in self.queries.products:
-            keys = history.at(cache, slots, DEPTH)
+            keys = context.at(cache, slots, DEPTH)
             total = k.dot(query, keys, cache.shape[-1], start=total, columns=k.tiling.key_dot_columns)
-        return history.masked(slots, k.as_block(total) * self.queries.scale)
+        return context.masked(slots, k.as_block(total) * self.queries.scale)
 
-    def add_page(self, history: History, count: Value) -> None:
-        k, scores, peak, mass, rows = self.k, self.scores, self.peak, self.mass, self.sums.rows
-        best = Variable(k.full(peak.value, self.height, self.keys))
+    def add_page(self, context: KvContext, count: Value) -> None:
+        k, scores, running_max, running_sum, rows = (
+            self.k,
+            self.scores,
+            self.running_max,
+            self.running_sum,
+            self.sums.rows,
+        )
+        best = Variable(k.full(running_max.value, self.height, self.keys))
         for slots in self.slots_of(count, best):
-            block = self.score(history, slots)
+            block = self.score(context, slots)
             best.value = best.value.max(block)
             if self.keys < nn.PAGE:
                 scores[rows, slots.whole] = block
-        earlier, peak.value = peak.value, k.reduce("max", best.value)
-        fade = exp(earlier - peak.value)
-        mass.value = mass.value * fade
-        for slots in self.slots_of(count, mass):
-            block = exp((scores[rows, slots.whole] if self.keys < nn.PAGE else block) - peak.value)
-            self.weights[rows, slots.whole], mass.value = block, mass.value + block
+        earlier, running_max.value = running_max.value, k.reduce("max", best.value)
+        rescale = exp(earlier - running_max.value)
+        running_sum.value = running_sum.value * rescale
+        for slots in self.slots_of(count, running_sum):
+            block = exp((scores[rows, slots.whole] if self.keys < nn.PAGE else block) - running_max.value)
+            self.weights[rows, slots.whole], running_sum.value = block, running_sum.value + block
         for columns in self.sums.columns():
-            sides = self.weights.at(rows, DEPTH), history.at(self.values, DEPTH, columns)
-            faded = k.scale_rows(self.sums[columns], fade)
-            self.sums.keep(columns, k.dot(*sides, count, start=faded, staged=k.tiling.staged_values))
+            sides = self.weights.at(rows, DEPTH), context.at(self.values, DEPTH, columns)
+            rescaled = k.scale_rows(self.sums[columns], rescale)
+            self.sums.keep(columns, k.dot(*sides, count, start=rescaled, staged=k.tiling.staged_values))
 
-    def add_part(self, history: History, part: Value, parts: int, run: int) -> None:
+    def add_split(self, context: KvContext, part: Value, parts: int, run: int) -> None:
         """Add the pages of one part, to which the history is dealt `run` pages at a time."""
-        count = history.page_count
+        count = context.page_count
         if run == 1:
             turns = ceil_div(count - part, parts)
         else:
@@ -114,11 +123,11 @@ class Softmax:
             turns = rounds * run + rest.min(first + run).max(first) - first
         for turn in self.k.loop(0, turns, self.carry):
             page = turn * parts + part if run == 1 else (turn // run * parts + part) * run + turn % run
-            self.add_page(history, history.turn_to(page))
+            self.add_page(context, context.select_page(page))
 
     @property
     def total(self) -> Value:
-        return self.k.reduce("add", self.mass.value)
+        return self.k.reduce("add", self.running_sum.value)
 
     def results(self) -> Iterator[tuple[Columns, Value]]:
         factor = 1.0 / self.total

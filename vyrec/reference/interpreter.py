@@ -76,7 +76,7 @@ def logits(program: nn.ProgramOp, checkpoint: Checkpoint, tokens: Sequence[int] 
     positions, pages = np.arange(len(tokens)), np.arange(len(tokens) // nn.PAGE + 1)
     inputs = {"tokens": tokens, "positions": positions, "tables": 0 * positions, "pages": pages, "rows": positions}
     if "places" in program.inputs.data:
-        # A trail's pages may have any number of rows, but all have a first one.
-        trails = (name for name in program.inputs.data if name.endswith("_slots"))
-        inputs |= {"places": positions, **dict.fromkeys(trails, nn.PAGE * positions)}
+        # A sliding-window cache's pages may have any number of rows, but all have a first one.
+        sliding_caches = (name for name in program.inputs.data if name.endswith("_slots"))
+        inputs |= {"places": positions, **dict.fromkeys(sliding_caches, nn.PAGE * positions)}
     return Interpreter(program, checkpoint)(**inputs)["logits"]

@@ -1,4 +1,4 @@
-"""Paged caches and trails, and the rows that each token sees."""
+"""Paged caches and sliding-window caches, and the rows that each token sees."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class Paging:
 
 
 @dataclass(frozen=True)
-class Trail:
+class SlotMapping:
     positions: Array
     places: Array
     slots: Array
@@ -38,7 +38,7 @@ class Cache:
     def __init__(self) -> None:
         self.data = np.empty((0, 0, PAGE, 0))
         self.kept = dict[int, Array]()
-        """A layer's own trail, by slot. Nothing else sees it, so it needs no pages."""
+        """A layer's own sliding-window cache, by slot. Nothing else sees it, so it needs no pages."""
 
     def grow(self, pages: Array, page_shape: tuple[Any, ...]) -> None:
         if (missing := int(pages.max()) + 1 - len(self.data)) > 0:
@@ -51,8 +51,8 @@ class Cache:
         ends_block = paging.positions % ratio == ratio - 1
         self.data[page[ends_block], :, row[ends_block] // ratio] = rows[ends_block]
 
-    def keep(self, rows: Array, trail: Trail) -> None:
-        self.kept.update(zip(trail.slots[trail.places].tolist(), rows, strict=True))
+    def keep(self, rows: Array, sliding: SlotMapping) -> None:
+        self.kept.update(zip(sliding.slots[sliding.places].tolist(), rows, strict=True))
 
     def recall(self, slots: Array) -> Array:
         unwritten = np.full_like(next(iter(self.kept.values())), np.nan)

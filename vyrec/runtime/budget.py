@@ -8,7 +8,7 @@ from vyrec.errors import ConfigError
 from vyrec.runtime.device import Device
 from vyrec.runtime.machine import show_bytes
 from vyrec.runtime.manifest import Entry
-from vyrec.runtime.trails import SAVE_EVERY, SLACK, SWEEP_EVERY
+from vyrec.runtime.sliding_caches import SAVE_EVERY, SLACK, SWEEP_EVERY
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,16 @@ class Budget:
 def saved_pages(step: Entry) -> float:
     """The pages that state checkpoints take for each token."""
     return sum(
-        min((t.back + (t.span - 1) * bool(SAVE_EVERY % t.span)) / SAVE_EVERY, 1) / t.page_slots for t in step.trails
+        min((t.back + (t.span - 1) * bool(SAVE_EVERY % t.span)) / SAVE_EVERY, 1) / t.page_slots
+        for t in step.sliding_caches
     )
 
 
 def passing_pages(step: Entry) -> int:
     """What sliding-window caches need while a step runs, however short the sequence is."""
-    return sum(math.ceil((step.bounds["tokens"] + t.reach + SLACK + SWEEP_EVERY) / t.page_slots) for t in step.trails)
+    return sum(
+        math.ceil((step.bounds["tokens"] + t.reach + SLACK + SWEEP_EVERY) / t.page_slots) for t in step.sliding_caches
+    )
 
 
 def pages_for(step: Entry, tokens: int) -> int:

@@ -19,9 +19,9 @@ from vyrec.runtime.requests import by_sequence, checked_ids, checked_inputs, che
 from vyrec.runtime.sequence import Sequence
 from vyrec.runtime.sharing import SharesMemory, Signature
 from vyrec.runtime.signature import LOGITS, check_signature, given_inputs, outputs_of
+from vyrec.runtime.sliding_caches import SlotPool
 from vyrec.runtime.step import Arrays, Run, Step, step_of
 from vyrec.runtime.timeline import Timeline
-from vyrec.runtime.trails import SlotPool
 from vyrec.runtime.weights import StoredWeights, WeightSource
 
 Logits = dict[Sequence, np.ndarray]
@@ -51,9 +51,9 @@ class TokenModel:
         self._callers: dict[str, Step] = {}
         """Of those that have been called."""
         self._slot_pools = {
-            program.name: [SlotPool(trail, self._pages, entry.page_positions) for trail in program.trails]
+            program.name: [SlotPool(sliding, self._pages, entry.page_positions) for sliding in program.sliding_caches]
             for program in (entry, *self._sharers.values())
-            if program.trails
+            if program.sliding_caches
         }
         self._context = budget.context
         self._token_limit = entry.limit_of("tokens") or self.vocab_size
@@ -260,15 +260,15 @@ class TokenModel:
 
     def _catch_up(self, sequence: Sequence) -> None:
         """Compute again the tokens whose sliding-window rows a rewind found gone."""
-        if sequence._trails and (start := sequence._trails.length) < len(sequence):
+        if sequence._sliding and (start := sequence._sliding.length) < len(sequence):
             feeding = self._feeding
             try:
                 self._feeding = feeding or (sequence,)  # A signal's handler may run during the step.
                 self._pages.own(sequence._table, start)
-                run = Run(sequence._tokens[start:], start, sequence._table, sequence._trails)
+                run = Run(sequence._tokens[start:], start, sequence._table, sequence._sliding)
                 self._step.start([run], False, (), None)()
             except BaseException:
-                sequence._trails.rewind(start)
+                sequence._sliding.rewind(start)
                 raise
             finally:
                 self._feeding = feeding
@@ -286,15 +286,15 @@ class TokenModel:
             start = end if entry.page_bytes else 0
         if isinstance(start, bool) or not isinstance(start, Integral) or not 0 <= int(start) <= end:
             raise InputError(f"@{entry.name} cannot start at {start!r:.60}. Give a position from 0 to {end}.")
-        start, trails = int(start), sequence._windows.get(entry.name)
-        if trails and (kept := trails.resumable(start)) < start:
+        start, sliding_caches = int(start), sequence._windows.get(entry.name)
+        if sliding_caches and (kept := sliding_caches.resumable(start)) < start:
             raise InputError(f"@{entry.name} no longer has its sliding window for position {start}. Start at {kept}.")
         if start + len(tokens) > (context := min(self._context, entry.limit_of("positions") or self._context)):
             raise ContextError(
                 f"@{entry.name} cannot take {len(tokens):,} tokens from position {start:,} on: the context holds "
                 f"{context:,}. Give fewer, or load the model with a larger context (--context)."
             )
-        return Run(tokens, start, sequence._table, trails, inputs)
+        return Run(tokens, start, sequence._table, sliding_caches, inputs)
 
     def _checked_run(self, sequence: Sequence, tokens: Iterable[int]) -> Run:
         self._check_own(sequence)
@@ -304,7 +304,7 @@ class TokenModel:
                 f"The sequence has {len(sequence):,} tokens and cannot take {len(ids):,} more: the context holds "
                 f"{self._context:,}. Truncate it, or load the model with a larger context (--context)."
             )
-        return Run(ids, len(sequence), sequence._table, sequence._trails)
+        return Run(ids, len(sequence), sequence._table, sequence._sliding)
 
     def _forget_threads(self) -> None:
         self._lock, self._feeding = RLock(), ()

@@ -13,8 +13,8 @@ from vyrec.errors import InputError
 from vyrec.runtime.device import Progress
 from vyrec.runtime.manifest import STEP
 from vyrec.runtime.pages import PagePool
+from vyrec.runtime.sliding_caches import SlidingSlots, SlotPool
 from vyrec.runtime.step import Arrays
-from vyrec.runtime.trails import SlotPool, Trails
 
 
 class Owner(Protocol):
@@ -34,10 +34,10 @@ class Owner(Protocol):
     def _check_idle(self) -> None: ...
 
 
-def release(pages: PagePool, table: "array[int]", windows: dict[str, Trails]) -> None:
+def release(pages: PagePool, table: "array[int]", windows: dict[str, SlidingSlots]) -> None:
     pages.trim(table, 0)
-    for trails in windows.values():
-        trails.rewind(0)
+    for sliding_caches in windows.values():
+        sliding_caches.rewind(0)
 
 
 class Sequence:
@@ -47,9 +47,9 @@ class Sequence:
         self._model = model
         self._tokens: list[int] = []
         self._table = array("I")
-        self._windows = {program: Trails(pools) for program, pools in model._slot_pools.items()}
+        self._windows = {program: SlidingSlots(pools) for program, pools in model._slot_pools.items()}
         """The slot mappings of each program that has sliding-window caches."""
-        self._trails = self._windows.get(STEP)
+        self._sliding = self._windows.get(STEP)
         self._reached: dict[str, int] = {}
         """For each second program, the positions up to which it has filled the KV cache."""
         self._release = weakref.finalize(self, release, model._pages, self._table, self._windows)
@@ -120,8 +120,8 @@ class Sequence:
             fork._tokens += self._tokens[:length]
             fork._table += self._model._pages.share(self._table, length)
             fork._reached = {program: min(reached, length) for program, reached in self._reached.items()}
-            for program, trails in fork._windows.items():
-                trails.share(self._windows[program], length)
+            for program, sliding_caches in fork._windows.items():
+                sliding_caches.share(self._windows[program], length)
             self._model._catch_up(fork)
             return fork
 
@@ -129,7 +129,7 @@ class Sequence:
         """The most tokens, up to `length`, that `truncate` or `fork` can keep without computing any again."""
         with self._model._lock:
             length = self._checked_length(length, "resume at")
-            return self._trails.resumable(length) if self._trails else length
+            return self._sliding.resumable(length) if self._sliding else length
 
     def close(self) -> None:
         # The garbage collector closes an abandoned answer's sequence at any moment, even in another's feed.
@@ -162,20 +162,20 @@ class Sequence:
     def _rewind(self, length: int) -> None:
         del self._tokens[length:]
         self._model._pages.trim(self._table, length)
-        if self._trails:
-            self._trails.rewind(length)
+        if self._sliding:
+            self._sliding.rewind(length)
         for program in self._reached:
             self._rewind_program(program, length)
 
     def _rewind_program(self, program: str, length: int) -> None:
         self._reached[program] = min(self._reached.get(program, 0), length)
-        if trails := self._windows.get(program):
-            trails.rewind(length)
+        if sliding_caches := self._windows.get(program):
+            sliding_caches.rewind(length)
 
     def _end_of(self, program: str, own_cache: bool) -> int:
         """The latest position at which a second program can start."""
-        if trails := self._windows.get(program):
-            return trails.length
+        if sliding_caches := self._windows.get(program):
+            return sliding_caches.length
         return max(self._reached.get(program, 0), 0 if own_cache else len(self))
 
     def _check_open(self) -> None:

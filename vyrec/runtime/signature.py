@@ -12,7 +12,7 @@ WANTS = "wants_"
 
 def filled_inputs(entry: Entry) -> dict[str, str]:
     """`INPUTS`, and the slot mapping of the program's sliding-window caches."""
-    slots = {trail.name: "trail_entries" for trail in entry.trails}
+    slots = {sliding.name: "trail_entries" for sliding in entry.sliding_caches}
     return INPUTS | ({"places": "tokens"} | slots if slots else {})
 
 

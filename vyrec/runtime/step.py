@@ -22,7 +22,7 @@ from vyrec.runtime.signature import (
     inputs_of,
     outputs_of,
 )
-from vyrec.runtime.trails import Trails
+from vyrec.runtime.sliding_caches import SlidingSlots
 
 Arrays = dict[str, np.ndarray]
 
@@ -33,7 +33,7 @@ class Run(NamedTuple):
     tokens: list[int]
     start: int
     table: "array[int]"
-    trails: Trails | None = None
+    sliding_caches: SlidingSlots | None = None
     inputs: Mapping[str, np.ndarray] = {}
     """The program's own, with a row for each token."""
 
@@ -89,8 +89,8 @@ class Step:
         """Where outputs go that are not wanted."""
         self._counting = np.arange(batch, dtype=np.uint32)
         self._sizes = dict(entry.bounds)
-        self._reach = max((trail.reach for trail in entry.trails), default=0)
-        self._trail_entries = 0
+        self._reach = max((sliding.reach for sliding in entry.sliding_caches), default=0)
+        self._slot_entries = 0
 
     def start(
         self, runs: list[Run], all_rows: bool, wanted: Collection[str], progress: Progress | None
@@ -104,18 +104,18 @@ class Step:
         waits: list[Callable[[], None]] = []
         results = {name: self.rows[name].empty(left if self.rows[name].per_token else total) for name in wanted}
         count = entries = rows = written = 0
-        waiting: list[Trails] = []
-        self._trail_entries = 0
-        for tokens, start, table, trails, inputs in runs:
+        waiting: list[SlidingSlots] = []
+        self._slot_entries = 0
+        for tokens, start, table, sliding_caches, inputs in runs:
             done = 0
             while done < len(tokens):
                 taken = min(len(tokens) - done, batch - count)
                 self._place(count, tokens[done : done + taken], start + done, entries, table)
                 for name, values in inputs.items():
                     self._arrays[name][count : count + taken] = values[done : done + taken]
-                if trails:
-                    self._place_trails(count, taken, start + done, trails)
-                    waiting.append(trails)
+                if sliding_caches:
+                    self._map_slots(count, taken, start + done, sliding_caches)
+                    waiting.append(sliding_caches)
                 count, entries, done = count + taken, entries + len(table), done + taken
                 if all_rows:
                     self._arrays["rows"][:count], rows = self._counting[:count], count
@@ -152,17 +152,17 @@ class Step:
             arrays["pages"] = np.resize(arrays["pages"], 2 * end)
         arrays["pages"][entry:end] = table
 
-    def _place_trails(self, row: int, count: int, position: int, trails: Trails) -> None:
+    def _map_slots(self, row: int, count: int, position: int, sliding_caches: SlidingSlots) -> None:
         """A run always lists `_reach` entries before its own, so that decoding repeats its sizes."""
-        arrays, first = self._arrays, self._trail_entries + self._reach
-        self._trail_entries = end = first + count
+        arrays, first = self._arrays, self._slot_entries + self._reach
+        self._slot_entries = end = first + count
         arrays["places"][row : row + count] = self._counting[:count] + first
-        trails.extend(position + count)
+        sliding_caches.extend(position + count)
         earlier = min(self._reach, position)
-        for trail, slots in zip(self.entry.trails, trails.slots, strict=True):
-            if end > len(arrays[trail.name]):
-                arrays[trail.name] = np.pad(arrays[trail.name], (0, end))
-            arrays[trail.name][first - earlier : end] = slots[position - earlier :]
+        for sliding, slots in zip(self.entry.sliding_caches, sliding_caches.slots, strict=True):
+            if end > len(arrays[sliding.name]):
+                arrays[sliding.name] = np.pad(arrays[sliding.name], (0, end))
+            arrays[sliding.name][first - earlier : end] = slots[position - earlier :]
 
     def _run(
         self, tokens: int, entries: int, rows: int, results: Arrays, first_token: int, first_row: int
@@ -171,7 +171,7 @@ class Step:
             self._arrays["rows"][0] = tokens - 1
         sizes, outputs = self._sizes, {}
         sizes.update(tokens=tokens, outputs=max(rows, 1), page_entries=max(entries, 1))
-        sizes["trail_entries"], self._trail_entries = self._trail_entries, 0
+        sizes["trail_entries"], self._slot_entries = self._slot_entries, 0
         for name, kind in self.rows.items():
             first, count = (first_token, tokens) if kind.per_token else (first_row, rows)
             if name in results and count:

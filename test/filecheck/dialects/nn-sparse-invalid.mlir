@@ -66,16 +66,16 @@ nn.program @p {inputs = ["x", "w", "w4", "g", "a", "i", "s", "o"], outputs = []}
 // -----
 nn.program @p {inputs = ["i", "k", "s", "p"], outputs = []}
     (%i: !nn.tensor<[2], u32>, %k: !nn.tensor<[2, 1, 4], f32>, %s: !nn.tensor<[2], f32>, %p: !nn.tensor<[5, 1, 64, 4], f32>) {
-  // expected-error @+1 {{nn.trail_write: slots is f32, expected u32}}
-  %0 = nn.trail_write %k, %p, %i, %s : !nn.tensor<[5, 1, 64, 4], f32>
+  // expected-error @+1 {{nn.sliding_write: slots is f32, expected u32}}
+  %0 = nn.sliding_write %k, %p, %i, %s : !nn.tensor<[5, 1, 64, 4], f32>
   nn.output[]
 }
 
 // -----
 nn.program @p {inputs = ["i", "k", "p"], outputs = []}
     (%i: !nn.tensor<[2], u32>, %k: !nn.tensor<[2, 1, 4], f32>, %p: !nn.tensor<[5, 1, 64, 4], f32>) {
-  // expected-error @+1 {{nn.trail_write: the result is the cache}}
-  %0 = nn.trail_write %k, %p, %i, %i : !nn.tensor<[5, 1, 16, 4], f32>
+  // expected-error @+1 {{nn.sliding_write: the result is the cache}}
+  %0 = nn.sliding_write %k, %p, %i, %i : !nn.tensor<[5, 1, 16, 4], f32>
   nn.output[]
 }
 
@@ -98,24 +98,24 @@ nn.program @p {inputs = ["w4", "i", "p", "p8"], outputs = []}
 // -----
 nn.program @p {inputs = ["i", "q", "p", "h"], outputs = []}
     (%i: !nn.tensor<[2], u32>, %q: !nn.tensor<[2, 2, 4], f32>, %p: !nn.tensor<[5, 1, 64, 4], f32>, %h: !nn.tensor<[2, 2], f32>) {
-  // expected-error @+1 {{nn.rank: keys has shape [5, 1, 64, 4], expected [any, 1, 16, 4]}}
-  %0 = nn.rank %q, %h, %p, %i, %i, %i {top_k = 3, ratio = 4} : !nn.tensor<[2, 8], f32>
+  // expected-error @+1 {{nn.indexer_scores: keys has shape [5, 1, 64, 4], expected [any, 1, 16, 4]}}
+  %0 = nn.indexer_scores %q, %h, %p, %i, %i, %i {top_k = 3, ratio = 4} : !nn.tensor<[2, 8], f32>
   nn.output[]
 }
 
 // -----
 nn.program @p {inputs = ["i", "q", "p", "h"], outputs = []}
     (%i: !nn.tensor<[2], u32>, %q: !nn.tensor<[2, 2, 4], f32>, %p: !nn.tensor<[5, 1, 64, 4], f32>, %h: !nn.tensor<[2, 2], f32>) {
-  // expected-error @+1 {{nn.rank: top_k must be positive}}
-  %0 = nn.rank %q, %h, %p, %i, %i, %i {top_k = 0} : !nn.tensor<[2, 8], f32>
+  // expected-error @+1 {{nn.indexer_scores: top_k must be positive}}
+  %0 = nn.indexer_scores %q, %h, %p, %i, %i, %i {top_k = 0} : !nn.tensor<[2, 8], f32>
   nn.output[]
 }
 
 // -----
 nn.program @p {inputs = ["x", "i"], outputs = []}
     (%x: !nn.tensor<[2, 8], f32>, %i: !nn.tensor<[2], u32>) {
-  // expected-error @+1 {{nn.choose_rows: ratio must be positive}}
-  %0 = nn.choose_rows %x, %i {ratio = 0} : !nn.tensor<[2, 3], u32>
+  // expected-error @+1 {{nn.top_k_indices: ratio must be positive}}
+  %0 = nn.top_k_indices %x, %i {ratio = 0} : !nn.tensor<[2, 3], u32>
   nn.output[]
 }
 
@@ -146,7 +146,7 @@ nn.program @p {inputs = ["i", "q", "c", "p"], outputs = []}
 // -----
 nn.program @p {inputs = ["i", "q", "p"], outputs = []}
     (%i: !nn.tensor<[2], u32>, %q: !nn.tensor<[2, 2, 4], f32>, %p: !nn.tensor<[5, 1, 64, 4], f32>) {
-  // expected-error @+1 {{nn.sparse_attention: a trail has no rope_keys}}
+  // expected-error @+1 {{nn.sparse_attention: a sliding-window cache has no rope_keys}}
   %0 = nn.sparse_attention %q, %i recent %p places %i slots %i rope_query %q rope_keys %p {scale = 0.5, window = 7} : !nn.tensor<[2, 2, 4], f32>
   nn.output[]
 }

@@ -8,14 +8,14 @@ nn.program @p {inputs = ["x", "w", "w4", "g", "g3", "a", "i", "k", "q", "s", "o"
   %1 = nn.indexer %x, %x, %w, %x, %k, %a, %i, %i, %i {context = 9, ratio = 4, leading = true} : !nn.tensor<[2, 3], u32>
   // CHECK: nn.window_attention %x, %x, %w, %w4, %g, %s, %o, %w, %a, %i, %i, %i compressed %k tables %i pages %i chosen %c {window = 7, scale = 0.5, eps = 0.5} :
   %2 = nn.window_attention %x, %x, %w, %w4, %g, %s, %o, %w, %a, %i, %i, %i compressed %k tables %i pages %i chosen %c {window = 7, scale = 0.5, eps = 0.5} : !nn.tensor<[2, 8], f32>
-  // CHECK: nn.trail_write %k, %p, %i, %i :
-  %3 = nn.trail_write %k, %p, %i, %i : !nn.tensor<[5, 1, 64, 4], f32>
+  // CHECK: nn.sliding_write %k, %p, %i, %i :
+  %3 = nn.sliding_write %k, %p, %i, %i : !nn.tensor<[5, 1, 64, 4], f32>
   // CHECK: nn.pool %p8, %p8, %w4, %i, %i, %i :
   %4 = nn.pool %p8, %p8, %w4, %i, %i, %i : !nn.tensor<[2, 1, 4], f32>
-  // CHECK: nn.rank %q, %h, %p16, %i, %i, %i {top_k = 3, ratio = 4} :
-  %5 = nn.rank %q, %h, %p16, %i, %i, %i {top_k = 3, ratio = 4} : !nn.tensor<[2, 8], f32>
-  // CHECK: nn.choose_rows %x, %i {ratio = 4} :
-  %6 = nn.choose_rows %x, %i {ratio = 4} : !nn.tensor<[2, 3], u32>
+  // CHECK: nn.indexer_scores %q, %h, %p16, %i, %i, %i {top_k = 3, ratio = 4} :
+  %5 = nn.indexer_scores %q, %h, %p16, %i, %i, %i {top_k = 3, ratio = 4} : !nn.tensor<[2, 8], f32>
+  // CHECK: nn.top_k_indices %x, %i {ratio = 4} :
+  %6 = nn.top_k_indices %x, %i {ratio = 4} : !nn.tensor<[2, 3], u32>
   // CHECK: nn.sparse_attention %q, %i recent %p places %i slots %i rows %p tables %i pages %i chosen %c sinks %s {scale = 0.5, window = 7} :
   %7 = nn.sparse_attention %q, %i recent %p places %i slots %i rows %p tables %i pages %i chosen %c sinks %s {scale = 0.5, window = 7} : !nn.tensor<[2, 2, 4], f32>
   // CHECK: nn.repeat %v :

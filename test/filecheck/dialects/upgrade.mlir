@@ -21,7 +21,7 @@ nn.program @product {inputs = ["x", "up", "gate", "b"], outputs = ["y"]} (%x: !t
 
 // CHECK-LABEL: @write
 // CHECK-NEXT: %[[TURNED:.*]] = nn.rope %k, %a gain %g {{.*}}eps = 0.5
-// CHECK-NEXT: nn.trail_write %[[TURNED]], %p, %i, %i :
+// CHECK-NEXT: nn.sliding_write %[[TURNED]], %p, %i, %i :
 // CHECK-NEXT: %[[MIXED:.*]] = nn.sparse_attention %k, %i rows %p tables %i pages %i {scale = 0.5}
 // CHECK-NEXT: %y = nn.rope %[[MIXED]], %a {{.*}}back = true
 nn.program @write {inputs = ["k", "p", "i", "a", "g"], outputs = ["y"]} (%k: !heads, %p: !cache, %i: !nn.tensor<[2], u32>, %a: !nn.tensor<[2, 2, 2], f32>, %g: !nn.tensor<[4], f32>) {
@@ -39,4 +39,14 @@ exec.kernel @prepared (%x: !exec.buffer<[2, 4], f32>, %w: !exec.buffer<[4, 4], f
   %1 = exec.read %w : !w
   %2 = nn.matmul %0, %1 {prepare = "f32", eps = 0.5} : !t
   exec.write %2, %y
+}
+
+// CHECK-LABEL: nn.program @renamed
+// CHECK-SAME: sliding_caches = {{.}}["slots", 1, 6, 16]]
+// CHECK-NEXT: nn.cache {sliding = [1, 6]}
+// CHECK-NEXT: nn.top_k_indices %x, %slots {ratio = 4}
+nn.program @renamed {inputs = ["x", "slots"], outputs = [], trails = [["slots", 1, 6, 16]]} (%x: !t, %slots: !nn.tensor<[2], u32>) {
+  %0 = nn.cache {trail = [1, 6]} : !nn.tensor<[cache_pages, 1, 64, 4], f32>
+  %1 = nn.choose_rows %x, %slots {ratio = 4} : !nn.tensor<[2, 3], u32>
+  nn.output[]
 }

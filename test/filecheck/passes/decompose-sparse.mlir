@@ -9,12 +9,12 @@
 !chosen = !nn.tensor<[2, 3], u32>
 
 // CHECK-LABEL: @overlapping_blocks_reach_one_block_back
-// CHECK: nn.cache {trail = [4, 4]} : !nn.tensor<[cache_pages, 1, 64, 8], f32>
-// CHECK-NEXT: %[[VALUES:.*]] = nn.trail_write %{{.*}}, %places, %slots
-// CHECK: %[[GATES:.*]] = nn.trail_write
+// CHECK: nn.cache {sliding = [4, 4]} : !nn.tensor<[cache_pages, 1, 64, 8], f32>
+// CHECK-NEXT: %[[VALUES:.*]] = nn.sliding_write %{{.*}}, %places, %slots
+// CHECK: %[[GATES:.*]] = nn.sliding_write
 // CHECK-NEXT: %[[POOLED:.*]] = nn.pool %[[VALUES]], %[[GATES]], %overlapping, %i, %places, %slots
 // CHECK-NEXT: %y = nn.rope %[[POOLED]], %angles gain %gain {pairs = "adjacent", eps = 0.5}
-// CHECK: nn.cache {trail = [8, 0]} : !nn.tensor<[cache_pages, 1, 64, 4], f32>
+// CHECK: nn.cache {sliding = [8, 0]} : !nn.tensor<[cache_pages, 1, 64, 4], f32>
 nn.program @overlapping_blocks_reach_one_block_back {inputs = ["x", "w", "w4", "overlapping", "plain", "gain", "angles", "i", "places", "slots"], outputs = ["y", "z"]}
     (%x: !x, %w: !w, %w4: !w4, %overlapping: !w4, %plain: !nn.tensor<[8, 4], f32>, %gain: !gain, %angles: !angles, %i: !i, %places: !i, %slots: !i) {
   %y = nn.compressor %x, %w, %w, %overlapping, %gain, %angles, %i, %places, %slots {eps = 0.5} : !row
@@ -27,8 +27,8 @@ nn.program @overlapping_blocks_reach_one_block_back {inputs = ["x", "w", "w4", "
 // CHECK-NEXT: %[[WEIGHTS:.*]] = nn.matmul %x, %heads {precise = true}
 // CHECK-NEXT: nn.cache : !nn.tensor<[cache_pages, 1, 16, 4], f16>
 // CHECK-NEXT: %[[KEYS:.*]] = nn.cache_write %keys, {{.*}} {ratio = 4}
-// CHECK-NEXT: %[[RANKS:.*]] = nn.rank %[[QUERY]], %[[WEIGHTS]], %[[KEYS]], %i, %i, %i {top_k = 3, ratio = 4} : !nn.tensor<[2, 25], f32>
-// CHECK-NEXT: %y = nn.choose_rows %[[RANKS]], %i {ratio = 4}
+// CHECK-NEXT: %[[RANKS:.*]] = nn.indexer_scores %[[QUERY]], %[[WEIGHTS]], %[[KEYS]], %i, %i, %i {top_k = 3, ratio = 4} : !nn.tensor<[2, 25], f32>
+// CHECK-NEXT: %y = nn.top_k_indices %[[RANKS]], %i {ratio = 4}
 nn.program @an_indexer_ranks_each_block_of_its_context {inputs = ["x", "w", "heads", "keys", "angles", "i"], outputs = ["y"]}
     (%x: !x, %w: !w, %heads: !x, %keys: !row, %angles: !angles, %i: !i) {
   %y = nn.indexer %x, %x, %w, %heads, %keys, %angles, %i, %i, %i {context = 103, ratio = 4, leading = true} : !chosen
@@ -38,8 +38,8 @@ nn.program @an_indexer_ranks_each_block_of_its_context {inputs = ["x", "w", "hea
 // CHECK-LABEL: @a_window_and_chosen_rows
 // CHECK: %[[QUERY:.*]] = nn.rope %{{.*}}, %angles {pairs = "adjacent", eps = 0.25}
 // CHECK: %[[KV:.*]] = nn.rope %{{.*}}, %angles gain %gain {pairs = "adjacent", eps = 0.25}
-// CHECK-NEXT: nn.cache {trail = [1, 6]} : !nn.tensor<[cache_pages, 1, 64, 4], f16>
-// CHECK-NEXT: %[[RECENT:.*]] = nn.trail_write %[[KV]]
+// CHECK-NEXT: nn.cache {sliding = [1, 6]} : !nn.tensor<[cache_pages, 1, 64, 4], f16>
+// CHECK-NEXT: %[[RECENT:.*]] = nn.sliding_write %[[KV]]
 // CHECK-NEXT: nn.cache : !nn.tensor<[cache_pages, 1, 1, 4], f16>
 // CHECK-NEXT: %[[ROWS:.*]] = nn.cache_write %row, {{.*}} {ratio = 128}
 // CHECK-NEXT: %[[A:.*]] = nn.sparse_attention %[[QUERY]], %i recent %[[RECENT]] {{.*}} rows %[[ROWS]] {{.*}} chosen %chosen sinks %sinks {scale = 0.5, window = 7, ratio = 128}

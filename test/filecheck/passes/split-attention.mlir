@@ -8,9 +8,9 @@
 // A CPU splits every history of few tokens. For many, one kernel goes through the same parts.
 // CPU: exec.program @paged
 // CPU: exec.dispatch @[[WHOLE:attention_f32_4x32[_0-9]*]][{{.*}}[%y] {when = {{.}}["n", 17, 2147483647]]}
-// CPU-NEXT: exec.dispatch @attention_parts_f32_4x32x32{{.*}} {when = {{.}}["n", 1, 16]]}
+// CPU-NEXT: exec.dispatch @attention_splits_f32_4x32x32{{.*}} {when = {{.}}["n", 1, 16]]}
 // CPU-NEXT: exec.barrier
-// CPU-NEXT: exec.dispatch @join_parts{{.*}}[%y] {when = {{.}}["n", 1, 16]]}
+// CPU-NEXT: exec.dispatch @merge_splits{{.*}}[%y] {when = {{.}}["n", 1, 16]]}
 // CPU: exec.kernel @[[WHOLE]]
 // CPU: nn.attention {{.*}}run = 4, parts = 32}
 builtin.module attributes {vyrec.target = "vulkan"} {
@@ -18,9 +18,9 @@ builtin.module attributes {vyrec.target = "vulkan"} {
   // CHECK-LABEL: exec.program @paged
   // CHECK: exec.dispatch @[[WHOLE:attention_f32_4x32]]{{.*}}[%y] {when = {{.}}["n", {{[0-9]+}}, 2147483647]]}
   // CHECK: exec.dispatch @[[WHOLE]]{{.*}}[%y] {when = {{.}}["n", 1, [[FEW:[0-9]+]]], ["m", 1, {{[0-9]+}}]]}
-  // CHECK-NEXT: exec.dispatch @attention_parts{{.*}}%pages][%[[PARTS:[0-9]+]], %[[SOFTMAX:[0-9]+]]] {when = {{.}}["n", 1, [[FEW]]], ["m", [[LONG:[0-9]+]], 2147483647]]}
+  // CHECK-NEXT: exec.dispatch @attention_splits{{.*}}%pages][%[[PARTS:[0-9]+]], %[[SOFTMAX:[0-9]+]]] {when = {{.}}["n", 1, [[FEW]]], ["m", [[LONG:[0-9]+]], 2147483647]]}
   // CHECK-NEXT: exec.barrier
-  // CHECK-NEXT: exec.dispatch @join_parts{{.*}}[%[[PARTS]], %[[SOFTMAX]], %positions][%y] {when = {{.}}["n", 1, [[FEW]]], ["m", [[LONG]], 2147483647]]}
+  // CHECK-NEXT: exec.dispatch @merge_splits{{.*}}[%[[PARTS]], %[[SOFTMAX]], %positions][%y] {when = {{.}}["n", 1, [[FEW]]], ["m", [[LONG]], 2147483647]]}
   nn.program @paged {inputs = ["q", "positions", "tables", "pages"], outputs = ["y"], bounds = [["n", 64], ["m", 64]]} (%q: !q, %positions: !each, %tables: !each, %pages: !nn.tensor<[m], u32>) {
     %w = nn.weight {source = "w", stored = !w} : !w
     %cache = nn.cache : !cache
@@ -50,6 +50,6 @@ builtin.module attributes {vyrec.target = "vulkan"} {
     nn.output[%y]
   }
 
-  // CHECK: nn.attention_parts
-  // CHECK: nn.join_parts
+  // CHECK: nn.attention_splits
+  // CHECK: nn.merge_splits
 }

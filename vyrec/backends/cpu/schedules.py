@@ -78,11 +78,11 @@ def for_attention(op: nn.HeadsAttendOp | nn.SparseAttentionOp, target: Cpu) -> T
     return tiling if isinstance(op, nn.SparseAttentionOp) else replace(tiling, prefetch=PREFETCH_BYTES)
 
 
-def for_join(op: nn.JoinPartsOp, target: Cpu) -> Tiling:
+def for_join(op: nn.MergeSplitsOp, target: Cpu) -> Tiling:
     return Tiling(min(math.ceil(nn.shape_of(op.result)[-1] / GROUP) * GROUP, 8 * target.lanes))
 
 
-def for_rank(op: nn.RankOp, target: Cpu) -> Tiling:
+def for_rank(op: nn.IndexerScoresOp, target: Cpu) -> Tiling:
     heads, budget = nn.shape_of(op.query)[1], sums_in_registers(target)
     height = math.ceil(heads / math.ceil(heads / (budget // 4)))
     return Tiling(target.lanes, (height,), run_tasks=TASKS_A_HISTORY, dot_columns=4)
@@ -97,12 +97,12 @@ def for_stream_logits(op: nn.StreamLogitsOp, target: Cpu) -> Tiling:
 SCHEDULES: dict[type, Callable[[Any, Cpu], Tiling]] = {
     nn.ProductOp: for_product,
     nn.AttentionOp: for_attention,
-    nn.AttentionPartsOp: for_attention,
-    nn.JoinPartsOp: for_join,
+    nn.AttentionSplitsOp: for_attention,
+    nn.MergeSplitsOp: for_join,
     nn.SparseAttentionOp: for_attention,
-    nn.RankOp: for_rank,
+    nn.IndexerScoresOp: for_rank,
     nn.StreamLogitsOp: for_stream_logits,
-    nn.TrailWriteOp: for_heads,
+    nn.SlidingWriteOp: for_heads,
     nn.RopeOp: for_heads,
     nn.CacheWriteOp: for_heads,
     nn.RopeAnglesOp: for_lanes,

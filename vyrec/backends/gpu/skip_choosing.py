@@ -15,9 +15,9 @@ class SkipChoosing(BackendPass):
     name = "skip-choosing"
 
     def rewrite(self, module: ModuleOp) -> None:
-        ranks = {site.writes["result"]: site for site in sites(module, nn.RankOp)}
+        ranks = {site.writes["result"]: site for site in sites(module, nn.IndexerScoresOp)}
         attentions = {site.dispatch: site for site in sites(module, nn.SparseAttentionOp)} if ranks else {}
-        for choice in sites(module, nn.ChooseRowsOp) if ranks else ():
+        for choice in sites(module, nn.TopKIndicesOp) if ranks else ():
             chosen, rank = choice.writes["result"], ranks.get(choice.reads["ranks"])
             readers = [attentions.get(use.operation) for use in chosen.uses if use.operation is not choice.dispatch]
             if (

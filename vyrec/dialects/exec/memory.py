@@ -40,12 +40,12 @@ class AllocOp(MemoryOp):
 class CacheOp(MemoryOp):
     """A layer's share of each page of the cache. Its first stride is the size of a whole page.
 
-    It has a row for each `ratio` positions. With a `trail`, it lies only in the pages of that input's slots.
+    It has a row for each `ratio` positions. With a `sliding`, it lies only in the pages of that input's slots.
     """
 
     name = "exec.cache"
     ratio = prop_def(Int, default_value=Int(1))
-    trail = opt_prop_def(StringAttr)
+    sliding = opt_prop_def(StringAttr)
 
     def verify_(self) -> None:
         super().verify_()

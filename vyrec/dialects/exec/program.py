@@ -26,8 +26,8 @@ class ProgramOp(nn.ProgramLike):
     The runtime checks two kinds of promise before a call: `index_limits = [["tokens", 100]]` keeps the values of an
     input below a limit, and `at_most = [["tokens", "cache_rows"]]` keeps one named size within another.
 
-    `trails = [["window_slots", 1, 127, 10]]` names each input that holds a trail's slots, with the `span` and `back` of
-    `nn.cache`, and how many of those slots a page holds.
+    `sliding_caches = [["window_slots", 1, 127, 10]]` names each input that holds a sliding-window cache's slots, with
+    the `span` and `back` of `nn.cache`, and how many of those slots a page holds.
     """
 
     name = "exec.program"

@@ -41,12 +41,12 @@ from vyrec.dialects.nn.layers import (
 )
 from vyrec.dialects.nn.primitives import (
     AttentionOp,
-    AttentionPartsOp,
+    AttentionSplitsOp,
     CacheWriteOp,
     CombineOp,
     ConvertOp,
     HeadsAttendOp,
-    JoinPartsOp,
+    MergeSplitsOp,
     RopeOp,
     RouteOp,
     SortByExpertOp,
@@ -54,7 +54,13 @@ from vyrec.dialects.nn.primitives import (
 )
 from vyrec.dialects.nn.products import MatmulOp, ProductOp
 from vyrec.dialects.nn.sparse_layers import CompressorOp, IndexerOp, WindowAttentionOp
-from vyrec.dialects.nn.sparse_primitives import ChooseRowsOp, PoolOp, RankOp, SparseAttentionOp, TrailWriteOp
+from vyrec.dialects.nn.sparse_primitives import (
+    IndexerScoresOp,
+    PoolOp,
+    SlidingWriteOp,
+    SparseAttentionOp,
+    TopKIndicesOp,
+)
 from vyrec.dialects.nn.streams import JoinStreamsOp, MixStreamsOp, RepeatOp, SinkhornOp, StreamLogitsOp
 from vyrec.dialects.nn.structure import (
     PAGE,

@@ -196,7 +196,7 @@ class NnOp(Op):
         self.sizes("tables", tokens, indices=True)
         self.sizes("pages", None, indices=True)
 
-    def verify_trail(self, tokens: Any) -> None:
+    def verify_slots(self, tokens: Any) -> None:
         self.sizes("places", tokens, indices=True)
         self.sizes("slots", None, indices=True)
         if hasattr(self, "positions"):

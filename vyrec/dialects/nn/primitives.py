@@ -168,7 +168,7 @@ class HeadsAttendOp(AttendOp):
 class AttentionOp(HeadsAttendOp):
     """`result[h] = sum over u of softmax(scale * (query[h] · keys[u] + rope_query[h] · rope_keys[u])) * values[u]`
 
-    With `parts`, it has the very bits of `nn.attention_parts` and `nn.join_parts` with that many.
+    With `parts`, it has the very bits of `nn.attention_splits` and `nn.merge_splits` with that many.
     """
 
     name = "nn.attention"
@@ -182,14 +182,14 @@ class AttentionOp(HeadsAttendOp):
 
 
 @irdl_op_definition
-class AttentionPartsOp(HeadsAttendOp):
+class AttentionSplitsOp(HeadsAttendOp):
     """`nn.attention` over each of `P` parts of a paged history alone. The parts take its pages in turn, `run` each.
 
     `result` is `[tokens, heads, P, width]`. `softmax [tokens, heads, 2, P]` holds each part's highest score, and the
     sum of `exp(score - highest)`. For a part with no page, both are unspecified.
     """
 
-    name = "nn.attention_parts"
+    name = "nn.attention_splits"
     softmax = result_def(Tensor)
 
     def verify_(self) -> None:
@@ -203,10 +203,10 @@ class AttentionPartsOp(HeadsAttendOp):
 
 
 @irdl_op_definition
-class JoinPartsOp(NnOp):
-    """The result of `nn.attention`, from those of `nn.attention_parts`."""
+class MergeSplitsOp(NnOp):
+    """The result of `nn.attention`, from those of `nn.attention_splits`."""
 
-    name = "nn.join_parts"
+    name = "nn.merge_splits"
     parts = operand_def(Tensor)
     softmax = operand_def(Tensor)
     positions = operand_def(Tensor)

@@ -1,7 +1,7 @@
 """Layers that attend to part of a history: a window of it, compressed rows, or the rows that an indexer chooses.
 
-A *trail* keeps rows only for the latest positions. Token `t` has the entry `places[t]` of `slots`, and the positions
-before its own have the entries before that. Slot `s` is row `s % PAGE` of page `s // PAGE`.
+A sliding-window cache keeps rows only for the latest positions. Token `t` has the entry `places[t]` of `slots`, and the
+positions before its own have the entries before that. Slot `s` is row `s % PAGE` of page `s // PAGE`.
 
 With a `ratio`, a paged cache has a row for each whole block of that many positions, and position `u` sees the first
 `(u + 1) // ratio` of them. A block's row lies in the page of its last position `v`, at `v % PAGE // ratio`.
@@ -58,7 +58,7 @@ class CompressorOp(NnOp):
         self.sizes("gate", channels, hidden)
         self.sizes("result", tokens, 1, width)
         self.verify_rotation(tokens, width)
-        self.verify_trail(tokens)
+        self.verify_slots(tokens)
 
     def domains(self) -> dict[str, Domain]:
         return super().domains() | self.window_domains() | {"positions": Positions(shape_of(self.offsets)[0])}
@@ -110,7 +110,7 @@ class IndexerOp(NnOp):
 class WindowAttentionOp(NnOp):
     """Attention of H heads to rows of D values that are keys and values at once.
 
-        q[h] = rope(unit((query query_input)[h]));  kv = rope(norm(kv x));  keep kv in a trail
+        q[h] = rope(unit((query query_input)[h]));  kv = rope(norm(kv x));  keep kv in a sliding-window cache
         rows = kv of the last `window` positions, and the compressed rows that the token sees
         o[h] = sum of exp(s) * row / (sum of exp(s) + exp(sinks[h])), where s = scale * q[h] · row
         result = output (join over g of group_output[g] (group g of the heads of o, each turned back by RoPE))
@@ -158,7 +158,7 @@ class WindowAttentionOp(NnOp):
         self.sizes("chosen", tokens, None, indices=True)
         self.verify_rotation(tokens, width)
         self.verify_paging(tokens)
-        self.verify_trail(tokens)
+        self.verify_slots(tokens)
         self.positive("window", "ratio")
 
     def domains(self) -> dict[str, Domain]:

@@ -1,4 +1,4 @@
-"""The ops that the layers of `sparse_layers` decompose into. That module says how trails and ratios place rows."""
+"""The ops that the layers of `sparse_layers` decompose into. That module says where their rows lie."""
 
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, traits_def
@@ -19,15 +19,15 @@ EVERY_POSITION = Int(1)
 
 
 @irdl_op_definition
-class TrailWriteOp(WritesCacheOp):
-    """Writes `x [tokens, heads, width]` to each token's slot of a trail, in place. Otherwise as `nn.cache_write`."""
+class SlidingWriteOp(WritesCacheOp):
+    """Writes `x [tokens, heads, width]` to each token's slot of a sliding-window cache, much as `nn.cache_write`."""
 
-    name = "nn.trail_write"
+    name = "nn.sliding_write"
     places = operand_def(Tensor)
     slots = operand_def(Tensor)
 
     def verify_(self) -> None:
-        self.verify_trail(self.verify_write(None))
+        self.verify_slots(self.verify_write(None))
 
     def domains(self) -> dict[str, Domain]:
         return super().domains() | self.window_domains(self.cache)
@@ -35,7 +35,7 @@ class TrailWriteOp(WritesCacheOp):
 
 @irdl_op_definition
 class PoolOp(NnOp):
-    """The sum of `nn.compressor`, from trails of its `values` and of its `gates` before their `offsets`."""
+    """The sum of `nn.compressor`, from the cached state of its `values` and of its `gates` before their `offsets`."""
 
     name = "nn.pool"
     values = operand_def(Tensor)
@@ -49,7 +49,7 @@ class PoolOp(NnOp):
         (tokens, _, width), channels = self.sizes("result", None, 1, None), self.sizes("offsets", None, None)[1]
         self.require(channels in (width, 2 * width), f"offsets must be {width} or {2 * width} wide")
         self.sizes("gates", *self.sizes("values", None, 1, None, channels))
-        self.verify_trail(tokens)
+        self.verify_slots(tokens)
 
     def accesses(self) -> dict[str, Access]:
         ratio, channels = shape_of(self.offsets)
@@ -64,13 +64,13 @@ class PoolOp(NnOp):
 
 
 @irdl_op_definition
-class RankOp(NnOp):
+class IndexerScoresOp(NnOp):
     """`result[t, u] = sum over j of weights[t, j] * relu(query[t, j] · keys[u])`, for the rows `u` that `t` sees.
 
     The rest is unspecified. So is all of it for a token that sees at most `top_k` rows, and has nothing to choose.
     """
 
-    name = "nn.rank"
+    name = "nn.indexer_scores"
     query = operand_def(Tensor)
     weights = operand_def(Tensor)
     keys = operand_def(Tensor)
@@ -106,10 +106,10 @@ class RankOp(NnOp):
 
 
 @irdl_op_definition
-class ChooseRowsOp(NnOp):
-    """The result of `nn.indexer`, from the `ranks` of `nn.rank`."""
+class TopKIndicesOp(NnOp):
+    """The result of `nn.indexer`, from the `ranks` of `nn.indexer_scores`."""
 
-    name = "nn.choose_rows"
+    name = "nn.top_k_indices"
     ranks = operand_def(Tensor)
     positions = operand_def(Tensor)
     ratio = prop_def(Int, default_value=EVERY_POSITION)
@@ -132,10 +132,9 @@ class ChooseRowsOp(NnOp):
 class SparseAttentionOp(NnOp):
     """Attention of all heads to the same rows, which are keys and values at once.
 
-    They are those of the last `window` positions in the trail `recent`, and then those that the token sees in the paged
-    cache `rows`, or only the `chosen` of these, if it sees more.
-    `rope_query · rope_keys` adds to a score as in `nn.attention`.
-    `exp(sinks[h])` adds to a softmax's sum.
+    They are those of the last `window` positions in the sliding-window cache `recent`, and then those that the token
+    sees in the paged cache `rows`, or only the `chosen` of these, if it sees more. `rope_query · rope_keys` adds to a
+    score as in `nn.attention`. `exp(sinks[h])` adds to a softmax's sum.
     """
 
     name = "nn.sparse_attention"
@@ -174,14 +173,14 @@ class SparseAttentionOp(NnOp):
         self.positive("window", "ratio")
         self.require(self.recent or (self.rows and self.ratio.data == 1), "every token must see a row")
         self.require(self.rows or not self.chosen, "chosen needs rows")
-        self.require(not (self.recent and self.rope_query), "a trail has no rope_keys")
+        self.require(not (self.recent and self.rope_query), "a sliding-window cache has no rope_keys")
         self.sizes("recent", None, 1, None, width)
         self.sizes("rows", None, 1, height := rows_in_page(self.ratio.data), width)
         self.sizes("rope_keys", None, 1, height, *self.sizes("rope_query", tokens, heads, None)[2:])
         self.sizes("chosen", tokens, None, indices=True)
         self.sizes("sinks", heads)
         self.verify_paging(tokens)
-        self.verify_trail(tokens)
+        self.verify_slots(tokens)
 
     @property
     def kv_rows(self) -> KvRows:

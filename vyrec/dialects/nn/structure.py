@@ -41,7 +41,7 @@ class ProgramLike(Op):
     inputs = prop_def(Items)
     outputs = prop_def(Items)
     bounds = prop_def(Items, default_value=Items(()))
-    trails = prop_def(Items, default_value=Items(()))
+    sliding_caches = prop_def(Items, default_value=Items(()))
     body = region_def("single_block")
 
     @property
@@ -54,17 +54,19 @@ class ProgramLike(Op):
         self.require(distinct, "`inputs` and `outputs` must be distinct strings")
         pairs = all(isinstance(pair, tuple) and list(map(type, pair)) == [str, int] for pair in self.bounds.data)
         self.require(pairs, 'bounds must look like [["tokens", 512]]')
-        for trail in self.trails.data:
-            is_whole = isinstance(trail, tuple) and list(map(type, trail)) == [str, int, int, int]
-            fits = is_whole and trail[0] in self.inputs.data and min(trail[1], trail[2] + 1, trail[3]) > 0
-            self.require(fits and trail[3] <= PAGE, 'a trail must look like ["window_slots", 1, 127, 10]')
+        for sliding in self.sliding_caches.data:
+            is_whole = isinstance(sliding, tuple) and list(map(type, sliding)) == [str, int, int, int]
+            fits = is_whole and sliding[0] in self.inputs.data and min(sliding[1], sliding[2] + 1, sliding[3]) > 0
+            self.require(
+                fits and sliding[3] <= PAGE, 'a sliding-window cache must look like ["window_slots", 1, 127, 10]'
+            )
 
 
 @irdl_op_definition
 class ProgramOp(ProgramLike):
     """A graph of layers. `inputs` and `outputs` name the buffers of its arguments and of `nn.output`'s operands.
 
-    With `trails`, as in `exec.program`, its pages keep those counts of slots.
+    With `sliding_caches`, as in `exec.program`, its pages keep those counts of slots.
     """
 
     name = "nn.program"
@@ -246,20 +248,21 @@ class ConstantOp(NnOp):
 class CacheOp(Op):
     """Memory that outlives a step, `[cache_pages, heads, rows, width]`. Each of these ops is a cache of its own.
 
-    With `trail = [span, back]`, position `u` reads no row before that of `u - u % span - back`, so those need not last.
+    With `sliding = [span, back]`, position `u` reads no row before that of `u - u % span - back`, so those need not
+    last.
     """
 
     name = "nn.cache"
-    trail = prop_def(Items, default_value=Items(()))
+    sliding = prop_def(Items, default_value=Items(()))
     result = result_def(Tensor)
     traits = traits_def(MemoryAllocEffect())
 
     def verify_(self) -> None:
-        shape, trail = shape_of(self.result), self.trail.data
+        shape, sliding = shape_of(self.result), self.sliding.data
         fits = len(shape) == 4 and all(isinstance(size, int) for size in shape[1:]) and shape[2] <= PAGE
         self.require(fits, f"expected [cache_pages, heads, at most {PAGE}, width]")
-        is_pair = list(map(type, trail)) == [int, int] and trail[0] > 0 and trail[1] >= 0
-        self.require(is_pair or not trail, "a trail must be [span, back]")
+        is_pair = list(map(type, sliding)) == [int, int] and sliding[0] > 0 and sliding[1] >= 0
+        self.require(is_pair or not sliding, "a sliding-window cache must be [span, back]")
         self.require(not format_of(self.result).is_quantised, "a cache cannot be quantised")
 
 

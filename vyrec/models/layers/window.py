@@ -16,10 +16,13 @@ from vyrec.models.weights import Weights
 class WindowLayers(AttentionLayers):
     def __init__(self, model: Decoder, names: Names, index: TensorIndex) -> None:
         super().__init__(model, names, index)
-        for kind in (layer.attention for layer in model.stack):
-            if isinstance(kind, WindowAttention):  # Its tables come ahead of the layers, where they delay nothing.
-                self.rope_angles(kind.rope)
-                self.rope_angles(kind.rope, lag=kind.compression.ratio - 1 if kind.compression else 0)
+        kinds = [layer.attention for layer in model.stack if isinstance(layer.attention, WindowAttention)]
+        ratios = sorted({kind.compression.ratio for kind in kinds if kind.compression})
+        for cache in ("window", *(f"block_{ratio}" for ratio in ratios)) if kinds else ():
+            self.slot_mapping(cache)  # Callers give the inputs in this order, whatever that of the layers.
+        for kind in kinds:  # Their tables come ahead of the layers, where they delay nothing.
+            self.rope_angles(kind.rope)
+            self.rope_angles(kind.rope, lag=kind.compression.ratio - 1 if kind.compression else 0)
 
     def slot_mapping(self, cache: str) -> dict[str, SSAValue]:
         """The operands `positions`, `places` and `slots` for a sliding-window cache, whose input is `CACHE_slots`."""

@@ -35,9 +35,9 @@ def bytes_of(caches: Iterable[nn.CacheOp], rows: int | None = None) -> int:
 def slots_input(graph: nn.ProgramOp, cache: nn.CacheOp) -> str:
     names = dict[Any, str](zip(graph.body.block.args, graph.inputs.data, strict=True))
     write = cache.result.get_user_of_unique_use()
-    if not isinstance(write, nn.TrailWriteOp) or write.slots not in names:
+    if not isinstance(write, nn.SlidingWriteOp) or write.slots not in names:
         raise CompileError(
-            f"@{graph.sym_name.data}: a sliding-window cache needs one nn.trail_write, whose slots are an input."
+            f"@{graph.sym_name.data}: a sliding-window cache needs one nn.sliding_write, whose slots are an input."
         )
     return names[write.slots]
 
@@ -45,7 +45,7 @@ def slots_input(graph: nn.ProgramOp, cache: nn.CacheOp) -> str:
 def windows_by_input(graph: nn.ProgramOp, caches: Iterable[nn.CacheOp]) -> dict[str, list[nn.CacheOp]]:
     groups = defaultdict[str, list[nn.CacheOp]](list)
     for cache in caches:
-        if cache.trail.data:
+        if cache.sliding.data:
             groups[slots_input(graph, cache)].append(cache)
     return groups
 
@@ -62,16 +62,16 @@ class Page:
         """The places of a program that is already formed."""
         caches = [op for op in program.body.block.ops if isinstance(op, exec.CacheOp)]
         self.size = max([self.size, *(layout_of(cache.result).byte_strides({})[0] for cache in caches)])
-        for name, cache in named_caches(program, [cache for cache in caches if cache.trail is None]).items():
+        for name, cache in named_caches(program, [cache for cache in caches if cache.sliding is None]).items():
             layout = layout_of(cache.result)
             self._add(name, nn.Tensor.of(layout.shape, layout.format), cache.offset.data if cache.offset else 0)
 
     def make_room(self, graph: nn.ProgramOp, caches: Sequence[nn.CacheOp]) -> dict[nn.CacheOp, int]:
         """For a program's caches. Gives the offsets of those of full attention."""
-        named = named_caches(graph, [cache for cache in caches if not cache.trail.data])
+        named = named_caches(graph, [cache for cache in caches if not cache.sliding.data])
         for name, cache in named.items():
             self._add(name, nn.tensor_of(cache.result), self.offsets.get(name, self._end))
-        slots = {trail[0]: trail[3] for trail in graph.trails.data}
+        slots = {sliding[0]: sliding[3] for sliding in graph.sliding_caches.data}
         windows = (bytes_of(group, slots.get(name, 1)) for name, group in windows_by_input(graph, caches).items())
         self.size = max([self.size, self._end, *windows])
         return {cache: self.offsets[name] for name, cache in named.items()}
@@ -88,7 +88,7 @@ class Page:
 def lay_out_pages(
     graph: nn.ProgramOp, caches: Sequence[nn.CacheOp]
 ) -> tuple[dict[nn.CacheOp, exec.CacheOp], list[tuple[str, int, int, int]]]:
-    """The buffer of each cache, and the program's `trails`. Pages also have room for the programs that share them."""
+    """The buffer of each cache, and the program's `sliding_caches`. Pages have room for all that share them."""
     page, others = Page(), [program for program in sharing_with(graph) if program is not graph]
     for formed in (program for program in others if isinstance(program, exec.ProgramOp)):
         page.keep(formed)
@@ -96,18 +96,18 @@ def lay_out_pages(
     for later in (program for program in others if isinstance(program, nn.ProgramOp)):
         page.make_room(later, [op for op in later.body.block.ops if isinstance(op, nn.CacheOp)])
 
-    def buffer(cache: nn.CacheOp, offset: int, rows: int | None = None, trail: str | None = None) -> exec.CacheOp:
+    def buffer(cache: nn.CacheOp, offset: int, rows: int | None = None, sliding: str | None = None) -> exec.CacheOp:
         _, *inner = strides_of(tensor := with_rows(cache, rows))
         ratio = getattr(cache.result.get_user_of_unique_use(), "ratio", 1)
-        return exec.CacheOp.of(Buffer.of(tensor, [page.size, *inner]), offset=offset, ratio=ratio, trail=trail)
+        return exec.CacheOp.of(Buffer.of(tensor, [page.size, *inner]), offset=offset, ratio=ratio, sliding=sliding)
 
-    buffers, trails = {cache: buffer(cache, offset) for cache, offset in offsets.items()}, []
-    slots = {trail[0]: trail[3] for trail in graph.trails.data}
+    buffers, sliding_caches = {cache: buffer(cache, offset) for cache, offset in offsets.items()}, []
+    slots = {sliding[0]: sliding[3] for sliding in graph.sliding_caches.data}
     for name, group in windows_by_input(graph, caches).items():
         rows, offset = slots.get(name) or min(page.size // bytes_of(group, rows=1), nn.PAGE), 0
         for cache in group:
             buffers[cache] = buffer(cache, offset, rows, name)
             offset += bytes_of([cache], rows)
-        spans, backs = zip(*(cache.trail.data for cache in group), strict=True)
-        trails.append((name, math.lcm(*spans), max(backs), rows))
-    return buffers, list(graph.trails.data) or trails
+        spans, backs = zip(*(cache.sliding.data for cache in group), strict=True)
+        sliding_caches.append((name, math.lcm(*spans), max(backs), rows))
+    return buffers, list(graph.sliding_caches.data) or sliding_caches

@@ -50,9 +50,9 @@ def add_parts(site: Site[nn.AttentionOp], library: KernelLibrary, parts: int, ru
 
     partial = {"parts": scratch(parts, width), "softmax": scratch(2, parts)}
     first = library.dispatch(
-        nn.AttentionPartsOp, {"scale": site.work.scale} | runs, reads, list(partial.values()), dispatch
+        nn.AttentionSplitsOp, {"scale": site.work.scale} | runs, reads, list(partial.values()), dispatch
     )
-    second = library.dispatch(nn.JoinPartsOp, runs, partial | {"positions": reads["positions"]}, [result], dispatch)
+    second = library.dispatch(nn.MergeSplitsOp, runs, partial | {"positions": reads["positions"]}, [result], dispatch)
     first.when = second.when = when
     Rewriter.insert_op([first, exec.BarrierOp.of(None), second], InsertPoint.after(dispatch))
 

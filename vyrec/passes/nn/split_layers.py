@@ -62,7 +62,7 @@ class SplitLayers(ModulePass):
         if list(self.starts) != sorted(self.starts) or len(layered) <= len(self.starts):
             raise ConfigError(f"split-layers: the starts {list(self.starts)} must rise, and leave each rank a layer.")
         # One rank numbers the slots of all.
-        trails = Items(tuple(lay_out_pages(step, [cache for cache in ops if isinstance(cache, nn.CacheOp)])[1]))
+        sliding_caches = Items(tuple(lay_out_pages(step, [cache for cache in ops if isinstance(cache, nn.CacheOp)])[1]))
         given, programs = dict(zip(step.outputs.data, output.operands, strict=True)), list[nn.ProgramOp]()
         for rank in reversed(range(len(self.starts) + 1)):
             own, taken = needed_by(list(given.values()), owners, rank)
@@ -77,5 +77,5 @@ class SplitLayers(ModulePass):
             inside = {value: graph.input(name, nn.tensor_of(value)) for name, value in inputs.items()}
             graph.block.add_ops([each.clone(inside) for each in ops if each in own])
             programs.insert(0, graph.finish(**{name: inside[value] for name, value in given.items()}))
-            programs[0].trails, given = trails, carried
+            programs[0].sliding_caches, given = sliding_caches, carried
         Rewriter.replace_op(step, programs, [])

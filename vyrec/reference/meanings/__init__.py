@@ -9,20 +9,20 @@ from vyrec.reference.meanings.full_attention import (
     attend,
     attend_expanded,
     attention,
-    attention_parts,
+    attention_splits,
     gqa,
-    join_parts,
     latent_attention,
+    merge_splits,
     mla,
     paging_if_given,
     rotary_attention,
 )
 from vyrec.reference.meanings.products import matmul
-from vyrec.reference.meanings.rotation import cache_write, pair_members, rope, rope_angles, trail_write
+from vyrec.reference.meanings.rotation import cache_write, pair_members, rope, rope_angles, sliding_write
 from vyrec.reference.meanings.routing import combine, moe, route, router_scores, sort_by_expert, sorted_slots
 from vyrec.reference.meanings.rows import add, embed, layer_norm, lm_head, mlp, rms_norm, swiglu, take_rows
 from vyrec.reference.meanings.sparse_layers import compressor, indexer, window_attention
-from vyrec.reference.meanings.sparse_primitives import choose_rows, pool, rank, sparse_attention
+from vyrec.reference.meanings.sparse_primitives import pool, rank, sparse_attention, top_k_indices
 from vyrec.reference.meanings.streams import join_streams, mix_streams, repeat, sinkhorn, stream_logits
 from vyrec.reference.meanings.table import MEANINGS, Meaning, means
 from vyrec.reference.meanings.views import cache, constant, convert, reshape, slice_, transpose

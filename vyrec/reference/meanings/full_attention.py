@@ -49,15 +49,15 @@ def attention(
     return np.stack([attend(q, k, v, scale) for q, k, v in zip(query, *seen, strict=True)])
 
 
-@means(nn.AttentionPartsOp)
-def attention_parts(
+@means(nn.AttentionSplitsOp)
+def attention_splits(
     query: Array,
     keys: Array,
     values: Array,
     rope_query: Array | None,
     rope_keys: Array | None,
     scale: float,
-    op: nn.AttentionPartsOp,
+    op: nn.AttentionSplitsOp,
     run: int = 1,
     **paging: Array,
 ) -> dict[str, Array]:
@@ -75,8 +75,8 @@ def attention_parts(
     return {"result": result, "softmax": sums}
 
 
-@means(nn.JoinPartsOp)
-def join_parts(parts: Array, softmax: Array, positions: Array, run: int = 1) -> Array:
+@means(nn.MergeSplitsOp)
+def merge_splits(parts: Array, softmax: Array, positions: Array, run: int = 1) -> Array:
     used = (np.arange(parts.shape[2]) <= positions[:, None] // (run * nn.PAGE))[:, None]
     peaks = np.where(used, softmax[:, :, 0], -np.inf)
     masses = np.where(used, softmax[:, :, 1], 0) * np.exp(peaks - peaks.max(-1, keepdims=True))

@@ -54,8 +54,8 @@ def cache_write(x: Array, cache: Cache, op: nn.CacheWriteOp, rounds: bool, ratio
     return cache
 
 
-@means(nn.TrailWriteOp)
-def trail_write(x: Array, cache: Cache, places: Array, slots: Array, op: nn.TrailWriteOp, rounds: bool) -> Cache:
+@means(nn.SlidingWriteOp)
+def sliding_write(x: Array, cache: Cache, places: Array, slots: Array, op: nn.SlidingWriteOp, rounds: bool) -> Cache:
     page, row = np.divmod(slots[places], nn.PAGE)
     cache.grow(page, nn.shape_of(op.result)[1:])
     cache.data[page, :, row] = round_result(nn.format_of(op.result), x) if rounds else x

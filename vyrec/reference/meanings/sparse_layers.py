@@ -8,7 +8,7 @@ from vyrec.reference.meanings.rotation import rope
 from vyrec.reference.meanings.rows import rms_norm
 from vyrec.reference.meanings.table import means
 from vyrec.reference.numbers import Array
-from vyrec.reference.paging import Cache, Paging, Trail, visible_rows
+from vyrec.reference.paging import Cache, Paging, SlotMapping, visible_rows
 
 
 @means(nn.CompressorOp)
@@ -24,11 +24,11 @@ def compressor(
     own_cache: Cache,
     **places: Array,
 ) -> Array:
-    trail, ratio, width = Trail(**places), len(offsets), len(gain)
-    own_cache.keep(np.stack([linear(x, value), linear(x, gate) + offsets[trail.positions % ratio]], 1), trail)
+    sliding, ratio, width = SlotMapping(**places), len(offsets), len(gain)
+    own_cache.keep(np.stack([linear(x, value), linear(x, gate) + offsets[sliding.positions % ratio]], 1), sliding)
     pooled = np.zeros((len(x), 1, width))
-    for token in np.flatnonzero(trail.positions % ratio == ratio - 1):
-        kept = own_cache.recall(trail.latest(token, ratio * offsets.shape[1] // width))
+    for token in np.flatnonzero(sliding.positions % ratio == ratio - 1):
+        kept = own_cache.recall(sliding.latest(token, ratio * offsets.shape[1] // width))
         earlier, block = kept[:-ratio, :, :width], kept[-ratio:, :, -width:]
         values, gates = np.concatenate([earlier, block]).transpose(1, 2, 0)
         pooled[token] = (softmax(gates) * values).sum(1)
@@ -86,10 +86,10 @@ def window_attention(
     pairs: str,
     own_cache: Cache,
 ) -> Array:
-    trail, tokens = Trail(positions, places, slots), len(x)
+    sliding, tokens = SlotMapping(positions, places, slots), len(x)
     queries = rope(rms_norm(linear(query_input, query).reshape(tokens, len(sinks), -1), None, eps), angles, pairs)
-    own_cache.keep(rope(rms_norm(linear(x, kv)[:, None], kv_gain, eps), angles, pairs), trail)
-    seen = [own_cache.recall(trail.latest(token, window)) for token in range(tokens)]
+    own_cache.keep(rope(rms_norm(linear(x, kv)[:, None], kv_gain, eps), angles, pairs), sliding)
+    seen = [own_cache.recall(sliding.latest(token, window)) for token in range(tokens)]
     if compressed is not None:
         own_cache.write(compressed, paging := Paging(positions, tables, pages), ratio)
         older = visible_rows(own_cache, tokens, paging, ratio, chosen)

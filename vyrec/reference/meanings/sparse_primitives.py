@@ -6,28 +6,30 @@ from vyrec.dialects import nn
 from vyrec.reference.meanings.arithmetic import best_first, softmax, softmax_with
 from vyrec.reference.meanings.table import means
 from vyrec.reference.numbers import Array
-from vyrec.reference.paging import Cache, Paging, Trail, rows_seen, visible_rows
+from vyrec.reference.paging import Cache, Paging, SlotMapping, rows_seen, visible_rows
 
 
 def rows_at(cache: Cache | Array, slots: Array) -> Array:
-    """`[slots, width]`, of a trail with one head."""
+    """`[slots, width]`, of a sliding-window cache with one head."""
     return np.asarray(cache)[slots // nn.PAGE, 0, slots % nn.PAGE]
 
 
 @means(nn.PoolOp)
 def pool(values: Array, gates: Array, offsets: Array, op: nn.PoolOp, **places: Array) -> Array:
-    trail, (ratio, channels), width = Trail(**places), offsets.shape, nn.shape_of(op.result)[2]
-    pooled = np.zeros((len(trail.positions), 1, width))
-    for token in np.flatnonzero(trail.positions % ratio == ratio - 1):
-        slots = trail.latest(token, ratio * channels // width)
+    sliding, (ratio, channels), width = SlotMapping(**places), offsets.shape, nn.shape_of(op.result)[2]
+    pooled = np.zeros((len(sliding.positions), 1, width))
+    for token in np.flatnonzero(sliding.positions % ratio == ratio - 1):
+        slots = sliding.latest(token, ratio * channels // width)
         v, g = rows_at(values, slots), rows_at(gates, slots) + np.tile(offsets, (len(slots) // ratio, 1))
         v, g = (np.concatenate([rows[:-ratio, :width], rows[-ratio:, -width:]]).T for rows in (v, g))
         pooled[token] = (softmax(g) * v).sum(1)
     return pooled
 
 
-@means(nn.RankOp)
-def rank(query: Array, weights: Array, keys: Array, top_k: int, ratio: int, op: nn.RankOp, **pages: Array) -> Array:
+@means(nn.IndexerScoresOp)
+def rank(
+    query: Array, weights: Array, keys: Array, top_k: int, ratio: int, op: nn.IndexerScoresOp, **pages: Array
+) -> Array:
     """What is unspecified is NaN, so reading it shows."""
     paging, width = Paging(**pages), nn.shape_of(op.result)[1]
     ranks = np.full((len(query), width if isinstance(width, int) else rows_seen(paging.positions.max(), ratio)), np.nan)
@@ -37,8 +39,8 @@ def rank(query: Array, weights: Array, keys: Array, top_k: int, ratio: int, op: 
     return ranks
 
 
-@means(nn.ChooseRowsOp)
-def choose_rows(ranks: Array, positions: Array, ratio: int, op: nn.ChooseRowsOp) -> Array:
+@means(nn.TopKIndicesOp)
+def top_k_indices(ranks: Array, positions: Array, ratio: int, op: nn.TopKIndicesOp) -> Array:
     top_k = nn.shape_of(op.result)[1]
     chosen = np.zeros((len(ranks), top_k), np.uint32)
     for token, position in enumerate(positions):
@@ -68,9 +70,9 @@ def sparse_attention(
     def paged(cache: Array) -> list[Array]:
         return [seen[:, 0] for seen in visible_rows(cache, len(query), Paging(positions, tables, pages), ratio, chosen)]
 
-    sources, trail = [], Trail(positions, places, slots)
+    sources, sliding = [], SlotMapping(positions, places, slots)
     if recent is not None:
-        sources.append([rows_at(recent, trail.latest(token, window)) for token in range(len(query))])
+        sources.append([rows_at(recent, sliding.latest(token, window)) for token in range(len(query))])
     if rows is not None:
         sources.append(paged(rows))
     values = [np.concatenate(parts) for parts in zip(*sources, strict=True)]

@@ -14,7 +14,7 @@ def constant(values: tuple[float, ...]) -> Array:
 
 
 @means(nn.CacheOp)
-def cache(own_cache: Cache, trail: tuple[int, ...] = ()) -> Cache:
+def cache(own_cache: Cache, sliding: tuple[int, ...] = ()) -> Cache:
     return own_cache
 
 

@@ -1,6 +1,6 @@
 """All that the runtime must know about compiled programs, as plain data."""
 
-from vyrec.runtime.manifest.buffers import ARRAY_FORMATS, Buffer, Trail
+from vyrec.runtime.manifest.buffers import ARRAY_FORMATS, Buffer, SlidingCache
 from vyrec.runtime.manifest.costs import Arithmetic, Cost, Dispatch, History, WeightUse
 from vyrec.runtime.manifest.launches import Condition, Kernel, Launch, Operand, Region, Span
 from vyrec.runtime.manifest.programs import STEP, Entry, Manifest
@@ -23,7 +23,7 @@ __all__ = [
     "Region",
     "STEP",
     "Span",
-    "Trail",
+    "SlidingCache",
     "Weight",
     "WeightUse",
 ]

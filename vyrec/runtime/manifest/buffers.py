@@ -33,7 +33,7 @@ class Buffer(Record):
         return math.prod(outer) * FORMATS[self.format].row_bytes(width)
 
 
-class Trail(NamedTuple):
+class SlidingCache(NamedTuple):
     """Rows that are needed only for a while. The program's input `name` lists their slots."""
 
     name: str

@@ -2,7 +2,7 @@
 
 from itertools import count, takewhile
 
-from vyrec.runtime.manifest.buffers import Buffer, Trail
+from vyrec.runtime.manifest.buffers import Buffer, SlidingCache
 from vyrec.runtime.manifest.costs import Dispatch
 from vyrec.runtime.manifest.launches import Kernel, Launch, Span
 from vyrec.runtime.manifest.record import Record
@@ -31,7 +31,7 @@ class Entry(Record):
     page_positions: int
     page_bytes: int
     """0 for a program without a cache."""
-    trails: tuple[Trail, ...] = ()
+    sliding_caches: tuple[SlidingCache, ...] = ()
     launches: tuple[Launch, ...] = ()
     """For a GPU, one for each dispatch."""
     scratch: tuple[Span, ...] = ()

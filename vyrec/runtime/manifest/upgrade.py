@@ -10,11 +10,15 @@ def upgraded(manifest: Json, version: int) -> Json:
     if version > 3:
         return manifest
     programs = {
-        name: entry | {"dispatches": list(map(with_one_cost, entry["dispatches"]))}
+        name: renamed(entry) | {"dispatches": list(map(with_one_cost, entry["dispatches"]))}
         for name, entry in manifest["programs"].items()
     }
     host = manifest.get("host")
     return manifest | {"programs": programs, "host": host and upgraded(host, version)}
+
+
+def renamed(entry: Json) -> Json:
+    return {"sliding_caches" if key == "trails" else key: value for key, value in entry.items()}
 
 
 def with_one_cost(dispatch: Json) -> Json:

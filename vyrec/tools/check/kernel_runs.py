@@ -140,7 +140,7 @@ def error_against(kernel: exec.KernelOp, inputs: dict[str, Filled], found: dict[
     expected = {name: np.asarray(values[written[name]]) for name in found}
     if isinstance(work, nn.SortByExpertOp):
         found, expected = (in_any_order(sort["result"], sort["runs"]) for sort in (found, expected))
-    elif isinstance(work, nn.AttentionPartsOp):  # Parts without a page are unspecified.
+    elif isinstance(work, nn.AttentionSplitsOp):  # Parts without a page are unspecified.
         is_empty = expected["softmax"][:, :, 1] == 0
         expected["result"][is_empty] = expected["softmax"].swapaxes(2, 3)[is_empty] = np.nan
     return max(error_of(found[name][: len(each)], each, nn.format_of(written[name])) for name, each in expected.items())

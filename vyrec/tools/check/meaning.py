@@ -73,10 +73,10 @@ def primitives_meant(module: ModuleOp, toolchain: Toolchain) -> ModuleOp:
     return meant
 
 
-def fit_trails(program: nn.ProgramOp, page_slots: Mapping[str, int]) -> None:
-    """Give the pages of its trails as many rows as the compiled ones have, so that the two can be compared."""
+def fit_sliding_caches(program: nn.ProgramOp, page_slots: Mapping[str, int]) -> None:
+    """Give the pages of its sliding-window caches as many rows as the compiled ones have, to compare the two."""
     names = dict[SSAValue, str](zip(program.body.block.args, program.inputs.data, strict=True))
-    for write in (op for op in program.body.block.ops if isinstance(op, nn.TrailWriteOp)):
+    for write in (op for op in program.body.block.ops if isinstance(op, nn.SlidingWriteOp)):
         pages, heads, rows, width = nn.shape_of(write.result)
         shape = pages, heads, page_slots.get(names.get(write.slots, ""), rows), width
         for cache in (write.cache, write.result):

@@ -45,38 +45,38 @@ class Sequences:
     """Sequences that grow from call to call, in pages that are out of order. No slot is used twice."""
 
     def __init__(self, page_slots: Mapping[str, int]) -> None:
-        """For each input that lists a trail's slots, how many a page holds."""
+        """For each input that lists a sliding-window cache's slots, how many a page holds."""
         self.page_slots, self.pages = page_slots, 0
-        self.free = {trail: list[int]() for trail in page_slots}
+        self.free = {sliding: list[int]() for sliding in page_slots}
         self.first, self.second = History(), History()
 
     def take_pages(self, count: int) -> range:
         self.pages += count
         return range(self.pages - count, self.pages)[::-1]
 
-    def take_slot(self, trail: str) -> int:
-        if not self.free[trail]:
+    def take_slot(self, sliding: str) -> int:
+        if not self.free[sliding]:
             first = self.take_pages(1)[0] * nn.PAGE
-            self.free[trail] += range(first, first + self.page_slots[trail])
-        return self.free[trail].pop()
+            self.free[sliding] += range(first, first + self.page_slots[sliding])
+        return self.free[sliding].pop()
 
     def repeated(self, period: int, length: int) -> History:
         """A long history at no cost: the first sequence's blocks of `period` positions, named again and again.
 
         Ever longer stretches take them in turn. If they were evenly mixed, to forget a part would change nothing.
         """
-        history, pages = History(length, slots={trail: [] for trail in self.first.slots}), period // nn.PAGE
+        history, pages = History(length, slots={sliding: [] for sliding in self.first.slots}), period // nn.PAGE
         for number in range(length // period):
             block = number.bit_length() % (self.first.length // period)
             history.table += self.first.table[block * pages : (block + 1) * pages]
-            for trail, slots in history.slots.items():
-                slots += self.first.slots[trail][block * period : (block + 1) * period]
+            for sliding, slots in history.slots.items():
+                slots += self.first.slots[sliding][block * period : (block + 1) * period]
         return history
 
     def extend(self, *runs: tuple[History, int]) -> tuple[dict[type[nn.Domain], Array], dict[str, Array]]:
         """The inputs of a call that adds that many tokens to each history: by domain, and slot mappings by name."""
         paging = {kind: list[int]() for kind in (nn.Positions, nn.BlockTableOffsets, nn.BlockTable, nn.SlotIndex)}
-        trails, entries = {trail: list[int]() for trail in self.page_slots}, 0
+        sliding_caches, entries = {sliding: list[int]() for sliding in self.page_slots}, 0
         for history, count in (run for run in runs if run[1]):
             positions = range(history.length, history.length + count)
             history.length += count
@@ -85,8 +85,10 @@ class Sequences:
             paging[nn.SlotIndex] += (entries + position for position in positions)
             paging[nn.BlockTableOffsets] += [len(paging[nn.BlockTable])] * count
             paging[nn.BlockTable] += history.table
-            for trail, listed in trails.items():
-                history.slots.setdefault(trail, []).extend(self.take_slot(trail) for _ in positions)
-                listed += history.slots[trail]
+            for sliding, listed in sliding_caches.items():
+                history.slots.setdefault(sliding, []).extend(self.take_slot(sliding) for _ in positions)
+                listed += history.slots[sliding]
             entries += history.length
-        return {kind: np.array(each) for kind, each in paging.items()}, {n: np.array(s) for n, s in trails.items()}
+        return {kind: np.array(each) for kind, each in paging.items()}, {
+            n: np.array(s) for n, s in sliding_caches.items()
+        }

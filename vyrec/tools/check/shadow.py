@@ -93,12 +93,12 @@ class Shadow:
         self.values.update(results)
         if isinstance(op, nn.ViewOp | nn.ConstantOp | nn.CacheOp):
             return None
-        if isinstance(op, nn.RankOp):
+        if isinstance(op, nn.IndexerScoresOp):
             self.follow_ranks(op)
             return None
         if isinstance(op, nn.RouteOp) and op.table is None:
             self.follow_routing(op)
-        elif isinstance(op, nn.ChooseRowsOp):
+        elif isinstance(op, nn.TopKIndicesOp):
             self.follow_choice(op)
         for result in op.results:
             if isinstance(op, nn.SortByExpertOp):
@@ -124,7 +124,7 @@ class Shadow:
     def follow(self, op: Operation, value: SSAValue) -> bool:
         """Take over the compiled code's version of a value, if it has one."""
         held, format = self.values[value], nn.format_of(value)
-        if isinstance(held, Cache):  # The last pages may be those of a trail, or of another.
+        if isinstance(held, Cache):  # The last pages may be those of a sliding-window cache, or of another.
             held.grow(np.array([self.call.cache_pages - 1]), held.data.shape[1:])
         expected = np.array(held)
         branch, errors = self.yardstick(op, expected), []
@@ -159,7 +159,7 @@ class Shadow:
             return np.concatenate([self.values[op.branch], MIXING_FLOOR * expected], 1)
         return expected - self.values[op.residual] if isinstance(op, nn.AddOp) else expected
 
-    def follow_ranks(self, op: nn.RankOp) -> None:
+    def follow_ranks(self, op: nn.IndexerScoresOp) -> None:
         """Only the specified ranks count. Heads may cancel, so errors are measured against the sum of their sizes."""
         ranks, width = self.values[op.result], rows_seen(self.values[op.positions].max(), op.ratio.data)
         if np.isnan(expected := ranks[:, :width]).all():
@@ -180,7 +180,7 @@ class Shadow:
                 return
             self.errors[written] = min(error, self.errors.get(written, np.inf))
 
-    def follow_choice(self, op: nn.ChooseRowsOp) -> None:
+    def follow_choice(self, op: nn.TopKIndicesOp) -> None:
         """Without the compiled code's ranks, take its rows if none is clearly worse than one that it left out."""
         if (leeway := self.leeway.pop(op.ranks, None)) is None:
             return

@@ -34,7 +34,7 @@ from vyrec.tools.check.calls import Inputs
 from vyrec.tools.check.difference import VERIFICATION, Accepted, Difference, error_of, tolerance_of
 from vyrec.tools.check.isolation import Crash, isolated
 from vyrec.tools.check.layers import Depths
-from vyrec.tools.check.meaning import fit_trails, plugin_steps, primitives_meant, programs_of
+from vyrec.tools.check.meaning import fit_sliding_caches, plugin_steps, primitives_meant, programs_of
 from vyrec.tools.check.memory import values_in, zeros
 from vyrec.tools.check.observer import Observer
 from vyrec.tools.check.paths import Thresholds, add_thresholds
@@ -94,7 +94,7 @@ class Subject:
         return lowered
 
     def planner_for(self, meant: nn.ProgramOp, program: exec.ProgramOp, found: Thresholds) -> tuple[Inputs, Planner]:
-        fit_trails(meant, {trail: slots for trail, _, _, slots in program.trails.data})
+        fit_sliding_caches(meant, {sliding: slots for sliding, _, _, slots in program.sliding_caches.data})
         # A placement may have made the batch smaller, and the arena holds no more.
         bounds = ((size, min(most, program.largest.get(size, most))) for size, most in meant.largest.items())
         meant.bounds = Items(tuple(bounds))

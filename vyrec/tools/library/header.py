@@ -3,7 +3,7 @@
 from string import Template
 
 from vyrec.backends.cpu.generate_interface.interface import ALIGNMENT, MESSAGES, MOST_THREADS, Interface
-from vyrec.backends.cpu.generate_interface.trails import SAVE_EVERY
+from vyrec.backends.cpu.generate_interface.sliding_caches import SAVE_EVERY
 
 BANNER = "/* A model compiled by vyrec."
 RECOMPUTING = f" After a long way back, the next feed first runs up to {SAVE_EVERY - 1} of them again."
@@ -130,7 +130,7 @@ def header_of(interface: Interface) -> str:
             f"for each {'token' if output.per_token else 'row of logits'}. */\n"
             for number, output in enumerate(interface.outputs)
         ),
-        recomputing=RECOMPUTING if interface.trails else "",
+        recomputing=RECOMPUTING if interface.sliding_caches else "",
         statuses="\n".join(
             f"    {capitals}_{status.name} = {status.value}{',' * (status != last)} /* {message} */"
             for status, message in MESSAGES.items()

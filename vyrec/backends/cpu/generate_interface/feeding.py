@@ -10,7 +10,7 @@ from vyrec.backends.cpu.generate_interface.emitting import (
     set_slot,
 )
 from vyrec.backends.cpu.generate_interface.interface import Interface, Status
-from vyrec.backends.cpu.generate_interface.trails import SAVE_EVERY
+from vyrec.backends.cpu.generate_interface.sliding_caches import SAVE_EVERY
 from vyrec.backends.cpu.generate_workers import FIRST_ARGUMENT, function, pointer_at
 from vyrec.dialects import nn, vec
 from vyrec.dialects.emitter import Value, Variable
@@ -20,7 +20,7 @@ from vyrec.passes.exec.skip_outputs import WANTS
 EXPONENT = 0x7F80_0000
 
 
-def rewind_trails(e: VecEmitter, sequence: Value, length: Value) -> None:
+def rewind_sliding_caches(e: VecEmitter, sequence: Value, length: Value) -> None:
     """Go back to `length` if the rings still have its rows, and otherwise to the state checkpoint before it."""
     length, earliest = length.min(e.load(i64, sequence, at.READY)), e.load(i64, sequence, at.EARLIEST)
     ready = (length >= earliest).select(length, length - length % SAVE_EVERY)
@@ -35,8 +35,8 @@ def truncate(model: Interface) -> vec.FunctionOp:
         sequence = checks.tagged(address, at.SEQUENCE_TAG, model.tag)
         checks.require((kept >= 0) & (kept <= e.load(i64, sequence, at.LENGTH)))
         e.store(kept, sequence, at.LENGTH)
-        if model.trails:
-            rewind_trails(e, sequence, kept)
+        if model.sliding_caches:
+            rewind_sliding_caches(e, sequence, kept)
     return export(e, model, "truncate", checks.result.value)
 
 
@@ -63,13 +63,13 @@ def one_step(model: Interface) -> vec.FunctionOp:
     for row in e.loop(0, outputs):
         e.store((count - outputs + row).to(i32), engine, row * 4, plus=offsets["rows"])
     sizes = {"tokens": count, "outputs": outputs, "page_entries": (position + count + nn.PAGE - 1) // nn.PAGE}
-    if model.trails:
+    if model.sliding_caches:
         sizes["trail_entries"] = count + model.paging.reach
         for entry in e.loop(0, sizes["trail_entries"]):
             listed = (position + entry - model.paging.reach).max(0)
-            for trail in model.trails:
+            for sliding in model.sliding_caches:
                 e.store(
-                    model.paging.slot(trail, listed).to(i32), engine, entry * 4, plus=offsets[model.slots_of(trail)]
+                    model.paging.slot(sliding, listed).to(i32), engine, entry * 4, plus=offsets[model.slots_of(sliding)]
                 )
     set_slot(e, engine, FIRST_ARGUMENT + model.logits_argument, logits)
     others = {WANTS + output.name for output in model.outputs}
@@ -130,7 +130,7 @@ def feed_outputs(model: Interface) -> vec.FunctionOp:
         e.store(origin, sequence, at.SEQUENCE_ORIGIN)
         set_slot(e, engine, CACHE_SLOT, sequence_at + at.CACHE)
         new_tokens = count
-        if model.trails:  # The tokens whose sliding-window rows are gone run again, before the new ones.
+        if model.sliding_caches:  # The tokens whose sliding-window rows are gone run again, before the new ones.
             ready = e.load(i64, sequence, at.READY)
             tokens_at = keep_tokens(e, model, sequence_at, tokens, count) + ready * 4
             position, count = ready, position + count - ready
@@ -138,7 +138,7 @@ def feed_outputs(model: Interface) -> vec.FunctionOp:
         for _ in e.repeat(lambda: (done.value < count) & finite.value.differs(0), [done, finite]):
             end = (done.value + model.step_tokens).min(count)
             written, first_token = (done.value - first_wanted).max(0), done.value - (count - new_tokens)
-            if model.trails and model.outputs:  # The caller has no room for the rows of tokens that run again.
+            if model.sliding_caches and model.outputs:  # The caller has no room for the rows of tokens that run again.
                 end = (first_token < 0).select(end.min(count - new_tokens), end)
             point_outputs(e, model, engine_at, outputs, first_token, (end > first_wanted).select(written, e.scalar(-1)))
             new = pointer_at(e, tokens_at + done.value * 4), end - done.value, position + done.value
@@ -146,10 +146,10 @@ def feed_outputs(model: Interface) -> vec.FunctionOp:
             finite.value, done.value = e.call("vyrec_one_step", engine_at, *new, *wanted), end
         with e.when(finite.value.differs(0)):
             e.store(position + count, sequence, at.LENGTH)
-        if model.trails:
+        if model.sliding_caches:
             e.store(reached := position + done.value, sequence, at.READY)
             e.store(e.load(i64, sequence, at.EARLIEST).max(reached - model.step_tokens), sequence, at.EARLIEST)
-            rewind_trails(e, sequence, finite.value.differs(0).select(reached, position))
+            rewind_sliding_caches(e, sequence, finite.value.differs(0).select(reached, position))
         e.atomic("swap", engine, at.BUSY, 0)
         checks.require(finite.value.differs(0), Status.NOT_FINITE)
     return export(e, model, "feed_outputs", checks.result.value)

@@ -55,7 +55,7 @@ def init(model: Interface) -> vec.FunctionOp:
         # A step holds one sequence, and the pages of all lie alike, so one table serves all.
         for row in e.loop(0, model.step_tokens):
             e.store(e.scalar(0, i32), engine, row * 4, plus=offsets["tables"])
-            if model.trails:
+            if model.sliding_caches:
                 e.store((row + model.paging.reach).to(i32), engine, row * 4, plus=offsets["places"])
         for page in e.loop(0, model.pages):
             e.store(model.paging.lasting_page(page).to(i32), engine, page * 4, plus=offsets["pages"])
@@ -78,7 +78,7 @@ def start(model: Interface) -> vec.FunctionOp:
         sequence = checks.memory(address)
         periods = ((size - model.fixed_bytes) // model.period_bytes).min(model.pages)
         e.store((periods * model.paging.period).min(model.context), sequence, at.CAPACITY)
-        for field in (at.LENGTH, at.READY, at.EARLIEST) if model.trails else (at.LENGTH,):
+        for field in (at.LENGTH, at.READY, at.EARLIEST) if model.sliding_caches else (at.LENGTH,):
             e.store(e.scalar(0), sequence, field)
         e.store(e.scalar(model.tag), sequence, at.SEQUENCE_TAG)
     return export(e, model, "start", checks.result.value)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
 
-from vyrec.backends.cpu.generate_interface.trails import Paging, Trail
+from vyrec.backends.cpu.generate_interface.sliding_caches import Paging, SlidingCache
 from vyrec.backends.cpu.generate_workers import FIRST_ARGUMENT
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import layout_of
@@ -94,24 +94,24 @@ class Interface:
     stamp: int
     logits_argument: int
     outputs: tuple[Output, ...] = ()
-    trails: tuple[Trail, ...] = ()
+    sliding_caches: tuple[SlidingCache, ...] = ()
     """In the order of the step's inputs."""
 
     @property
     def paging(self) -> Paging:
-        return Paging(self.trails, self.step_tokens)
+        return Paging(self.sliding_caches, self.step_tokens)
 
     @property
     def inputs(self) -> tuple[str, ...]:
-        return (*INPUTS, "places", *map(self.slots_of, self.trails)) if self.trails else INPUTS
+        return (*INPUTS, "places", *map(self.slots_of, self.sliding_caches)) if self.sliding_caches else INPUTS
 
     @property
     def arguments(self) -> int:
         return len(self.inputs) + 1 + len(self.outputs)
 
     @staticmethod
-    def slots_of(trail: Trail) -> str:
-        return f"slots of {trail.name}"
+    def slots_of(sliding: SlidingCache) -> str:
+        return f"slots of {sliding.name}"
 
     @property
     def fixed_bytes(self) -> int:
@@ -121,7 +121,7 @@ class Interface:
     @property
     def period_bytes(self) -> int:
         """What a sequence needs for each period. With sliding windows it keeps its tokens, after its pages."""
-        return self.paging.saved_starts[-1] * self.page_bytes + 4 * self.paging.period * bool(self.trails)
+        return self.paging.saved_starts[-1] * self.page_bytes + 4 * self.paging.period * bool(self.sliding_caches)
 
     @property
     def file_bytes(self) -> int:
@@ -138,13 +138,15 @@ class Interface:
 
     @property
     def tag(self) -> int:
-        return fingerprint(self.stamp, self.page_bytes, self.context, self.arena_bytes, *self.trails, *self.outputs)
+        return fingerprint(
+            self.stamp, self.page_bytes, self.context, self.arena_bytes, *self.sliding_caches, *self.outputs
+        )
 
     @property
     def offsets(self) -> dict[str, int]:
         """Where the step's inputs, room for unwanted outputs and the arena lie in an engine, and its end."""
         sizes = dict.fromkeys(self.inputs, 4 * self.step_tokens) | {"pages": 4 * self.pages}
-        sizes |= dict.fromkeys(map(self.slots_of, self.trails), 4 * (self.paging.reach + self.step_tokens))
+        sizes |= dict.fromkeys(map(self.slots_of, self.sliding_caches), 4 * (self.paging.reach + self.step_tokens))
         sizes |= {f"unwanted {output.name}": output.row_bytes * self.step_tokens for output in self.outputs}
         sizes |= {"unwanted": 4 * self.vocabulary, "arena": self.arena_bytes, "end": 0}
         slots = 8 * (FIRST_ARGUMENT + self.arguments + len(self.sizes))
@@ -168,11 +170,15 @@ def fingerprint(*facts: object) -> int:
 
 
 def is_whole_model(step: exec.ProgramOp) -> bool:
-    trails = sorted(name for name, *_ in step.trails.data)
-    inputs, sizes = (len(INPUTS) + 1 + len(trails), {*SIZES, "trail_entries"}) if trails else (len(INPUTS), {*SIZES})
-    lists_trails = sorted(step.inputs.data[len(INPUTS) + 1 :]) == trails
+    sliding_caches = sorted(name for name, *_ in step.sliding_caches.data)
+    inputs, sizes = (
+        (len(INPUTS) + 1 + len(sliding_caches), {*SIZES, "trail_entries"})
+        if sliding_caches
+        else (len(INPUTS), {*SIZES})
+    )
+    lists_slots = sorted(step.inputs.data[len(INPUTS) + 1 :]) == sliding_caches
     has_sizes = step.largest.keys() - {WANTS + name for name in step.outputs.data} == sizes
-    return len(step.inputs.data) == inputs and bool(step.outputs.data) and has_sizes and lists_trails
+    return len(step.inputs.data) == inputs and bool(step.outputs.data) and has_sizes and lists_slots
 
 
 def describe_output(step: exec.ProgramOp, argument: int) -> Output:
@@ -207,7 +213,9 @@ def describe_interface(module: ModuleOp) -> Interface:
     logits = arguments[names.index("logits") if "logits" in names else 0]
     vocabulary = int(layout_of(step.body.block.args[logits]).shape[-1])
 
-    trails = sorted((Trail(*trail) for trail in step.trails.data), key=lambda t: step.inputs.data.index(t.name))
+    sliding_caches = sorted(
+        (SlidingCache(*sliding) for sliding in step.sliding_caches.data), key=lambda t: step.inputs.data.index(t.name)
+    )
 
     def limit(name: str, otherwise: int) -> int:
         return min((limit for input, limit in step.index_limits.data if input == name), default=otherwise)
@@ -230,7 +238,7 @@ def describe_interface(module: ModuleOp) -> Interface:
         stamp=fingerprint(setting(module, "identity"), *map(placement, weights)),
         logits_argument=logits,
         outputs=tuple(describe_output(step, argument) for argument in arguments if argument != logits),
-        trails=tuple(trails),
+        sliding_caches=tuple(sliding_caches),
     )
 
 

@@ -84,7 +84,7 @@ def for_attention(op: Attends, gpu: Gpu) -> Tiling:
     return on_matrices(gpu, height, columns, tokens=max(height // group, 1))
 
 
-def for_rank(op: nn.RankOp, gpu: Gpu, tasks: int = 4) -> Tiling:
+def for_rank(op: nn.IndexerScoresOp, gpu: Gpu, tasks: int = 4) -> Tiling:
     _, heads, width = nn.shape_of(op.query)
     if gpu.matrix_rows and nn.format_of(op.keys) is F16 and width % narrowest(gpu) == 0 and gpu.shared >= 32768:
         height = max(gpu.matrix_rows, MOST_QUERIES)
@@ -94,9 +94,9 @@ def for_rank(op: nn.RankOp, gpu: Gpu, tasks: int = 4) -> Tiling:
     return Tiling(columns, (height,), run_tasks=tasks, unroll=scaled(8, gpu), ways=(ways, 1, 1))
 
 
-def for_few_ranks(op: nn.RankOp, gpu: Gpu) -> Tiling:
+def for_few_ranks(op: nn.IndexerScoresOp, gpu: Gpu) -> Tiling:
     return for_rank(op, gpu, tasks=gpu.processors)
 
 
-def for_join(op: nn.JoinPartsOp, gpu: Gpu) -> Tiling:
+def for_join(op: nn.MergeSplitsOp, gpu: Gpu) -> Tiling:
     return Tiling(columns=narrowest(gpu), unroll=4, ways=(1, 1, subgroups(gpu, 16)))

@@ -67,11 +67,11 @@ class Primitives:
         cache = emit(self.rewriter, nn.CacheOp, type)
         return emit(self.rewriter, nn.CacheWriteOp, type, x=x, cache=cache, **paging(layer), ratio=ratio)
 
-    def trailed(self, x: SSAValue, layer: Any, span: int, back: int, format: Format | None = None) -> SSAValue:
-        """A new trail, once this step's rows `x` are in it."""
+    def sliding_cache(self, x: SSAValue, layer: Any, span: int, back: int, format: Format | None = None) -> SSAValue:
+        """A new sliding-window cache, once this step's rows `x` are in it."""
         type = nn.Tensor.of(["cache_pages", 1, nn.PAGE, nn.shape_of(x)[-1]], format or self.cache_format)
-        cache = emit(self.rewriter, nn.CacheOp, type, trail=(span, back))
-        return emit(self.rewriter, nn.TrailWriteOp, type, x=x, cache=cache, places=layer.places, slots=layer.slots)
+        cache = emit(self.rewriter, nn.CacheOp, type, sliding=(span, back))
+        return emit(self.rewriter, nn.SlidingWriteOp, type, x=x, cache=cache, places=layer.places, slots=layer.slots)
 
 
 def paging(layer: Any) -> dict[str, SSAValue]:

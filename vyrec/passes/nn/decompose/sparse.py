@@ -10,7 +10,7 @@ from vyrec.passes.nn.decompose.primitives import Primitives, paging
 from vyrec.passes.patterns import emit
 
 
-def in_trail(op: nn.CompressorOp | nn.WindowAttentionOp) -> dict[str, SSAValue]:
+def in_sliding_cache(op: nn.CompressorOp | nn.WindowAttentionOp) -> dict[str, SSAValue]:
     return {"positions": op.positions, "places": op.places, "slots": op.slots}
 
 
@@ -18,10 +18,12 @@ def compressor(p: Primitives, op: nn.CompressorOp) -> SSAValue:
     (ratio, channels), (width,) = nn.shape_of(op.offsets), nn.shape_of(op.gain)
     back = 0 if channels == width else ratio
     values, gates = (
-        p.trailed(p.split_heads(p.matmul(op.x, weight), channels), op, ratio, back, F32)
+        p.sliding_cache(p.split_heads(p.matmul(op.x, weight), channels), op, ratio, back, F32)
         for weight in (op.value, op.gate)
     )
-    pooled = p.add(nn.PoolOp, *nn.shape_of(op.result), values=values, gates=gates, offsets=op.offsets, **in_trail(op))
+    pooled = p.add(
+        nn.PoolOp, *nn.shape_of(op.result), values=values, gates=gates, offsets=op.offsets, **in_sliding_cache(op)
+    )
     return p.rope(pooled, op, gain=op.gain, eps=op.eps)
 
 
@@ -29,7 +31,7 @@ def indexer(p: Primitives, op: nn.IndexerOp) -> SSAValue:
     (tokens, top_k), ratio = nn.shape_of(op.result), op.ratio.data
     query = p.split_heads(p.matmul(op.query_input, op.query), nn.shape_of(op.keys)[-1])
     ranks = p.add(
-        nn.RankOp,
+        nn.IndexerScoresOp,
         *(tokens, max((p.context or op.context.data) // ratio, 1)),
         query=p.rope(query, op, leading=op.leading),
         weights=p.matmul(op.x, op.head_weights, precise=True),
@@ -38,14 +40,14 @@ def indexer(p: Primitives, op: nn.IndexerOp) -> SSAValue:
         ratio=ratio,
         **paging(op),
     )
-    return emit(p.rewriter, nn.ChooseRowsOp, nn.tensor_of(op.result), ranks=ranks, positions=op.positions, ratio=ratio)
+    return emit(p.rewriter, nn.TopKIndicesOp, nn.tensor_of(op.result), ranks=ranks, positions=op.positions, ratio=ratio)
 
 
 def window_attention(p: Primitives, op: nn.WindowAttentionOp) -> SSAValue:
     (width,), (groups, _, group_width) = nn.shape_of(op.kv_gain), nn.shape_of(op.group_output)
     query = p.rope(p.split_heads(p.matmul(op.query_input, op.query), width), op, eps=op.eps)
     kv = p.rope(p.split_heads(p.matmul(op.x, op.kv), width), op, gain=op.kv_gain, eps=op.eps)
-    rows: dict[str, Any] = in_trail(op) | {"recent": p.trailed(kv, op, 1, op.window.data - 1)}
+    rows: dict[str, Any] = in_sliding_cache(op) | {"recent": p.sliding_cache(kv, op, 1, op.window.data - 1)}
     if op.compressed is not None:
         rows |= paging(op) | {"rows": p.cached(op.compressed, op, op.ratio.data), "chosen": op.chosen}
     settings = {"scale": op.scale, "window": op.window, "ratio": op.ratio}

@@ -1,4 +1,4 @@
-"""Sliding-window KV caches and compressor state, which the IR calls trails: rows that are read only for a while.
+"""Sliding-window KV caches and compressor state: rows that are read only for a while.
 
 No row is overwritten. Each position gets a fresh slot, which is taken back once it is out of the window. The rows that
 the token at each multiple of `SAVE_EVERY` reads are never taken back: they are the state checkpoints, and cost no copy.
@@ -8,7 +8,7 @@ from array import array
 from collections import Counter
 from collections.abc import Sequence
 
-from vyrec.runtime.manifest import Trail
+from vyrec.runtime.manifest import SlidingCache
 from vyrec.runtime.pages import PagePool, RefCounts
 
 SAVE_EVERY = 512
@@ -22,8 +22,8 @@ GONE = 0
 class SlotPool:
     """Cuts pages into the slots of one sliding-window cache, for all sequences."""
 
-    def __init__(self, trail: Trail, pages: PagePool, page_rows: int) -> None:
-        self.trail, self._pages, self._page_rows = trail, pages, page_rows
+    def __init__(self, sliding: SlidingCache, pages: PagePool, page_rows: int) -> None:
+        self.sliding, self._pages, self._page_rows = sliding, pages, page_rows
         self.free: list[int] = []
         self.holders = RefCounts()
         pages.borrowers.add(self)
@@ -31,7 +31,7 @@ class SlotPool:
     def take(self) -> int:
         while not self.free:
             first = self._pages.take() * self._page_rows
-            self.free += (slot for slot in reversed(range(first, first + self.trail.page_slots)) if slot != GONE)
+            self.free += (slot for slot in reversed(range(first, first + self.sliding.page_slots)) if slot != GONE)
         return self.free.pop()
 
     def give_back(self, slot: int) -> None:
@@ -41,12 +41,14 @@ class SlotPool:
     def give_up_empty_pages(self) -> list[int]:
         slots = [self.free.pop() for _ in range(len(self.free))]  # The garbage collector may add more meanwhile.
         unused = Counter(slot // self._page_rows for slot in [GONE, *slots])
-        empty = {page for page in (slot // self._page_rows for slot in slots) if unused[page] == self.trail.page_slots}
+        empty = {
+            page for page in (slot // self._page_rows for slot in slots) if unused[page] == self.sliding.page_slots
+        }
         self.free += (slot for slot in slots if slot // self._page_rows not in empty)
         return sorted(empty)
 
 
-class Trails:
+class SlidingSlots:
     """One sequence's slot mapping in each sliding-window cache. Takes no lock: the garbage collector rewinds it."""
 
     def __init__(self, pools: Sequence[SlotPool]) -> None:
@@ -62,7 +64,7 @@ class Trails:
                 slots.append(pool.take())
         self.length = length
 
-    def share(self, other: "Trails", length: int) -> None:
+    def share(self, other: "SlidingSlots", length: int) -> None:
         """Start from the slots of `other`. Nobody writes to them again, so they need no copies."""
         self.length = other.resumable(length)
         self._swept = min(other._swept, max(self.length - SLACK, 0))
@@ -77,7 +79,7 @@ class Trails:
         if earliest < self._swept + SWEEP_EVERY:
             return
         for pool, slots in zip(self._pools, self.slots, strict=True):
-            first_read = pool.trail.first_read
+            first_read = pool.sliding.first_read
             for position in range(first_read(self._swept), first_read(earliest)):
                 if slots[position] != GONE and position < first_read(position - position % SAVE_EVERY + SAVE_EVERY):
                     slot, slots[position] = slots[position], GONE
@@ -88,7 +90,7 @@ class Trails:
         """`length` if its rows are there, and otherwise the state checkpoint before it."""
         length = min(length, self.length)
         pairs = zip(self._pools, self.slots, strict=True)
-        if any(GONE in slots[pool.trail.first_read(length) : length] for pool, slots in pairs):
+        if any(GONE in slots[pool.sliding.first_read(length) : length] for pool, slots in pairs):
             return length - length % SAVE_EVERY
         return length
 

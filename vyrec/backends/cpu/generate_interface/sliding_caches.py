@@ -15,7 +15,7 @@ SAVE_EVERY = 512
 
 
 @dataclass(frozen=True)
-class Trail:
+class SlidingCache:
     name: str
     span: int
     back: int
@@ -38,41 +38,45 @@ class Trail:
 class Paging:
     """Without sliding windows, a period is one page, and the pages lie in order."""
 
-    trails: tuple[Trail, ...]
+    sliding_caches: tuple[SlidingCache, ...]
     step_tokens: int
 
     @property
     def period(self) -> int:
-        return SAVE_EVERY if self.trails else nn.PAGE
+        return SAVE_EVERY if self.sliding_caches else nn.PAGE
 
     @property
     def reach(self) -> int:
-        return max((trail.reach for trail in self.trails), default=0)
+        return max((sliding.reach for sliding in self.sliding_caches), default=0)
 
-    def ring(self, trail: Trail) -> int:
+    def ring(self, sliding: SlidingCache) -> int:
         """A step's rows and those that it reads. So a sequence can go back `step_tokens` and find its rows."""
-        return self.step_tokens + trail.reach
+        return self.step_tokens + sliding.reach
 
     @property
     def ring_starts(self) -> list[int]:
         """The first page of each ring, and of the periods."""
-        return list(accumulate((trail.pages(self.ring(trail)) for trail in self.trails), initial=0))
+        return list(accumulate((sliding.pages(self.ring(sliding)) for sliding in self.sliding_caches), initial=0))
 
     @property
     def saved_starts(self) -> list[int]:
         """Within a period, the first page of each window's state checkpoint, and the period's end."""
-        return list(accumulate((trail.pages(trail.saved) for trail in self.trails), initial=self.period // nn.PAGE))
+        return list(
+            accumulate(
+                (sliding.pages(sliding.saved) for sliding in self.sliding_caches), initial=self.period // nn.PAGE
+            )
+        )
 
     def first_page(self, period: Value) -> Value:
         return period * self.saved_starts[-1] + self.ring_starts[-1]
 
     def lasting_page(self, number: Value) -> Value:
         a_period = self.period // nn.PAGE
-        return self.first_page(number // a_period) + number % a_period if self.trails else number
+        return self.first_page(number // a_period) + number % a_period if self.sliding_caches else number
 
-    def slot(self, trail: Trail, position: Value) -> Value:
-        number, saved = self.trails.index(trail), position % SAVE_EVERY - (SAVE_EVERY - trail.saved)
+    def slot(self, sliding: SlidingCache, position: Value) -> Value:
+        number, saved = self.sliding_caches.index(sliding), position % SAVE_EVERY - (SAVE_EVERY - sliding.saved)
         saved_page = self.first_page(position // SAVE_EVERY) + self.saved_starts[number]
         page = (saved >= 0).select(saved_page, self.ring_starts[number])
-        index = (saved >= 0).select(saved, position % self.ring(trail))
-        return (page + index // trail.page_slots) * nn.PAGE + index % trail.page_slots
+        index = (saved >= 0).select(saved, position % self.ring(sliding))
+        return (page + index // sliding.page_slots) * nn.PAGE + index % sliding.page_slots
