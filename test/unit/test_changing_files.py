@@ -17,7 +17,7 @@ from support.logits import TOKENS
 
 import vyrec
 from vyrec.dialects import nn
-from vyrec.formats import gguf_files
+from vyrec.formats.gguf import headers as gguf_files
 from vyrec.formats.sources import open_checkpoint
 from vyrec.reference.weights import TensorsOnDisk
 from vyrec.runtime.cpu import CpuDevice, mapped

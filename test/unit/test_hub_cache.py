@@ -13,8 +13,8 @@ from support.gguf_file import write_gguf
 from support.mock_hub import serving
 
 import vyrec
-from vyrec.formats import hub_search
-from vyrec.formats.hub_names import HubName
+from vyrec.formats.hub import search as hub_search
+from vyrec.formats.hub.names import HubName
 from vyrec.formats.sources import open_checkpoint
 from vyrec.text.sampling_defaults import read_sampling_defaults
 

@@ -15,7 +15,7 @@ from support.variants import VARIANTS
 import vyrec
 from vyrec.driver.digests import digest_config, digest_index
 from vyrec.errors import CheckpointError, ConfigError
-from vyrec.formats.gguf_names import labels, matching, models_among
+from vyrec.formats.gguf.tags import labels, matching, models_among
 from vyrec.formats.sources import open_checkpoint
 
 FILES = [

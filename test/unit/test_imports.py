@@ -42,11 +42,7 @@ MODULES = {
 SHARED_WITH_THE_RUNTIME = ("backends", "vyrec.runtime.abi")
 """Generated code and its caller read the same numbers."""
 KNOWN_UPWARD = {
-    ("vyrec.driver.cache", "vyrec"),
     ("vyrec.driver.sources", "vyrec.driver.compiler"),
-    ("vyrec.models.config", "vyrec.models.step"),
-    ("vyrec.models.omitted_keys", "vyrec.models.deepseek"),
-    ("vyrec.runtime.sequence", "vyrec.runtime.model"),
 }
 """Imports that close a circle. Remove these, and add none."""
 

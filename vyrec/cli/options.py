@@ -12,7 +12,7 @@ import click
 
 from vyrec.driver.options import CONVERSIONS, LONGEST_CONTEXT, MOST_THREADS, PRECISIONS, Options, size, target_name
 from vyrec.errors import ConfigError
-from vyrec.formats.hub_names import checked_revision
+from vyrec.formats.hub.names import checked_revision
 from vyrec.targets.table import DEFAULT_GPU, TARGET_NAMES
 
 Command = Callable[..., None]

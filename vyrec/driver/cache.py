@@ -10,7 +10,6 @@ from pathlib import Path
 
 import platformdirs
 
-import vyrec
 from vyrec.driver.dependencies import LIBRARIES, Dependencies
 from vyrec.driver.digests import digest, digest_config, digest_files, digest_index
 from vyrec.driver.options import Options
@@ -60,7 +59,7 @@ def cache_folder() -> Path:
 
 @cache
 def compiler_digest() -> str:
-    sources = sorted(Path(vyrec.__file__).parent.rglob("*.py"))
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return digest([digest_files(sources), *map(version, LIBRARIES)])
 
 

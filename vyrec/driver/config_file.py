@@ -10,7 +10,7 @@ from vyrec.driver.options import Options
 from vyrec.driver.plugins import is_file_name, is_installed
 from vyrec.errors import CheckpointError, ConfigError, did_you_mean, nearest
 from vyrec.formats.files import check_depth, read_text
-from vyrec.formats.hub_names import HubName, is_hub_id
+from vyrec.formats.hub.names import HubName, is_hub_id
 from vyrec.formats.local_files import SOURCES
 
 TABLES = ("model", "compile")

@@ -25,7 +25,7 @@ from vyrec.driver.text_check import TextCheck
 from vyrec.driver.weights import check_has_weights
 from vyrec.errors import ArtifactError, DeviceError, Error
 from vyrec.formats.checkpoint import Checkpoint
-from vyrec.formats.hub_names import HubName
+from vyrec.formats.hub.names import HubName
 from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.budget import check_host, largest_context, plan_budget
 from vyrec.runtime.device import Device

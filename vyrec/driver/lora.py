@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from vyrec.driver.options import Options
 from vyrec.errors import ArtifactError, ConfigError
-from vyrec.formats.adapters import Adapter
+from vyrec.formats.peft.adapter import Adapter
 from vyrec.runtime.manifest import Manifest
 from vyrec.runtime.manifest.weights import stored_among
 

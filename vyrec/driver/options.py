@@ -10,7 +10,7 @@ from numbers import Integral
 from typing import Any, Self
 
 from vyrec.errors import ConfigError, did_you_mean
-from vyrec.formats.hub_names import checked_revision
+from vyrec.formats.hub.names import checked_revision
 from vyrec.targets import TARGET_NAMES, from_text, is_on_device
 from vyrec.targets.table import DEFAULT_GPU, find_backend
 

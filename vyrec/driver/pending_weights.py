@@ -10,12 +10,12 @@ from vyrec.driver.terminal import notify
 from vyrec.driver.text_check import TextCheck
 from vyrec.driver.weights import check_same_config, weights_of
 from vyrec.errors import ArtifactError
-from vyrec.formats.hub_names import HubName, is_hub_id
+from vyrec.formats.hub.names import HubName, is_hub_id
 from vyrec.runtime.manifest import Manifest
 from vyrec.runtime.weights import StoredWeights, WeightSource
 
 if TYPE_CHECKING:
-    from vyrec.formats.hub_model import HubModel
+    from vyrec.formats.hub.model import HubModel
 
 
 class PendingWeights:
@@ -62,7 +62,7 @@ def recorded_model(source: Source, manifest: Manifest, revision: str | None) -> 
         if revision:
             raise ArtifactError(f"revision is for a model on the hub, but {source.name} is not from one. Leave it out.")
         return None
-    from vyrec.formats.hub_search import cached_model, find_model  # Slow to import.
+    from vyrec.formats.hub.search import cached_model, find_model  # Slow to import.
 
     name = HubName.of(place)
     if revision:

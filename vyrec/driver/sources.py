@@ -13,18 +13,18 @@ from vyrec.driver.targets import device_for
 from vyrec.driver.terminal import notify
 from vyrec.driver.untrusted import NEVER, lies_in, refuse_installed_plugins_from, refuse_plugins_from
 from vyrec.errors import CompileError, ConfigError
-from vyrec.formats.adapters import open_adapter
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.files import opened, read_text
-from vyrec.formats.hub_names import HubName
+from vyrec.formats.hub.names import HubName
 from vyrec.formats.local_files import SOURCES, open_path
 from vyrec.formats.model_folders import checkpoint_around, is_model_file, model_file_in
+from vyrec.formats.peft.adapter import open_adapter
 from vyrec.formats.sources import hub_name_of
 from vyrec.runtime.artifact import Artifact, is_artifact, read_artifact
 from vyrec.targets import is_on_device
 
 if TYPE_CHECKING:
-    from vyrec.formats.hub_model import HubModel
+    from vyrec.formats.hub.model import HubModel
 
 ARTIFACT_SUFFIX = ".vyrec"
 IR_OPENINGS = (b"builtin.module", b'"builtin.module"', b"//")
@@ -161,7 +161,7 @@ def hub_source(
     name: HubName, options: Options, *, weights: bool, check: Callable[[Checkpoint], None] = lambda _: None
 ) -> CheckpointSource:
     """`check` sees the config and the tokenizer before any file of weights is touched."""
-    from vyrec.formats.hub_search import find_model  # Slow to import.
+    from vyrec.formats.hub.search import find_model  # Slow to import.
 
     model = find_model(name, weights=weights, notify=notify)
     checkpoint = model.metadata()

@@ -13,7 +13,7 @@ from vyrec.errors import CheckpointError
 from vyrec.formats.catalogue import E2M1, E8M0, WEIGHT_FORMATS
 from vyrec.formats.encoding import Format
 from vyrec.formats.files import LONGEST_TEXT, check_within_file
-from vyrec.formats.gguf_types import origin_of
+from vyrec.formats.gguf.tensor_types import origin_of
 from vyrec.formats.open_files import OpenFile, Version, changed
 from vyrec.formats.scaled import CODE_FORMATS
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from vyrec.errors import CheckpointError, ConfigError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.files import opened, read_config
-from vyrec.formats.gguf_names import GgufModel, models_among
+from vyrec.formats.gguf.tags import GgufModel, models_among
 from vyrec.formats.model_folders import CONFIG
-from vyrec.formats.quantisation import refuse_stated_quantisation, refuse_stored_quantisation
-from vyrec.formats.safetensors_files import index_folder
+from vyrec.formats.safetensors.index import index_folder
+from vyrec.formats.safetensors.quantisation import refuse_stated_quantisation, refuse_stored_quantisation
 
 SOURCES = "Give a Hugging Face folder, its config.json, a .gguf file, or a hub id: owner/model or owner/model:Q4_K_M."
 PICKLES = ("pytorch_model*.bin", "model*.bin", "*.pth", "model*.pt")
@@ -32,7 +32,7 @@ def open_file(path: Path, *, weights: bool) -> Checkpoint:
     with opened(path) as data:
         start = data[:64]
     if path.suffix.lower() == ".gguf" or start.startswith(b"GGUF"):
-        from vyrec.formats.gguf_files import read_gguf  # The gguf library is slow to import.
+        from vyrec.formats.gguf.headers import read_gguf  # The gguf library is slow to import.
 
         return read_gguf(path)
     if path.suffix == ".safetensors":

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from vyrec.errors import CheckpointError
-from vyrec.formats.adapters import open_adapter
 from vyrec.formats.checkpoint import Checkpoint, OtherFile, StoredTensor
-from vyrec.formats.gguf_files import read_gguf
-from vyrec.formats.safetensors_files import index_file
+from vyrec.formats.gguf.headers import read_gguf
+from vyrec.formats.peft.adapter import open_adapter
+from vyrec.formats.safetensors.index import index_file
 
 
 def tensors_in(checkpoint: Checkpoint, file: OtherFile | None) -> Mapping[str, StoredTensor]:

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from vyrec.formats.checkpoint import Checkpoint
-from vyrec.formats.hub_names import HubName, is_hub_id
+from vyrec.formats.hub.names import HubName, is_hub_id
 from vyrec.formats.local_files import open_path
 
 
@@ -15,7 +15,7 @@ def open_checkpoint(source: str | Path, *, weights: bool = True) -> Checkpoint:
     """
     if (name := hub_name_of(source)) is None:
         return open_path(source, weights=weights)
-    from vyrec.formats.hub_search import find_model  # Slow to import.
+    from vyrec.formats.hub.search import find_model  # Slow to import.
 
     model = find_model(name, weights=weights)
     return model.fetch() if weights else model.headers()

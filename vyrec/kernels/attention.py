@@ -45,13 +45,13 @@ def attention(
         # A part past the end of the history has nothing to do.
         stop = (part[0] + 1).min(splits_in_use(optional["positions"][token], parts, run)) if split else 1
         for own in k.loop(part[0] if split else 0, stop):
-            softmax = Softmax(k, queries, values, head_tile)
+            softmax = Softmax(k, values, head_tile)
             if is_paged:
                 sequences = contexts(k, key_head, token, start, end, optional, softmax.carry)
             else:
                 sequences = iter([KvContext(key_head, token + (keys.shape[0] - tokens + 1), None, None)])
             for context in sequences:
-                softmax.add_split(context, own, parts, run)
+                softmax.add_split(queries, values, context, own, parts, run)
             for columns, block in softmax.results():
                 result[token, heads, *part, columns] = block
             for which, value in enumerate((softmax.running_max.value, softmax.total) if split else ()):
@@ -81,8 +81,8 @@ def attention_through_splits(
                 heads, rows = key_head * group + (first + k.rows(height)).min(group - 1), k.rows(height)
                 for _ in k.only_if(part < used):
                     queries = Queries.of(query, keys, optional, token, heads, op.scale.data)
-                    softmax = Softmax(k, queries, values, k.scalar(0))
-                    softmax.add_split(context_of(key_head, token, optional), part, parts, run)
+                    softmax = Softmax(k, values, k.scalar(0))
+                    softmax.add_split(queries, values, context_of(key_head, token, optional), part, parts, run)
                     for columns, block in softmax.results():
                         outputs[own, rows, part, columns] = block
                     softmaxes[own, rows, 0, part], softmaxes[own, rows, 1, part] = (

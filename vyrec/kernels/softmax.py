@@ -56,9 +56,8 @@ class Queries:
 class Softmax:
     """For each query, the highest score so far, and the mass and the weighted values relative to it."""
 
-    def __init__(self, k: Kernel, queries: Queries, values: Ref, head_tile: Value) -> None:
-        self.queries, self.values = queries, values
-        """Both may change between pages."""
+    def __init__(self, k: Kernel, values: Ref, head_tile: Value) -> None:
+        """All caches of values that it meets have the width and format of `values`."""
         self.k, self.height, self.keys = k, k.tiling.rows[0], k.tiling.keys or k.tiling.columns
         self.sums = Sums(k, self.height, values.shape[-1], head_tile)
         self.scores = k.local(self.height, ceil_div(nn.PAGE, self.keys) * self.keys)
@@ -80,15 +79,15 @@ class Softmax:
         for number in self.k.loop(0, 1 if self.keys >= nn.PAGE else ceil_div(count, self.keys), [carry]):
             yield self.k.columns(number, count, self.keys)
 
-    def score(self, context: KvContext, slots: Columns) -> Value:
+    def score(self, queries: Queries, context: KvContext, slots: Columns) -> Value:
         k = self.k
         total = k.zero_sums(self.height, self.keys)
-        for query, cache in self.queries.products:
+        for query, cache in queries.products:
             keys = context.at(cache, slots, DEPTH)
             total = k.dot(query, keys, cache.shape[-1], start=total, columns=k.tiling.key_dot_columns)
-        return context.masked(slots, k.as_block(total) * self.queries.scale)
+        return context.masked(slots, k.as_block(total) * queries.scale)
 
-    def add_page(self, context: KvContext, count: Value) -> None:
+    def add_page(self, queries: Queries, values: Ref, context: KvContext, count: Value) -> None:
         k, scores, running_max, running_sum, rows = (
             self.k,
             self.scores,
@@ -98,7 +97,7 @@ class Softmax:
         )
         best = Variable(k.full(running_max.value, self.height, self.keys))
         for slots in self.slots_of(count, best):
-            block = self.score(context, slots)
+            block = self.score(queries, context, slots)
             best.value = best.value.max(block)
             if self.keys < nn.PAGE:
                 scores[rows, slots.whole] = block
@@ -109,11 +108,11 @@ class Softmax:
             block = exp((scores[rows, slots.whole] if self.keys < nn.PAGE else block) - running_max.value)
             self.weights[rows, slots.whole], running_sum.value = block, running_sum.value + block
         for columns in self.sums.columns():
-            sides = self.weights.at(rows, DEPTH), context.at(self.values, DEPTH, columns)
+            sides = self.weights.at(rows, DEPTH), context.at(values, DEPTH, columns)
             rescaled = k.scale_rows(self.sums[columns], rescale)
             self.sums.keep(columns, k.dot(*sides, count, start=rescaled, staged=k.tiling.staged_values))
 
-    def add_split(self, context: KvContext, part: Value, parts: int, run: int) -> None:
+    def add_split(self, queries: Queries, values: Ref, context: KvContext, part: Value, parts: int, run: int) -> None:
         """Add the pages of one part, to which the history is dealt `run` pages at a time."""
         count = context.page_count
         if run == 1:
@@ -123,7 +122,7 @@ class Softmax:
             turns = rounds * run + rest.min(first + run).max(first) - first
         for turn in self.k.loop(0, turns, self.carry):
             page = turn * parts + part if run == 1 else (turn // run * parts + part) * run + turn % run
-            self.add_page(context, context.select_page(page))
+            self.add_page(queries, values, context, context.select_page(page))
 
     @property
     def total(self) -> Value:

@@ -41,13 +41,12 @@ def sparse_attention(
     head_tiles = k.column_count(width) if k.tiling.staged else 1
     with k.grid(tokens, ceil_div(all_heads, height), head_tiles) as (token, number, head_tile):
         heads = (number * height + k.rows(height)).min(all_heads - 1)
-        softmax = Softmax(k, Queries([], op.scale.data), optional.get("rows") or optional["recent"], head_tile)
+        softmax = Softmax(k, optional.get("rows") or optional["recent"], head_tile)
         if op.sinks is not None:
             softmax.add_sinks(optional["sinks"][heads])
         for cache, context in sources(k, op, token, positions[token] + 1, optional):
-            softmax.queries = Queries.of(query, cache, optional, token, heads, op.scale.data)
-            softmax.values = cache
+            queries = Queries.of(query, cache, optional, token, heads, op.scale.data)
             for page in k.loop(0, context.page_count, softmax.carry):
-                softmax.add_page(context, context.select_page(page))
+                softmax.add_page(queries, cache, context, context.select_page(page))
         for columns, values in softmax.results():
             result[token, heads, columns] = values

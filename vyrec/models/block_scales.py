@@ -9,7 +9,7 @@ from vyrec.errors import CheckpointError
 from vyrec.formats.catalogue import E2M1, E4M3, E8M0, F32
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
 from vyrec.formats.encoding import Format
-from vyrec.formats.quantisation import CURE
+from vyrec.formats.safetensors.quantisation import CURE
 from vyrec.formats.scaled import FP4_BLOCK, SCALE_FORMATS, Scales
 
 USUAL_BLOCK = (128, 128)

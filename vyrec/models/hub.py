@@ -9,7 +9,7 @@ from vyrec.errors import ConfigError, nearest
 from vyrec.formats.catalogue import BF16, F16, F32
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.encoding import Format
-from vyrec.formats.quantisation import CURE, OWN_EXPERT_FORMATS
+from vyrec.formats.safetensors.quantisation import CURE, OWN_EXPERT_FORMATS
 from vyrec.models.block_scales import USUAL_BLOCK, Fp8Scheme
 from vyrec.models.config import Config
 from vyrec.models.rope import RopeParameters

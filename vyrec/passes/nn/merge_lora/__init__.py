@@ -17,8 +17,8 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from vyrec.dialects import nn
 from vyrec.dialects.module import is_exact, symbols
-from vyrec.formats.adapters import open_adapter
 from vyrec.formats.open_files import changed
+from vyrec.formats.peft.adapter import open_adapter
 from vyrec.passes.nn.hoist_into_loaders import format_after
 from vyrec.passes.nn.merge_lora.merger import Merger
 from vyrec.passes.nn.merge_lora.placements import Placement, placements_of, readers_of

@@ -10,9 +10,9 @@ from xdsl.ir import Operation, SSAValue
 from vyrec.dialects import nn
 from vyrec.dialects.syntax import Op
 from vyrec.errors import CheckpointError
-from vyrec.formats.adapter_config import MERGE_FIRST
 from vyrec.formats.checkpoint import StoredTensor
 from vyrec.formats.encoding import Format
+from vyrec.formats.peft.config import MERGE_FIRST
 from vyrec.passes.nn.merge_lora.placements import Placement
 from vyrec.passes.nn.merge_lora.tensors import AdapterTensors, Factors
 

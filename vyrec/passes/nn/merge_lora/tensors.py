@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from vyrec.dialects import nn
 from vyrec.errors import CheckpointError
-from vyrec.formats.adapter_config import MERGE_FIRST
-from vyrec.formats.adapters import Adapter
 from vyrec.formats.checkpoint import StoredTensor
+from vyrec.formats.peft.adapter import Adapter
+from vyrec.formats.peft.config import MERGE_FIRST
 
 PREFIX = "base_model.model."
 OTHER_MODEL = "Use the model that the adapter was trained on."

@@ -9,10 +9,10 @@ from functools import cached_property
 from pathlib import Path
 
 from vyrec.errors import CheckpointError
-from vyrec.formats.adapter_config import AdapterConfig
 from vyrec.formats.checkpoint import OtherFile, StoredTensor
 from vyrec.formats.files import read_config
-from vyrec.formats.safetensors_files import index_file
+from vyrec.formats.peft.config import AdapterConfig
+from vyrec.formats.safetensors.index import index_file
 
 CONFIG, WEIGHTS, PICKLE = "adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"
 

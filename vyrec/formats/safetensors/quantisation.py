@@ -8,7 +8,7 @@ from typing import Any
 from vyrec.errors import CheckpointError, ConfigError
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
 from vyrec.formats.files import read_json
-from vyrec.formats.safetensors_files import LAYER
+from vyrec.formats.safetensors.index import LAYER
 
 CURE = "Use the model in BF16, F16 or FP8 with block scales, or as a GGUF file."
 SETTINGS_FILES = {

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from vyrec.errors import CheckpointError, ConfigError
 from vyrec.formats.checkpoint import Checkpoint
-from vyrec.formats.gguf_files import LONGEST_HEADER, EndsEarly, read_gguf, read_header
-from vyrec.formats.gguf_names import GgufModel, labels, matching, models_among
-from vyrec.formats.gguf_shards import join_shards
-from vyrec.formats.hub_model import HubModel
+from vyrec.formats.gguf.headers import LONGEST_HEADER, EndsEarly, read_gguf, read_header
+from vyrec.formats.gguf.shards import join_shards
+from vyrec.formats.gguf.tags import GgufModel, labels, matching, models_among
+from vyrec.formats.hub.model import HubModel
 from vyrec.formats.model_folders import GENERATION_CONFIG
 
 # A later shard's index takes a few kilobytes, and a vocabulary some megabytes.

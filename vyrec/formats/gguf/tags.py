@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from vyrec.formats.gguf_shards import SHARD_NAME, shard_names
+from vyrec.formats.gguf.shards import SHARD_NAME, shard_names
 
 SUFFIX = ".gguf"
 QUANTISATION = re.compile(r"(?<![a-z0-9])(UD-)?([IT]?Q\d|(BF|FP?)(16|32)(?![a-z0-9])|(MX|NV)FP\d).*", re.IGNORECASE)

@@ -7,13 +7,12 @@ from fnmatch import fnmatchcase
 from vyrec.errors import CheckpointError, ConfigError
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
 from vyrec.formats.files import DOWNLOAD_AGAIN, check_apart, check_json_size, read_config
-from vyrec.formats.gguf_names import labels, models_among
-from vyrec.formats.hub import each_at_once
-from vyrec.formats.hub_model import HubModel
+from vyrec.formats.gguf.tags import labels, models_among
+from vyrec.formats.hub.model import HubModel
+from vyrec.formats.hub.repository import each_at_once
 from vyrec.formats.local_files import open_config, open_folder
 from vyrec.formats.model_folders import CONFIG, GENERATION_CONFIG
-from vyrec.formats.quantisation import SETTINGS_FILES, refuse_stored_quantisation
-from vyrec.formats.safetensors_files import (
+from vyrec.formats.safetensors.index import (
     LENGTH_BYTES,
     LONGEST_HEADER,
     SHARD_INDEX,
@@ -23,6 +22,7 @@ from vyrec.formats.safetensors_files import (
     needed_homes,
     without_repeats,
 )
+from vyrec.formats.safetensors.quantisation import SETTINGS_FILES, refuse_stored_quantisation
 
 SMALL_FILES = (
     CONFIG,

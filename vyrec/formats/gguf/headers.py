@@ -25,8 +25,8 @@ from vyrec.errors import CheckpointError
 from vyrec.formats.catalogue import FORMATS
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
 from vyrec.formats.files import DEEPEST, DOWNLOAD_AGAIN, check_apart, check_within_file, opened
-from vyrec.formats.gguf_shards import join_shards
-from vyrec.formats.gguf_types import name_of
+from vyrec.formats.gguf.shards import join_shards
+from vyrec.formats.gguf.tensor_types import name_of
 from vyrec.formats.indices import INDEX_FORMATS
 from vyrec.formats.open_files import OpenFile, Version
 

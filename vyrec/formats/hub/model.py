@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
 from vyrec.formats.checkpoint import Checkpoint
-from vyrec.formats.hub import Snapshot
+from vyrec.formats.hub.repository import Snapshot
 
 
 @dataclass(frozen=True)

@@ -33,7 +33,7 @@ from huggingface_hub.errors import (
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
 from vyrec.errors import CheckpointError, Error
-from vyrec.formats.hub_names import COMMIT, HubName
+from vyrec.formats.hub.names import COMMIT, HubName
 
 CONNECTIONS = 8
 LOG_IN = "run `hf auth login`, or set HF_TOKEN, with a token that may read it"

@@ -6,10 +6,10 @@ from contextlib import suppress
 from huggingface_hub import constants
 
 from vyrec.errors import CheckpointError, Error
-from vyrec.formats.hub import HubError, Snapshot, cached_snapshots, current_snapshot
-from vyrec.formats.hub_folder import HubFolder
-from vyrec.formats.hub_model import HubModel
-from vyrec.formats.hub_names import HubName
+from vyrec.formats.hub.folder import HubFolder
+from vyrec.formats.hub.model import HubModel
+from vyrec.formats.hub.names import HubName
+from vyrec.formats.hub.repository import HubError, Snapshot, cached_snapshots, current_snapshot
 
 CACHED_SECONDS, UNCACHED_SECONDS = 3.0, 60.0
 """How long the hub may take to name a commit, with and without a cached model to fall back on."""
@@ -52,7 +52,7 @@ def cached_model(name: HubName, *, weights: bool) -> HubModel | None:
 def model_in(snapshot: Snapshot) -> HubModel:
     if snapshot.name.tag is None:
         return HubFolder(snapshot)
-    from vyrec.formats.hub_gguf import HubGguf  # The gguf library is slow to import.
+    from vyrec.formats.hub.gguf_model import HubGguf  # The gguf library is slow to import.
 
     return HubGguf(snapshot)
 

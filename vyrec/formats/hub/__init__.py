@@ -1,0 +1,1 @@
+"""Finds and fetches models on the Hugging Face hub."""
