@@ -8,7 +8,7 @@ import numpy as np
 from mpi4py import MPI
 
 import vyrec
-from vyrec.driver.artifacts import artifact_for, outline_for
+from vyrec.driver.artifacts import artifact_for, manifest_for
 from vyrec.driver.loading import opened
 from vyrec.driver.options import Options
 from vyrec.runtime.ranks.ring import gathered
@@ -43,7 +43,7 @@ def main(folder):
             np.save(folder / f"{name}-1.npy", logits_of(model))
         for split in (SPLITS[ranks] for ranks in counts_for(name)):
             source = opened(options["source"], Options.checked(precision=options["precision"], passes=split), None)
-            outline_for(*source)
+            manifest_for(*source)
             artifact_for(*source)
     gathered(world, None)
     for comm in (world, world.Split(0 if world.rank < 2 else MPI.UNDEFINED)):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vyrec.driver.artifacts import outline_for
+from vyrec.driver.artifacts import manifest_for
 from vyrec.driver.options import Options
 from vyrec.driver.placement.experts import Needs, expert_bytes
 from vyrec.driver.sources import open_source
@@ -18,12 +18,12 @@ def in_pieces(model, tokens):
         return np.concatenate([sequence.feed(piece, all_logits=True) for piece in pieces])
 
 
-def outlined(source, **options):
-    return step_of(outline_for(*open_source(source, Options.checked(**options), download=False)))
+def planned_step(source, **options):
+    return step_of(manifest_for(*open_source(source, Options.checked(**options), download=False)))
 
 
 def budget_for(source, layers, **options):
     """Bytes that are too few by a little less than the routed experts of so many layers."""
-    step = outlined(source, **options)
+    step = planned_step(source, **options)
     whole = Needs(step, options["context"], options.get("target") == "vulkan").whole(step.bounds["tokens"])
     return whole - int((layers - 0.5) * max(expert_bytes(step).values()))

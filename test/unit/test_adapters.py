@@ -40,7 +40,7 @@ def assert_merges(tmp_path, variant, lora, base=None, **changes):
 
 
 def step_of(source, **options):
-    return compiler.outline(*open_source(source, Options.checked(**options), download=False)).programs["step"]
+    return compiler.compile_manifest(*open_source(source, Options.checked(**options), download=False)).programs["step"]
 
 
 @pytest.mark.parametrize(

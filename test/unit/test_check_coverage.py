@@ -46,13 +46,13 @@ def test_each_class_of_dispatches_runs_at_its_limit_and_past_each_threshold():
     paths = Paths(dispatched_tokens={16}, dispatched_pages={2}, tokens={6, 200}, positions={256, 4096})
     steps = Planner(paths, Reach(longest=2**20), 512, 2**20).steps()
     assert steps[0].tokens > 200
-    later = [(step.tokens, [segment.history for segment in step.segments]) for step in steps[3:]]
+    later = [(step.tokens, [segment.kv_context for segment in step.segments]) for step in steps[3:]]
     assert later == [(16, [64]), (16, [5120, 320, 192, 0]), (17, [64]), (17, [5120, 320, 192, 0])]
 
 
 def test_small_steps_still_reach_a_long_history():
     steps = Planner(Paths(positions={256}), Reach(), 17, 2**20).steps()
-    assert max(step.tokens for step in steps) == 17 and steps[-1].segments[0].history == 320
+    assert max(step.tokens for step in steps) == 17 and steps[-1].segments[0].kv_context == 320
 
 
 def test_a_step_that_is_too_slow_is_reported():

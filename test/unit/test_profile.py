@@ -9,7 +9,7 @@ import pytest
 from support import write_gguf
 
 import vyrec
-from vyrec.runtime.manifest import History
+from vyrec.runtime.manifest import KvRead
 from vyrec.runtime.timeline import Timeline
 from vyrec.targets.cpu import host
 from vyrec.tools.bench import benchmark
@@ -79,19 +79,19 @@ def is_down(dispatch):
 
 
 @pytest.mark.parametrize(
-    ("history", "expected"),
+    ("read", "expected"),
     [
-        (History(1, 1, None, False, 0), (101 + 102 + 103, 103)),
-        (History(1, 1, 8, True, 0), (24, 10)),
-        (History(1, 1, 8, False, 0), (24, 24)),
-        (History(1, 2, 40, False, 0), (120, 51)),
-        (History(1, 1, 4, True, 0, every=2), (4, 4)),
-        (History(1, 1, 128, True, 0, every=128), (0, 0)),
-        (History(1, 1, None, False, 0, beyond=102), (103, 103)),
+        (KvRead(1, 1, None, False, 0), (101 + 102 + 103, 103)),
+        (KvRead(1, 1, 8, True, 0), (24, 10)),
+        (KvRead(1, 1, 8, False, 0), (24, 24)),
+        (KvRead(1, 2, 40, False, 0), (120, 51)),
+        (KvRead(1, 1, 4, True, 0, every=2), (4, 4)),
+        (KvRead(1, 1, 128, True, 0, every=128), (0, 0)),
+        (KvRead(1, 1, None, False, 0, beyond=102), (103, 103)),
     ],
 )
-def test_rows_of_windows_blocks_and_choices(history, expected):
-    assert rows_read(history, range(100, 103)) == expected
+def test_rows_of_windows_blocks_and_choices(read, expected):
+    assert rows_read(read, range(100, 103)) == expected
 
 
 def test_a_trace_agrees_with_the_profile_and_no_worker_overlaps_itself(model, tmp_path):

@@ -10,7 +10,7 @@ from support.wrong_passes import plugin
 from vyrec.dialects import nn
 from vyrec.dialects.module import symbols
 from vyrec.dialects.text import parse, show
-from vyrec.driver.compiler import build_module, outline
+from vyrec.driver.compiler import build_module, compile_manifest
 from vyrec.driver.options import Options
 from vyrec.driver.sources import open_source
 from vyrec.driver.toolchain import Toolchain
@@ -162,7 +162,7 @@ def test_a_model_scales_down_and_a_layer_stands_alone(tmp_path, config):
 
 def test_the_plan_of_v4_flash(tmp_path):
     source, options = source_of(tmp_path, FLASH, precision="fast")
-    step, context = step_of(outline(source, options)), 32768
+    step, context = step_of(compile_manifest(source, options)), 32768
     assert planning.count_parameters(step) == 284_332_240_471
     assert round(sum(dispatch.parameters for dispatch in step.dispatches), -7) == 13_270_000_000
     rows = 43 * 128 + 21 * 512 + 20 * context // 128

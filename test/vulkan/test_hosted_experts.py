@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from support import write_gguf, write_hub
 from support.changes import before_next_call, overwrite, truncate
 from support.logits import TOKENS, assert_close, reference_logits, tokens_for
-from support.placing import MOE_FAMILIES, budget_for, in_pieces, outlined
+from support.placing import MOE_FAMILIES, budget_for, in_pieces, planned_step
 from unit.test_fast_models import QUANTISED_ERROR
 
 import vyrec
@@ -35,7 +35,7 @@ def whole_budget(monkeypatch):
 def test_hosted_and_streamed_experts_keep_the_logits(tmp_path, variant):
     """The first two pieces are streamed, and the others run on the CPU."""
     source, tokens = write_hub(tmp_path, variant), tokens_for(variant)
-    layers = ",".join(map(str, sorted(expert_bytes(outlined(source, **EXACT)))[-2:]))
+    layers = ",".join(map(str, sorted(expert_bytes(planned_step(source, **EXACT)))[-2:]))
     with vyrec.load(source, passes=f"place-experts{{host={layers} stream_from=8}}", **EXACT) as model:
         assert share_of(model).stream_from == 8
         assert_close(in_pieces(model, tokens), reference_logits(source, tokens))

@@ -49,8 +49,8 @@ def lines_of(report: "Report") -> Iterator[str]:
     yield f"{report.source}: precision {report.precision}, {weights}, seed {report.seed}, for {report.target}"
     yield from report.notes
     if (difference := report.difference) is None:
-        history = f", in sequences of up to {report.positions:,}" if report.positions else ""
-        yield f"The steps have up to {report.tokens:,} tokens{history}."
+        lengths = f", in sequences of up to {report.positions:,}" if report.positions else ""
+        yield f"The steps have up to {report.tokens:,} tokens{lengths}."
         yield (
             f"ok: {report.kernels} kernels agree with the reference in prefill and decode. "
             f"The largest error is {report.largest_error:.1e}, where {report.tolerance:.0e} is allowed."

@@ -45,16 +45,16 @@ def artifact_for(
     return pointing_to(source, artifact)
 
 
-def outline_for(source: Source, options: Options) -> Manifest:
+def manifest_for(source: Source, options: Options) -> Manifest:
     """A manifest with all sizes, which takes a fraction of a compile."""
     if isinstance(source, ArtifactSource):
         return artifact_for(source, options).manifest
     options = options if isinstance(source, IrSource) else options.over(DEFAULTS)
-    entry = cache.cache_entry(source, options, plugins_for(options.plugins), ".outline")
+    entry = cache.cache_entry(source, options, plugins_for(options.plugins), ".manifest")
     if (artifact := cache.fetch(entry)) is None:
-        from vyrec.driver.compiler import outline
+        from vyrec.driver.compiler import compile_manifest
 
-        cache.store(artifact := Artifact(outline(source, options), b""), entry)
+        cache.store(artifact := Artifact(compile_manifest(source, options), b""), entry)
     return pointing_to(source, artifact).manifest
 
 

@@ -15,7 +15,7 @@ from vyrec.dialects.origins import layer_of
 from vyrec.driver.launches import condition_of
 from vyrec.formats.catalogue import BF16
 from vyrec.passes.target import target_of
-from vyrec.runtime.manifest import Arithmetic, Cost, Dispatch, History, Manifest, WeightUse
+from vyrec.runtime.manifest import Arithmetic, Cost, Dispatch, KvRead, Manifest, WeightUse
 
 
 def describe_dispatches(program: exec.ProgramOp, host: Manifest | None) -> Iterator[Dispatch]:
@@ -52,7 +52,7 @@ def cost_of(op: exec.DispatchOp, summary: exec.KernelSummary, module: ModuleOp) 
         row_operations=summary.operations,
         arithmetic=arithmetic_of(op, module),
         weights=tuple(WeightUse(weight.size({}), share) for weight, share in weights),
-        histories=tuple(kv_reads(accesses, summary.kv_operations)),
+        kv_reads=tuple(kv_reads(accesses, summary.kv_operations)),
         row_parameters=round(sum(parameters)),
     )
 
@@ -73,14 +73,14 @@ def activation_bytes(layout: Layout, access: nn.Access, rows: str) -> int:
     return count * math.prod(layout.shape[1:-1]) * row_bytes(layout)
 
 
-def kv_reads(accesses: Mapping[SSAValue, nn.Access], operations: int) -> Iterator[History]:
+def kv_reads(accesses: Mapping[SSAValue, nn.Access], operations: int) -> Iterator[KvRead]:
     """Caches that are read alike hold parts of one row. Views of one cache, as MLA's keys and values, count once."""
-    sizes, caches = Counter[History](), {exec.root_of(buffer)[0]: how for buffer, how in accesses.items()}
+    sizes, caches = Counter[KvRead](), {exec.root_of(buffer)[0]: how for buffer, how in accesses.items()}
     for buffer, how in caches.items():
         if isinstance(how, nn.KvRows):
-            read = History(0, how.ratio, how.top_k or None, False, operations, beyond=how.beyond)
+            read = KvRead(0, how.ratio, how.top_k or None, False, operations, beyond=how.beyond)
         elif isinstance(how, nn.KvWindow):
-            read = History(0, 1, how.size, True, operations, every=how.every)
+            read = KvRead(0, 1, how.size, True, operations, every=how.every)
         else:
             continue
         sizes[read] += kv_row_bytes(layout_of(buffer))

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from vyrec.driver.artifacts import artifact_for, outline_for
+from vyrec.driver.artifacts import artifact_for, manifest_for
 from vyrec.driver.model import Model
 from vyrec.driver.options import Options
 from vyrec.driver.pending_weights import PendingWeights
@@ -100,7 +100,7 @@ def load_model(
     artifact, usual = None, replace(options, context=None)
     if not (options.memory or options.gpu_memory):  # Otherwise its code would seldom be the one that runs.
         artifact = artifact_for(source, usual, progress=progress)
-    whole = artifact.manifest if artifact else outline_for(source, usual)
+    whole = artifact.manifest if artifact else manifest_for(source, usual)
     device = device_of(source, whole, options)
     pending = PendingWeights(source, whole, options, stand_in, text)
     if (fitting := fitted(source, options, whole, device, pending.are_stored)) != usual or artifact is None:
@@ -170,18 +170,18 @@ def fitted(
 ) -> Options:
     """The options to compile with, so that the model fits. `whole` has them all but the context."""
 
-    def outlined(options: Options) -> tuple[Manifest, Entry]:
-        return (manifest := outline_for(source, options)), own_step(manifest)
+    def compiled(options: Options) -> tuple[Manifest, Entry]:
+        return (manifest := manifest_for(source, options)), own_step(manifest)
 
     step = own_step(whole)
     if options.context and step.limit_of("positions") and options.context > largest_context(step, device):
-        whole, step = outlined(options)
+        whole, step = compiled(options)
         usual = options
     else:
         usual = replace(options, context=None)
     if not is_placeable(source):
         return usual
-    found = placed(options, (whole, step), outlined, device, can_map)
+    found = placed(options, (whole, step), compiled, device, can_map)
     return usual if found is options else found
 
 
@@ -189,10 +189,10 @@ def within_budget(source: Source, options: Options) -> Options:
     """Without a stated budget, what is compiled does not depend on the memory that is free now."""
     if not (options.memory or options.gpu_memory):
         return options
-    whole = outline_for(source, replace(options, context=None))
+    whole = manifest_for(source, replace(options, context=None))
     found = fitted(source, options, whole, device := device_of(source, whole, options))
     found = replace(found, context=found.context or options.context)
-    plan_budget(step_of(outline_for(source, found)), device, found.context, None)  # It refuses what still is too large.
+    plan_budget(step_of(manifest_for(source, found)), device, found.context, None)  # It refuses what is too large.
     return found
 
 

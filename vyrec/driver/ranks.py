@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from vyrec.driver.artifacts import artifact_for, outline_for
+from vyrec.driver.artifacts import artifact_for, manifest_for
 from vyrec.driver.cache import compiler_digest
 from vyrec.driver.digests import digest, digest_config, digest_index, digest_sample
 from vyrec.driver.loading import PathName, check_fits, device_of, fitted, opened
@@ -59,7 +59,7 @@ def load_share(
     source, options = opened(name, options, stand_in, text)
     options, memory_share = own_part(options, comm)
     check_alike(comm, hosts, source.name, {"version of vyrec": compiler_digest()})
-    whole = outline_for(source, replace(options, context=None))
+    whole = manifest_for(source, replace(options, context=None))
     pending = PendingWeights(source, whole, options, stand_in, text)
     if not (downloads := any(gathered(comm, pending.need_download))):
         check_alike(comm, hosts, source.name, {"checkpoint": identity_of(source, pending.fetch())})
@@ -77,7 +77,7 @@ def load_share(
             raise ConfigError(f"{source.name} is split for {len(manifest.stages)} ranks, but {comm.size} were started.")
         return manifest.stages[comm.rank]
 
-    parted = outline_for(source, replace(options, context=None))
+    parted = manifest_for(source, replace(options, context=None))
     artifact = artifact_for(source, fitted(source, options, parted, device, pending.are_stored, own_step))
     entry = own_step(artifact.manifest)
     budget, share = (

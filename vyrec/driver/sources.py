@@ -79,9 +79,9 @@ def open_source(
         device_for(options)
     opened = hub_source(found, options, weights=True)
     if opened.download:
-        from vyrec.driver.compiler import outline
+        from vyrec.driver.compiler import compile_manifest
 
-        outline(opened, options)
+        compile_manifest(opened, options)
     return fetched(opened), options
 
 

@@ -42,7 +42,7 @@ def attention(
             end = (start + together).min(tokens) - 1
             token = (start + k.rows(height) // span).min(end)
         queries = Queries.of(query, keys, optional, token, heads, op.scale.data)
-        # A part past the end of the history has nothing to do.
+        # A split past the end of the KV context has nothing to do.
         stop = (part[0] + 1).min(splits_in_use(optional["positions"][token], parts, run)) if split else 1
         for own in k.loop(part[0] if split else 0, stop):
             softmax = Softmax(k, values, head_tile)
@@ -61,7 +61,7 @@ def attention(
 def attention_through_splits(
     k: Kernel, op: nn.AttentionOp, query: Ref, keys: Ref, values: Ref, result: Ref, optional: dict[str, Ref]
 ) -> None:
-    """A task takes `task_rows` blocks of heads through one part after another, so that a part stays in cache."""
+    """A task takes `task_rows` blocks of heads through one KV split after another, so that it stays in cache."""
     (tokens, all_heads, width), key_heads, parts, run = result.shape, keys.shape[1], op.parts.data, op.run.data
     if k.tiling.staged:
         raise CompileError("attention that joins its own parts cannot be staged")
@@ -71,7 +71,7 @@ def attention_through_splits(
         outputs, softmaxes = k.local(together, height, parts, width), k.local(together, height, 2, parts)
 
         def blocks() -> Iterator[tuple[Value, Value, Value, Value]]:
-            """Each one's number in the task, token, first member of the group, and parts in use."""
+            """Each one's number in the task, token, first member of the group, and splits in use."""
             for own in k.loop(0, (tokens * each - chunk * together).min(together)):
                 token, number = (chunk * together + own) // each, (chunk * together + own) % each
                 yield own, token, number * height, splits_in_use(optional["positions"][token], parts, run)
@@ -102,7 +102,7 @@ def splits_in_use(position: Value, parts: int, run: int) -> Value:
 
 
 def split_weights(k: Kernel, softmax: Ref, query: tuple[Value, ...], used: Value) -> Ref:
-    """What each part weighs in a query's result."""
+    """What each split weighs in a query's result."""
     wide = ceil_div(softmax.shape[-1], k.tiling.columns) * k.tiling.columns
     each, shares = k.columns(0, used, wide), k.local(wide)
     maxima = each.outside(softmax[*query, 0, each], -math.inf)

@@ -1,4 +1,4 @@
-"""Ranks the rows of a history for each token, and chooses the best."""
+"""Scores the KV rows for each token, and finds the top k."""
 
 from collections.abc import Iterator
 
@@ -31,15 +31,15 @@ def indexer_scores(
     with k.grid(tokens, parts) as (token, part):
         seen = (positions[token] + 1) // ratio
         count, table = (seen > op.top_k.data).select(seen, 0), tables[token]
-        history = GatheredKv(k, count, lambda row: in_pages(pages, table, row, ratio), together)
+        context = GatheredKv(k, count, lambda row: in_pages(pages, table, row, ratio), together)
         rows, weighted = k.rows(height), k.local(height, together)
-        for turn in k.loop(0, ceil_div(history.page_count + (parts - part), parts) - 1):
-            filled = history.select_page(page := turn * parts + part)
+        for turn in k.loop(0, ceil_div(context.page_count + (parts - part), parts) - 1):
+            filled = context.select_page(page := turn * parts + part)
             for number in k.loop(0, 1 if together >= nn.PAGE else ceil_div(filled, together)):
                 slots, sums = k.columns(number, filled, together), Variable(k.full(0.0, height, together))
                 for first in k.loop(0, ceil_div(heads, height), [sums]):
                     head = (first * height + rows).min(heads - 1)
-                    scores = k.dot(query.at(token, head, DEPTH), history.at(keys, slots, DEPTH), width)
+                    scores = k.dot(query.at(token, head, DEPTH), context.at(keys, slots, DEPTH), width)
                     weight = (first * height + rows < heads).select(weights[token, head], 0.0)
                     sums.value = scores.max(0.0).fma(weight, sums.value)
                 weighted[rows, k.columns(0, together)] = sums.value

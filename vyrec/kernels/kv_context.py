@@ -18,7 +18,7 @@ class KvContext:
         self.page_count = ceil_div(length, nn.PAGE)
 
     def select_page(self, number: Value) -> Value:
-        """Make page `number` of the history the current one, and give how many rows it has."""
+        """Make page `number` of the context the current one, and give how many rows it has."""
         self.number, self.page = number, number if self.pages is None else self.pages[self.table + number]
         return (self.length - number * nn.PAGE).min(nn.PAGE)
 

@@ -11,13 +11,13 @@ from vyrec.kernels.kv_context import KvContext
 from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, Slab, ceil_div
 
 LOWEST = -3.0e38
-"""A peak that is finite, so that a row may sit out the pages of another sequence."""
+"""A running max that is finite, so that a row may sit out the pages of another sequence."""
 
 
 class Sums:
     """A row of sums for each query: in registers if one block spans it, and otherwise in scratch memory.
 
-    On cooperative matrices they never leave the registers. A task then has one `head_tile` of the columns.
+    On tensor cores they never leave the registers. A task then has one `head_tile` of the columns.
     """
 
     def __init__(self, k: Kernel, height: int, width: int, head_tile: Value) -> None:
@@ -54,7 +54,7 @@ class Queries:
 
 
 class Softmax:
-    """For each query, the highest score so far, and the mass and the weighted values relative to it."""
+    """For each query, the running max of its scores, and the running sum and weighted values relative to it."""
 
     def __init__(self, k: Kernel, values: Ref, head_tile: Value) -> None:
         """All caches of values that it meets have the width and format of `values`."""
@@ -113,7 +113,7 @@ class Softmax:
             self.sums.keep(columns, k.dot(*sides, count, start=rescaled, staged=k.tiling.staged_values))
 
     def add_split(self, queries: Queries, values: Ref, context: KvContext, part: Value, parts: int, run: int) -> None:
-        """Add the pages of one part, to which the history is dealt `run` pages at a time."""
+        """Add the pages of one KV split. They go round-robin to the splits, `run` at a time."""
         count = context.page_count
         if run == 1:
             turns = ceil_div(count - part, parts)

@@ -18,10 +18,10 @@ from vyrec.targets import Cpu
 GROUP = max(ACTIVATIONS)
 """A block that may be stored quantised spans whole groups."""
 PREFETCH_BYTES = 6144
-BLOCKS_A_PART = 4
-"""Of heads that meet a part of a history while it is in cache."""
-TASKS_A_HISTORY = 32
-"""That rank one token's rows."""
+BLOCKS_A_SPLIT = 4
+"""Of heads that meet one KV split while it is in the CPU's cache."""
+INDEXER_TASKS = 32
+"""That score one token's KV rows."""
 TASKS_A_TOKEN, HEADS_A_TASK, MOST_SPLITS = 128, 8, 32
 """Of split-KV attention. They do not follow the count of threads, on which no result's bits may depend."""
 PAGES_AT_ONCE = 4
@@ -73,7 +73,7 @@ def for_attention(op: nn.HeadsAttendOp | nn.SparseAttentionOp, target: Cpu) -> T
     columns = math.gcd(vectors * target.lanes, math.ceil(width / target.lanes) * target.lanes)
     whole = max(columns, GROUP) if exec.stored_format(op).is_quantised else columns
     keys = min(target.lanes, nn.PAGE)
-    blocks = BLOCKS_A_PART if isinstance(op, nn.AttentionOp) and op.parts.data > 1 else 1
+    blocks = BLOCKS_A_SPLIT if isinstance(op, nn.AttentionOp) and op.parts.data > 1 else 1
     tiling = Tiling(whole, (height,), blocks, dot_columns=columns, keys=keys, key_dot_columns=min(vectors, 4))
     return tiling if isinstance(op, nn.SparseAttentionOp) else replace(tiling, prefetch=PREFETCH_BYTES)
 
@@ -85,7 +85,7 @@ def for_join(op: nn.MergeSplitsOp, target: Cpu) -> Tiling:
 def for_rank(op: nn.IndexerScoresOp, target: Cpu) -> Tiling:
     heads, budget = nn.shape_of(op.query)[1], sums_in_registers(target)
     height = math.ceil(heads / math.ceil(heads / (budget // 4)))
-    return Tiling(target.lanes, (height,), run_tasks=TASKS_A_HISTORY, dot_columns=4)
+    return Tiling(target.lanes, (height,), run_tasks=INDEXER_TASKS, dot_columns=4)
 
 
 def for_stream_logits(op: nn.StreamLogitsOp, target: Cpu) -> Tiling:

@@ -1,4 +1,4 @@
-"""With many tokens on cooperative matrices, keep activations as float16 instead of 8 bits.
+"""In a prefill on tensor cores, keep activations as float16 instead of 8 bits.
 
 Matrices multiply float16 anyway. Every task would decode its rows again, and their producer would reduce to round.
 """

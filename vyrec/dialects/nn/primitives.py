@@ -183,10 +183,10 @@ class AttentionOp(HeadsAttendOp):
 
 @irdl_op_definition
 class AttentionSplitsOp(HeadsAttendOp):
-    """`nn.attention` over each of `P` parts of a paged history alone. The parts take its pages in turn, `run` each.
+    """Split-KV attention, as in flash decoding. Pages go round-robin to `P` splits, `run` at a time.
 
-    `result` is `[tokens, heads, P, width]`. `softmax [tokens, heads, 2, P]` holds each part's highest score, and the
-    sum of `exp(score - highest)`. For a part with no page, both are unspecified.
+    `result` is `[tokens, heads, P, width]`. `softmax [tokens, heads, 2, P]` holds each split's highest score, and the
+    sum of `exp(score - highest)`. For a split with no page, both are unspecified.
     """
 
     name = "nn.attention_splits"

@@ -1,4 +1,4 @@
-"""Layers that attend to part of a history: a window of it, compressed rows, or the rows that an indexer chooses.
+"""Layers that attend to part of a KV context: a sliding window, compressed rows, or an indexer's top-k.
 
 A sliding-window cache keeps rows only for the latest positions. Token `t` has the entry `places[t]` of `slots`, and the
 positions before its own have the entries before that. Slot `s` is row `s % PAGE` of page `s // PAGE`.

@@ -37,7 +37,7 @@ def compile_module(module: ModuleOp, toolchain: Toolchain | None = None) -> Arti
 
 
 @without_collection()
-def outline(source: Compilable, options: Options) -> Manifest:
+def compile_manifest(source: Compilable, options: Options) -> Manifest:
     """The manifest without code. The exec level has fixed every size."""
     toolchain = Toolchain(options)
     with toolchain.active():

@@ -123,7 +123,7 @@ def placements(needs: Needs, device: Device, room: int, can_map: bool) -> Iterat
 
 
 def placed(
-    options: Options, whole: tuple[Manifest, Entry], outlined: Compiled, device: Device, can_map: bool
+    options: Options, whole: tuple[Manifest, Entry], compiled: Compiled, device: Device, can_map: bool
 ) -> Options:
     """The options with which the model fits: the same, if it does already or nothing can help."""
     manifest, step = whole
@@ -136,12 +136,12 @@ def placed(
     for context in [options.context] if options.context else dict.fromkeys(min(size, longest) for size in CONTEXTS):
         sized, room = replace(options, context=context), available
         needs = Needs(
-            outlined(sized)[1] if step.limit_of("positions") else step, context, not isinstance(device, CpuDevice)
+            compiled(sized)[1] if step.limit_of("positions") else step, context, not isinstance(device, CpuDevice)
         )
         for _ in range(ATTEMPTS):
             if (placement := next(placements(needs, device, room, can_map), None)) is None:
                 break
-            found = outlined(placement.added_to(sized))[1]
+            found = compiled(placement.added_to(sized))[1]
             if (excess := Needs(found, context, needs.is_gpu).whole(found.bounds["tokens"]) - available) <= 0:
                 return placement.added_to(sized)
             room -= max(excess, available - room)

@@ -1,4 +1,4 @@
-"""Layers that attend to part of a history."""
+"""Layers that attend to part of a KV context."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""The primitives of attention to part of a history."""
+"""The primitives of attention to part of a KV context."""
 
 import numpy as np
 

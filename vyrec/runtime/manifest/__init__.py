@@ -1,7 +1,7 @@
 """All that the runtime must know about compiled programs, as plain data."""
 
 from vyrec.runtime.manifest.buffers import ARRAY_FORMATS, Buffer, SlidingCache
-from vyrec.runtime.manifest.costs import Arithmetic, Cost, Dispatch, History, WeightUse
+from vyrec.runtime.manifest.costs import Arithmetic, Cost, Dispatch, KvRead, WeightUse
 from vyrec.runtime.manifest.launches import Condition, Kernel, Launch, Operand, Region, Span
 from vyrec.runtime.manifest.programs import STEP, Entry, Manifest
 from vyrec.runtime.manifest.weights import Constant, Weight
@@ -15,7 +15,7 @@ __all__ = [
     "Cost",
     "Dispatch",
     "Entry",
-    "History",
+    "KvRead",
     "Kernel",
     "Launch",
     "Manifest",

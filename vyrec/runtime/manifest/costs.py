@@ -15,7 +15,7 @@ class WeightUse(NamedTuple):
     """Of it that one row reads: less than 1 for experts and embeddings."""
 
 
-class History(NamedTuple):
+class KvRead(NamedTuple):
     """The KV cache rows that a token reads: one for each `ratio` positions, but no more than `most`."""
 
     row_bytes: int
@@ -43,7 +43,7 @@ class Cost(NamedTuple):
     """On weights."""
     arithmetic: Arithmetic
     weights: tuple[WeightUse, ...]
-    histories: tuple[History, ...]
+    kv_reads: tuple[KvRead, ...]
     row_parameters: int
     """That one row reads."""
 
@@ -73,10 +73,10 @@ class Dispatch(Record):
         return self.cost.row_operations if prefills else 0
 
     @property
-    def cache_reads(self) -> tuple[History, ...]:
+    def cache_reads(self) -> tuple[KvRead, ...]:
         """Of a decoded token in a long sequence. A block that only its last token reads counts as one row a token."""
-        histories = self.cost.histories if self._runs(page_entries=LARGE) else ()
-        return tuple(history._replace(most=1) if history.every > 1 else history for history in histories)
+        kv_reads = self.cost.kv_reads if self._runs(page_entries=LARGE) else ()
+        return tuple(read._replace(most=1) if read.every > 1 else read for read in kv_reads)
 
     def _runs(self, **sizes: int) -> bool:
         """In a step whose other sizes are 1."""

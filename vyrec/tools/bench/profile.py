@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from vyrec.runtime.manifest import Cost, Dispatch, History
+from vyrec.runtime.manifest import Cost, Dispatch, KvRead
 from vyrec.runtime.timeline import Timeline
 from vyrec.tools.roofline import Limits
 
@@ -40,13 +40,13 @@ def weight_bytes(cost: Cost, rows: int) -> float:
     return sum(use.size * (1 - (1 - use.share) ** rows) for use in cost.weights)
 
 
-def rows_read(history: History, run: range) -> tuple[int, int]:
+def rows_read(read: KvRead, run: range) -> tuple[int, int]:
     """By all the tokens of a run together, and how many of them are distinct."""
     lengths = np.arange(run.start + 1, run.stop + 1)
-    seen = lengths // history.ratio
-    each = np.minimum(seen, history.most or seen) * ((lengths % history.every == 0) & (seen > history.beyond))
+    seen = lengths // read.ratio
+    each = np.minimum(seen, read.most or seen) * ((lengths % read.every == 0) & (seen > read.beyond))
     total, readers = int(each.sum()), np.flatnonzero(each)
-    if history.slides and total:
+    if read.slides and total:
         return total, int(each[readers[0]] + readers[-1] - readers[0])
     return total, min(int(seen[-1]), total)
 
@@ -57,9 +57,9 @@ def work_of(cost: Cost, sizes: dict[str, int], runs: list[range]) -> tuple[float
         return 0, 0
     rows = sizes.get(cost.rows, 1)
     size, operations = weight_bytes(cost, rows) + rows * cost.row_bytes, rows * cost.row_operations
-    for history in cost.histories:
-        for total, distinct in (rows_read(history, run) for run in runs):
-            size, operations = size + distinct * history.row_bytes, operations + total * history.operations
+    for read in cost.kv_reads:
+        for total, distinct in (rows_read(read, run) for run in runs):
+            size, operations = size + distinct * read.row_bytes, operations + total * read.operations
     return size, operations
 
 

@@ -14,7 +14,7 @@ from vyrec.reference.numbers import Array, decode
 from vyrec.tools.check.paths import Thresholds
 from vyrec.tools.check.samples import concrete, distribution, indices
 from vyrec.tools.check.seeded_weights import random_blocks
-from vyrec.tools.check.sequences import History, Reach, Sequences
+from vyrec.tools.check.sequences import KvContext, Reach, Sequences
 from vyrec.tools.check.steps import LONG, Paths, Planner, Segment, Step
 
 
@@ -95,7 +95,7 @@ class Inputs:
         return Planner(paths, self.reach, most_tokens, most_pages, affordable)
 
     def short_steps(self) -> list[Step]:
-        """Enough for the reference alone, which has no paths: a few tokens, or all blocks and one long history."""
+        """Enough for the reference alone, which has no paths: a few tokens, or all blocks and one long context."""
         if not self.reach.selective and self.reach.period == nn.PAGE:
             return [Step("prefill", [Segment("first", min(3, self.most(self.token_size or 3)))], 3)]
         planner = self.planner(Thresholds(), {}, UNBOUNDED)
@@ -109,7 +109,7 @@ class Inputs:
             rows = step.rows(random)
             wanted = {self.length(self.output_rows): len(rows), "cache_rows": step.tokens + nn.PAGE}
             sizes = {size: min(wanted.get(size, step.tokens), most) for size, most in self.bounds.items()}
-            paging, slots = sequences.extend(*(self.history(sequences, *segment) for segment in self.fitted(step)))
+            paging, slots = sequences.extend(*(self.kv_context(sequences, *segment) for segment in self.fitted(step)))
             lists = dict.fromkeys(self.named(nn.BlockTable), paging[nn.BlockTable]) | slots
             needed = {nn.shape_of(self.arguments[name])[0]: len(entries) for name, entries in lists.items()}
             is_too_long = bool(lists) and paging[nn.Positions].max() >= self.reach.longest
@@ -125,13 +125,13 @@ class Inputs:
     def fitted(self, step: Step) -> list[Segment]:
         """A program for a fixed number of tokens takes just so many."""
         if isinstance(self.token_size, int) and step.tokens != self.token_size:
-            return [Segment(step.segments[0].history, self.token_size)]
+            return [Segment(step.segments[0].kv_context, self.token_size)]
         return step.segments
 
-    def history(self, sequences: Sequences, history: str | int, tokens: int) -> tuple[History, int]:
-        if isinstance(history, str):
-            return getattr(sequences, history), tokens
-        return sequences.repeated(self.reach.period, history), tokens
+    def kv_context(self, sequences: Sequences, kv_context: str | int, tokens: int) -> tuple[KvContext, int]:
+        if isinstance(kv_context, str):
+            return getattr(sequences, kv_context), tokens
+        return sequences.repeated(self.reach.period, kv_context), tokens
 
     def filled(
         self, sizes: dict[str, int], placed: Mapping[str, Array | None], random: np.random.Generator

@@ -35,7 +35,7 @@ class Reach:
 
 
 @dataclass
-class History:
+class KvContext:
     length: int = 0
     table: list[int] = field(default_factory=list)
     slots: dict[str, list[int]] = field(default_factory=dict)
@@ -48,7 +48,7 @@ class Sequences:
         """For each input that lists a sliding-window cache's slots, how many a page holds."""
         self.page_slots, self.pages = page_slots, 0
         self.free = {sliding: list[int]() for sliding in page_slots}
-        self.first, self.second = History(), History()
+        self.first, self.second = KvContext(), KvContext()
 
     def take_pages(self, count: int) -> range:
         self.pages += count
@@ -60,35 +60,35 @@ class Sequences:
             self.free[sliding] += range(first, first + self.page_slots[sliding])
         return self.free[sliding].pop()
 
-    def repeated(self, period: int, length: int) -> History:
-        """A long history at no cost: the first sequence's blocks of `period` positions, named again and again.
+    def repeated(self, period: int, length: int) -> KvContext:
+        """A long context at no cost: the first sequence's blocks of `period` positions, named again and again.
 
         Ever longer stretches take them in turn. If they were evenly mixed, to forget a part would change nothing.
         """
-        history, pages = History(length, slots={sliding: [] for sliding in self.first.slots}), period // nn.PAGE
+        kv_context, pages = KvContext(length, slots={sliding: [] for sliding in self.first.slots}), period // nn.PAGE
         for number in range(length // period):
             block = number.bit_length() % (self.first.length // period)
-            history.table += self.first.table[block * pages : (block + 1) * pages]
-            for sliding, slots in history.slots.items():
+            kv_context.table += self.first.table[block * pages : (block + 1) * pages]
+            for sliding, slots in kv_context.slots.items():
                 slots += self.first.slots[sliding][block * period : (block + 1) * period]
-        return history
+        return kv_context
 
-    def extend(self, *runs: tuple[History, int]) -> tuple[dict[type[nn.Domain], Array], dict[str, Array]]:
-        """The inputs of a call that adds that many tokens to each history: by domain, and slot mappings by name."""
+    def extend(self, *runs: tuple[KvContext, int]) -> tuple[dict[type[nn.Domain], Array], dict[str, Array]]:
+        """The inputs of a call that adds that many tokens to each context: by domain, and slot mappings by name."""
         paging = {kind: list[int]() for kind in (nn.Positions, nn.BlockTableOffsets, nn.BlockTable, nn.SlotIndex)}
         sliding_caches, entries = {sliding: list[int]() for sliding in self.page_slots}, 0
-        for history, count in (run for run in runs if run[1]):
-            positions = range(history.length, history.length + count)
-            history.length += count
-            history.table += self.take_pages(-(-history.length // nn.PAGE) - len(history.table))
+        for kv_context, count in (run for run in runs if run[1]):
+            positions = range(kv_context.length, kv_context.length + count)
+            kv_context.length += count
+            kv_context.table += self.take_pages(-(-kv_context.length // nn.PAGE) - len(kv_context.table))
             paging[nn.Positions] += positions
             paging[nn.SlotIndex] += (entries + position for position in positions)
             paging[nn.BlockTableOffsets] += [len(paging[nn.BlockTable])] * count
-            paging[nn.BlockTable] += history.table
+            paging[nn.BlockTable] += kv_context.table
             for sliding, listed in sliding_caches.items():
-                history.slots.setdefault(sliding, []).extend(self.take_slot(sliding) for _ in positions)
-                listed += history.slots[sliding]
-            entries += history.length
+                kv_context.slots.setdefault(sliding, []).extend(self.take_slot(sliding) for _ in positions)
+                listed += kv_context.slots[sliding]
+            entries += kv_context.length
         return {kind: np.array(each) for kind, each in paging.items()}, {
             n: np.array(s) for n, s in sliding_caches.items()
         }

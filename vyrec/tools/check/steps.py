@@ -21,7 +21,7 @@ LONGEST_PERIOD = 448
 MOST_PREFILL_CHUNKS = 20
 """A placement may allow only small steps."""
 BEYOND = 1.25
-"""A history goes so far past a threshold that what lies beyond it carries weight."""
+"""A KV context goes so far past a threshold that what lies beyond it carries weight."""
 CHEAP_CONTEXT = 1 << 14
 """A context up to this is also checked at its very end."""
 
@@ -29,7 +29,7 @@ CHEAP_CONTEXT = 1 << 14
 class Segment(NamedTuple):
     """New tokens of one sequence: of the "first" or the "second", or else of a new one with that many positions."""
 
-    history: str | int
+    kv_context: str | int
     tokens: int
 
 
@@ -83,7 +83,7 @@ class Planner:
 
     @property
     def first_length(self) -> int:
-        """It fills two pages and ends a block of every size. Long histories are made of those."""
+        """It fills two pages and ends a block of every size. Long contexts are made of those."""
         return max(min(max(self.reach.period, 2 * nn.PAGE) + 3, LONGEST_PERIOD + 3, self.longest - 4), 1)
 
     def crossed(self, thresholds: set[int]) -> int:
@@ -123,7 +123,7 @@ class Planner:
             left -= first
         return Step("prefill", segments, outputs)
 
-    def histories(self, room: int) -> list[int]:
+    def kv_lengths(self, room: int) -> list[int]:
         """A length past each threshold, in whole blocks, the longest first."""
         period, pages = self.reach.period, {each * nn.PAGE for each in self.paths.dispatched_pages}
         wanted = [each * BEYOND for each in self.paths.positions | pages if 2 * nn.PAGE <= each < self.longest - period]
@@ -148,16 +148,16 @@ class Planner:
             if tokens > self.affordable:
                 continue
             if pages[-1] < self.most_pages:
-                history = max(room, 0) // period * period if can_repeat else 0
-                yield Step(f"a step of {tokens} tokens at {history:,}", [Segment(history, tokens)], outputs)
-            elif can_repeat and (lengths := self.histories(room)):
+                kv_context = max(room, 0) // period * period if can_repeat else 0
+                yield Step(f"a step of {tokens} tokens at {kv_context:,}", [Segment(kv_context, tokens)], outputs)
+            elif can_repeat and (lengths := self.kv_lengths(room)):
                 yield from (Step(name, segments, outputs) for segments in self.shared_out(tokens, lengths))
                 name = f"{LONG}, with many tokens"
             elif not is_last:
                 yield Step(f"a step of {tokens} tokens", [Segment(0, tokens)], outputs)
 
     def shared_out(self, tokens: int, lengths: list[int]) -> Iterator[list[Segment]]:
-        """A token costs the reference as much as its history is long, so the spare ones start a sequence."""
+        """A token costs the reference as much as its context is long, so the spare ones start a sequence."""
         lengths = lengths.copy()
         while lengths:
             segments, left, pages = list[Segment](), tokens, self.most_pages - pages_of(tokens)
@@ -168,7 +168,7 @@ class Planner:
             if self.is_batched:
                 yield [*segments, Segment(0, left)]
             else:
-                yield [Segment(segments[0].history, tokens)]
+                yield [Segment(segments[0].kv_context, tokens)]
 
 
 def pages_of(positions: int) -> int:

@@ -136,7 +136,7 @@ def dispatches_at(program: exec.ProgramOp, sizes: Mapping[str, int]) -> list[exe
 def token_counts(program: exec.ProgramOp) -> dict[str, Mapping[str, int]]:
     """The sizes at which to draw a program, by a title. A GPU runs other kernels for few tokens than for many."""
     one, many = dict.fromkeys(program.largest, 1), program.largest
-    one |= {size: most for size, most in many.items() if size == "page_entries"}  # An indexer needs a long history.
+    one |= {size: most for size, most in many.items() if size == "page_entries"}  # An indexer needs a long context.
     if not set(dispatches_at(program, one)).isdisjoint(dispatches_at(program, many)):
         return {"": many}  # One list, in which only attention may have a twin.
     return {"for many tokens": many, "for one token": one}

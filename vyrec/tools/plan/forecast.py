@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from vyrec.driver.artifacts import outline_for
+from vyrec.driver.artifacts import manifest_for
 from vyrec.driver.loading import fitted
 from vyrec.driver.options import Options
 from vyrec.driver.placement.experts import BUS_BYTES
@@ -70,11 +70,11 @@ def forecast_for(
     """None for a model that stays whole. Each of several `ranks` is taken to have a machine like this one."""
     if ranks > 1:
         options = split(options, starts_for(step_of(whole), [device.available_memory()] * ranks))
-    parted = outline_for(source, replace(options, context=None))
+    parted = manifest_for(source, replace(options, context=None))
     shares, times, contexts = list[Share](), list[Times](), list[int]()
     host = cache(partial(measure_limits, describe_cpu("cpu"), device.host))
     for rank in range(len(parted.stages) or 1):
-        manifest = outline_for(source, fitted(source, options, parted, device, own_step=partial(step_at, rank)))
+        manifest = manifest_for(source, fitted(source, options, parted, device, own_step=partial(step_at, rank)))
         shares.append(share := Share.of(manifest, step := step_at(rank, manifest)))
         if ranks == 1 and not share.remarks():
             return None

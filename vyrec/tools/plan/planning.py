@@ -99,9 +99,9 @@ def plan_for(source: Source, options: Options, ranks: int = 1) -> Plan:
         manifest = artifact_for(source, options).manifest
     else:
         with overheads.counting("compiler"):
-            from vyrec.driver.compiler import outline
+            from vyrec.driver.compiler import compile_manifest
 
-            manifest = outline(source, options if isinstance(source, IrSource) else options.over(DEFAULTS))
+            manifest = compile_manifest(source, options if isinstance(source, IrSource) else options.over(DEFAULTS))
     step, target, notes = step_of(manifest), from_text(manifest.target), notes_on(source)
     try:
         device = open_device(target, options.threads, options.device, options.memory, options.gpu_memory)

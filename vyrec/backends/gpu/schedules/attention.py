@@ -55,7 +55,7 @@ def on_vectors(op: Attends, gpu: Gpu) -> Tiling:
     return Tiling(columns, (height,), dot_columns=8 * gpu.lanes, keys=keys, unroll=scaled(8, gpu), ways=(height, 1, 1))
 
 
-def band(op: Attends, gpu: Gpu, widest: int) -> int:
+def head_tile(op: Attends, gpu: Gpu, widest: int) -> int:
     return math.gcd(nn.shape_of(op.result)[-1], max(scaled(widest, gpu), narrowest(gpu)))
 
 
@@ -64,19 +64,19 @@ def for_parts(op: Attends, gpu: Gpu, widest: int = 256) -> Tiling:
     if not suits_matrices(op, gpu):
         return on_vectors(op, gpu)
     gpu = with_indices(gpu) if isinstance(op, nn.SparseAttentionOp) else gpu
-    return on_matrices(gpu, max(gpu.matrix_rows, FEWEST_QUERIES), band(op, gpu, widest), prefetch=4)
+    return on_matrices(gpu, max(gpu.matrix_rows, FEWEST_QUERIES), head_tile(op, gpu, widest), prefetch=4)
 
 
 def for_few_queries(op: Attends, gpu: Gpu) -> Tiling:
-    """Long histories go in parts, so these are short, and most of the device is free to take narrow bands."""
+    """Long KV contexts are split, so these are short, and most of the device is free for narrow head tiles."""
     return for_parts(op, gpu, widest=32)
 
 
 def for_attention(op: Attends, gpu: Gpu) -> Tiling:
-    """On matrices, neighbouring tokens share each page that is staged."""
+    """On tensor cores, neighbouring tokens share each page in shared memory."""
     if not suits_matrices(op, gpu):
         return on_vectors(op, gpu)
-    group, columns = nn.shape_of(op.result)[1] // nn.shape_of(op.keys)[1], band(op, gpu, 512)
+    group, columns = nn.shape_of(op.result)[1] // nn.shape_of(op.keys)[1], head_tile(op, gpu, 512)
     fitting = power_of_two(SUMS_A_LANE * subgroups(gpu, 8) * gpu.lanes / columns)
     height = max(min(fitting, MOST_QUERIES), gpu.matrix_rows, FEWEST_QUERIES)
     if isinstance(op, nn.SparseAttentionOp):

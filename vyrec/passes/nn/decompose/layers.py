@@ -1,4 +1,4 @@
-"""Attention over a whole history, MLPs, experts and the head."""
+"""Attention over a whole KV context, MLPs, experts and the head."""
 
 from collections.abc import Iterable
 
