@@ -41,10 +41,6 @@ MODULES = {
 }
 SHARED_WITH_THE_RUNTIME = ("backends", "vyrec.runtime.abi")
 """Generated code and its caller read the same numbers."""
-KNOWN_UPWARD = {
-    ("vyrec.driver.sources", "vyrec.driver.compiler"),
-}
-"""Imports that close a circle. Remove these, and add none."""
 
 
 @cache
@@ -69,7 +65,7 @@ def module_imports(part):
     names = {path.relative_to(ROOT.parent): name for name, path in MODULES.items()}
     for file, words in imports_of(part):
         imported = next((name for name in map(".".join, (words, words[:-1])) if name in MODULES), None)
-        if imported and (names[file], imported) not in KNOWN_UPWARD:
+        if imported:
             yield names[file], imported
 
 

@@ -16,7 +16,8 @@ import vyrec
 from vyrec.driver.artifacts import artifact_for
 from vyrec.driver.digests import digest_config
 from vyrec.driver.options import Options
-from vyrec.driver.sources import CheckpointSource, SizesSource, open_source
+from vyrec.driver.source_kinds import CheckpointSource, SizesSource
+from vyrec.driver.sources import open_source
 from vyrec.models import Ds4FlashConfig, build_model
 from vyrec.runtime.artifact import VERSION_KEY, checksum, code_name, write_artifact
 

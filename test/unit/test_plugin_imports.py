@@ -11,7 +11,7 @@ import pytest
 from vyrec.driver import cache, compiler
 from vyrec.driver.artifacts import artifact_for
 from vyrec.driver.options import Options
-from vyrec.driver.sources import IrSource
+from vyrec.driver.source_kinds import IrSource
 from vyrec.driver.toolchain import Toolchain
 from vyrec.runtime.artifact import Artifact, read_artifact
 

@@ -12,7 +12,8 @@ from support.gguf_file import write_gguf
 import vyrec
 from vyrec.driver.artifacts import artifact_for
 from vyrec.driver.options import Options
-from vyrec.driver.sources import ArtifactSource, open_source
+from vyrec.driver.source_kinds import ArtifactSource
+from vyrec.driver.sources import open_source
 from vyrec.runtime.artifact import write_artifact
 
 TRAP = "raise SystemExit('the trap ran')"

@@ -17,7 +17,7 @@ from vyrec.runtime.machine import show_bytes
 from vyrec.targets.table import BACKEND_STAGES, BACKENDS
 
 if TYPE_CHECKING:
-    from vyrec.driver.sources import Compilable
+    from vyrec.driver.source_kinds import Compilable
     from vyrec.passes.instruments import Instruments
     from vyrec.runtime.artifact import Artifact
 
@@ -85,7 +85,8 @@ def compile_(
 
 def open_for_emitting(name: str, options: Options) -> tuple["Compilable", Options]:
     from vyrec.driver.loading import within_budget
-    from vyrec.driver.sources import ArtifactSource, open_source
+    from vyrec.driver.source_kinds import ArtifactSource
+    from vyrec.driver.sources import open_source
 
     source, options = open_source(name, options, download=False)
     if isinstance(source, ArtifactSource):

@@ -10,15 +10,8 @@ from vyrec.driver.options import Options
 from vyrec.driver.pending_weights import PendingWeights
 from vyrec.driver.placement.experts import placed
 from vyrec.driver.placement.shares import Share
-from vyrec.driver.sources import (
-    ArtifactSource,
-    CheckpointSource,
-    IrSource,
-    Source,
-    find_source,
-    hub_source,
-    refuse_unsupported,
-)
+from vyrec.driver.source_kinds import ArtifactSource, CheckpointSource, IrSource, Source
+from vyrec.driver.sources import find_source, hub_source, refuse_unsupported
 from vyrec.driver.targets import device_for
 from vyrec.driver.terminal import notify, progress_bar
 from vyrec.driver.text_check import TextCheck

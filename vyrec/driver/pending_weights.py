@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from vyrec.driver.options import Options
-from vyrec.driver.sources import CheckpointSource, IrSource, Source, fetched
+from vyrec.driver.source_kinds import CheckpointSource, IrSource, Source
+from vyrec.driver.sources import fetched
 from vyrec.driver.terminal import notify
 from vyrec.driver.text_check import TextCheck
 from vyrec.driver.weights import check_same_config, weights_of

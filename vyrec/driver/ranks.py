@@ -16,7 +16,7 @@ from vyrec.driver.pending_weights import PendingWeights
 from vyrec.driver.placement.layers import split, starts_for
 from vyrec.driver.placement.shares import Share, show_layers
 from vyrec.driver.plugins import plugins_for
-from vyrec.driver.sources import ArtifactSource, Source
+from vyrec.driver.source_kinds import ArtifactSource, Source
 from vyrec.driver.targets import adapter_for
 from vyrec.driver.terminal import notify
 from vyrec.driver.text_check import TextCheck

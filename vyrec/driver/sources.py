@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from vyrec.driver.config_file import read_config_file
 from vyrec.driver.lora import check_has_adapter, merging, merging_into_text
 from vyrec.driver.options import Options
+from vyrec.driver.source_kinds import ArtifactSource, CheckpointSource, IrSource, SizesSource, Source
 from vyrec.driver.targets import device_for
 from vyrec.driver.terminal import notify
 from vyrec.driver.untrusted import NEVER, lies_in, refuse_installed_plugins_from, refuse_plugins_from
@@ -20,45 +21,14 @@ from vyrec.formats.local_files import SOURCES, open_path
 from vyrec.formats.model_folders import checkpoint_around, is_model_file, model_file_in
 from vyrec.formats.peft.adapter import open_adapter
 from vyrec.formats.sources import hub_name_of
-from vyrec.runtime.artifact import Artifact, is_artifact, read_artifact
+from vyrec.runtime.artifact import is_artifact, read_artifact
 from vyrec.targets import is_on_device
 
 if TYPE_CHECKING:
-    from vyrec.formats.hub.model import HubModel
+    pass
 
 ARTIFACT_SUFFIX = ".vyrec"
 IR_OPENINGS = (b"builtin.module", b'"builtin.module"', b"//")
-
-
-@dataclass(frozen=True)
-class CheckpointSource:
-    name: str
-    """An absolute path or a hub id with its commit, from which the checkpoint can be opened again."""
-    checkpoint: Checkpoint
-    download: "HubModel | None" = field(default=None, compare=False)
-    """Where its weights are, if they have yet to be fetched. `checkpoint` then comes from their headers."""
-
-
-@dataclass(frozen=True)
-class SizesSource:
-    name: str
-    sizes: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class IrSource:
-    name: str
-    text: str
-
-
-@dataclass(frozen=True)
-class ArtifactSource:
-    name: str
-    artifact: Artifact
-
-
-Compilable = CheckpointSource | SizesSource | IrSource
-Source = Compilable | ArtifactSource
 
 
 def open_source(

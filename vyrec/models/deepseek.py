@@ -164,7 +164,7 @@ class GgufDeepSeek(GgufConfig, DeepSeek):
     @classmethod
     def read(cls, checkpoint: Checkpoint) -> Self:
         stated = super().read(checkpoint)
-        return stated.model_copy(update=omitted_keys(stated))
+        return stated.model_copy(update=omitted_keys(stated.scoring, dict(stated)))
 
     @classmethod
     def entries(cls, checkpoint: Checkpoint) -> Mapping[str, Any]:

@@ -5,10 +5,8 @@ fine-tuning, merging and dropping layers all leave that as it is, though they ch
 """
 
 import math
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from vyrec.models.deepseek import GgufDeepSeek
+from collections.abc import Mapping
+from typing import Any
 
 V2, V3, KIMI_K2 = ("softmax", 160, 6), ("sigmoid", 256, 8), ("sigmoid", 384, 8)
 """The scoring, the experts and how many a token uses."""
@@ -17,11 +15,11 @@ GROUPS = {V2: {"n_group": 8, "topk_group": 3}, V3: {"n_group": 8, "topk_group": 
 """V2-Lite and Kimi-K2 have none. Nor has a model with experts pruned, since the rest have left their places."""
 
 
-def omitted_keys(config: "GgufDeepSeek") -> dict[str, Any]:
-    router = (config.scoring, config.n_routed_experts, config.num_experts_per_tok)
+def omitted_keys(scoring: str, stated: Mapping[str, Any]) -> dict[str, Any]:
+    router = (scoring, stated["n_routed_experts"], stated["num_experts_per_tok"])
     # A pruned Kimi-K2 keeps its RoPE and its scale, and may be left with as many experts as V3 has.
-    has_kimis_scale = math.isclose(config.routed_scaling_factor, KIMI_K2_SCALE, rel_tol=1e-6)
-    if router == KIMI_K2 or (config.scoring == "sigmoid" and has_kimis_scale):
-        return {"beta_fast": config.beta_fast or 1.0}
+    has_kimis_scale = math.isclose(stated["routed_scaling_factor"], KIMI_K2_SCALE, rel_tol=1e-6)
+    if router == KIMI_K2 or (scoring == "sigmoid" and has_kimis_scale):
+        return {"beta_fast": stated["beta_fast"] or 1.0}
     groups = GROUPS.get(router, {})
-    return groups if all(getattr(config, key) in (None, value) for key, value in groups.items()) else {}
+    return groups if all(stated[key] in (None, value) for key, value in groups.items()) else {}

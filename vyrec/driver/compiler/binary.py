@@ -7,7 +7,7 @@ from vyrec.dialects.module import LEVELS, setting, without_host
 from vyrec.driver.compiler.frontend import build_module
 from vyrec.driver.manifests import build_manifest
 from vyrec.driver.options import Options
-from vyrec.driver.sources import Compilable
+from vyrec.driver.source_kinds import Compilable
 from vyrec.driver.toolchain import Toolchain
 from vyrec.errors import ConfigError
 from vyrec.passes.instruments import Instruments

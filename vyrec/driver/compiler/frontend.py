@@ -10,7 +10,7 @@ from vyrec.dialects import exec
 from vyrec.dialects.module import configure, setting
 from vyrec.dialects.text import parse
 from vyrec.driver.options import Options
-from vyrec.driver.sources import CheckpointSource, Compilable, IrSource, SizesSource
+from vyrec.driver.source_kinds import CheckpointSource, Compilable, IrSource, SizesSource
 from vyrec.driver.targets import accepts, target_for
 from vyrec.driver.toolchain import Toolchain
 from vyrec.errors import ConfigError

@@ -4,7 +4,7 @@ from vyrec.backends.translator import translator_for
 from vyrec.dialects.module import LEVELS, without_host
 from vyrec.driver.compiler.frontend import adopt, build_module
 from vyrec.driver.options import Options
-from vyrec.driver.sources import Compilable
+from vyrec.driver.source_kinds import Compilable
 from vyrec.driver.toolchain import Toolchain
 from vyrec.errors import ConfigError
 from vyrec.passes.instruments import Instruments

@@ -13,14 +13,8 @@ from vyrec.driver.compiler import checked_sizes, is_lowered, module_from
 from vyrec.driver.loading import within_budget
 from vyrec.driver.manifests import build_manifest
 from vyrec.driver.options import Options
-from vyrec.driver.sources import (
-    ArtifactSource,
-    CheckpointSource,
-    Compilable,
-    SizesSource,
-    default_artifact_name,
-    open_source,
-)
+from vyrec.driver.source_kinds import ArtifactSource, CheckpointSource, Compilable, SizesSource
+from vyrec.driver.sources import default_artifact_name, open_source
 from vyrec.driver.terminal import status
 from vyrec.driver.toolchain import Toolchain
 from vyrec.errors import ArtifactError, CompileError, ConfigError, Error

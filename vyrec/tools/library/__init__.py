@@ -14,7 +14,8 @@ from vyrec.driver.compiler import build_module, object_code_of
 from vyrec.driver.digests import digest_config
 from vyrec.driver.manifests import build_manifest
 from vyrec.driver.options import Options
-from vyrec.driver.sources import ArtifactSource, CheckpointSource, Compilable, SizesSource, open_source
+from vyrec.driver.source_kinds import ArtifactSource, CheckpointSource, Compilable, SizesSource
+from vyrec.driver.sources import open_source
 from vyrec.driver.terminal import status
 from vyrec.driver.toolchain import Toolchain
 from vyrec.driver.weights import check_has_weights, weights_of

@@ -10,7 +10,7 @@ from vyrec.driver.options import Options
 from vyrec.driver.placement.experts import BUS_BYTES
 from vyrec.driver.placement.layers import split, starts_for
 from vyrec.driver.placement.shares import Share
-from vyrec.driver.sources import Source
+from vyrec.driver.source_kinds import Source
 from vyrec.runtime import machine
 from vyrec.runtime.budget import plan_budget
 from vyrec.runtime.device import Device

@@ -9,7 +9,7 @@ from vyrec.driver.artifacts import DEFAULTS, artifact_for
 from vyrec.driver.options import Options
 from vyrec.driver.placement.experts import LEAST_CONTEXT
 from vyrec.driver.placement.shares import Share
-from vyrec.driver.sources import ArtifactSource, CheckpointSource, IrSource, Source
+from vyrec.driver.source_kinds import ArtifactSource, CheckpointSource, IrSource, Source
 from vyrec.errors import ArtifactError, ConfigError, DeviceError
 from vyrec.formats.indices import INDEX_FORMATS
 from vyrec.runtime.budget import largest_context, pages_for, passing_pages
