@@ -5,7 +5,8 @@ a `Ref` that computes each block when it is read. A result that another op consu
 when it is stored. So an algorithm never knows whether it is fused.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from xdsl.ir import Block, Operation, SSAValue
@@ -37,6 +38,14 @@ class Composition:
         named = ((name, value) for name, value in op.named_operands().items() if value is not None)
         return {name: (given or {}).get(value) or self.source(value) for name, value in named}
 
+    def block(self, op: Op, at: At, given: Mapping[SSAValue, Ref] | None = None) -> Value:
+        """Of the result of `op`. Produced block operands are read at `at` itself, since a tile also names a matrix."""
+        operands = self.operands(op, given)
+        for name in op.block_operands() if isinstance(op, nn.NnOp) else ():
+            if isinstance(operand := operands[name], Produced):
+                operands[name] = Given(self, op.named_operands()[name], partial(operand.__getitem__, at))
+        return BLOCKS[type(op)](self.k, op, at, **operands)
+
     def source(self, value: SSAValue) -> Ref:
         if buffer := self._buffers.get(value.owner.buffer if isinstance(value.owner, exec.ReadOp) else value):
             return buffer
@@ -56,17 +65,31 @@ def hands_on_blocks(root: nn.NnOp) -> bool:
     """Whether consumers can follow it: its kernel only assigns to its one result. A plugin's kernel is tried."""
     if len(root.results) > 1 or isinstance(root, nn.WritesCacheOp) or type(root) not in KERNELS:
         return False
-    if type(root) in KERNELS.own:
-        return True
+    return type(root) in KERNELS.own or runs_with(root, result=Discarded)
+
+
+def only_multiplies_input(root: nn.ProductOp) -> bool:
+    """Whether a producer can stand for `x`: its kernel only takes whole rows of it into dot products."""
+    return type(root) in KERNELS.own or type(root) in KERNELS and runs_with(root, x=Multiplied)
+
+
+def runs_with(root: nn.NnOp, **kinds: type["Intermediate"]) -> bool:
+    """Whether its kernel can be emitted with `Ref`s of those kinds for the named operands or result."""
     named = {name: value for name, value in root.named_operands().items() if value is not None}
+    named["result"] = root.result
     body = Block(arg_types=[Buffer.of(nn.tensor_of(value)) for value in named.values()])
     k = Kernel(body, exec.Tiling(max(ACTIVATIONS)))
-    operands = {name: Ref(k, buffer) for name, buffer in zip(named, body.args, strict=True)}
+    refs = {name: Ref(k, buffer) for name, buffer in zip(named, body.args, strict=True)}
+    refs |= {name: kind(Composition(k, {}), named[name]) for name, kind in kinds.items()}
     try:
-        KERNELS[type(root)](k, root, **operands, result=Discarded(Composition(k, {}), root.result))
+        KERNELS[type(root)](k, root, **refs)
     except (Error, AttributeError):
         return False
     return True
+
+
+def is_one_row(row: list[Any], depth: Any) -> bool:
+    return depth is DEPTH and broadcast(index.type for index in row) == (1, 1)
 
 
 def maker_of(value: SSAValue) -> Op:
@@ -113,7 +136,7 @@ class Produced(Intermediate):
     def at(self, *indices: Any) -> Slab:
         """A dot product reads its operand many times, so the task makes its own copy of the row."""
         *row, depth = indices
-        if depth is not DEPTH or broadcast(index.type for index in row) != (1, 1):
+        if not is_one_row(row, depth):
             raise CompileError(f"a product that is fused with {self._op.name} needs a schedule with rows = [1]")
         if (key := tuple(index.ssa for index in row)) not in self._copies:
             copy = self._copies[key] = self.k.local(self.shape[-1], format=self.format)
@@ -125,7 +148,7 @@ class Produced(Intermediate):
     def _block(self, at: At) -> Value:
         if type(self._op) not in BLOCKS:
             raise self._misuse()
-        return BLOCKS[type(self._op)](self.k, self._op, at, **self._composition.operands(self._op))
+        return self._composition.block(self._op, at)
 
     def _row(self, row: At, width: int) -> Iterator[tuple[Columns, Value]]:
         if type(self._op) in ROWS:
@@ -144,12 +167,12 @@ class Consumed(Intermediate):
 
     def __setitem__(self, at: At, value: Value) -> None:
         op, composition = self._op, self._composition
-        operands = composition.operands(op, {self._value: Given(composition, self._value, value)})
+        given = {self._value: Given(composition, self._value, lambda: value)}
         if op.is_elementwise:
             at = at if isinstance(at, tuple) else (at,)
-            self._result[at] = BLOCKS[type(op)](self.k, op, at, **operands)
+            self._result[at] = composition.block(op, at, given)
         else:
-            CONSUMERS[type(op)](self.k, op, at, result=self._result, **operands)
+            CONSUMERS[type(op)](self.k, op, at, result=self._result, **composition.operands(op, given))
 
 
 class Discarded(Intermediate):
@@ -157,12 +180,22 @@ class Discarded(Intermediate):
         pass
 
 
-class Given(Intermediate):
-    """The block that a consumer has just been handed."""
+class Multiplied(Intermediate):
+    """Allows only the dot products that a `Produced` row can take part in."""
 
-    def __init__(self, composition: Composition, value: SSAValue, block: Value) -> None:
+    def at(self, *indices: Any) -> Slab:
+        *row, depth = indices
+        if not is_one_row(row, depth):
+            raise self._misuse()
+        return self.k.local(self.shape[-1], format=self.format).at(DEPTH)
+
+
+class Given(Intermediate):
+    """The one block of an operand that a consumer reads."""
+
+    def __init__(self, composition: Composition, value: SSAValue, block: Callable[[], Value]) -> None:
         super().__init__(composition, value)
         self._block = block
 
     def __getitem__(self, at: At) -> Value:
-        return self._block
+        return self._block()

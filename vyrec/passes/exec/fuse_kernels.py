@@ -19,7 +19,7 @@ from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.module import symbols
 from vyrec.formats.catalogue import ACTIVATIONS, F32
 from vyrec.kernels import ROWS
-from vyrec.kernels.composition import hands_on_blocks
+from vyrec.kernels.composition import hands_on_blocks, only_multiplies_input
 from vyrec.passes.exec.kernel_library import KernelLibrary, Member, inputs_of
 from vyrec.passes.exec.sites import Site, erase_if_unread, erase_unused_kernels, sites
 from vyrec.passes.target import target_of
@@ -90,30 +90,31 @@ class Fuser:
         roots = (exec.root_of(buffer)[0] for site in fusion.sites for buffer in site.reads.values())
         return start < end and not any(start < self.places[w] <= end for root in roots for w in self.writers[root])
 
-    def private_producers(self, reader: Site) -> Iterator[tuple[str, Fusion]]:
-        """Of the float32 operands that nothing else reads, last first: a residual's branch comes last."""
-        for name, buffer in reversed(list(reader.reads.items())):
-            fusion = self.producer(buffer, reader) if layout_of(buffer).format is F32 else None
+    def private_producers(self, reader: Site) -> Iterator[Fusion]:
+        """Of the float32 block operands that nothing else reads, last first: a residual's branch comes last."""
+        whole = {buffer for name, buffer in reader.reads.items() if name not in reader.work.block_operands()}
+        for buffer in reversed(list(reader.reads.values())):
+            fusion = self.producer(buffer, reader) if layout_of(buffer).format is F32 and buffer not in whole else None
             if fusion and len(fusion.last.writes) == 1 and is_read_only_by(buffer, fusion.last, reader):
-                yield name, fusion
+                yield fusion
 
     def join_producer(self, site: Site) -> None:
         """Make `site` a consumer in the kernel of one of its operands."""
         if not site.work.block_operands():
             return
         producers = list(self.private_producers(site))
-        if not (fusion := next((each for name, each in producers if self.can_consume(site, name, each)), None)):
+        if not (fusion := next((each for each in producers if self.can_consume(site, each)), None)):
             return
-        siblings = dict.fromkeys(each for _, each in producers if each is not fusion and is_sibling(each, fusion, site))
+        siblings = dict.fromkeys(each for each in producers if each is not fusion and is_sibling(each, fusion, site))
         joined = Fusion(fusion.root, [*fusion.sites, *(site for each in siblings for site in each.sites), site])
         if count_arguments(joined) <= MOST_BUFFERS:
             for each in (fusion, *siblings):
                 del self.fusions[each.last.dispatch]
             self.fusions[site.dispatch] = joined
 
-    def can_consume(self, site: Site, name: str, fusion: Fusion) -> bool:
+    def can_consume(self, site: Site, fusion: Fusion) -> bool:
         op, root = site.work, fusion.root.work
-        if name not in op.block_operands() or not hands_on_blocks(root):
+        if not hands_on_blocks(root):
             return False
         is_aligned = root.has_trait(nn.StoresAnyFormat) and fusion.is_elementwise_after_root
         if nn.format_of(op.result).is_quantised:
@@ -127,7 +128,9 @@ class Fuser:
             return False
         if op.has_trait(nn.SumsRows):  # All of a token's outputs then meet in shared memory.
             fits = 4 * nn.shape_of(root.result)[1] * max(self.target.lanes, 32) <= self.target.shared_bytes // 2
-            return fits and "experts" in fusion.root.reads and len(fusion.sites) == 1
+            # A block's rows are then the token's experts, and a dot product takes its rows from `x`.
+            has_slots = "experts" in fusion.root.reads and len(nn.shape_of(root.x)) == 3
+            return fits and has_slots and len(fusion.sites) == 1
         return not any(type(each.work) is type(op) for each in fusion.sites)
 
     def take_producer(self, fusion: Fusion, name: str, buffer: SSAValue) -> None:
@@ -160,7 +163,7 @@ class Fuser:
         fits &= x.format.is_quantised or x.format is F32
         # The input of experts is ready while their router still runs.
         is_dense = name == "x" and not root.slots() and nn.shape_of(root.result)[-1] <= MOST_REPEATS
-        return fits and is_dense and isinstance(op, nn.RmsNormOp | nn.ConvertOp)
+        return fits and is_dense and isinstance(op, nn.RmsNormOp | nn.ConvertOp) and only_multiplies_input(root)
 
     def is_latency_bound(self, site: Site) -> bool:
         return self.target.has_costly_dispatches and site.has_few_rows
