@@ -49,6 +49,13 @@ class Fusion:
         return all(site.work.is_elementwise or site is self.root or are_alike(site, self.root) for site in self.sites)
 
     @property
+    def repeated(self) -> list[Site]:
+        """The producers that other dispatches read too, so that they may still run alone."""
+        own = {site.dispatch for site in self.sites}
+        uses = ((site, use) for site in self.sites[:-1] for buffer in site.writes.values() for use in buffer.uses)
+        return [site for site, use in uses if use.operation not in own]
+
+    @property
     def sums_rows(self) -> bool:
         return any(site.work.has_trait(nn.SumsRows) for site in self.sites)
 
@@ -221,6 +228,7 @@ class FuseKernels(ModulePass):
         # A fused kernel takes its root's name, unless that still runs alone somewhere.
         roots = {fusion.root.dispatch.callee.data for fusion in fusions}
         alone = {site.dispatch.callee.data for own in found.values() for site in own if site.dispatch not in fused}
+        alone |= {site.dispatch.callee.data for fusion in fusions for site in fusion.repeated}
         library = KernelLibrary(op)
         library.names.taken -= roots - alone
         for fusion in fusions:
