@@ -69,9 +69,11 @@ def test_a_forced_call_and_its_result(served, demand):
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_call_of_the_models_own_choice(served, strict):
-    if served.client.models.list().data[0].id == SMOLLM2:
-        pytest.skip("It has no format for calls.")
     tools = [tool | {"function": tool["function"] | {"strict": strict}} for tool in TOOLS]
+    if served.client.models.list().data[0].id == SMOLLM2:
+        with pytest.raises(BadRequestError, match="no format for tool calls"):
+            served.chat("What is the weather in Oslo?", tools=tools)
+        return
     choice = served.chat("What is the weather in Oslo?", tools=tools, temperature=0, max_tokens=60).choices[0]
     (call,) = choice.message.tool_calls
     assert (call.function.name, json.loads(call.function.arguments)) == ("weather", {"city": "Oslo"})
