@@ -33,6 +33,19 @@ OP_NAMES = {
 SETTING_NAMES = dict.fromkeys(("nn.cache", "exec.cache"), {"trail": "sliding"})
 SETTING_NAMES |= dict.fromkeys(("nn.program", "exec.program"), {"trails": "sliding_caches"})
 """By the name of their op."""
+MATMUL_NEEDS = {
+    "gate_bias": "gate",
+    "limit": "gate",
+    "gain": "eps",
+    "eps": "prepare",
+    "routing_bias": "logits",
+    "logits": "routing",
+    "routing": "logits",
+    "shares": "experts",
+    "streams": "mixing",
+    "mixing": "streams",
+}
+"""What each operand or setting of the old `nn.matmul` cannot go without."""
 
 
 def pass_name(name: str) -> str:
@@ -89,9 +102,9 @@ class OldOp(Op):
         names = {*definition.properties, *(name for name, _ in definition.operands)}
         return {name: value for name, value in (self.named_operands() | self.settings()).items() if name in names}
 
-    def needs(self, name: str, *others: str) -> None:
+    def needs(self, name: str, other: str) -> None:
         given = self.named_operands() | self.settings()
-        self.require(given.get(name) is None or all(given.get(o) for o in others), f"{name} needs {', '.join(others)}")
+        self.require(given.get(name) is None or given.get(other), f"{name} needs {other}")
 
 
 @irdl_op_definition
@@ -121,17 +134,8 @@ class OldMatmul(OldOp):
     irdl_options = OPTIONAL_OPERANDS
 
     def spell(self, s: Speller) -> SSAValue:
-        for names in (
-            "gate_bias gate",
-            "limit gate",
-            "gain eps",
-            "eps prepare",
-            "routing_bias logits",
-            "logits routing",
-        ):
-            self.needs(*names.split())
-        for names in ("routing logits", "shares experts", "streams mixing", "mixing streams"):
-            self.needs(*names.split())
+        for name, other in MATMUL_NEEDS.items():
+            self.needs(name, other)
         named = self.kept(nn.MatmulOp) | {"x": self._input(s), "experts": self._experts(s)}
         *rows, outputs = nn.shape_of(self.result)
         rows = list(nn.shape_of(self.shares)) if self.shares else rows

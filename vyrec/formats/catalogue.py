@@ -276,6 +276,8 @@ def activations(group: int) -> Format:
 
 ACTIVATIONS = {group: activations(group) for group in (16, 32)}
 """The activation format that meets quantised weights, by the weights' `group`."""
+WIDEST_GROUP = max(ACTIVATIONS)
+"""A block of this many columns spans whole groups of every activation format."""
 
 A16 = replace(F16, name="a16", unit=16.0)
 """Activations for a GPU's matrices: float16 that reaches a million."""

@@ -17,7 +17,7 @@ from vyrec.dialects.buffer import Buffer
 from vyrec.dialects.emitter import Value
 from vyrec.dialects.syntax import Op
 from vyrec.errors import CompileError, Error
-from vyrec.formats.catalogue import ACTIVATIONS, F32, U32
+from vyrec.formats.catalogue import F32, U32, WIDEST_GROUP
 from vyrec.kernels import BLOCKS, CONSUMERS, KERNELS, ROWS
 from vyrec.kernels.language import DEPTH, At, Columns, Kernel, Ref, Slab
 
@@ -78,7 +78,7 @@ def runs_with(root: nn.NnOp, **kinds: type["Intermediate"]) -> bool:
     named = {name: value for name, value in root.named_operands().items() if value is not None}
     named["result"] = root.result
     body = Block(arg_types=[Buffer.of(nn.tensor_of(value)) for value in named.values()])
-    k = Kernel(body, exec.Tiling(max(ACTIVATIONS)))
+    k = Kernel(body, exec.Tiling(WIDEST_GROUP))
     refs = {name: Ref(k, buffer) for name, buffer in zip(named, body.args, strict=True)}
     refs |= {name: kind(Composition(k, {}), named[name]) for name, kind in kinds.items()}
     try:

@@ -11,12 +11,10 @@ from xdsl.ir import SSAValue
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Panels
 from vyrec.dialects.exec import Tiling
-from vyrec.formats.catalogue import ACTIVATIONS
+from vyrec.formats.catalogue import WIDEST_GROUP
 from vyrec.passes.backend import KvSplits, Schedules, count_splits, entry_for
 from vyrec.targets import Cpu
 
-GROUP = max(ACTIVATIONS)
-"""A block that may be stored quantised spans whole groups."""
 PREFETCH_BYTES = 6144
 BLOCKS_A_SPLIT = 4
 """Of heads that meet one KV split while it is in the CPU's cache."""
@@ -33,7 +31,7 @@ def sums_in_registers(target: Cpu) -> int:
 
 
 def for_rows(op: Any, target: Cpu) -> Tiling:
-    return Tiling(columns=max(GROUP, target.lanes))
+    return Tiling(columns=max(WIDEST_GROUP, target.lanes))
 
 
 def for_lanes(op: Any, target: Cpu) -> Tiling:
@@ -41,7 +39,7 @@ def for_lanes(op: Any, target: Cpu) -> Tiling:
 
 
 def for_heads(op: nn.RopeOp | nn.WritesCacheOp, target: Cpu) -> Tiling:
-    columns = max(GROUP, target.lanes) if exec.stored_format(op).is_quantised else target.lanes
+    columns = max(WIDEST_GROUP, target.lanes) if exec.stored_format(op).is_quantised else target.lanes
     return Tiling(columns, task_rows=nn.shape_of(op.x)[1])
 
 
@@ -52,7 +50,7 @@ def for_product(op: nn.ProductOp, target: Cpu) -> Tiling:
         height = max(height // 2, 4)  # Each float sum has an integer one beside it.
     columns = vectors * target.lanes
     if exec.stored_format(op).is_quantised:
-        columns = max(GROUP, target.lanes)
+        columns = max(WIDEST_GROUP, target.lanes)
     # A task's activations take half of the second-level cache, and stay there while columns of weights pass by.
     blocks = max(target.l2 // 2 // x.format.row_bytes(x.shape[-1]) // height, 8)
     return Tiling(
@@ -71,7 +69,7 @@ def for_attention(op: nn.HeadsAttendOp | nn.SparseAttentionOp, target: Cpu) -> T
     height = math.ceil(group / math.ceil(group / (budget // 3)))
     vectors = 1 << (budget // height).bit_length() - 1
     columns = math.gcd(vectors * target.lanes, math.ceil(width / target.lanes) * target.lanes)
-    whole = max(columns, GROUP) if exec.stored_format(op).is_quantised else columns
+    whole = max(columns, WIDEST_GROUP) if exec.stored_format(op).is_quantised else columns
     keys = min(target.lanes, nn.PAGE)
     blocks = BLOCKS_A_SPLIT if isinstance(op, nn.AttentionOp) and op.parts.data > 1 else 1
     tiling = Tiling(whole, (height,), blocks, dot_columns=columns, keys=keys, key_dot_columns=min(vectors, 4))
@@ -79,7 +77,7 @@ def for_attention(op: nn.HeadsAttendOp | nn.SparseAttentionOp, target: Cpu) -> T
 
 
 def for_join(op: nn.MergeSplitsOp, target: Cpu) -> Tiling:
-    return Tiling(min(math.ceil(nn.shape_of(op.result)[-1] / GROUP) * GROUP, 8 * target.lanes))
+    return Tiling(min(math.ceil(nn.shape_of(op.result)[-1] / WIDEST_GROUP) * WIDEST_GROUP, 8 * target.lanes))
 
 
 def for_rank(op: nn.IndexerScoresOp, target: Cpu) -> Tiling:

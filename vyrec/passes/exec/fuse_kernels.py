@@ -17,7 +17,7 @@ from xdsl.rewriter import Rewriter
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.module import symbols
-from vyrec.formats.catalogue import ACTIVATIONS, F32
+from vyrec.formats.catalogue import F32, WIDEST_GROUP
 from vyrec.kernels import ROWS
 from vyrec.kernels.composition import hands_on_blocks, only_multiplies_input
 from vyrec.passes.exec.kernel_library import KernelLibrary, Member, inputs_of
@@ -125,7 +125,7 @@ class Fuser:
             return False
         is_aligned = root.has_trait(nn.StoresAnyFormat) and fusion.is_elementwise_after_root
         if nn.format_of(op.result).is_quantised:
-            return is_aligned and op.is_elementwise and nn.shape_of(op.result)[-1] % max(ACTIVATIONS) == 0
+            return is_aligned and op.is_elementwise and nn.shape_of(op.result)[-1] % WIDEST_GROUP == 0
         if op.reads_neighbours:
             return is_aligned
         if op.is_elementwise:
@@ -229,11 +229,11 @@ class FuseKernels(ModulePass):
         roots = {fusion.root.dispatch.callee.data for fusion in fusions}
         alone = {site.dispatch.callee.data for own in found.values() for site in own if site.dispatch not in fused}
         alone |= {site.dispatch.callee.data for fusion in fusions for site in fusion.repeated}
-        library = KernelLibrary(op)
-        library.names.taken -= roots - alone
+        library, reused = KernelLibrary(op), roots - alone
+        library.names.taken -= reused
         for fusion in fusions:
             rewrite(fusion, library)
-        for kernel in [kernel for name, kernel in symbols(op).items() if name in roots - alone]:
+        for kernel in [kernel for name, kernel in symbols(op).items() if name in reused]:
             Rewriter.erase_op(kernel)
-        erase_unused_kernels(op, replaced - (roots - alone))
+        erase_unused_kernels(op, replaced - reused)
         op.body.block.add_ops(library.unplaced())

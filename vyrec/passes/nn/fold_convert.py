@@ -9,11 +9,9 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from xdsl.rewriter import InsertPoint
 
 from vyrec.dialects import nn
-from vyrec.formats.catalogue import ACTIVATIONS, F32
+from vyrec.formats.catalogue import F32, WIDEST_GROUP
 from vyrec.formats.encoding import Format
 from vyrec.passes.patterns import rewrite_graphs
-
-WIDEST_GROUP = max(ACTIVATIONS)
 
 
 def can_store(producer: nn.NnOp, format: Format) -> bool:
