@@ -25,6 +25,7 @@ BELOW_THE_DRIVER = {
     "backends": {"dialects", "formats", "kernels", "targets", "passes"},
     "runtime": {"formats", "targets"},
     "text": {"formats"},
+    "speculation": {"runtime"},
 }
 MAY_IMPORT = BELOW_THE_DRIVER | {
     "driver": set(BELOW_THE_DRIVER),
@@ -33,7 +34,7 @@ MAY_IMPORT = BELOW_THE_DRIVER | {
     "cli": {"driver", "tools", "server", *BELOW_THE_DRIVER},
 }
 """Besides itself, `errors` and `registry`."""
-WITHOUT_XDSL = ("errors", "formats", "targets", "runtime", "text", "server")
+WITHOUT_XDSL = ("errors", "formats", "targets", "runtime", "text", "speculation", "server")
 PARTS = sorted({path.relative_to(ROOT).parts[0].removesuffix(".py") for path in ROOT.rglob("*.py")})
 MODULES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path

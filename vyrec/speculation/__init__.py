@@ -1,0 +1,1 @@
+"""Speculative decoding: drafters guess the next tokens, and one step of the model verifies them."""
