@@ -1,5 +1,6 @@
 """Buffers on a CUDA device, and pinned ones of the host. Both have addresses in one space."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from ctypes import c_uint8
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from vyrec.errors import DeviceError
 from vyrec.runtime.cuda.api import Api
 from vyrec.runtime.cuda.objects import Objects
 from vyrec.runtime.gpu.memory import OVERREAD, DeviceBuffer, HostBuffer, Place
+from vyrec.runtime.gpu.pinned import Download
 from vyrec.runtime.machine import show_bytes
 
 
@@ -40,16 +42,15 @@ class PinnedBuffer(Allocation, HostBuffer):
         self.bytes = np.ctypeslib.as_array((c_uint8 * size).from_address(self.start.address))
 
 
-class Download(NamedTuple):
-    """A submission of one copy. Registered memory may have another address on the device, so it names its direction."""
+class Downloads(NamedTuple):
+    """Registered memory may have another address on the device, so these copies name their direction."""
 
-    address: int
-    source: int
-    size: int
+    downloads: Sequence[Download]
     stream: int
 
     def submit(self, api: Api) -> None:
-        api.call("cuMemcpyDtoHAsync_v2", *self)
+        for source, address, size in self.downloads:
+            api.call("cuMemcpyDtoHAsync_v2", address, source.address, size, self.stream)
 
 
 class CudaPinner:
@@ -65,5 +66,5 @@ class CudaPinner:
         with suppress(DeviceError), self._objects.adapter.current() as api:  # A lost device has let go already.
             api.call("cuMemHostUnregister", address)
 
-    def download(self, source: Place, address: int, size: int) -> Download:
-        return Download(address, source.address, size, self._objects.stream)
+    def download(self, downloads: Sequence[Download]) -> Downloads:
+        return Downloads(downloads, self._objects.stream)

@@ -9,7 +9,7 @@ from vyrec.errors import DeviceError
 from vyrec.runtime.cuda.branches import Branches
 from vyrec.runtime.cuda.commands import CudaCommands
 from vyrec.runtime.cuda.functions import Functions
-from vyrec.runtime.cuda.memory import Download
+from vyrec.runtime.cuda.memory import Downloads
 from vyrec.runtime.cuda.objects import Objects
 from vyrec.runtime.gpu.queue import Queue
 
@@ -36,7 +36,7 @@ class CudaQueue(Queue[CudaCommands]):
             with suppress(DeviceError), self._objects.adapter.current() as api:
                 api.call("cuStreamSynchronize", self._objects.stream)
 
-    def _submit(self, commands: CudaCommands | Download, number: int) -> None:
+    def _submit(self, commands: CudaCommands | Downloads, number: int) -> None:
         objects, spare = self._objects, self._spare
         event = spare.pop() if spare else objects.new_event()
         with objects.adapter.current() as api:

@@ -4,7 +4,7 @@ import copy
 import time
 import weakref
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ from vyrec.runtime.gpu.cache import Cache
 from vyrec.runtime.gpu.context import Context
 from vyrec.runtime.gpu.memory import Place
 from vyrec.runtime.gpu.pacing import SUBMISSION_SECONDS, UNCUT, Cuts, Speed, Workload
+from vyrec.runtime.gpu.pinned import Download
 from vyrec.runtime.gpu.plan import Plan
 from vyrec.runtime.gpu.queue import Pause
 from vyrec.runtime.gpu.recorder import Recorder, Recording
@@ -131,7 +132,7 @@ class GpuExecutable:
         pinned, source = self._context.pinned, self._slots[argument].place.plus(offset)
         with pinned.lock:
             if pinned.pinner is not None and (address := pinned.address_of(array)):
-                self._queue.run([pinned.pinner.download(source, address, array.nbytes)])
+                self._queue.run([pinned.pinner.download([Download(source, address, array.nbytes)])])
                 return
         staging = self._fetched.staging(array.nbytes)
         with self._queue.at_once() as commands:
@@ -151,12 +152,16 @@ class GpuExecutable:
         for number, staging in sent:
             content = bytes_of(arguments[number])[: len(staging)]
             staging[: len(content)] = content
-        submissions: list[Any] = recording.submissions
-        if direct and (pinner := pinned.pinner) is not None:
-            submissions = submissions + [pinner.download(place, addresses[n], size) for n, place, size in direct]
+
+        def submissions() -> Iterator[Any]:
+            """The device is at work by the time that the downloads are prepared."""
+            yield from recording.submissions
+            if direct and pinned.pinner is not None:
+                yield pinned.pinner.download([Download(place, addresses[n], size) for n, place, size in direct])
+
         start = time.perf_counter_ns()
         try:
-            self._queue.run(submissions)
+            self._queue.run(submissions())
             if self._host:
                 self._host.check_files()
         except LostFile as error:

@@ -4,10 +4,10 @@ import math
 import mmap
 import os
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from threading import RLock
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,13 +18,20 @@ MOST_BYTES, MOST_SLABS = 256 << 20, 16
 """Pinned memory cannot be paged out, and pinning takes longer than copying, so a caller who keeps all gets copies."""
 
 
+class Download(NamedTuple):
+    source: Place
+    address: int
+    """In pinned memory."""
+    size: int
+
+
 class Pinner(Protocol):
     def pin(self, address: int, size: int) -> bool: ...
 
     def unpin(self, address: int) -> None: ...
 
-    def download(self, source: Place, address: int, size: int) -> object:
-        """A submission for the queue, which copies to pinned memory."""
+    def download(self, downloads: Sequence[Download]) -> Any:
+        """A submission for the queue. The one before it must have ended."""
 
 
 @dataclass(eq=False)

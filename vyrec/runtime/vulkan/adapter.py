@@ -42,6 +42,8 @@ class Adapter:
     """Along a dispatch's first axis."""
     push_bytes: int = 0
     allocation_limit: int = 0
+    import_alignment: int = 0
+    """Of host memory that it can import, if it can."""
     queue_family: int = 0
     timestamp_bits: int = 0
     timestamp_period: float = 0

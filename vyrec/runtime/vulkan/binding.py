@@ -48,6 +48,7 @@ ERROR_INCOMPATIBLE_DRIVER = -9
 ERROR_LAYER_NOT_PRESENT = -6
 ERROR_OUT_OF_DEVICE_MEMORY = -2
 ERROR_OUT_OF_HOST_MEMORY = -1
+EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT = 128
 MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT = 2
 MEMORY_PROPERTY_DEVICE_LOCAL_BIT = 1
 MEMORY_PROPERTY_HOST_CACHED_BIT = 8
@@ -328,6 +329,16 @@ class Extent3D(Structure):
     _fields_ = [("width", c_uint32), ("height", c_uint32), ("depth", c_uint32)]
 
 
+class ExternalMemoryBufferCreateInfo(Tagged):
+    TAG = 1000072000
+    _fields_ = [("sType", c_int32), ("pNext", c_void_p), ("handleTypes", c_uint32)]
+
+
+class ImportMemoryHostPointerInfoEXT(Tagged):
+    TAG = 1000178000
+    _fields_ = [("sType", c_int32), ("pNext", c_void_p), ("handleType", c_uint32), ("pHostPointer", c_void_p)]
+
+
 class InstanceCreateInfo(Tagged):
     TAG = 1
     _fields_ = [
@@ -356,6 +367,11 @@ class MemoryHeap(Structure):
     _fields_ = [("size", c_uint64), ("flags", c_uint32)]
 
 
+class MemoryHostPointerPropertiesEXT(Tagged):
+    TAG = 1000178001
+    _fields_ = [("sType", c_int32), ("pNext", c_void_p), ("memoryTypeBits", c_uint32)]
+
+
 class MemoryRequirements(Structure):
     _fields_ = [("size", c_uint64), ("alignment", c_uint64), ("memoryTypeBits", c_uint32)]
 
@@ -372,6 +388,11 @@ class PhysicalDeviceCooperativeMatrixFeaturesKHR(Tagged):
         ("cooperativeMatrix", c_uint32),
         ("cooperativeMatrixRobustBufferAccess", c_uint32),
     ]
+
+
+class PhysicalDeviceExternalMemoryHostPropertiesEXT(Tagged):
+    TAG = 1000178002
+    _fields_ = [("sType", c_int32), ("pNext", c_void_p), ("minImportedHostPointerAlignment", c_uint64)]
 
 
 class PhysicalDeviceFeatures2(Tagged):
@@ -923,6 +944,13 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "vkGetBufferDeviceAddress": (c_uint64, Handle, POINTER(BufferDeviceAddressInfo)),
     "vkGetBufferMemoryRequirements": (None, Handle, Handle, POINTER(MemoryRequirements)),
     "vkGetDeviceQueue": (None, Handle, c_uint32, c_uint32, POINTER(Handle)),
+    "vkGetMemoryHostPointerPropertiesEXT": (
+        Result,
+        Handle,
+        c_uint32,
+        c_void_p,
+        POINTER(MemoryHostPointerPropertiesEXT),
+    ),
     "vkGetPhysicalDeviceCooperativeMatrixPropertiesKHR": (
         Result,
         Handle,

@@ -4,11 +4,13 @@ from collections.abc import Iterable
 
 from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.gpu.context import Context
+from vyrec.runtime.gpu.pinned import PinnedArrays
 from vyrec.runtime.manifest import Entry
 from vyrec.runtime.vulkan.adapter import Adapter
 from vyrec.runtime.vulkan.api import open_api
 from vyrec.runtime.vulkan.logical_device import LogicalDevice
 from vyrec.runtime.vulkan.memory import LocalBuffer, MappedBuffer
+from vyrec.runtime.vulkan.pinning import VulkanPinner
 from vyrec.runtime.vulkan.pipelines import Pipelines
 from vyrec.runtime.vulkan.queue import VulkanQueue
 from vyrec.runtime.vulkan.timestamps import Timestamps
@@ -23,6 +25,8 @@ class VulkanContext(Context):
         self._device = LogicalDevice(adapter, gpu, lambda: self.is_usable)
         self._pipelines = Pipelines(self._device)
         self.queue = VulkanQueue(self._device, self._pipelines)
+        if adapter.import_alignment:
+            self.pinned = PinnedArrays(VulkanPinner(self._device, self.queue))
 
     def device_buffer(self, name: str, size: int) -> LocalBuffer:
         self.check_fits(name, size)

@@ -11,6 +11,7 @@ Features = Mapping[type[Structure], tuple[str, ...]]
 """Their names, by the structure that holds them."""
 
 MATRIX_EXTENSION = "VK_KHR_cooperative_matrix"
+IMPORT_EXTENSION = "VK_EXT_external_memory_host"
 ALWAYS: Features = {
     vk.PhysicalDeviceFeatures: ("shaderInt64",),
     vk.PhysicalDeviceVulkan11Features: ("storageBuffer16BitAccess",),

@@ -17,7 +17,8 @@ class LogicalDevice:
     def __init__(self, adapter: Adapter, gpu: Gpu, is_usable: Callable[[], bool]) -> None:
         self.api, self.adapter, self.gpu, self.is_usable = open_api(), adapter, gpu, is_usable
         self._owned: list[tuple[int, Command]] = []
-        extensions = [features.MATRIX_EXTENSION.encode()] if any(gpu.matrix) else []
+        used = {features.MATRIX_EXTENSION: any(gpu.matrix), features.IMPORT_EXTENSION: adapter.import_alignment}
+        extensions = [name.encode() for name, is_used in used.items() if is_used]
         queue = vk.DeviceQueueCreateInfo(
             queueFamilyIndex=adapter.queue_family, queueCount=1, pQueuePriorities=array_of(c_float, 1.0)
         )

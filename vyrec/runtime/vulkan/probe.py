@@ -31,9 +31,11 @@ def with_abilities(api: Api, adapter: Adapter, limits: vk.PhysicalDeviceLimits) 
     handle = adapter.handle
     v11, v12 = vk.PhysicalDeviceVulkan11Properties(), vk.PhysicalDeviceVulkan12Properties()
     v13 = vk.PhysicalDeviceVulkan13Properties()
-    api.vkGetPhysicalDeviceProperties2(handle, chained(vk.PhysicalDeviceProperties2(), v11, v12, v13))
     offered = listed(api.vkEnumerateDeviceExtensionProperties, vk.ExtensionProperties, handle, None)
     extensions = frozenset(extension.extensionName.decode() for extension in offered)
+    imports = vk.PhysicalDeviceExternalMemoryHostPropertiesEXT()
+    optional = [imports] if features.IMPORT_EXTENSION in extensions else []
+    api.vkGetPhysicalDeviceProperties2(handle, chained(vk.PhysicalDeviceProperties2(), v11, v12, v13, *optional))
     families = listed(api.vkGetPhysicalDeviceQueueFamilyProperties, vk.QueueFamilyProperties, handle)
     computing = [number for number, family in enumerate(families) if family.queueFlags & vk.QUEUE_COMPUTE_BIT]
 
@@ -70,6 +72,7 @@ def with_abilities(api: Api, adapter: Adapter, limits: vk.PhysicalDeviceLimits) 
         most_workgroups=limits.maxComputeWorkGroupCount[0],
         push_bytes=limits.maxPushConstantsSize,
         allocation_limit=min(v11.maxMemoryAllocationSize, v13.maxBufferSize),
+        import_alignment=imports.minImportedHostPointerAlignment,
         queue_family=computing[0] if computing else 0,
         timestamp_bits=families[computing[0]].timestampValidBits if computing else 0,
         timestamp_period=limits.timestampPeriod,
