@@ -14,6 +14,7 @@ from vyrec.runtime.sliding_caches import SWEEP_EVERY, slack_of
 
 LEAST_GROWTH = 2**-16
 """In pages a token. Windows of one position would need none."""
+FEW_DRAFTS = 8
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ def window_pages(step: Entry) -> int:
     rows = step.bounds.get("tokens", 0) + SWEEP_EVERY
     windows = sum(sliding.pages(rows + slack_of(sliding) + sliding.window_size) for sliding in step.sliding_caches)
     return windows + MOST_PASSING * step.state_pages
+
+
+def most_drafts(step: Entry) -> int:
+    """Windows have room for a whole step. The recurrent states of drafts may take a quarter as much as the weights."""
+    most, state = step.bounds["tokens"] - 1, step.state_pages * step.page_bytes
+    return min(most, max(step.weight_bytes // (4 * state), FEW_DRAFTS)) if state else most
 
 
 def pages_for(step: Entry, tokens: int) -> int:

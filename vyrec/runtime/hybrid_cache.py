@@ -1,13 +1,14 @@
 """What a sequence keeps beside its full-attention KV cache: sliding windows, and recurrent states.
 
 Unlike that cache, these can go back only to a state checkpoint. The tokens after it are then computed again.
+Drafts are the exception: until they are settled, it keeps all that it needs to go back to any of them.
 """
 
 from collections.abc import Sequence
 
 from vyrec.runtime.manifest import Entry
 from vyrec.runtime.pages import PagePool
-from vyrec.runtime.recurrent_states import RecurrentStates
+from vyrec.runtime.recurrent_states import RecurrentStates, StatePool
 from vyrec.runtime.skipped_layers import SkippedLayers
 from vyrec.runtime.sliding_caches import SlidingSlots, SlotPool
 
@@ -15,12 +16,14 @@ from vyrec.runtime.sliding_caches import SlidingSlots, SlotPool
 class HybridCache:
     """One sequence's, for one program."""
 
-    def __init__(self, program: Entry, pages: PagePool, pools: Sequence[SlotPool]) -> None:
+    def __init__(self, program: Entry, pools: Sequence[SlotPool], states: StatePool | None) -> None:
         self.windows = SlidingSlots(pools)
-        self.states = RecurrentStates(pages, program.state_pages) if program.state_pages else None
+        self.states = RecurrentStates(states) if states else None
         self._skipped = SkippedLayers(program.warm_up) if program.warm_up else None
         self.first_result = 0
         """In the feed under way, the first token that needs all layers."""
+        self.drafts = range(0)
+        """The positions of the tokens that may be taken back."""
 
     @property
     def length(self) -> int:
@@ -43,11 +46,31 @@ class HybridCache:
                 self.rewind(self._skipped.restart_for(self.length, wanted))
             self.first_result = self._skipped.plan(self.length, wanted, end)
         if self.states:
-            self.states.expect(self.length, end)
+            self.states.expect(self.length, self._settled(end))
+
+    def reserve(self, start: int, count: int) -> int:
+        """Take the tokens from `start` on as drafts: `count`, or as many as there is room for."""
+        self.settle()
+        self.hold(range(start, start + count))
+        if self.states:
+            self.hold(self.drafts[: self.states.reserve(count)])
+        return len(self.drafts)
+
+    def hold(self, drafts: range) -> None:
+        self.drafts = drafts
+        if self.states:
+            self.states.hold(drafts)
+
+    def settle(self) -> None:
+        """The drafts that are left will stay."""
+        if self.drafts:
+            self.hold(range(0))
+            if self.states:
+                self.states.sweep(self.length)
 
     def sweep(self) -> None:
         """After a step, give back what neither the next tokens nor a state checkpoint will read."""
-        self.windows.sweep()
+        self.windows.sweep(self._settled(self.length))
         if self.states:
             self.states.sweep(self.length)
 
@@ -64,6 +87,9 @@ class HybridCache:
             if part:
                 part.rewind(length)
 
+    def _settled(self, length: int) -> int:
+        return min(length, self.drafts.start) if self.drafts else length
+
     def _checkpoint(self, length: int) -> int:
         """The latest position, up to `length`, for which both the windows' rows and the state are there."""
         length = self.windows.resumable(length)
@@ -76,13 +102,16 @@ class HybridCaches:
     """Makes those of a model's sequences."""
 
     def __init__(self, programs: Sequence[Entry], pages: PagePool) -> None:
-        self._pages = pages
         self._programs = [
-            (program, [SlotPool(sliding, pages, program.page_positions) for sliding in program.sliding_caches])
+            (
+                program,
+                [SlotPool(sliding, pages, program.page_positions) for sliding in program.sliding_caches],
+                StatePool(pages, program.state_pages) if program.state_pages else None,
+            )
             for program in programs
             if program.sliding_caches or program.state_pages
         ]
 
     def __call__(self) -> dict[str, HybridCache]:
         """For each program that needs one."""
-        return {program.name: HybridCache(program, self._pages, pools) for program, pools in self._programs}
+        return {program.name: HybridCache(program, pools, states) for program, pools, states in self._programs}

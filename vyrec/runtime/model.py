@@ -12,7 +12,7 @@ import numpy as np
 from vyrec.errors import ContextError, Error, InputError
 from vyrec.runtime.abi import BEST_LOGITS, BEST_TOKENS, LOGITS
 from vyrec.runtime.artifact import Artifact
-from vyrec.runtime.budget import Budget, plan_budget
+from vyrec.runtime.budget import Budget, most_drafts, plan_budget
 from vyrec.runtime.candidates import Candidates, LeftLogits
 from vyrec.runtime.device import Device, Executable, Progress
 from vyrec.runtime.forks import SHARED
@@ -96,6 +96,11 @@ class TokenModel:
     def step_tokens(self) -> int:
         """The most that one step takes. A longer feed takes several."""
         return self._step.entry.bounds["tokens"]
+
+    @property
+    def most_drafts(self) -> int:
+        """The most that `Sequence.reserve_drafts` ever gives."""
+        return most_drafts(self._step.entry)
 
     @property
     def candidate_count(self) -> int:
@@ -198,6 +203,8 @@ class TokenModel:
                 for sequence, segment in cached.items():
                     sequence._rewind_program(program, segment.start)
                     if segment.hybrid:
+                        # What it writes beyond the sequence's tokens is a draft, which the next feed takes back.
+                        segment.hybrid.hold(range(len(sequence), len(sequence) + 1))
                         segment.hybrid.expect(segment.start, segment.start + len(segment.tokens))
                     self._make_room(segment)
                 results = step.start(list(segments.values()), all_logits, wanted, None)()
@@ -293,6 +300,8 @@ class TokenModel:
                     sequence._rewind(segment.start)
                 if segment.hybrid:
                     end = segment.start + len(segment.tokens) + segment.remaining
+                    if end > segment.hybrid.drafts.stop:
+                        segment.hybrid.settle()
                     every_row = all_logits or any(self._step.rows[name].per_token for name in wanted)
                     self._recompute(sequence, segment.hybrid, segment.start if every_row else end - 1, end)
                 self._make_room(segment)

@@ -50,6 +50,11 @@ class PagePool:
         self.borrowers = WeakSet[Borrower]()
         """They keep pages until the KV cache is full. A cycle with them would delay freeing a dropped model."""
 
+    @property
+    def spare(self) -> int:
+        """How many more it can lend without asking the borrowers."""
+        return self._capacity - self.made + len(self._free)
+
     def take(self) -> int:
         if not self._free and self.made == self._capacity:
             self._free += (page for borrower in self.borrowers for page in borrower.give_up_empty_pages())
@@ -65,14 +70,8 @@ class PagePool:
 
     def share(self, table: "array[int]", positions: int) -> "array[int]":
         """The pages of the first `positions`, for a second holder."""
-        return self.share_all(table[: -(-positions // self._page_positions)])
-
-    def share_all(self, table: "array[int]") -> "array[int]":
-        self._holders.add(table)
-        return table[:]
-
-    def is_shared(self, page: int) -> bool:
-        return page in self._holders
+        self._holders.add(shared := table[: -(-positions // self._page_positions)])
+        return shared
 
     def own(self, table: "array[int]", position: int) -> None:
         """Replace the shared pages from `position` on by copies, so that they can be written."""

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Mapping
+from numbers import Integral
 from typing import Any, TypeVar
 
 import numpy as np
@@ -29,6 +30,12 @@ def checked_ids(tokens: Any, limit: int) -> list[int]:
         place = next(place for place, token in enumerate(ids) if not 0 <= token < limit)
         raise InputError(f"tokens[{place}] is {ids[place]}, outside the vocabulary. Use ids from 0 to {limit - 1}.")
     return ids
+
+
+def checked_count(count: Any, name: str) -> int:
+    if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 0:
+        raise InputError(f"{name} is {count!r:.60}. Give a number of tokens, from 0 up.")
+    return int(count)
 
 
 def checked_outputs(names: Any, step: Step) -> list[str]:

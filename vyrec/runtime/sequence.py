@@ -14,6 +14,7 @@ from vyrec.runtime.device import Progress
 from vyrec.runtime.hybrid_cache import HybridCache, HybridCaches
 from vyrec.runtime.manifest import STEP
 from vyrec.runtime.pages import PagePool
+from vyrec.runtime.requests import checked_count
 from vyrec.runtime.step import Arrays
 
 
@@ -24,6 +25,12 @@ class Owner(Protocol):
     _feeding: "Collection[Sequence]"
     _pages: PagePool
     _new_hybrids: HybridCaches
+
+    @property
+    def context(self) -> int: ...
+
+    @property
+    def most_drafts(self) -> int: ...
 
     def feed(self, tokens: Any, *, all_logits: bool, progress: Progress | None, outputs: Any) -> Mapping[Any, Any]: ...
 
@@ -38,6 +45,7 @@ def release(pages: PagePool, table: "array[int]", hybrids: dict[str, HybridCache
     pages.trim(table, 0)
     for hybrid in hybrids.values():
         hybrid.rewind(0)
+        hybrid.settle()
 
 
 class Sequence:
@@ -106,10 +114,26 @@ class Sequence:
         starts = {} if start is None else {self: start}
         return self._model.call(program, {self: inputs}, start=starts, all_logits=all_logits, outputs=outputs)[self]
 
+    def reserve_drafts(self, count: int, *, after: int = 1) -> int:
+        """Mark up to `count` tokens as drafts: those that follow the next `after`, in one feed or in several.
+
+        It gives how many it has room for, within `model.most_drafts`, the context and the KV cache. `truncate` and
+        `fork` can then keep any number of them and compute nothing again. That holds until the next `truncate` or
+        `reserve_drafts`, or a feed that goes beyond them.
+        """
+        with self._model._lock:
+            self._model._check_idle()
+            self._check_open()
+            start = len(self) + checked_count(after, "after")
+            count = min(checked_count(count, "count"), self._model.most_drafts, max(self._model.context - start, 0))
+            return self._hybrid.reserve(start, count) if self._hybrid else count
+
     def truncate(self, length: int) -> None:
         """Keep only the first `length` tokens. Sliding windows and recurrent states may compute some again."""
         with self._model._lock:
             self._rewind(self._checked_length(length, "truncate to"))
+            for hybrid in self._hybrids.values():
+                hybrid.settle()
             self._model._catch_up(self)
 
     def fork(self, length: int | None = None) -> "Sequence":

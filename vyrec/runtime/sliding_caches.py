@@ -78,15 +78,15 @@ class SlidingSlots:
             pool.holders.add(slot for slot in shared if slot != GONE)
             slots += shared
 
-    def sweep(self) -> None:
-        """Give back what neither the next tokens nor a state checkpoint will read."""
-        earliest = max(self.length - SLACK, 0)
+    def sweep(self, length: int) -> None:
+        """Give back what neither the tokens from `length` on nor a state checkpoint will read."""
+        earliest = max(length - SLACK, 0)
         if earliest < self._swept + SWEEP_EVERY:
             return
         for pool, slots in zip(self._pools, self.slots, strict=True):
             first_read, interval, more = pool.sliding.first_read, pool.sliding.interval, slack_of(pool.sliding) - SLACK
             # From the last back, so that the pool hands out neighbouring slots in rising order again.
-            start, end = (first_read(max(length - more, 0)) for length in (self._swept, earliest))
+            start, end = (first_read(max(edge - more, 0)) for edge in (self._swept, earliest))
             for position in reversed(range(start, end)):
                 next_checkpoint = position - position % interval + interval
                 if slots[position] != GONE and position < first_read(next_checkpoint):

@@ -1,0 +1,142 @@
+"""Any number of drafts can be taken back, from every kind of cache, with the same bits and nothing computed again."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+from support import gqa_variants, qwen3_5, write_hub
+from support.mla_relatives import write_relative
+from support.rollback import TEXT, check_few_drafts, counting, drafted, verify
+from support.v41 import write_v41_hub
+
+import vyrec
+from vyrec.runtime import budget, machine
+from vyrec.runtime.sliding_caches import SLACK
+from vyrec.runtime.step import step_of
+
+WRITERS = {
+    "paged": lambda folder: write_hub(folder, "v3.2"),
+    "window": lambda folder: gqa_variants.write_hub(folder, "mistral"),
+    "compressed": lambda folder: write_hub(folder, "v4"),
+    "engram": write_v41_hub,
+    "qwen3.5": lambda folder: qwen3_5.write_hub(folder, "dense"),
+    "kimi-linear": lambda folder: write_relative(folder, "kimi-linear"),
+    "glm-5.3": lambda folder: write_relative(folder, "glm-5.3"),
+}
+LONG = 64
+only_recurrent = pytest.mark.parametrize("source", ["qwen3.5"], indirect=True)
+
+
+@pytest.fixture(scope="module", params=WRITERS)
+def source(request, tmp_path_factory):
+    return WRITERS[request.param](tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="module")
+def model(source):
+    with vyrec.load(source, precision="exact") as model:
+        yield model
+
+
+@pytest.fixture(scope="module")
+def expected(model):
+    return model.sequence().feed(TEXT, all_logits=True)
+
+
+@pytest.fixture
+def long_drafts(monkeypatch):
+    """A tiny model's weights are no larger than a few of its states."""
+    monkeypatch.setattr(budget, "FEW_DRAFTS", LONG)
+
+
+def fed(model, length):
+    (sequence := model.sequence()).feed(TEXT[:length])
+    return sequence
+
+
+def pages_in_use(model):
+    for borrower in model._pages.borrowers:
+        model._pages._free += borrower.give_up_empty_pages()
+    return model._pages.made - len(model._pages._free)
+
+
+@pytest.mark.parametrize("edge", [8, 128, 512])
+def test_every_accepted_length_on_each_side_of_an_edge(model, expected, edge):
+    for start in range(edge - 6, edge + 1):
+        parent = fed(model, start)
+        for round in [(count, accepted) for count in (1, 5) for accepted in range(count + 1)]:
+            verify(model, {(sequence := parent.fork()): round}, expected)
+            verify(model, {sequence: (2, 2)}, expected)
+
+
+def test_batches_with_forks_and_long_drafts_leak_nothing(model, expected, long_drafts):
+    before, rng = pages_in_use(model), np.random.default_rng(0)
+    sequences = [fed(model, length) for length in (1, 90, 430)]
+    while sequences := [sequence for sequence in sequences if len(sequence) + LONG < len(TEXT)]:
+        counts = rng.choice([0, 1, 3, 7, SLACK + 9, LONG], len(sequences))
+        rounds = [(count, rng.choice([0, rng.integers(count + 1), count])) for count in counts]
+        verify(model, dict(zip(sequences, rounds, strict=True)), expected)
+        sequences.append(sequences.pop(0).fork())
+    assert pages_in_use(model) == before
+
+
+def test_drafts_may_come_one_by_one_and_be_forked(model, expected, long_drafts):
+    sequence = fed(model, 200)
+    with counting() as computed:
+        assert sequence.reserve_drafts(LONG, after=0) == LONG
+        for token in TEXT[200 : 200 + LONG]:
+            sequence.feed([token])
+        for length in (200, 201, 230, 200 + LONG):
+            assert_array_equal(sequence.fork(length).feed([TEXT[length]]), expected[length])
+        sequence.truncate(203)
+        assert_array_equal(sequence.feed([TEXT[203]]), expected[203])
+    assert computed == [1] * (LONG + 5)
+
+
+def test_small_steps_equal_plain_decoding(model):
+    check_few_drafts(model, 123)
+
+
+@only_recurrent
+def test_rounds_keep_the_checkpoint_of_the_prompt(model, expected):
+    sequence = fed(model, 100)
+    for _ in range(20):
+        verify(model, {sequence: (5, 3)}, expected)
+    assert [sequence.resumable(length) for length in (100, 179, 180)] == [100 - SLACK, 100 - SLACK, 180]
+
+
+@only_recurrent
+def test_a_feed_beyond_the_drafts_frees_their_states(model):
+    sequence = fed(model, 20)
+    before, state = pages_in_use(model), step_of(model.manifest).state_pages
+    sequence.reserve_drafts(5)
+    sequence.feed(drafted(sequence, 5, 5))
+    assert pages_in_use(model) == before + 5 * state
+    sequence.feed([1])
+    assert pages_in_use(model) == before
+    sequence.reserve_drafts(5)
+    sequence.close()
+    assert pages_in_use(model) < before
+
+
+@only_recurrent
+def test_drafts_stay_within_the_budget(source, model, expected, monkeypatch):
+    step = step_of(model.manifest)
+    room = step.weight_bytes + step.arena_bytes + budget.pages_for(step, 256) * step.page_bytes
+    monkeypatch.setattr(machine, "available_memory", lambda: room)
+    with vyrec.load(source, precision="exact", context=200) as small:
+        first, second = fed(small, 9), fed(small, 9)
+        counts = {sequence: sequence.reserve_drafts(8) for sequence in (first, second)}
+        assert 8 > counts[first] > counts[second]
+        verify(small, {sequence: (count, 0) for sequence, count in counts.items()}, expected)
+
+
+@only_recurrent
+def test_the_limits_on_drafts(model):
+    assert model.sequence().reserve_drafts(1000) == model.most_drafts == budget.FEW_DRAFTS
+    assert [model.sequence().reserve_drafts(5, after=model.context - left) for left in (2, 0, -1)] == [2, 0, 0]
+    step = step_of(model.manifest)
+    large = step.model_copy(update={"weight_bytes": 400 * step.state_pages * step.page_bytes})
+    assert budget.most_drafts(large) == 100
+    for count in (-1, 1.0, True):
+        with pytest.raises(vyrec.InputError, match="number of tokens"):
+            model.sequence().reserve_drafts(count)
