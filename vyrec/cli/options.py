@@ -10,7 +10,16 @@ from typing import Any
 
 import click
 
-from vyrec.driver.options import CONVERSIONS, LONGEST_CONTEXT, MOST_THREADS, PRECISIONS, Options, size, target_name
+from vyrec.driver.options import (
+    CONVERSIONS,
+    LONGEST_CONTEXT,
+    MOST_THREADS,
+    PRECISIONS,
+    SPECULATIONS,
+    Options,
+    size,
+    target_name,
+)
 from vyrec.errors import ConfigError
 from vyrec.formats.hub.names import checked_revision
 from vyrec.targets.table import DEFAULT_GPU, TARGET_NAMES
@@ -89,6 +98,12 @@ SHARED = (
         callback=check_size,
         help=f"The same for a GPU. The default target is then {DEFAULT_GPU.name}.",
     ),
+    click.option(
+        "--speculate",
+        metavar="DRAFTER",
+        help=f"Speculative decoding: {', '.join(SPECULATIONS)}, or a plugin's drafter. Default: auto.",
+    ),
+    click.option("--draft", metavar="SOURCE", help="The drafter's own file, or a smaller model to draft with."),
     PLUGIN,
     click.option(
         "--pass",

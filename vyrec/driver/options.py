@@ -16,6 +16,7 @@ from vyrec.targets.table import DEFAULT_GPU, find_backend
 
 PRECISIONS = ("fast", "exact")
 CONVERSIONS = ("f32", "f16", "bf16", "q8_0", "q4_0")
+SPECULATIONS = ("auto", "off", "lookup", "mtp", "dspark", "model")
 LONGEST_CONTEXT = 1 << 24
 """Larger positions are not exact in float32."""
 MOST_THREADS = 1024
@@ -61,6 +62,10 @@ class Options:
     disable_passes: tuple[str, ...] = ()
     memory: int | None = None
     gpu_memory: int | None = None
+    speculate: str | None = None
+    """One of `SPECULATIONS`, or the name of a plugin's drafter."""
+    draft: str | None = None
+    """The drafter's own file or model."""
 
     @classmethod
     def checked(cls, /, **given: Any) -> Self:
@@ -83,7 +88,9 @@ class Options:
             revision=checked_revision(given.get("revision")),
             precision=choice("precision", given.get("precision"), PRECISIONS),
             weights=choice("weights", given.get("weights"), CONVERSIONS),
-            lora=folder("lora", given.get("lora")),
+            lora=path("lora", given.get("lora"), "the path of a folder"),
+            speculate=drafter_name(given.get("speculate")),
+            draft=path("draft", given.get("draft"), "the path or the hub id of a model"),
             context=count("context", given.get("context"), LONGEST_CONTEXT),
             threads=count("threads", given.get("threads"), MOST_THREADS),
             plugins=names("plugins", given.get("plugins"), "Python files or module names"),
@@ -136,11 +143,16 @@ def choice(option: str, value: Any, allowed: Collection[str]) -> str | None:
     return value and value.lower()
 
 
-def folder(option: str, value: Any) -> str | None:
-    path = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if path is not None and not (isinstance(path, str) and path):
-        raise ConfigError(f"{option} is {value!r:.60}. Use the path of a folder.")
-    return path
+def drafter_name(value: Any) -> str | None:
+    """Only loading can tell whether a plugin has a drafter of that name."""
+    return value.lower() if isinstance(value, str) and value else choice("speculate", value, SPECULATIONS)
+
+
+def path(option: str, value: Any, expected: str) -> str | None:
+    text = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if text is not None and not (isinstance(text, str) and text):
+        raise ConfigError(f"{option} is {value!r:.60}. Use {expected}.")
+    return text
 
 
 def count(option: str, value: Any, largest: int) -> int | None:

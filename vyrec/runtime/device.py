@@ -43,6 +43,8 @@ class Pipeline(Executable, Protocol):
     """An executable that can work on `depth` runs at once. They take effect in the order in which they start."""
 
     depth: int
+    invariant_tokens: int
+    """The least of any stage."""
 
     def chunk_for(self, tokens: int) -> int:
         """How many of so many tokens a run should take."""

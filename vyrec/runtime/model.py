@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from functools import partial
 from numbers import Integral
 from threading import RLock
-from typing import Any, NoReturn, Self, overload
+from typing import Any, NamedTuple, NoReturn, Self, overload
 
 import numpy as np
 
@@ -29,6 +29,14 @@ from vyrec.runtime.weights import StoredWeights, WeightSource
 
 Logits = dict[Sequence, np.ndarray]
 Outputs = dict[Sequence, Arrays]
+
+
+class Fed(NamedTuple):
+    """What `submit` gives for one sequence."""
+
+    rows: list[np.ndarray] | list[Candidates]
+    """The logits after its last token, or after each. There are none while tokens of its prompt remain."""
+    outputs: Arrays
 
 
 class TokenModel:
@@ -103,6 +111,11 @@ class TokenModel:
         return most_drafts(self._step.entry)
 
     @property
+    def invariant_tokens(self) -> int:
+        """In any step of up to so many tokens, a token's logits have the same bits."""
+        return (self._step.pipeline or self._step.entry).invariant_tokens
+
+    @property
     def candidate_count(self) -> int:
         """How many tokens `feed_for_candidates` lists. It is 0 on a CPU, and for a small vocabulary."""
         return self._step.rows[BEST_TOKENS].shape[0] if self._step.has_candidates else 0
@@ -159,6 +172,31 @@ class TokenModel:
         finish = self._begin(tokens, all_logits, [LOGITS], None, waits=False, remaining=remaining)
         return lambda: logits_of(finish())
 
+    def submit(
+        self,
+        tokens: Mapping[Sequence, Iterable[int]],
+        *,
+        all_logits: bool = False,
+        remaining: Mapping[Sequence, int] = {},
+        outputs: Collection[str] = (),
+        candidates: bool = False,
+        progress: Progress | None = None,
+    ) -> Callable[[], dict[Sequence, Fed]]:
+        """As `start`, with all that an engine needs: named `outputs`, and `candidates` in place of whole rows."""
+        if candidates and not self.candidate_count:
+            raise InputError("This model finds no candidates, as its candidate_count is 0. Use feed.")
+        wanted = [BEST_LOGITS, BEST_TOKENS] if candidates else [LOGITS]
+        if outputs:
+            wanted += checked_outputs(outputs, self._step)
+        left = list[LeftLogits]() if candidates else None
+        finish = self._begin(tokens, all_logits, wanted, progress, not self._step.pipeline, remaining, left)
+
+        def fed() -> dict[Sequence, Fed]:
+            fetches = (partial(self._row_of, logits, row) for logits in left or () for row in range(logits.rows))
+            return {sequence: fed_from(arrays, all_logits, fetches) for sequence, arrays in finish().items()}
+
+        return fed
+
     def feed_for_candidates(
         self,
         tokens: Mapping[Sequence, Iterable[int]],
@@ -170,15 +208,8 @@ class TokenModel:
 
         Drop the result before the next feed, which must otherwise copy them all first.
         """
-        if not self.candidate_count:
-            raise InputError("This model finds no candidates, as its candidate_count is 0. Use feed.")
-        left = list[LeftLogits]()
-        found = self._begin(tokens, False, [BEST_LOGITS, BEST_TOKENS], progress, True, remaining, left)()
-        rows = (partial(self._row_of, logits, row) for logits in left for row in range(logits.rows))
-        return {
-            sequence: Candidates(best[BEST_TOKENS], best[BEST_LOGITS], row)
-            for (sequence, best), row in zip(found.items(), rows, strict=True)
-        }
+        found = self.submit(tokens, remaining=remaining, candidates=True, progress=progress)()
+        return {sequence: row for sequence, fed in found.items() for row in fed.rows if isinstance(row, Candidates)}
 
     def call(
         self,
@@ -296,7 +327,8 @@ class TokenModel:
 
         try:
             for sequence, segment in segments.items():
-                if sequence._reached:  # What second programs wrote beyond its tokens was a guess at these.
+                # What lies in the KV cache beyond its tokens was a guess at these.
+                if sequence._reached or sequence._aside:
                     sequence._rewind(segment.start)
                 if segment.hybrid:
                     end = segment.start + len(segment.tokens) + segment.remaining
@@ -364,6 +396,8 @@ class TokenModel:
 
     def _checked_call(self, step: Step, sequence: Sequence, given: Any, start: Any) -> Segment:
         self._check_own(sequence)
+        if sequence._aside:
+            sequence._rewind(len(sequence))
         entry, (tokens, inputs) = step.entry, checked_inputs(given, step, self._token_limit)
         end = sequence._end_of(entry.name, entry.own_cache) if entry.page_bytes else self._context
         if start is None:
@@ -409,4 +443,14 @@ def rewind(segments: dict[Sequence, Segment]) -> None:
 
 
 def logits_of(outputs: Outputs) -> Logits:
-    return {sequence: arrays[LOGITS] for sequence, arrays in outputs.items()}
+    return {sequence: arrays[LOGITS] for sequence, arrays in outputs.items() if LOGITS in arrays}
+
+
+def fed_from(arrays: Arrays, all_rows: bool, fetches: Iterator[Callable[[], np.ndarray]]) -> Fed:
+    """`fetches` has one for each row of candidates, of this sequence and the later ones."""
+    if BEST_TOKENS in arrays:
+        tokens, logits = (np.atleast_2d(arrays.pop(name)) for name in (BEST_TOKENS, BEST_LOGITS))
+        return Fed(list(map(Candidates, tokens, logits, fetches)), arrays)
+    if LOGITS not in arrays:
+        return Fed([], arrays)
+    return Fed(list(arrays.pop(LOGITS)) if all_rows else [arrays.pop(LOGITS)], arrays)

@@ -84,16 +84,18 @@ def checked_remaining(remaining: Any, segments: Mapping[Key, Segment], all_logit
 
 
 def by_sequence(results: Arrays, segments: Mapping[Key, Segment], step: Step, all_rows: bool) -> dict[Key, Arrays]:
-    """The rows of each. Without `all_rows`, the one row of an output like the logits loses its first axis."""
-    parts: dict[Key, Arrays] = {sequence: {} for sequence, segment in segments.items() if not segment.remaining}
+    """The rows of each. Without `all_rows`, the one row of an output like the logits loses its first axis.
+
+    A sequence with tokens remaining gets only the outputs that have a row for each token.
+    """
+    parts: dict[Key, Arrays] = {sequence: {} for sequence in segments}
     for name, values in results.items():
         if all_rows or step.rows[name].per_token:
             end = 0
             for sequence, segment in segments.items():
                 start, end = end, end + len(segment.tokens)
-                if not segment.remaining:
-                    parts[sequence][name] = values[start:end]
+                parts[sequence][name] = values[start:end]
         else:
-            for row, part in enumerate(parts.values()):
-                part[name] = values[row, ...]
+            for row, sequence in enumerate([each for each, segment in segments.items() if not segment.remaining]):
+                parts[sequence][name] = values[row, ...]
     return parts

@@ -54,6 +54,8 @@ class Sequence:
     def __init__(self, model: Owner) -> None:
         self._model = model
         self._tokens: list[int] = []
+        self._aside: list[int] = []
+        """They follow its tokens in the KV cache."""
         self._table = array("I")
         self._hybrids = model._new_hybrids()
         """Of each program that has sliding windows or a recurrent state."""
@@ -136,6 +138,21 @@ class Sequence:
                 hybrid.settle()
             self._model._catch_up(self)
 
+    def set_aside(self, count: int) -> None:
+        """Take the last `count` tokens off, but keep their KV cache for `restore` until the sequence changes."""
+        with self._model._lock:
+            length = len(self) - self._checked_length(count, "set aside")
+            self._aside[:0] = self._tokens[length:]
+            del self._tokens[length:]
+
+    def restore(self) -> bool:
+        """Append the first token that was set aside. False if there is none left."""
+        with self._model._lock:
+            self._model._check_idle()
+            if is_any := bool(self._aside):
+                self._tokens.append(self._aside.pop(0))
+            return is_any
+
     def fork(self, length: int | None = None) -> "Sequence":
         """A new sequence with the first `length` tokens, or all. The two share their KV cache until one changes it."""
         with self._model._lock:
@@ -161,6 +178,7 @@ class Sequence:
             if self in self._model._feeding:
                 raise InputError("The sequence is being fed. Close it after the feed has returned.")
             self._tokens.clear()
+            self._aside.clear()
             self._release()
 
     def __copy__(self) -> "Sequence":
@@ -184,7 +202,7 @@ class Sequence:
         return int(length)
 
     def _rewind(self, length: int) -> None:
-        del self._tokens[length:]
+        del self._tokens[length:], self._aside[:]
         self._model._pages.trim(self._table, length)
         if self._hybrid:
             self._hybrid.rewind(length)

@@ -31,6 +31,7 @@ class DraftContext:
     """The target's. A drafter may `call` second programs on it, also beyond its tokens, but not feed it."""
     tokens: list[int]
     """The prompt and the answer so far. It has at least one token more than `sequence`. Do not change it."""
+    prompt_length: int = 0
     prediction: list[int] = field(default_factory=list)
     """What the user expects the answer to resemble."""
     state: Any = None
@@ -55,6 +56,8 @@ class Drafter(ABC):
     """One serves all of a model's completions. What it knows of each belongs in that one's `DraftContext.state`.
 
     A `ContextError` from any method means that the KV cache is full. The engine then goes on without that draft.
+    Any other exception is logged, and the drafter is not asked about those contexts again.
+    Threads that share a model may call it at once, each with contexts of its own.
     """
 
     outputs: tuple[str, ...] = ()
@@ -63,6 +66,8 @@ class Drafter(ABC):
     """It needs those only for so many last positions of a prompt, though it may get more. None is all."""
     longest: int = 8
     """The most tokens in a draft."""
+    is_cheap: bool = False
+    """Whether it takes no time to speak of. It is then asked in every round, and any other only when that pays."""
 
     def __init__(self, model: TokenModel) -> None:  # noqa: B027
         """It must not keep `model`, which is freed when its user drops it. Later, ask a context's sequence for it."""
@@ -88,7 +93,7 @@ class Drafter(ABC):
         """
 
     def release(self, context: DraftContext) -> None:  # noqa: B027
-        """The context has ended. Its sequence may be closed already."""
+        """The context has ended. The garbage collector may call this, so it may close sequences but not use them."""
 
     def close(self) -> None:  # noqa: B027
         """The model is being closed."""

@@ -51,6 +51,8 @@ def load(
     disable_passes: str | Iterable[str] = (),
     memory: int | str | None = None,
     gpu_memory: int | str | None = None,
+    speculate: str | None = None,
+    draft: PathName | None = None,
     progress: bool = False,
 ) -> Model:
     """Compile `source`, or reuse the compile cache, and load its weights.
@@ -64,6 +66,8 @@ def load(
     discrete one. Without a target, it and `gpu_memory` imply "vulkan".
     `passes` adds passes or sets their options, and `disable_passes` leaves optional ones out.
     `memory` and `gpu_memory` bound what is held, as "6GB"; routed experts that do not fit are placed elsewhere.
+    `speculate` names the drafter for speculative decoding: "auto", "off", "lookup", "mtp", "dspark" or "model".
+    `draft` is the drafter's own file, or a smaller model.
     With `progress`, long work shows a bar on a terminal.
     """
     options = Options.checked(
@@ -80,6 +84,8 @@ def load(
         disable_passes=disable_passes,
         memory=memory,
         gpu_memory=gpu_memory,
+        speculate=speculate,
+        draft=draft,
     )
     return load_model(source, options, progress=progress)
 

@@ -2,7 +2,7 @@
 
 from itertools import count, takewhile
 
-from vyrec.runtime.abi import SlidingCache
+from vyrec.runtime.abi import SMALL_BATCH, SlidingCache
 from vyrec.runtime.manifest.buffers import Buffer
 from vyrec.runtime.manifest.costs import Dispatch
 from vyrec.runtime.manifest.launches import Allocation, Kernel, Launch
@@ -52,6 +52,11 @@ class Entry(Record):
     def pages_a_position(self) -> float:
         """Of the full-attention KV cache."""
         return 0 if self.only_windows else 1 / self.page_positions
+
+    @property
+    def invariant_tokens(self) -> int:
+        """In any step of up to so many tokens, a token has the same bits. Beyond a small batch, other launches run."""
+        return min(SMALL_BATCH, self.bounds["tokens"]) if self.launches else self.bounds["tokens"]
 
     def limit_of(self, name: str) -> int | None:
         """The values of that input must stay below it."""

@@ -111,6 +111,7 @@ class Leader:
         self._awaited = deque[Sequence[np.ndarray]]()
         """Where the outputs of the micro-batches that are in flight will go."""
         self._input_count = sum(buffer.role == "input" for buffer in stages[0].buffers)
+        self.invariant_tokens = min(stage.invariant_tokens for stage in stages)
         self._started = 0
         self._failure: Error | None = None
         self._toll = toll_of(joined(stages))
