@@ -23,7 +23,7 @@ def counts_for(name):
 
 
 def logits_of(model):
-    """From prompts of several pieces, several sequences, feeds that overlap, a fork and a rewind."""
+    """From prompts of several pieces, several sequences, feeds that overlap, a fork, a rewind and drafts."""
     first, second = model.sequence(), model.sequence()
     found = [first.feed(TOKENS[:137], all_logits=True)]
     found += model.feed({second: TOKENS[100:], first: [5]}).values()
@@ -32,6 +32,11 @@ def logits_of(model):
     found += [logits for wait in waits for logits in wait().values()]
     first.truncate(33)
     found += model.feed({first: TOKENS[:40], fork: [1, 2], second: [3]}, all_logits=True).values()
+    assert second.reserve_drafts(5) == 5
+    found.append(second.feed(TOKENS[:6], all_logits=True))
+    assert second.resumable(len(second) - 3) == len(second) - 3
+    second.truncate(len(second) - 3)
+    found.append(second.feed([9]))
     return np.vstack(found)
 
 

@@ -1,21 +1,21 @@
-"""Ranks hand on outputs besides the logits, and refuse second programs."""
+"""Ranks hand on outputs besides the logits, and run second programs."""
 
 from support.named_outputs import write_family
 
 SCRIPT = """
-import sys, pytest, vyrec
+import sys, vyrec
 sys.path.insert(0, {tests!r})
-from support.named_outputs import check_outputs, expected_of
-source, plugin = sys.argv[1:]
-if model := vyrec.load_on_ranks(source, plugins=plugin, passes="split-layers{{starts=1}}", precision="exact"):
+from support.named_outputs import check_outputs, check_second_programs, expected_of
+source, plugin, *passes = sys.argv[1:]
+if model := vyrec.load_on_ranks(source, plugins=plugin, passes=passes, precision="exact"):
     with model:
-        check_outputs(model, expected_of(source, plugin)[0])
-        with pytest.raises(vyrec.InputError, match="on several ranks runs only its step"):
-            model.sequence().call("early", dict(tokens=[1]))
+        check_second_programs(model, *(expected := expected_of(source, plugin)))
+        check_outputs(model, expected[0])
     print(model.depth)
 """
 
 
-def test_an_output_of_the_first_rank_comes_back(mpirun, tmp_path, pytestconfig):
+def test_outputs_and_second_programs_of_either_rank_come_back(mpirun, tmp_path, pytestconfig):
     script = SCRIPT.format(tests=str(pytestconfig.rootpath / "test"))
-    assert mpirun(*[("-c", script, *write_family(tmp_path))] * 2).end()[0] == "2\n"
+    first = ("-c", script, *write_family(tmp_path), "split-layers{starts=1}")
+    assert mpirun(first, (*first, "place-experts{mapped=2}")).end()[0] == "2\n"

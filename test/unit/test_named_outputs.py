@@ -8,8 +8,13 @@ from numpy.testing import assert_array_equal
 from support import write_hub
 from support.logits import TOKENS, assert_close
 from support.named_outputs import NAMES, STATES, check_outputs, check_second_programs, expected_of, write_family
+from support.placing import budget_for
 
 import vyrec
+from vyrec.driver.placement.layers import starts_for
+from vyrec.driver.placement.residency import Residency
+from vyrec.runtime.budget import pages_for
+from vyrec.runtime.step import step_of
 from vyrec.runtime.weights import StoredWeights
 
 WINDOW_DRAFTER = """
@@ -87,6 +92,17 @@ def test_second_programs_match_the_reference(model, expected):
     check_second_programs(model, *expected)
 
 
+def test_a_drafters_experts_are_placed_first(family, expected):
+    options = {"plugins": family[1], "precision": "exact", "context": 128}
+    with vyrec.load(family[0], memory=budget_for(family[0], 1, **options), **options) as placed:
+        assert Residency.of(placed.manifest, step_of(placed.manifest)).mapped_layers == [2]
+        check_second_programs(placed, *expected)
+
+
+def test_ranks_are_split_only_among_the_layers_that_the_step_runs(model):
+    assert starts_for(step_of(model.manifest), [10**9, 1]) == (1,)
+
+
 def test_a_weight_is_loaded_once_for_all_programs(family, model, monkeypatch):
     reads, locate = Counter(), StoredWeights.locate
     monkeypatch.setattr(StoredWeights, "locate", lambda self, p: reads.update([p.weight.source]) or locate(self, p))
@@ -119,6 +135,12 @@ def test_a_second_program_has_sliding_windows_of_its_own(tmp_path):
         assert_array_equal(sequence.fork(60).call("draft", {"tokens": TOKENS[60:]})["logits"], logits[-1])
         with pytest.raises(vyrec.InputError, match="Start at 0"):
             sequence.call("draft", {"tokens": [1]}, start=20)
+        with model.sequence() as long:  # Its windows count in the budget, and outlast a long guess.
+            long.feed(text := (TOKENS * 14)[:900])
+            long.call("draft", {"tokens": text})
+            assert model._pages.made <= pages_for(step_of(model.manifest), len(text))
+            long.call("draft", {"tokens": TOKENS})
+            assert_array_equal(long.call("draft", {"tokens": [5]}, start=900)["logits"], long.feed([5]))
 
 
 @pytest.mark.parametrize(

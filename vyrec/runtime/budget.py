@@ -27,15 +27,16 @@ class Budget:
 
 def checkpoint_pages(step: Entry) -> float:
     """The pages that state checkpoints take for each token."""
-    windows = sum(each.checkpoint_rows(each.interval) / each.interval / each.page_slots for each in step.sliding_caches)
-    return windows + step.state_pages / state_interval(step.state_pages)
+    caches = (cache for hybrid in step.hybrids for cache in hybrid.sliding_caches)
+    windows = sum(each.checkpoint_rows(each.interval) / each.interval / each.page_slots for each in caches)
+    return windows + sum(hybrid.state_pages / state_interval(hybrid.state_pages) for hybrid in step.hybrids)
 
 
 def window_pages(step: Entry) -> int:
     """What sliding-window caches and recurrent states need while a step runs, however short the sequence is."""
-    rows = step.bounds.get("tokens", 0) + SWEEP_EVERY
-    windows = sum(sliding.pages(rows + slack_of(sliding) + sliding.window_size) for sliding in step.sliding_caches)
-    return windows + MOST_PASSING * step.state_pages
+    caches = ((cache, hybrid.tokens + SWEEP_EVERY) for hybrid in step.hybrids for cache in hybrid.sliding_caches)
+    windows = sum(each.pages(rows + slack_of(each) + each.window_size) for each, rows in caches)
+    return windows + MOST_PASSING * sum(hybrid.state_pages for hybrid in step.hybrids)
 
 
 def most_drafts(step: Entry) -> int:

@@ -238,7 +238,8 @@ class TokenModel:
                         segment.hybrid.hold(range(len(sequence), len(sequence) + 1))
                         segment.hybrid.expect(segment.start, segment.start + len(segment.tokens))
                     self._make_room(segment)
-                results = step.start(list(segments.values()), all_logits, wanted, None)()
+                wait = step.start(list(segments.values()), all_logits, wanted, None)
+                results = wait() if wanted else {}  # Waiting for nothing would drain the ranks' pipeline.
             except BaseException:
                 for sequence, segment in cached.items():
                     sequence._rewind_program(program, segment.start)
@@ -359,8 +360,6 @@ class TokenModel:
     def _caller_of(self, program: str) -> Step:
         if not isinstance(program, str) or program not in self._sharers:
             cure = f"Use one of {', '.join(self._sharers)}." if self._sharers else "A family or a pass can add one."
-            if self._step.pipeline:
-                cure = "A model on several ranks runs only its step. Load it in one process."
             raise InputError(f"The model has no second program {program!r:.60}. {cure}")
         if program not in self._callers:
             assert isinstance(self._executable, SharesMemory)

@@ -24,9 +24,9 @@ from vyrec.errors import ArtifactError, CheckpointError, ConfigError
 from vyrec.runtime import machine
 from vyrec.runtime.budget import Budget, plan_budget
 from vyrec.runtime.machine import show_bytes
-from vyrec.runtime.manifest import STEP, Entry, Manifest
+from vyrec.runtime.manifest import Entry, Manifest
 from vyrec.runtime.ranks.ring import Ring, ending_together, gathered, mpi
-from vyrec.runtime.ranks.stages import Leader, follow, joined
+from vyrec.runtime.ranks.stages import Leader, Stages, follow, whole_programs
 from vyrec.runtime.step import step_of
 from vyrec.runtime.weights import StoredWeights, WeightSource
 
@@ -91,20 +91,18 @@ def load_stage(
         gathered(comm, None)  # No rank fetches until all have passed their checks.
         check_alike(comm, hosts, source.name, {"checkpoint": identity_of(source, pending.fetch())})
     weights = pending.fetch()
-    executable = device.load(artifact, entry.name, weights)
-    stages, budgets, summaries = zip(
-        *gathered(comm, (entry, budget, "; ".join([summary, *residency.remarks()]))), strict=True
-    )
+    own = Stages(artifact.manifest, entry, device.load(artifact, entry.name, weights))
+    report = list(own.entries.values()), budget, "; ".join([summary, *residency.remarks()])
+    stages, budgets, summaries = zip(*gathered(comm, report), strict=True)
     if comm.rank:
-        follow(ring, entry, executable)
+        follow(ring, own)
         return None
     for rank, summary in enumerate(summaries):
         notify(f"rank {rank} has {summary}.")
-    manifest = artifact.manifest.model_copy(update={"programs": artifact.manifest.programs | {STEP: joined(stages)}})
+    manifest = artifact.manifest.model_copy(update={"programs": artifact.manifest.programs | whole_programs(stages)})
     least = Budget(**{name: min(getattr(each, name) for each in budgets) for name in vars(budget)})
-    model = Model(
-        replace(artifact, manifest=manifest), weights, device, loaded=(Leader(ring, stages, executable), least)
-    )
+    leader = Leader(ring, [step for step, *_ in stages], own)
+    model = Model(replace(artifact, manifest=manifest), weights, device, loaded=(leader, least))
     return text.hand_to(model) if text else model
 
 

@@ -29,7 +29,7 @@ class Residency:
     def of(cls, manifest: Manifest, step: Entry) -> "Residency":
         offloaded = [entry for entry in manifest.offloaded_by(step) if not all(w.is_table for w in entry.weights)]
         mapped = [w for entry in (step, *offloaded) for w in entry.weights if w.mapped and not w.is_table]
-        streams = any(weight.streamed_for for weight in step.weights)
+        streams = any(weight.streamed_for for entry in (step, *manifest.sharing(step)) for weight in entry.weights)
         return cls(
             layers=sorted({w.layer_number for w in step.weights if w.layer_number is not None}),
             host_layers=sorted({w.layer_number or 0 for entry in offloaded for w in entry.weights}),

@@ -19,13 +19,28 @@ def runs_on_sequences(program: nn.ProgramLike) -> bool:
     return "positions" in program.inputs.data or any(isinstance(op, HELD) for op in program.body.block.ops)
 
 
+def stage_of(program: nn.ProgramLike) -> tuple[str, int | None]:
+    """The name of the whole program, and the rank that has this stage of it, if it is one."""
+    whole, _, rank = program.sym_name.data.rpartition(".")
+    return (whole, int(rank)) if rank.isdecimal() and len(rank) < 10 else (program.sym_name.data, None)
+
+
 def sharing_with(program: nn.ProgramLike) -> list[nn.ProgramLike]:
-    """The step, and then each program that has weights, a cache or `positions`. Any other program is alone."""
+    """The step, and then each program that has weights, a cache or `positions`. Any other program is alone.
+
+    In a module that is split among ranks, those are the stages of one rank.
+    """
     siblings = [op for op in program.parent.ops if isinstance(op, nn.ProgramLike)] if program.parent else []
-    steps = [op for op in siblings if op.sym_name.data == STEP]
-    if not steps or not (program is steps[0] or runs_on_sequences(program)):
-        return [program]
-    return [*steps, *(op for op in siblings if op is not steps[0] and runs_on_sequences(op))]
+    if step := next((op for op in siblings if op.sym_name.data == STEP), None):
+        others = [op for op in siblings if op is not step and runs_on_sequences(op)]
+    elif step := next((op for op in siblings if stage_of(op) == (STEP, stage_of(program)[1])), None):
+        others = [op for op in siblings if op is not step and stage_of(op)[1] == stage_of(step)[1]]
+    return [step, *others] if step and (program is step or program in others) else [program]
+
+
+def steps_among(ops: Iterable[Operation]) -> list[exec.ProgramOp]:
+    """The step, or its stage for each rank."""
+    return [op for op in ops if isinstance(op, exec.ProgramOp) and stage_of(op)[0] == STEP]
 
 
 def held_by(program: exec.ProgramOp) -> list[exec.MemoryOp]:

@@ -12,10 +12,9 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from vyrec.dialects import exec
-from vyrec.dialects.module import symbols
 from vyrec.dialects.syntax import Items
 from vyrec.passes.exec.predicates import LARGEST_SIZE
-from vyrec.passes.exec.sharing import STEP, sharing_with
+from vyrec.passes.exec.sharing import sharing_with, stage_of, steps_among
 
 WANTS = "wants_"
 ALWAYS = ""
@@ -53,7 +52,8 @@ class SkipOutputs(ModulePass):
     name = "skip-outputs"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if isinstance(step := symbols(op).get(STEP), exec.ProgramOp):
-            for program in sharing_with(step):
-                if isinstance(program, exec.ProgramOp) and len(program.outputs.data) > 1:
-                    skip_outputs(program)
+        # Of a program's stages only the last has its outputs. The others' are all read by the next rank.
+        last = {stage_of(program)[0]: program for step in steps_among(op.ops) for program in sharing_with(step)}
+        for program in last.values():
+            if isinstance(program, exec.ProgramOp) and len(program.outputs.data) > 1:
+                skip_outputs(program)

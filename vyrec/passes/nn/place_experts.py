@@ -2,6 +2,7 @@
 
 Offloaded experts become a program of the nested module `@host`, which is compiled for `cpu`. From `stream_from` rows
 on, the GPU computes them itself, from weights that are streamed to it. `batch` is the most tokens that a step takes.
+The layers may be those of any program that shares the step's memory, such as a drafter.
 """
 
 from collections.abc import Collection, Sequence
@@ -19,6 +20,8 @@ from vyrec.dialects.locations import inherit, layer_number
 from vyrec.dialects.module import HOST, configure, host_of, setting, symbols
 from vyrec.dialects.syntax import Items
 from vyrec.errors import CompileError, ConfigError
+from vyrec.passes.exec.kernel_library import Names
+from vyrec.passes.exec.sharing import sharing_with
 from vyrec.passes.target import target_of
 from vyrec.targets import Target, from_text
 
@@ -60,6 +63,16 @@ def new_host(module: ModuleOp, cpu: Target) -> ModuleOp:
     return host
 
 
+def added_to(host: ModuleOp, program: nn.ProgramOp) -> str:
+    """The name by which to call it. Programs that have the same layer call one copy of its experts."""
+    if (namesake := symbols(host).get(name := program.sym_name.data)) and namesake.is_structurally_equivalent(program):
+        return name
+    if namesake:
+        program.sym_name = StringAttr(Names(host).fresh(name))
+    host.body.block.add_op(program)
+    return program.sym_name.data
+
+
 def move_to_host(op: nn.NnOp, inputs: Sequence[str], host: ModuleOp, name: str, most_rows: int) -> None:
     """`inputs` are the operands that are sent to the host. Its others must be weights."""
     graph, inside = Graph(name, {str(nn.shape_of(op.result)[0]): most_rows}), dict[SSAValue, SSAValue]()
@@ -71,7 +84,7 @@ def move_to_host(op: nn.NnOp, inputs: Sequence[str], host: ModuleOp, name: str, 
         elif value is not None:
             raise CompileError(f"layer {layer_number(op)} cannot run on the host: its {role} is not a weight")
     graph.block.add_op(op.clone(inside))
-    host.body.block.add_op(graph.finish(y=inside[op.result]))
+    name = added_to(host, graph.finish(y=inside[op.result]))
     uses, sent = list(op.result.uses), (getattr(op, role) for role in inputs)
     call = nn.OffloadOp.of(op.result.type, op.result, *sent, callee=name, rows=most_rows)
     Rewriter.insert_op(inherit(call, op), InsertPoint.after(op))
@@ -79,10 +92,10 @@ def move_to_host(op: nn.NnOp, inputs: Sequence[str], host: ModuleOp, name: str, 
         use.operation.operands[use.index] = call.result
 
 
-def layers_among(moes: dict[int | None, nn.MoeOp], numbers: Collection[int]) -> list[nn.MoeOp]:
-    if lacking := set(numbers) - moes.keys():
+def layers_among(moes: Sequence[nn.MoeOp], numbers: Collection[int]) -> list[nn.MoeOp]:
+    if lacking := set(numbers).difference(map(layer_number, moes)):
         raise ConfigError(f"place-experts: layer {min(lacking)} has no routed experts.")
-    return [moes[number] for number in sorted(set(numbers))]
+    return [moe for moe in moes if layer_number(moe) in numbers]
 
 
 def step_in(module: ModuleOp) -> nn.ProgramOp:
@@ -109,21 +122,27 @@ class PlaceExperts(ModulePass):
             raise ConfigError("place-experts: only a GPU has a host, and only a CPU can read mapped experts.")
         if min(self.stream_from, self.batch) < 0 or self.stream_from == 1 or self.batch > 1 << 16 or host_of(op):
             raise ConfigError("place-experts runs once, with stream_from from 2 up and a batch of at most 65,536.")
-        if self.batch:
-            bounds = ((size, self.batch if size in OF_TOKENS else most) for size, most in step.largest.items())
-            step.bounds = Items(tuple(bounds))
-        moes = {layer_number(moe): moe for moe in step.body.block.ops if isinstance(moe, nn.MoeOp)}
+        programs = sharing_with(step)
+        for program in programs if self.batch else ():
+            # A second program shares the step's arena, but does too little work to gain from a larger batch.
+            batch = self.batch if program is step else min(self.batch, program.largest.get("tokens", 0))
+            bounds = ((size, batch if size in OF_TOKENS else most) for size, most in program.largest.items())
+            program.bounds = Items(tuple(bounds))
+        moes = [moe for program in programs for moe in program.body.block.ops if isinstance(moe, nn.MoeOp)]
         for moe in layers_among(moes, self.mapped):
             for stack in stacks_of(moe):
                 leave_mapped(stack)
         if self.host:
-            self.add_host(op, layers_among(moes, self.host), step.largest["tokens"])
+            self.add_host(op, layers_among(moes, self.host))
 
-    def add_host(self, module: ModuleOp, moes: list[nn.MoeOp], batch: int) -> None:
+    def add_host(self, module: ModuleOp, moes: list[nn.MoeOp]) -> None:
         if not (cpu := from_text(self.cpu)).is_host:
             raise ConfigError(f"place-experts: the host must be a CPU, not {self.cpu}.")
-        host, most_rows = new_host(module, cpu), min(self.stream_from - 1, batch) if self.stream_from else batch
+        host = new_host(module, cpu)
         for moe in moes:
+            assert isinstance(program := moe.parent_op(), nn.ProgramOp)
+            batch = program.largest["tokens"]
+            most_rows = min(self.stream_from - 1, batch) if self.stream_from else batch
             move_to_host(moe, ("x", "tokens"), host, f"experts.{layer_number(moe)}", most_rows)
             for stack in stacks_of(moe):
                 stack.place = StringAttr("streamed")

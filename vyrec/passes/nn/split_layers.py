@@ -3,6 +3,9 @@
 It runs after all fusion, so the ranks have the kernels of the whole, and give the same bits. Each program takes all
 of the step's inputs, and then what the one before it hands on. A rank that reads an earlier rank's KV cache is
 handed the new rows, and keeps a copy of that cache.
+
+Second programs are cut at the same layers, so each finds its weights and caches on the rank that has the step's. A
+drafter's layers come after the model's, and so lie on the last rank. A rank with none of its ops has no stage of it.
 """
 
 from bisect import bisect_right
@@ -10,7 +13,7 @@ from dataclasses import dataclass
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
@@ -20,6 +23,7 @@ from vyrec.dialects.locations import layer_number, layer_of
 from vyrec.errors import CompileError, ConfigError
 from vyrec.passes.exec.form_kernels import live_ops
 from vyrec.passes.exec.pages import lay_out_pages
+from vyrec.passes.exec.sharing import sharing_with
 from vyrec.passes.nn.place_experts import step_in
 
 
@@ -27,8 +31,11 @@ def owners_of(ops: list[Operation], starts: tuple[int, ...]) -> dict[Operation, 
     """The rank of each op of a layer, the embedding or the head. Weights and cos/sin tables go where needed."""
     owners, rank = {}, 0
     for op in filter(layer_of, ops):
-        number = layer_number(op)
-        owners[op] = rank = rank if number is None else bisect_right(starts, number)
+        if (number := layer_number(op)) is not None:
+            rank = bisect_right(starts, number)
+        elif layer_of(op) == "head":
+            rank = len(starts)
+        owners[op] = rank
     return owners
 
 
@@ -56,6 +63,34 @@ def needed_by(values: list[SSAValue], owners: dict[Operation, int], rank: int) -
     return ops, list(taken)
 
 
+def ops_in(program: nn.ProgramOp) -> list[Operation]:
+    assert (output := program.body.block.last_op)
+    return live_ops(output)
+
+
+def stages_of(program: nn.ProgramOp, starts: tuple[int, ...], paging: dict[str, Attribute]) -> list[nn.ProgramOp]:
+    assert (output := program.body.block.last_op)
+    name, owners = program.sym_name.data, owners_of(ops := ops_in(program), starts)
+    given, stages = dict(zip(program.outputs.data, output.operands, strict=True)), list[nn.ProgramOp]()
+    for rank in reversed(range(len(starts) + 1)):
+        own, taken = needed_by(list(given.values()), owners, rank)
+        if any(owners.get(op, rank) > rank and isinstance(op, nn.WritesCacheOp) for op in own):
+            raise CompileError(f"@{name} goes back to a layer before {starts[rank]}, so it cannot be split there")
+        if not own and (rank or stages):
+            continue
+        if any(not isinstance(size := nn.shape_of(value)[0], str) or size not in program.largest for value in taken):
+            raise CompileError(f"layers before and after {starts[rank - 1]} share a cache, so cannot be split")
+        carried = {f"from_{rank - 1}_{number}": value for number, value in enumerate(taken)}
+        graph = Graph(f"{name}.{rank}", program.largest)
+        inputs = dict[str, SSAValue](zip(program.inputs.data, program.body.block.args, strict=True)) | carried
+        inside = {value: graph.input(role, nn.tensor_of(value)) for role, value in inputs.items()}
+        graph.block.add_ops([each.clone(inside) for each in ops if each in own])
+        stages.insert(0, graph.finish(**{role: inside[value] for role, value in given.items()}))
+        stages[0].properties.update(paging)
+        given = carried
+    return stages
+
+
 @dataclass(frozen=True)
 class SplitLayers(ModulePass):
     name = "split-layers"
@@ -65,28 +100,15 @@ class SplitLayers(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not self.starts:
             return
-        step = step_in(op)
-        assert (output := step.body.block.last_op)
-        owners = owners_of(ops := live_ops(output), self.starts)
+        owners = owners_of(ops_in(step := step_in(op)), self.starts)
         layered = {rank for each, rank in owners.items() if layer_number(each) is not None}
         if list(self.starts) != sorted(self.starts) or len(layered) <= len(self.starts):
             raise ConfigError(f"split-layers: the starts {list(self.starts)} must rise, and leave each rank a layer.")
         # One rank numbers the slots and the pages of all.
-        _, paging = lay_out_pages(step, [cache for cache in ops if isinstance(cache, nn.CacheOp)])
-        given, programs = dict(zip(step.outputs.data, output.operands, strict=True)), list[nn.ProgramOp]()
-        for rank in reversed(range(len(self.starts) + 1)):
-            own, taken = needed_by(list(given.values()), owners, rank)
-            if any(
-                not isinstance(nn.shape_of(value)[0], str) or nn.shape_of(value)[0] not in step.largest
-                for value in taken
-            ):
-                raise CompileError(f"layers before and after {self.starts[rank - 1]} share a cache, so cannot be split")
-            carried = {f"from_{rank - 1}_{number}": value for number, value in enumerate(taken)}
-            graph = Graph(f"step.{rank}", step.largest)
-            inputs = dict[str, SSAValue](zip(step.inputs.data, step.body.block.args, strict=True)) | carried
-            inside = {value: graph.input(name, nn.tensor_of(value)) for name, value in inputs.items()}
-            graph.block.add_ops([each.clone(inside) for each in ops if each in own])
-            programs.insert(0, graph.finish(**{name: inside[value] for name, value in given.items()}))
-            programs[0].properties.update(paging)
-            given = carried
-        Rewriter.replace_op(step, programs, [])
+        pagings = {
+            program: lay_out_pages(program, [cache for cache in ops_in(program) if isinstance(cache, nn.CacheOp)])[1]
+            for program in sharing_with(step)
+            if isinstance(program, nn.ProgramOp)
+        }
+        for program, paging in pagings.items():
+            Rewriter.replace_op(program, stages_of(program, self.starts, paging), [])

@@ -39,9 +39,14 @@ class CpuExecutable:
         """The slots of the programs that share its memory."""
         self.profile: np.ndarray | None = None
         self.timeline: Timeline | None = None
-        self.failure: Error | None = None
+        self._lost_files: list[LostFile] = []
+        """One list for all programs that share its memory."""
         for constant in entry.constants:
             self._write(constant.offset, np.array(constant.values, np.float32).view(np.uint8))
+
+    @property
+    def failure(self) -> Error | None:
+        return next(iter(self._lost_files), None)
 
     def load_weights(self, source: WeightSource, programs: Mapping[str, Entry], progress: Progress | None) -> None:
         source.check(self.entry.weights)
@@ -96,7 +101,8 @@ class CpuExecutable:
         try:
             self._files.check_intact()
         except LostFile as error:
-            self.failure = LostFile(str(error))  # The traceback of one that was raised would keep the model alive.
+            # The traceback of one that was raised would keep the model alive.
+            self._lost_files.append(LostFile(str(error)))
             raise
 
     def _run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:

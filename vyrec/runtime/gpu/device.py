@@ -92,28 +92,33 @@ class GpuDevice:
     ) -> GpuExecutable:
         programs = artifact.manifest.programs
         entry = programs[program]
-        sharers = artifact.manifest.sharing(entry)
+        entries = [entry, *artifact.manifest.sharing(entry)]
+        streamed = [weight for each in entries for weight in each.weights if weight.streamed_for]
+        needed = [*entry.weights, *streamed]
         if weights:
-            weights.check(entry.weights)
-        loaders = {weight.loader: programs[weight.loader] for weight in entry.weights if weights and weight.loader}
+            weights.check(needed)
+        loaders = {weight.loader: programs[weight.loader] for weight in needed if weights and weight.loader}
         most_cache = self.largest_cache(self.available_memory() - self.memory_for(entry))
         with ExitStack() as owned:
             context = owned.enter_context(closing(self.open()))
-            context.load_kernels(artifact, [entry, *sharers, *loaders.values()])
-            plan, sync_points = prepare(context, artifact, entry), list[SyncPoint]()
+            context.load_kernels(artifact, [*entries, *loaders.values()])
+            plan, sync_points = prepare(context, artifact, entry), {each.name: list[SyncPoint]() for each in entries}
             if weights:
                 plans = {name: prepare(context, artifact, loader) for name, loader in loaders.items()}
                 uploader = partial(Upload, context, plans, plan.regions, self._quarter_of_reserve, source=weights)
                 with closing(uploader(held := [weight for weight in entry.weights if weight.is_held])) as upload:
                     upload.run(held, progress)
-                if streamed := [weight for weight in entry.weights if weight.streamed_for]:
+                if streamed:
                     source = weights.holding(streamed) if isinstance(weights, StoredWeights) else weights
-                    sync_points += uploads(entry, owned.enter_context(closing(uploader(streamed, source=source))).run)
+                    streaming = owned.enter_context(closing(uploader(streamed, source=source)))
+                    for each in entries:
+                        sync_points[each.name] += uploads(each, streaming.run)
             offloaded = self._load_offloaded(artifact, entry, weights, progress)
             for executable in offloaded.values():
                 owned.callback(executable.close)
                 executable.checks_files = False
-            sync_points += host_calls(context, entry, offloaded)
+            for each in entries:
+                sync_points[each.name] += host_calls(context, each, offloaded)
             host = next(iter(offloaded.values()), None)  # They share their files.
             return GpuExecutable(context, entry, plan, most_cache, sync_points, host, owned)
 

@@ -61,12 +61,14 @@ class GpuExecutable:
         entry: Entry,
         plan: Plan,
         most_cache: int,
-        sync_points: list[SyncPoint],
+        sync_points: dict[str, list[SyncPoint]],
         host: CpuExecutable | None,
         owned: ExitStack,
     ) -> None:
+        """`sync_points` has those of each program that shares its memory too."""
         self._sync_points, self._host = sync_points, host
-        self._lost_file: LostFile | None = None
+        self._lost_files: list[LostFile] = []
+        """One list for all programs that share its memory."""
         self._context, self._queue, self._cache = context, context.queue, Cache(context, most_cache)
         self._fetched = Room(context, "An output")
         self._speed = Speed(context.adapter.kind)
@@ -91,17 +93,16 @@ class GpuExecutable:
         self.timeline: Timeline | None = None
 
     def share_with(self, entry: Entry) -> "GpuExecutable":
-        """As `SharesMemory` describes. It has the same queue too, and no work for the host."""
+        """As `SharesMemory` describes. It has the same queue and the same host too."""
         self._context.check_alive()
         shared = copy.copy(self)
         shared._take_program(entry, self._plan.of_sharer(entry))
-        shared._sync_points, shared._host = [], None
         self._sharers.append(shared)
         return shared
 
     @property
     def failure(self) -> Error | None:
-        return self._queue.failure or self._lost_file
+        return self._queue.failure or next(iter(self._lost_files), None)
 
     def grow_cache(self, pages: int) -> None:
         if (size := pages * self._entry.page_bytes) > self._cache.size:
@@ -117,8 +118,8 @@ class GpuExecutable:
 
     def run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
         self._context.check_alive()
-        if self._lost_file:
-            raise LostFile(str(self._lost_file))
+        if self._lost_files:
+            raise LostFile(str(self._lost_files[0]))
         with self._context.pinned.lock:
             self._run(arguments, sizes)
 
@@ -165,7 +166,7 @@ class GpuExecutable:
             if self._host:
                 self._host.check_files()
         except LostFile as error:
-            self._lost_file = LostFile(str(error))
+            self._lost_files.append(LostFile(str(error)))
             raise
         end = time.perf_counter_ns()
         if learn:
@@ -242,7 +243,7 @@ class GpuExecutable:
         with Recorder(self._queue, binding, cuts, timer) as recorder:
             record_copies(recorder.commands, slots, "input")
             recorder.commands.barrier()
-            sync_points = (point for point in self._sync_points if point.condition.holds(sizes))
+            sync_points = (point for point in self._sync_points[self._entry.name] if point.condition.holds(sizes))
             recorder.record(sync_points, sizes, partial(self._place_of, slots))
             record_copies(recorder.commands, slots, "output")
             return recorder.finish()

@@ -1,6 +1,7 @@
 """The programs of a compiled module."""
 
 from itertools import count, takewhile
+from typing import NamedTuple
 
 from vyrec.runtime.abi import SMALL_BATCH, SlidingCache
 from vyrec.runtime.manifest.buffers import Buffer
@@ -11,6 +12,14 @@ from vyrec.runtime.manifest.weights import Constant, Weight
 
 STEP = "step"
 """The program that is a whole model."""
+
+
+class Hybrid(NamedTuple):
+    """What a program keeps for a sequence beside the full-attention KV cache, and the most tokens in a call."""
+
+    sliding_caches: tuple[SlidingCache, ...]
+    state_pages: int
+    tokens: int
 
 
 class Entry(Record):
@@ -47,6 +56,14 @@ class Entry(Record):
     """The program whose weights, arena and KV cache it can run on. That one's entry covers what both need."""
     own_cache: bool = False
     """Whether it has a part of the KV cache that the program which it `shares` does not fill."""
+    second_hybrids: tuple[Hybrid, ...] = ()
+    """Of the programs that share its memory."""
+
+    @property
+    def hybrids(self) -> tuple[Hybrid, ...]:
+        """All that take pages of its KV cache."""
+        own = Hybrid(self.sliding_caches, self.state_pages, self.bounds.get("tokens", 0))
+        return (own, *self.second_hybrids) if own.sliding_caches or own.state_pages else self.second_hybrids
 
     @property
     def pages_a_position(self) -> float:
@@ -90,7 +107,9 @@ class Manifest(Record):
         return [other for other in self.programs.values() if other.shares == entry.name]
 
     def offloaded_by(self, entry: Entry) -> list[Entry]:
-        names = dict.fromkeys(dispatch.kernel for dispatch in entry.dispatches if dispatch.on_host)
+        """The host's programs that it calls, or that a program does which shares its memory."""
+        dispatches = (dispatch for each in (entry, *self.sharing(entry)) for dispatch in each.dispatches)
+        names = dict.fromkeys(dispatch.kernel for dispatch in dispatches if dispatch.on_host)
         return [self.host.programs[name] for name in names] if self.host else []
 
     @property

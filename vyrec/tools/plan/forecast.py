@@ -51,7 +51,8 @@ def times_of(
     manifest: Manifest, step: Entry, residency: Residency, device: Device, peaks: Peaks, host: Callable[[], Peaks]
 ) -> Times:
     """Seconds for a token."""
-    offloaded = manifest.offloaded_by(step)
+    called = {dispatch.kernel for dispatch in step.dispatches if dispatch.on_host}
+    offloaded = [entry for entry in manifest.offloaded_by(step) if entry.name in called]
     own = [dispatch for dispatch in step.dispatches if not dispatch.on_host]
     decode = sum(dispatch.weight_bytes for dispatch in own) / peaks.bytes_per_second
     prefill = sum(dispatch.operations for dispatch in own) / peaks.operations_per_second

@@ -6,8 +6,8 @@ from itertools import pairwise
 from vyrec.dialects import exec
 from vyrec.dialects.buffer import layout_of
 from vyrec.driver.compiler.manifest.launches import offset_of
-from vyrec.passes.exec.sharing import content_of, held_by, sharing_with
-from vyrec.runtime.manifest import STEP, Entry
+from vyrec.passes.exec.sharing import content_of, held_by, sharing_with, steps_among
+from vyrec.runtime.manifest import Entry
 
 
 def weights_agree(programs: Iterable[exec.ProgramOp]) -> bool:
@@ -27,32 +27,31 @@ def caches_of(program: exec.ProgramOp) -> set[int]:
 
 
 def holding(step: Entry, other: Entry) -> Entry:
-    """The step with the memory that both need. What only the other reads belongs to none of the step's layers."""
+    """The step with the memory that both need. A streamed weight stays the other's, whose dispatches it waits for."""
     taken = {weight.offset for weight in step.weights if not weight.streamed_for}
     taken |= {constant.offset for constant in step.constants}
-    weights = [weight.model_copy(update={"layer": ""}) for weight in other.weights if weight.offset not in taken]
+    weights = [weight for weight in other.weights if weight.offset not in taken and not weight.streamed_for]
     memory = {
         "weights": (*step.weights, *weights),
         "constants": (*step.constants, *(constant for constant in other.constants if constant.offset not in taken)),
         "weight_bytes": max(step.weight_bytes, other.weight_bytes),
         "arena_bytes": max(step.arena_bytes, other.arena_bytes),
         "scratch": step.scratch + other.scratch,
+        "second_hybrids": step.second_hybrids + other.hybrids,
     }
     return step.model_copy(update=memory)
 
 
 def with_shared_memory(programs: Iterable[exec.ProgramOp], entries: dict[str, Entry]) -> dict[str, Entry]:
     """The step's entry covers the programs that share its memory, so loading it loads all their weights, once."""
-    step = next((program for program in programs if program.sym_name.data == STEP), None)
-    if step is None:
-        return entries
-    entries, joined = dict(entries), [step]
-    for program in (program for program in sharing_with(step)[1:] if isinstance(program, exec.ProgramOp)):
-        entry = entries[program.sym_name.data]
-        is_placed = any(w.streamed_for for w in entry.weights) or any(d.on_host for d in entry.dispatches)
-        if entry.page_bytes in (0, entries[STEP].page_bytes) and not is_placed and weights_agree([*joined, program]):
-            joined.append(program)
-            own_cache = bool(entry.sliding_caches or entry.state_pages or caches_of(program) - caches_of(step))
-            entries[entry.name] = entry.model_copy(update={"shares": STEP, "own_cache": own_cache})
-            entries[STEP] = holding(entries[STEP], entry)
+    entries = dict(entries)
+    for step in steps_among(programs):
+        name, joined = step.sym_name.data, [step]
+        for program in (program for program in sharing_with(step)[1:] if isinstance(program, exec.ProgramOp)):
+            entry = entries[program.sym_name.data]
+            if entry.page_bytes in (0, entries[name].page_bytes) and weights_agree([*joined, program]):
+                joined.append(program)
+                own_cache = bool(entry.sliding_caches or entry.state_pages or caches_of(program) - caches_of(step))
+                entries[entry.name] = entry.model_copy(update={"shares": name, "own_cache": own_cache})
+                entries[name] = holding(entries[name], entry)
     return entries
