@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from vyrec.driver.loading.model import Model
     from vyrec.driver.loading.ranks import load_on_ranks
     from vyrec.driver.plugins.registration import (
+        register_drafter,
         register_family,
         register_format,
         register_op,
@@ -39,6 +40,7 @@ _HOMES = {
     "build_router": "vyrec.driver.loading.forward_graph",
     "load": "vyrec.driver.loading.load",
     "load_on_ranks": "vyrec.driver.loading.ranks",
+    "register_drafter": "vyrec.driver.plugins.registration",
     "register_family": "vyrec.driver.plugins.registration",
     "register_format": "vyrec.driver.plugins.registration",
     "register_op": "vyrec.driver.plugins.registration",
@@ -63,6 +65,7 @@ __all__ = [
     "build_router",
     "load",
     "load_on_ranks",
+    "register_drafter",
     "register_family",
     "register_format",
     "register_op",

@@ -93,9 +93,9 @@ def test_a_served_batch_mixes_requests_that_take_candidates_with_others(model, m
 
     asked = [{"temperature": 0}, {"extra_body": {"top_k": 4}}, {"temperature": 0, "logit_bias": {"7": -9}}]
     asked += [{"temperature": 0, "logprobs": 2}, {"temperature": 0, "logit_bias": {"7": 99}}]
-    calls, feed = [], model.feed_for_candidates
-    monkeypatch.setattr(model, "feed_for_candidates", lambda *given, **named: calls.append(1) or feed(*given, **named))
+    calls, feed = [], model.submit
+    monkeypatch.setattr(model, "submit", lambda new, **named: calls.append(named["candidates"]) or feed(new, **named))
     found = answers()
-    assert calls
+    assert any(calls)
     monkeypatch.setattr(type(model), "candidate_count", 0)
     assert found == answers()

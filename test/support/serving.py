@@ -11,7 +11,8 @@ from threading import Semaphore, Thread
 import numpy as np
 from openai import OpenAI
 
-from vyrec.server.engine import Engine
+from vyrec.runtime.model import Fed
+from vyrec.server.engine_thread import EngineThread
 from vyrec.server.listening import listen, server_for
 from vyrec.server.settings import Settings
 from vyrec.text.byte_level import GPT2, byte_level_bpe, spell
@@ -40,7 +41,7 @@ def wait_until(condition):
 @dataclass
 class Served:
     model: object
-    engine: Engine
+    engine: EngineThread
     port: int
     client: OpenAI
 
@@ -76,7 +77,7 @@ def client_for(port, key="none"):
 @contextmanager
 def serving(model, **chosen):
     settings = Settings(**chosen)
-    with listen("127.0.0.1", 0) as listener, Engine(model, settings) as engine:
+    with listen("127.0.0.1", 0) as listener, EngineThread(model, settings) as engine:
         port, server = listener.getsockname()[1], server_for(model, engine, settings)
         thread = Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
@@ -107,7 +108,7 @@ def byte_tokenizer(template=TEMPLATE, markers=(), family=None, folder=Path()):
 class ScriptedModel:
     """Every answer is the script, a byte or a marker a token."""
 
-    context, depth, step_tokens, candidate_count = 4096, 1, 512, 0
+    context, depth, step_tokens, candidate_count, speculator = 4096, 1, 512, 0, None
 
     def __init__(self):
         self.says("")
@@ -133,12 +134,10 @@ class ScriptedModel:
     def sequence(self):
         return ScriptedSequence([])
 
-    def start(self, feeds, all_logits, remaining):
-        return lambda: {
-            each: logits for each, logits in self.feed(feeds, all_logits).items() if not remaining.get(each)
-        }
+    def submit(self, feeds, **_):
+        return lambda: {each: Fed([logits], {}) for each, logits in self.feed(feeds).items()}
 
-    def feed(self, feeds, all_logits):
+    def feed(self, feeds):
         gate, self.steps = self.gate, self.steps + 1
         assert not gate or gate.acquire(timeout=PATIENCE)
         if self.step_error:

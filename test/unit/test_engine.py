@@ -10,11 +10,11 @@ from support import qwen3_5, v41, write_hub
 from support.tiny_runs import write_tiny
 
 import vyrec
+from vyrec.engine.requests import EngineRequest
 from vyrec.runtime import machine
 from vyrec.runtime.budget import pages_for
 from vyrec.runtime.step import Step, step_of
-from vyrec.server.engine import Engine, QueueFull
-from vyrec.server.requests import EngineRequest
+from vyrec.server.engine_thread import EngineThread, QueueFull
 from vyrec.server.settings import Settings
 from vyrec.text.completion import Completion
 from vyrec.text.sampling import Sampler, Sampling
@@ -34,10 +34,9 @@ class Watched(EngineRequest):
     def __post_init__(self):
         self.deliver = self._note
 
-    def take(self, logits):
-        if update := super().take(logits):
-            self.logits.append(logits.copy())
-        return update
+    def choose(self, logits):
+        self.logits.append(logits.copy())
+        return super().choose(logits)
 
     def _note(self, update):
         self.actions.pop(len(self.completion.tokens), lambda: None)()
@@ -75,26 +74,26 @@ def source(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def model(source):
-    with vyrec.load(source) as model:
+    with vyrec.load(source, speculate="off") as model:
         yield model
 
 
 @pytest.fixture
 def steps(model, monkeypatch):
     """For each feed, how many tokens each of its sequences got."""
-    found, feed = [], model.start
+    found, feed = [], model.submit
 
     def counting(tokens, **options):
         found.append([len(new) for new in tokens.values()])
         return feed(tokens, **options)
 
-    monkeypatch.setattr(model, "start", counting)
+    monkeypatch.setattr(model, "submit", counting)
     return found
 
 
 @pytest.fixture
 def engine(model):
-    with Engine(model, Settings(parallel=4, queue=8, prompt_piece=48)) as engine:
+    with EngineThread(model, Settings(parallel=4, queue=8, prompt_piece=48)) as engine:
         yield engine
 
 
@@ -154,7 +153,7 @@ def test_a_state_is_reused_at_ends_and_where_prompts_have_parted(tmp_path, monke
         assert_as_if_alone(model, done)
         return prompt + done.completion.tokens
 
-    with vyrec.load(write(tmp_path)) as model, Engine(model, Settings()) as engine:
+    with vyrec.load(write(tmp_path), speculate="off") as model, EngineThread(model, Settings()) as engine:
         chat = served(system + TEXTS[2], 0)
         served(chat + [1, 2], len(chat) - 1)
         served(chat[:2097] + [95 - chat[2097], 1], near_end)
@@ -184,7 +183,7 @@ def test_equal_prompts_that_come_together_are_computed_once(model, engine, steps
 
 
 def test_a_cancelled_request_frees_its_slot_before_the_next_step(model):
-    with Engine(model, Settings(parallel=1, queue=1)) as engine:
+    with EngineThread(model, Settings(parallel=1, queue=1)) as engine:
         leaving, waiting = request(model, [1], 100), request(model, [2], 2)
         leaving.actions[3] = lambda: engine.cancel(leaving)
         engine.submit([leaving, waiting])
@@ -200,7 +199,7 @@ def test_a_full_queue_refuses_and_disturbs_nobody(model):
             engine.submit([request(model, [3])])
         refusals.append(str(caught.value))
 
-    with Engine(model, Settings(parallel=1, queue=1)) as engine:
+    with EngineThread(model, Settings(parallel=1, queue=1)) as engine:
         first, refusals = request(model, [1]), []
         first.actions[1] = overfill
         assert_as_if_alone(model, *run(engine, first))
@@ -216,7 +215,7 @@ def test_one_failing_request_leaves_the_others_alone(model, engine):
 
 
 def test_the_prefix_cache_stays_within_its_limit(model):
-    with Engine(model, Settings(kept_tokens=250)) as engine:
+    with EngineThread(model, Settings(kept_tokens=250)) as engine:
         for text in TEXTS:
             run(engine, request(model, text[:100], 1))
         assert metric(engine, "kept_tokens") == 200
@@ -228,7 +227,7 @@ def test_completions_take_turns_when_the_cache_cannot_hold_all(source, model, mo
     step = step_of(model.manifest)
     room = step.weight_bytes + step.arena_bytes + pages_for(step, 704) * step.page_bytes
     monkeypatch.setattr(machine, "available_memory", lambda: room)
-    with vyrec.load(source, context=640) as small, Engine(small, Settings()) as engine:
+    with vyrec.load(source, context=640) as small, EngineThread(small, Settings()) as engine:
         requests = run(engine, *(request(small, text[:500], 100, seed) for seed, text in enumerate(TEXTS)))
         assert metric(engine, "preemptions_total") > 0
     for each in requests:

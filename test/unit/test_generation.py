@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from vyrec.cli import run
+from vyrec.engine.generation import generate
 from vyrec.errors import CheckpointError, ConfigError, ContextError, InputError
+from vyrec.runtime.model import Fed
 from vyrec.text.byte_level import GPT2, byte_level_bpe, spell
-from vyrec.text.generation import generate
 from vyrec.text.tokenizer import Tokenizer
 from vyrec.text.vocabulary import Vocabulary
 
@@ -16,7 +17,7 @@ BOS, EOS, PADDING = 256, 257, 258
 class ScriptedModel:
     """Says `script` a byte a token, then ends the text."""
 
-    context, candidate_count = 32, 0
+    context, candidate_count, depth, step_tokens, speculator = 32, 0, 1, 512, None
     vocab_size = PADDING + 1
 
     generate = generate
@@ -33,17 +34,21 @@ class ScriptedModel:
         self.sequences.append(ScriptedSequence(self))
         return self.sequences[-1]
 
+    def submit(self, feeds, progress, **_):
+        found = {sequence: Fed([sequence.feed(tokens, progress)], {}) for sequence, tokens in feeds.items()}
+        return lambda: found
+
 
 class ScriptedSequence:
     def __init__(self, model):
-        self.model, self.tokens, self.feeds, self.closed = model, (), [], False
+        self.model, self.tokens, self.feeds, self.closed = model, [], [], False
 
     def __len__(self):
         return len(self.tokens)
 
     def feed(self, tokens, progress=None):
         assert 0 < len(tokens) <= self.model.context - len(self)
-        self.tokens += tuple(tokens)
+        self.tokens += tokens
         self.feeds.append(tokens)
         if progress:
             progress(len(tokens))
@@ -54,6 +59,13 @@ class ScriptedSequence:
 
     def truncate(self, length):
         self.tokens = self.tokens[:length]
+
+    def set_aside(self, count):
+        self.tokens, self.aside = self.tokens[:-count], self.tokens[-count:]
+
+    def restore(self):
+        self.tokens.append(self.aside.pop(0))
+        return True
 
     def close(self):
         self.closed = True

@@ -26,15 +26,16 @@ BELOW_THE_DRIVER = {
     "runtime": {"formats", "targets"},
     "text": {"formats"},
     "speculation": {"runtime"},
+    "engine": {"runtime", "speculation", "text"},
 }
 MAY_IMPORT = BELOW_THE_DRIVER | {
     "driver": set(BELOW_THE_DRIVER),
     "tools": {"driver", *BELOW_THE_DRIVER},
-    "server": {"driver", "runtime", "text"},
+    "server": {"driver", "engine", "runtime", "text"},
     "cli": {"driver", "tools", "server", *BELOW_THE_DRIVER},
 }
 """Besides itself, `errors` and `registry`."""
-WITHOUT_XDSL = ("errors", "formats", "targets", "runtime", "text", "speculation", "server")
+WITHOUT_XDSL = ("errors", "formats", "targets", "runtime", "text", "speculation", "engine", "server")
 PARTS = sorted({path.relative_to(ROOT).parts[0].removesuffix(".py") for path in ROOT.rglob("*.py")})
 MODULES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path

@@ -221,7 +221,7 @@ def test_a_prompt_file_is_utf8_with_or_without_a_mark(tiny, cli, monkeypatch):
     asked = []
     monkeypatch.setattr("vyrec.cli.run.answer", lambda *_: None)
     monkeypatch.setattr(
-        "vyrec.text.conversation.Conversation.remember", lambda _, question, answer: asked.append(question["content"])
+        "vyrec.engine.conversation.Conversation.remember", lambda _, question, answer: asked.append(question["content"])
     )
     for encoding in ("utf-8", "utf-8-sig"):
         cli("run", tiny, stdin="Größe\r\n".encode(encoding))

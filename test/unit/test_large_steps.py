@@ -9,9 +9,9 @@ from support import qwen3_5, write_hub
 from support.tiny_runs import write_tiny
 
 import vyrec
+from vyrec.engine.requests import EngineRequest
 from vyrec.runtime.step import step_of
-from vyrec.server.engine import Engine
-from vyrec.server.requests import EngineRequest
+from vyrec.server.engine_thread import EngineThread
 from vyrec.server.settings import Settings
 from vyrec.text.completion import Completion
 from vyrec.text.sampling import Sampler, Sampling
@@ -71,10 +71,10 @@ def test_a_step_can_have_as_many_sequences_as_tokens(recurrent):
 
 
 def test_the_server_fills_a_step_unless_an_answer_is_waiting(skipping, monkeypatch):
-    feeds, start, has_ended = [], skipping.start, Event()
+    feeds, start, has_ended = [], skipping.submit, Event()
     monkeypatch.setattr(
         skipping,
-        "start",
+        "submit",
         lambda tokens, **options: feeds.append(sum(map(len, tokens.values()))) or start(tokens, **options),
     )
 
@@ -83,7 +83,7 @@ def test_the_server_fills_a_step_unless_an_answer_is_waiting(skipping, monkeypat
         made.deliver = lambda _: len(prompt) > 10 and has_ended.set()
         return made
 
-    with Engine(skipping, Settings()) as engine:
+    with EngineThread(skipping, Settings()) as engine:
         engine.submit([request(TOKENS[-10:], 3), request(TOKENS, 1)])
         assert has_ended.wait(60)
     assert feeds == [2048, 129, 129, 1706]

@@ -12,7 +12,7 @@ import pytest
 import vyrec
 from vyrec.cli import input as piped
 from vyrec.cli import keyboard, run
-from vyrec.text.conversation import Conversation
+from vyrec.engine.conversation import Conversation
 
 GREEDY = ("--temperature", 0, "--max-tokens", 6)
 

@@ -8,12 +8,12 @@ import pytest
 from support.chat_tokenizers import chat_tokenizer
 from support.serving import ScriptedModel, asking
 
+from vyrec.engine import generation
 from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.server.bodies import ChatBody, CompletionBody
 from vyrec.server.chat import chat_choices
 from vyrec.server.completions import completion_choices
-from vyrec.text import generation
 from vyrec.text.sampling import Sampler, Sampling
 from vyrec.text.sampling_defaults import read_sampling_defaults
 

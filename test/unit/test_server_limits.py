@@ -11,7 +11,7 @@ from support.serving import CHAT, PATIENCE, TEXT, ScriptedModel, asking, error_o
 
 from vyrec import ConfigError, DeviceError
 from vyrec.server import allowances, connections, exchange, intake
-from vyrec.server.engine import Engine
+from vyrec.server.engine_thread import EngineThread
 from vyrec.server.listening import listen, server_for
 from vyrec.server.settings import Settings
 
@@ -44,7 +44,7 @@ def sending(port, request):
 @contextmanager
 def running(model):
     """The server, its thread and its port."""
-    with listen("127.0.0.1", 0) as listener, Engine(model, Settings()) as engine:
+    with listen("127.0.0.1", 0) as listener, EngineThread(model, Settings()) as engine:
         server, port = server_for(model, engine, Settings()), listener.getsockname()[1]
         (thread := Thread(target=server.run, args=([listener],), daemon=True)).start()
         try:
@@ -173,7 +173,7 @@ def test_health_fails_and_no_client_waits_once_the_engine_has_died():
         raise SystemExit
 
     with serving(saying("Fine.")) as served:
-        served.model.start = die
+        served.model.submit = die
         for _ in range(2):
             assert "engine has stopped" in error_of(served.fetch(CHAT, asking()), 500)["message"]
         error_of(served.fetch("/health"), 503)

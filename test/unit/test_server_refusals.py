@@ -178,7 +178,7 @@ def test_a_client_that_goes_away_frees_its_place_within_a_step(served, stream):
         waiting.close()
         wait_until(lambda: served.metric("requests_waiting") == 0)
         running.close()
-        wait_until(lambda: served.engine._running[0].is_cancelled)
+        wait_until(lambda: served.engine._engine.running[0].is_cancelled)
         gate.release()
         wait_until(lambda: served.metric("requests_running") == 0)
     assert served.model.steps == 3

@@ -14,6 +14,7 @@ from vyrec.kernels import elementwise, language, matmul, rows
 from vyrec.models import config, decoder, hub, step, streams_step, tensor_names, weights
 from vyrec.passes import patterns
 from vyrec.passes.nn import outputs
+from vyrec.speculation import drafter
 
 OPENING = """\
 # API for plugins
@@ -131,12 +132,16 @@ Its `decoder` describes the model in the records below, and its `step` builds th
 ROLES = """\
 In a layer, names follow the prefix `layer` and its number. `{}` is an expert's number.
 A family adds or renames roles as in `tensor_names = HUB | {"output_bias": ("self_attn.o_proj.bias",)}`."""
-REGISTERING = "register_pass register_op register_format register_family register_schedule"
+REGISTERING = "register_pass register_op register_format register_family register_schedule register_drafter"
 RECORDS = "Decoder Layer Attention Gqa Mla WindowAttention Rope Indexer Compression FeedForward Mlp Moe Routing Streams"
 CHECKS = "check_sizes verify_slots verify_rotation"
 
 SECTIONS: dict[str, tuple[str, list[Class | Names | Roles]]] = {
     "Registering": ("", [Names(registration, REGISTERING, "vyrec")]),
+    "Drafters": (
+        "",
+        [Class(drafter.Drafter), Class(drafter.DraftContext, without="add_outputs _unread"), Class(drafter.Draft)],
+    ),
     "The kernel language": (
         KERNELS,
         [

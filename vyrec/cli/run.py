@@ -21,7 +21,7 @@ from vyrec.text.sampling import Sampling
 
 if TYPE_CHECKING:
     from vyrec.driver.loading.model import Model
-    from vyrec.text.generation import Generation
+    from vyrec.engine.generation import Generation
     from vyrec.text.tokenizer import Tokenizer
 
 SAMPLING_HELP = {
@@ -133,6 +133,11 @@ def answer(model: "Model", ask: Callable[..., "Generation"]) -> dict[str, str]:
             bar.close()
             print(piece, end="", flush=True)
     print(flush=True)
+    if generation.drafted:
+        notify(
+            f"{generation.accepted:,} of the answer's {len(generation.tokens):,} tokens came from drafts, "
+            f"of {generation.drafted:,} that were verified."
+        )
     if len(generation.prompt_tokens) + len(generation.tokens) == model.context:
         notify(f"the answer ends here because the context of {model.context:,} tokens is full (--context).")
     return generation.message
@@ -142,7 +147,7 @@ def chat(
     model: "Model", opening: list[dict[str, str]], request: dict[str, Any], lines: Iterator[str], is_person: bool
 ) -> None:
     from vyrec.driver.terminal import notify
-    from vyrec.text.conversation import Conversation
+    from vyrec.engine.conversation import Conversation
 
     forgotten: list[int] = []
     conversation = Conversation(model, opening, forgotten.append, **request)

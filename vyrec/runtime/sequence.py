@@ -48,6 +48,13 @@ def release(pages: PagePool, table: "array[int]", hybrids: dict[str, HybridCache
         hybrid.settle()
 
 
+def shared_length(first: list[int] | np.ndarray, second: list[int] | np.ndarray) -> int:
+    """Of the prefix that two runs of tokens have in common."""
+    length = min(len(first), len(second))
+    differences = np.flatnonzero(np.not_equal(first[:length], second[:length]))
+    return int(differences[0]) if len(differences) else length
+
+
 class Sequence:
     """The tokens fed so far. Closing or dropping it gives its pages back to the model."""
 

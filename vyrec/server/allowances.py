@@ -4,7 +4,7 @@ from collections import Counter
 from http import HTTPStatus
 
 from vyrec.server.bodies import MOST_CHOICES
-from vyrec.server.engine import QueueFull
+from vyrec.server.engine_thread import QueueFull
 from vyrec.server.failures import Refusal
 from vyrec.server.settings import Settings
 

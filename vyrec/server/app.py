@@ -19,7 +19,7 @@ from vyrec.server.chat import chat_choices
 from vyrec.server.choices import Choice
 from vyrec.server.completions import completion_choices
 from vyrec.server.connections import PATIENCE_SECONDS
-from vyrec.server.engine import Engine, QueueFull
+from vyrec.server.engine_thread import EngineThread, QueueFull
 from vyrec.server.exchange import Exchange
 from vyrec.server.failures import Refusal, refuse
 from vyrec.server.intake import Intake
@@ -30,7 +30,7 @@ from vyrec.text.language_model import LanguageModel
 SomeBody = TypeVar("SomeBody", bound=Body)
 
 
-def create_app(model: LanguageModel, engine: Engine, settings: Settings) -> Starlette:
+def create_app(model: LanguageModel, engine: EngineThread, settings: Settings) -> Starlette:
     """An ASGI application for HTTP alone: run it without lifespan events or websockets."""
     card = {"id": settings.name, "object": "model", "created": int(time.time()), "owned_by": "vyrec"}
     card["max_model_len"] = model.context

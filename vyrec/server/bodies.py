@@ -4,7 +4,16 @@ import codecs
 from difflib import get_close_matches
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from vyrec.server.failures import Refusal
 from vyrec.server.long_numbers import check_none_rounded
@@ -174,6 +183,25 @@ class ToolChoice(Fields):
         return self.function.name if self.function else mode == "required"
 
 
+class TextPart(Fields):
+    type: Literal["text"]
+    text: str
+
+
+class Prediction(Fields):
+    type: Literal["content"]
+    content: list[TextPart] = Field(fail_fast=True)
+
+    @field_validator("content", mode="before")
+    @classmethod
+    def from_text(cls, given: Any) -> Any:
+        return [{"type": "text", "text": given}] if isinstance(given, str) else given
+
+    @property
+    def text(self) -> str:
+        return "".join(part.text for part in self.content)
+
+
 class ChatBody(Body):
     messages: list[dict[str, Any]] = Field(min_length=1, max_length=10_000)
     max_tokens: int | None = Field(None, ge=1)
@@ -190,9 +218,9 @@ class ChatBody(Body):
     continue_final_message: bool = False
     add_generation_prompt: bool | None = None
     # These change no answer.
+    prediction: Prediction | None = None
     store: bool = False
     verbosity: Literal["medium"] = "medium"
-    prediction: dict[str, Any] = {}
     modalities: list[Literal["text"]] = Field([], max_length=8)
     metadata: dict[str, str] = Field({}, fail_fast=True)
     service_tier: str = ""

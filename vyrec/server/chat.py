@@ -1,14 +1,14 @@
 """`/v1/chat/completions`"""
 
+from vyrec.engine.requests import EngineRequest
 from vyrec.server.bodies import ChatBody
 from vyrec.server.chat_choice import ChatChoice
 from vyrec.server.choices import Choice, completion_for
 from vyrec.server.failures import Refusal, blaming
 from vyrec.server.forms import ChatForm
-from vyrec.server.requests import EngineRequest
 from vyrec.text.chat import Chat
 from vyrec.text.language_model import LanguageModel, tokenizer_of
-from vyrec.text.prompts import chat_prompt
+from vyrec.text.prompts import chat_prompt, predicted_tokens
 
 
 def chat_choices(model: LanguageModel, body: ChatBody) -> list[Choice]:
@@ -29,13 +29,15 @@ def chat_choices(model: LanguageModel, body: ChatBody) -> list[Choice]:
         )
         check_continuation(body, chat)
         prompt = chat_prompt(model, chat)
+    with blaming("prediction"):
+        prediction = predicted_tokens(model, body.prediction.text) if body.prediction else []
     choices: list[Choice] = []
     max_tokens = body.max_completion_tokens or body.max_tokens
     for number in range(body.n):
         completion = completion_for(model, body, prompt, number, max_tokens, continues=chat.continues)
         form.constrain(completion)
         completion.reader = form.reader(completion)
-        request = EngineRequest(completion, body.top_logprobs if body.logprobs else None)
+        request = EngineRequest(completion, body.top_logprobs if body.logprobs else None, prediction=prediction)
         choices.append(ChatChoice(request, form.call_id))
     return choices
 

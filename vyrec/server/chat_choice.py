@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from vyrec.engine.requests import EngineRequest, Update
 from vyrec.server.choices import Choice, Json
-from vyrec.server.requests import EngineRequest, Update
 from vyrec.text.logprobs import Score
 from vyrec.text.replies import CallArguments, CallStart, Content, Delta, Reasoning
 

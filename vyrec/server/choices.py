@@ -5,9 +5,9 @@ from abc import ABC, abstractmethod
 from dataclasses import fields
 from typing import Any, ClassVar
 
+from vyrec.engine.requests import EngineRequest, Update
 from vyrec.server.bodies import Body
 from vyrec.server.failures import Refusal
-from vyrec.server.requests import EngineRequest, Update
 from vyrec.text.completion import Completion
 from vyrec.text.language_model import LanguageModel, tokenizer_of
 from vyrec.text.sampling import Sampler, Sampling

@@ -4,12 +4,12 @@ import codecs
 from collections.abc import Iterable
 from typing import Any
 
+from vyrec.engine.requests import EngineRequest, Update
 from vyrec.runtime.model import checked_ids
 from vyrec.server.bodies import MOST_CHOICES, CompletionBody
 from vyrec.server.choices import Choice, Json, completion_for, token_limit
 from vyrec.server.failures import Refusal, blaming
 from vyrec.server.forms import TextForm
-from vyrec.server.requests import EngineRequest, Update
 from vyrec.text.language_model import LanguageModel, tokenizer_of
 from vyrec.text.logprobs import Score
 from vyrec.text.prompts import fitting_prompt, text_prompt

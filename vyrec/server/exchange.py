@@ -11,13 +11,13 @@ from uuid import uuid4
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from vyrec.engine.requests import EngineRequest, Update
 from vyrec.errors import Error
 from vyrec.server.allowances import Allowances
 from vyrec.server.bodies import Body
 from vyrec.server.choices import Choice, Json
-from vyrec.server.engine import Engine, QueueFull
+from vyrec.server.engine_thread import EngineThread, QueueFull
 from vyrec.server.failures import Refusal
-from vyrec.server.requests import EngineRequest, Update
 
 PIECE_BYTES = 64 << 10
 KEEP_ALIVE_SECONDS = 10
@@ -27,7 +27,9 @@ STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cac
 class Exchange(Response):
     """It submits the requests itself, so that however it ends, they are cancelled."""
 
-    def __init__(self, engine: Engine, allowances: Allowances, name: str, body: Body, choices: list[Choice]) -> None:
+    def __init__(
+        self, engine: EngineThread, allowances: Allowances, name: str, body: Body, choices: list[Choice]
+    ) -> None:
         super().__init__()
         self._engine, self._allowances, self._choices = engine, allowances, choices
         # The body itself may be megabytes that no completion needs.
@@ -139,12 +141,19 @@ class Exchange(Response):
             for first in range(0, len(requests), n)
         )
         generated = sum(len(request.completion.tokens) for request in requests)
-        return {
+        usage: Json = {
             "prompt_tokens": prompt,
             "completion_tokens": generated,
             "total_tokens": prompt + generated,
             "prompt_tokens_details": {"cached_tokens": cached},
         }
+        if predicted := sum(len(request.prediction) for request in requests):
+            accepted = sum(request.counts.predicted for request in requests)
+            usage["completion_tokens_details"] = {
+                "accepted_prediction_tokens": accepted,
+                "rejected_prediction_tokens": predicted - accepted,
+            }
+        return usage
 
 
 def logprobs_in(request: EngineRequest, tokens: int) -> int:

@@ -10,8 +10,9 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 
+from vyrec.engine.engine import CacheFull
 from vyrec.errors import ContextError, Error, InputError
-from vyrec.server.engine import QueueFull
+from vyrec.server.engine_thread import QueueFull
 
 TYPES = {429: "rate_limit_error", 500: "server_error", 503: "server_error"}
 ROUTES = "POST to /v1/chat/completions or /v1/completions, or GET /v1/models, /health or /metrics."
@@ -36,6 +37,8 @@ class Refusal(Exception):
                 return error
             case QueueFull():
                 return cls(str(error), None, "queue_full", HTTPStatus.TOO_MANY_REQUESTS, {"Retry-After": "1"})
+            case CacheFull():
+                return cls.blaming(None, CacheFull("The server's memory cannot hold this request. Make it shorter."))
             case InputError():  # Such as a schema that no token can follow. Clients would repeat it after a 500.
                 return cls.blaming(None, error)
         message = str(error) if isinstance(error, Error) else "The server failed. Its log has the cause."

@@ -11,7 +11,7 @@ from typing import TypeVar
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 
-from vyrec.server.engine import QueueFull
+from vyrec.server.engine_thread import QueueFull
 from vyrec.server.failures import Refusal
 
 SMALL_BODY, LARGE_BODY = 32 << 10, 256 << 10

@@ -12,7 +12,7 @@ from vyrec.driver.terminal import notify
 from vyrec.errors import ConfigError
 from vyrec.server.app import create_app
 from vyrec.server.connections import IDLE_SECONDS, Connection
-from vyrec.server.engine import Engine
+from vyrec.server.engine_thread import EngineThread
 from vyrec.server.settings import Settings
 from vyrec.text.language_model import tokenizer_of
 
@@ -42,7 +42,7 @@ def url_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def server_for(model: Model, engine: Engine, settings: Settings) -> uvicorn.Server:
+def server_for(model: Model, engine: EngineThread, settings: Settings) -> uvicorn.Server:
     app = create_app(model, engine, settings)
     config = uvicorn.Config(
         app,
@@ -59,7 +59,7 @@ def server_for(model: Model, engine: Engine, settings: Settings) -> uvicorn.Serv
 def serve(model: Model, listener: socket.socket, settings: Settings) -> None:
     """Until SIGTERM or Ctrl-C, and then until the requests that were accepted have their answers."""
     tokenizer_of(model)
-    with Engine(model, settings) as engine:
+    with EngineThread(model, settings) as engine:
         server = server_for(model, engine, settings)
         # Uvicorn raises the signal again once it has stopped, which would skip the model's closing.
         signal.signal(signal.SIGTERM, server.handle_exit)

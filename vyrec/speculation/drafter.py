@@ -15,6 +15,7 @@ class Draft(NamedTuple):
     """A guess at the tokens that follow a context."""
 
     tokens: list[int]
+    """It may be empty."""
     confidences: list[float] | None = None
     """For each token, the chance that it is accepted if those before it are. The engine calibrates them."""
 
@@ -32,6 +33,7 @@ class DraftContext:
     tokens: list[int]
     """The prompt and the answer so far. It has at least one token more than `sequence`. Do not change it."""
     prompt_length: int = 0
+    """Where the answer begins in `tokens`."""
     prediction: list[int] = field(default_factory=list)
     """What the user expects the answer to resemble."""
     state: Any = None
@@ -76,6 +78,10 @@ class Drafter(ABC):
     def suits(cls, model: TokenModel) -> bool:
         """Whether the model has the outputs and the second programs that it needs."""
         return model.outputs.keys() >= set(cls.outputs)
+
+    def serves(self, context: DraftContext) -> bool:
+        """Asked once about each new context. If not, it hears no more of that one."""
+        return True
 
     @abstractmethod
     def propose(self, wanted: Mapping[DraftContext, int]) -> Mapping[DraftContext, Draft]:

@@ -15,6 +15,8 @@ from vyrec.text.vocabulary import Vocabulary
 
 # DeepSeek and Kimi flag some markers of roles and tool calls as ordinary tokens, so their form counts too.
 CONTROL = re.compile(rf"<[|｜].+[|｜]>|{DSML}")
+PADDING = re.compile(r"\[PAD\d+\]")
+"""A GGUF file has such a token for each row that pads the head."""
 # Encoding takes some 350 bytes of memory for each byte, so a longer text is first counted, a slice at a time.
 COUNT_FIRST_BYTES, SLICE_CHARACTERS = 1 << 18, 1 << 15
 SLACK_PER_SLICE = 64  # More tokens than cutting a word or a marker in two can add.
@@ -74,6 +76,19 @@ class Codec:
             return token_bytes(self._backend, self.added_texts, operator.index(token))
         except (TypeError, OverflowError) as error:
             raise InputError(f"token_bytes takes a token id, which is an integer from 0 up: {error}.") from error
+
+    def first_difference(self, other: "Codec") -> int | None:
+        """The first id that is another token there. Markers may differ, as they do between a model's fine-tunes."""
+        for token in range(max(self.vocab_size, other.vocab_size)):
+            if self._backend.id_to_token(token) != other._backend.id_to_token(token):
+                is_text = self._is_text(token) or other._is_text(token)
+                if is_text and self.token_bytes(token) != other.token_bytes(token):
+                    return token
+        return None
+
+    def _is_text(self, token: int) -> bool:
+        spelling = self._backend.id_to_token(token)
+        return spelling is not None and token not in self.added_texts and not PADDING.fullmatch(spelling)
 
     def decode(self, ids: Iterable[int]) -> str:
         """The text of `ids`, special tokens included. Ids past the vocabulary pad a model's head and have none."""

@@ -1,14 +1,14 @@
 """One completion, a token at a time."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from vyrec.text.language_model import Candidates, LanguageModel, Prediction, Progress, TokenSequence, tokenizer_of
-from vyrec.text.replies import Content, Delta, Reasoning, ReplyReader, text_in
+from vyrec.text.language_model import Candidates, LanguageModel, Prediction, tokenizer_of
+from vyrec.text.replies import Content, Delta, ReplyReader
 from vyrec.text.sampling import Sampler
 from vyrec.text.streaming import StopFilter, StreamDecoder
 from vyrec.text.tokenizer import Tokenizer
@@ -21,7 +21,7 @@ FinishReason = Literal["stop", "length"]
 
 @dataclass
 class Completion:
-    """Turns logits into tokens and text. It is apart from `Generation`, since a cycle would delay freeing."""
+    """Turns logits into tokens and text."""
 
     model: LanguageModel
     tokenizer: Tokenizer
@@ -64,14 +64,12 @@ class Completion:
         can_choose = self.sampler.can_choose_among(self.model.candidate_count)
         return can_choose and (self.sampler.is_greedy or not self.constraint)
 
-    def feed(self, sequence: TokenSequence, tokens: list[int], progress: Progress | None = None) -> Prediction:
-        if self.takes_candidates:
-            return self.model.feed_for_candidates({sequence: tokens}, progress=progress)[sequence]
-        return sequence.feed(tokens, progress=progress)
+    def choose(self, found: Prediction) -> int:
+        """The next token, which `append` must then get."""
+        return self._choose(found) if isinstance(found, np.ndarray) else self._choose_among(found)
 
-    def advance(self, found: Prediction) -> list[Delta]:
-        """Choose the next token, and give what is now certain."""
-        token = self._choose(found) if isinstance(found, np.ndarray) else self._choose_among(found)
+    def append(self, token: int) -> list[Delta]:
+        """Gives what is now certain."""
         if token in self.tokenizer.end_ids:
             self.ended = True
             return []
@@ -101,12 +99,3 @@ class Completion:
 
     def _read(self, text: str) -> list[Delta]:
         return self.stops.push(self.reader.push(text) if self.reader else [Content(text)])
-
-    def pieces(self, next_logits: Callable[[], Prediction]) -> Generator[str, None, FinishReason]:
-        while not self.is_complete:
-            if piece := text_in(self.advance(next_logits()), Reasoning, Content):
-                yield piece
-        rest, reason = self.finish()
-        if piece := text_in(rest, Reasoning, Content):
-            yield piece
-        return reason

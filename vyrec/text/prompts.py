@@ -26,6 +26,17 @@ def chat_prompt(model: LanguageModel, chat: Chat) -> list[int]:
     return fitting_prompt(model, tokenizer_of(model).encode_checked(chat, model.context))
 
 
+def predicted_tokens(model: LanguageModel, text: str) -> list[int]:
+    """Of a text that an answer is expected to resemble."""
+    try:
+        (tokenizer := tokenizer_of(model)).check_length(text, model.context)
+    except ContextError:
+        raise ContextError(
+            f"The prediction is longer than the context of {model.context:,} tokens. Shorten it."
+        ) from None
+    return tokenizer.encode(text) if text else []
+
+
 def fitting_prompt(model: LanguageModel, tokens: list[int]) -> list[int]:
     if not tokens:
         raise InputError("The prompt is empty. Give some text to continue.")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from vyrec.driver.loading.artifacts import artifact_for, is_cached, manifest_for
+from vyrec.driver.loading.drafters import Drafters
 from vyrec.driver.loading.model import Model
 from vyrec.driver.loading.pending_weights import PendingWeights
 from vyrec.driver.loading.text_check import TextCheck
@@ -100,6 +101,8 @@ def load_model(
 ) -> Model:
     """`stand_in` gives the weights of a source that has none. A hub's weights come last, when nothing else can fail."""
     source, options = opened(name, options, stand_in, text)
+    drafters = Drafters(source, options, partial(load_model, progress=progress), text)
+    options = drafters.within_rest(options)
     # One compile serves every context, unless an indexer's scratch memory is too small for it or leaves no room.
     artifact, usual = None, replace(options, context=None)
     if not (options.memory or options.gpu_memory or gets_large_steps(source, options)):  # Or other code would run.
@@ -118,7 +121,7 @@ def load_model(
     size = sum(entry.weight_bytes for entry in (step, *artifact.manifest.offloaded_by(step)))
     with progress_bar("loading weights", wanted=progress, total=size, unit="B", unit_scale=True) as bar:
         model = Model(artifact, weights, device, options.context, bar.update)
-    return text.hand_to(model) if text else model
+    return drafters.hand_to(text.hand_to(model) if text else model)
 
 
 def opened(

@@ -9,8 +9,9 @@ from vyrec.runtime.model import TokenModel
 from vyrec.runtime.weights import StoredWeights, WeightSource
 
 if TYPE_CHECKING:
+    from vyrec.engine.generation import Generation
+    from vyrec.speculation.speculator import Speculator
     from vyrec.text.chat import Messages
-    from vyrec.text.generation import Generation
     from vyrec.text.tokenizer import Tokenizer
 
 
@@ -21,6 +22,8 @@ class Model(TokenModel):
         super().__init__(artifact, weights, *arguments, **options)
         self.checkpoint = weights.checkpoint if isinstance(weights, StoredWeights) else None
         """Where the weights came from; None for random ones."""
+        self.speculator: Speculator | None = None
+        """Its drafters. With None, it does not speculate."""
 
     @cached_property
     def tokenizer(self) -> "Tokenizer | None":
@@ -36,7 +39,13 @@ class Model(TokenModel):
 
     def generate(self, prompt: "str | Messages", **options: Any) -> "Generation":
         """Continue a string or answer a list of messages, piece by piece. The options are in docs/text.md."""
-        from vyrec.text.generation import generate
+        from vyrec.engine.generation import generate
 
         self._check_open()
         return generate(self, prompt, **options)
+
+    def close(self) -> None:
+        super().close()
+        if speculator := self.speculator:
+            self.speculator = None
+            speculator.close()

@@ -4,12 +4,14 @@ import os
 import socket
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from vyrec.driver.cache import compiler_digest
 from vyrec.driver.digests import digest, digest_config, digest_index, digest_sample
 from vyrec.driver.loading.artifacts import artifact_for, manifest_for
-from vyrec.driver.loading.load import PathName, check_fits, device_of, fitted, opened
+from vyrec.driver.loading.drafters import Drafters
+from vyrec.driver.loading.load import PathName, check_fits, device_of, fitted, load_model, opened
 from vyrec.driver.loading.model import Model
 from vyrec.driver.loading.pending_weights import PendingWeights
 from vyrec.driver.loading.text_check import TextCheck
@@ -58,6 +60,9 @@ def load_stage(
     ring = Ring(comm, hosts)  # From here on, a rank that falls silent ends the job.
     source, options = opened(name, options, stand_in, text)
     options, memory_quota = own_resources(options, comm)
+    own = replace(options, speculate="off") if comm.rank else options  # Only rank 0 runs the engine.
+    drafters = Drafters(source, own, partial(load_model, progress=False), text)
+    options = drafters.within_rest(options)
     check_alike(comm, hosts, source.name, {"version of vyrec": compiler_digest()})
     whole = manifest_for(source, replace(options, context=None))
     pending = PendingWeights(source, whole, options, stand_in, text)
@@ -103,7 +108,7 @@ def load_stage(
     least = Budget(**{name: min(getattr(each, name) for each in budgets) for name in vars(budget)})
     leader = Leader(ring, [step for step, *_ in stages], own)
     model = Model(replace(artifact, manifest=manifest), weights, device, loaded=(leader, least))
-    return text.hand_to(model) if text else model
+    return drafters.hand_to(text.hand_to(model) if text else model)
 
 
 def own_resources(options: Options, comm: "MPI.Comm") -> tuple[Options, int | None]:

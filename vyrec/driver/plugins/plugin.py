@@ -42,7 +42,7 @@ class Plugin:
         values = {id(value): value for module in modules for value in vars(module).values()}.values()
         if not (marked := [(value, mark) for value in values if (mark := mark_of(value))]):
             raise ConfigError(
-                f"The plugin {self.name} has no passes, ops, formats, families or schedules. "
+                f"The plugin {self.name} has no passes, ops, formats, families, schedules or drafters. "
                 'Mark each, as with @vyrec.register_pass(level="nn").'
             )
         return marked

@@ -115,6 +115,21 @@ def register_family(name: str, *, files: str = "hub") -> Callable[[Marked], Mark
     return mark
 
 
+def register_drafter(name: str) -> Callable[[Marked], Marked]:
+    """Mark a `Drafter`, which then drafts in the loads that give its `name` as `speculate`."""
+    from vyrec.driver.options import SPECULATIONS
+    from vyrec.speculation.drafter import Drafter
+
+    if not isinstance(name, str) or not name or name != name.lower() or name in SPECULATIONS:
+        raise ConfigError('register_drafter takes a new name in lower case, as in @register_drafter("medusa").')
+
+    def mark(kind: Any) -> Any:
+        require_subclass(kind, Drafter, "a drafter")
+        return marked(kind, "drafter", name=name)
+
+    return mark
+
+
 def register_schedule(op: type) -> Callable[[Marked], Marked]:
     """Mark `choose(op, target, tiling)`, which may replace the `Tiling` chosen for a kernel of that kind of op.
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vyrec.runtime.sequence import Sequence
+from vyrec.runtime.sequence import Sequence, shared_length
 
 MOST_PREFIXES = 64
 
@@ -21,12 +21,6 @@ class Prefix(NamedTuple):
 
     def covers(self, other: "Prefix") -> bool:
         return self.usable_for(other.tokens) == len(other.tokens)
-
-
-def shared_length(first: np.ndarray, second: np.ndarray) -> int:
-    length = min(len(first), len(second))
-    differences = np.flatnonzero(first[:length] != second[:length])
-    return int(differences[0]) if len(differences) else length
 
 
 def longest_match(prefixes: Iterable[Prefix], wanted: np.ndarray) -> tuple[Prefix | None, int]:

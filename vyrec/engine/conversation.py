@@ -5,10 +5,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from vyrec.engine.alone import run_alone
+from vyrec.engine.generation import Generation, checked_sampling, checked_stops
+from vyrec.engine.model import EngineModel
+from vyrec.engine.requests import EngineRequest
 from vyrec.errors import ContextError
+from vyrec.runtime.device import Progress
 from vyrec.text.completion import Completion
-from vyrec.text.generation import Generation, checked_sampling, checked_stops
-from vyrec.text.language_model import LanguageModel, Prediction, Progress, lacking, tokenizer_of
+from vyrec.text.language_model import tokenizer_of
 from vyrec.text.prompts import checked_prompt
 from vyrec.text.sampling import Sampler
 
@@ -20,7 +24,7 @@ class Conversation:
 
     def __init__(
         self,
-        model: LanguageModel,
+        model: EngineModel,
         opening: list[Message],
         forgot: Callable[[int], object],
         *,
@@ -49,22 +53,16 @@ class Conversation:
         answer = Completion.to(self._model, alone, sampler, self._max_tokens, self._stops, continues=False)
         new_reader = partial(tokenizer.syntax.reasoning_reader, alone)
         answer.reader = new_reader(keeps_tags=True)
-        pieces = answer.pieces(partial(self._next_logits, question, answer, prompt, progress))
-        return Generation(pieces, prompt, answer.tokens, new_reader)
+        request = EngineRequest(answer, history=prompt, lent=self._sequence)
+        updates = run_alone(self._model, request, progress, partial(self._shorten, question, answer, prompt))
+        return Generation(updates, prompt, request.counts, new_reader)
 
     def remember(self, question: Message, answer: Message) -> None:
         self._turns.append((question, answer))
 
-    def _next_logits(
-        self, question: Message, answer: Completion, prompt: list[int], progress: Progress | None
-    ) -> Prediction:
-        """`prompt` is the caller's too, and is shortened in place."""
-        if len(prompt) + len(answer.tokens) >= self._model.context:
-            prompt[:] = self._make_room(question, min(len(answer.tokens) + self._reserve + 1, answer.limit))
-            return answer.feed(self._sequence, lacking(self._sequence, prompt + answer.tokens, None))
-        if answer.tokens:
-            return answer.feed(self._sequence, answer.tokens[-1:])
-        return answer.feed(self._sequence, lacking(self._sequence, prompt, progress), progress)
+    def _shorten(self, question: Message, answer: Completion, prompt: list[int]) -> None:
+        """The answer has filled the context. `prompt` is the caller's too, and is shortened in place."""
+        prompt[:] = self._make_room(question, min(len(answer.tokens) + self._reserve + 1, answer.limit))
 
     def _make_room(self, question: Message, room: int) -> list[int]:
         """Forget as few turns as leave `room` tokens after the prompt, or else all. Gives that prompt."""

@@ -1,23 +1,27 @@
 """From a prompt to a stream of text."""
 
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, nullcontext
 from dataclasses import fields
 from functools import partial
 from typing import Any
 
+from vyrec.engine.alone import run_alone
+from vyrec.engine.model import EngineModel
+from vyrec.engine.requests import DraftCounts, EngineRequest, Update
 from vyrec.errors import ConfigError, InputError
+from vyrec.runtime.device import Progress
+from vyrec.runtime.sequence import Sequence
 from vyrec.text.chat import Messages
 from vyrec.text.completion import Completion, FinishReason
-from vyrec.text.language_model import LanguageModel, Prediction, Progress, TokenSequence, lacking, tokenizer_of
-from vyrec.text.prompts import checked_prompt
+from vyrec.text.language_model import tokenizer_of
+from vyrec.text.prompts import checked_prompt, predicted_tokens
 from vyrec.text.replies import Content, Reasoning, ReplyReader, text_in
 from vyrec.text.sampling import Sampler, Sampling, check_count
 from vyrec.text.tokenizer import Tokenizer
 
 
 def generate(
-    model: LanguageModel,
+    model: EngineModel,
     prompt: str | Messages,
     *,
     max_tokens: int | None = None,
@@ -26,7 +30,8 @@ def generate(
     reasoning_effort: str | int | None = None,
     preserve_thinking: bool | None = None,
     continue_final_message: bool | None = None,
-    sequence: TokenSequence | None = None,
+    prediction: str | None = None,
+    sequence: Sequence | None = None,
     progress: Progress | None = None,
     **sampling: Any,
 ) -> "Generation":
@@ -53,7 +58,8 @@ def generate(
     completion = Completion.to(model, prompt_tokens, sampler, max_tokens, stops, continues=continues)
     new_reader = partial(tokenizer.syntax.reasoning_reader, prompt_tokens.copy())
     completion.reader = None if isinstance(prompt, str) else new_reader(keeps_tags=True)
-    return Generation(pieces_on(completion, sequence, progress), prompt_tokens, completion.tokens, new_reader)
+    request = EngineRequest(completion, prediction=checked_prediction(model, prediction), lent=sequence)
+    return Generation(run_alone(model, request, progress), prompt_tokens, request.counts, new_reader)
 
 
 class Generation(Iterator[str]):
@@ -61,19 +67,29 @@ class Generation(Iterator[str]):
 
     def __init__(
         self,
-        pieces: Generator[str, None, FinishReason],
+        updates: Generator[Update, None, None],
         prompt_tokens: list[int],
-        tokens: list[int],
+        counts: DraftCounts,
         new_reader: Callable[[], ReplyReader],
     ) -> None:
-        self._pieces = pieces
-        self._new_reader = new_reader
+        self._updates, self._counts, self._new_reader = updates, counts, new_reader
         self._read: list[str] = []
+        self._reason: FinishReason | None = None
         self.prompt_tokens = prompt_tokens
-        self.tokens = tokens
-        """The ids chosen so far, without the end-of-text token."""
+        self.tokens: list[int] = []
+        """The ids of what has been read so far, without the end-of-text token."""
         self.finish_reason: FinishReason | None = None
         """Set once the last piece has been read."""
+
+    @property
+    def drafted(self) -> int:
+        """How many draft tokens the model has verified."""
+        return self._counts.drafted
+
+    @property
+    def accepted(self) -> int:
+        """How many of those it has kept. Each spared it a step."""
+        return self._counts.accepted
 
     @property
     def message(self) -> dict[str, str]:
@@ -86,34 +102,24 @@ class Generation(Iterator[str]):
         return message
 
     def __next__(self) -> str:
-        try:
-            self._read.append(next(self._pieces))
-        except StopIteration as end:
-            self.finish_reason = self.finish_reason or end.value
-            raise
-        return self._read[-1]
+        for update in self._updates:
+            self._reason = update.finish_reason
+            if update.token is not None:
+                self.tokens.append(update.token)
+            if piece := text_in(update.deltas, Reasoning, Content):
+                self._read.append(piece)
+                return piece
+        self.finish_reason = self._reason
+        raise StopIteration
 
     def close(self) -> None:
-        self._pieces.close()
+        self._updates.close()
 
 
-def pieces_on(
-    completion: Completion, given: TokenSequence | None, progress: Progress | None
-) -> Generator[str, None, FinishReason]:
-    """Of a completion that is computed on the `given` sequence, or on one of its own."""
-
-    def next_logits() -> Prediction:
-        if not completion.tokens:
-            return completion.feed(sequence, lacking(sequence, completion.prompt, progress), progress)
-        if given is not None and [*given.tokens] != completion.prompt + completion.tokens[:-1]:
-            raise InputError(
-                "The sequence was changed while this answer was using it. "
-                "Give each unfinished answer its own, such as sequence.fork()."
-            )
-        return completion.feed(sequence, completion.tokens[-1:])
-
-    with closing(completion.model.sequence()) if given is None else nullcontext(given) as sequence:
-        return (yield from completion.pieces(next_logits))
+def checked_prediction(model: EngineModel, text: str | None) -> list[int]:
+    if not isinstance(text, str | None):
+        raise ConfigError(f"prediction is {text!r:.60}, but must be a string.")
+    return predicted_tokens(model, text or "")
 
 
 def checked_sampling(tokenizer: Tokenizer, options: dict[str, Any]) -> Sampling:
@@ -121,7 +127,7 @@ def checked_sampling(tokenizer: Tokenizer, options: dict[str, Any]) -> Sampling:
     if unknown := sorted(options.keys() - known):
         raise ConfigError(
             f"generate has no option {unknown[0]}. It takes max_tokens, stop, thinking, reasoning_effort, "
-            f"preserve_thinking, continue_final_message, sequence, progress, {', '.join(known)}."
+            f"preserve_thinking, continue_final_message, prediction, sequence, progress, {', '.join(known)}."
         )
     return tokenizer.sampling_defaults.sampling(options, Sampling())
 

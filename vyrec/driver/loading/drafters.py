@@ -1,0 +1,126 @@
+"""Gives a model the drafters that `speculate` and `draft` ask for."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from vyrec.driver.loading.model import Model
+from vyrec.driver.loading.text_check import TextCheck
+from vyrec.driver.options import SPECULATIONS, Options
+from vyrec.driver.plugins.plugin import plugins_for
+from vyrec.driver.sources.kinds import CheckpointSource, Source
+from vyrec.driver.sources.opening import backend_named_by
+from vyrec.errors import ConfigError, did_you_mean
+from vyrec.runtime.step import step_of
+from vyrec.speculation.drafter import Drafter
+from vyrec.speculation.lookup import LookupDrafter, PredictionDrafter
+from vyrec.speculation.smaller_model import SmallerModelDrafter
+from vyrec.speculation.speculator import Speculator
+
+if TYPE_CHECKING:
+    from vyrec.text.tokenizer import Tokenizer
+
+OWN_DRAFTERS: dict[str, type[Drafter]] = {}
+"""Those that are compiled with the model, by their names in `speculate`. `auto` takes the first that suits it."""
+SAME_VOCABULARY = "Use a model of the same family, with the same tokenizer."
+
+
+class Drafters:
+    """What can fail does so here, before the model itself is compiled. A smaller model is loaded here too."""
+
+    def __init__(
+        self, source: Source, options: Options, load: Callable[[str, Options], Model], text: TextCheck | None
+    ) -> None:
+        self._source, self._draft, self._name = source, options.draft, options.speculate or "auto"
+        self._kind = OWN_DRAFTERS.get(self._name) if self._name in SPECULATIONS else plugin_drafter(self._name, options)
+        self._smaller: Model | None = None
+        self._is_compared = False
+        if self._name == "model" and not options.draft:
+            raise ConfigError("speculate is model, but there is no draft. Name the smaller model with --draft.")
+        if options.draft and self._name in ("auto", "model"):
+            self._smaller = load(options.draft, options_of_draft(source, options))
+        if self._smaller and isinstance(source, CheckpointSource):
+            from vyrec.text.tokenizer import load_tokenizer  # Slow to import.
+
+            self._compare_tokenizers(self._smaller, text.tokenizer if text else load_tokenizer(source.checkpoint))
+
+    def within_rest(self, options: Options) -> Options:
+        """The smaller model's share is taken out of a stated budget."""
+        if self._smaller is None:
+            return options
+        step = step_of(self._smaller.manifest)
+        name = "gpu_memory" if step.launches else "memory"
+        if (budget := getattr(options, name)) is None:
+            return options
+        rest = max(budget - self._smaller.device.memory_for(step), 1)
+        return replace(options, gpu_memory=rest) if step.launches else replace(options, memory=rest)
+
+    def hand_to(self, model: Model) -> Model:
+        try:
+            if self._name != "off":
+                model.speculator = Speculator([PredictionDrafter(model), *self._chosen_for(model)])
+        except BaseException:
+            model.close()
+            raise
+        return model
+
+    def _chosen_for(self, model: Model) -> list[Drafter]:
+        lookup: list[Drafter] = [LookupDrafter(model)] if self._name in ("auto", "lookup") else []
+        if self._smaller:
+            self._compare_sizes(self._smaller, model)
+            return [*lookup, SmallerModelDrafter(self._smaller, (self._smaller.tokenizer or self._smaller).vocab_size)]
+        if self._name == "auto":
+            return lookup + [kind(model) for kind in OWN_DRAFTERS.values() if kind.suits(model)][:1]
+        if self._kind and self._kind.suits(model):
+            return [self._kind(model)]
+        if not lookup:
+            raise ConfigError(
+                f"speculate is {self._name}, but {self._source.name} lacks that drafter's outputs or programs. "
+                "Use auto, or a checkpoint that has them."
+            )
+        return lookup
+
+    def _compare_tokenizers(self, smaller: Model, theirs: "Tokenizer | None") -> None:
+        if theirs is None or (own := smaller.tokenizer) is None:
+            return
+        self._is_compared = True
+        if (token := own.first_difference(theirs)) is not None:
+            first, second = (each.token_bytes(token).decode(errors="replace") for each in (own, theirs))
+            raise ConfigError(
+                f"The draft {self._draft} has another vocabulary than {self._source.name}: its token {token} is "
+                f"{first!r}, not {second!r}. {SAME_VOCABULARY}"
+            )
+
+    def _compare_sizes(self, smaller: Model, model: Model) -> None:
+        """Heads are padded, so their sizes count only if there are no tokenizers to compare."""
+        if not isinstance(self._source, CheckpointSource):
+            self._compare_tokenizers(smaller, model.tokenizer)
+        if not self._is_compared and smaller.vocab_size != model.vocab_size:
+            raise ConfigError(
+                f"The draft {self._draft} has a vocabulary of {smaller.vocab_size:,} tokens, but {self._source.name} "
+                f"has {model.vocab_size:,}. {SAME_VOCABULARY}"
+            )
+
+
+def options_of_draft(source: Source, options: Options) -> Options:
+    """It runs where and how the model does. Passes, plugins and adapters are the model's alone."""
+    return Options(
+        target=backend_named_by(source) or options.target,
+        device=options.device,
+        precision=options.precision,
+        weights=options.weights,
+        threads=options.threads,
+        memory=options.memory,
+        gpu_memory=options.gpu_memory,
+        speculate="off",
+    )
+
+
+def plugin_drafter(name: str, options: Options) -> type[Drafter]:
+    """Of those with one name, the first plugin's wins."""
+    marked = (each for plugin in plugins_for(options.plugins)[::-1] for each in plugin.extensions())
+    kinds: dict[str, type[Drafter]] = {mark.details["name"]: kind for kind, mark in marked if mark.kind == "drafter"}
+    if name not in kinds:
+        known = [*SPECULATIONS, *kinds]
+        raise ConfigError(f"speculate is {name!r:.60}. Use one of {', '.join(known)}.{did_you_mean(name, known)}")
+    return kinds[name]

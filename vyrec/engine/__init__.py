@@ -1,0 +1,1 @@
+"""The decode loop under `generate`, `vyrec run` and the server."""

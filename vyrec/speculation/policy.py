@@ -1,0 +1,107 @@
+"""How many tokens a round drafts, and how many it verifies."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import accumulate
+from time import perf_counter
+
+from vyrec.speculation.costs import Costs
+
+Chances = list[float]
+"""For each token of one completion's draft, that it and all before it are accepted. They add up to its worth."""
+
+MARGIN = 1.04
+"""The least speed-up that is worth the risk of a wrong estimate."""
+PROBE_SHARE = 0.01
+"""Of the time, for probes: drafts of one token more than seems to pay, to learn whether it has begun to."""
+LEAST_PROBE = 0.1
+"""What a probe is taken to cost at least, in plain steps."""
+
+
+class Policy:
+    """Drafts and verifies all that fits. Lists have an item for each completion of the round."""
+
+    def __init__(self, clock: Callable[[], float] = perf_counter) -> None:
+        self.clock = clock
+
+    def allows_drafts(self, batch: int) -> bool:
+        return True
+
+    def to_draft(self, drafter: object, expected: list[Chances], held: list[Chances], room: int) -> list[int]:
+        """The lengths to ask of a drafter that takes time. `held` are the drafts that others have made."""
+        return [min(len(chances), room) for chances in expected]
+
+    def to_verify(self, drafts: list[Chances], room: int) -> list[int]:
+        """How many tokens of each draft the step takes. They add up to at most `room`."""
+        return likeliest_first(drafts, room)
+
+    def drafted(self, drafter: object, batch: int, length: int, seconds: float) -> None:
+        pass
+
+    def stepped(self, batch: int, drafts: int, seconds: float) -> None:
+        pass
+
+    def prefilled(self) -> None:
+        pass
+
+
+class AdaptivePolicy(Policy):
+    """Chooses the lengths that promise the most tokens a second. If none beats plain steps, they are zero."""
+
+    def __init__(self, clock: Callable[[], float] = perf_counter) -> None:
+        super().__init__(clock)
+        self._costs = defaultdict[int, Costs](Costs)
+        self._probe_debt = 0.0
+        """The steps' worth of time that probes have taken beyond their share."""
+        self._is_probing = False
+
+    def allows_drafts(self, batch: int) -> bool:
+        return not self._costs[batch].needs_plain_step
+
+    def to_draft(self, drafter: object, expected: list[Chances], held: list[Chances], room: int) -> list[int]:
+        costs, worths = self._costs[len(held)].drafting[drafter].costs, list(map(sum, held))
+        lengths, best = [0] * len(held), max(self._best(held, room)[0], MARGIN)
+        for length in range(1, min(max(map(len, expected)), room, len(costs) - 1) + 1):
+            better = [own[:length] * (sum(own[:length]) > worth) for own, worth in zip(expected, worths, strict=True)]
+            drafts = [own or other for own, other in zip(better, held, strict=True)]
+            if (gain := self._best(drafts, room, costs[length])[0]) > best:
+                lengths, best = list(map(len, better)), gain
+        longer = min(max(lengths) + 1, room, len(costs) - 1)
+        self._is_probing = self._probe_debt <= 0 and max(lengths) < min(longer, max(map(len, expected)))
+        return [min(len(chances), longer) for chances in expected] if self._is_probing else lengths
+
+    def to_verify(self, drafts: list[Chances], room: int) -> list[int]:
+        gain, count = self._best(drafts, room)
+        return likeliest_first(drafts, count if gain > MARGIN else 0)
+
+    def drafted(self, drafter: object, batch: int, length: int, seconds: float) -> None:
+        costs = self._costs[batch]
+        if self._is_probing:
+            self._probe_debt += max((costs.in_steps(seconds) or 0) / length, LEAST_PROBE)
+        if length > 1 or not self._is_probing:  # A drafter that was idle has many tokens to catch up on.
+            costs.record_drafting(drafter, length, seconds)
+
+    def stepped(self, batch: int, drafts: int, seconds: float) -> None:
+        self._costs[batch].record_step(drafts, seconds)
+        self._probe_debt = max(self._probe_debt - PROBE_SHARE, 0)
+
+    def prefilled(self) -> None:
+        """The batch has other contexts from now on, so a plain step takes another time."""
+        for costs in list(self._costs.values()):
+            costs.forget_plain_steps()
+
+    def _best(self, drafts: list[Chances], room: int, drafting: float = 0) -> tuple[float, int]:
+        """The greatest speed-up over plain steps, and the number of draft tokens that gives it."""
+        batch, chances = len(drafts), sorted([chance for draft in drafts for chance in draft], reverse=True)
+        pairs = zip(accumulate(chances[:room], initial=batch), self._costs[batch].verifying.costs, strict=False)
+        gains = [tokens / batch / max(cost + drafting, 1) for tokens, cost in pairs]
+        return (best := max(gains)), gains.index(best)
+
+
+def likeliest_first(drafts: list[Chances], count: int) -> list[int]:
+    """Shares `count` tokens out among the drafts."""
+    lengths = [0] * len(drafts)
+    ranked = sorted((-chance, place, own) for own, draft in enumerate(drafts) for place, chance in enumerate(draft))
+    for _, _, own in ranked[:count]:
+        lengths[own] += 1
+    return lengths
