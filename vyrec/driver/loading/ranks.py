@@ -60,8 +60,8 @@ def load_stage(
     ring = Ring(comm, hosts)  # From here on, a rank that falls silent ends the job.
     source, options = opened(name, options, stand_in, text)
     options, memory_quota = own_resources(options, comm)
-    own = replace(options, speculate="off") if comm.rank else options  # Only rank 0 runs the engine.
-    drafters = Drafters(source, own, partial(load_model, progress=False), text)
+    drafting = replace(options, speculate="off") if comm.rank else options  # Only rank 0 runs the engine.
+    drafters = Drafters(source, drafting, partial(load_model, progress=False), text)
     options = drafters.within_rest(options)
     check_alike(comm, hosts, source.name, {"version of vyrec": compiler_digest()})
     whole = manifest_for(source, replace(options, context=None))
