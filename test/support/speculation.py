@@ -38,7 +38,7 @@ class Rigged(Drafter):
 
     def draft(self, known, most):
         count, accepted = next(self.rounds)
-        text = next(text for text in self.texts if text[: len(known)] == known)
+        text = next((text for text in self.texts if text[: len(known)] == known), [])
         tokens = (text[len(known) :] + [1] * count)[: min(count, most)]
         # Only one is wrong. The later ones would pass if the engine went on matching after it.
         return Draft([(token + 1) % TOKENS if place == accepted else token for place, token in enumerate(tokens)])

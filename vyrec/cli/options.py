@@ -53,6 +53,17 @@ def check_revision(ctx: click.Context, option: click.Parameter, value: str | Non
         raise click.BadParameter(str(error)) from None
 
 
+def check_drafter(options: Options, source: str) -> None:
+    """If neither a flag nor a config file can name a plugin, an unknown drafter is wrong usage."""
+    if options.speculate not in (None, *SPECULATIONS) and not options.plugins and not source.lower().endswith(".toml"):
+        from vyrec.driver.loading.drafters import plugin_drafter
+
+        try:
+            plugin_drafter(str(options.speculate), options)
+        except ConfigError as error:
+            raise click.UsageError(str(error)) from None
+
+
 PLUGIN = click.option(
     "--plugin",
     "plugins",
@@ -147,7 +158,8 @@ def source_and_options(command: Command) -> Command:
     @wraps(command)
     def gathered(**arguments: Any) -> None:
         shared = {field.name: arguments.pop(field.name) for field in fields(Options)}
-        command(options=Options.checked(**shared), **arguments)
+        check_drafter(options := Options.checked(**shared), arguments["source"])
+        command(options=options, **arguments)
 
     return decorated(gathered, *SHARED)
 

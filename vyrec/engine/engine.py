@@ -1,6 +1,5 @@
 """Continuous batching: a model's steps serve the requests that come and go."""
 
-import math
 import sys
 from collections import deque
 from collections.abc import Iterable
@@ -129,9 +128,14 @@ class Engine:
 
     def _next_chunks(self) -> Iterable[Chunks]:
         """Those of each feed. Requests that score their prompts have their own, since it gives all logits."""
-        resting, share = self._resting(), math.ceil(len(self.running) / self._depth)
-        chunks = {request: request.tokens[-1:] for request in [each for each in resting if not each.lacking][:share]}
-        if len(chunks) == len(resting) or not (prefilling := [request for request in resting if request.lacking]):
+        chunks: Chunks = {}
+        prefilling, share = [], len(self.running) / self._depth
+        for request in self._resting():
+            if request.lacking:
+                prefilling.append(request)
+            elif len(chunks) < share:
+                chunks[request] = request.tokens[-1:]
+        if not prefilling:
             return [chunks] if chunks else []
         groups: dict[bool, Chunks] = {}
         for request, tokens in (chunks | self._prefill_chunks(prefilling)).items():

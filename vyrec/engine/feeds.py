@@ -36,18 +36,26 @@ class Feed:
 
     def start(self, progress: Progress | None) -> None:
         """With several ranks, it is still at work when this returns."""
-        chunks, drafts = self.chunks, self.drafts
-        scores_prompts = any(request.wants_all_logits for request in self.prefilling)
-        remaining = {each.sequence: each.to_next_stop - len(chunks[each]) for each in self.prefilling}
+        tokens, remaining, outputs = {}, {}, set[str]()
+        all_logits, for_candidates = bool(self.drafts), 0
+        for request, chunk in self.chunks.items():
+            tokens[request.sequence] = chunk + self.drafts.get(request, [])
+            outputs.update(request.wanted_outputs)
+            for_candidates += request.takes_candidates
+        for request in self.prefilling:
+            if request.wants_all_logits:
+                all_logits = True
+            else:
+                remaining[request.sequence] = request.to_next_stop - len(self.chunks[request])
         self._seconds = -self._clock()
         self._result = self._model.submit(
-            {request.sequence: tokens + drafts.get(request, []) for request, tokens in chunks.items()},
-            all_logits=scores_prompts or bool(drafts),
-            remaining={} if scores_prompts else remaining,
-            outputs={name for request in chunks for name in request.wanted_outputs},
+            tokens,
+            all_logits=all_logits,
+            remaining=remaining,
+            outputs=outputs,
             # A row that is fetched by itself costs about two of a whole batch.
-            candidates=2 * sum([request.takes_candidates for request in chunks]) > len(chunks),
-            progress=progress if len(self.prefilling) == len(chunks) else None,
+            candidates=2 * for_candidates > len(tokens),
+            progress=progress if len(self.prefilling) == len(tokens) else None,
         )
 
     def finish(self) -> None:

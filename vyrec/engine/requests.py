@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from time import monotonic
 from typing import NamedTuple
 
@@ -128,7 +129,7 @@ class EngineRequest:
             return self.speculation.outputs
         return ()
 
-    @property
+    @cached_property
     def takes_candidates(self) -> bool:
         """A log-probability needs the sum over all tokens."""
         return self.alternatives is None and self.completion.takes_candidates

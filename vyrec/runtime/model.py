@@ -64,6 +64,7 @@ class TokenModel:
         """Of those that have been called."""
         self._new_hybrids = HybridCaches([entry, *self._sharers.values()], self._pages)
         self._context = budget.context
+        self._invariant_tokens = (self._step.pipeline or entry).invariant_tokens
         self._token_limit = entry.limit_of("tokens") or self.vocab_size
         self._lock = RLock()
         self._feeding: Collection[Sequence] = ()
@@ -113,7 +114,7 @@ class TokenModel:
     @property
     def invariant_tokens(self) -> int:
         """In any step of up to so many tokens, a token's logits have the same bits."""
-        return (self._step.pipeline or self._step.entry).invariant_tokens
+        return self._invariant_tokens
 
     @property
     def candidate_count(self) -> int:

@@ -4,38 +4,57 @@ A cost is a multiple of the time of a recent plain step. So it stays true as the
 """
 
 from collections import defaultdict, deque
+from itertools import pairwise
 from statistics import median_low
+from typing import NamedTuple
 
 import numpy as np
 
 SAMPLES = 5
 """Their median ignores a step that was held up, or that first had to build a GPU's graph."""
-FIRST_REACH = 4
-FIRST_SLOPE = 0.1
-"""What a draft token is taken to add to a step until one has been measured."""
+SURPRISE = 1.5
+"""A first sample that is so many times its guess waits for a second."""
 PLAIN_EVERY = 64
 """Rounds, at least one of which verifies nothing."""
 LIFETIME = 1024
 """The rounds after which a size that was not measured again is forgotten, and so gets another chance."""
 
 
-class Curve:
-    """A cost by size. A size that was not measured lies on the line between its neighbours."""
+class Guess(NamedTuple):
+    """What is assumed of sizes that are larger than any that was measured."""
 
-    def __init__(self, at_zero: float, first_slope: float) -> None:
-        self._at_zero, self._first_slope = at_zero, first_slope
+    at_zero: float
+    first_slope: float
+    first_reach: int
+    later_share: float
+    """What a further token costs, as a share of the average of those before it."""
+
+
+VERIFYING = Guess(1, first_slope=0.1, first_reach=4, later_share=0.5)
+"""The first draft tokens pay for the experts that later ones share."""
+DRAFTING = Guess(0, first_slope=0, first_reach=1, later_share=0)
+"""Some drafters make a whole block in one pass."""
+
+
+class Curve:
+    """A cost by size. Guesses are on the low side, since a size that seems dear would never be tried."""
+
+    def __init__(self, guess: Guess) -> None:
+        self._guess = guess
         self._samples: dict[int, deque[float]] = {}
         self._known: dict[int, tuple[float, int]] = {}
         """The cost of each size, and the round in which it was last measured."""
         self.costs = self._tabulated()
-        """From size 0 to twice the largest that was measured, so that a wrong guess loses little."""
+        """From size 0 to twice the largest that is known, so that a wrong guess loses little."""
+
+    def cost_of(self, size: int) -> float:
+        return self.costs[: size + 1][-1]
 
     def record(self, size: int, cost: float, round: int) -> None:
-        # The guess counts as a sample, so that it takes two slow steps to rule a size out.
-        samples = self._samples.setdefault(size, deque(self.costs[size : size + 1], SAMPLES))
-        samples.append(cost)
-        self._known[size] = median_low(samples), round
-        self.costs = self._tabulated()
+        (samples := self._samples.setdefault(size, deque(maxlen=SAMPLES))).append(cost)
+        if len(samples) > 1 or cost <= SURPRISE * max(self.cost_of(size), 1):
+            self._known[size] = median_low(samples), round
+            self.costs = self._tabulated()
 
     def forget_before(self, round: int) -> None:
         self._known = {size: known for size, known in self._known.copy().items() if known[1] >= round}
@@ -43,23 +62,34 @@ class Curve:
         self.costs = self._tabulated()
 
     def _tabulated(self) -> list[float]:
-        points = [(0, self._at_zero), *((size, cost) for size, (cost, _) in sorted(self._known.items()))]
-        size, cost = points[-1]
-        # A first draft often costs more than later ones, and a guess that is too high would never be tried.
-        slope = max(cost - self._at_zero, 0) / size / 2 if size else self._first_slope
-        reach = max(2 * size, FIRST_REACH)
-        sizes, known = zip(*points, (reach, cost + slope * (reach - size)), strict=True)
-        costs: list[float] = np.interp(np.arange(reach + 1), sizes, known).tolist()
+        known = [(size, cost) for size, (cost, _) in sorted(self._known.items())]
+        at_zero, first_slope, first_reach, later_share = self._guess
+        if not known:
+            return [at_zero + first_slope * size for size in range(first_reach + 1)]
+        points = [(0, at_zero), known[0]]
+        for (size, cost), (later, later_cost) in pairwise(known):
+            # A cliff may lie anywhere between the two, so it is approached a token at a time.
+            if size + 1 < later and self._slope(size, cost) < self._slope(later, later_cost):
+                points.append((size + 1, cost + self._slope(size, cost)))
+            points.append((later, later_cost))
+        size, cost = known[-1]
+        reach = max(2 * size, first_reach)
+        points.append((reach, cost + later_share * self._slope(size, cost) * (reach - size)))
+        sizes, known_costs = zip(*points, strict=True)
+        costs: list[float] = np.interp(np.arange(reach + 1), sizes, known_costs).tolist()
         return costs
+
+    def _slope(self, size: int, cost: float) -> float:
+        return max(cost - self._guess.at_zero, 0) / size
 
 
 class Costs:
     """Those of the rounds of one batch size."""
 
     def __init__(self) -> None:
-        self.verifying = Curve(1, FIRST_SLOPE)
+        self.verifying = Curve(VERIFYING)
         """A step and its rollback, by the draft tokens in it."""
-        self.drafting = defaultdict[object, Curve](lambda: Curve(0, 0))
+        self.drafting = defaultdict[object, Curve](lambda: Curve(DRAFTING))
         """For each drafter, by the length that it is asked for."""
         self._plain = deque[float](maxlen=3)
         self._round = self._last_plain = 0

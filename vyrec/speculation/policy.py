@@ -13,9 +13,11 @@ Chances = list[float]
 MARGIN = 1.04
 """The least speed-up that is worth the risk of a wrong estimate."""
 PROBE_SHARE = 0.01
-"""Of the time, for probes: drafts of one token more than seems to pay, to learn whether it has begun to."""
-LEAST_PROBE = 0.1
-"""What a probe is taken to cost at least, in plain steps."""
+"""Of the time, for probes: longer drafts than seem to pay, to learn whether they have begun to."""
+LEAST_PROBE = 0.04
+"""What a probe is taken to lose at least, in plain steps."""
+LONG_IDLE = 8
+"""After so many rounds without a draft, a drafter has to catch up."""
 
 
 class Policy:
@@ -52,23 +54,28 @@ class AdaptivePolicy(Policy):
         super().__init__(clock)
         self._costs = defaultdict[int, Costs](Costs)
         self._probe_debt = 0.0
-        """The steps' worth of time that probes have taken beyond their share."""
-        self._is_probing = False
+        """The steps' worth of time that probes have lost beyond their share."""
+        self._idle_rounds = 0
+        """Since a drafter that takes time was last asked."""
 
     def allows_drafts(self, batch: int) -> bool:
         return not self._costs[batch].needs_plain_step
 
     def to_draft(self, drafter: object, expected: list[Chances], held: list[Chances], room: int) -> list[int]:
         costs, worths = self._costs[len(held)].drafting[drafter].costs, list(map(sum, held))
-        lengths, best = [0] * len(held), max(self._best(held, room)[0], MARGIN)
+        plans, gains = [[0] * len(held)], [max(self._best(held, room)[0], MARGIN)]
         for length in range(1, min(max(map(len, expected)), room, len(costs) - 1) + 1):
             better = [own[:length] * (sum(own[:length]) > worth) for own, worth in zip(expected, worths, strict=True)]
+            plans.append(list(map(len, better)))
             drafts = [own or other for own, other in zip(better, held, strict=True)]
-            if (gain := self._best(drafts, room, costs[length])[0]) > best:
-                lengths, best = list(map(len, better)), gain
-        longer = min(max(lengths) + 1, room, len(costs) - 1)
-        self._is_probing = self._probe_debt <= 0 and max(lengths) < min(longer, max(map(len, expected)))
-        return [min(len(chances), longer) for chances in expected] if self._is_probing else lengths
+            gains.append(self._best(drafts, room, costs[length])[0])
+        length = gains.index(best := max(gains))
+        if self._probe_debt > 0 or length + 1 == len(plans):
+            return plans[length]
+        longer = max(range(length + 1, len(gains)), key=gains.__getitem__)
+        tokens = 1 + sum(sum(chances[:longer]) for chances in expected) / len(expected)
+        self._probe_debt += max(tokens / gains[longer] - tokens / best, LEAST_PROBE)
+        return [min(len(chances), longer) for chances in expected]
 
     def to_verify(self, drafts: list[Chances], room: int) -> list[int]:
         gain, count = self._best(drafts, room)
@@ -76,13 +83,16 @@ class AdaptivePolicy(Policy):
 
     def drafted(self, drafter: object, batch: int, length: int, seconds: float) -> None:
         costs = self._costs[batch]
-        if self._is_probing:
-            self._probe_debt += max((costs.in_steps(seconds) or 0) / length, LEAST_PROBE)
-        if length > 1 or not self._is_probing:  # A drafter that was idle has many tokens to catch up on.
+        usual = costs.drafting[drafter].cost_of(length)
+        if self._idle_rounds > LONG_IDLE and 0 < usual < (cost := costs.in_steps(seconds) or 0):
+            self._probe_debt += cost - usual  # It had to catch up, which tells nothing about other rounds.
+        else:
             costs.record_drafting(drafter, length, seconds)
+        self._idle_rounds = 0
 
     def stepped(self, batch: int, drafts: int, seconds: float) -> None:
         self._costs[batch].record_step(drafts, seconds)
+        self._idle_rounds += 1
         self._probe_debt = max(self._probe_debt - PROBE_SHARE, 0)
 
     def prefilled(self) -> None:

@@ -1,10 +1,9 @@
 """Runs a model's drafters for the engine, and picks the drafts that each round verifies."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +17,6 @@ MOST_UNREAD = 64
 """The positions whose outputs may wait for a drafter."""
 NO_DRAFT = Draft([])
 
-Result = TypeVar("Result")
 log = logging.getLogger("vyrec.speculation")
 
 
@@ -35,6 +33,9 @@ class Track:
 class Offer(NamedTuple):
     tokens: list[int]
     chances: Chances
+
+
+NO_OFFER = Offer([], [])
 
 
 class Speculation:
@@ -89,17 +90,17 @@ class Speculator:
         batch, model = len(limits), next(iter(limits)).sequence.model
         if (room := model.invariant_tokens - batch) <= 0 or not self.policy.allows_drafts(batch):
             return {}
-        most = min(room, model.most_drafts)
-        limits = {speculation: min(limit, most) for speculation, limit in limits.items()}
-        offers = dict.fromkeys(limits, Offer([], []))
+        offers = dict.fromkeys(limits, NO_OFFER)
         for drafter in self.drafters:
-            if wanted := self._wanted(drafter, limits, offers, room):
-                for speculation, offer in self._offers(drafter, wanted, batch).items():
-                    if sum(offer.chances) > sum(offers[speculation].chances):
-                        offers[speculation] = offer
-        if not any(offer.tokens for offer in offers.values()):
+            most = min(drafter.longest, room)
+            wanted = {each: min(limit, most) for each, limit in limits.items() if limit and drafter in each.tracks}
+            if wanted and not drafter.is_cheap:
+                wanted = self._worth_drafting(drafter, wanted, offers, room)
+            if wanted:
+                self._ask(drafter, wanted, offers)
+        if not any(tokens for tokens, _ in offers.values()):
             return {}
-        lengths = self.policy.to_verify([offer.chances for offer in offers.values()], room)
+        lengths = self.policy.to_verify([chances[: model.most_drafts] for _, chances in offers.values()], room)
         return {
             speculation: offer.tokens[:reserved]
             for (speculation, offer), length in zip(offers.items(), lengths, strict=True)
@@ -110,7 +111,10 @@ class Speculator:
         for drafter in self.drafters:
             tracks = {each: track for each in speculations if (track := each.tracks.get(drafter))}
             if contexts := {each: track.context for each, track in tracks.items() if track.context.unread}:
-                guarded(drafter, contexts, partial(drafter.catch_up, list(contexts.values())))
+                try:
+                    drafter.catch_up(list(contexts.values()))
+                except Exception as error:
+                    survive(error, drafter, contexts)
                 for context in contexts.values():
                     context.take_outputs()
 
@@ -118,43 +122,34 @@ class Speculator:
         for drafter in self.drafters:
             drafter.close()
 
-    def _wanted(
-        self, drafter: Drafter, limits: Mapping[Speculation, int], offers: dict[Speculation, Offer], room: int
+    def _worth_drafting(
+        self, drafter: Drafter, most: dict[Speculation, int], offers: dict[Speculation, Offer], room: int
     ) -> dict[Speculation, int]:
-        wanted = {each: min(most, drafter.longest) for each, most in limits.items() if most and drafter in each.tracks}
-        if drafter.is_cheap or not wanted:
-            return wanted
-        expected = [each.tracks[drafter].acceptance.expected(wanted[each]) if each in wanted else [] for each in limits]
-        lengths = self.policy.to_draft(drafter, expected, [offer.chances for offer in offers.values()], room)
-        return {each: length for each, length in zip(limits, lengths, strict=True) if length}
+        expected = [each.tracks[drafter].acceptance.expected(most[each]) if each in most else [] for each in offers]
+        lengths = self.policy.to_draft(drafter, expected, [chances for _, chances in offers.values()], room)
+        return {each: length for each, length in zip(offers, lengths, strict=True) if length}
 
-    def _offers(self, drafter: Drafter, wanted: dict[Speculation, int], batch: int) -> dict[Speculation, Offer]:
-        def drafts() -> dict[Speculation, Draft]:
-            found = drafter.propose({tracks[each].context: most for each, most in wanted.items()})
-            return {
-                each: usable(found.get(tracks[each].context, NO_DRAFT), most, each.sequence.model.vocab_size)
-                for each, most in wanted.items()
-            }
-
-        tracks, began, offers = {each: each.tracks[drafter] for each in wanted}, self.policy.clock(), {}
-        made = guarded(drafter, wanted, drafts) or {}
+    def _ask(self, drafter: Drafter, wanted: dict[Speculation, int], offers: dict[Speculation, Offer]) -> None:
+        """Its drafts take the place of those in `offers` that are worth less."""
+        began = self.policy.clock()
+        try:
+            found = drafter.propose({each.tracks[drafter].context: most for each, most in wanted.items()})
+            for each, most in wanted.items():
+                track = each.tracks[drafter]
+                if track.context in found or not drafter.is_cheap:
+                    draft = usable(found.get(track.context, NO_DRAFT), most, each.sequence.model.vocab_size)
+                    # A short draft counts against a drafter whose time was spent for a long one.
+                    track.pending = draft, len(draft.tokens) if drafter.is_cheap else most
+                    if sum(chances := track.acceptance.chances(draft)) > sum(offers[each].chances):
+                        offers[each] = Offer(draft.tokens, chances)
+        except Exception as error:
+            survive(error, drafter, wanted)
         if not drafter.is_cheap:
-            self.policy.drafted(drafter, batch, max(wanted.values()), self.policy.clock() - began)
-        for each, track in tracks.items():
-            draft = made.get(each, NO_DRAFT)
-            if not drafter.is_cheap:  # That it made less than it was asked for must count against it.
-                track.pending = draft, wanted[each]
-            elif draft.tokens:
-                track.pending = draft, len(draft.tokens)
-            if draft.tokens:
-                offers[each] = Offer(draft.tokens, track.acceptance.chances(draft))
-        return offers
+            self.policy.drafted(drafter, len(offers), max(wanted.values()), self.policy.clock() - began)
 
 
 def usable(draft: Draft, most: int, vocab_size: int) -> Draft:
     """A drafter may give too many tokens, or one that only its own head has."""
-    if not len(draft.tokens):
-        return NO_DRAFT
     tokens = list(map(int, draft.tokens[:most]))
     del tokens[next((place for place, token in enumerate(tokens) if not 0 <= token < vocab_size), most) :]
     if draft.confidences is None:
@@ -163,15 +158,10 @@ def usable(draft: Draft, most: int, vocab_size: int) -> Draft:
     return Draft(tokens, [min(float(confidence), 1) if confidence > 0 else 0 for _, confidence in pairs])
 
 
-def guarded(drafter: Drafter, speculations: Iterable[Speculation], call: Callable[[], Result]) -> Result | None:
+def survive(error: Exception, drafter: Drafter, speculations: Iterable[Speculation]) -> None:
     """An answer needs no drafter, so it must not fail with one."""
-    try:
-        return call()
-    except ContextError:
-        pass
-    except Exception as error:
+    if not isinstance(error, ContextError):
         cause = None if isinstance(error, Error) else error
         log.warning("%s failed, so answers go on without it: %s", type(drafter).__name__, error, exc_info=cause)
         for speculation in speculations:
             drafter.release(speculation.tracks.pop(drafter).context)
-    return None

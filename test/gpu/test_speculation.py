@@ -1,0 +1,40 @@
+"""Verifying drafts on a device keeps every bit, and leaves the logits there."""
+
+from functools import partial
+
+import pytest
+from support.rollback import counting
+from support.speculation import Rigged, check_same, request, totals
+
+import vyrec
+from vyrec.passes.exec.predicates import SMALL_BATCH
+from vyrec.runtime.gpu.executable import GpuExecutable
+
+ROUNDS = [(20, 2), (3, 0), (20, 20), (1, 1)]
+
+
+@pytest.fixture(scope="module")
+def model(target, tiny):
+    with vyrec.load(tiny, target=target, passes=["find-candidates{count=8 block=4}"]) as model:
+        yield model
+
+
+def check(model, *requests):
+    return check_same(model, lambda: [each() for each in requests], lambda texts: [Rigged(texts, ROUNDS)])
+
+
+def test_log_probabilities_keep_their_bits_across_the_end_of_a_page(model):
+    with counting() as steps:
+        drafted, accepted = totals(check(model, partial(request, model, list(range(58)), 14, seed=0)))
+    assert drafted > accepted > 0
+    assert max(set(steps) - {58}) == model.invariant_tokens == SMALL_BATCH
+
+
+def test_every_row_is_sampled_from_its_candidates(model, monkeypatch):
+    fetches, fetch = [], GpuExecutable.fetch
+    monkeypatch.setattr(GpuExecutable, "fetch", lambda *given: (fetches.append(len(given[-1])), fetch(*given)))
+    short = partial(request, model, [1, 2], 9, alternatives=None, seed=1)
+    assert totals(check(model, partial(short, temperature=0), partial(short, top_k=2)))[1] > 0
+    assert not fetches
+    check(model, partial(short, top_k=7, presence_penalty=9))
+    assert set(fetches) == {1}
