@@ -12,11 +12,14 @@ scales that keep activations of order one. The files have no tokenizer. Needs nu
     yardstick.py v4.1 OUT.gguf --type MXFP4     6 layers at V4.1-Flash's widths, 32 experts, a small Engram table
     yardstick.py qwen3-moe OUT.gguf --type Q4_K 4 layers of Qwen3-30B-A3B, with all 128 experts
     yardstick.py qwen3.5-moe OUT.gguf --type Q4_K   4 layers of Qwen3.5-35B-A3B, with all 256 experts
+
+With --drafter, v3, v2-lite, flash and wide get an MTP layer. For v4.1 it also writes dspark-OUT.gguf, for --draft.
 """
 
 import argparse
 from collections.abc import Iterator
 from dataclasses import astuple, dataclass
+from pathlib import Path
 from typing import Any
 
 import gguf
@@ -24,7 +27,7 @@ import numpy as np
 from gguf import GGMLQuantizationType as Type
 from gguf import GGUFValueType as Value
 from yardstick_tensors import CONTEXT, ROPE, TOP_K, VOCAB, Model, Tensor, mlp, prefixed, weights
-from yardstick_v4 import v4, v4_1
+from yardstick_v4 import dspark, v4, v4_1
 
 
 @dataclass(frozen=True)
@@ -109,6 +112,18 @@ def deepseek2(kind: Type, layers: int, sizes: DeepSeek) -> Model:
     }
     ends = weights(kind, token_embd=(vocab, hidden), output_norm=(hidden,), output=(vocab, hidden))
     return "deepseek2", keys, [*ends, *(t for n in range(layers) for t in prefixed(f"blk.{n}.", block(n)))]
+
+
+def with_mtp(model: Model) -> Model:
+    """A layer like its last one follows, for multi-token prediction."""
+    arch, keys, tensors = model
+    hidden, kind = keys["embedding_length"], tensors[0][2]
+    own = weights(kind, eh_proj=(hidden, 2 * hidden), enorm=(hidden,), hnorm=(hidden,), shared_head_norm=(hidden,))
+    last = f"blk.{keys['block_count'] - 1}."
+    layer = (tensor for tensor in tensors if tensor[0].startswith(last))
+    added = [(name.removeprefix(last), *rest) for name, *rest in layer] + list(prefixed("nextn.", own))
+    more = {"block_count": keys["block_count"] + 1, "nextn_predict_layers": 1}
+    return arch, keys | more, [*tensors, *prefixed(f"blk.{keys['block_count']}.", iter(added))]
 
 
 def qwen3_moe(kind: Type, layers: int = 4) -> Model:
@@ -285,6 +300,8 @@ def write(path: str, model: Model, seed: int) -> None:
     for key, value in (COMMON_KEYS | keys).items():
         adders[type(value)](f"{arch}.{key}", value)
     writer.add_tokenizer_model("no_vocab")
+    if arch == "dflash":
+        writer.add_mask_token_id(VOCAB - 1)
     for name, shape, kind in tensors:
         byte_shape = gguf.quant_shape_to_byte_shape(shape, kind)
         writer.add_tensor_info(name, byte_shape, np.dtype(np.uint8), int(np.prod(byte_shape)), kind)
@@ -304,9 +321,19 @@ def main() -> None:
     parser.add_argument("--type", choices=TYPES, required=True)
     parser.add_argument("--layers", type=int)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--drafter", action="store_true", help="add the family's drafter")
     args = parser.parse_args()
     build = FAMILIES[args.family]
     model = build(TYPES[args.type], args.layers) if args.layers else build(TYPES[args.type])
+    if args.drafter and model[0] == "deepseek2":
+        model = with_mtp(model)
+    elif args.drafter and args.family == "v4.1":
+        out = Path(args.out)
+        write(
+            str(out.with_name(f"dspark-{out.name}")), dspark(TYPES[args.type], model[1]["block_count"]), args.seed + 1
+        )
+    elif args.drafter:
+        parser.error(f"{args.family} has no drafter here")
     write(args.out, model, args.seed)
 
 

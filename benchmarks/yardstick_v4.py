@@ -8,6 +8,8 @@ from gguf import GGMLQuantizationType as Type
 from yardstick_tensors import TOP_K, VOCAB, Model, Tensor, mlp, prefixed, weights
 
 HEADS, HEAD, GROUPS, O_RANK, STREAMS, INDEX_HEAD, EXPERTS = 64, 512, 8, 1024, 4, 128, 32
+V41_WIDTHS = 5120, 1280, 2304, 32
+"""Of the residual stream, the queries' low rank and an expert, and the heads of an indexer."""
 
 
 def attention(hidden: int, q_rank: int) -> Iterator[Tensor]:
@@ -107,7 +109,7 @@ def v4(kind: Type, layers: int = 4) -> Model:
 
 def v4_1(kind: Type, layers: int = 6) -> Model:
     """With 40 layers they are the published ones. With fewer, about 19 in 40 still follow the last source of rows."""
-    hidden, q_rank, width, index_heads = 5120, 1280, 2304, 32
+    hidden, q_rank, width, index_heads = V41_WIDTHS
     plain, last = min(layers // 6, 2), round(layers * 21 / 40) - 1
     ratios = [0] * plain + [2] * (last - plain) + [1] * (layers - last)
     sources = [*range(plain, last, 6), last]
@@ -153,3 +155,22 @@ def v4_1(kind: Type, layers: int = 6) -> Model:
         keys,
         [*ends(hidden), *tables, *(t for n in range(layers) for t in prefixed(f"blk.{n}.", block(n)))],
     )
+
+
+def dspark(kind: Type, target_layers: int) -> Model:
+    """V4.1's, which reads the inputs of its model's last three layers."""
+    (hidden, q_rank, width, _), layers, rank = V41_WIDTHS, 3, 256
+    taps = list(range(target_layers))[-3:]
+    keys = {key: value for key, value in keys_of([0] * layers, *V41_WIDTHS).items() if ".indexer." not in key} | {
+        "attention.layer_norm_rms_epsilon": 1e-20,
+        "expert_used_count": 3,
+        "hyper_connection.single_pass": True,
+        "block_size": 5,
+        "target_layers": taps,
+    }
+    block = [*attention(hidden, q_rank), *experts(kind, hidden, width)]
+    tensors = [
+        *weights(Type.Q8_0, fc=(hidden, len(taps) * hidden), markov_w1=(VOCAB, rank), markov_w2=(VOCAB, rank)),
+        *weights(Type.F32, output_norm=(hidden,), conf_proj=(1, hidden + rank), **{"enc.output_norm": (hidden,)}),
+    ]
+    return "dflash", keys, [*tensors, *(t for n in range(layers) for t in prefixed(f"blk.{n}.", iter(block)))]

@@ -202,13 +202,15 @@ def write_gguf(
     return save_gguf(path, name, metadata_of(config, split_kv) | (metadata or {}), tensors, format, seed)
 
 
-def save_gguf(path, architecture, metadata, tensors, format="f32", seed=0):
+def save_gguf(path, architecture, metadata, tensors, format="f32", seed=0, mask_token=None):
     writer = gguf.GGUFWriter(path, architecture)
     adders = {bool: writer.add_bool, int: writer.add_uint32, float: writer.add_float32, str: writer.add_string}
     for key, value in metadata.items():
         if value is not None:
             adders.get(type(value), writer.add_array)(f"{writer.arch}.{key}", value)
     writer.add_tokenizer_model("no_vocab")
+    if mask_token is not None:
+        writer.add_mask_token_id(mask_token)
     for name, values in tensors.items():
         data, kind = encode(generator(seed, name), name, values, format)
         # The writer takes the shape as it is unless the data are uint8, and then need not know the type.

@@ -121,10 +121,10 @@ def write_hub(folder, variant, replaced=(), **overrides):
     family = config["model_type"].removesuffix("_text")
     outer = {"model_type": family, "tie_word_embeddings": config["tie_word_embeddings"], "text_config": config}
     outer["architectures"] = [f"Qwen3_5{'Moe' * (variant == 'moe')}ForConditionalGeneration"]
-    others = {name: np.ones((3, 3), np.float32) for name in ("model.visual.pos_embed.weight", "mtp.fc.weight")}
+    others = {name: np.ones((3, 3), np.float32) for name in ("model.visual.pos_embed.weight", "mtp.norm.weight")}
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(outer))
-    save_file(tensors_of(config) | dict(replaced) | others, folder / "model.safetensors", {"format": "pt"})
+    save_file(tensors_of(config) | others | dict(replaced), folder / "model.safetensors", {"format": "pt"})
     return folder
 
 
@@ -145,7 +145,7 @@ def converted(config, name, values):
     return values[0] if "shared_expert_gate" in name else values + is_offset(name)
 
 
-def write_gguf(path, variant, joined=False, format="f32", **overrides):
+def write_gguf(path, variant, joined=False, format="f32", metadata=(), edit=lambda tensors: None, **overrides):
     """`joined` writes `attn_qkv_gate` and `ssm_beta_alpha`, as the converter now does for dense models."""
     config, tensors = VARIANTS[variant] | overrides, {}
     for name, values in tensors_of(config).items():
@@ -168,8 +168,10 @@ def write_gguf(path, variant, joined=False, format="f32", **overrides):
     keys = {spelt[key]: value for key, value in config.items() if key in spelt} | {
         "ssm.inner_size": config["linear_num_value_heads"] * config["linear_value_head_dim"],
         "attention.recurrent_layers": [kind == "linear_attention" for kind in config["layer_types"]],
+        "attention.value_length": config["head_dim"],
         "rope.freq_base": config["rope_parameters"]["rope_theta"],
         "rope.dimension_count": config["head_dim"] // 4,
         "rope.dimension_sections": [1, 1, 1, 0],
     }
-    return save_gguf(path, "qwen35moe" if variant == "moe" else "qwen35", keys, tensors, format)
+    edit(tensors)
+    return save_gguf(path, "qwen35moe" if variant == "moe" else "qwen35", keys | dict(metadata), tensors, format)

@@ -25,7 +25,7 @@ BELOW_THE_DRIVER = {
     "backends": {"dialects", "formats", "kernels", "targets", "passes"},
     "runtime": {"formats", "targets"},
     "text": {"formats"},
-    "speculation": {"runtime"},
+    "speculation": {"formats", "runtime"},
     "engine": {"runtime", "speculation", "text"},
 }
 MAY_IMPORT = BELOW_THE_DRIVER | {

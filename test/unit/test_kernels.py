@@ -592,3 +592,21 @@ def test_no_kernel_is_left_out():
     elsewhere = {exec.PackOp, exec.RepackOp, nn.TakeColumnsOp, nn.HashNgramsOp, exec.FetchOp, exec.FetchRowsOp}
     elsewhere |= {nn.ExpandLatentsOp, nn.TransposeWeightOp}  # Only a GPU has them: gpu/test_attention_forms.py.
     assert {type(op) for suite in suites for op in suite.built[0].walk()} >= KERNELS.keys() - elsewhere
+
+
+def side_by_side(g):
+    x, rows, ids = g.input("x", ["n", 45]), g.input("rows", ["m"], "u32"), g.input("ids", ["n", 3], "u32")
+    parts = [g.op(nn.TakeRowsOp, ["m", 45], x, rows, back=back) for back in (0, 2)]
+    numbers = g.op(nn.ConcatOp, ["m", 97], [parts[0], g.op(nn.SliceOp, ["m", 7], parts[0], start=3), parts[1]])
+    return {"numbers": numbers, "indices": g.op(nn.ConcatOp, tensor(["n", 6], "u32"), [ids, ids])}
+
+
+SIDE_BY_SIDE = Suite({"concat": side_by_side})
+
+
+def test_rows_are_taken_from_further_back_and_joined(target):
+    x, ids = rng().normal(size=(6, 45)).astype(np.float32), np.uint32(2**31 + np.arange(18).reshape(6, 3))
+    with SIDE_BY_SIDE.load("concat", target) as program:
+        found = program.check(x=x, rows=[0, 1, 5], ids=ids)
+    assert_array_equal(found["numbers"], np.hstack([x[[0, 1, 5]], x[[0, 1, 5], 3:10], x[[0, 0, 3]]]))
+    assert_array_equal(found["indices"], np.hstack([ids, ids]))

@@ -185,7 +185,7 @@ def pool(g, ratio, channels):
     return g.op(nn.PoolOp, ["n", 1, 37], *sides, g.weight([ratio, channels]), **sliding)
 
 
-def attention(g, heads, width, ratio, format="f32", window=None, chosen=0, rope=0, turned=0, pool=1):
+def attention(g, heads, width, ratio, format="f32", window=None, chosen=0, rope=0, turned=0, pool=1, block=1):
     inputs = paging(g)
     named = only(inputs, "positions")
     if window:
@@ -201,7 +201,7 @@ def attention(g, heads, width, ratio, format="f32", window=None, chosen=0, rope=
         named["rope_keys"] = cached(g, "rope_keys", rope, inputs, format, ratio)
     angles = g.input("angles", ["n", 2, turned]) if turned else None
     query, settings = g.input("query", ["n", heads, width]), {"window": window, "ratio": ratio or 1, "pool": pool}
-    y = g.op(nn.SparseAttentionOp, ["n", heads, width], query, **named, **settings, scale=width**-0.5)
+    y = g.op(nn.SparseAttentionOp, ["n", heads, width], query, **named, **settings, block=block, scale=width**-0.5)
     return g.op(nn.RopeOp, y.type, y, angles, pairs="adjacent", back=True) if turned else y
 
 
@@ -217,6 +217,7 @@ HISTORIES = Suite(
         "pool": partial(pool, ratio=70, channels=37),
         "pool-overlapping": partial(pool, ratio=3, channels=74),
         "window": partial(attention, heads=3, width=38, ratio=0, window=70, turned=10),
+        "blocks-of-tokens": partial(attention, heads=3, width=21, ratio=0, window=12, block=5),
         "compressed": partial(attention, heads=11, width=37, ratio=70, window=5),
         "chosen-latents": partial(attention, heads=3, width=21, ratio=1, chosen=70, rope=6),
         "chosen-blocks": partial(attention, heads=3, width=21, ratio=1, chosen=22, pool=3),

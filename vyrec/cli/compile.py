@@ -84,11 +84,11 @@ def compile_(
 
 
 def open_for_emitting(name: str, options: Options) -> tuple["Compilable", Options]:
-    from vyrec.driver.loading.load import for_artifact
+    from vyrec.driver.loading.load import for_artifact, with_drafter_in_budget
     from vyrec.driver.sources.kinds import ArtifactSource
     from vyrec.driver.sources.opening import open_source
 
-    source, options = open_source(name, options, download=False)
+    source, options = with_drafter_in_budget(*open_source(name, options, download=False))
     if isinstance(source, ArtifactSource):
         raise ArtifactError(f"{source.name} holds only machine code. Give --emit the source that it came from.")
     return source, for_artifact(source, options)
@@ -120,7 +120,7 @@ def write_kernels(name: str, options: Options, stage: str, folder: Path, instrum
 def write(name: str, options: Options, folder: Path | None, instruments: "Instruments") -> None:
     started = time.perf_counter()
     from vyrec.driver.loading.artifacts import artifact_for
-    from vyrec.driver.loading.load import for_artifact
+    from vyrec.driver.loading.load import for_artifact, with_drafter_in_budget
     from vyrec.driver.sources.opening import default_artifact_name, open_source
     from vyrec.driver.targets import backend_to_ask, gpu_for
     from vyrec.runtime.artifact import check_destination, is_artifact, write_artifact
@@ -131,6 +131,7 @@ def write(name: str, options: Options, folder: Path | None, instruments: "Instru
     check_folder(folder, "-o")
     if instruments.folder and instruments.folder.resolve().is_relative_to(folder.resolve()) and not is_artifact(folder):
         raise click.UsageError(f"A new artifact needs {folder} to itself. Give --dump-ir a folder outside it.")
+    source, options = with_drafter_in_budget(source, options)
     artifact = artifact_for(source, for_artifact(source, options), reuse=False, progress=True, instruments=instruments)
     write_artifact(artifact, folder)
     click.echo(summary(artifact))

@@ -66,8 +66,11 @@ def compiler_digest() -> str:
 def source_digest(source: Compilable) -> str:
     """Neither the place of a checkpoint nor the values of its weights change the code."""
     match source:
-        case CheckpointSource(checkpoint=checkpoint):
-            return digest([digest_config(checkpoint), digest_index(checkpoint)])
+        case CheckpointSource(checkpoint=checkpoint, drafter=drafter):
+            parts = [digest_config(checkpoint), digest_index(checkpoint), drafter and drafter.kind]
+            if drafter and (file := drafter.checkpoint):  # The code names a drafter's file.
+                parts += [str(file.path), digest_config(file), digest_index(file)]
+            return digest(parts)
         case SizesSource(sizes=sizes):
             return digest(sizes)
         case IrSource(text=text):

@@ -37,7 +37,7 @@ def until_context_is_full(
     """A lent sequence never shows more than it would without drafts: it gains a token as each update is read."""
     completion, lent, outcomes = request.completion, request.lent, deque[Update | Exception]()
     if lent is not None:
-        cut_to_prefix(lent, (request.history or completion.prompt) + completion.tokens, progress)
+        cut_to_prefix(model, lent, (request.history or completion.prompt) + completion.tokens, progress)
     engine, request.deliver = Engine(model, ALONE, progress=progress), outcomes.append
     engine.submit([request])
     try:
@@ -69,8 +69,11 @@ def delivered(outcome: Update | Exception) -> Update:
     return outcome
 
 
-def cut_to_prefix(sequence: Sequence, tokens: list[int], progress: Progress | None) -> None:
-    sequence.truncate(shared := shared_length(sequence.tokens, tokens[:-1]))  # The last token is fed for its logits.
+def cut_to_prefix(model: EngineModel, sequence: Sequence, tokens: list[int], progress: Progress | None) -> None:
+    shared = shared_length(sequence.tokens, tokens[:-1])  # The last token is fed for its logits.
+    if model.speculator:
+        shared = model.speculator.resumable(sequence, tokens, shared)
+    sequence.truncate(shared)
     if progress and shared:
         progress(shared)
 

@@ -164,6 +164,8 @@ class Engine:
         """Jump ahead if any sequence, cached or running, holds more of the prompt."""
         prefixes = [*self.prefix_cache, *(other.prefix for other in self.running if other is not request)]
         prefix, length = longest_match(prefixes, request.reusable)
+        if prefix and length > len(request.sequence) and (speculator := self._model.speculator):
+            length = speculator.resumable(prefix.sequence, request.tokens, length)
         if prefix and length > len(request.sequence) and request.lent is None:
             request.adopt(prefix.sequence.fork(length), self._model.speculator)
         branch = last_branch(prefixes, request.reusable)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import Checkpoint, OtherFile, StoredTensor
-from vyrec.formats.gguf.headers import read_gguf
+from vyrec.formats.local_files import open_file
 from vyrec.formats.peft.adapter import open_adapter
 from vyrec.formats.safetensors.index import index_file
 
@@ -24,7 +24,7 @@ def index_of(path: Path, digest: str) -> Mapping[str, StoredTensor]:
     if not os.path.exists(path):
         raise CheckpointError(f"The program takes weights from {path}, which is gone. Put it back, or compile again.")
     if not digest:
-        return read_gguf(path).tensors if path.suffix.lower() == ".gguf" else index_file(path)
+        return index_file(path) if path.suffix == ".safetensors" else open_file(path, weights=True).tensors
     if (adapter := open_adapter(path.parent)).digest != digest:
         raise CheckpointError(f"The adapter {path.parent} has changed since the program was compiled. Compile again.")
     return adapter.tensors

@@ -48,6 +48,7 @@ KERNELS = Registry[type[Op], Callable[..., None]](
         nn.RouteOp: experts.route,
         nn.SortByExpertOp: experts.sort_by_expert,
         nn.TakeRowsOp: rows.take_rows,
+        nn.ConcatOp: rows.concat,
         nn.TakeColumnsOp: rows.take_columns,
         nn.LayerNormOp: rows.layer_norm,
         nn.SlidingWriteOp: rope.sliding_write,

@@ -170,6 +170,8 @@ def sources(
 
 def gathered_sources(k: Kernel, op: nn.SparseAttentionOp, operands: dict[str, Ref], token: Value) -> Iterator[Source]:
     """A token's sliding window, and then its rows of the paged cache."""
+    if (block := op.block.data) > 1:
+        token = (token // block * block + (block - 1)).min(operands["query"].shape[0] - 1)
     together, length = k.tiling.keys or k.tiling.columns, operands["positions"][token] + 1
     if op.window is not None:
         recent, slots, place = operands["recent"], operands["slots"], operands["places"][token]

@@ -28,7 +28,16 @@ def embed(k: Kernel, op: nn.EmbedOp, table: Ref, tokens: Ref, result: Ref) -> No
 
 def take_rows(k: Kernel, op: nn.TakeRowsOp, x: Ref, rows: Ref, result: Ref) -> None:
     for row, columns in each_block(k, result):
-        result[row, columns] = x[rows[row], columns]
+        result[row, columns] = x[(rows[row] - op.back.data).max(0) if op.back.data else rows[row], columns]
+
+
+def concat(k: Kernel, op: nn.ConcatOp, result: Ref, **parts: Ref) -> None:
+    with k.grid(result.shape[0]) as (row,):
+        start = 0
+        for part in map(parts.__getitem__, op.named_operands()):
+            for columns in k.column_blocks(part.shape[1]):
+                result[row, columns.shifted(start)] = part[row, columns]
+            start += part.shape[1]
 
 
 def take_columns(

@@ -19,6 +19,8 @@ from vyrec.models.weights import Weights
 
 BOUNDS = {"tokens": 512, "outputs": 512, "page_entries": 2**31 - 1}
 INPUTS = {"tokens": "tokens", "positions": "tokens", "tables": "tokens", "pages": "page_entries", "rows": "outputs"}
+MOST_PARTS = 8
+"""Of one `nn.concat`. A GPU's kernel takes only so many arguments."""
 
 
 class Builder:
@@ -90,10 +92,18 @@ class Builder:
         """`h + residual_scale * branch`: a residual connection."""
         return self.graph.add(nn.AddOp, nn.tensor_of(h), residual=h, branch=branch, scale=self.model.residual_scale)
 
-    def take_rows(self, x: SSAValue) -> SSAValue:
-        """Of a value with a row for each token, the rows of the tokens that need logits."""
+    def take_rows(self, x: SSAValue, back: int = 0) -> SSAValue:
+        """Of a value with a row for each token, the rows of the tokens that need logits, or those `back` before."""
         result = nn.Tensor.of(["outputs", *nn.shape_of(x)[1:]], nn.format_of(x))
-        return self.graph.add(nn.TakeRowsOp, result, x=x, rows=self.inputs["rows"])
+        return self.graph.add(nn.TakeRowsOp, result, x=x, rows=self.inputs["rows"], back=back)
+
+    def concat(self, *parts: SSAValue) -> SSAValue:
+        """Their rows, side by side."""
+        if len(parts) > MOST_PARTS:
+            return self.concat(self.concat(*parts[:MOST_PARTS]), *parts[MOST_PARTS:])
+        (rows, _), width = nn.shape_of(parts[0]), sum(nn.shape_of(part)[1] for part in parts)
+        result = nn.Tensor.of([rows, width], nn.format_of(parts[0]))
+        return self.graph.add(nn.ConcatOp, result, parts) if parts[1:] else parts[0]
 
     def rope_angles(self, rope: Rope, lag: int = 0) -> SSAValue:
         """The cos/sin table of `rope` at each token's position less `lag`. All layers that ask for it share it."""

@@ -14,6 +14,7 @@ from vyrec.formats.encoding import Format
 from vyrec.formats.multimodal import key_prefix
 from vyrec.models.block_scales import Fp8Scheme
 from vyrec.models.decoder import Attention, Decoder, Gqa, Layer, Moe, Pairs
+from vyrec.models.drafters.kinds import Dspark, Mtp
 from vyrec.models.rope import RopeParameters
 from vyrec.models.step import Step
 from vyrec.models.tensor_names import Names
@@ -31,6 +32,8 @@ class Config(BaseModel):
     """The checkpoint's names for each role that a tensor plays."""
     skipped: ClassVar[tuple[str, ...]] = ()
     """Patterns of the tensors that a checkpoint may have and text does not need, as `("model.visual.*", "mtp.*")`."""
+    mtp_names: ClassVar[Names]
+    """Those of an MTP layer that are its own, as `Mtp.names` has them."""
     gqa_pairs: ClassVar[Pairs]
     sized_by: ClassVar[dict[str, tuple[str, ...]]] = {}
     """The keys to blame for a wrong shape, by a pattern of roles, where they are not the usual ones."""
@@ -76,6 +79,14 @@ class Config(BaseModel):
     @abstractmethod
     def decoder(self) -> Decoder:
         """The model that the config describes."""
+
+    def mtp(self) -> Mtp | None:
+        """The layer of multi-token prediction that a checkpoint of the family may have."""
+        return None
+
+    def dspark(self) -> Dspark | None:
+        """The same for DSpark."""
+        return None
 
     @abstractmethod
     def rotation(self) -> RopeParameters: ...

@@ -10,6 +10,7 @@ from pydantic import Field
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.models.config import Config
 from vyrec.models.decoder import Attention, Decoder, Layer, Mla, Mlp, Moe, Pairs, Routing
+from vyrec.models.drafters.kinds import Mtp
 from vyrec.models.gguf import GgufConfig
 from vyrec.models.hub import HubConfig
 from vyrec.models.omitted_keys import omitted_keys
@@ -48,6 +49,12 @@ class DeepSeek(Config):
 
     def decoder(self) -> Decoder:
         return self.decoder_with(self.attention(), self.experts())
+
+    def mtp(self) -> Mtp | None:
+        return Mtp(Layer(self.mtp_attention(), self.experts()), self.mtp_names)
+
+    def mtp_attention(self) -> Attention:
+        return self.attention()
 
     def layers_with(self, attentions: Sequence[Attention]) -> list[Layer]:
         """For a model whose layers differ in their attention."""

@@ -11,6 +11,9 @@ from vyrec.formats.checkpoint import Checkpoint
 from vyrec.models.decoder import Compression, Decoder, Layer, Moe, Rope, Routing, Scoring, Streams, WindowAttention
 from vyrec.models.deepseek_v4_names import GGUF_V4, HUB_V4, SIZED_BY
 from vyrec.models.deepseek_v32 import Indexed
+from vyrec.models.drafters.dspark_keys import DsparkKeys
+from vyrec.models.drafters.kinds import Dspark, Mtp
+from vyrec.models.drafters.names import HUB_V4_MTP
 from vyrec.models.gguf import GgufConfig
 from vyrec.models.hub import HubConfig
 from vyrec.models.rope import RopeParameters
@@ -85,6 +88,13 @@ class DeepSeekV4(Indexed):
     def decoder(self) -> Decoder:
         streams = Streams(self.hc_mult, self.hc_sinkhorn_iters, self.hc_eps)
         return self.decoder_of(list(map(Layer, self.attentions(), self.experts())), streams=streams)
+
+    def draft_layer(self) -> Layer:
+        """It has only a window, and routes by score."""
+        return Layer(self.sliding(), replace(self.experts()[-1], biased=True, hashed=False))
+
+    def mtp(self) -> Mtp | None:
+        return Mtp(self.draft_layer(), self.mtp_names, has_streams=True)
 
     def sliding(self) -> WindowAttention:
         """The attention of a layer without compressed rows."""
@@ -196,6 +206,7 @@ class HubDeepSeekV4(HubConfig, DeepSeekV4):
 
     is_resaved: bool
     tensor_names = HUB_V4
+    mtp_names = HUB_V4_MTP
 
     @classmethod
     def entries(cls, checkpoint: Checkpoint) -> Mapping[str, Any]:
@@ -206,6 +217,11 @@ class HubDeepSeekV4(HubConfig, DeepSeekV4):
     def stored_names(self) -> Names:
         """Transformers keeps its own prefix, even where it restores DeepSeek's names."""
         return HUB_V4 | {"layer": HUB["layer"]} if self.is_resaved else HUB_V4
+
+    def dspark(self) -> Dspark:
+        """V4 names the layers whose outputs it reads."""
+        described = DsparkKeys.read(self._metadata).describe(self.draft_layer())
+        return replace(described, taps=tuple(layer + 1 for layer in described.taps))
 
     def attention_kinds(self) -> Sequence[str]:
         if self.layer_types is not None:

@@ -11,6 +11,8 @@ from vyrec.models.decoder import Candidates, Decoder, SharedCompression, WindowA
 from vyrec.models.deepseek_v4 import DeepSeekV4, GgufDeepSeekV4, HubDeepSeekV4
 from vyrec.models.deepseek_v4_names import GGUF_V41, HUB_V41
 from vyrec.models.deepseek_v41_step import V41Step
+from vyrec.models.drafters.dspark_keys import DsparkKeys
+from vyrec.models.drafters.kinds import Dspark
 from vyrec.models.engram import EngramKeys, GgufEngram, HubEngram
 from vyrec.models.tensor_names import Names
 from vyrec.models.validation import Absent, Count, CountOrZero, ListOf, One, Positive, Width, only
@@ -36,8 +38,14 @@ class DeepSeekV41(DeepSeekV4, EngramKeys):
         decoder, engrams = super().decoder(), self.engrams()
         return replace(decoder, layers=[replace(each, engram=engrams.get(n)) for n, each in enumerate(decoder.stack)])
 
+    def mtp(self) -> None:
+        return None
+
+    def sliding(self) -> WindowAttention:
+        return replace(super().sliding(), plain_query=True)
+
     def attentions(self) -> list[WindowAttention]:
-        sliding, rope = replace(self.sliding(), plain_query=True), self.rope(compressed=True)
+        sliding, rope = self.sliding(), self.rope(compressed=True)
         return [
             replace(sliding, rope=rope, compression=each) if each else sliding for each in self.compressions(rope.width)
         ]
@@ -90,6 +98,9 @@ class HubDeepSeekV41(HubDeepSeekV4, HubEngram, DeepSeekV41):
     @property
     def stored_names(self) -> Names:
         return self.tensor_names
+
+    def dspark(self) -> Dspark:
+        return replace(DsparkKeys.read(self._metadata).describe(self.draft_layer()), single_pass=True)
 
 
 class GgufDeepSeekV41(GgufDeepSeekV4, GgufEngram, DeepSeekV41):

@@ -23,7 +23,8 @@ class V41Step(StreamsStep):
 
     def head_input(self, h: SSAValue) -> SSAValue:
         assert self._earlier_logits is not None
-        return self.join(h, self.take_rows(self._earlier_logits))
+        is_taken = nn.shape_of(h)[0] != nn.shape_of(logits := self._earlier_logits)[0]
+        return self.join(h, self.take_rows(logits) if is_taken else logits)
 
     def layer_of_kind(self, h: SSAValue, layer: int, kind: Layer) -> SSAValue:
         if kind.engram:

@@ -1,11 +1,14 @@
 """Finds the family of a checkpoint and builds its programs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from vyrec.dialects import nn
 from vyrec.errors import ConfigError
 from vyrec.formats.catalogue import BF16
 from vyrec.formats.checkpoint import Checkpoint
+from vyrec.formats.draft_tensors import MTP
 from vyrec.formats.safetensors.quantisation import stated_scheme
 from vyrec.models.building_blocks import router_program, seed_programs
 from vyrec.models.config import Config
@@ -13,6 +16,9 @@ from vyrec.models.deepseek import GgufDeepSeek, HubDeepSeekV2, HubDeepSeekV3
 from vyrec.models.deepseek_v4 import GgufDeepSeekV4, HubDeepSeekV4
 from vyrec.models.deepseek_v32 import GgufDeepSeekV32, HubDeepSeekV32
 from vyrec.models.deepseek_v41 import GgufDeepSeekV41, HubDeepSeekV41
+from vyrec.models.drafters.dflash import ARCHITECTURE, GgufDflash
+from vyrec.models.drafters.program import DraftProgram
+from vyrec.models.drafters.source import DraftSource
 from vyrec.models.ds4_flash import Ds4FlashConfig
 from vyrec.models.glm4 import HubGlm4Lite
 from vyrec.models.glm5 import GgufGlm5, HubGlm5
@@ -29,7 +35,7 @@ from vyrec.models.qwen3_5_moe import GgufQwen35Moe, HubQwen35Moe
 from vyrec.models.qwen3_moe import GgufQwen3Moe, HubQwen3Moe
 from vyrec.models.step import Step
 from vyrec.models.stored_tensors import StoredTensors
-from vyrec.models.tensor_index import AssumedTensors
+from vyrec.models.tensor_index import AssumedTensors, TensorIndex
 from vyrec.models.tensor_names import HUB
 from vyrec.models.validation import show
 from vyrec.registry import Registry
@@ -97,20 +103,45 @@ def family_of(checkpoint: Checkpoint) -> type[Config]:
     raise ConfigError(f"{key} is {found}. Use a model where it is one of {', '.join(families)}, or a plugin for it.")
 
 
-def build_model(checkpoint: Checkpoint) -> ModelGraph:
-    """The programs of a checkpoint's model, the step first. If it has weights, they must be just those they need."""
+@contextmanager
+def blaming(checkpoint: Checkpoint) -> Iterator[None]:
     try:
-        config = family_of(checkpoint).read(checkpoint)
-        decoder = config.decoder()
+        yield
     except ConfigError as error:
         raise ConfigError(f"{checkpoint.path}: {error}") from None
-    stored, assumed = StoredTensors(checkpoint, config), AssumedTensors(config.assumed_format, config.fp8)
-    if scheme := stated_scheme(checkpoint):
-        stored = PackedTensors(checkpoint, config, scheme=scheme)
-        assumed = AssumedPackedTensors(config.assumed_format, config.fp8, scheme=scheme)
-    tensors = stored if checkpoint.tensors else assumed
-    programs = [builder(decoder, config.stored_names, tensors).build() for builder in (config.step, *config.programs)]
-    stored.refuse_unclaimed()
+
+
+def index_of(checkpoint: Checkpoint, config: Config) -> TensorIndex:
+    scheme, assumed = stated_scheme(checkpoint), (config.assumed_format, config.fp8)
+    if checkpoint.tensors:
+        return PackedTensors(checkpoint, config, scheme=scheme) if scheme else StoredTensors(checkpoint, config)
+    return AssumedPackedTensors(*assumed, scheme=scheme) if scheme else AssumedTensors(*assumed)
+
+
+def drafter_for(step: Step, kind: str, checkpoint: Checkpoint, is_own: bool) -> DraftProgram:
+    is_dflash = checkpoint.kind == "gguf" and checkpoint.metadata.get(FAMILY_KEYS["gguf"]) == ARCHITECTURE
+    with blaming(checkpoint):
+        config = (GgufDflash if is_dflash else family_of(checkpoint)).read(checkpoint)
+        source = DraftSource(checkpoint, config, index_of(checkpoint, config), is_own)
+        return source.mtp(step) if kind == MTP else source.dspark(step)
+
+
+def build_model(checkpoint: Checkpoint, drafter: str | None = None, draft: Checkpoint | None = None) -> ModelGraph:
+    """The programs of a checkpoint's model, the step first. If it has weights, they must be just those they need.
+
+    `drafter` adds the program "mtp" or "dspark", from the tensors of `draft`, or else from the checkpoint's own.
+    """
+    with blaming(checkpoint):
+        config = family_of(checkpoint).read(checkpoint)
+        decoder = config.decoder()
+    tensors = index_of(checkpoint, config)
+    step, *others = (builder(decoder, config.stored_names, tensors) for builder in (config.step, *config.programs))
+    if drafter:
+        others.append(program := drafter_for(step, drafter, draft or checkpoint, is_own=draft is None))
+        step.tap = program.tap_into
+    programs = [builder.build() for builder in (step, *others)]
+    if isinstance(tensors, StoredTensors):
+        tensors.refuse_unclaimed()
     return ModelGraph(programs, config.max_position_embeddings)
 
 

@@ -9,6 +9,7 @@ from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.models.config import Config
 from vyrec.models.decoder import Gqa, Pairs
+from vyrec.models.drafters.names import GGUF_MTP
 from vyrec.models.rope import RopeParameters
 from vyrec.models.tensor_names import GGUF
 from vyrec.models.validation import CountOrZero, Factor, HeadWidth, Length, On, One, Positive, Theta, only
@@ -60,6 +61,9 @@ class GgufConfig(Config, extra="forbid", alias_generator=lambda field: KEYS.get(
     """Every key under the architecture's prefix describes the computation, so an unknown one is refused."""
 
     tensor_names = GGUF
+    mtp_names = GGUF_MTP
+    vocabulary_tensor: ClassVar[str] = GGUF["embedding"][0]
+    """It has a row for each token."""
     gqa_pairs: ClassVar[Pairs] = "adjacent"  # The converter has reordered the rows of each query and key head.
 
     tie_word_embeddings: bool = True
@@ -81,8 +85,7 @@ class GgufConfig(Config, extra="forbid", alias_generator=lambda field: KEYS.get(
 
     @classmethod
     def entries(cls, checkpoint: Checkpoint) -> Mapping[str, Any]:
-        (name,) = GGUF["embedding"]
-        if name not in checkpoint.tensors:
+        if (name := cls.vocabulary_tensor) not in checkpoint.tensors:
             raise CheckpointError(f"{checkpoint.path}: {name} is missing. Use a file that holds a whole model.")
         if len(shape := checkpoint.tensors[name].shape) != 2:
             raise CheckpointError(

@@ -19,8 +19,12 @@ CONTEXT_SINCE_5_2 = 1 << 20
 class Glm5(DeepSeek, SharedIndexers):
     def decoder(self) -> Decoder:
         self.require_an_indexer(0)
-        mla = replace(self.attention(), indexer_pairs="adjacent")
+        mla = self.mtp_attention()
         return self.decoder_of(self.layers_with([replace(mla, reuses_indices=reuses) for reuses in self.reuses]))
+
+    def mtp_attention(self) -> Mla:
+        """That of any layer with an indexer of its own."""
+        return replace(self.attention(), indexer_pairs="adjacent")
 
 
 class HubGlm5(HubGlm, Glm5, HubSharedIndexers):

@@ -8,12 +8,11 @@ from typing import Annotated, Any
 from pydantic import Field
 from xdsl.ir import SSAValue
 
-from vyrec.dialects import nn
-from vyrec.dialects.functions import total
 from vyrec.models.decoder import Attention, Decoder, Layer, Mlp, Moe, Streams
 from vyrec.models.deepseek_v4 import StreamCount
 from vyrec.models.deepseek_v4_names import streams
 from vyrec.models.deepseek_v32 import GGUF_V32, HUB_V32, INDEXED, SIZED_BY
+from vyrec.models.drafters.kinds import Mtp
 from vyrec.models.glm4 import EXPERT_COUNT
 from vyrec.models.kimi_delta import (
     FULL,
@@ -28,6 +27,7 @@ from vyrec.models.kimi_delta import (
 )
 from vyrec.models.layers.delta_rule import DeltaRule
 from vyrec.models.layers.latent import KEY_EPS
+from vyrec.models.layers.nope_latent import NopeMla
 from vyrec.models.shared_indexers import GgufSharedIndexers, HubSharedIndexers, SharedIndexers
 from vyrec.models.streams_step import StreamsStep
 from vyrec.models.tensor_names import Names
@@ -56,10 +56,7 @@ Zero = Annotated[int, only(0)]
 
 class MeanStreamsStep(StreamsStep):
     def head_input(self, h: SSAValue) -> SSAValue:
-        (rows, width), count = nn.shape_of(h), self.streams.count
-        one = nn.Tensor.of([rows, self.hidden])
-        each = [self.graph.add(nn.SliceOp, one, x=h, start=start) for start in range(0, width, self.hidden)]
-        return self.map(lambda *values: total(values) * (1 / count), *each)
+        return self.mean_of_streams(h)
 
 
 class Glm5Next(KimiDelta, SharedIndexers):
@@ -75,23 +72,31 @@ class Glm5Next(KimiDelta, SharedIndexers):
     def limits(self, routed: bool) -> Sequence[float]:
         """Each layer's SwiGLU clamp, of its routed experts or of its other MLPs. 0 is none."""
 
-    def attentions(self, **others: Any) -> list[Attention]:
-        pool, linear, is_linear = self.index_kpool, self.delta_rule(), self.linear_layers()
+    def sparse_attention(self, **others: Any) -> NopeMla:
+        pool = self.index_kpool
         self.require(self.index_topk % pool == 0, "an indexer chooses whole blocks", "index_topk", "index_kpool")
+        indexer = replace(self.indexer(rotated=0), top_k=self.index_topk // pool)
+        return self.nope_mla(eps=self.rms_norm_eps, indexer=indexer, pool=pool, **others)
+
+    def attentions(self) -> list[Attention]:
+        linear, is_linear, mla = self.delta_rule(), self.linear_layers(), self.sparse_attention()
         if not all(is_linear):
             self.require_an_indexer(is_linear.index(False))
-        indexer = replace(self.indexer(rotated=0), top_k=self.index_topk // pool)
-        mla = self.nope_mla(eps=self.rms_norm_eps, indexer=indexer, pool=pool, **others)
         return [linear if is_linear[n] else replace(mla, reuses_indices=self.reuses[n]) for n in range(self.layers)]
 
-    def decoder(self) -> Decoder:
-        def clamped(layer: Layer, routed: float, others: float) -> Layer:
-            if isinstance(moe := layer.feed_forward, Moe):
-                return Layer(layer.attention, replace(moe, limit=routed or None, shared_limit=others or None))
-            return Layer(layer.attention, Mlp(self.intermediate_size, others or None))
+    def clamped(self, layer: Layer, routed: float, others: float) -> Layer:
+        if isinstance(moe := layer.feed_forward, Moe):
+            return Layer(layer.attention, replace(moe, limit=routed or None, shared_limit=others or None))
+        return Layer(layer.attention, Mlp(self.intermediate_size, others or None))
 
-        layers = map(clamped, self.layers_with(self.attentions()), self.limits(routed=True), self.limits(routed=False))
+    def decoder(self) -> Decoder:
+        layers = map(self.clamped, self.layers_with(self.attentions()), self.limits(True), self.limits(False))
         return self.decoder_of(list(layers), streams=Streams(self.hc_mult, self.hc_sinkhorn_iters, self.hc_eps))
+
+    def mtp(self) -> Mtp:
+        """It has no hyper-connections, and the clamps of the last layer."""
+        layer = Layer(self.sparse_attention(), self.experts())
+        return Mtp(self.clamped(layer, self.limits(True)[-1], self.limits(False)[-1]), self.mtp_names)
 
 
 class HubGlm5Next(HubKimiDelta, Glm5Next, HubSharedIndexers):
@@ -152,8 +157,8 @@ class GgufGlm5Next(GgufKimiDelta, Glm5Next, GgufSharedIndexers):
     swiglu_clamp_exp: ListOf[PositiveOrZero] | PositiveOrZero = 0.0
     swiglu_clamp_shexp: ListOf[PositiveOrZero] | PositiveOrZero | None = None
 
-    def attentions(self, **others: Any) -> list[Attention]:
-        return super().attentions(key_eps=self.key_eps, **others)
+    def sparse_attention(self, **others: Any) -> NopeMla:
+        return super().sparse_attention(key_eps=self.key_eps, **others)
 
     def limits(self, routed: bool) -> Sequence[float]:
         field = "swiglu_clamp_exp" if routed or self.swiglu_clamp_shexp is None else "swiglu_clamp_shexp"

@@ -13,6 +13,7 @@ from vyrec.formats.multimodal import key_prefix, model_prefix, wrapped_name
 from vyrec.formats.safetensors.quantisation import CURE, OWN_EXPERT_FORMATS
 from vyrec.models.block_scales import Fp8Scheme
 from vyrec.models.config import Config
+from vyrec.models.drafters.names import HUB_MTP
 from vyrec.models.quantization_config import Quantization
 from vyrec.models.rope import RopeParameters
 from vyrec.models.tensor_names import HUB, Names
@@ -38,6 +39,7 @@ class HubConfig(Config):
     """
 
     tensor_names = HUB
+    mtp_names = HUB_MTP
     gqa_pairs = "halves"
     exponent_scales: ClassVar[bool] = False
     """Whether the family's FP8 checkpoints have scales in E8M0."""

@@ -8,6 +8,8 @@ from pydantic import Field
 
 from vyrec.models.config import Config
 from vyrec.models.decoder import Decoder, Layer, Mlp, Moe
+from vyrec.models.drafters.kinds import Mtp
+from vyrec.models.drafters.names import HUB_QWEN_MTP
 from vyrec.models.layers.delta_rule import DeltaRule
 from vyrec.models.partial_rope import GgufPartialRope, HubPartialRope
 from vyrec.models.qwen3_5_names import GGUF_QWEN3_5, HUB_QWEN3_5, SIZED_BY
@@ -41,9 +43,13 @@ class Qwen35(Config):
         layers = [Layer(kind, feed_forward) for kind in kinds]
         return self.decoder_of(layers, gain_offset=self.gain_offset)
 
+    def mtp(self) -> Mtp:
+        return Mtp(Layer(self.gqa(normed=True, gated=True), self.feed_forward()), self.mtp_names)
+
 
 class HubQwen35(HubPartialRope, Qwen35):
     tensor_names = HUB_QWEN3_5
+    mtp_names = HUB_QWEN_MTP
     skipped = ("model.visual.*", "visual.*", "model.language_model.visual.*", "mtp.*")
     gain_offset = 1.0
 

@@ -1,5 +1,6 @@
 """The step of a decoder: from tokens of any sequences to the logits of the rows that asked for them."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 from xdsl.ir import SSAValue
@@ -21,13 +22,18 @@ class Step(NopeLatentLayers, DeltaRuleLayers, FeedForwardLayers):
     second program, for `Config.programs`.
     """
 
+    tap: "Callable[[Step, SSAValue], None] | None" = None
+    """Adds what a drafter needs of the step, from the residual stream after the last layer."""
+
     def build(self) -> nn.ProgramOp:
         """The whole program: `embed`, each `layer`, and the `head` on the rows that need logits."""
         h = self.residual_from(self.embed())
         for layer in range(len(self.model.stack)):
             h = self.layer(h, layer)
+        if self.tap:
+            self.tap(self, h)
         self.graph.layer = "head"
-        h = self.norm(self.head_input(self.take_rows(h)), self.weights("final_gain", self.hidden))
+        h = self.final_norm(self.head_input(self.take_rows(h)))
         return self.graph.finish(logits=self.head(h), **self.outputs)
 
     def embed(self) -> SSAValue:
@@ -71,13 +77,23 @@ class Step(NopeLatentLayers, DeltaRuleLayers, FeedForwardLayers):
         """What the final norm reads, from the residual stream after the last layer: the stream itself."""
         return h
 
+    def final_norm(self, h: SSAValue) -> SSAValue:
+        """The norm before the head."""
+        return self.norm(h, self.weights("final_gain", self.hidden))
+
     def head(self, h: SSAValue) -> SSAValue:
         """The logits of the normalised hidden states `h`."""
-        model, is_tied = self.model, self.model.tied and not self.weights.has("head")
-        weight = self._embedding if is_tied else self.weights("head", model.vocabulary, self.hidden)
+        model, weights = self.model, self._vocabulary_weights
+        is_tied = model.tied and not weights.has("head")
+        weight = self._embedding if is_tied else weights("head", model.vocabulary, self.hidden)
         logits = nn.Tensor.of([nn.shape_of(h)[0], model.vocabulary])
         return self.graph.add(nn.LmHeadOp, logits, x=h, weight=weight, scale=model.logit_scale)
 
+    @property
+    def _vocabulary_weights(self) -> Weights:
+        """Those that have the embedding and the head."""
+        return self.weights
+
     @cached_property
     def _embedding(self) -> SSAValue:
-        return self.weights("embedding", self.model.vocabulary, self.hidden)
+        return self._vocabulary_weights("embedding", self.model.vocabulary, self.hidden)

@@ -35,6 +35,8 @@ SIZED_BY = {
     "output": ("hidden_size", *VALUES),
     "mlp_.*": ("intermediate_size", "hidden_size"),
     "shared_.*": ("n_shared_experts", "shared_expert_intermediate_size", "moe_intermediate_size", "hidden_size"),
+    "draft_.*|taps.*|confidence": ("hidden_size", "target_layers"),
+    "markov_.*": ("vocab_size",),
     "router_bias": EXPERTS,
     "router": (*EXPERTS, "hidden_size"),
     "experts_.*": (*EXPERTS, "moe_intermediate_size", "intermediate_size", "hidden_size"),

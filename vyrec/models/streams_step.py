@@ -1,8 +1,11 @@
 """The step of a model with hyper-connections (mHC), whose residual is several streams."""
 
+from functools import cached_property
+
 from xdsl.ir import SSAValue
 
 from vyrec.dialects import nn
+from vyrec.dialects.functions import total
 from vyrec.models.decoder import Attention, FeedForward, Layer, Moe, Streams
 from vyrec.models.step import Step
 from vyrec.models.weights import Weights
@@ -16,6 +19,19 @@ class StreamsStep(Step):
         assert self.model.streams is not None, "the Decoder has no streams"
         return self.model.streams
 
+    @cached_property
+    def layer_inputs(self) -> dict[int, SSAValue]:
+        """The streams before each layer that has been built."""
+        return {}
+
+    def each_stream(self, h: SSAValue) -> list[SSAValue]:
+        rows, width = nn.shape_of(h)
+        one = nn.Tensor.of([rows, self.hidden])
+        return [self.graph.add(nn.SliceOp, one, x=h, start=start) for start in range(0, width, self.hidden)]
+
+    def mean_of_streams(self, h: SSAValue) -> SSAValue:
+        return self.map(lambda *values: total(values) * (1 / self.streams.count), *self.each_stream(h))
+
     def residual_from(self, embedded: SSAValue) -> SSAValue:
         return self.graph.add(nn.RepeatOp, nn.Tensor.of(["tokens", self.streams.count * self.hidden]), x=embedded)
 
@@ -23,6 +39,7 @@ class StreamsStep(Step):
         return self.join(h, self.stream_logits(h, self.weights, "final", self.streams.count, parts=1))
 
     def layer_of_kind(self, h: SSAValue, layer: int, kind: Layer) -> SSAValue:
+        self.layer_inputs[layer] = h
         h = self.connect(h, layer, "attention", "attention", kind.attention)
         return self.connect(h, layer, "mlp", kind.feed_forward.method, kind.feed_forward)
 

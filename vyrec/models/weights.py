@@ -26,10 +26,14 @@ class Weights:
     names: Names
     index: TensorIndex
     prefix: str = ""
+    file: str | None = None
+    """The checkpoint that `index` describes, if that is not the model's own."""
+    renumbering: int = 0
+    """What the checkpoint adds to the number of a layer."""
 
     def of_layer(self, layer: int) -> Self:
         """The weights of the layer of that number."""
-        return replace(self, prefix=f"{self.names['layer'][0]}{layer}.")
+        return replace(self, prefix=f"{self.names['layer'][0]}{layer + self.renumbering}.")
 
     def stored_name(self, role: str) -> str | None:
         """The first of the role's names that the checkpoint has, if any."""
@@ -66,7 +70,9 @@ class Weights:
         """A table of integers from 0 to `below - 1`, as `u32`."""
         source = self.source(role)
         stored = nn.Tensor.of(shape, self.index.claim_indices(source, shape, role))
-        weight = self.graph.add(nn.WeightOp, nn.Tensor.of(shape, U32), source=source, stored=stored, below=below)
+        weight = self.graph.add(
+            nn.WeightOp, nn.Tensor.of(shape, U32), source=source, stored=stored, below=below, file=self.file
+        )
         weight.name_hint = role
         return weight
 
@@ -77,7 +83,7 @@ class Weights:
         format = self.index.claim(names, stored, role)
         # Blocks run along the rows of a matrix; a vector or a transposed matrix cannot keep them.
         decoded = format.name in QUANT_FORMATS or format.is_quantised and (len(shape) == 1 or where.get("transposed"))
-        result = nn.Tensor.of(shape, F32 if decoded else format)
+        result, where = nn.Tensor.of(shape, F32 if decoded else format), where | {"file": self.file}
         if format.name in QUANT_FORMATS or (format is NVFP4 and gguf_scale_name(source) in self.index):
             where |= self.index.claim_scales(source, names, format).settings
             draft = nn.WeightOp.of(result, source=source, stored=nn.Tensor.of(stored, format), **where)

@@ -71,15 +71,20 @@ class Interpreter:
         return results_of(op, values, self.caches[op], self.rounds)
 
 
-def logits(program: nn.ProgramOp, checkpoint: Checkpoint, tokens: Sequence[int] | Array) -> Array:
-    """The logits `[len(tokens), vocabulary]` that a model's step gives after each token of a new sequence."""
-    positions, pages = np.arange(len(tokens)), np.arange(len(tokens) // nn.PAGE + 1)
-    inputs = {"tokens": tokens, "positions": positions, "tables": 0 * positions, "pages": pages, "rows": positions}
+def inputs_at(program: nn.ProgramOp, start: int, count: int) -> dict[str, Any]:
+    """All that the runtime fills, for `count` positions of one sequence. A recurrent state always starts anew."""
+    every, rows = np.arange(start + count), np.arange(count)
+    inputs: dict[str, Any] = {"positions": every[start:], "tables": 0 * rows, "rows": rows}
+    inputs["pages"] = np.arange(len(every) // nn.PAGE + 1)
     if "places" in program.inputs.data:
         # A sliding-window cache's pages may have any number of rows, but all have a first one.
         sliding_caches = (name for name in program.inputs.data if name.endswith("_slots"))
-        inputs |= {"places": positions, **dict.fromkeys(sliding_caches, nn.PAGE * positions)}
+        inputs |= {"places": every[start:], **dict.fromkeys(sliding_caches, nn.PAGE * every)}
     if "state_pages" in program.inputs.data:  # Before pages are laid out, a state has one.
-        targets = positions == len(tokens) - 1
-        inputs |= {"segments": [0], "sources": 0 * positions, "targets": targets, "state_pages": [0, 0]}
-    return Interpreter(program, checkpoint)(**inputs)["logits"]
+        inputs |= {"segments": [0], "sources": 0 * rows, "targets": rows == count - 1, "state_pages": [0, 0]}
+    return inputs
+
+
+def logits(program: nn.ProgramOp, checkpoint: Checkpoint, tokens: Sequence[int] | Array) -> Array:
+    """The logits `[len(tokens), vocabulary]` that a model's step gives after each token of a new sequence."""
+    return Interpreter(program, checkpoint)(tokens=tokens, **inputs_at(program, 0, len(tokens)))["logits"]

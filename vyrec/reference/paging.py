@@ -26,8 +26,12 @@ class SlotMapping:
     places: Array
     slots: Array
 
-    def latest(self, token: Any, count: int) -> Array:
-        """The slots of `count` positions up to the token's own, or of all that there are."""
+    def latest(self, token: Any, count: int, block: int = 1) -> Array:
+        """The slots of `count` positions up to the token's own, or of all that there are.
+
+        With a `block`, they end at the last token of its block of that many.
+        """
+        token = min(token - token % block + block, len(self.places)) - 1
         end = int(self.places[token]) + 1
         return self.slots[np.arange(end - min(count, int(self.positions[token]) + 1), end)]
 

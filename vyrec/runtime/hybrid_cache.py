@@ -74,6 +74,13 @@ class HybridCache:
         if self.states:
             self.states.sweep(self.length)
 
+    def lent_to(self, program: Entry) -> "HybridCache":
+        """For one call of a program that shares these windows. The caller rewinds what that writes."""
+        lent = HybridCache(program, (), None)
+        lent.windows = self.windows.part([sliding.name for sliding in program.sliding_caches])
+        lent.hold(range(self.length, self.length + 1))
+        return lent
+
     def share(self, other: "HybridCache", length: int) -> None:
         self.windows.share(other.windows, length := other._checkpoint(length))
         if self.states and other.states:
@@ -109,7 +116,7 @@ class HybridCaches:
                 StatePool(pages, program.state_pages) if program.state_pages else None,
             )
             for program in programs
-            if program.sliding_caches or program.state_pages
+            if (program.sliding_caches or program.state_pages) and not program.shares_windows
         ]
 
     def __call__(self) -> dict[str, HybridCache]:

@@ -17,7 +17,7 @@ from vyrec.runtime.candidates import Candidates, LeftLogits
 from vyrec.runtime.device import Device, Executable, Progress
 from vyrec.runtime.forks import SHARED
 from vyrec.runtime.hybrid_cache import HybridCache, HybridCaches
-from vyrec.runtime.manifest import Buffer
+from vyrec.runtime.manifest import Buffer, Entry
 from vyrec.runtime.pages import PagePool, WindowPagePool
 from vyrec.runtime.requests import by_sequence, checked_ids, checked_inputs, checked_outputs, checked_remaining
 from vyrec.runtime.sequence import Sequence
@@ -245,8 +245,12 @@ class TokenModel:
                 for sequence, segment in cached.items():
                     sequence._rewind_program(program, segment.start)
                 raise
+            finally:
+                for segment in cached.values() if step.entry.shares_windows else ():
+                    assert segment.hybrid
+                    segment.hybrid.rewind(segment.start)
             for sequence, segment in cached.items():
-                sequence._reached[program] = segment.start + len(segment.tokens)
+                sequence._reached[program] = segment.start + len(segment.tokens) * (not step.entry.shares_windows)
         return by_sequence(results, segments, step, all_logits)
 
     @contextmanager
@@ -399,12 +403,15 @@ class TokenModel:
         if sequence._aside:
             sequence._rewind(len(sequence))
         entry, (tokens, inputs) = step.entry, checked_inputs(given, step, self._token_limit)
-        end = sequence._end_of(entry.name, entry.own_cache) if entry.page_bytes else self._context
+        end = self._end_of(sequence, entry.name)
         if start is None:
             start = end if entry.page_bytes else 0
         if isinstance(start, bool) or not isinstance(start, Integral) or not 0 <= int(start) <= end:
             raise InputError(f"@{entry.name} cannot start at {start!r:.60}. Give a position from 0 to {end}.")
-        start, hybrid = int(start), sequence._hybrids.get(entry.name)
+        start = int(start)
+        hybrid = (
+            self._lend_windows(sequence, entry, start) if entry.shares_windows else sequence._hybrids.get(entry.name)
+        )
         if hybrid and (kept := hybrid.resumable(start)) < start:
             raise InputError(f"@{entry.name} no longer has its window or state for position {start}. Start at {kept}.")
         if start + len(tokens) > (context := min(self._context, entry.limit_of("positions") or self._context)):
@@ -413,6 +420,21 @@ class TokenModel:
                 f"{context:,}. Give fewer, or load the model with a larger context (--context)."
             )
         return Segment(tokens, start, sequence._table, hybrid, inputs)
+
+    def _end_of(self, sequence: Sequence, program: str) -> int:
+        entry = self._caller_of(program).entry
+        return sequence._end_of(program, entry.own_cache) if entry.page_bytes else self._context
+
+    def _lend_windows(self, sequence: Sequence, entry: Entry, start: int) -> HybridCache:
+        """Earlier rows may belong to forks too, so nothing writes them again."""
+        if start != (length := len(sequence)):
+            raise InputError(
+                f"@{entry.name} shares the step's windows, so it starts after its tokens. Start at {length}."
+            )
+        assert (hybrid := sequence._hybrid)
+        if hybrid.length < length or hybrid.lacks_windows_for(length):
+            self._recompute(sequence, hybrid, length, length)
+        return hybrid.lent_to(entry)
 
     def _checked_segment(self, sequence: Sequence, tokens: Iterable[int]) -> Segment:
         self._check_own(sequence)

@@ -40,6 +40,8 @@ class Owner(Protocol):
 
     def _check_idle(self) -> None: ...
 
+    def _end_of(self, sequence: "Sequence", program: str) -> int: ...
+
 
 def release(pages: PagePool, table: "array[int]", hybrids: dict[str, HybridCache]) -> None:
     pages.trim(table, 0)
@@ -173,11 +175,17 @@ class Sequence:
             self._model._catch_up(fork)
             return fork
 
-    def resumable(self, length: int) -> int:
-        """The most tokens, up to `length`, that `truncate` or `fork` can keep without computing any again."""
+    def resumable(self, length: int, program: str | None = None) -> int:
+        """The most tokens, up to `length`, that `truncate` or `fork` can keep without computing any again.
+
+        With a second `program`, it is the latest position up to `length` at which a call of that can start.
+        """
         with self._model._lock:
             length = self._checked_length(length, "resume at")
-            return self._hybrid.resumable(length) if self._hybrid else length
+            if program is not None:
+                length = min(length, self._model._end_of(self, program))
+            hybrid = self._hybrids.get(program or STEP)
+            return hybrid.resumable(length) if hybrid else length
 
     def close(self) -> None:
         # The garbage collector closes an abandoned answer's sequence at any moment, even in another's feed.

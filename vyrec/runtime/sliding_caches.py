@@ -78,6 +78,13 @@ class SlidingSlots:
             pool.holders.add(slot for slot in shared if slot != GONE)
             slots += shared
 
+    def part(self, names: Sequence[str]) -> "SlidingSlots":
+        """A view of those caches. It may be extended, but must be rewound before this one is used again."""
+        places = [[pool.sliding.name for pool in self._pools].index(name) for name in names]
+        view = SlidingSlots([self._pools[place] for place in places])
+        view.slots, view.length, view._swept = [self.slots[place] for place in places], self.length, self.length
+        return view
+
     def sweep(self, length: int) -> None:
         """Give back what neither the tokens from `length` on nor a state checkpoint will read."""
         earliest = max(length - SLACK, 0)

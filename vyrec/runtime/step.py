@@ -131,7 +131,7 @@ class Step:
             done, length = 0, len(tokens)
             while done < length:
                 if not count:
-                    batch = self._chunk_for(left, all_rows, hybrid, start + done)
+                    batch = self._chunk_for(left, all_rows, hybrid, start + done, length)
                 taken = min(length - done, batch - count)
                 if taken == 1:  # Decoding, in a third of the time.
                     ids.append(tokens[done])
@@ -172,8 +172,10 @@ class Step:
 
         return finish
 
-    def _chunk_for(self, left: int, all_rows: bool, hybrid: HybridCache | None, position: int) -> int:
+    def _chunk_for(self, left: int, all_rows: bool, hybrid: HybridCache | None, position: int, length: int) -> int:
         batch = min(self._batch, self._most_rows) if all_rows else self._batch
+        if self.entry.shares_windows:  # A segment may be a block, whose tokens see each other.
+            return batch - batch % length or batch
         if self.pipeline:
             return min(self.pipeline.chunk_for(left), batch)
         return self._chunks.next(batch, left, hybrid, position) if self._chunks and left > 1 else batch

@@ -79,6 +79,10 @@ class Drafter(ABC):
         """Whether the model has the outputs and the second programs that it needs."""
         return model.outputs.keys() >= set(cls.outputs)
 
+    def resumable(self, sequence: Sequence, tokens: list[int], length: int) -> int:
+        """How many of `tokens` a new context may take over from `sequence`, which has the first `length` of them."""
+        return length
+
     def serves(self, context: DraftContext) -> bool:
         """Asked once about each new context. If not, it hears no more of that one."""
         return True

@@ -76,6 +76,12 @@ class Speculator:
         """The cheap ones are first, since a good draft of theirs spares the others."""
         self._acceptance = {drafter: Acceptance() for drafter in self.drafters}
 
+    def resumable(self, sequence: Sequence, tokens: list[int], length: int) -> int:
+        """What all drafters allow, as `Drafter.resumable` gives it."""
+        for drafter in self.drafters:
+            length = drafter.resumable(sequence, tokens, length)
+        return length
+
     def begin(self, sequence: Sequence, tokens: list[int], prompt_length: int, prediction: list[int]) -> Speculation:
         """`tokens` is the engine's own list, which grows."""
         tracks = {

@@ -41,13 +41,14 @@ class CacheOp(MemoryOp):
     """A layer's part of each page of the cache. Its first stride is the size of a whole page.
 
     It has a row for each `ratio` positions. With a `sliding`, it lies only in the pages of that input's slots. A
-    `recurrent` one lies only in the pages of recurrent states.
+    `recurrent` one lies only in the pages of recurrent states. `shared` is as in `nn.cache`.
     """
 
     name = "exec.cache"
     ratio = prop_def(Int, default_value=Int(1))
     sliding = opt_prop_def(StringAttr)
     recurrent = prop_def(Flag, default_value=Flag(False))
+    shared = prop_def(Flag, default_value=Flag(False))
 
     @property
     def is_full_attention(self) -> bool:

@@ -52,6 +52,7 @@ from vyrec.dialects.nn.primitives import (
     AttentionSplitsOp,
     CacheWriteOp,
     CombineOp,
+    ConcatOp,
     ConvertOp,
     HeadsAttendOp,
     MergeSplitsOp,
@@ -63,7 +64,7 @@ from vyrec.dialects.nn.primitives import (
 )
 from vyrec.dialects.nn.products import MatmulOp, ProductOp, TakeColumnsOp
 from vyrec.dialects.nn.recurrent import CausalConvOp, DeltaChunksOp, DeltaRuleOp, DeltaScanOp, RecurrentOp
-from vyrec.dialects.nn.sparse_layers import CompressorOp, GatedPoolOp, IndexerOp, WindowAttentionOp
+from vyrec.dialects.nn.sparse_layers import CompressorOp, GatedPoolOp, IndexerOp, WindowAttentionOp, WindowRowsOp
 from vyrec.dialects.nn.sparse_primitives import (
     BlockScoresOp,
     IndexerScoresOp,

@@ -1,11 +1,13 @@
 """What `nn` ops share: traits and interfaces that passes and tools ask about, and checks for their verifiers."""
 
 import math
-from typing import Any
+from collections.abc import Sequence
+from itertools import count, takewhile
+from typing import Any, Self
 
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import OpTrait, SSAValue
-from xdsl.irdl import AttrSizedOperandSegments, result_def, traits_def
+from xdsl.ir import Attribute, OpTrait, SSAValue
+from xdsl.irdl import AttrSizedOperandSegments, result_def, traits_def, var_operand_def
 from xdsl.traits import Pure
 
 from vyrec.dialects.nn.access import Access, AllRows, Gathered, SameRow
@@ -106,6 +108,11 @@ class NnOp(Op):
     @property
     def writes_rows_partly(self) -> bool:
         """Whether a row of its results has room for the longest context, so that its bytes are not counted."""
+        return False
+
+    @property
+    def fills_shared_cache(self) -> bool:
+        """Whether it writes what other programs read, so that it must run even if nothing uses its result."""
         return False
 
     def paged_domains(self, cache: SSAValue | None = None, ratio: int = 1) -> dict[str, Domain]:
@@ -217,3 +224,18 @@ class NnOp(Op):
         for rotated in self.sizes("angles", tokens, 2, None)[2:]:
             self.require(rotated <= width, f"angles turn {rotated} values, but a head has {width}")
         self.choice("pairs", *PAIRINGS)
+
+
+class VariadicOp(NnOp):
+    """It takes any number of `inputs`, which Python names `x0`, `x1` and so on."""
+
+    inputs = var_operand_def(Tensor)
+
+    @classmethod
+    def of(cls, result: Attribute | Sequence[Attribute] | None, /, *operands: Any, **named: Any) -> Self:
+        if "x0" in named:
+            operands = (list(map(named.pop, takewhile(named.__contains__, map("x{}".format, count())))),)
+        return super().of(result, *operands, **named)
+
+    def named_operands(self) -> dict[str, Any]:
+        return {f"x{place}": value for place, value in enumerate(self.inputs)}

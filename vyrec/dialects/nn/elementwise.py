@@ -7,12 +7,12 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from xdsl.dialects.builtin import f32, i1
 from xdsl.ir import Attribute, Block, SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, region_def, traits_def, var_operand_def
+from xdsl.irdl import irdl_op_definition, operand_def, region_def, traits_def
 from xdsl.traits import IsTerminator
 
 from vyrec.dialects import alu
 from vyrec.dialects.emitter import Emitter, Value
-from vyrec.dialects.nn.base import Elementwise, NnOp, RowWise, StoresAnyFormat
+from vyrec.dialects.nn.base import Elementwise, RowWise, StoresAnyFormat, VariadicOp
 from vyrec.dialects.nn.tensor import Shape, Tensor, shape_of, show_shape
 from vyrec.dialects.syntax import Op
 
@@ -85,7 +85,7 @@ class YieldOp(Op):
 
 
 @irdl_op_definition
-class MapOp(NnOp):
+class MapOp(VariadicOp):
     """Each element of the result is what the region yields for those of `inputs`, which broadcast as in NumPy.
 
         %y = nn.map[%x, %bias] : !nn.tensor<[tokens, 64], f32> (%a: f32, %b: f32) {
@@ -97,7 +97,6 @@ class MapOp(NnOp):
     """
 
     name = "nn.map"
-    inputs = var_operand_def(Tensor)
     body = region_def("single_block")
     traits = traits_def(Elementwise(), RowWise(), StoresAnyFormat())
 
@@ -112,16 +111,11 @@ class MapOp(NnOp):
     def of(cls, result: Attribute | Sequence[Attribute] | None, /, *operands: Any, **named: Any) -> Self:
         if isinstance(body := named.pop("body", None), Formula):
             body = body.block()
-        if "x0" in named:
-            operands = ([named.pop(f"x{place}") for place in range(len(named))],)
         return super().of(result, *operands, **named, body=body)
 
     @property
     def formula(self) -> Formula:
         return Formula.of(self.body.block)
-
-    def named_operands(self) -> dict[str, Any]:
-        return {f"x{place}": value for place, value in enumerate(self.inputs)}
 
     def settings(self) -> dict[str, Any]:
         """The region counts as one, so that the op is copied and compared as any other is."""

@@ -101,13 +101,18 @@ class AddOp(NnOp):
 
 @irdl_op_definition
 class TakeRowsOp(NnOp):
-    """`result[i] = x[rows[i]]`: picks the tokens that asked for logits."""
+    """`result[i] = x[rows[i] - back]`: picks the tokens that asked for logits, or those so many rows before them.
+
+    The first row stands in for any before it.
+    """
 
     name = "nn.take_rows"
     x = operand_def(Tensor)
     rows = operand_def(Tensor)
+    back = prop_def(Int, default_value=Int(0))
 
     def verify_(self) -> None:
+        self.require(self.back.data >= 0, "`back` cannot be negative")
         (rows,) = self.sizes("rows", None, indices=True)
         self.sizes("result", rows, self.sizes("x", None, None)[1])
 

@@ -6,9 +6,10 @@ from typing import Any
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, result_def, traits_def
+from xdsl.traits import Pure
 
 from vyrec.dialects.nn.access import Access, Gathered, KvAppend, KvRows, KvWindow, SameRow
-from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, Elementwise, NnOp, RowWise, StoresAnyFormat, SumsRows
+from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, Elementwise, NnOp, RowWise, StoresAnyFormat, SumsRows, VariadicOp
 from vyrec.dialects.nn.domains import (
     Domain,
     Index,
@@ -33,6 +34,25 @@ class ConvertOp(NnOp):
     def verify_(self) -> None:
         indices = format_of(self.x).is_integer
         self.sizes("x", *self.sizes("result", *shape_of(self.x), indices=indices), indices=indices)
+
+
+@irdl_op_definition
+class ConcatOp(VariadicOp):
+    """The rows of `inputs`, side by side. They are all numbers, or all indices."""
+
+    name = "nn.concat"
+    traits = traits_def(Pure(), RowWise())
+
+    def verify_(self) -> None:
+        self.require(self.inputs, "needs an input")
+        rows, indices = shape_of(self.result)[0], format_of(self.result).is_integer
+        widths = [
+            self.check_sizes(name, x, rows, None, indices=indices)[1] for name, x in self.named_operands().items()
+        ]
+        self.sizes("result", rows, sum(widths), indices=indices)
+
+    def operations(self) -> int:
+        return 0
 
 
 @irdl_op_definition

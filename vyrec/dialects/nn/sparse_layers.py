@@ -169,6 +169,9 @@ class WindowAttentionOp(NnOp):
     The layer caches `compressed [tokens, 1, D]` from `nn.compressor`, with a `ratio`. With `chosen` from `nn.indexer`,
     only those rows count. RoPE rotates the last values of a head, and `unit` is `norm` without a weight. A
     `plain_query` does without it.
+
+    With a `block`, the step's tokens come in blocks of that many. Each has the window of the last token of its block.
+    With `shared`, the cache is that of the step's `nn.window_rows` of the same label.
     """
 
     name = "nn.window_attention"
@@ -194,6 +197,8 @@ class WindowAttentionOp(NnOp):
     ratio = prop_def(Int, default_value=Int(1))
     pairs = prop_def(StringAttr, default_value=ADJACENT)
     plain_query = prop_def(Flag, default_value=Flag(False))
+    block = prop_def(Int, default_value=Int(1))
+    shared = prop_def(Flag, default_value=Flag(False))
     irdl_options = OPTIONAL_OPERANDS
 
     def verify_(self) -> None:
@@ -212,8 +217,44 @@ class WindowAttentionOp(NnOp):
         self.verify_rotation(tokens, width)
         self.verify_paging(tokens)
         self.verify_slots(tokens)
-        self.positive("window", "ratio")
+        self.positive("window", "ratio", "block")
+        self.require(self.block.data == 1 or not self.compressed, "a block of tokens sees only a window")
 
     def domains(self) -> dict[str, Domain]:
         own = {"positions": Positions(self.ratio.data, full=self.window.data), "chosen": TopKRows()}
         return super().domains() | self.paged_domains() | self.window_domains() | own
+
+
+@irdl_op_definition
+class WindowRowsOp(NnOp):
+    """The rows `rope(norm(kv x))` of `nn.window_attention`, which it keeps in a `shared` sliding-window cache.
+
+    So a step can fill the cache of a layer that runs in another program, as a drafter's does.
+    """
+
+    name = "nn.window_rows"
+    x = operand_def(Tensor)
+    kv = operand_def(Tensor)
+    kv_gain = operand_def(Tensor)
+    angles = operand_def(Tensor)
+    positions = operand_def(Tensor)
+    places = operand_def(Tensor)
+    slots = operand_def(Tensor)
+    window = prop_def(Int)
+    eps = prop_def(Real)
+    pairs = prop_def(StringAttr, default_value=ADJACENT)
+
+    def verify_(self) -> None:
+        (tokens, hidden), (width,) = self.sizes("x", None, None), self.sizes("kv_gain", None)
+        self.sizes("kv", width, hidden)
+        self.sizes("result", tokens, 1, width)
+        self.verify_rotation(tokens, width)
+        self.verify_slots(tokens)
+        self.positive("window")
+
+    @property
+    def fills_shared_cache(self) -> bool:
+        return True
+
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | self.window_domains() | {"positions": Positions()}

@@ -12,7 +12,7 @@ from vyrec.dialects.nn.domains import (
 )
 from vyrec.dialects.nn.primitives import WritesCacheOp, operations_of_heads
 from vyrec.dialects.nn.sparse_layers import rows_in_blocks, verify_blocks
-from vyrec.dialects.nn.structure import rows_in_page
+from vyrec.dialects.nn.structure import CacheOp, rows_in_page
 from vyrec.dialects.nn.tensor import Tensor, shape_of
 from vyrec.dialects.syntax import Int, Real
 
@@ -34,6 +34,10 @@ class SlidingWriteOp(WritesCacheOp):
 
     def verify_(self) -> None:
         self.verify_slots(self.verify_write(None))
+
+    @property
+    def fills_shared_cache(self) -> bool:
+        return isinstance(cache := self.cache.owner, CacheOp) and cache.shared.data
 
     def domains(self) -> dict[str, Domain]:
         return super().domains() | self.window_domains(self.cache)
@@ -205,6 +209,8 @@ class SparseAttentionOp(NnOp):
     score as in `nn.attention`. `exp(sinks[h])` adds to a softmax's sum.
 
     With a `pool`, `chosen` numbers whole blocks of that many rows, and the rows of the open block count too.
+
+    With a `block`, the step's tokens come in blocks of that many. Each has the window of the last token of its block.
     """
 
     name = "nn.sparse_attention"
@@ -224,6 +230,7 @@ class SparseAttentionOp(NnOp):
     window = opt_prop_def(Int)
     ratio = prop_def(Int, default_value=EVERY_POSITION)
     pool = prop_def(Int, default_value=Int(1))
+    block = prop_def(Int, default_value=Int(1))
     irdl_options = OPTIONAL_OPERANDS
     traits = traits_def(StoresAnyFormat())
 
@@ -241,7 +248,8 @@ class SparseAttentionOp(NnOp):
         self.together("recent", "places", "slots", "window")
         self.together("rows", "tables", "pages")
         self.together("rope_query", "rope_keys")
-        self.positive("window", "ratio", "pool")
+        self.positive("window", "ratio", "pool", "block")
+        self.require(self.block.data == 1 or not self.rows, "a block of tokens sees only a window")
         self.require(self.recent or (self.rows and self.ratio.data == 1), "every token must see a row")
         self.require(self.rows or not self.chosen, "chosen needs rows")
         self.require(not (self.recent and self.rope_query), "a sliding-window cache has no rope_keys")
@@ -262,7 +270,8 @@ class SparseAttentionOp(NnOp):
         return KvWindow(self.window.data if self.window else 0)
 
     def accesses(self) -> dict[str, Access]:
-        own = dict.fromkeys(("query", "rope_query", "positions", "places", "tables", "chosen"), SameRow())
+        places = ("positions", "places") if self.block.data == 1 else ()
+        own = dict.fromkeys(("query", "rope_query", "tables", "chosen", *places), SameRow())
         return super().accesses() | own | {"recent": self.kv_window, "rows": self.kv_rows, "rope_keys": self.kv_rows}
 
     def kv_operations(self) -> int:

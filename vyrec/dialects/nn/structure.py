@@ -115,7 +115,8 @@ class WeightLike(Op):
     may have `zero_points`, and a `g_idx` that gives each column's group: "ascending", "scattered" in act-order, or
     "sorted" if the result has its columns in the order of their groups. A table with `argsort` gives that order.
 
-    With `file`, the tensors lie in that safetensors or GGUF file, whose path starts at the checkpoint's folder.
+    With `file`, the tensors lie in that safetensors or GGUF file, or beside that `config.json`. Its path starts at the
+    checkpoint's folder.
     With `adapter`, that file is a PEFT adapter's, which must still have this digest.
 
     With `inputs`, the weight is computed from those by its `loader`. `source` then only names it in messages, and
@@ -281,11 +282,15 @@ class CacheOp(Op):
 
     With `sliding = [block, look_back]`, position `u` reads no row before that of `u - u % block - look_back`, so those
     can be freed. A `recurrent` one holds the state of an op such as `nn.delta_rule`. Its rows fill any number of pages.
+
+    A `shared` sliding-window cache is one for all programs that have it in a layer of the same label. The step lays it
+    out, and fills it even if it never reads it.
     """
 
     name = "nn.cache"
     sliding = prop_def(Items, default_value=Items(()))
     recurrent = prop_def(Flag, default_value=Flag(False))
+    shared = prop_def(Flag, default_value=Flag(False))
     result = result_def(Tensor)
     traits = traits_def(MemoryAllocEffect())
 
@@ -296,6 +301,7 @@ class CacheOp(Op):
             fits and (self.recurrent.data or shape[2] <= PAGE), f"expected [cache_pages, heads, at most {PAGE}, width]"
         )
         self.require(not (sliding and self.recurrent.data), "a recurrent state has no sliding window")
+        self.require(sliding or not self.shared.data, "only a sliding-window cache takes `shared`")
         is_pair = list(map(type, sliding)) == [int, int] and sliding[0] > 0 and sliding[1] >= 0
         self.require(is_pair or not sliding, "a sliding-window cache must be [block, look_back]")
         self.require(not format_of(self.result).is_quantised, "a cache cannot be quantised")

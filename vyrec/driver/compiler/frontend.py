@@ -30,8 +30,8 @@ def module_from(source: Compilable, options: Options) -> ModuleOp:
     match source:
         case IrSource():
             module = parse(source.text, source.name)
-        case CheckpointSource():
-            graph = build_model(source.checkpoint)
+        case CheckpointSource(drafter=drafter):
+            graph = build_model(source.checkpoint, *((drafter.kind, drafter.checkpoint) if drafter else ()))
             module = ModuleOp(list(graph.programs))
             configure(module, checkpoint=source.name, context=graph.context)
         case SizesSource():

@@ -11,16 +11,19 @@ from vyrec.driver.plugins.plugin import plugins_for
 from vyrec.driver.sources.kinds import CheckpointSource, Source
 from vyrec.driver.sources.opening import backend_named_by
 from vyrec.errors import ConfigError, did_you_mean
+from vyrec.formats.draft_tensors import DSPARK, MTP
 from vyrec.runtime.step import step_of
 from vyrec.speculation.drafter import Drafter
+from vyrec.speculation.dspark import DsparkDrafter
 from vyrec.speculation.lookup import LookupDrafter, PredictionDrafter
+from vyrec.speculation.mtp import MtpDrafter
 from vyrec.speculation.smaller_model import SmallerModelDrafter
 from vyrec.speculation.speculator import Speculator
 
 if TYPE_CHECKING:
     from vyrec.text.tokenizer import Tokenizer
 
-OWN_DRAFTERS: dict[str, type[Drafter]] = {}
+OWN_DRAFTERS: dict[str, type[Drafter]] = {DSPARK: DsparkDrafter, MTP: MtpDrafter}
 """Those that are compiled with the model, by their names in `speculate`. `auto` takes the first that suits it."""
 SAME_VOCABULARY = "Use a model of the same family, with the same tokenizer."
 

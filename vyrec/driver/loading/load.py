@@ -8,6 +8,7 @@ from functools import partial
 from vyrec.driver.loading.artifacts import artifact_for, is_cached, manifest_for
 from vyrec.driver.loading.drafters import Drafters
 from vyrec.driver.loading.model import Model
+from vyrec.driver.loading.own_drafter import fits_on, with_own_drafter
 from vyrec.driver.loading.pending_weights import PendingWeights
 from vyrec.driver.loading.text_check import TextCheck
 from vyrec.driver.options import Options
@@ -100,7 +101,7 @@ def load_model(
     text: TextCheck | None = None,
 ) -> Model:
     """`stand_in` gives the weights of a source that has none. A hub's weights come last, when nothing else can fail."""
-    source, options = opened(name, options, stand_in, text)
+    source, options = with_own_drafter(*opened(name, options, stand_in, text), has_room_for_drafter)
     drafters = Drafters(source, options, partial(load_model, progress=progress), text)
     options = drafters.within_rest(options)
     # One compile serves every context, unless an indexer's scratch memory is too small for it or leaves no room.
@@ -198,6 +199,21 @@ def fitted(
         return usual
     room, cached = device.available_memory(), partial(is_cached, source)
     return with_large_steps(usual, (whole, step), options.context, compiled, device, room, cached)
+
+
+def has_room_for_drafter(source: CheckpointSource, options: Options, whole: Manifest) -> bool:
+    """It has if there is no device to ask."""
+    try:
+        device = device_of(source, whole, options)
+    except (ArtifactError, DeviceError):
+        return True
+    return fits_on(device, source, options, whole, fitted)
+
+
+def with_drafter_in_budget(source: Source, options: Options) -> tuple[Source, Options]:
+    """Without a stated budget, what is compiled does not depend on the memory that is free now."""
+    has_budget = options.memory or options.gpu_memory
+    return with_own_drafter(source, options, has_room_for_drafter if has_budget else lambda *_: True)
 
 
 def gets_large_steps(source: Source, options: Options) -> bool:

@@ -8,7 +8,7 @@ from vyrec.driver.loading.text_check import TextCheck
 from vyrec.driver.options import Options
 from vyrec.driver.sources.kinds import CheckpointSource, IrSource, Source
 from vyrec.driver.sources.opening import fetched
-from vyrec.driver.sources.weights import check_same_config, weights_of
+from vyrec.driver.sources.weights import check_same_config, has_drafter, weights_of
 from vyrec.driver.terminal import notify
 from vyrec.errors import ArtifactError
 from vyrec.formats.hub.names import HubName, is_hub_id
@@ -34,6 +34,7 @@ class PendingWeights:
         if isinstance(source, CheckpointSource):
             self.need_download = source.download is not None
         elif model := recorded_model(source, manifest, options.revision):
+            model = model.with_drafts(needed=True) if has_drafter(manifest) else model
             check_same_config(source, manifest, checkpoint := model.metadata())
             model.prepare()
             if text:

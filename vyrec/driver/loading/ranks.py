@@ -13,6 +13,7 @@ from vyrec.driver.loading.artifacts import artifact_for, manifest_for
 from vyrec.driver.loading.drafters import Drafters
 from vyrec.driver.loading.load import PathName, check_fits, device_of, fitted, load_model, opened
 from vyrec.driver.loading.model import Model
+from vyrec.driver.loading.own_drafter import fits_among, with_own_drafter
 from vyrec.driver.loading.pending_weights import PendingWeights
 from vyrec.driver.loading.text_check import TextCheck
 from vyrec.driver.options import Options
@@ -20,6 +21,7 @@ from vyrec.driver.placement.layers import split, starts_for
 from vyrec.driver.placement.residency import Residency, show_layers
 from vyrec.driver.plugins.plugin import plugins_for
 from vyrec.driver.sources.kinds import ArtifactSource, Source
+from vyrec.driver.sources.weights import has_drafter
 from vyrec.driver.targets import adapter_for
 from vyrec.driver.terminal import notify
 from vyrec.errors import ArtifactError, CheckpointError, ConfigError
@@ -60,10 +62,16 @@ def load_stage(
     ring = Ring(comm, hosts)  # From here on, a rank that falls silent ends the job.
     source, options = opened(name, options, stand_in, text)
     options, memory_quota = own_resources(options, comm)
+    check_alike(comm, hosts, source.name, {"version of vyrec": compiler_digest()})
+
+    def has_room(source: Source, options: Options, whole: Manifest) -> bool:
+        memories = gathered(comm, device_of(source, whole, options, memory_quota).available_memory())
+        return gathered(comm, fits_among(memories, options, whole))[0]
+
+    source, options = with_own_drafter(source, options, has_room, remark=(lambda _: None) if comm.rank else notify)
     drafting = replace(options, speculate="off") if comm.rank else options  # Only rank 0 runs the engine.
     drafters = Drafters(source, drafting, partial(load_model, progress=False), text)
     options = drafters.within_rest(options)
-    check_alike(comm, hosts, source.name, {"version of vyrec": compiler_digest()})
     whole = manifest_for(source, replace(options, context=None))
     pending = PendingWeights(source, whole, options, stand_in, text)
     if not (downloads := any(gathered(comm, pending.need_download))):
@@ -138,7 +146,9 @@ def identity_of(source: Source, weights: WeightSource) -> str:
 def settings_of(options: Options, manifest: Manifest) -> str:
     passes = [text for text in options.passes if not text.startswith("place-experts")]
     plugins = [plugin.digest for plugin in plugins_for(options.plugins)]
-    return digest([manifest.precision, manifest.weights, passes, sorted(options.disable_passes), plugins])
+    return digest(
+        [manifest.precision, manifest.weights, has_drafter(manifest), passes, sorted(options.disable_passes), plugins]
+    )
 
 
 def check_alike(comm: "MPI.Comm", hosts: list[str], name: str, own: Mapping[str, str]) -> None:

@@ -11,12 +11,22 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class OwnDrafter:
+    """One that is compiled with the model, as the second program `kind`."""
+
+    kind: str
+    checkpoint: Checkpoint | None = None
+    """Its file, unless that is the model's."""
+
+
+@dataclass(frozen=True)
 class CheckpointSource:
     name: str
     """An absolute path or a hub id with its commit, from which the checkpoint can be opened again."""
     checkpoint: Checkpoint
     download: "HubModel | None" = field(default=None, compare=False)
     """Where its weights are, if they have yet to be fetched. `checkpoint` then comes from their headers."""
+    drafter: OwnDrafter | None = None
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from vyrec.driver.targets import device_for
 from vyrec.driver.terminal import notify
 from vyrec.errors import CompileError, ConfigError
 from vyrec.formats.checkpoint import Checkpoint
+from vyrec.formats.draft_tensors import KINDS
 from vyrec.formats.files import opened, read_text
 from vyrec.formats.hub.names import HubName
 from vyrec.formats.local_files import SOURCES, open_path
@@ -158,6 +159,8 @@ def hub_source(
     from vyrec.formats.hub.search import find_model  # Slow to import.
 
     model = find_model(name, weights=weights, notify=notify)
+    if not options.draft and options.speculate in (None, "auto", *KINDS):
+        model = model.with_drafts(needed=options.speculate in KINDS)
     checkpoint = model.metadata()
     is_pending = bool(model.missing(weights=True)) or not model.weight_files()
     if not weights:
@@ -172,7 +175,7 @@ def hub_source(
 
 
 def fetched(source: CheckpointSource) -> CheckpointSource:
-    return CheckpointSource(source.name, source.download.fetch()) if source.download else source
+    return replace(source, checkpoint=source.download.fetch(), download=None) if source.download else source
 
 
 def refuse_unsupported(checkpoint: Checkpoint, options: Options) -> None:

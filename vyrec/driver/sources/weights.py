@@ -6,6 +6,7 @@ from vyrec.driver.digests import digest_config
 from vyrec.driver.sources.kinds import CheckpointSource, SizesSource, Source
 from vyrec.errors import ArtifactError, CheckpointError
 from vyrec.formats.checkpoint import Checkpoint
+from vyrec.formats.draft_tensors import KINDS
 from vyrec.formats.other_files import tensors_in
 from vyrec.formats.sources import open_checkpoint
 from vyrec.runtime.manifest import Manifest
@@ -24,8 +25,13 @@ def checkpoint_of(source: Source, manifest: Manifest | None) -> Checkpoint | Non
         raise CheckpointError(
             f"{source.name} takes its weights from {place}, which is gone. Put it back, or compile from its new place."
         )
-    check_same_config(source, manifest, checkpoint := open_checkpoint(place))
+    check_same_config(source, manifest, checkpoint := open_checkpoint(place, drafts=has_drafter(manifest)))
     return checkpoint
+
+
+def has_drafter(manifest: Manifest) -> bool:
+    """Whether one was compiled in, for one process or for several ranks."""
+    return any(name.partition(".")[0] in KINDS for name in manifest.programs)
 
 
 def check_same_config(source: Source, manifest: Manifest, checkpoint: Checkpoint) -> None:

@@ -4,6 +4,8 @@ import json
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from huggingface_hub import constants
+
 from vyrec.errors import CheckpointError, ConfigError
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
 from vyrec.formats.files import DOWNLOAD_AGAIN, check_apart, check_json_size, read_config
@@ -18,9 +20,9 @@ from vyrec.formats.safetensors.index import (
     LONGEST_HEADER,
     SHARD_INDEX,
     SINGLE_FILE,
+    homes_in,
     index_file,
     locate,
-    needed_homes,
     without_repeats,
 )
 from vyrec.formats.safetensors.quantisation import SETTINGS_FILES, refuse_stored_quantisation
@@ -92,7 +94,21 @@ class HubFolder(HubModel):
         files, folder = self.snapshot.files, self.snapshot.folder
         if SINGLE_FILE in files or SHARD_INDEX not in files:
             return {}
-        return needed_homes(folder / SHARD_INDEX, unwrapped(read_config(folder / CONFIG)))
+        needed, drafts = homes_in(folder / SHARD_INDEX, unwrapped(read_config(folder / CONFIG)))
+        return needed | drafts if self.has_drafts else needed
+
+    def with_drafts(self, *, needed: bool = False) -> "HubFolder":
+        snapshot, whole = self.snapshot, replace(self, has_drafts=True)
+        self.metadata()
+        if snapshot.missing([SHARD_INDEX]):
+            return self
+        shards = set(whole.homes().values()) - set(self.homes().values())
+        if not snapshot.missing(shards):
+            return whole
+        can_fetch = snapshot.is_online or needed and snapshot.listing is not None and not constants.HF_HUB_OFFLINE
+        if can_fetch and shards <= set(snapshot.files):
+            return replace(whole, snapshot=replace(snapshot, is_online=True))
+        return self
 
     def weight_files(self) -> list[str]:
         if SINGLE_FILE in self.snapshot.files:

@@ -10,6 +10,12 @@ from vyrec.formats.hub.repository import Snapshot
 @dataclass(frozen=True)
 class HubModel(ABC):
     snapshot: Snapshot
+    has_drafts: bool = False
+    """Whether its weights include the shards that hold only its drafter."""
+
+    def with_drafts(self, *, needed: bool = False) -> "HubModel":
+        """If the cache or the hub has them. For a cached commit that was asked for by name, only if `needed`."""
+        return self
 
     @abstractmethod
     def metadata(self) -> Checkpoint:

@@ -9,6 +9,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -51,22 +52,30 @@ def index_folder(folder: Path, config: Mapping[str, Any] | None = None) -> dict[
     return index_unlisted_shards(folder)
 
 
-def needed_homes(listing: Path, config: Mapping[str, Any]) -> dict[str, str]:
-    """The shard of each tensor, but for shards that hold only layers which predict further tokens."""
+def homes_in(listing: Path, config: Mapping[str, Any]) -> tuple[dict[str, str], dict[str, str]]:
+    """The shard of each tensor: of those shards that the model needs, and of those that hold only its drafter."""
     homes = read_json(listing).get("weight_map")
     if not isinstance(homes, dict) or not all(isinstance(shard, str) for shard in homes.values()):
         raise CheckpointError(f"{listing} has no weight_map from tensor names to file names. {DOWNLOAD_AGAIN}")
     match config:
         case {"num_hidden_layers": int(layers), "num_nextn_predict_layers": int(further)}:
-            unused = range(layers, layers + further)
+            drafts = range(layers, layers + further)
         case _:
-            unused = range(0)
-    needed = {shard for name, shard in homes.items() if not predicts_further(name, unused)}
-    return {name: shard for name, shard in homes.items() if shard in needed}
+            drafts = range(0)
+    needed = {shard for name, shard in homes.items() if not predicts_further(name, drafts)}
+    own = {name: shard for name, shard in homes.items() if shard in needed}
+    return own, {name: shard for name, shard in homes.items() if shard not in needed}
 
 
 def index_listed_shards(listing: Path, config: Mapping[str, Any] | None = None) -> dict[str, StoredTensor]:
-    homes = needed_homes(listing, config or {})
+    needed, drafts = homes_in(listing, config or {})
+    tensors = index_homes(listing, needed)
+    with suppress(CheckpointError):  # A model runs without its drafter.
+        tensors |= index_homes(listing, drafts)
+    return tensors
+
+
+def index_homes(listing: Path, homes: Mapping[str, str]) -> dict[str, StoredTensor]:
     shards: dict[str, dict[str, StoredTensor]] = {}
     for name, shard in homes.items():
         if shard not in shards:

@@ -28,8 +28,11 @@ class WindowLayers(LatentLayers):
             self.rope_angles(kind.rope)
             self.rope_angles(kind.rope, lag=kind.compression.ratio - 1 if kind.compression else 0)
 
-    def window_attention(self, x: SSAValue, weights: Weights, attention: WindowAttention) -> SSAValue:
-        """Sliding-window attention on the normalised `x`, with its compressor, indexer and output projection."""
+    def window_attention(self, x: SSAValue, weights: Weights, attention: WindowAttention, **named: Any) -> SSAValue:
+        """Sliding-window attention on the normalised `x`, with its compressor, indexer and output projection.
+
+        `named` are further attributes of `nn.window_attention`.
+        """
         hidden = self.hidden
         heads, width, groups, rank = attention.heads, attention.width, attention.groups, attention.group_rank
         query_input = self.query_input(x, weights, attention.query_rank, self.model.eps)
@@ -46,7 +49,7 @@ class WindowLayers(LatentLayers):
             output=weights("output", hidden, groups * rank),
             angles=self.rope_angles(attention.rope),
             **self.slot_mapping("window"),
-            **compressed,
+            **compressed | named,
             window=attention.window,
             plain_query=attention.plain_query,
             scale=width**-0.5,

@@ -13,6 +13,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from vyrec.dialects import exec, loop, nn
 from vyrec.dialects.buffer import layout_of
+from vyrec.dialects.locations import layer_number
 from vyrec.dialects.rules.sizes import UNBOUNDED, ranges_of
 from vyrec.dialects.shortcuts import ops_inside
 from vyrec.errors import CompileError
@@ -49,9 +50,23 @@ def check_row_offsets(kernel: exec.KernelOp, own: list[exec.DispatchOp]) -> None
                 )
 
 
+def is_in_layer_of_step(dispatch: exec.DispatchOp) -> bool:
+    has_tokens = isinstance(program := dispatch.parent_op(), exec.ProgramOp) and "tokens" in program.largest
+    return has_tokens and layer_number(dispatch) is not None
+
+
+def size_to_suit(kernel: exec.KernelOp, own: list[exec.DispatchOp]) -> Any:
+    """Its rows. But a layer that `hoist-take-rows` has narrowed goes by the step's tokens, as it would otherwise.
+
+    Variants sum in different orders, and the logits must not depend on whether a drafter reads that layer's other rows.
+    """
+    rows = nn.shape_of(kernel.root.results[0])[0]
+    return "tokens" if rows == "outputs" and all(map(is_in_layer_of_step, own)) else rows
+
+
 def add_variants(kernel: exec.KernelOp, variants: list[Variant], own: list[exec.DispatchOp], names: Names) -> None:
     """Give a kernel's `own` dispatches twins with other schedules, which take over for fewer rows."""
-    size = nn.shape_of(kernel.root.results[0])[0]
+    size = size_to_suit(kernel, own)
     starts = [1, *(variant.most_rows + 1 for variant in variants)]
     for least, variant in reversed(list(zip_longest(starts, variants))):
         most, runs = variant.most_rows if variant else LARGEST_SIZE, []

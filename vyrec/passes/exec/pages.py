@@ -9,8 +9,9 @@ import math
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
+from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute
 
 from vyrec.dialects import exec, nn
@@ -121,6 +122,42 @@ class Page:
         self.offsets[name], self._end = offset, max(self._end, offset + bytes_in_page(tensor))
 
 
+def shared_windows(step: nn.ProgramLike) -> tuple[dict[CacheName, exec.CacheOp], Sequence[Any]]:
+    """The step's `shared` caches, and its `sliding_caches`."""
+    ops = step.body.block.ops
+    if isinstance(step, exec.ProgramOp):
+        formed = [op for op in ops if isinstance(op, exec.CacheOp) and op.shared.data]
+        return named_caches(step, formed), step.sliding_caches.data
+    assert isinstance(step, nn.ProgramOp)
+    buffers, paging = lay_out_pages(step, caches := [op for op in ops if isinstance(op, nn.CacheOp)])
+    named = named_caches(step, [cache for cache in caches if cache.shared.data])
+    return {name: buffers[cache] for name, cache in named.items()}, cast(Items, paging["sliding_caches"]).data
+
+
+def in_windows_of(
+    step: nn.ProgramLike, graph: nn.ProgramOp, caches: Sequence[nn.CacheOp]
+) -> tuple[dict[nn.CacheOp, exec.CacheOp], list[Any]]:
+    """The buffers of a second program's `shared` caches, and the step's `sliding_caches` in which they lie."""
+    (theirs, sliding_caches), buffers = shared_windows(step), {}
+
+    def suits(found: exec.CacheOp, cache: nn.CacheOp) -> bool:
+        (span, back), slots, layout = cache.sliding.data, slots_input(graph, cache), layout_of(found.result)
+        is_kept = any(name == slots and not size % span and kept >= back for name, size, kept, _ in sliding_caches)
+        is_alike = nn.Tensor.of(layout.shape, layout.format) == with_rows(cache, layout.shape[2])
+        return is_kept and is_alike and found.sliding == StringAttr(slots)
+
+    for name, cache in named_caches(graph, caches).items():
+        if not cache.shared.data:
+            raise CompileError(f"@{graph.sym_name.data} shares only some of its sliding windows. Share all, or none.")
+        if name not in theirs or not suits(theirs[name], cache):
+            raise CompileError(
+                f"@{graph.sym_name.data} shares the sliding window of {name.layer}, but the step keeps none as wide "
+                "and as long. Give the step an nn.window_rows of that label."
+            )
+        buffers[cache] = theirs[name].but()
+    return buffers, [each for each in sliding_caches if each[0] in windows_by_input(graph, caches)]
+
+
 def lay_out_pages(
     graph: nn.ProgramOp, caches: Sequence[nn.CacheOp]
 ) -> tuple[dict[nn.CacheOp, exec.CacheOp], dict[str, Attribute]]:
@@ -140,12 +177,18 @@ def lay_out_pages(
         ratio = getattr(cache.result.get_user_of_unique_use(), "ratio", 1)
         return exec.CacheOp.of(Buffer.of(tensor, [page.size, *inner]), offset=offset, ratio=ratio, **kind)
 
-    buffers, sliding_caches = {cache: buffer(cache, offset) for cache, offset in offsets.items()}, []
+    buffers, sliding_caches = {cache: buffer(cache, offset) for cache, offset in offsets.items()}, list[Any]()
     slots = {sliding[0]: sliding[3] for sliding in graph.sliding_caches.data}
-    for name, group in windows_by_input(graph, caches).items():
+    windows, step = [cache for cache in caches if cache.sliding.data], sharing_with(graph)[0]
+    if step is not graph and any(cache.shared.data for cache in windows):
+        if any(cache.recurrent.data for cache in caches):
+            raise CompileError(f"@{graph.sym_name.data} shares sliding windows, so it cannot have a recurrent state.")
+        shared, sliding_caches = in_windows_of(step, graph, windows)
+        buffers, windows = buffers | shared, []
+    for name, group in windows_by_input(graph, windows).items():
         rows, offset = slots.get(name) or min(page.size // bytes_of(group, rows=1), nn.PAGE), 0
         for cache in group:
-            buffers[cache] = buffer(cache, offset, rows, sliding=name)
+            buffers[cache] = buffer(cache, offset, rows, sliding=name, shared=cache.shared)
             offset += bytes_of([cache], rows)
         spans, backs = zip(*(cache.sliding.data for cache in group), strict=True)
         sliding_caches.append((name, math.lcm(*spans), max(backs), rows))

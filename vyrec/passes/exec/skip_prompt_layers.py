@@ -51,9 +51,10 @@ def tokens_needed(stages: Sequence[exec.ProgramOp], summaries: Summaries) -> Ite
         arguments = dict[str, SSAValue](zip(stage.inputs.data + stage.outputs.data, stage.body.block.args, strict=True))
         needed = defaultdict[SSAValue, float](lambda: 1)
         needed.update((arguments[name], handed_on.get(name, 1)) for name in stage.outputs.data)
+        windows = {name: block + back for name, block, back, _ in stage.sliding_caches.data}
         for op in stage.body.block.ops:
-            if isinstance(op, exec.CacheOp) and op.sliding is None:
-                needed[op.result] = math.inf
+            if isinstance(op, exec.CacheOp) and (op.sliding is None or op.shared.data):
+                needed[op.result] = windows.get(op.sliding and op.sliding.data, math.inf)  # Other programs read it.
         for op in reversed(dispatches_of(stage)):
             if not op.writes:  # A prefetch is worth as much as what it prepares.
                 yield op, min((needed[root] for root, _ in map(exec.root_of, op.reads)), default=1)

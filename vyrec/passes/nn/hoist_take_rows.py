@@ -2,6 +2,7 @@
 
 from collections.abc import Container
 from dataclasses import dataclass
+from typing import TypeGuard
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -10,7 +11,7 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewrite_pattern
 
 from vyrec.dialects import nn
-from vyrec.passes.patterns import emit, rewrite_graphs
+from vyrec.passes.patterns import rewrite_graphs
 
 
 def is_row_wise(op: nn.NnOp, tokens: str) -> bool:
@@ -35,12 +36,14 @@ def could_fuse(values: Container[SSAValue], readers: list[nn.NnOp]) -> bool:
     return any(op.named_operands()[name] in values for op in readers for name in op.block_operands())
 
 
+def takes_same_rows(op: Operation | None, take: nn.TakeRowsOp) -> TypeGuard[nn.TakeRowsOp]:
+    return isinstance(op, nn.TakeRowsOp) and (op.rows, op.back) == (take.rows, take.back)
+
+
 def takes_beside(take: nn.TakeRowsOp) -> list[nn.TakeRowsOp]:
     """With those just before it that take the same rows, in order. A head may read several values."""
     earlier = take.prev_op
-    return (
-        [*takes_beside(earlier), take] if isinstance(earlier, nn.TakeRowsOp) and earlier.rows is take.rows else [take]
-    )
+    return [*takes_beside(earlier), take] if takes_same_rows(earlier, take) else [take]
 
 
 def row_wise_tail(takes: list[nn.TakeRowsOp]) -> tuple[list[SSAValue], list[nn.NnOp]]:
@@ -71,7 +74,7 @@ class HoistAboveTail(RewritePattern):
     def match_and_rewrite(self, op: nn.TakeRowsOp, rewriter: PatternRewriter) -> None:
         if isinstance(nn.shape_of(op.x)[0], int):
             return  # A weight could have that first size too, and would pass for rows.
-        if isinstance(later := op.next_op, nn.TakeRowsOp) and later.rows is op.rows:
+        if takes_same_rows(op.next_op, op):
             return  # They move together, when the last is reached.
         sources, tail = row_wise_tail(takes := takes_beside(op))
         rounds = any(nn.format_of(take.result) is not nn.format_of(take.x) for take in takes)
@@ -81,7 +84,7 @@ class HoistAboveTail(RewritePattern):
         def shortened(value: SSAValue) -> nn.Tensor:
             return nn.Tensor.of([nn.shape_of(op.rows)[0], *nn.shape_of(value)[1:]], nn.format_of(value))
 
-        taken = {source: emit(rewriter, nn.TakeRowsOp, shortened(source), x=source, rows=op.rows) for source in sources}
+        taken = {source: rewriter.insert(op.but(shortened(source), x=source)).result for source in sources}
         for member in tail:
             operands = {name: taken.get(value, value) for name, value in member.named_operands().items()}
             taken[member.result] = rewriter.insert(member.but(shortened(member.result), **operands)).result

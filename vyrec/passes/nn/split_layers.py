@@ -73,7 +73,8 @@ def stages_of(program: nn.ProgramOp, starts: tuple[int, ...], paging: dict[str, 
     name, owners = program.sym_name.data, owners_of(ops := ops_in(program), starts)
     given, stages = dict(zip(program.outputs.data, output.operands, strict=True)), list[nn.ProgramOp]()
     for rank in reversed(range(len(starts) + 1)):
-        own, taken = needed_by(list(given.values()), owners, rank)
+        kept = [op.result for op in ops if isinstance(op, nn.NnOp) and op.fills_shared_cache and owners.get(op) == rank]
+        own, taken = needed_by([*given.values(), *kept], owners, rank)
         if any(owners.get(op, rank) > rank and isinstance(op, nn.WritesCacheOp) for op in own):
             raise CompileError(f"@{name} goes back to a layer before {starts[rank]}, so it cannot be split there")
         if not own and (rank or stages):

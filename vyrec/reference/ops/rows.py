@@ -14,8 +14,13 @@ def embed(table: Array, tokens: Array, scale: float) -> Array:
 
 
 @implements(nn.TakeRowsOp)
-def take_rows(x: Array, rows: Array) -> Array:
-    return x[rows]
+def take_rows(x: Array, rows: Array, back: int = 0) -> Array:
+    return x[np.maximum(rows, back) - back]
+
+
+@implements(nn.ConcatOp)
+def concat(op: nn.ConcatOp, **named: Array) -> Array:
+    return np.concatenate([named[name] for name in op.named_operands()], 1)
 
 
 @implements(nn.TakeColumnsOp)

@@ -80,6 +80,23 @@ def indexer(
     return {"result": chosen, "best_blocks": blocks} if op.best_blocks else chosen
 
 
+@implements(nn.WindowRowsOp)
+def window_rows(
+    x: Array,
+    kv: Array,
+    kv_gain: Array,
+    angles: Array,
+    window: int,
+    eps: float,
+    pairs: str,
+    own_cache: Cache,
+    **places: Array,
+) -> Array:
+    rows = rope(rms_norm(linear(x, kv)[:, None], kv_gain, eps), angles, pairs)
+    own_cache.keep(rows, SlotMapping(**places))
+    return rows
+
+
 @implements(nn.WindowAttentionOp)
 def window_attention(
     x: Array,
@@ -105,12 +122,14 @@ def window_attention(
     pairs: str,
     own_cache: Cache,
     plain_query: bool = False,
+    block: int = 1,
+    shared: bool = False,
 ) -> Array:
     sliding, tokens = SlotMapping(positions, places, slots), len(x)
     queries = linear(query_input, query).reshape(tokens, len(sinks), -1)
     queries = rope(queries if plain_query else rms_norm(queries, None, eps), angles, pairs)
-    own_cache.keep(rope(rms_norm(linear(x, kv)[:, None], kv_gain, eps), angles, pairs), sliding)
-    seen = [own_cache.recall(sliding.latest(token, window)) for token in range(tokens)]
+    window_rows(x, kv, kv_gain, angles, window, eps, pairs, own_cache, **vars(sliding))
+    seen = [own_cache.recall(sliding.latest(token, window, block)) for token in range(tokens)]
     if compressed is not None:
         own_cache.write(compressed, paging := Paging(positions, tables, pages), ratio)
         older = visible_rows(own_cache, tokens, paging, ratio, chosen)

@@ -103,6 +103,7 @@ def sparse_attention(
     ratio: int,
     window: int = 0,
     pool: int = 1,
+    block: int = 1,
 ) -> Array:
     def paged(cache: Array) -> list[Array]:
         paging = Paging(positions, tables, pages)
@@ -110,7 +111,7 @@ def sparse_attention(
 
     sources, sliding = [], SlotMapping(positions, places, slots)
     if recent is not None:
-        sources.append([rows_at(recent, sliding.latest(token, window)) for token in range(len(query))])
+        sources.append([rows_at(recent, sliding.latest(token, window, block)) for token in range(len(query))])
     if rows is not None:
         sources.append(paged(rows))
     values = [np.concatenate(parts) for parts in zip(*sources, strict=True)]

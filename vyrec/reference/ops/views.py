@@ -14,7 +14,7 @@ def constant(values: tuple[float, ...]) -> Array:
 
 
 @implements(nn.CacheOp)
-def cache(own_cache: Cache, sliding: tuple[int, ...] = (), recurrent: bool = False) -> Cache:
+def cache(own_cache: Cache, sliding: tuple[int, ...] = (), recurrent: bool = False, shared: bool = False) -> Cache:
     return own_cache
 
 

@@ -56,6 +56,8 @@ class Entry(Record):
     """The program whose weights, arena and KV cache it can run on. That one's entry covers what both need."""
     own_cache: bool = False
     """Whether it has a part of the KV cache that the program which it `shares` does not fill."""
+    shares_windows: bool = False
+    """Whether its `sliding_caches` are those of the program which it `shares`."""
     second_hybrids: tuple[Hybrid, ...] = ()
     """Of the programs that share its memory."""
 
@@ -63,7 +65,8 @@ class Entry(Record):
     def hybrids(self) -> tuple[Hybrid, ...]:
         """All that take pages of its KV cache."""
         own = Hybrid(self.sliding_caches, self.state_pages, self.bounds.get("tokens", 0))
-        return (own, *self.second_hybrids) if own.sliding_caches or own.state_pages else self.second_hybrids
+        has_own = (own.sliding_caches or own.state_pages) and not self.shares_windows
+        return (own, *self.second_hybrids) if has_own else self.second_hybrids
 
     @property
     def pages_a_position(self) -> float:

@@ -61,7 +61,9 @@ def joined(stages: Sequence[Entry]) -> Entry:
     whole |= {name: sum(getattr(stage, name) for stage in stages) for name in ("weight_bytes", "page_bytes")}
     sizes = dict.fromkeys(size for stage in stages for size in stage.bounds)
     whole["bounds"] = {size: min(stage.bounds[size] for stage in stages if size in stage.bounds) for size in sizes}
-    whole |= {"shares": first.shares and STEP, "own_cache": any(stage.own_cache for stage in stages)}
+    whole |= {name: any(getattr(stage, name) for stage in stages) for name in ("own_cache", "shares_windows")}
+    whole["own_cache"] &= not whole["shares_windows"]  # A stage with none of the windows cannot tell whose they are.
+    whole["shares"] = first.shares and STEP
     return first.model_copy(update=whole | {"name": whole_name(first), "buffers": (*inputs, *outputs)})
 
 

@@ -12,7 +12,7 @@ from vyrec.dialects.text import show
 from vyrec.driver.compiler import checked_sizes, is_lowered, module_from
 from vyrec.driver.compiler.manifest.programs import build_manifest
 from vyrec.driver.compiler.toolchain import Toolchain
-from vyrec.driver.loading.load import within_budget
+from vyrec.driver.loading.load import with_drafter_in_budget, within_budget
 from vyrec.driver.options import Options
 from vyrec.driver.sources.kinds import ArtifactSource, CheckpointSource, Compilable, SizesSource
 from vyrec.driver.sources.opening import default_artifact_name, open_source
@@ -86,7 +86,7 @@ def check(
     """`path` is where a reproducer goes. `against` is the source that lowered text came from."""
     if path:
         check_place(path, reproducer.FLAG, Path(os.path.expanduser(name)))
-    source, options = open_source(name, options, download=True, runs=True)
+    source, options = with_drafter_in_budget(*open_source(name, options, download=True, runs=True))
     if isinstance(source, ArtifactSource):
         raise ArtifactError(f"{source.name} holds only machine code. Check the source that it came from.")
     if path:

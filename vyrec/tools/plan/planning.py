@@ -4,14 +4,17 @@ import math
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from vyrec.driver.loading.artifacts import DEFAULTS, artifact_for, manifest_for
-from vyrec.driver.loading.load import fitted, gets_large_steps
+from vyrec.driver.loading.load import device_of, fitted, gets_large_steps, has_room_for_drafter
+from vyrec.driver.loading.own_drafter import fits_among, with_own_drafter
 from vyrec.driver.options import Options
 from vyrec.driver.placement.experts import LEAST_CONTEXT
 from vyrec.driver.placement.residency import Residency
 from vyrec.driver.sources.kinds import ArtifactSource, CheckpointSource, IrSource, Source
+from vyrec.driver.sources.weights import has_drafter
 from vyrec.errors import ArtifactError, ConfigError, DeviceError
 from vyrec.formats.indices import INDEX_FORMATS
 from vyrec.runtime.budget import check_pieces, largest_context, pages_for, tokens_in, window_pages
@@ -103,15 +106,17 @@ class Plan:
 
 
 def plan_for(source: Source, options: Options, ranks: int = 1) -> Plan:
-    overheads = Overheads(source)
+    overheads, remarks = Overheads(source), list[str]()
     if isinstance(source, ArtifactSource):
         manifest = artifact_for(source, options).manifest
     else:
         with overheads.counting("compiler"):
             from vyrec.driver.compiler import compile_manifest
 
+            fits = has_room_for_drafter if ranks == 1 else partial(has_room_on, ranks)
+            source, options = with_own_drafter(source, options, fits, download=False, remark=remarks.append)
             manifest = compile_manifest(source, options if isinstance(source, IrSource) else options.over(DEFAULTS))
-    step, target, notes = step_of(manifest), from_text(manifest.target), notes_on(source)
+    step, target, notes = step_of(manifest), from_text(manifest.target), notes_on(source, manifest, remarks)
     try:
         device = open_device(target, options.threads, options.device, options.memory, options.gpu_memory)
     except (ArtifactError, DeviceError) as error:
@@ -165,6 +170,14 @@ def plan_for(source: Source, options: Options, ranks: int = 1) -> Plan:
     )
 
 
+def has_room_on(ranks: int, source: Source, options: Options, whole: Manifest) -> bool:
+    """For the drafter, on so many machines like this one."""
+    try:
+        return fits_among([device_of(source, whole, options).available_memory()] * ranks, options, whole)
+    except (ArtifactError, DeviceError):
+        return True
+
+
 def step_as_loaded(source: Source, options: Options, device: Device) -> Entry:
     whole = manifest_for(source, replace(options, context=None))
     return step_of(manifest_for(source, fitted(source, options, whole, device)))
@@ -180,7 +193,8 @@ def count_parameters(step: Entry, tables: Iterable[Weight] = ()) -> int:
     """Each stored tensor counts once, however many weights are cut from it or tied to it. Tables of indices do not."""
     return sum(
         {
-            weight.source: math.prod(weight.stored_shape) * (weight.matrices if "{}" in weight.source else 1)
+            (weight.file, weight.source): math.prod(weight.stored_shape)
+            * (weight.matrices if "{}" in weight.source else 1)
             for weight in (*step.weights, *tables)
             if weight.stored_format not in INDEX_FORMATS
         }.values()
@@ -225,15 +239,18 @@ def speed_of(step: Entry, traffic: Traffic, peaks: "Peaks") -> Speed:
     )
 
 
-def notes_on(source: Source) -> list[str]:
-    """Where the published checkpoint is not what the plan describes."""
+def notes_on(source: Source, manifest: Manifest, remarks: list[str]) -> list[str]:
+    """Where the published checkpoint is not what the plan describes. `remarks` say why a drafter was left out."""
+    notes = [remark[0].upper() + remark[1:] for remark in remarks]
+    if has_drafter(manifest):
+        notes.append("The parameters and the memory include the model's drafter. The speeds are without speculation.")
     if not isinstance(source, CheckpointSource):
-        return []
-    config, notes = source.checkpoint.metadata, []
+        return notes
+    config = source.checkpoint.metadata
     if source.download and not source.checkpoint.tensors:
         notes.append(
             "No safetensors headers could be read, so the weights count in the formats that the config states."
         )
-    if any(key.endswith(DRAFT_LAYERS) and layers for key, layers in config.items()):
+    if not (source.drafter or remarks) and any(key.endswith(DRAFT_LAYERS) and layers for key, layers in config.items()):
         notes.append("The layers that predict further tokens are neither loaded nor counted.")
     return notes

@@ -18,6 +18,7 @@ from vyrec.formats.catalogue import A16, F16, F32
 from vyrec.formats.encoding import Format
 from vyrec.passes.backend import KvSplits, Schedules, Variant, count_splits, entry_for
 from vyrec.passes.exec.predicates import SMALL_BATCH
+from vyrec.passes.exec.sharing import steps_among
 from vyrec.targets import Gpu
 
 HEADS_A_TASK = 16
@@ -92,12 +93,16 @@ class GpuSchedules(Schedules):
 
     @cached_property
     def has_only_wide_weights(self) -> bool:
-        formats = {layout_of(op.result).format for op in ops_inside(self.module) if isinstance(op, exec.WeightOp)}
+        """The model's own, since a drafter must not change its logits."""
+        steps = steps_among(self.module.ops)
+        ops = (op for step in steps for op in ops_inside(step)) if steps else ops_inside(self.module)
+        formats = {layout_of(op.result).format for op in ops if isinstance(op, exec.WeightOp) and not op.file}
         return bool(formats) and formats <= {F16, F32}
 
     def chosen_by(self, choose: Callable[[Any, Gpu], Tiling], root: Any) -> Tiling:
         tiling = choose(root, self.target)
-        return in_split_f16(tiling, self.target) if self.has_only_wide_weights else tiling
+        is_narrow = isinstance(root, nn.ProductOp) and nn.format_of(root.weight) not in (F16, F32)
+        return in_split_f16(tiling, self.target) if self.has_only_wide_weights and not is_narrow else tiling
 
     def tiling(self, root: Any) -> Tiling:
         return self.chosen_by(entry_for(root, SCHEDULES) or rows.for_rows, root)

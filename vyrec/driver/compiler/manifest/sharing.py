@@ -26,6 +26,10 @@ def caches_of(program: exec.ProgramOp) -> set[int]:
     return {offset_of(op) for op in program.body.block.ops if isinstance(op, exec.CacheOp) and op.is_full_attention}
 
 
+def shares_windows(program: exec.ProgramOp) -> bool:
+    return any(isinstance(op, exec.CacheOp) and op.shared.data for op in program.body.block.ops)
+
+
 def holding(step: Entry, other: Entry) -> Entry:
     """The step with the memory that both need. A streamed weight stays the other's, whose dispatches it waits for."""
     taken = {weight.offset for weight in step.weights if not weight.streamed_for}
@@ -51,7 +55,8 @@ def with_shared_memory(programs: Iterable[exec.ProgramOp], entries: dict[str, En
             entry = entries[program.sym_name.data]
             if entry.page_bytes in (0, entries[name].page_bytes) and weights_agree([*joined, program]):
                 joined.append(program)
-                own_cache = bool(entry.sliding_caches or entry.state_pages or caches_of(program) - caches_of(step))
-                entries[entry.name] = entry.model_copy(update={"shares": name, "own_cache": own_cache})
+                entry = entry.model_copy(update={"shares": name, "shares_windows": shares_windows(program)})
+                own_cache = bool(entry.hybrids or caches_of(program) - caches_of(step))
+                entries[entry.name] = entry.model_copy(update={"own_cache": own_cache})
                 entries[name] = holding(entries[name], entry)
     return entries

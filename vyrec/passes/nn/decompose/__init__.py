@@ -17,7 +17,7 @@ from vyrec.formats.encoding import Format
 from vyrec.passes.nn.decompose.latent import mla, nope_mla, pooled_indexer
 from vyrec.passes.nn.decompose.layers import gqa, lm_head, mlp, moe, rotary_attention
 from vyrec.passes.nn.decompose.primitives import Primitives
-from vyrec.passes.nn.decompose.sparse import compressor, gated_pool, indexer, ngram_rows, window_attention
+from vyrec.passes.nn.decompose.sparse import compressor, gated_pool, indexer, ngram_rows, window_attention, window_rows
 from vyrec.passes.patterns import emit, rewrite_graphs
 
 DECOMPOSITIONS: dict[type[Operation], Callable[[Primitives, Any], SSAValue | tuple[SSAValue, ...]]] = {
@@ -30,6 +30,7 @@ DECOMPOSITIONS: dict[type[Operation], Callable[[Primitives, Any], SSAValue | tup
     nn.GatedPoolOp: gated_pool,
     nn.IndexerOp: indexer,
     nn.WindowAttentionOp: window_attention,
+    nn.WindowRowsOp: window_rows,
     nn.NgramRowsOp: ngram_rows,
     nn.MlpOp: mlp,
     nn.MoeOp: moe,

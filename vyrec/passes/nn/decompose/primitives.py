@@ -72,12 +72,14 @@ class Primitives:
         cache = emit(self.rewriter, nn.CacheOp, type)
         return emit(self.rewriter, nn.CacheWriteOp, type, x=x, cache=cache, **paging(layer), ratio=ratio)
 
-    def sliding_cache(self, x: SSAValue, layer: Any, span: int, back: int, format: Format | None = None) -> SSAValue:
+    def sliding_cache(
+        self, x: SSAValue, layer: Any, span: int, back: int, format: Format | None = None, shared: bool = False
+    ) -> SSAValue:
         """A new sliding-window cache, once this step's rows `x` are in it."""
         type = nn.Tensor.of(
             ["cache_pages", nn.shape_of(x)[1], nn.PAGE, nn.shape_of(x)[-1]], format or self.cache_format
         )
-        cache = emit(self.rewriter, nn.CacheOp, type, sliding=(span, back))
+        cache = emit(self.rewriter, nn.CacheOp, type, sliding=(span, back), shared=shared)
         return emit(self.rewriter, nn.SlidingWriteOp, type, x=x, cache=cache, places=layer.places, slots=layer.slots)
 
 

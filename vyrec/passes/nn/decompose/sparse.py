@@ -59,16 +59,25 @@ def indexer(p: Primitives, op: nn.IndexerOp) -> SSAValue | tuple[SSAValue, SSAVa
     return chosen, emit(p.rewriter, nn.TopKBlocksOp, kept, ranks=highest, **blocks)
 
 
+def window_kv(p: Primitives, op: nn.WindowAttentionOp | nn.WindowRowsOp) -> SSAValue:
+    return p.rope(p.split_heads(p.matmul(op.x, op.kv), *nn.shape_of(op.kv_gain)), op, gain=op.kv_gain, eps=op.eps)
+
+
+def window_rows(p: Primitives, op: nn.WindowRowsOp) -> SSAValue:
+    p.sliding_cache(rows := window_kv(p, op), op, 1, op.window.data - 1, shared=True)
+    return rows
+
+
 def window_attention(p: Primitives, op: nn.WindowAttentionOp) -> SSAValue:
     (width,), (groups, _, group_width) = nn.shape_of(op.kv_gain), nn.shape_of(op.group_output)
     query = p.rope(
         p.split_heads(p.matmul(op.query_input, op.query), width), op, eps=None if op.plain_query.data else op.eps
     )
-    kv = p.rope(p.split_heads(p.matmul(op.x, op.kv), width), op, gain=op.kv_gain, eps=op.eps)
-    rows: dict[str, Any] = in_sliding_cache(op) | {"recent": p.sliding_cache(kv, op, 1, op.window.data - 1)}
+    recent = p.sliding_cache(window_kv(p, op), op, 1, op.window.data - 1, shared=op.shared.data)
+    rows: dict[str, Any] = in_sliding_cache(op) | {"recent": recent}
     if op.compressed is not None:
         rows |= paging(op) | {"rows": p.cached(op.compressed, op, op.ratio.data), "chosen": op.chosen}
-    settings = {"scale": op.scale, "window": op.window, "ratio": op.ratio}
+    settings = {"scale": op.scale, "window": op.window, "ratio": op.ratio, "block": op.block}
     attended = p.add(nn.SparseAttentionOp, *nn.shape_of(query), query=query, sinks=op.sinks, **rows, **settings)
     grouped = p.add(nn.ReshapeOp, nn.shape_of(op.x)[0], groups, group_width, x=p.rope(attended, op, back=True))
     return p.matmul(p.join_heads(p.matmul(grouped, op.group_output)), op.output)

@@ -1,0 +1,1 @@
+"""The drafters that checkpoints bring along, as second programs."""
