@@ -79,7 +79,7 @@ class Step(NopeLatentLayers, DeltaRuleLayers, FeedForwardLayers):
 
     def final_norm(self, h: SSAValue) -> SSAValue:
         """The norm before the head."""
-        return self.norm(h, self.weights("final_gain", self.hidden))
+        return self.norm(h, self._final_gain)
 
     def head(self, h: SSAValue) -> SSAValue:
         """The logits of the normalised hidden states `h`."""
@@ -93,6 +93,10 @@ class Step(NopeLatentLayers, DeltaRuleLayers, FeedForwardLayers):
     def _vocabulary_weights(self) -> Weights:
         """Those that have the embedding and the head."""
         return self.weights
+
+    @cached_property
+    def _final_gain(self) -> SSAValue:
+        return self.weights("final_gain", self.hidden)
 
     @cached_property
     def _embedding(self) -> SSAValue:
