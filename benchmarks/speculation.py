@@ -99,7 +99,7 @@ class Forced(Drafter):
     def __init__(self, answer: list[int], rate: float, longest: int, real: Drafter | None) -> None:
         self._answer, self._rate, self._real, self._chance = answer, rate, real, random.Random(0)
         self.longest = min(longest, real.longest) if real else longest
-        self.outputs, self.window = (real.outputs, real.window) if real else ((), None)
+        self.outputs = real.outputs if real else ()
 
     def propose(self, wanted: Mapping[DraftContext, int]) -> dict[DraftContext, Draft]:
         if self._real:

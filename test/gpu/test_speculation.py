@@ -3,8 +3,10 @@
 from functools import partial
 
 import pytest
+from support import write_hub
 from support.rollback import counting
 from support.speculation import Rigged, check_same, request, totals
+from support.tiny_runs import write_tiny
 
 import vyrec
 from vyrec.passes.exec.predicates import SMALL_BATCH
@@ -38,3 +40,11 @@ def test_every_row_is_sampled_from_its_candidates(model, monkeypatch):
     assert not fetches
     check(model, partial(short, top_k=7, presence_penalty=9))
     assert set(fetches) == {1}
+
+
+@pytest.mark.thorough
+def test_drafts_stop_short_of_the_step_that_streams_offloaded_experts(target, tmp_path):
+    source = write_hub(write_tiny(tmp_path), "granitemoe")
+    with vyrec.load(source, target=target, passes="place-experts{host=0,1 stream_from=5}") as model:
+        assert model.invariant_tokens == 4
+        assert totals(check(model, partial(request, model, [1, 2, 3], 12, seed=0)))[1] > 0

@@ -4,6 +4,7 @@ import gc
 import random
 import weakref
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -279,9 +280,9 @@ class Reader(Rigged):
 
     outputs = ("first",)
 
-    def __init__(self, texts, rounds, window=None):
+    def __init__(self, texts, rounds):
         super().__init__(texts, rounds)
-        self.window, self.read = window, {}
+        self.read = {}
 
     def propose(self, wanted):
         assert all(len(context.tokens) == len(context.sequence) + 1 for context in wanted)
@@ -304,23 +305,29 @@ def tapped(tmp_path_factory):
         yield model
 
 
-@pytest.mark.parametrize("window", [None, 20])
-def test_a_drafter_reads_the_outputs_of_each_verified_position_once(tapped, monkeypatch, window):
+def test_a_drafter_reads_the_outputs_of_each_verified_position_once(tapped):
     """A prompt's chunks too, and never the row of a rejected token: either fault only lowers acceptance."""
-    monkeypatch.setattr(engine_requests, "WORTH_A_STOP", 100)
     new, drafters = partial(drawn_batch, tapped, 5, [600, 30, 400], 60), []
 
     def new_drafters(texts):
-        drafters.append(Reader(texts, every_round(4), window))
+        drafters.append(Reader(texts, every_round(4)))
         return drafters
 
     requests = check_same(tapped, new, new_drafters, arrivals=[3, 3], prompt_piece=48)
     assert requests[2].cached_tokens == 399
     for each in requests:
         (parts,) = (parts for context, parts in drafters[0].read.items() if context.tokens is each.tokens)
-        first = max(each.cached_tokens, len(each.wanted) - window if window and len(each.wanted) > 120 else 0)
         expected = tapped.sequence().feed(each.tokens[:-1], outputs=["first"])["first"]
-        assert_array_equal(np.concatenate([rows for _, rows in parts]), expected[first:])
+        assert_array_equal(np.concatenate([rows for _, rows in parts]), expected[each.cached_tokens :])
+
+
+def test_a_prompt_is_cut_alike_with_drafters_and_without(tapped):
+    """On a GPU, its bits depend on that."""
+    with patch.object(tapped, "submit", wraps=tapped.submit) as submit:
+        for drafters in ([], [Reader([], [])]):
+            with drafting(tapped, *drafters):
+                list(tapped.generate("a" * 900, max_tokens=1))
+    assert [len(tokens) for call in submit.call_args_list for tokens in call.args[0].values()] == [900, 900]
 
 
 def test_outputs_do_not_pile_up_while_no_drafts_are_wanted(tapped):

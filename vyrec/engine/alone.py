@@ -11,7 +11,8 @@ from vyrec.errors import InputError
 from vyrec.runtime.device import Progress
 from vyrec.runtime.sequence import Sequence, shared_length
 
-ALONE = Limits(whole_prompts=True)
+ALONE = Limits(idle_piece=8192)
+"""No request can come meanwhile, so only the size of a drafter's outputs bounds a feed."""
 
 
 def run_alone(

@@ -1,6 +1,5 @@
 """Continuous batching: a model's steps serve the requests that come and go."""
 
-import sys
 from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,8 +14,6 @@ from vyrec.errors import ContextError, Error
 from vyrec.runtime.device import Progress
 from vyrec.runtime.sequence import shared_length
 
-FULL_PREFILL_CHUNK = 512
-"""The tokens of prompts that a step takes while no completion is waiting for it, unless the model's are larger."""
 WORTH_WAITING = 16
 """A request sits out a step in which another computes this many of its next tokens."""
 WORTH_A_CHECKPOINT = 128
@@ -34,9 +31,9 @@ class Limits:
     prompt_piece: int = 128
     """The prompt tokens in a step while completions are running."""
     kept_tokens: int = 0
-    """Those of ended requests, in the prefix cache."""
-    whole_prompts: bool = False
-    """If no request can come or go meanwhile, a prompt is one feed, which the model cuts as suits it best."""
+    """The tokens of ended requests in the prefix cache."""
+    idle_piece: int = 512
+    """The prompt tokens in a feed while no completion is waiting for it, unless the model's steps are larger."""
 
 
 class Engine:
@@ -57,7 +54,7 @@ class Engine:
         self.running: list[EngineRequest] = []
         """The oldest first."""
         self._depth = depth = model.depth
-        self._full_chunk = depth * max(FULL_PREFILL_CHUNK * depth, model.step_tokens)
+        self._full_chunk = depth * max(limits.idle_piece * depth, model.step_tokens)
         self._started = deque[Feed]()
         """With several ranks, a feed is at work on each."""
         self._is_cache_full = False
@@ -145,8 +142,7 @@ class Engine:
     def _prefill_budget(self) -> int:
         if any(request.wants_all_logits or not request.lacking for request in self.running):
             return self._limits.prompt_piece
-        has_outputs = any(request.wanted_outputs for request in self.running)  # A whole prompt's take gigabytes.
-        return sys.maxsize if self._limits.whole_prompts and not has_outputs else self._full_chunk
+        return self._full_chunk
 
     def _prefill_chunks(self, prefilling: list[EngineRequest]) -> Chunks:
         """The oldest prompt gets half of the budget, so that it ends. The shortest get the rest, so they end soon."""

@@ -40,7 +40,8 @@ class Feed:
         all_logits, for_candidates = bool(self.drafts), 0
         for request, chunk in self.chunks.items():
             tokens[request.sequence] = chunk + self.drafts.get(request, [])
-            outputs.update(request.wanted_outputs)
+            if request.speculation:
+                outputs |= request.speculation.outputs
             for_candidates += request.takes_candidates
         for request in self.prefilling:
             if request.wants_all_logits:

@@ -1,6 +1,6 @@
 """A request to the engine for one completion."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from time import monotonic
@@ -17,9 +17,6 @@ from vyrec.speculation.speculator import Speculation, Speculator
 from vyrec.text.completion import Completion, FinishReason
 from vyrec.text.logprobs import Score, score
 from vyrec.text.replies import Delta
-
-WORTH_A_STOP = 1024
-"""A prefill pauses where a drafter's window begins, if so many tokens before it then need no outputs."""
 
 
 class Update(NamedTuple):
@@ -108,9 +105,8 @@ class EngineRequest:
 
     @property
     def to_next_stop(self) -> int:
-        """How many of those come before its branch or its drafters' window, or else all."""
-        held = len(self.sequence)
-        return min([stop - held for stop in (self.branch, self._first_output) if stop > held], default=self.lacking)
+        """How many of those come before its branch, or else all."""
+        return max(self.branch - len(self.sequence), 0) or self.lacking
 
     @property
     def room_for_drafts(self) -> int:
@@ -121,13 +117,6 @@ class EngineRequest:
     @property
     def wants_all_logits(self) -> bool:
         return self.scores_prompt and not self.is_prefilled
-
-    @property
-    def wanted_outputs(self) -> Collection[str]:
-        """Of its next feed."""
-        if self.speculation and self.speculation.outputs and len(self.sequence) >= self._first_output:
-            return self.speculation.outputs
-        return ()
 
     @cached_property
     def takes_candidates(self) -> bool:
@@ -179,16 +168,10 @@ class EngineRequest:
         update = Update(deltas, token, () if self.alternatives is None else self._scores([whole_row(row)], [token]))
         return self._finished(update) if completion.is_complete else update
 
-    @property
-    def _first_output(self) -> int:
-        window = self.speculation and self.speculation.window
-        return len(self.wanted) - window if window and len(self.wanted) - window >= WORTH_A_STOP else 0
-
     def _verified(self, fed: Fed, rejected: int) -> dict[str, np.ndarray]:
         """The outputs for drafters, who get a position only together with the token after it."""
-        if not self._first_output < len(self.sequence) - rejected < len(self.tokens):
-            return {}
-        return {name: rows[: len(rows) - rejected].copy() for name, rows in fed.outputs.items()}
+        is_followed = len(self.sequence) - rejected < len(self.tokens)
+        return {name: rows[: len(rows) - rejected] for name, rows in fed.outputs.items() if is_followed}
 
     def _work_on(self, sequence: Sequence, speculator: Speculator | None) -> None:
         self.sequence, prompt_length = sequence, len(self.tokens) - len(self.completion.tokens)

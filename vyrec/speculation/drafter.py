@@ -10,6 +10,8 @@ import numpy as np
 from vyrec.runtime.model import TokenModel
 from vyrec.runtime.sequence import Sequence
 
+FEW_ROWS = 128
+
 
 class Draft(NamedTuple):
     """A guess at the tokens that follow a context."""
@@ -44,14 +46,18 @@ class DraftContext:
 
     def add_outputs(self, outputs: Mapping[str, np.ndarray]) -> None:
         """The engine gives those of the positions that the sequence has just gained."""
-        self._unread.append(outputs)
-        self.unread += len(next(iter(outputs.values())))
+        count = len(next(iter(outputs.values())))
+        # A few rows may wait for many rounds, and must not hold on to a step's whole array meanwhile.
+        self._unread.append({name: rows.copy() for name, rows in outputs.items()} if count <= FEW_ROWS else outputs)
+        self.unread += count
 
     def take_outputs(self) -> tuple[int, dict[str, np.ndarray]]:
         """A position, and the `Drafter.outputs` of all from there to the end of the sequence. Each comes once."""
         start, parts = len(self.sequence) - self.unread, self._unread
         self._unread, self.unread = [], 0
-        return start, {name: np.concatenate([part[name] for part in parts]) for name in (parts[0] if parts else ())}
+        if len(parts) < 2:
+            return start, dict(*parts)
+        return start, {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 class Drafter(ABC):
@@ -64,8 +70,6 @@ class Drafter(ABC):
 
     outputs: tuple[str, ...] = ()
     """The named outputs of the target's step that it reads. Each has a row for each token."""
-    window: int | None = None
-    """It needs those only for so many last positions of a prompt, though it may get more. None is all."""
     longest: int = 8
     """The most tokens in a draft."""
     is_cheap: bool = False

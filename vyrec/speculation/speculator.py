@@ -45,8 +45,6 @@ class Speculation:
         self.sequence, self.tracks = sequence, tracks
         self.outputs = {name for drafter in tracks for name in drafter.outputs}
         """Those of the target's step that they read."""
-        windows = [drafter.window for drafter in tracks if drafter.outputs]
-        self.window = max(filter(None, windows)) if windows and all(windows) else None
 
     @property
     def is_behind(self) -> bool:

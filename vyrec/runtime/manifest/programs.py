@@ -75,8 +75,13 @@ class Entry(Record):
 
     @property
     def invariant_tokens(self) -> int:
-        """In any step of up to so many tokens, a token has the same bits. Beyond a small batch, other launches run."""
-        return min(SMALL_BATCH, self.bounds["tokens"]) if self.launches else self.bounds["tokens"]
+        """In any step of up to so many tokens, a token has the same bits.
+
+        Beyond a small batch a GPU has other kernels, and it may take over the experts that it left to the host.
+        """
+        ranges = (each for dispatch in self.dispatches if dispatch.on_host for each in dispatch.cost.condition.when)
+        on_host = [most for size, least, most in ranges if size == "tokens" and least <= 1]
+        return min([self.bounds["tokens"], *on_host, *[SMALL_BATCH] * bool(self.launches)])
 
     def limit_of(self, name: str) -> int | None:
         """The values of that input must stay below it."""
