@@ -80,7 +80,13 @@ def timed(sequence: vyrec.Sequence, tokens: list[int], peaks: Peaks, clock: Any)
 def shares(pairs: list[tuple[Timed, Timed]]) -> list[float]:
     """The medians, over rounds of a plain step and another, of its time, its bytes and the three ratios."""
     rows = (
-        (own.seconds * 1e3, own.bytes / 1e6, own.seconds / plain.seconds, own.rate / plain.rate, own.arithmetic / own.seconds)
+        (
+            own.seconds * 1e3,
+            own.bytes / 1e6,
+            own.seconds / plain.seconds,
+            own.rate / plain.rate,
+            own.arithmetic / own.seconds,
+        )
         for plain, own in pairs
     )
     return list(map(statistics.median, zip(*rows, strict=True)))

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from xdsl.dialects.builtin import f32
@@ -130,12 +131,15 @@ class Kernel(Emitter):
 
     def row_blocks(self, start: Size, end: Size) -> Iterator[Value]:
         """Loops over rows `start` to `end - 1`, in the schedule's heights. A block too tall repeats its last row."""
-        *heights, lowest = self.tiling.rows
-        for height in heights:
-            count = (end - start) // height
+        lowest = self.tiling.rows[-1]
+        for height, lower in pairwise(self.tiling.rows):
+            spare = max(height - 1 - lower, 0)  # One tall block reads the other operand once, and two low ones twice.
+            count = (end - start + spare) // height
             for number in self.loop(0, count):
-                yield number * height + start + self.rows(height)
+                rows = number * height + start + self.rows(height)
+                yield rows.min(end - 1) if spare else rows
             start = start + count * height
+            start = self.scalar(start).min(end) if spare else start
         for number in self.loop(0, ceil_div(end - start, lowest)):
             rows = number * lowest + start + self.rows(lowest)
             yield rows if lowest == 1 else rows.min(end - 1)

@@ -3,6 +3,7 @@
 from vyrec.backends.choose_dots import ChooseDots
 from vyrec.backends.cpu.generate_interface import GenerateInterface
 from vyrec.backends.cpu.generate_workers import GenerateWorkers
+from vyrec.backends.cpu.pace_prefetch import PacePrefetch
 from vyrec.backends.cpu.schedules import CpuSchedules
 from vyrec.backends.cpu.unpack_once import UnpackOnce
 from vyrec.passes.backend import Hook, Lowering
@@ -11,7 +12,7 @@ LOWERING = Lowering(
     CpuSchedules,
     passes={
         # A copy has another layout, so the methods come after.
-        Hook.AFTER_TILING: (UnpackOnce(), ChooseDots()),
+        Hook.AFTER_TILING: (UnpackOnce(), PacePrefetch(), ChooseDots()),
         Hook.LAST: (GenerateWorkers(),),
     },
     on_request={GenerateInterface: GenerateWorkers.name},  # Only a library has it.

@@ -1,15 +1,13 @@
 """On a CPU, unpack a task's columns of weights once, where each block of rows would spend long on doing so again."""
 
-from collections import defaultdict
-from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import partial
 
-from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
-from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.traits import Pure
+from xdsl.ir import BlockArgument
+from xdsl.rewriter import Rewriter
 
+from vyrec.backends.cpu.row_loops import Readers, Task, tasks_with
 from vyrec.dialects import alu, loop, nn
 from vyrec.dialects.block import block, broadcast, index
 from vyrec.dialects.buffer import Buffer, layout_of
@@ -52,41 +50,10 @@ def repeats_unpacking(dot: loop.DotOp, cpu: Cpu) -> bool:
     return is_whole and has_rows and dot.b_axis.data == len(b.shape) - 1 and isinstance(dot.b, BlockArgument)
 
 
-class Task:
-    """A grid's body, whose values can be computed again before its loops."""
-
-    def __init__(self, grid: loop.GridOp, first: Operation) -> None:
-        body, self.first, self.early = grid.body.block, first, dict[Hashable, SSAValue]()
-        ops = list(body.ops)
-        self.late = {op for later in ops[ops.index(first) :] for op in later.walk()}
-
-    def formula(self, value: SSAValue) -> Hashable | None:
-        """Equal for values that are computed alike. None for one that a loop or a load has to give."""
-        op = value.op if isinstance(value, OpResult) else value.owner.parent_op()
-        if op not in self.late:
-            return value
-        if not (isinstance(value, OpResult) and op.has_trait(Pure)):
-            return None
-        operands = tuple(map(self.formula, op.operands))
-        return None if None in operands else (type(op), value.type, tuple(op.properties.items()), operands)
-
-    def put(self, op: Operation) -> SSAValue:
-        Rewriter.insert_op(op, InsertPoint.before(self.first))
-        return op.results[0]
-
-    def hoisted(self, value: SSAValue) -> SSAValue:
-        if (formula := self.formula(value)) is value or not isinstance(value, OpResult):
-            return value
-        if formula not in self.early:
-            self.early[formula] = self.put(value.op.clone({old: self.hoisted(old) for old in value.op.operands}))
-        return self.early[formula]
-
-
-def share_copy(task: Task, dots: list[tuple[scf.ForOp, loop.DotOp]], type: Buffer) -> None:
+def share_copy(task: Task, dots: Readers, type: Buffer) -> None:
     uses = zero = task.put(alu.ConstantOp.of(index, value=0))
     for rows, _ in dots:
-        iterations = task.put(alu.SubOp.of(index, task.hoisted(rows.ub), task.hoisted(rows.lb)))
-        uses = task.put(alu.AddOp.of(index, uses, iterations))
+        uses = task.put(alu.AddOp.of(index, uses, task.iterations(rows)))
     dot = dots[0][1]
     indices, limit = list(map(task.hoisted, dot.b_indices)), dot.limit and task.hoisted(dot.limit)
     copy = task.put(inherit(loop.UnpackOp.of(type, uses, dot.b, indices, limit, prefetch=dot.prefetch), dot))
@@ -95,21 +62,9 @@ def share_copy(task: Task, dots: list[tuple[scf.ForOp, loop.DotOp]], type: Buffe
         Rewriter.replace_op(dot, dot.but(b=copy, b_indices=[columns, zero], limit=None, b_axis=1, prefetch=0))
 
 
-def unpack_once(grid: loop.GridOp, cpu: Cpu) -> None:
-    loops = [op for op in grid.body.block.ops if isinstance(op, scf.ForOp)]
-    dots = [(rows, op) for rows in loops for op in rows.body.block.ops if isinstance(op, loop.DotOp)]
-    if not (dots := [(rows, dot) for rows, dot in dots if repeats_unpacking(dot, cpu)]):
-        return
-    task, room, alike = (
-        Task(grid, dots[0][0]),
-        cpu.l2,  # A task's copies must stay in this cache.
-        defaultdict[Hashable, list[tuple[scf.ForOp, loop.DotOp]]](list),
-    )
-    for rows, dot in dots:
-        read = tuple(map(task.formula, filter(None, (dot.b, *dot.b_indices, dot.limit))))
-        if None not in (*read, task.formula(rows.lb), task.formula(rows.ub)):
-            alike[read].append((rows, dot))
-    for sharing in alike.values():
+def unpack_once(task: Task, groups: list[Readers], cpu: Cpu) -> None:
+    room = cpu.l2  # A task's copies must stay in this cache.
+    for sharing in groups:
         b, columns = layout_of(sharing[0][1].b), broadcast(sharing[0][1].b_indices.types)[1]
         if (size := columns * unpacked(b.format).row_bytes(b.shape[-1])) <= room:
             room -= size
@@ -122,6 +77,5 @@ class UnpackOnce(BackendPass):
 
     def rewrite(self, module: ModuleOp) -> None:
         if isinstance(target := target_of(module), Cpu):
-            for grid in [grid for kernel in module.ops for body in kernel.regions for grid in body.ops]:
-                if isinstance(grid, loop.GridOp):
-                    unpack_once(grid, target)
+            for task, groups in tasks_with(module, partial(repeats_unpacking, cpu=target)):
+                unpack_once(task, groups, target)

@@ -14,6 +14,7 @@ from vyrec.dialects import alu, exec, loop, vec
 from vyrec.dialects.block import TilesType, broadcast, index
 from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.emitter import Value, Variable
+from vyrec.dialects.loop import WHOLE_PANEL
 from vyrec.errors import CompileError
 from vyrec.passes.vec.vectorise.affine import Index, IndexEmitter
 from vyrec.passes.vec.vectorise.copies import await_copies, copy_rows, prefetch_rows, publish
@@ -68,6 +69,8 @@ class KernelLowering:
         self.warps: dict[SSAValue, tuple[int, ...]] = {}
         """Of each value in tiles: those of the `loop.zero_tiles` that it comes from."""
         self.tasks, self.workgroup = e.affine(0), Workgroup(e, loop.Ways(*grid.ways.data))
+        self.place: tuple[Value, Index, Index] | None = None
+        """The task's number, and its index and the count on the grid's last axis."""
         self.occupancy = grid.occupancy.data
         if self.workgroup.size > target.subgroups:
             raise CompileError(
@@ -170,6 +173,7 @@ class KernelLowering:
             for count, argument in reversed(list(zip(counts, op.body.block.args, strict=True))):
                 number, rest = (rest % count, rest // count) if argument.index else (rest, rest)
                 self.values[argument] = [[number]]
+            self.place = (task, self.at(op.body.block.args[-1]), counts[-1]) if counts else None
             self.lower_all(op.body.block)
 
     def own_tasks(self) -> Iterator[Value]:
@@ -334,6 +338,22 @@ class KernelLowering:
         walk = Product(self.e, self.workgroup, matrix, [], matrix, vectors, [None] * width, depth, axis, **settings)
         return unpack(walk, None if op.limit is None else self.at(op.limit), self.at(op.uses), copy)
 
+    def pace(self, op: loop.DotOp) -> tuple[Value, Value] | None:
+        """Only within a worker's run of tasks, and within one matrix, does a task ask for the next one's weights."""
+        if not (op.pace and self.place and self.target.runs_task_ranges and (panels := layout_of(op.b).panels)):
+            return None
+        (task, column, columns), (begin, end) = self.place, self.e.arguments[-2:]
+        start, length = (self.at(part).value() for part in op.pace)
+        is_first = task.equals(begin) | column.value().equals(0)
+        is_last = (task + 1).equals(end) | (column + 1).value().equals(columns.value())
+        is_own, others = start < WHOLE_PANEL, max(broadcast(op.b_indices.types)[1] // panels.rows - 1, 0)
+        # A run's first task fetches all its own panels, and the later blocks of its last have only those to ask for.
+        is_whole = (is_own & is_first) | ((start >= WHOLE_PANEL) & is_last)
+        start = is_own.select(start, start + others * WHOLE_PANEL)
+        return is_whole.select(0, start), is_whole.select(
+            WHOLE_PANEL, length
+        )
+
     def dot(self, op: loop.DotOp) -> Registers:
         height, width = shape = self.shape(*op.a_indices.types, *op.b_indices.types)
         if in_tiles := isinstance(op.result.type, TilesType):
@@ -363,6 +383,7 @@ class KernelLowering:
                 method=op.method.data,
                 prefetches_to_l2=self.target.copies_asynchronously,
                 warps=self.warps.get(op.result, op.warps.data),
+                pace=self.pace(op),
             )
             if in_tiles:
                 accumulate_tiles(product, sums, limit, self.target)

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from vyrec.dialects import simt
 from vyrec.dialects.emitter import Value, Variable
+from vyrec.dialects.loop import WHOLE_PANEL
 from vyrec.errors import CompileError
 from vyrec.passes.vec.vectorise.affine import Index, IndexEmitter
 from vyrec.passes.vec.vectorise.in_place import InPlace
@@ -50,6 +51,8 @@ class Product:
     """Whether the target has `simt.prefetch`, which must stay within a buffer."""
     filled: Index | None = None
     """If given, `b` counts as zero from this depth on, whatever it holds."""
+    pace: tuple[Value, Value] | None = None
+    """The start and the length of what to prefetch, from the start of each panel, as `loop.dot` measures them."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -120,10 +123,13 @@ class Product:
             return
         *strides, block = layout.byte_strides(self.b.sizes)
         size = block * span // layout.format.weights
-        starts = {}
+        starts, done = {}, None
+        if self.pace and self.depth.known:
+            begin, length = (part * n // WHOLE_PANEL for part, n in zip(self.pace, (strides[-1], size), strict=True))
+            done = self.e.affine(begin + (k // span).value() * length)
         for *outer, column, first in self.vectors:
             start = sum(i * n for i, n in zip((*outer, column.uniform // layout.panels.rows), strides, strict=True))
-            start += (first + k) // span * size
+            start += (first + k) // span * size if done is None else first // span * size + done
             starts[start.symbols, start.constant] = start
         for start in starts.values():
             for line in range(0, size, CACHE_LINE):
