@@ -4,18 +4,20 @@
 A step's distinct weights count each expert that its tokens really choose once. Their rate is given as a share of the
 rate at which plain decoding reads weights, in steps that take turns with it. `arithmetic` is the share of the step's
 time that its products take at the CPU's peak. A model with a tokenizer reads English, and a yardstick random tokens.
-The exit status is 1 if a step of up to 8 tokens has neither share at 0.8.
+The exit status is 1 if a step of up to 8 tokens has a rate under 0.8, unless arithmetic bounds it: its share is then
+at least 0.4, as in a prefill. For a kernel, both shares are of its own time.
 """
 
 import argparse
 import os
 import pydoc_data.topics
-import statistics
 import sys
 import time
-from collections import Counter
+from collections import defaultdict
+from collections.abc import Callable
+from itertools import starmap
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,7 +27,7 @@ from vyrec.runtime.step import step_of
 from vyrec.targets import from_text
 from vyrec.tools.roofline import Peaks, measure_peaks
 
-LEAST_SHARE, JUDGED_TOKENS = 0.8, 8
+LEAST_RATE, BOUND_BY_ARITHMETIC, JUDGED_TOKENS = 0.8, 0.4, 8
 
 
 class Timed(NamedTuple):
@@ -53,7 +55,7 @@ def distinct_bytes(dispatch: Dispatch, tokens: int, routing: dict[str, np.ndarra
     return sum(use.size * min(use.fraction * parts, 1) for use in dispatch.cost.weights)
 
 
-def timed(sequence: vyrec.Sequence, tokens: list[int], peaks: Peaks, clock: Any) -> Timed:
+def timed(sequence: vyrec.Sequence, tokens: list[int], peaks: Peaks, clock: Callable[[], float]) -> Timed:
     """The marking and the taking back count too. It leaves the sequence as it was."""
     model, start = sequence.model, len(sequence)
     with sequence.fork() as fork:
@@ -66,7 +68,7 @@ def timed(sequence: vyrec.Sequence, tokens: list[int], peaks: Peaks, clock: Any)
             if drafts:
                 fork.truncate(start + 2)
             seconds = clock() - began
-    totals = Counter[tuple[str, str]]()
+    totals = defaultdict[tuple[str, str], float](float)
     for dispatch, busy in zip(step_of(model.manifest).dispatches, ticks, strict=True):
         if busy:
             cost, kernel = dispatch.cost, dispatch.kernel
@@ -78,18 +80,13 @@ def timed(sequence: vyrec.Sequence, tokens: list[int], peaks: Peaks, clock: Any)
 
 
 def shares(pairs: list[tuple[Timed, Timed]]) -> list[float]:
-    """The medians, over rounds of a plain step and another, of its time, its bytes and the three ratios."""
-    rows = (
-        (
-            own.seconds * 1e3,
-            own.bytes / 1e6,
-            own.seconds / plain.seconds,
-            own.rate / plain.rate,
-            own.arithmetic / own.seconds,
-        )
-        for plain, own in pairs
-    )
-    return list(map(statistics.median, zip(*rows, strict=True)))
+    """The table's columns: medians over the rounds, each of a plain step and another."""
+
+    def row(plain: Timed, own: Timed) -> tuple[float, ...]:
+        ratios = own.seconds / plain.seconds, own.rate / plain.rate, own.arithmetic / own.seconds
+        return own.seconds * 1e3, own.bytes / 1e6, *ratios
+
+    return np.median(list(starmap(row, pairs)), 0).tolist()
 
 
 def main() -> None:
@@ -106,7 +103,7 @@ def main() -> None:
     options = {name: getattr(args, name) for name in ("threads", "weights", "target")}
     longest, clock = max(args.tokens) + 1, time.process_time if args.threads == 1 else time.perf_counter
     plugin, context = Path(__file__).with_name("routing.py"), args.depth + args.rounds + longest
-    with vyrec.load(args.source, context=context, plugins=plugin, **options) as model:
+    with vyrec.load(args.source, context=context, plugins=plugin, speculate="off", **options) as model:
         peaks, text = measure_peaks(from_text(model.manifest.target), model.device), text_for(model, context)
         (sequence := model.sequence()).feed(text[: args.depth])
         rounds: dict[int, list[tuple[Timed, Timed]]] = {count: [] for count in (1, *args.tokens)}
@@ -120,7 +117,8 @@ def main() -> None:
     row, slow = "| {} | {:.2f} | {:.0f} | {:.2f} | {:.2f} | {:.2f} |", []
     for count, pairs in rounds.items():
         print(row.format(count, *(found := shares(pairs))))
-        slow += [count] * (count <= JUDGED_TOKENS and max(found[-2:]) < LEAST_SHARE)
+        *_, rate, arithmetic = found
+        slow += [count] * (count <= JUDGED_TOKENS and rate < LEAST_RATE and arithmetic < BOUND_BY_ARITHMETIC)
         kernels = {name: shares([(plain, own.kernels[name]) for plain, own in pairs]) for name in pairs[0][1].kernels}
         for name in sorted(kernels, key=kernels.__getitem__, reverse=True)[: args.profile]:
             print(row.format(name, *kernels[name]))

@@ -28,7 +28,7 @@ from vyrec.dialects.syntax import Flag, Int, Items, Op, ops_in
 from vyrec.formats.catalogue import F16, U32
 
 WHOLE_PANEL = 1 << 20
-"""In the `pace` of a `loop.dot`."""
+"""In the `ahead` and the `pace` of a `loop.dot`."""
 ZERO = Int(0)
 
 
@@ -300,8 +300,8 @@ class DotOp(Op):
     then fit float16. If its depth is not a constant, it reads all of both buffers' depth, and `a` must be finite
     throughout.
 
-    On a CPU it asks for the panels of `b` as it reads them, `prefetch` bytes ahead. With a `pace`, a start and a length
-    in units of which 2²⁰ make a panel, it asks for that stretch instead. Beyond its own panels lie the next task's.
+    On a CPU it asks for the panels of `b` as it reads them, `prefetch` bytes ahead. With `ahead` and `pace` it asks
+    instead for a stretch of that start and length, where 2²⁰ is a panel. Beyond its own panels lie the next task's.
     """
 
     name = "loop.dot"
@@ -312,7 +312,8 @@ class DotOp(Op):
     b = operand_def(Buffer)
     b_indices = var_operand_def()
     limit = opt_operand_def(index)
-    pace = var_operand_def(index)
+    ahead = opt_operand_def(index)
+    pace = opt_operand_def(index)
     b_axis = prop_def(Int)
     columns = prop_def(Int, default_value=ZERO)
     unroll = prop_def(Int, default_value=Int(1))
@@ -339,7 +340,7 @@ class DotOp(Op):
         self.require(self.start.type == self.result.type and is_f32, "sums are f32 blocks")
         self.require(self.terms.data in (1, 2), "terms must be 1 or 2")
         self.require(self.unroll.data > 0 and self.columns.data >= 0, "unroll and columns must be positive")
-        self.require(len(self.pace) in (0, 2), "a pace is a start and a length")
+        self.require((self.ahead is None) == (self.pace is None), "`ahead` and `pace` come together")
         verify_warps(self)
         if isinstance(self.result.type, TilesType):
             self.require(not self.warps.data, "tiles get their warps from loop.zero_tiles")

@@ -22,7 +22,7 @@ from vyrec.passes.backend import BackendPass
 
 def streams_panels(dot: loop.DotOp) -> bool:
     is_shared = broadcast(dot.b_indices.types)[0] == 1
-    return bool(dot.prefetch.data and layout_of(dot.b).panels and is_shared) and not dot.pace
+    return bool(dot.prefetch.data and layout_of(dot.b).panels and is_shared) and dot.pace is None
 
 
 def before(anchor: Operation, kind: type[Op], *operands: SSAValue | int) -> SSAValue:
@@ -51,7 +51,7 @@ def pace(task: Task, readers: Readers) -> None:
         number = before(dot, alu.SubOp, rows.body.block.args[0], rows.lb)
         done = before(dot, alu.AddOp, earlier, before(dot, alu.MulOp, number, height))
         start = before(dot, alu.AddOp, origin, before(dot, alu.MulOp, done, a_row))
-        Rewriter.replace_op(dot, dot.but(pace=[start, before(dot, alu.MulOp, a_row, height)]))
+        Rewriter.replace_op(dot, dot.but(ahead=start, pace=before(dot, alu.MulOp, a_row, height)))
 
 
 @dataclass(frozen=True)

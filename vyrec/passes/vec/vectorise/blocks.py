@@ -340,19 +340,18 @@ class KernelLowering:
 
     def pace(self, op: loop.DotOp) -> tuple[Value, Value] | None:
         """Only within a worker's run of tasks, and within one matrix, does a task ask for the next one's weights."""
-        if not (op.pace and self.place and self.target.runs_task_ranges and (panels := layout_of(op.b).panels)):
+        panels = layout_of(op.b).panels
+        if not (op.ahead and op.pace and panels and self.place and self.target.runs_task_ranges):
             return None
         (task, column, columns), (begin, end) = self.place, self.e.arguments[-2:]
-        start, length = (self.at(part).value() for part in op.pace)
+        start, length = (self.at(part).value() for part in (op.ahead, op.pace))
         is_first = task.equals(begin) | column.value().equals(0)
         is_last = (task + 1).equals(end) | (column + 1).value().equals(columns.value())
         is_own, others = start < WHOLE_PANEL, max(broadcast(op.b_indices.types)[1] // panels.rows - 1, 0)
         # A run's first task fetches all its own panels, and the later blocks of its last have only those to ask for.
         is_whole = (is_own & is_first) | ((start >= WHOLE_PANEL) & is_last)
         start = is_own.select(start, start + others * WHOLE_PANEL)
-        return is_whole.select(0, start), is_whole.select(
-            WHOLE_PANEL, length
-        )
+        return is_whole.select(0, start), is_whole.select(WHOLE_PANEL, length)
 
     def dot(self, op: loop.DotOp) -> Registers:
         height, width = shape = self.shape(*op.a_indices.types, *op.b_indices.types)
