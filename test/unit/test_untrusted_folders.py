@@ -74,6 +74,18 @@ def test_a_checkpoints_config_names_none_of_its_code(model, artifact, source, pl
     assert isinstance(opened(model / "inner.vyrec"), ArtifactSource)  # `vyrec compile .` leaves one there.
 
 
+@pytest.mark.parametrize("draft", ["inner.vyrec", "model.mlir", "draft.toml"])
+def test_a_checkpoints_config_names_none_of_its_code_as_a_draft(model, artifact, draft):
+    (model / "model.mlir").write_text("builtin.module {}")
+    (model / "draft.toml").write_text("[model]\nsource = 'inner.vyrec'")
+    shutil.copytree(artifact, model / "inner.vyrec")
+    (config := model / "config.toml").write_text(f"[model]\nsource = '.'\n[compile]\ndraft = '{draft}'")
+    with pytest.raises(vyrec.ConfigError, match="names the draft .* no code from a checkpoint's folder"):
+        opened(config)
+    config.write_text("[model]\nsource = '.'\n[compile]\ndraft = '.'")
+    assert opened(config).checkpoint.path == model / "config.json"
+
+
 def test_a_gguf_file_makes_a_checkpoints_folder_only_of_a_download(tmp_path):
     write_gguf(tmp_path / "m.gguf", "llama", num_hidden_layers=1)
     config = write_config(tmp_path, "m.gguf", "mine.py")

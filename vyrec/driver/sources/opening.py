@@ -117,6 +117,11 @@ def configured_source(path: Path, given: Options, weights: bool) -> tuple[Source
                 f"{path} names the code {found.name}, which lies with the model in {folder}, and {NEVER}. "
                 "If you made it, name it in place of the config, or move both to another folder."
             )
+        if (draft := config.options.draft) and may_run_code(Path(draft)) and lies_in(draft, Path(folder)):
+            raise ConfigError(
+                f"{path} names the draft {draft}, which is no checkpoint and lies with the model in {folder}, and "
+                f"{NEVER}. If you made it, name it with --draft, and take it out of the config."
+            )
     for plugin in config.options.plugins:
         notify(f"{path} loads the plugin {plugin}")  # A stranger's config must not run code unseen.
     return found, options
@@ -186,6 +191,12 @@ def refuse_unsupported(checkpoint: Checkpoint, options: Options) -> None:
     with (toolchain := Toolchain(options)).active():
         _ = toolchain.plan
         build_model(checkpoint)
+
+
+def may_run_code(path: Path) -> bool:
+    if is_model_file(path.name) or not path.is_absolute():  # A config's other names are hub ids.
+        return False
+    return path.suffix.lower() == ".toml" or looks_compiled(path) or looks_like_ir(path)
 
 
 def looks_compiled(path: Path) -> bool:
