@@ -9,6 +9,8 @@ from support import write_gguf
 from support.logits import TOKENS, assert_close, reference_logits
 
 import vyrec
+from vyrec.dialects.shortcuts import SEGMENTS
+from vyrec.dialects.upgrade import CURRENT_OPS, OLD_OPS
 from vyrec.runtime.artifact import read_artifact
 
 STORED = sorted((Path(__file__).parents[1] / "releases").glob("*/*"))
@@ -31,3 +33,11 @@ def test_costs_give_the_totals_that_older_manifests_list(stored):
         assert (new.weight_bytes, new.parameters) == (old["weight_bytes"], old["parameters"])
         assert new.operations == (0 if new.layer == "head" else old["operations"])
         assert sum(read.row_bytes for read in new.cache_reads) == sum(read[0] for read in old.get("cache_reads", ()))
+
+
+@pytest.mark.parametrize("name", sorted(OLD_OPS.keys() & CURRENT_OPS.keys()))
+def test_the_old_syntax_of_an_op_includes_todays(name):
+    """All text is parsed with it."""
+    old, current = (ops[name].get_irdl_definition() for ops in (OLD_OPS, CURRENT_OPS))
+    assert old.properties.keys() >= current.properties.keys() - {SEGMENTS}
+    assert dict(old.operands).keys() >= dict(current.operands).keys()

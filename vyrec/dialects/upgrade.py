@@ -268,6 +268,8 @@ class OldSparseAttention(OldOp):
     scale = prop_def(Real)
     window = opt_prop_def(Int)
     ratio = prop_def(Int, default_value=Int(1))
+    pool = prop_def(Int, default_value=Int(1))
+    block = prop_def(Int, default_value=Int(1))
     pairs = prop_def(StringAttr, default_value=StringAttr("adjacent"))
     irdl_options = OPTIONAL_OPERANDS
 

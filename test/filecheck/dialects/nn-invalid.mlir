@@ -353,3 +353,17 @@ nn.program @p {inputs = ["x", "w", "e"], outputs = []} (%x: !nn.tensor<[1, 8], f
   %0 = nn.matmul %x, %w experts %e {routing = [2, "softmax", 1, 1, 1]} : !nn.tensor<[1, 2, 8], f32>
   nn.output[]
 }
+
+// -----
+nn.program @p {inputs = ["x", "i"], outputs = []} (%x: !nn.tensor<[2, 3], f32>, %i: !nn.tensor<[2, 3], u32>) {
+  // expected-error @+1 {{nn.concat: x1 is u32, expected numbers}}
+  %0 = nn.concat[%x, %i] : !nn.tensor<[2, 6], f32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = ["x", "i"], outputs = []} (%x: !nn.tensor<[2, 3], f32>, %i: !nn.tensor<[2], u32>) {
+  // expected-error @+1 {{nn.take_rows: `back` cannot be negative}}
+  %0 = nn.take_rows %x, %i {back = -1} : !nn.tensor<[2, 3], f32>
+  nn.output[]
+}

@@ -22,3 +22,18 @@ nn.program @p {inputs = ["q", "a", "i"], outputs = []} (%q: !q, %a: !nn.tensor<[
   %0 = nn.rotary_attention %q, %a, %i, %i, %i, %q, %q {scale = 0.5, pairs = "halves", window = 64} : !q
   nn.output[]
 }
+
+// -----
+!q = !nn.tensor<[2, 1, 8], f32>
+nn.program @p {inputs = ["q", "c", "i"], outputs = []} (%q: !q, %c: !nn.tensor<[3, 1, 64, 8], f32>, %i: !nn.tensor<[2], u32>) {
+  // expected-error @+1 {{nn.sparse_attention: a block of tokens sees only a window}}
+  %0 = nn.sparse_attention %q, %i rows %c tables %i pages %i {scale = 0.5, block = 2} : !q
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.cache: only a sliding-window cache takes `shared`}}
+  %0 = nn.cache {shared = true} : !nn.tensor<[cache_pages, 1, 64, 8], f32>
+  nn.output[]
+}

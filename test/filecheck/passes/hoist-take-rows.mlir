@@ -55,3 +55,14 @@ nn.program @not_when_a_matrix_could_pass_for_rows {inputs = ["w", "rows"], outpu
   %y = nn.take_rows %m, %rows : !few
   nn.output[%y]
 }
+
+// CHECK-LABEL: @rows_from_further_back_stay_those
+// CHECK-NEXT: %[[TAKEN:.*]] = nn.take_rows %a, %rows {back = 2}
+// CHECK-NEXT: nn.rms_norm %[[TAKEN]]
+// CHECK-NEXT: %z = nn.take_rows %a, %rows :
+nn.program @rows_from_further_back_stay_those {inputs = ["a", "rows"], outputs = ["y", "z"], bounds = [["tokens", 8], ["outputs", 8]]} (%a: !all, %rows: !rows) {
+  %x = nn.rms_norm %a {eps = 0.5} : !all
+  %y = nn.take_rows %x, %rows {back = 2} : !few
+  %z = nn.take_rows %a, %rows : !few
+  nn.output[%y, %z]
+}

@@ -47,7 +47,7 @@ def is_stream(op: Operation) -> bool:
     if isinstance(op, nn.RepeatOp | nn.MixStreamsOp):
         return True
     return isinstance(op, nn.AddOp | nn.EmbedOp) and not all(
-        isinstance(use.operation, nn.AddOp | nn.MixStreamsOp) for use in op.result.uses
+        isinstance(use.operation, nn.AddOp | nn.MapOp | nn.MixStreamsOp) for use in op.result.uses
     )
 
 
