@@ -330,6 +330,15 @@ def test_a_prompt_is_cut_alike_with_drafters_and_without(tapped):
     assert [len(tokens) for call in submit.call_args_list for tokens in call.args[0].values()] == [900, 900]
 
 
+@pytest.mark.parametrize(("invariant_tokens", "cached"), [(512, 10), (8, 29)])
+def test_a_drafter_shortens_a_prefix_hit_only_if_that_keeps_the_bits(model, monkeypatch, invariant_tokens, cached):
+    monkeypatch.setattr(model, "_invariant_tokens", invariant_tokens)
+    (drafter := Rigged([], [(0, 0)])).resumable = lambda *_: 10
+    with drafting(model, drafter):
+        served(model, requests := [request(model, PROMPT[:30], 2, seed=0) for _ in range(2)], arrivals=[5])
+    assert requests[1].cached_tokens == cached
+
+
 def test_outputs_do_not_pile_up_while_no_drafts_are_wanted(tapped):
     drafter = Reader([], [])
     drafter.longest = 0

@@ -84,7 +84,10 @@ class Drafter(ABC):
         return model.outputs.keys() >= set(cls.outputs)
 
     def resumable(self, sequence: Sequence, tokens: list[int], length: int) -> int:
-        """How many of `tokens` a new context may take over from `sequence`, which has the first `length` of them."""
+        """How many of `tokens` a new context may take over from `sequence`, which has the first `length` of them.
+
+        It is not asked on a GPU, where computing them again could change the answer.
+        """
         return length
 
     def serves(self, context: DraftContext) -> bool:

@@ -76,6 +76,8 @@ class Speculator:
 
     def resumable(self, sequence: Sequence, tokens: list[int], length: int) -> int:
         """What all drafters allow, as `Drafter.resumable` gives it."""
+        if sequence.model.invariant_tokens < sequence.model.step_tokens:
+            return length  # Tokens that are computed again would get other bits than without drafters.
         for drafter in self.drafters:
             length = drafter.resumable(sequence, tokens, length)
         return length
