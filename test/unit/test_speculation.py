@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from support import gqa_variants, qwen3_5, write_hub
+from support.drafter_files import write_small
 from support.mla_relatives import write_relative
-from support.named_outputs import write_family
 from support.rollback import TEXT, counting
 from support.speculation import TOKENS, Rigged, check_same, drafting, drawn_batch, every_round, request, served, totals
 from support.tiny_runs import write_tiny
@@ -25,6 +25,7 @@ from vyrec.runtime.budget import pages_for
 from vyrec.runtime.step import step_of
 from vyrec.speculation.drafter import Draft, Drafter
 from vyrec.speculation.lookup import LookupDrafter, PredictionDrafter
+from vyrec.speculation.mtp import STATE
 from vyrec.speculation.policy import AdaptivePolicy
 from vyrec.speculation.smaller_model import SmallerModelDrafter
 from vyrec.speculation.speculator import MOST_UNREAD
@@ -278,7 +279,7 @@ def test_a_draft_that_makes_the_step_fail_is_dropped(tmp_path):
 class Reader(Rigged):
     """It notes each row that it is given, with the tokens up to the one after it."""
 
-    outputs = ("first",)
+    outputs = (STATE,)
 
     def __init__(self, texts, rounds):
         super().__init__(texts, rounds)
@@ -294,14 +295,12 @@ class Reader(Rigged):
             start, outputs = context.take_outputs()
             assert len(context.tokens) > len(context.sequence) and context.state in (None, start)
             context.state = len(context.sequence)
-            self.read.setdefault(context, []).append((start, outputs["first"]))
+            self.read.setdefault(context, []).append((start, outputs[STATE]))
 
 
 @pytest.fixture(scope="module")
 def tapped(tmp_path_factory):
-    write_tiny((folder := tmp_path_factory.mktemp("tapped")) / "model")
-    source, plugin = write_family(folder)
-    with vyrec.load(source, plugins=[plugin], precision="exact") as model:
+    with vyrec.load(write_small(tmp_path_factory.mktemp("tapped"), "v3").target, precision="exact") as model:
         yield model
 
 
@@ -317,7 +316,7 @@ def test_a_drafter_reads_the_outputs_of_each_verified_position_once(tapped):
     assert requests[2].cached_tokens == 399
     for each in requests:
         (parts,) = (parts for context, parts in drafters[0].read.items() if context.tokens is each.tokens)
-        expected = tapped.sequence().feed(each.tokens[:-1], outputs=["first"])["first"]
+        expected = tapped.sequence().feed(each.tokens[:-1], outputs=[STATE])[STATE]
         assert_array_equal(np.concatenate([rows for _, rows in parts]), expected[each.cached_tokens :])
 
 
