@@ -74,8 +74,10 @@ def test_the_tensors_decide_and_not_the_config(tmp_path):
 
 def test_a_smaller_model_with_an_mtp_layer_is_still_a_smaller_model(tmp_path):
     model, smaller = (write_small(tmp_path / str(width), "v3", hidden_size=width).target for width in (42, 21))
-    source, options = asked(model, draft=smaller)
-    assert (source.drafter, options.draft) == (None, str(smaller))
+    (config := tmp_path / "smaller.toml").write_text(f'[model]\nsource = "{smaller}"')
+    for draft in (smaller, config):
+        source, options = asked(model, draft=draft)
+        assert (source.drafter, options.draft) == (None, str(draft))
     source, options = asked(model, draft=model)
     assert (source.drafter.checkpoint.path, options.draft) == (model / "config.json", None)
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from vyrec.driver.options import Options
 from vyrec.driver.sources.kinds import CheckpointSource, OwnDrafter, Source
-from vyrec.errors import ConfigError
+from vyrec.errors import ConfigError, Error
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.draft_tensors import KINDS, drafter_in, is_drafter_for
 from vyrec.formats.sources import open_checkpoint
@@ -15,7 +15,12 @@ def with_asked_drafter(source: Source, options: Options, *, download: bool) -> t
     if (name := options.speculate or "auto") not in ("auto", *KINDS):
         return source, options
     target = source.checkpoint if isinstance(source, CheckpointSource) else None
-    file = open_checkpoint(options.draft, weights=False, drafts=True) if options.draft else None
+    try:
+        file = open_checkpoint(options.draft, weights=False, drafts=True) if options.draft else None
+    except Error:
+        if name == "auto":  # A smaller model may be any source. If it is none, loading it says why.
+            return source, options
+        raise
     if file and name == "auto" and not is_drafter_for(file, target):
         return source, options
     if not isinstance(source, CheckpointSource):
