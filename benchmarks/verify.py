@@ -22,9 +22,10 @@ from typing import NamedTuple
 import numpy as np
 
 import vyrec
-from vyrec.runtime.manifest import Dispatch
+from vyrec.runtime.manifest import Cost, Dispatch
 from vyrec.runtime.step import step_of
 from vyrec.targets import from_text
+from vyrec.tools.bench.profile import rows_read
 from vyrec.tools.roofline import Peaks, measure_peaks
 
 LEAST_RATE, BOUND_BY_ARITHMETIC, JUDGED_TOKENS = 0.8, 0.4, 8
@@ -55,6 +56,12 @@ def distinct_bytes(dispatch: Dispatch, tokens: int, routing: dict[str, np.ndarra
     return sum(use.size * min(use.fraction * parts, 1) for use in dispatch.cost.weights)
 
 
+def operations_of(cost: Cost, positions: range) -> int:
+    """On weights, and on the KV cache."""
+    attending = sum(rows_read(read, positions)[0] * read.operations for read in cost.kv_reads)
+    return len(positions) * cost.row_operations + attending
+
+
 def timed(sequence: vyrec.Sequence, tokens: list[int], peaks: Peaks, clock: Callable[[], float]) -> Timed:
     """The marking and the taking back count too. It leaves the sequence as it was."""
     model, start = sequence.model, len(sequence)
@@ -74,7 +81,9 @@ def timed(sequence: vyrec.Sequence, tokens: list[int], peaks: Peaks, clock: Call
             cost, kernel = dispatch.cost, dispatch.kernel
             totals[kernel, "seconds"] += seconds * busy / ticks.sum()
             totals[kernel, "bytes"] += distinct_bytes(dispatch, drafts + 1, routing)
-            totals[kernel, "arithmetic"] += (drafts + 1) * cost.row_operations / peaks.peak(cost.arithmetic)
+            totals[kernel, "arithmetic"] += operations_of(cost, range(start + 1, start + len(tokens))) / peaks.peak(
+                cost.arithmetic
+            )
     kernels = {kernel: Timed(*(totals[kernel, field] for field in Timed._fields[:3]), {}) for kernel, _ in totals}
     return Timed(seconds, *np.sum([each[1:3] for each in kernels.values()], 0).tolist(), kernels)
 
@@ -97,10 +106,12 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)), help="with 1, it takes CPU time")
     parser.add_argument("--weights")
+    parser.add_argument("--memory", help="a budget, under which experts are read in place")
+    parser.add_argument("--disable-pass", dest="disable_passes", action="append", default=[])
     parser.add_argument("--target", default="cpu")
     parser.add_argument("--profile", type=int, default=0, metavar="N", help="list each step's N longest kernels too")
     args = parser.parse_args()
-    options = {name: getattr(args, name) for name in ("threads", "weights", "target")}
+    options = {name: getattr(args, name) for name in ("threads", "weights", "memory", "disable_passes", "target")}
     longest, clock = max(args.tokens) + 1, time.process_time if args.threads == 1 else time.perf_counter
     plugin, context = Path(__file__).with_name("routing.py"), args.depth + args.rounds + longest
     with vyrec.load(args.source, context=context, plugins=plugin, speculate="off", **options) as model:

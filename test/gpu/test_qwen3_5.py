@@ -35,4 +35,9 @@ def test_sequences_that_share_steps_are_forked_and_rewound(target, tmp_path, pre
         feed({first: 1, second: 1, fork: 2})
         first.truncate(21)
         feed({first: 3, second: 50, fork: 1})
+        assert first.reserve_drafts(8) == 8  # With the anchor, too many for a small batch.
+        feed({first: 9})
+        assert first.resumable(28) == 28
+        first.truncate(28)
+        feed({first: 2})
         check_small_steps(model, TOKENS, starts=(60,))

@@ -1,14 +1,19 @@
 """Any number of drafts can be taken back, from every kind of cache, with the same bits and nothing computed again."""
 
+import shutil
+
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from support import gqa_variants, qwen3_5, write_hub
 from support.mla_relatives import write_relative
 from support.rollback import TEXT, check_few_drafts, counting, drafted, verify
+from support.speculation import Rigged, drafting, request
+from support.tiny_runs import write_tiny
 from support.v41 import write_v41_hub
 
 import vyrec
+from vyrec.engine.engine import Engine, Limits
 from vyrec.runtime import budget, machine
 from vyrec.runtime.sliding_caches import SLACK
 from vyrec.runtime.step import step_of
@@ -51,6 +56,14 @@ def long_drafts(monkeypatch):
 def fed(model, length):
     (sequence := model.sequence()).feed(TEXT[:length])
     return sequence
+
+
+def load_within(source, model, tokens, monkeypatch):
+    """With memory for a KV cache of so many tokens."""
+    step = step_of(model.manifest)
+    room = step.weight_bytes + step.arena_bytes + budget.pages_for(step, tokens) * step.page_bytes
+    monkeypatch.setattr(machine, "available_memory", lambda: room)
+    return vyrec.load(source, precision="exact", context=200, speculate="off")
 
 
 def pages_in_use(model):
@@ -120,14 +133,37 @@ def test_a_feed_beyond_the_drafts_frees_their_states(model):
 
 @only_recurrent
 def test_drafts_stay_within_the_budget(source, model, expected, monkeypatch):
-    step = step_of(model.manifest)
-    room = step.weight_bytes + step.arena_bytes + budget.pages_for(step, 256) * step.page_bytes
-    monkeypatch.setattr(machine, "available_memory", lambda: room)
-    with vyrec.load(source, precision="exact", context=200) as small:
+    with load_within(source, model, 256, monkeypatch) as small:
         first, second = fed(small, 9), fed(small, 9)
         counts = {sequence: sequence.reserve_drafts(8) for sequence in (first, second)}
         assert 8 > counts[first] > counts[second]
         verify(small, {sequence: (count, 0) for sequence, count in counts.items()}, expected)
+
+
+@only_recurrent
+def test_cached_prefixes_make_way_for_drafts(source, model, monkeypatch):
+    write_tiny(folder := source.with_name("with-tokenizer"))
+    shutil.copytree(source, folder, dirs_exist_ok=True)
+    with load_within(folder, model, 512, monkeypatch) as small, drafting(small, Rigged([], [(4, 0)])):
+        engine = Engine(small, Limits(kept_tokens=4096))
+        with pytest.raises(vyrec.ContextError):
+            for token in range(96):
+                (cached := small.sequence()).feed([token])
+                engine.prefix_cache.keep(cached)
+        engine.submit([last := request(small, [95, 1], 20)])
+        last.deliver = lambda _: None
+        while engine.admit():
+            engine.step()
+    assert last.counts.drafted > 2 * 20
+
+
+@only_recurrent
+def test_drafts_that_were_set_aside_are_dropped_by_a_new_mark(model, expected):
+    sequence = fed(model, 50)
+    sequence.reserve_drafts(4)
+    sequence.feed(drafted(sequence, 4, 4))
+    sequence.set_aside(2)
+    verify(model, {sequence: (2, 1)}, expected)
 
 
 @only_recurrent

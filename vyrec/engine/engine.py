@@ -87,7 +87,7 @@ class Engine:
         """An `Error` ends the requests that are to blame for it. After any other exception, abandon or fail all."""
         try:
             for chunks in self._next_chunks():
-                (feed := Feed(self._model, chunks)).add_drafts()
+                (feed := Feed(self._model, chunks)).add_drafts(self.prefix_cache.forget_oldest)
                 self._start(feed)
                 while len(self._started) >= self._depth:
                     self._finish(self._started.popleft())

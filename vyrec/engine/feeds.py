@@ -27,11 +27,12 @@ class Feed:
         self._seconds = 0.0
         """Of the step and the rollback. Sampling takes as long for a token in any round."""
 
-    def add_drafts(self) -> None:
+    def add_drafts(self, make_room: Callable[[], object]) -> None:
         """A step with a prefill chunk has no arithmetic to spare, and would need logits for all of its tokens."""
         if self._speculator and not self.prefilling:
             requests = {request.speculation: request for request in self.chunks if request.speculation}
-            drafts = self._speculator.propose({each: request.room_for_drafts for each, request in requests.items()})
+            limits = {each: request.room_for_drafts for each, request in requests.items()}
+            drafts = self._speculator.propose(limits, make_room)
             self.drafts = {requests[each]: draft for each, draft in drafts.items()}
 
     def start(self, progress: Progress | None) -> None:

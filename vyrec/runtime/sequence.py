@@ -135,6 +135,8 @@ class Sequence:
         with self._model._lock:
             self._model._check_idle()
             self._check_open()
+            if self._aside:  # The old mark may be all that keeps the state before them.
+                self._rewind(len(self))
             start = len(self) + checked_count(after, "after")
             count = min(checked_count(count, "count"), self._model.most_drafts, max(self._model.context - start, 0))
             return self._hybrid.reserve(start, count) if self._hybrid else count

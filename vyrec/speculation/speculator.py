@@ -1,7 +1,7 @@
 """Runs a model's drafters for the engine, and picks the drafts that each round verifies."""
 
 import logging
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -91,8 +91,13 @@ class Speculator:
         }
         return Speculation(sequence, tracks)
 
-    def propose(self, limits: Mapping[Speculation, int]) -> dict[Speculation, list[int]]:
-        """For all the completions of a step, with the most that each can use. Their sequences have room for it."""
+    def propose(
+        self, limits: Mapping[Speculation, int], make_room: Callable[[], object] = lambda: None
+    ) -> dict[Speculation, list[int]]:
+        """For all the completions of a step, with the most that each can use. Their sequences have room for it.
+
+        `make_room` frees some of the KV cache, if it can. Drafts take recurrent states from there.
+        """
         batch, model = len(limits), next(iter(limits)).sequence.model
         if (room := model.invariant_tokens - batch) <= 0 or not self.policy.allows_drafts(batch):
             return {}
@@ -107,11 +112,13 @@ class Speculator:
         if not any(tokens for tokens, _ in offers.values()):
             return {}
         lengths = self.policy.to_verify([chances[: model.most_drafts] for _, chances in offers.values()], room)
-        return {
-            speculation: offer.tokens[:reserved]
-            for (speculation, offer), length in zip(offers.items(), lengths, strict=True)
-            if length and (reserved := speculation.sequence.reserve_drafts(length))
-        }
+        drafts = {}
+        for (speculation, offer), length in zip(offers.items(), lengths, strict=True):
+            if (reserved := length and speculation.sequence.reserve_drafts(length)) < length:
+                make_room()  # For the next round. Cached prefixes would otherwise end speculation for good.
+            if reserved:
+                drafts[speculation] = offer.tokens[:reserved]
+        return drafts
 
     def catch_up(self, speculations: Collection[Speculation]) -> None:
         for drafter in self.drafters:
