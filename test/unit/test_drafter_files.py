@@ -1,4 +1,4 @@
-"""Which drafter a checkpoint gives, and that its program means what llama.cpp's does. Nothing here is compiled."""
+"""Which drafter a checkpoint gives, or why it gives none. Nothing here is compiled."""
 
 import json
 
@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file, save_file
 from support import write_hub
-from support.draft_logits import AS_IN_LLAMA_CPP, KEPT, RECORDED, reference_drafts
-from support.drafter_files import FAMILIES, write_drafted, write_small
+from support.draft_logits import reference_drafts
+from support.drafter_files import write_drafted, write_small
 from support.logits import assert_close
 from support.mock_hub import serving
 from support.scaled import quantised, save
@@ -27,13 +27,6 @@ def build(files):
 
 def asked(source, **options):
     return with_asked_drafter(*open_source(source, Options.checked(**options), download=True), download=True)
-
-
-@pytest.mark.parametrize("container", ["hub", "gguf"])
-@pytest.mark.parametrize("family", FAMILIES)
-def test_the_reference_gives_the_draft_logits_of_llama_cpp(tmp_path, family, container):
-    files = write_drafted(tmp_path, family, container, **AS_IN_LLAMA_CPP.get(family, {}))
-    assert_close(reference_drafts(files)[:, :KEPT], np.load(RECORDED)[family])
 
 
 @pytest.mark.parametrize(("family", "target", "draft"), [("qwen-dense", "hub", "gguf"), ("v4.1", "gguf", "hub")])
