@@ -4,21 +4,23 @@ import os
 from contextlib import ExitStack
 from pathlib import Path
 
+import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from support.cuda_emulator import Driver, emulating
 from support.small_programs import Suite
 
 import vyrec
-from vyrec.backends.cuda import generate_persistent_kernel
+from vyrec.backends.cuda import task_loop
 from vyrec.dialects import nn
 from vyrec.driver.loading.artifacts import artifact_for
 from vyrec.driver.options import Options
 from vyrec.driver.sources.opening import open_source
-from vyrec.runtime.abi import TaskRow
+from vyrec.runtime.abi import ROW_BITS, WAITS_AT
 from vyrec.runtime.artifact import write_artifact
 from vyrec.runtime.cuda import api as cu
-from vyrec.runtime.cuda import task_table
+from vyrec.runtime.cuda import commands
+from vyrec.runtime.cuda.task_table import task_table
 
 pytestmark = pytest.mark.no_card
 
@@ -203,16 +205,17 @@ def two_products(g):
 
 
 def test_a_persistent_kernel_traps_if_its_counter_never_arrives(driver, monkeypatch):
-    monkeypatch.setattr(generate_persistent_kernel, "MOST_POLLS", 1 << 12)
+    monkeypatch.setattr(task_loop, "MOST_POLLS", 1 << 12)
     suite = Suite({"products": two_products})
     with suite.load("products", "cuda") as program:
         program.check(n=1)
 
-    def unreachable(*row):
-        return TaskRow(*row)._replace(goal=1 << 30)
+    def with_a_goal_too_high(*arguments):
+        table, queues = task_table(*arguments)
+        table.view(np.int32)[1, WAITS_AT // 4] += 1 << ROW_BITS
+        return table, queues
 
-    unreachable._fields = TaskRow._fields
-    monkeypatch.setattr(task_table, "TaskRow", unreachable)
+    monkeypatch.setattr(commands, "task_table", with_a_goal_too_high)
     with suite.load("products", "cuda") as program, pytest.raises(vyrec.DeviceError, match="was lost"):
         program.run(n=1)
     assert driver.fault == LAUNCH_FAILED

@@ -8,6 +8,7 @@ from gpu.test_models import kernels_run
 from support import write_gguf
 from support.layer_kinds import ONE_LAYER
 from support.logits import assert_close
+from support.small_steps import check_small_steps
 from unit.test_fast_models import QUANTISED_ERROR
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
@@ -80,3 +81,10 @@ def test_a_chunk_splits_a_long_context(mla):
     first.feed(TOKENS[:319])
     spans = {model.sequence(): 5, first: 380, first.fork(126): 131}
     assert "merge_splits" in kernels_of_step(model, expected, spans)
+
+
+def test_the_first_page_has_the_same_bits_split_or_whole(tmp_path, target):
+    """A latent so wide gives the two kernels different head tiles."""
+    sizes = LATENT | DENSE | {"kv_lora_rank": 512, "num_attention_heads": 2, "num_key_value_heads": 2}
+    with vyrec.load(write_gguf(tmp_path / "model.gguf", "v3", **sizes), target=target) as model:
+        check_small_steps(model, TOKENS, starts=(60,))

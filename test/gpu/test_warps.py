@@ -16,7 +16,7 @@ def product(g):
 @pytest.mark.matrices
 @pytest.mark.parametrize("warps", [(2, 1, 1), (1, 1, 2)])
 def test_other_warps(monkeypatch, target, adapter, warps):
-    monkeypatch.setattr(choose_dots, "usual_warps", lambda *_: warps)
+    monkeypatch.setattr(choose_dots, "usual_warps", lambda *_, k: warps)
     suite = Suite({"product": product}, precision="fast")
     with suite.load("product", target) as program:
         assert program.uses_matrices == adapter.profile.has_mma

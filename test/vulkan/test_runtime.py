@@ -325,6 +325,7 @@ def test_a_forked_child_is_refused(model):
 def test_without_a_driver_only_compiling_works(tiny, tmp_path):
     def vyrec_(*arguments):
         environment = os.environ | dict.fromkeys(["VK_DRIVER_FILES", "VK_ICD_FILENAMES"], str(tmp_path / "none.json"))
+        environment["CUDA_VISIBLE_DEVICES"] = ""
         command = [sys.executable, "-m", "vyrec", *arguments]
         return subprocess.run(command, env=environment, input="", capture_output=True, text=True)
 

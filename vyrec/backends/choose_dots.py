@@ -29,8 +29,10 @@ def ways_at(op: Operation) -> loop.Ways:
 
 
 def warps_for(op: Operation, target: Target, rows: int, columns: int) -> tuple[int, ...]:
-    ways = ways_at(op)
-    return tuple(usual_warps(target, ways.rows, rows, columns)) if can_tile(ways, target, rows, columns) else ()
+    ways, is_whole = ways_at(op), isinstance(op, loop.ZeroTilesOp) and op.whole_depth.data
+    if not can_tile(ways, target, rows, columns):
+        return ()
+    return tuple(usual_warps(target, ways.rows, rows, columns, k=1 if is_whole else None))
 
 
 def warps_of_tiles(op: Operation, target: Target, rows: int, columns: int) -> tuple[int, ...]:

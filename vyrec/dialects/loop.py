@@ -454,9 +454,13 @@ class FetchOp(Op):
 
 @irdl_op_definition
 class ZeroTilesOp(Op):
-    """Tiles of zeros, for staged dot products to add to. `warps` are as for `loop.dot`."""
+    """Tiles of zeros, for staged dot products to add to. `warps` are as for `loop.dot`.
+
+    With `whole_depth`, `choose-dots` takes no split-K, so that a sum's bits do not depend on the size of the tiles.
+    """
 
     name = "loop.zero_tiles"
+    whole_depth = prop_def(Flag, default_value=Flag(False))
     warps = prop_def(Items, default_value=Items(()))
     result = result_def(TilesType)
     traits = traits_def(Pure())

@@ -55,14 +55,16 @@ class ProxyFenceOp(vec.AccessOp):
 
 @irdl_op_definition
 class PrefetchOp(vec.AccessOp):
-    """Asks for `size` bytes to be read into the L2 cache. They must lie within the buffer."""
+    """Asks for `size` bytes to be read into the cache of that `level`. They must lie within the buffer."""
 
     name = "simt.prefetch"
     size = prop_def(Int)
+    level = prop_def(Int, default_value=Int(2))
 
     def verify_(self) -> None:
         self.require(0 < self.size.data <= MOST_PREFETCHED, f"the size must be from 1 to {MOST_PREFETCHED:,}")
         self.require(not is_shared(self.base), "it reads device memory")
+        self.require(self.level.data in (1, 2), "the level is 1 or 2")
 
 
 @irdl_op_definition
@@ -124,10 +126,11 @@ class CounterOp(vec.AccessOp):
 
 @irdl_op_definition
 class AcquireOp(CounterOp):
-    """Reads an i32 counter, and sees all that was written before the `simt.release`s that it has counted."""
+    """Reads an i32 counter in each lane, and sees all that was written before the `simt.release`s that they count."""
 
     name = "simt.acquire"
-    result = result_def(i32)
+    spread = operand_def(VectorType)
+    result = result_def(vec.vector(32, i32))
 
 
 @irdl_op_definition

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
 from operator import add
@@ -56,6 +57,16 @@ def task_count(op: nn.AttentionOp, tiling: Tiling, tokens: int) -> int:
     return key_heads * math.prod(query_tiles(tiling, tokens, heads // key_heads)) * ceil_div(width, tiling.columns)
 
 
+@contextmanager
+def task_grid(k: Kernel, key_heads: int, chunks: Any, splits: list[int], *inner: Any) -> Iterator[list[Value]]:
+    """Tasks that read the same pages are neighbours. With `rows_inner`, so are the few that a short context has."""
+    outer = [key_heads, chunks, *splits]
+    turn = len(outer) - len(splits) if k.tiling.rows_inner else 0
+    with k.grid(*outer[turn:], *outer[:turn], *inner) as indices:
+        moved = len(outer) - turn
+        yield [*indices[moved : len(outer)], *indices[:moved], *indices[len(outer) :]]
+
+
 def attention(k: Kernel, op: Attends, result: Ref, **operands: Ref) -> None:
     """The rows of both products are heads that share a key head, so all read the cache once.
 
@@ -76,8 +87,7 @@ def attention(k: Kernel, op: Attends, result: Ref, **operands: Ref) -> None:
     at_once = op.run.data if isinstance(op, nn.HeadsAttendOp) else 1
     chunks, parts = query_tiles(k.tiling, tokens, group)
     head_tiles = k.column_count(width) if k.tiling.staged else 1
-    # Tasks that read the same pages are neighbours.
-    with k.grid(key_heads, chunks, *splits, parts, head_tiles) as (key_head, chunk, *split, part, head_tile):
+    with task_grid(k, key_heads, chunks, splits, parts, head_tiles) as (key_head, chunk, *split, part, head_tile):
         if together > 1:
             start = (chunks - 1 - chunk) * height  # A prompt's last tokens have the most to do, so they go first.
             pairs = (start + k.rows(height)).min(tokens * group - 1)

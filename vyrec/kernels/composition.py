@@ -88,8 +88,8 @@ def runs_with(root: nn.NnOp, **kinds: type["Intermediate"]) -> bool:
     return True
 
 
-def is_one_row(row: list[Any], depth: Any) -> bool:
-    return depth is DEPTH and broadcast(index.type for index in row) == (1, 1)
+def are_whole_rows(row: list[Any], depth: Any) -> bool:
+    return depth is DEPTH and broadcast(index.type for index in row)[1] == 1
 
 
 def maker_of(value: SSAValue) -> Op:
@@ -134,16 +134,28 @@ class Produced(Intermediate):
         return self._row(row, width)
 
     def at(self, *indices: Any) -> OperandView:
-        """A dot product reads its operand many times, so the task makes its own copy of the row."""
+        """A dot product reads its operand many times, so the task makes its own copy of the rows."""
         *row, depth = indices
-        if not is_one_row(row, depth):
-            raise CompileError(f"a product that is fused with {self._op.name} needs a schedule with rows = [1]")
+        if not are_whole_rows(row, depth):
+            raise self._misuse()
         if (key := tuple(index.ssa for index in row)) not in self._copies:
-            copy = self._copies[key] = self.k.local(self.shape[-1], format=self.format)
-            with self.k.spread(self.shape[-1]) as width:
-                for columns, values in self._row(tuple(row), width):
-                    copy[columns] = values
-        return self._copies[key].at(DEPTH)
+            self._copies[key] = self._copy(row)
+        copy = self._copies[key]
+        return copy.at(*map(self.k.rows, copy.shape[:-1]), DEPTH)
+
+    def _copy(self, row: list[Value]) -> Ref:
+        k, heights = self.k, [height for height in broadcast(index.type for index in row)[:1] if height > 1]
+        copy = k.local(*heights, self.shape[-1], format=self.format)
+        # No block can enter a spread but through memory.
+        passed = {n: k.local(*heights, format=U32) for n, index in enumerate(row) if broadcast([index.type])[0] > 1}
+        for number, local in passed.items():
+            local[k.rows(*heights)] = row[number]
+        with k.spread(self.shape[-1]) as width:
+            rows = list(map(k.rows, heights))
+            at = tuple(passed[n][*rows] if n in passed else index for n, index in enumerate(row))
+            for columns, values in self._row(at, width):
+                copy[*rows, columns] = values
+        return copy
 
     def _block(self, at: At) -> Value:
         if type(self._op) not in BLOCKS:
@@ -185,7 +197,7 @@ class Multiplied(Intermediate):
 
     def at(self, *indices: Any) -> OperandView:
         *row, depth = indices
-        if not is_one_row(row, depth):
+        if not are_whole_rows(row, depth):
             raise self._misuse()
         return self.k.local(self.shape[-1], format=self.format).at(DEPTH)
 

@@ -38,6 +38,13 @@ class Depth:
 
 
 DEPTH = Depth()
+
+
+def runs_in_block(runs: int, usual: int = 8) -> int:
+    """Of a lane's `runs` in a row. One block spares a norm its second pass, so that may be twice as long."""
+    return runs if runs <= 2 * usual else usual
+
+
 """The `Depth` that starts at 0."""
 
 
@@ -117,7 +124,7 @@ class Kernel(Emitter):
         together = self.tiling.columns * math.prod(self.tiling.ways)
         outer, self.scopes = self.scopes, self.scopes[:1]
         with self.inside(body := Block()):
-            yield together * min(ceil_div(size, together), 8)
+            yield together * runs_in_block(ceil_div(size, together))
         self.scopes = outer
         self.emit(loop.SpreadOp, None, body=body)
 
@@ -231,13 +238,14 @@ class Kernel(Emitter):
         type = Buffer.of(nn.Tensor.of([indices.layout.shape[1], source.layout.shape[-1]], source.format))
         return Ref(self, self.emit(loop.GatherOp, type, source.buffer, indices.buffer).ssa)
 
-    def zero_sums(self, rows: int, columns: int) -> Value:
+    def zero_sums(self, rows: int, columns: int, whole_depth: bool = False) -> Value:
         """Accumulators of zero, as the `start` of a `dot`.
 
-        On tensor cores they are fragments, which only `dot`, `scale_rows` and `as_block` take.
+        On tensor cores they are fragments, which only `dot`, `scale_rows` and `as_block` take. `whole_depth` rules out
+        split-K for those.
         """
         if self.tiling.staged:
-            return self.emit(loop.ZeroTilesOp, TilesType((rows, columns)))
+            return self.emit(loop.ZeroTilesOp, TilesType((rows, columns)), whole_depth=whole_depth)
         return self.full(0.0, rows, columns)
 
     def scale_rows(self, sums: Value, factors: Value) -> Value:

@@ -92,7 +92,22 @@ def product(k: Kernel, op: nn.ProductOp, at: At, x: Ref, weight: Ref, **routing:
     return k.dot(x.at(*at[: len(x.shape) - 1], DEPTH), weight.at(*at.matrix, at[-1], DEPTH), x.shape[-1])
 
 
+def along_depth(k: Kernel, x: Ref, weight: Ref, result: Ref) -> None:
+    """For a matrix with too few rows to give many tasks a panel each, as a router has."""
+    (tokens, outputs), together, width = result.shape, k.tiling.task_columns, k.tiling.columns
+    if x.shape[-1] > width:
+        raise CompileError(f"with task_columns, a block must span the depth: columns = {x.shape[-1]} or more")
+    with k.grid(ceil_div(outputs, together), tokens) as (number, token):
+        own = (number * together + k.rows(together)).min(outputs - 1)
+        for columns, values in x.row((token,), width):
+            result[token, own] = k.reduce("add", columns.outside(values * weight[own, columns], 0.0))
+
+
 def matmul(k: Kernel, op: nn.MatmulOp, x: Ref, weight: Ref, result: Ref, **routing: Ref) -> None:
+    if k.tiling.task_columns:
+        if len(weight.shape) != 2:
+            raise CompileError("only a product with one matrix takes task_columns")
+        return along_depth(k, x, weight, result)
     if op.order is not None:
         tiles = routed_tiles(k, result, routing["order"], routing["runs"])
     elif op.experts is not None:

@@ -23,7 +23,9 @@ class Accumulators:
     def __init__(self, k: Kernel, height: int, width: int, head_tile: Value) -> None:
         self.k, self.width, self.head_tile, self.rows = k, width, head_tile, k.rows(height)
         self.scratch = k.local(height, width) if width > k.tiling.columns and not k.tiling.staged else None
-        self.carry = [] if self.scratch else [Variable(k.zero_sums(height, k.tiling.columns))]
+        # A lone token's head tile is wider with KV splits than without, and its bits must be the same.
+        is_lone = k.tiling.task_rows == 1
+        self.carry = [] if self.scratch else [Variable(k.zero_sums(height, k.tiling.columns, whole_depth=is_lone))]
         for columns in self.columns() if self.scratch else ():
             self.keep(columns, k.full(0.0))
 

@@ -73,27 +73,31 @@ def entry_name(kernel: str) -> str:
 
 
 class TaskRow(NamedTuple):
-    """The i32 that start a dispatch's row in the table of a persistent kernel. Its arguments follow.
+    """The i32 that start a dispatch's row in the table of a persistent kernel. Its waits and arguments follow.
 
-    That kernel takes the table, two counters, room for two times of each row and workgroup, the number of rows, the
-    number of workgroups, and whether to note times. A workgroup adds 1 to the first counter after each row in which it
-    had tasks, and to the second too if the row `is_awaited`.
+    That kernel takes the table, a queue for each workgroup, a counter for each row, room for two times of each row and
+    workgroup, the bytes between queues, the number of workgroups, and whether to note times.
+
+    A queue is its length, and then its entries from last to first. Each is a row, with the first of the workgroup's
+    tasks above `ROW_BITS`. After those tasks the workgroup adds 1 to the row's counter. A wait is a row too, with the
+    count that it must reach.
     """
 
     kernel: int
     tasks: int
-    first_workgroup: int
     workgroups: int
-    goal: int
-    """What the first counter must reach before the tasks read their inputs."""
-    early_goal: int
-    """What the second must reach before they read those that select their weights."""
-    is_awaited: int
+    """They take the tasks in turns."""
+    entry: int = 0
+    """A workgroup puts its own into its copy."""
 
 
-EARLY_COUNTER, COUNTER_BYTES = 128, 256
-"""Each counter has a cache line."""
-ARGUMENTS_AT = 32
+ROW_BITS, MOST_WAITS, COUNTER_BYTES = 20, 8, 32
+WAITS_AT = 16
+"""Those before a task reads its inputs, and then those before it reads the inputs that select its weights.
+
+A short list is filled with repeats, and an empty one with zeros.
+"""
+ARGUMENTS_AT = WAITS_AT + 2 * 4 * MOST_WAITS
 ROW_BYTES = ARGUMENTS_AT + 16 * WORD
 
 

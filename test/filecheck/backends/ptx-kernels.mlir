@@ -49,7 +49,9 @@ builtin.module attributes {vyrec.target = "cuda sm=86", vyrec.stage = "vec"} {
   // CHECK: bar.sync {{.*}}, 64;
   // CHECK: red.release.gpu.global.add.u32
   vec.function @counter {role = "kernel", subgroups = 2} (%x: !vec.ptr, %n: i32) {
-    %count = simt.acquire %x, %n : i32
+    %spread = vec.load %x, %n : vector<32xi32>
+    %counts = simt.acquire %x, %n, %spread : vector<32xi32>
+    %count = vec.reduce %counts {kind = "max"} : i32
     simt.barrier %count {subgroups = 2}
     simt.release %x, %n
     vec.return %n

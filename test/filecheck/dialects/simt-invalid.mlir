@@ -11,7 +11,7 @@ vec.function @valid (%x: !vec.ptr, %n: i32, %far: i64, %words: vector<32xi32>, %
   simt.await_copies %shared, %n
   %0 = simt.permute %words, %words, %words : vector<32xi32>
   simt.barrier %n {subgroups = 2}
-  %1 = simt.acquire %x, %n : i32
+  %1 = simt.acquire %x, %n, %words : vector<32xi32>
   simt.release %x, %n
   simt.trap
   vec.return %n
@@ -88,7 +88,7 @@ vec.function @f (%x: !vec.ptr, %n: i32, %far: i64, %words: vector<32xi32>, %floa
 vec.function @f (%x: !vec.ptr, %n: i32, %far: i64, %words: vector<32xi32>, %floats: vector<32xf32>) {
   %shared = vec.local {size = 512} : !vec.ptr
   // expected-error @+1 {{simt.acquire: a counter lies in device memory}}
-  %0 = simt.acquire %shared, %n : i32
+  %0 = simt.acquire %shared, %n, %words : vector<32xi32>
   vec.return %n
 }
 

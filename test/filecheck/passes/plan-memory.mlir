@@ -67,3 +67,25 @@ exec.program @step {inputs = [], outputs = []} () {
   %first = exec.weight {source = "first", stored = !stored} : !w
   %head = exec.weight {source = "head", stored = !stored} : !w
 }
+
+// -----
+!b = !exec.buffer<[tokens, 5], f32>
+
+// In a persistent kernel, the writer of %c would have to wait for the readers of %a.
+// CHECK-LABEL: @a_small_batch_on_cuda_leaves_slack
+// CHECK-NEXT: %a = exec.alloc {offset = 0}
+// CHECK-NEXT: %b = exec.alloc {offset = 128}
+// CHECK-NEXT: %c = exec.alloc {offset = 256}
+builtin.module attributes {vyrec.target = "cuda"} {
+  exec.kernel @k (%in: !b, %out: !b) {}
+  exec.program @a_small_batch_on_cuda_leaves_slack {inputs = ["x"], outputs = [], bounds = [["tokens", 5]]} (%x: !b) {
+    %a = exec.alloc : !b
+    %b = exec.alloc : !b
+    %c = exec.alloc : !b
+    exec.dispatch @k[%x][%a] {when = [["tokens", 1, 5]]}
+    exec.barrier
+    exec.dispatch @k[%a][%b] {when = [["tokens", 1, 5]]}
+    exec.barrier
+    exec.dispatch @k[%b][%c] {when = [["tokens", 1, 5]]}
+  }
+}

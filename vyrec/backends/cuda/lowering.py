@@ -2,6 +2,7 @@
 
 from vyrec.backends.cuda.generate_persistent_kernel import GeneratePersistentKernel
 from vyrec.backends.cuda.merge_bindings import MergeBindings
+from vyrec.backends.cuda.prefetch_inputs import PrefetchInputs
 from vyrec.backends.cuda.preload_weights import PreloadWeights
 from vyrec.backends.gpu import lowering as gpu
 from vyrec.passes.backend import Hook, Lowering
@@ -11,6 +12,6 @@ LOWERING = Lowering(
     passes={
         **gpu.LOWERING.passes,
         Hook.AFTER_FUSION: (MergeBindings(),),
-        Hook.LAST: (PreloadWeights(), GeneratePersistentKernel()),
+        Hook.LAST: (PreloadWeights(), PrefetchInputs(), GeneratePersistentKernel()),
     },
 )

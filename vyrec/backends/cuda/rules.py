@@ -7,7 +7,7 @@ from xdsl.dialects.builtin import f32, i32
 
 from vyrec.backends.cuda.fragments import FRAGMENT_RULES, parts
 from vyrec.backends.cuda.lanes import ALL_LANES, GLOBAL, LaneFunction
-from vyrec.backends.gpu.workgroups import CACHE_LINE
+from vyrec.backends.gpu.workgroups import CACHE_LINE, SECTOR
 from vyrec.backends.llvm.function import SHARED_RULES, Rules, literal
 from vyrec.dialects import alu, simt, vec
 from vyrec.errors import CompileError
@@ -63,17 +63,18 @@ def copy(f: LaneFunction, op: simt.CopyOp) -> None:
 
 
 def prefetch(f: LaneFunction, op: simt.PrefetchOp) -> None:
-    """On Hopper one lane asks the copy engine. Before it each asks for a line, and spare lanes repeat the last."""
-    if f.gpu.has_warpgroup_mma:
+    """Each lane asks for a line of L2 or a sector of L1, and spare lanes repeat the last. Hopper has a copy engine."""
+    unit = SECTOR if op.level.data == 1 else CACHE_LINE
+    if f.gpu.has_warpgroup_mma and op.level.data == 2:
         address = f.let(f"ptrtoint {' '.join(f.at(op))} to i64")
         text, aligned = f"cp.async.bulk.prefetch.L2.global [$0], {op.size.data & -16}", f.let(f"and i64 {address}, -16")
         if op.size.data >= 16:
             f.only_if(f.let(f"icmp eq i32 {f.lane}, 0"), lambda: f.assembly(text, f"i64 {aligned}"))
         return
-    own = f.let(f"mul i32 {f.lane}, {CACHE_LINE}")
-    for start in range(0, op.size.data, CACHE_LINE * f.gpu.lanes):
+    own = f.let(f"mul i32 {f.lane}, {unit}")
+    for start in range(0, op.size.data, unit * f.gpu.lanes):
         apart = f.call("i32", "llvm.umin.i32", ("i32", own), ("i32", str(op.size.data - 1 - start)))
-        f.assembly("prefetch.global.L2 [$0]", " ".join(f.at(op, f"i32 {apart}", start)))
+        f.assembly(f"prefetch.global.L{op.level.data} [$0]", " ".join(f.at(op, f"i32 {apart}", start)))
 
 
 def shuffle(f: LaneFunction, mode: str, type: str, value: str, lane: int) -> str:
@@ -123,7 +124,7 @@ def await_inputs(f: LaneFunction, op: simt.AwaitInputsOp) -> None:
 
 
 def acquire(f: LaneFunction, op: simt.AcquireOp) -> str | None:
-    return f.assembly("ld.acquire.gpu.global.u32 $0, [$1]", " ".join(f.at(op)), result="i32")
+    return f.assembly("ld.acquire.gpu.global.u32 $0, [$1]", f.per_lane(op, op.result.type, 4), result="i32")
 
 
 def release(f: LaneFunction, op: simt.ReleaseOp) -> None:

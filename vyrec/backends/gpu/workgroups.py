@@ -9,7 +9,7 @@ from vyrec.dialects.shortcuts import ops_inside
 from vyrec.errors import CompileError
 from vyrec.targets.gpu import MOST_ARGUMENTS, Gpu
 
-CACHE_LINE = 128
+CACHE_LINE, SECTOR = 128, 32
 
 
 def place_locals(function: vec.FunctionOp) -> tuple[dict[vec.LocalOp, int], int]:

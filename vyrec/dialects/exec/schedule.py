@@ -47,7 +47,9 @@ class Tiling:
     resident: int = 0
     """If 1, attention copies its queries to shared memory once, and each page once."""
     rows_inner: int = 0
-    """If 1, a product's tasks that read the same weights are neighbours, so a GPU's L2 cache serves all but one."""
+    """If 1, tasks that read the same weights or KV split are neighbours, so a GPU's L2 cache serves all but one."""
+    task_columns: int = 0
+    """If not 0, a dense product's task has only so many columns of one row, and its blocks lie along the depth."""
     occupancy: int = 1
     """Workgroups that should fit on a GPU's processor at once. On CUDA this caps a lane's registers."""
 
@@ -76,7 +78,7 @@ class Schedule(Data[Tiling]):
             *tiling.ways,
         )
         optional = (tiling.dot_columns, tiling.keys, tiling.key_dot_columns, tiling.prefetch, tiling.staged)
-        others = tiling.staged_values, tiling.resident, tiling.rows_inner
+        others = tiling.staged_values, tiling.resident, tiling.rows_inner, tiling.task_columns
         if any(type(size) is not int or size < 0 for size in (*counts, *optional, *others)) or 0 in counts:
             raise VerifyException("a schedule's sizes are positive integers")
         if max(*tiling.rows, tiling.unroll) > MOST_ROWS or max(tiling.columns, tiling.keys) > MOST_COLUMNS:

@@ -19,7 +19,7 @@ from vyrec.dialects.shortcuts import ops_inside
 from vyrec.errors import CompileError
 from vyrec.passes.backend import Variant, schedules_of
 from vyrec.passes.exec.kernel_library import Names
-from vyrec.passes.exec.predicates import LARGEST_SIZE, is_small_batch, narrowed
+from vyrec.passes.exec.predicates import LARGEST_SIZE, SMALL_BATCH, is_small_batch, narrowed
 from vyrec.registry import Registry
 from vyrec.targets import Target
 
@@ -71,9 +71,10 @@ def add_variants(kernel: exec.KernelOp, variants: list[Variant], own: list[exec.
     for least, variant in reversed(list(zip_longest(starts, variants))):
         most, runs = variant.most_rows if variant else LARGEST_SIZE, []
         for dispatch in own:
-            if is_small_batch(dispatch.when):  # Its other sizes are small too.
-                runs += [(dispatch, dispatch.when)] * (least == 1)
-            elif when := narrowed(dispatch.when, size, least, most):
+            is_small = is_small_batch(dispatch.when)  # Then its other sizes are small too.
+            if is_small and least == 1 and most >= SMALL_BATCH:
+                runs.append((dispatch, dispatch.when))
+            elif not (is_small and least > SMALL_BATCH) and (when := narrowed(dispatch.when, size, least, most)):
                 runs.append((dispatch, when))
         name = kernel.sym_name
         if variant and runs:

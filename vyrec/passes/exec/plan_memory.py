@@ -13,7 +13,12 @@ from vyrec.dialects.buffer import aligned, layout_of
 from vyrec.dialects.shortcuts import operands_of, ops_of
 from vyrec.dialects.syntax import Int
 from vyrec.errors import CompileError
+from vyrec.passes.exec.predicates import is_small_batch
 from vyrec.passes.exec.sharing import content_of, held_by, sharing_with
+from vyrec.passes.target import target_of
+
+SLACK_PHASES = 4
+"""A persistent kernel has no barriers, so a writer that took over memory at once would wait for its last readers."""
 
 
 def largest_size(op: exec.MemoryOp, program: exec.ProgramOp) -> int:
@@ -47,9 +52,15 @@ def lowest_gap(size: int, taken: Iterable[tuple[int, int]]) -> int:
     return offset
 
 
-def plan_arena(program: exec.ProgramOp) -> None:
+def is_of_small_batch(alloc: exec.MemoryOp) -> bool:
+    users = (use.operation for use in alloc.result.uses)
+    return all(is_small_batch(op.when) for op in users if isinstance(op, exec.DispatchOp))
+
+
+def plan_arena(program: exec.ProgramOp, slack: int) -> None:
     """The largest buffers go first, and the small ones fill the gaps between them."""
     alive = lifetimes(program)
+    alive |= {op: range(own.start, own.stop + slack) for op, own in alive.items() if slack and is_of_small_batch(op)}
     sizes = {alloc: largest_size(alloc, program) for alloc in alive}
     taken = defaultdict[int, list[tuple[int, int]]](list)
     for alloc in sorted(alive, key=lambda alloc: -sizes[alloc]):
@@ -80,7 +91,7 @@ class PlanMemory(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for program in op.ops:
             if isinstance(program, exec.ProgramOp):
-                plan_arena(program)
+                plan_arena(program, SLACK_PHASES * target_of(op).has_resident_workgroups)
                 sharers = [each for each in sharing_with(program) if isinstance(each, exec.ProgramOp)]
                 if program is sharers[0]:
                     plan_weights(*sharers)

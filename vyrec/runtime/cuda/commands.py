@@ -64,15 +64,17 @@ class CudaCommands:
     def launch_persistent(self, binding: Binding, calls: Sequence[Call], times: int = 0) -> None:
         """`times` is the address at which it is to note them, if any."""
         workgroups = self._objects.adapter.processors
-        table = task_table(binding, calls, self._functions.tasks, workgroups)
-        buffer = GlobalBuffer(self._objects, "The table of dispatches", COUNTER_BYTES + table.nbytes)
+        table, queues = task_table(binding, calls, self._functions.tasks, workgroups)
+        counted = len(calls) * COUNTER_BYTES
+        buffer = GlobalBuffer(self._objects, "The table of dispatches", counted + table.nbytes + queues.nbytes)
         self._owned.callback(buffer.free)
-        counter, rows = buffer.start.address, buffer.start.address + COUNTER_BYTES
+        counters, rows = buffer.start.address, buffer.start.address + counted
+        self._arrays.append(content := np.concatenate([table.view(np.int32), queues], axis=None))
         with self._objects.adapter.current() as api:
-            api.call("cuMemcpyAsync", rows, table.ctypes.data, table.nbytes, self._stream)
-        self._phases.append([("cuMemsetD8Async", counter, 0, COUNTER_BYTES, self._stream)])
-        words = np.array([rows, counter, times, len(table), workgroups, times != 0], np.uint64)
-        self._arrays.append(table)
+            api.call("cuMemcpyAsync", rows, content.ctypes.data, content.nbytes, self._stream)
+        self._phases.append([("cuMemsetD8Async", counters, 0, counted, self._stream)])
+        addresses = rows, rows + table.nbytes, counters, times
+        words = np.array([*addresses, queues[0].nbytes, workgroups, times != 0], np.uint64)
         launch = self._launch(self._functions.persistent, workgroups, self._pointers_to(words), cu.COOPERATIVE)
         self._phases.append([launch])
 

@@ -30,7 +30,10 @@ class Functions:
         for name, kernel in self.kernels.items():
             if self._objects.adapter.is_cooperative and not launched.isdisjoint(dict(kernel.runs)):
                 self.persistent = name
-                self.tasks = {task: TaskKernel(number, slots) for number, (task, slots) in enumerate(kernel.runs)}
+                self.tasks = {
+                    task: TaskKernel(number, slots, self.kernels[task].early_inputs)
+                    for number, (task, slots) in enumerate(kernel.runs)
+                }
         alone = sorted(launched - self.tasks.keys())
         self.require([self.persistent, *alone] if self.tasks else alone)
 

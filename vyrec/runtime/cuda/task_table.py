@@ -1,16 +1,15 @@
-"""The table of dispatches that a persistent kernel walks."""
+"""The table of dispatches that a persistent kernel walks, and each workgroup's queue. `abi.TaskRow` has the layout."""
 
 from collections.abc import Mapping, Sequence
-from math import ceil
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from vyrec.runtime.abi import ARGUMENTS_AT, ROW_BYTES, WORD, TaskRow
+from vyrec.runtime.abi import ARGUMENTS_AT, MOST_WAITS, ROW_BITS, ROW_BYTES, WORD, TaskRow
+from vyrec.runtime.cuda.dependencies import Accesses, waits_of
+from vyrec.runtime.cuda.list_scheduling import Work, assign
 from vyrec.runtime.gpu.plan import Binding, Call
-
-WORKGROUP_BYTES = 1 << 17
-"""About what a workgroup's registers can preload."""
 
 
 class TaskKernel(NamedTuple):
@@ -18,30 +17,44 @@ class TaskKernel(NamedTuple):
     """By which the persistent kernel knows it."""
     slots: int
     """How many of its tasks a workgroup runs at once."""
+    early_inputs: tuple[int, ...]
 
 
-def workgroups_for(tasks: int, slots: int, weight_bytes: int, workgroups: int) -> int:
-    """As few as run all tasks at once, unless each would have so much to read that the others should help."""
-    wanted = max(ceil(tasks / slots), min(weight_bytes // WORKGROUP_BYTES, tasks))
-    return ceil(tasks / ceil(tasks / min(wanted, workgroups)))
+class Dispatch(NamedTuple):
+    kernel: int
+    work: Work
+    accesses: Accesses
 
 
 def task_table(
     binding: Binding, calls: Sequence[Call], kernels: Mapping[str, TaskKernel], workgroups: int
-) -> np.ndarray:
-    """Each dispatch takes its workgroups after those of the one before.
+) -> tuple[np.ndarray, np.ndarray]:
+    def dispatch(call: Call) -> Dispatch:
+        kernel, operands = kernels[call.kernel], call.reads + call.writes
+        work = Work(call.phase, binding.tasks[call.expression], kernel.slots, call.weight_bytes)
+        early_reads = tuple(operands[number] for number in kernel.early_inputs)
+        return Dispatch(kernel.number, work, Accesses(call.reads, call.writes, early_reads))
 
-    The others are then free for the dispatches beside it, and to load the weights of those that follow.
-    """
+    heads, queues = scheduled(tuple(map(dispatch, calls)), workgroups)
     table = np.zeros((len(calls), ROW_BYTES // WORD), np.uint64)
-    heads, arguments = table.view(np.int32), table[:, ARGUMENTS_AT // WORD :]
-    phase, first, goals, released = calls[0].phase, 0, (0, 0), (0, 0)
-    for row, call in enumerate(calls):
-        if call.phase != phase:
-            phase, goals = call.phase, released
-        tasks, kernel = binding.tasks[call.expression], kernels[call.kernel]
-        own = workgroups_for(tasks, kernel.slots, call.weight_bytes, workgroups)
-        heads[row, : len(TaskRow._fields)] = TaskRow(kernel.number, tasks, first, own, *goals, call.is_awaited)
-        arguments[row, : call.word_count] = binding.words[call.first_word : call.first_word + call.word_count]
-        first, released = (first + own) % workgroups, (released[0] + own, released[1] + own * call.is_awaited)
-    return table
+    table[:, : ARGUMENTS_AT // WORD] = heads.view(np.uint64)
+    for arguments, call in zip(table[:, ARGUMENTS_AT // WORD :], calls, strict=True):
+        arguments[: call.word_count] = binding.words[call.first_word : call.first_word + call.word_count]
+    return table, queues
+
+
+@lru_cache(maxsize=64)
+def scheduled(dispatches: tuple[Dispatch, ...], workgroups: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows without their arguments, and the queues. Neither changes when buffers move, as a growing cache does."""
+    waits = waits_of([each.accesses for each in dispatches], MOST_WAITS)
+    assignments = assign([each.work for each in dispatches], waits, workgroups, MOST_WAITS)
+    counts = {each.number: len(each.workgroups) for each in assignments}
+    heads = np.zeros((len(waits), ARGUMENTS_AT // 4), np.int32)
+    queues = np.zeros((workgroups, len(waits) + 1), np.int32)
+    for number, own, lists in reversed(assignments):
+        words = ([counts[earlier] << ROW_BITS | earlier for earlier in each] or [0] for each in lists)
+        filled = (word for each in words for word in (each * MOST_WAITS)[:MOST_WAITS])
+        heads[number] = *TaskRow(dispatches[number].kernel, dispatches[number].work.tasks, len(own)), *filled
+        queues[own, 0] += 1
+        queues[own, queues[own, 0]] = np.arange(len(own)) << ROW_BITS | number
+    return heads, queues[:, : queues[:, 0].max() + 1].copy()

@@ -23,7 +23,8 @@ class Call(NamedTuple):
     condition: int
     first_word: int
     word_count: int
-    is_awaited: bool
+    reads: tuple[Operand, ...]
+    writes: tuple[Operand, ...]
     weight_bytes: int
     """That one token reads."""
 
@@ -76,7 +77,8 @@ class Plan:
                     condition=self.conditions.index(launch.condition),
                     first_word=len(words),
                     word_count=len(own),
-                    is_awaited=launch.is_awaited,
+                    reads=launch.operands[: len(launch.operands) - launch.written],
+                    writes=launch.operands[len(launch.operands) - launch.written :],
                     weight_bytes=entry.dispatches[number].weight_bytes,
                 )
             )

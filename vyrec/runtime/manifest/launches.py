@@ -32,6 +32,8 @@ class Kernel(Record):
     """Those of a workgroup, and its bytes of shared memory."""
     awaits_inputs: bool = False
     """Whether it may start before the dispatches that it follows have ended."""
+    early_inputs: tuple[int, ...] = ()
+    """The operands that it waits for ahead of the others, to know which weights to load."""
     runs: tuple[tuple[str, int], ...] = ()
     """Of a persistent one: the kernels whose tasks it runs, each with how many a workgroup runs at once."""
 
@@ -42,6 +44,8 @@ class Operand(NamedTuple):
     """Of its buffer in the region; for an argument, its number."""
     offset: int
     """In that buffer."""
+    size: int = 0
+    """Of that buffer in the arena, where buffers share memory."""
 
 
 class Launch(Record):
@@ -53,8 +57,8 @@ class Launch(Record):
     operands: tuple[Operand, ...]
     condition: Condition
     on_host: bool = False
-    is_awaited: bool = False
-    """Whether some task waits for it ahead of its phase's end, to know which weights to load."""
+    written: int = 0
+    """How many of the last operands it writes."""
 
 
 class Allocation(NamedTuple):

@@ -7,14 +7,31 @@ Json = dict[str, Any]
 
 def upgraded(manifest: Json, version: int) -> Json:
     """In today's format. The fields that an older one lacks have defaults."""
-    if version > 3:
-        return manifest
+    for last, migrate in ((3, from_format_3), (4, from_format_4)):
+        manifest = migrate(manifest) if version <= last else manifest
+    return manifest | {"host": upgraded(host, version)} if (host := manifest.get("host")) else manifest
+
+
+def from_format_3(manifest: Json) -> Json:
     programs = {
         name: renamed(entry) | {"dispatches": list(map(with_one_cost, entry["dispatches"]))}
         for name, entry in manifest["programs"].items()
     }
-    host = manifest.get("host")
-    return manifest | {"programs": programs, "host": host and upgraded(host, version)}
+    return manifest | {"programs": programs}
+
+
+def from_format_4(manifest: Json) -> Json:
+    """Its persistent kernel reads another table, so its dispatches run as a CUDA graph."""
+    programs = {
+        name: entry | {"launches": [without(launch, "is_awaited") for launch in entry.get("launches", ())]}
+        for name, entry in manifest["programs"].items()
+    }
+    kernels = {name: without(kernel, "runs") for name, kernel in manifest.get("kernels", {}).items()}
+    return manifest | {"programs": programs, "kernels": kernels}
+
+
+def without(record: Json, field: str) -> Json:
+    return {key: value for key, value in record.items() if key != field}
 
 
 def renamed(entry: Json) -> Json:

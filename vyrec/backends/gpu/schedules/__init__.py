@@ -61,7 +61,7 @@ SCHEDULES: dict[type, Callable[[Any, Gpu], Tiling]] = {
     exec.RepackOp: rows.for_lanes,
 }
 FOR_DECODE: dict[type, Callable[[Any, Gpu], Tiling]] = {
-    nn.ProductOp: products.for_decode,
+    nn.ProductOp: products.for_small_batch,
     nn.AttentionOp: attention.for_decode,
     nn.AttentionSplitsOp: attention.for_splits,
     nn.MergeSplitsOp: attention.for_decode_merge,
@@ -70,6 +70,12 @@ FOR_DECODE: dict[type, Callable[[Any, Gpu], Tiling]] = {
     nn.StreamLogitsOp: rows.for_decode_stream_logits,
 }
 """For the ops that want another schedule in a small batch."""
+LONE_TOKENS = 2
+FOR_SEVERAL: dict[type, Callable[[Any, Gpu, Tiling], Tiling]] = {
+    nn.ProductOp: products.for_several,
+    nn.MergeSplitsOp: attention.merge_for_several,
+}
+"""With more tokens, their tasks would take many waves of a persistent kernel. These give fewer, and the same bits."""
 
 
 def usable(gpu: Gpu, is_exact: bool) -> Gpu:
@@ -114,11 +120,17 @@ class GpuSchedules(Schedules):
         if isinstance(root, nn.HeadsAttendOp):
             batches = {SEQUENCES_A_BATCH: attention.for_batch}
         found = [Variant(most, f"upto{most}", self.chosen_by(choose, root)) for most, choose in batches.items()]
-        # Only a large batch has such activations, though it may want few logits.
-        is_halved = isinstance(root, nn.ProductOp) and bool(batches) and nn.format_of(root.x) is A16
-        if (choose := entry_for(root, FOR_DECODE)) and not is_halved:
-            found.insert(0, Variant(SMALL_BATCH, "decode", self.chosen_by(choose, root)))
-        return found
+        return [*self.for_small_batches(root, bool(batches)), *found]
+
+    def for_small_batches(self, root: Any, has_others: bool) -> list[Variant]:
+        is_product, choose = isinstance(root, nn.ProductOp), entry_for(root, FOR_DECODE)
+        if not choose or (is_product and has_others and nn.format_of(root.x) is A16):  # That is of a large batch.
+            return []
+        tiling = self.chosen_by(choose, root)
+        widen = entry_for(root, FOR_SEVERAL) if self.target.has_resident_workgroups else None
+        if widen and (several := widen(root, self.target, tiling)) != tiling:
+            return [Variant(LONE_TOKENS, "decode", tiling), Variant(SMALL_BATCH, f"upto{SMALL_BATCH}", several)]
+        return [Variant(SMALL_BATCH, "decode", tiling)]
 
     def panels(self, matrix: SSAValue, unit: int, grain: int) -> Panels:
         """A lane loads several words at once, where a row has whole runs of them."""

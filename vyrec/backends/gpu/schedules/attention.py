@@ -82,15 +82,15 @@ def head_tile(op: Attends, gpu: Gpu, widest: int) -> int:
     return math.gcd(nn.shape_of(op.result)[-1], max(scaled(widest, gpu), narrowest(gpu)))
 
 
-def for_splits(op: Attends, gpu: Gpu, widest: int = 256) -> Tiling:
+def for_splits(op: Attends, gpu: Gpu, widest: int = 512) -> Tiling:
     """A task has one token. It mostly waits for memory, so it reads all of a page's keys at once."""
     if not suits_tensor_cores(op, gpu):
         return on_vectors(op, gpu)
     gpu = with_indices(gpu) if isinstance(op, nn.SparseAttentionOp) or op.window else gpu
-    height = max(gpu.matrix_rows, FEWEST_QUERIES)
-    warps = RESIDENT_WARPS if isinstance(op, nn.AttentionSplitsOp) else gpu.subgroups
-    if in_place := resident(op, gpu, height, head_tile(op, gpu, widest if widest < 64 else 2 * widest), warps):
-        return replace(in_place, prefetch=2 if isinstance(op, nn.AttentionSplitsOp) else 1)
+    height, is_split = max(gpu.matrix_rows, FEWEST_QUERIES), isinstance(op, nn.AttentionSplitsOp)
+    warps = RESIDENT_WARPS if is_split else gpu.subgroups
+    if in_place := resident(op, gpu, height, head_tile(op, gpu, widest), warps):
+        return replace(in_place, prefetch=2, unroll=2, rows_inner=1) if is_split else replace(in_place, prefetch=1)
     return on_tensor_cores(gpu, height, head_tile(op, gpu, widest), prefetch=4)
 
 
@@ -176,3 +176,8 @@ def for_decode_merge(op: nn.MergeSplitsOp, gpu: Gpu) -> Tiling:
     if gpu.has_resident_workgroups:
         return Tiling(columns=narrowest(gpu), unroll=8, ways=(1, 1, subgroups(gpu, 4)))
     return Tiling(columns=narrowest(gpu), unroll=4, ways=(1, 1, subgroups(gpu, 16)))
+
+
+def merge_for_several(op: nn.MergeSplitsOp, gpu: Gpu, lone: Tiling) -> Tiling:
+    """Wider tasks, so that all run at once."""
+    return replace(lone, columns=max(math.gcd(nn.shape_of(op.parts)[-1], 4 * lone.columns), lone.columns))

@@ -9,12 +9,15 @@ from vyrec.backends.gpu.schedules.sizes import narrowest, power_of_two, scaled, 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.exec import Tiling
 from vyrec.formats.catalogue import F32
+from vyrec.passes.exec.predicates import SMALL_BATCH
 from vyrec.passes.vec.vectorise.codebooks import gpu_table
 from vyrec.targets import Gpu
 
 TILE_ROWS, USUAL_ROWS = 64, 512
 TILES = ((256, 64, 16, 3.0), (128, 64, 8, 0.7), (64, 64, 8, 0.0))
 """Tile N, K and subgroups on tensor cores, each with the fewest tasks a processor that a usual batch must make."""
+SHALLOW = 768
+HALF_TILES = ((128, 32, 4, 0.7), (64, 64, 8, 0.0))
 REGISTER_DEPTH = 128
 REGISTER_TILES = ((128, REGISTER_DEPTH, 4, 1.9), (128, REGISTER_DEPTH, 8, 0.7), (32, REGISTER_DEPTH, 4, 0.0))
 """The same where weights reach tensor cores from registers. A subgroup has a panel; spare ones split K."""
@@ -22,9 +25,10 @@ WARPGROUP_TILES = ((128, REGISTER_DEPTH, 8, 0.7), (64, REGISTER_DEPTH, 8, 0.0))
 """With `wgmma`, a subgroup has half a panel."""
 NARROW, MANY_TASKS = 256, 4
 FEW_TOKENS, FEW_AN_EXPERT, SOME_AN_EXPERT = 128, 12, 48
-MOST_AT_ONCE = 4
-LOADS_IN_FLIGHT, PREFETCHED_BYTES = 12, 5 << 10
-"""For each subgroup. All that is asked for at once must fit the L2 cache."""
+LONGEST_PANEL, FEW_TASKS, MOST_RUNS = 1 << 17, 16, 32
+MOST_AT_ONCE, SHORT_RUNS = 4, 16
+LOADS_IN_FLIGHT = 12
+"""For each subgroup."""
 BUSY_SUBGROUPS = 64
 """On each processor, they keep enough loads in flight to use the bandwidth."""
 
@@ -61,6 +65,19 @@ def split_k_in_slots(gpu: Gpu, tasks: float, rows: int) -> int:
     return power_of_two(gpu.subgroups / rows / min(math.ceil(tasks / gpu.processors), MOST_AT_ONCE))
 
 
+def for_small_batch(op: nn.ProductOp, gpu: Gpu) -> Tiling:
+    """A few long panels of floats would keep a few processors busy, long after their inputs have come."""
+    *stack, outputs, depth = nn.shape_of(op.weight)
+    format, ways, lanes = nn.format_of(op.weight), subgroups(gpu, 16), gpu.lanes
+    is_plain = type(op) is nn.MatmulOp and not (stack or format.is_quantised or exec.consumers_of(op))
+    is_narrow = outputs <= NARROW and format.row_bytes(depth) * narrowest(gpu) > LONGEST_PANEL
+    runs = math.ceil(depth / (ways * lanes))
+    if not (is_plain and is_narrow and nn.format_of(op.x) is F32 and runs <= MOST_RUNS):
+        return for_decode(op, gpu)
+    together = min(power_of_two(outputs / FEW_TASKS), power_of_two(MOST_RUNS / runs), ways)
+    return Tiling(runs * ways * lanes, ways=(together, ways // together, 1), task_columns=together)
+
+
 def for_decode(op: nn.ProductOp, gpu: Gpu) -> Tiling:
     """A task has one panel of weights, and its subgroups divide the depth, and the experts if it has them all."""
     is_summed = any(consumer.has_trait(nn.SumsRows) for consumer in exec.consumers_of(op))
@@ -71,24 +88,33 @@ def for_decode(op: nn.ProductOp, gpu: Gpu) -> Tiling:
     if gpu.has_resident_workgroups:  # Few subgroups with many registers, so each keeps many loads in flight.
         longest = LOADS_IN_FLIGHT // (1 + has_sibling(op))
         most = split_k_in_slots(gpu, tasks, rows)
+        if not exec.is_produced(op.x) and runs <= SHORT_RUNS:  # It leaves half the workgroups to load the next weights.
+            most = split_k_in_slots(gpu, 2 * tasks, rows)
     else:
         most = split_k_in_waves(gpu, tasks, runs, rows)
-        longest = scaled(
-            6 if is_summed else 2 if has_sibling(op) and op.slots() or tasks >= 8 * gpu.processors else 4, gpu
-        )
+        longest = scaled(6 if is_summed else 2 if tasks >= 8 * gpu.processors else 4, gpu)
+        if has_sibling(op) and op.slots():  # One round of loads for each matrix, if that fits the registers.
+            is_short = runs <= 8 * scaled(8, gpu)
+            most, longest = (min(most, subgroups(gpu, 8)), scaled(8, gpu)) if is_short else (most, scaled(2, gpu))
     most = min(most, runs)
     ways = next((ways for ways in range(most, most // 2, -1) if runs % ways == 0), most)
     if format.is_quantised:
         unroll = next(unroll for unroll in range(longest, 0, -1) if runs // ways % unroll == 0) * 32 // format.group
     else:
         unroll = scaled(32, gpu)
-    is_preloaded = format.is_quantised and unroll * ways * format.group >= runs * 32
-    prefetch = (
-        PREFETCHED_BYTES * (ways if format.is_quantised else 4 * ways)
-        if gpu.copies_asynchronously and not is_preloaded
-        else 0
-    )
-    return Tiling(narrowest(gpu), unroll=unroll, prefetch=prefetch, ways=(rows, 1, ways), rows_inner=1)
+    return Tiling(narrowest(gpu), unroll=unroll, ways=(rows, 1, ways), rows_inner=1)
+
+
+def for_several(op: nn.ProductOp, gpu: Gpu, lone: Tiling) -> Tiling:
+    """Two tokens share a dense product's task. Their sums keep their order, and so their bits.
+
+    The activations of more would not fit the registers beside preloaded weights.
+    """
+    tasks, x = math.prod(nn.shape_of(op.result)[1:]) / narrowest(gpu), nn.tensor_of(op.x)
+    copied = x.format.row_bytes(x.shape[-1]) if exec.is_produced(op.x) else 0
+    fits = 2 * MOST_AT_ONCE * (copied + 4 * gpu.lanes * math.prod(lone.ways)) <= gpu.shared - table_bytes(op)
+    pays = x.format.is_quantised and not op.slots() and tasks * SMALL_BATCH > gpu.processors
+    return replace(lone, rows=(2,), task_rows=2) if fits and pays else lone
 
 
 def suits_tensor_cores(op: nn.ProductOp, gpu: Gpu) -> bool:
@@ -122,7 +148,8 @@ def for_few_rows(op: nn.ProductOp, gpu: Gpu) -> Tiling:
     columns, ways = (2 * narrowest(gpu), 4) if is_grouped(op) else (narrowest(gpu), 8)
     depth = min(scaled(32 * ways, gpu), deepest(op, gpu, rows, columns))
     ways = min(subgroups(gpu, ways), rows)
-    return Tiling(columns, (rows,), rows, ways=(ways, 1, 1), staged=max(depth, 2 * gpu.matrix_depth), rows_inner=1)
+    depth = max(depth, 2 * gpu.matrix_depth)
+    return Tiling(columns, (rows,), rows, unroll=2, prefetch=2, ways=(ways, 1, 1), staged=depth, rows_inner=1)
 
 
 def deepest(op: nn.ProductOp, gpu: Gpu, rows: int, columns: int) -> int:
@@ -132,7 +159,7 @@ def deepest(op: nn.ProductOp, gpu: Gpu, rows: int, columns: int) -> int:
 
 def on_tensor_cores(op: nn.ProductOp, gpu: Gpu, height: int = TILE_ROWS) -> Tiling:
     """The widest tile that leaves tasks enough, since it stages the least."""
-    *stack, outputs, _ = nn.shape_of(op.weight)
+    *stack, outputs, inputs = nn.shape_of(op.weight)
     rows = max(scaled(height, gpu), height // 16 * gpu.matrix_rows)
     all_columns = math.prod(stack) * outputs * (1 if is_grouped(op) else USUAL_ROWS // TILE_ROWS)
 
@@ -142,15 +169,21 @@ def on_tensor_cores(op: nn.ProductOp, gpu: Gpu, height: int = TILE_ROWS) -> Tili
         return wastes_little and fills_device and depth <= deepest(op, gpu, rows, columns) and ways <= gpu.subgroups
 
     tiles = WARPGROUP_TILES if gpu.has_warpgroup_mma else REGISTER_TILES if gpu.has_fragment_layout else TILES
+    if tiles is TILES and height < TILE_ROWS:  # With little to stage besides, small workgroups overlap best.
+        tiles = HALF_TILES
     columns, depth, ways, _ = next((tile for tile in tiles if suits(*tile)), tiles[-1])
+    if tiles is TILES and inputs <= SHALLOW:  # A smaller K tile lets more workgroups overlap their starts and ends.
+        depth //= 2
     depth = max(scaled(min(depth, deepest(op, gpu, rows, columns)), gpu), 2 * gpu.matrix_depth)
+    loads_in_pairs = not gpu.has_fragment_layout  # Of K tiles.
     return Tiling(
         max(scaled(columns, gpu), narrowest(gpu)),
         (rows,),
         rows,
         run_tasks=1 + is_grouped(op),
         occupancy=2 if gpu.has_warpgroup_mma else 3 if gpu.has_fragment_layout and height < TILE_ROWS else 1,
-        prefetch=2 * gpu.has_warpgroup_mma,
+        unroll=1 + loads_in_pairs,
+        prefetch=2 * (loads_in_pairs or gpu.has_warpgroup_mma),
         ways=(subgroups(gpu, min(ways, height // 4)), 1, 1),
         staged=depth,
     )

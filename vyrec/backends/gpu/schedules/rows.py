@@ -7,6 +7,7 @@ from typing import Any
 from vyrec.backends.gpu.schedules.sizes import narrowest, scaled, subgroups
 from vyrec.dialects import nn
 from vyrec.dialects.exec import Tiling
+from vyrec.kernels.language import runs_in_block
 from vyrec.targets import Gpu
 
 
@@ -14,7 +15,9 @@ def for_rows(op: Any, gpu: Gpu) -> Tiling:
     """All of a row's loads start together, in as few subgroups as keep each one's work short."""
     runs = math.ceil(nn.shape_of(op.result)[-1] / narrowest(gpu))
     ways = min(subgroups(gpu, 16), math.ceil(runs / 2))
-    return Tiling(columns=ways * min(math.ceil(runs / ways), scaled(8, gpu)) * narrowest(gpu), ways=(1, ways, 1))
+    return Tiling(
+        columns=ways * runs_in_block(math.ceil(runs / ways), scaled(8, gpu)) * narrowest(gpu), ways=(1, ways, 1)
+    )
 
 
 def for_heads(op: nn.ConvertOp | nn.RopeOp | nn.WritesCacheOp | nn.CausalConvOp, gpu: Gpu) -> Tiling:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from xdsl.dialects.builtin import IntegerType, ModuleOp
 from xdsl.ir import SSAValue
 
-from vyrec.backends.dispatch_table import offset_of, region_of, rows_of
+from vyrec.backends.dispatch_table import Address, offset_of, region_of, rows_of
 from vyrec.backends.gpu.workgroups import place_locals
 from vyrec.dialects import alu, exec, simt, vec
 from vyrec.dialects.buffer import layout_of
@@ -35,6 +35,7 @@ def describe_kernels(module: ModuleOp, binaries: Mapping[str, bytes]) -> dict[st
             subgroups=function.subgroups.data,
             shared=place_locals(function)[1],
             awaits_inputs=simt.awaits_inputs(function),
+            early_inputs=tuple(sorted(simt.early_inputs(function))),
             runs=function.kernels.data,
         )
         offset += len(binary)
@@ -61,18 +62,18 @@ def expression_of(value: SSAValue, function: vec.FunctionOp) -> SizeExpression:
 
 
 def describe_launches(program: exec.ProgramOp, functions: Mapping[str, vec.FunctionOp]) -> Iterator[Launch]:
-    rows = list(rows_of(program, functions))
-    early = {name: simt.early_inputs(functions[name]) for name in {row.op.callee.data for row in rows} & set(functions)}
-    operands = ((row.op, number, buffer) for row in rows for number, buffer in enumerate(row.op.operands))
-    awaited = {exec.root_of(buffer)[0] for op, number, buffer in operands if number in early.get(op.callee.data, ())}
-    for row in rows:
+    def operand(address: Address, buffer: SSAValue) -> Operand:
+        size = layout_of(exec.root_of(buffer)[0]).held(program.largest) if address.region == "arena" else 0
+        return Operand(address.region, address.start, address.offset, size)
+
+    for row in rows_of(program, functions):
         yield Launch(
             kernel=row.op.callee.data,
             phase=row.barriers,
-            operands=tuple(Operand(buffer.region, buffer.start, buffer.offset) for buffer in row.buffers),
+            operands=tuple(map(operand, row.buffers, row.op.operands)),
             condition=condition_of(row.op),
             on_host=bool(row.op.host_rows.data),
-            is_awaited=any(exec.root_of(buffer)[0] in awaited for buffer in row.op.writes),
+            written=len(row.op.writes),
         )
 
 

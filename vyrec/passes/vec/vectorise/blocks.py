@@ -380,7 +380,6 @@ class KernelLowering:
                 staged=op.staged.data,
                 terms=op.terms.data,
                 method=op.method.data,
-                prefetches_to_l2=self.target.copies_asynchronously,
                 warps=self.warps.get(op.result, op.warps.data),
                 pace=self.pace(op),
             )

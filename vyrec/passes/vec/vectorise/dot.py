@@ -58,10 +58,6 @@ def staged_step(p: Product, target: Target, limit: Index | None) -> int:
 
 def divided(p: Product, sums: Accumulators, method: Across, target: Target) -> None:
     """Split-K within a workgroup: each subgroup sums its part of the depth, and then all add up the parts."""
-    if p.streams_to_l2:
-        share = min(p.panel_bytes(p.depth.constant), p.prefetch) // p.workgroup.ways.depth
-        for vector in p.vectors if share else ():
-            p.ask_for_panel(vector[-2].uniform, p.workgroup.depth * share, share)
     if p.workgroup.ways.depth == 1:
         method.add(p, sums, target)
         return

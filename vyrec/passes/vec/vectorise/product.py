@@ -47,8 +47,6 @@ class Product:
     method: str = ""
     warps: tuple[int, ...] = ()
     """As the IR gives these two, or empty where it leaves them open."""
-    prefetches_to_l2: bool = False
-    """Whether the target has `simt.prefetch`, which must stay within a buffer."""
     filled: Index | None = None
     """If given, `b` counts as zero from this depth on, whatever it holds."""
     pace: tuple[Value, Value] | None = None
@@ -58,10 +56,6 @@ class Product:
     def shape(self) -> tuple[int, int]:
         """Of the block of sums, where subgroups divide only its rows."""
         return len(self.rows) * self.workgroup.ways.rows, len(self.vectors) * self.e.lanes
-
-    @property
-    def streams_to_l2(self) -> bool:
-        return self.prefetches_to_l2 and bool(self.prefetch and self.depth.known) and has_whole_vectors(self)
 
     def in_one_matrix(self) -> "Product":
         """The same product, with the address of a mapped `b` looked up."""
@@ -109,11 +103,6 @@ class Product:
     def ask_ahead(self, k: Index, span: int) -> None:
         """Prefetch as many bytes of each panel as `span` inputs take, from `prefetch` bytes past input `k`."""
         layout = self.b.layout
-        if self.streams_to_l2 and self.prefetch < (whole := self.panel_bytes(self.depth.constant)):
-            size = min(self.panel_bytes(span), whole)
-            later = (k // span * size + self.prefetch).min(self.e.affine(whole - size))
-            for vector in self.vectors:
-                self.ask_for_panel(vector[-2].uniform, later, size)
         if self.prefetch and isinstance(self.b, InPlace):
             rows = len(self.vectors) * self.e.lanes
             for part, ahead, size in self.b.next_rows(self.vectors[0][-2].uniform, rows, k, span):

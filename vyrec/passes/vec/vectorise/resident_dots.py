@@ -49,11 +49,12 @@ def add_to_tiles(p: Product, tiles: Accumulators, target: Target, axis: int) -> 
             depths = [p.rows[0][1] + k for k in ks]
             warpgroup_dots.multiply(tiles, p.a, layout.down.start(0), depths, b, is_last=first + together == steps)
         return
-    unroll = math.gcd(p.unroll, steps)
-    for iteration in p.count(steps // unroll, flat(tiles)):
-        for k in (((iteration * unroll + n) * layout.splits + layout.split) * depth for n in range(unroll)):
-            rights = [right(number, k) for number in range(layout.across.count)]
-            for number, row in enumerate(tiles):
-                left = load(p.a, [layout.down.start(number), p.rows[0][1] + k], matrix.Form("a", height, depth), False)
-                for tile, factor in zip(row, rights, strict=True):
-                    tile.value = e.emit(matrix.FmaOp, layout.type, left, factor, tile.value)
+    unroll, form = math.gcd(p.unroll, steps), matrix.Form("a", height, depth)
+    with layout.without_spares(flat(tiles)):
+        for iteration in p.count(steps // unroll, flat(tiles)):
+            for k in (((iteration * unroll + n) * layout.splits + layout.split) * depth for n in range(unroll)):
+                rights = [right(number, k) for number in range(layout.across.count)]
+                for number, row in enumerate(tiles):
+                    left = load(p.a, [layout.down.start(number), p.rows[0][1] + k], form, False)
+                    for tile, factor in zip(row, rights, strict=True):
+                        tile.value = e.emit(matrix.FmaOp, layout.type, left, factor, tile.value)

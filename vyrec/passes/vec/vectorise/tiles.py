@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import reduce
 from itertools import product
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import f32
 
 from vyrec.dialects import matrix
-from vyrec.dialects.emitter import Value
+from vyrec.dialects.emitter import Value, Variable
 from vyrec.dialects.loop import Ways
 from vyrec.errors import CompileError
 from vyrec.passes.vec.vectorise.affine import Index
@@ -52,7 +53,7 @@ def in_shared(base: Value, address: Index) -> dict[str, Any]:
 
 
 class Warps(NamedTuple):
-    """How many of a workgroup's subgroups divide a product along M, N and K. Any others repeat their work."""
+    """How many of a workgroup's subgroups divide a product along M, N and K. Any others are spare."""
 
     m: int
     n: int
@@ -72,10 +73,10 @@ def split_k_for(target: Target, subgroups: int, rows: int, columns: int) -> int:
     return 2 if fragments < 4 * subgroups and subgroups > 1 and depth <= 16 else 1
 
 
-def usual_warps(target: Target, subgroups: int, rows: int, columns: int) -> Warps:
+def usual_warps(target: Target, subgroups: int, rows: int, columns: int, k: int | None = None) -> Warps:
     """As many subgroups work as can, each on a patch as square as can be, which takes the fewest loads."""
     down, across = rows // target.matrix[0], columns // target.matrix[1]
-    k = split_k_for(target, subgroups, rows, columns)
+    k = k or split_k_for(target, subgroups, rows, columns)
     splits = product(range(1, down + 1), range(1, across + 1))
     grids = [(m, n) for m, n in splits if down % m == across % n == 0 and m * n * k <= subgroups]
     return Warps(*min(grids, key=lambda grid: (-grid[0] * grid[1], down / grid[0] + across / grid[1])), k)
@@ -103,9 +104,17 @@ class Tiles:
             )
         self.split = workgroup.number // (m * n) % self.splits
         self.in_warpgroups = suit_warpgroups(Warps(m, n, self.splits), target, rows)
+        self.busy = m * n * self.splits
+        self.skips_spares = target.has_fragment_layout and self.busy < workgroup.size and not self.in_warpgroups
         self.down = Fragments(workgroup.number // n % m, m, down // m, height, self.in_warpgroups and m > 1)
         self.across = Fragments(workgroup.number % n, n, across // n, width)
         self.type = matrix.Fragment(matrix.Form("sum", height, width))
+
+    @contextmanager
+    def without_spares(self, carry: Sequence[Variable] = ()) -> Iterator[None]:
+        """Spare subgroups skip the body. Repeating the others' work would use up shared memory's bandwidth."""
+        with self.e.when(self.workgroup.number.narrow() < self.busy, carry) if self.skips_spares else nullcontext():
+            yield
 
     def zeros(self) -> Grid:
         return [[self.e.emit(matrix.ZeroOp, self.type)] * self.across.count] * self.down.count
@@ -133,10 +142,11 @@ class Tiles:
                 stride = 4 * len(columns) + UNIT
                 size = len(rows) * stride
                 shared = workgroup.scratch("staging", self.splits * size, UNIT)
-                for line, number in product(lines, numbers):
-                    address = down.start(line - lines.start) * stride + across.start(number - numbers.start) * 4
-                    address += self.split * size
-                    e.emit(matrix.StoreOp, None, **in_shared(shared, address), value=tiles[line][number], stride=stride)
+                with self.without_spares():
+                    for line, number in product(lines, numbers):
+                        address = down.start(line - lines.start) * stride + across.start(number - numbers.start) * 4
+                        place = in_shared(shared, address + self.split * size)
+                        e.emit(matrix.StoreOp, None, **place, value=tiles[line][number], stride=stride)
                 for row, column in product(range(0, len(rows), workgroup.size), range(0, len(columns), e.lanes)):
                     address = (workgroup.row + row) * stride + 4 * column
                     parts = (e.load(e.vector(f32), **in_shared(shared, address + n * size)) for n in range(self.splits))
