@@ -34,9 +34,10 @@ def passages_for(model: vyrec.Model) -> list[list[int]]:
     return passages
 
 
-def vyrec_logits(model: vyrec.Model, tokens: list[int]) -> np.ndarray:
+def vyrec_logits(model: vyrec.Model, tokens: list[int], step: int = PASSAGE_TOKENS) -> np.ndarray:
     with model.sequence() as sequence:
-        return sequence.feed(tokens, all_logits=True)
+        chunks = (tokens[start : start + step] for start in range(0, len(tokens), step))
+        return np.concatenate([sequence.feed(chunk, all_logits=True) for chunk in chunks])
 
 
 def peer_logits(peer: LlamaCpp, tokens: list[int]) -> np.ndarray:
@@ -66,7 +67,7 @@ def mean_divergence(exact: list[np.ndarray], found: list[np.ndarray]) -> float:
     return float(np.mean(divergences))
 
 
-def measure(path: Path, target: str, threads: int) -> dict[str, float]:
+def measure(path: Path, target: str, threads: int, step: int) -> dict[str, float]:
     def load(precision: str) -> vyrec.Model:
         return vyrec.load(path, target=target, precision=precision, context=PASSAGE_TOKENS, threads=threads)
 
@@ -74,7 +75,7 @@ def measure(path: Path, target: str, threads: int) -> dict[str, float]:
         passages = passages_for(model)
         exact = [vyrec_logits(model, tokens) for tokens in passages]
     with load("fast") as model:
-        ours = mean_divergence(exact, [vyrec_logits(model, tokens) for tokens in passages])
+        ours = mean_divergence(exact, [vyrec_logits(model, tokens, step) for tokens in passages])
     peer = LlamaCpp(path, PASSAGE_TOKENS, threads)
     theirs = mean_divergence(exact, [peer_logits(peer, tokens) for tokens in passages])
     return {"tokens": sum(map(len, passages)), "vyrec": ours, "llama.cpp": theirs, "ratio": ours / theirs}
@@ -85,10 +86,11 @@ def main() -> None:
     parser.add_argument("model", type=Path)
     parser.add_argument("--target", default="cpu", help="vyrec's target")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--step", type=int, default=PASSAGE_TOKENS, help="tokens that vyrec takes at once; 1 decodes")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     try:
-        result = measure(args.model, args.target, args.threads)
+        result = measure(args.model, args.target, args.threads, args.step)
     except vyrec.Error as error:
         sys.exit(str(error))
     if args.json:

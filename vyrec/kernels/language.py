@@ -38,14 +38,12 @@ class Depth:
 
 
 DEPTH = Depth()
+"""The `Depth` that starts at 0."""
 
 
 def runs_in_block(runs: int, usual: int = 8) -> int:
     """Of a lane's `runs` in a row. One block spares a norm its second pass, so that may be twice as long."""
     return runs if runs <= 2 * usual else usual
-
-
-"""The `Depth` that starts at 0."""
 
 
 def ceil_div(size: Any, step: int) -> Any:

@@ -72,7 +72,7 @@ def switch(e: VecEmitter, which: Value, cases: Sequence[Callable[[], None]], fir
         with e.inside(side):
             switch(e, which, own, start)
             e.insert(scf.YieldOp())
-    e.insert(scf.IfOp((which < first + half).ssa, [], *map(Region, sides)))
+    e.insert(scf.IfOp((which < first + half).ssa, [], Region(sides[0]), Region(sides[1])))
 
 
 class State(NamedTuple):
