@@ -5,6 +5,7 @@ time that their inputs are ready. Time is in units of a handover between workgro
 """
 
 from collections.abc import Sequence
+from functools import cache
 from math import ceil
 from typing import NamedTuple
 
@@ -32,11 +33,12 @@ class Assignment(NamedTuple):
     waits: Waits
 
 
-def widths(work: Work, workgroups: int) -> list[int]:
+@cache
+def widths(tasks: int, slots: int, weight_bytes: int, workgroups: int) -> list[int]:
     """The first runs all tasks at once, or is wider if they have much to read. The others take more waves."""
-    wanted = max(ceil(work.tasks / work.slots), min(work.weight_bytes // PRELOADED_BYTES, work.tasks))
-    fewest = ceil(work.tasks / min(wanted, workgroups))
-    return sorted({ceil(work.tasks / (fewest + more * work.slots)) for more in range(4)}, reverse=True)
+    wanted = max(ceil(tasks / slots), min(weight_bytes // PRELOADED_BYTES, tasks))
+    fewest = ceil(tasks / min(wanted, workgroups))
+    return sorted({ceil(tasks / (fewest + more * slots)) for more in range(4)}, reverse=True)
 
 
 def end_of(work: Work, width: int, workgroups: int, start: float, ready: float) -> float:
@@ -51,7 +53,7 @@ def in_order(works: Sequence[Work], waits: Sequence[Waits], workgroups: int) -> 
     """In a phase, those that have the longest way to the end go first."""
     remaining = [0.0] * len(works)
     for number, work in reversed(list(enumerate(works))):
-        remaining[number] += end_of(work, widths(work, workgroups)[0], workgroups, -np.inf, 0)
+        remaining[number] += end_of(work, widths(*work[1:], workgroups)[0], workgroups, -np.inf, 0)
         for earlier in (*waits[number].late, *waits[number].early):
             remaining[earlier] = max(remaining[earlier], remaining[number])
     return sorted(range(len(works)), key=lambda number: (works[number].phase, -remaining[number]))
@@ -63,7 +65,7 @@ def assign(works: Sequence[Work], waits: Sequence[Waits], workgroups: int, most_
     for number in in_order(works, waits, workgroups):
         work, (late, early), earliest = works[number], waits[number], free.argsort(kind="stable")
         ready, selected = (max(map(ends.__getitem__, each), default=0.0) for each in (late + early, early))
-        starts = {width: max(free[earliest[width - 1]], selected + 1) for width in widths(work, workgroups)}
+        starts = {n: max(free.item(earliest[n - 1]), selected + 1) for n in widths(*work[1:], workgroups)}
         ends[number], width = min((end_of(work, n, workgroups, start, ready), n) for n, start in starts.items())
         free[earliest[:width]] = ends[number]
         if early and ready <= selected and len(late + early) <= most_waits:  # A second poll would only cost time.

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
 
 from vyrec.runtime.abi import ARGUMENTS_AT, MOST_WAITS, ROW_BITS, ROW_BYTES, WORD, TaskRow
-from vyrec.runtime.cuda.dependencies import Accesses, waits_of
+from vyrec.runtime.cuda.dependencies import Accesses, Waits, waits_of
 from vyrec.runtime.cuda.list_scheduling import Work, assign
 from vyrec.runtime.gpu.plan import Binding, Call
 
@@ -43,18 +44,29 @@ def task_table(
     return table, queues
 
 
+@lru_cache(maxsize=16)
+def known_waits(dispatches: tuple[Accesses, ...]) -> list[Waits]:
+    """Most counts of tokens have the same."""
+    return waits_of(dispatches, MOST_WAITS)
+
+
 @lru_cache(maxsize=64)
 def scheduled(dispatches: tuple[Dispatch, ...], workgroups: int) -> tuple[np.ndarray, np.ndarray]:
     """The rows without their arguments, and the queues. Neither changes when buffers move, as a growing cache does."""
-    waits = waits_of([each.accesses for each in dispatches], MOST_WAITS)
-    assignments = assign([each.work for each in dispatches], waits, workgroups, MOST_WAITS)
-    counts = {each.number: len(each.workgroups) for each in assignments}
-    heads = np.zeros((len(waits), ARGUMENTS_AT // 4), np.int32)
-    queues = np.zeros((workgroups, len(waits) + 1), np.int32)
-    for number, own, lists in reversed(assignments):
-        words = ([counts[earlier] << ROW_BITS | earlier for earlier in each] or [0] for each in lists)
-        filled = (word for each in words for word in (each * MOST_WAITS)[:MOST_WAITS])
-        heads[number] = *TaskRow(dispatches[number].kernel, dispatches[number].work.tasks, len(own)), *filled
-        queues[own, 0] += 1
-        queues[own, queues[own, 0]] = np.arange(len(own)) << ROW_BITS | number
-    return heads, queues[:, : queues[:, 0].max() + 1].copy()
+    kernels, works, accesses = zip(*dispatches, strict=True)
+    assignments = assign(works, known_waits(accesses), workgroups, MOST_WAITS)
+    words = {number: len(own) << ROW_BITS | number for number, own, _ in assignments}
+    heads, entries = list[list[int]](), np.full((workgroups, len(works)), -1, np.int32)
+    firsts = np.arange(workgroups) << ROW_BITS
+    for place, (number, own, _) in enumerate(reversed(assignments)):
+        entries[own, place] = firsts[: len(own)] | number
+    for number, own, lists in sorted(assignments, key=attrgetter("number")):
+        late, early = (([*map(words.__getitem__, each)] or [0]) * MOST_WAITS for each in lists)
+        heads.append(
+            [*TaskRow(kernels[number], works[number].tasks, len(own)), *late[:MOST_WAITS], *early[:MOST_WAITS]]
+        )
+    lengths = (entries >= 0).sum(1)
+    queues = np.zeros((workgroups, lengths.max() + 1), np.int32)
+    queues[:, 0] = lengths
+    queues[:, 1:][np.arange(lengths.max()) < lengths[:, None]] = entries[entries >= 0]
+    return np.array(heads, np.int32), queues
