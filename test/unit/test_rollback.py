@@ -28,6 +28,17 @@ WRITERS = {
     "glm-5.3": lambda folder: write_relative(folder, "glm-5.3"),
 }
 LONG = 64
+RECURRENT_DRAFTER = """
+import vyrec
+from vyrec.models.qwen3_5 import HubQwen35
+
+class Draft(HubQwen35.step):
+    name = "draft"
+
+@vyrec.register_family("qwen3_5")
+class Family(HubQwen35):
+    programs = (Draft,)
+"""
 only_recurrent = pytest.mark.parametrize("source", ["qwen3.5"], indirect=True)
 
 
@@ -164,6 +175,17 @@ def test_drafts_that_were_set_aside_are_dropped_by_a_new_mark(model, expected):
     sequence.feed(drafted(sequence, 4, 4))
     sequence.set_aside(2)
     verify(model, {sequence: (2, 1)}, expected)
+
+
+@only_recurrent
+def test_a_second_program_keeps_its_state_at_the_end_of_the_sequence(source, expected, tmp_path):
+    (plugin := tmp_path / "drafter.py").write_text(RECURRENT_DRAFTER)
+    with vyrec.load(source, precision="exact", plugins=plugin) as model:
+        (sequence := fed(model, 50)).call("draft", {"tokens": TEXT[:50]})
+        for _ in range(3):
+            sequence.call("draft", {"tokens": [1]})
+        sequence.feed(TEXT[50:52])
+        assert_array_equal(sequence.call("draft", {"tokens": TEXT[50:52]})["logits"], expected[51])
 
 
 @only_recurrent

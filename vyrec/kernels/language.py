@@ -138,7 +138,8 @@ class Kernel(Emitter):
         """Loops over rows `start` to `end - 1`, in the schedule's heights. A block too tall repeats its last row."""
         lowest = self.tiling.rows[-1]
         for height, lower in pairwise(self.tiling.rows):
-            spare = max(height - 1 - lower, 0)  # One tall block reads the other operand once, and two low ones twice.
+            # A tall block that is half full costs less than several low ones, which each read the other operand.
+            spare = max(min(height - 1 - lower, height // 2), 0)
             count = (end - start + spare) // height
             for number in self.loop(0, count):
                 rows = number * height + start + self.rows(height)

@@ -21,7 +21,7 @@ class Tiling:
     columns: int
     """Width of a block."""
     rows: tuple[int, ...] = (1,)
-    """Heights of blocks: each is used while more rows remain than the next one has, and the last takes the rest."""
+    """Heights of blocks. Each but the last is used while the rows that remain fill half of it and exceed the next."""
     task_rows: int = 1
     """Rows that one task covers."""
     run_tasks: int = 1
