@@ -24,6 +24,7 @@ class Work(NamedTuple):
     steps: int = 64
     sequences: int = 1
     cached: int = 0
+    all_logits: bool = False
 
 
 WORKS = {
@@ -32,6 +33,7 @@ WORKS = {
     "prompt": Work(512, steps=1),
     "prompt-deep": Work(512, steps=1, cached=DEPTH),
     "long-prompt": Work(DEPTH, steps=1),
+    "verify-6": Work(6, steps=16, cached=512, all_logits=True),
     **{f"batch-{count}": Work(sequences=count) for count in (4, 16, 64)},
 }
 
@@ -46,7 +48,7 @@ def tokens_a_second(model: vyrec.Model, work: Work, rounds: int) -> float:
         feeds = [dict(zip(batch, tokens, strict=True)) for tokens in draws.tolist()]
         start = time.perf_counter()
         for feed in feeds:
-            model.feed(feed)
+            model.feed(feed, all_logits=work.all_logits)
         lasted = time.perf_counter() - start
         for sequence in batch:
             sequence.truncate(work.cached)
