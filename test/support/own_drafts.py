@@ -28,6 +28,7 @@ class Watched(Rigged):
         super().__init__(texts, rounds)
         self.real, self.outputs, self.longest, self.drafts = real, real.outputs, 3, []
         self.resumable, self.catch_up = real.resumable, real.catch_up
+        self.serves, self.release = real.serves, real.release
 
     def propose(self, wanted):
         rigged = super().propose(wanted)

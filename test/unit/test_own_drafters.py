@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -11,9 +12,11 @@ from support.gguf_file import write_gguf
 from support.logits import TOKENS, assert_close
 from support.own_drafts import Watched, fresh_draft, own_drafter
 from support.rollback import TEXT, counting
-from support.speculation import check_same, drafting, every_round, request, served
+from support.speculation import Rigged, check_same, drafting, every_round, request, served
 
 import vyrec
+from vyrec.engine.alone import run_alone
+from vyrec.engine.engine import Engine, Limits
 from vyrec.runtime.budget import pages_for
 from vyrec.runtime.step import step_of
 
@@ -104,6 +107,43 @@ def test_a_next_turn_keeps_all_of_the_last_and_drafts_as_a_fresh_run(model):
 
     _, second = watched(model, new_requests, [(0, 0)] * 43 + [(2, 0)] * 3, arrivals=[60])
     assert second.cached_tokens == len(turn) - 2
+
+
+def read(model, sequence, prompt, count):
+    """The tokens of an answer that is dropped after so many."""
+    (asked := request(model, prompt, 70, seed=1)).lent = sequence
+    return prompt + [update.token for update in islice(run_alone(model, asked, None), count)]
+
+
+@pytest.mark.parametrize("count", [57, 70])
+@pytest.mark.parametrize("rounds", [[(7, 7), (20, 3), (7, 0)], [(40, 40)]])
+def test_a_prefix_hit_is_as_long_after_drafts(model, count, rounds):
+    """On a GPU, a token that is computed again gets other bits."""
+    texts, free = [], []
+    for drafters in ([], [Rigged(texts, rounds)]):
+        with drafting(model, *drafters), model.sequence() as sequence:
+            texts.append(read(model, sequence, PROMPT[:30], count))
+            free.append([sequence.resumable(length) for length in range(len(sequence) + 1)])
+            assert free[-1][-1] == len(sequence)
+    with drafting(model, Rigged(texts, rounds)):
+        (engine := Engine(model, Limits(kept_tokens=999))).submit([request(model, PROMPT[:30], count, seed=1)])
+        while engine.admit():
+            engine.step()
+    *_, (kept, _) = engine.prefix_cache
+    assert free[0] == free[1] == [kept.resumable(length) for length in range(len(kept) + 1)]
+
+
+def test_an_abandoned_answer_costs_the_next_one_neither_its_drafts_nor_its_prefix(model):
+    with drafting(model):
+        text = read(model, model.sequence(), PROMPT[:30], 70)
+    watcher = Watched(own_drafter(model), [text], [(3, 3)])
+    with drafting(model, watcher), model.sequence() as sequence:
+        turn = [*read(model, sequence, PROMPT[:30], 7)[:-1], text[36] ^ 1, 5]
+        watcher.drafts.clear()
+        with counting() as steps:
+            read(model, sequence, turn, 3)
+    assert steps[0] == 2
+    watcher.check(model)
 
 
 def rig(tensors):

@@ -56,12 +56,19 @@ def until_context_is_full(
                 if lent is not None and len(lent) > shown:
                     lent.set_aside(len(lent) - shown)
             update = delivered(outcomes.popleft())
-            if lent is not None and not lent.restore():  # Its owner has used it, and then put it back as it was.
-                lent.feed([request.tokens[shown]])
+            if lent is not None:
+                reveal(lent, request.tokens[shown], ends_round=not outcomes)
             shown += 1
             yield update
     finally:
         engine.abandon()
+
+
+def reveal(sequence: Sequence, token: int, ends_round: bool) -> None:
+    if not sequence.restore():  # Its owner has used it, and then put it back as it was.
+        sequence.feed([token])
+    if ends_round:
+        sequence.truncate(len(sequence))
 
 
 def delivered(outcome: Update | Exception) -> Update:

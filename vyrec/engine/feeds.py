@@ -65,7 +65,7 @@ class Feed:
         self._seconds -= self._clock()
         for request in self.drafts:
             try:
-                request.sequence.truncate(len(request.tokens) - 1)
+                request.roll_back()
             except Exception as error:
                 self.updates[request], self.failures[request] = [], error
         if self._speculator and self.prefilling:

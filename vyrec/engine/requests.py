@@ -155,6 +155,13 @@ class EngineRequest:
         if self.speculation:
             self.speculation.advance(self.tokens[known:], fed.outputs and self._verified(fed, len(draft) - accepted))
 
+    def roll_back(self) -> None:
+        """Take the rejected drafts off. A lender may stop at any accepted one, so it is left to settle those."""
+        if self.sequence is self.lent:
+            self.sequence.set_aside(len(self.sequence) - len(self.tokens) + 1)
+        else:
+            self.sequence.truncate(len(self.tokens) - 1)
+
     def choose(self, row: np.ndarray | Candidates) -> Update:
         completion, self.is_prefilled = self.completion, True
         if completion.is_complete:  # It wants no tokens.

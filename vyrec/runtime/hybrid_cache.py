@@ -61,12 +61,11 @@ class HybridCache:
         if self.states:
             self.states.hold(drafts)
 
-    def settle(self) -> None:
-        """The drafts that are left will stay."""
-        if self.drafts:
-            self.hold(range(0))
-            if self.states:
-                self.states.sweep(self.length)
+    def settle(self, length: int | None = None) -> None:
+        """The drafts that are left will stay, or those of the first `length` tokens."""
+        if drafts := self.drafts:
+            self.hold(range(0) if length is None else range(max(length, drafts.start), drafts.stop))
+            self.sweep()
 
     def sweep(self) -> None:
         """After a step, give back what neither the next tokens nor a state checkpoint will read."""

@@ -157,11 +157,13 @@ class Sequence:
             del self._tokens[length:]
 
     def restore(self) -> bool:
-        """Append the first token that was set aside. False if there is none left."""
+        """Append the first token that was set aside, which is then no draft. False if there is none left."""
         with self._model._lock:
             self._model._check_idle()
             if is_any := bool(self._aside):
                 self._tokens.append(self._aside.pop(0))
+                if self._hybrid:
+                    self._hybrid.settle(len(self))
             return is_any
 
     def fork(self, length: int | None = None) -> "Sequence":

@@ -86,9 +86,12 @@ class SlidingSlots:
         return view
 
     def sweep(self, length: int) -> None:
-        """Give back what neither the tokens from `length` on nor a state checkpoint will read."""
-        earliest = max(length - SLACK, 0)
-        if earliest < self._swept + SWEEP_EVERY:
+        """Give back what neither the tokens from `length` on nor a state checkpoint will read.
+
+        What is left depends only on `length`, so that a prefix hit is as long after drafts as after plain steps.
+        """
+        earliest = (length - SLACK) // SWEEP_EVERY * SWEEP_EVERY
+        if earliest <= self._swept:
             return
         for pool, slots in zip(self._pools, self.slots, strict=True):
             first_read, interval, more = pool.sliding.first_read, pool.sliding.interval, slack_of(pool.sliding) - SLACK

@@ -6,6 +6,7 @@ keep the row at its last position, since it may go on with another token.
 
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -39,6 +40,8 @@ class MtpDrafter(Drafter):
     def __init__(self, model: TokenModel) -> None:
         self._ends: dict[int, np.ndarray] = {}
         """The last states of sequences that may be forked, by a hash of their tokens. The oldest is first."""
+        self._abandoned = WeakKeyDictionary[Sequence, Rows]()
+        """What the layer had yet to read when an answer was dropped. The sequence's next answer hands that on."""
 
     @classmethod
     def suits(cls, model: TokenModel) -> bool:
@@ -47,6 +50,8 @@ class MtpDrafter(Drafter):
     def resumable(self, sequence: Sequence, tokens: list[int], length: int) -> int:
         """Drafts are not worth computing more tokens again than a state checkpoint may cost."""
         kept = sequence.resumable(length)
+        if self._states_left(sequence, kept) is not None:
+            return kept
         least = kept - CHECKPOINT_INTERVAL
         goes_on_alike = sequence.tokens[kept : kept + 1] == tokens[kept : kept + 1]
         if kept and not goes_on_alike and self._remembered(sequence, tokens, kept) is None:
@@ -57,7 +62,10 @@ class MtpDrafter(Drafter):
 
     def serves(self, context: DraftContext) -> bool:
         """Not if its sequence was fed without this drafter."""
-        return context.sequence.resumable(length := len(context.sequence), MTP) == length
+        sequence = context.sequence
+        if (states := self._states_left(sequence, len(sequence))) is not None:
+            context.add_outputs({STATE: states})
+        return sequence.resumable(length := len(sequence) - context.unread, MTP) == length
 
     def propose(self, wanted: Mapping[DraftContext, int]) -> dict[DraftContext, Draft]:
         rows = self._unread_of(wanted)
@@ -82,6 +90,20 @@ class MtpDrafter(Drafter):
             self._ends[key] = context.state
         for key in list(self._ends)[:-MOST_ENDS]:
             self._ends.pop(key, None)  # Another thread may have been first.
+
+    def release(self, context: DraftContext) -> None:
+        if unread := context.unread:
+            start = len(context.tokens) - 1 - unread
+            states = context.take_outputs()[1][STATE]
+            self._abandoned[context.sequence] = Rows(start, context.tokens[start + 1 :], states)
+
+    def _states_left(self, sequence: Sequence, length: int) -> np.ndarray | None:
+        """Those with which the layer reaches `length`, if it stopped short of that in an abandoned answer."""
+        rows = self._abandoned.get(sequence)
+        if not rows or not rows.start < length <= rows.end or sequence.resumable(rows.start, MTP) < rows.start:
+            return None
+        count = length - rows.start
+        return rows.states[:count] if sequence.tokens[rows.start + 1 : length] == rows.tokens[: count - 1] else None
 
     def _unread_of(self, contexts: Collection[DraftContext]) -> dict[DraftContext, Rows]:
         return {context: rows for context in contexts if (rows := self._unread(context))}
