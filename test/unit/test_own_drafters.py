@@ -6,6 +6,8 @@ from itertools import islice
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
+from support.adapters import Lora
 from support.draft_logits import assert_roughly_equal, assert_same_logits, block_of, compiled_drafts, reference_drafts
 from support.drafter_files import IN_BLOCKS, SMALL, Files, write_small
 from support.gguf_file import write_gguf
@@ -224,6 +226,18 @@ def test_an_artifact_keeps_a_quantised_drafter_from_another_file(quantised, cli)
         assert sorted(each.source for each in held if not each.file) == sorted(each.source for each in own)
         assert all(each.source.startswith("blk.1.") for each in held if each.file)
         assert type(own_drafter(model)).__name__ == "MtpDrafter"
+        with vyrec.load("drafted.vyrec", speculate="off") as off:
+            assert_same_logits(off, plain, TOKENS)
+            assert not off.programs and not any(each.file for each in step_of(off.manifest).weights)
+            assert step_of(off.manifest).weight_bytes == step_of(plain.manifest).weight_bytes
+
+
+@pytest.mark.parametrize("family", ["v3"], indirect=True)
+def test_a_drafter_shares_the_embedding_and_the_head_that_an_adapter_has_changed(model, files, tmp_path):
+    lora = Lora(None, load_file(files.target / "model.safetensors")).adapt(r"^model\.embed_tokens|lm_head")
+    with vyrec.load(files.target, precision="exact", lora=lora.write(tmp_path / "lora")) as adapted:
+        assert_close(compiled_drafts(adapted), reference_drafts(write_small(tmp_path, "v3", edit=lora.merge)))
+        assert step_of(adapted.manifest).weight_bytes == step_of(model.manifest).weight_bytes
 
 
 @pytest.mark.parametrize("family", ["v3"], indirect=True)

@@ -11,6 +11,8 @@ from support.speculation import Rigged, drafting, every_round
 from support.tiny_runs import write_tiny
 
 import vyrec
+from vyrec.runtime.step import step_of
+from vyrec.speculation.drafter import DraftContext
 from vyrec.speculation.lookup import LookupDrafter, PredictionDrafter
 from vyrec.speculation.policy import AdaptivePolicy, Policy
 from vyrec.speculation.smaller_model import SmallerModelDrafter
@@ -67,6 +69,23 @@ def test_the_smaller_model_is_closed_with_the_model(tiny):
         smaller = model.speculator.drafters[-1]._model
     with pytest.raises(vyrec.InputError, match="closed"):
         smaller.sequence()
+
+
+def test_the_smaller_model_and_its_kv_cache_stay_within_the_budget(tiny, model):
+    step = step_of(model.manifest)
+    budget = 2 * (model.device.memory_for(step) + 3 * step.page_bytes)
+    with vyrec.load(tiny, draft=tiny, memory=budget) as both:
+        smaller = both.speculator.drafters[-1]._model
+        assert both.context == smaller.context == 3 * step.page_positions
+        (full := smaller.sequence()).feed([1] * smaller.context)
+        with pytest.raises(vyrec.ContextError, match="KV cache is full"):
+            smaller.sequence().feed([1])
+        assert list(both.generate("Hi", **GREEDY)) == list(model.generate("Hi", **GREEDY)) and len(full)
+
+
+def test_the_smaller_model_drafts_after_a_token_that_it_lacks(model):
+    context = DraftContext(model.sequence(), [1, model.vocab_size + 3, 2])
+    assert SmallerModelDrafter(model, 96).propose({context: 2})[context].tokens
 
 
 @pytest.mark.parametrize(

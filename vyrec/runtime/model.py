@@ -12,7 +12,7 @@ import numpy as np
 from vyrec.errors import ContextError, Error, InputError
 from vyrec.runtime.abi import BEST_LOGITS, BEST_TOKENS, LOGITS
 from vyrec.runtime.artifact import Artifact
-from vyrec.runtime.budget import Budget, most_drafts, plan_budget
+from vyrec.runtime.budget import Budget, most_drafts, plan_budget, tokens_in
 from vyrec.runtime.candidates import Candidates, LeftLogits
 from vyrec.runtime.device import Device, Executable, Progress
 from vyrec.runtime.forks import SHARED
@@ -125,6 +125,12 @@ class TokenModel:
     def failure(self) -> Error | None:
         """Why it can never run again, such as a lost GPU. Any thread may read it without waiting for a feed."""
         return self._executable.failure
+
+    def limit_cache(self, size: int) -> None:
+        """Let the KV cache grow to at most `size` bytes, since another model needs the rest."""
+        tokens = tokens_in(entry := self._step.entry, size)
+        self._pages.limit(size // max(entry.page_bytes, 1), tokens)
+        self._context = min(self._context, tokens)
 
     def sequence(self) -> Sequence:
         self._check_open()

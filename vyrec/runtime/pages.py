@@ -55,6 +55,9 @@ class PagePool:
         """How many more it can lend without asking the borrowers."""
         return self._capacity - self.made + len(self._free)
 
+    def limit(self, capacity: int, tokens: int) -> None:
+        self._capacity, self._tokens = min(self._capacity, max(capacity, self.made)), min(self._tokens, tokens)
+
     def take(self) -> int:
         if not self._free and self.made == self._capacity:
             self._free += (page for borrower in self.borrowers for page in borrower.give_up_empty_pages())

@@ -69,7 +69,8 @@ class SmallerModelDrafter(Drafter):
         sequence, guesses = context.state.sequence, context.state.guesses
         start, context.state.guesses = len(sequence) - len(guesses), []
         sequence.truncate(start + shared_length(guesses, context.tokens[start:-1]))
-        unread = context.tokens[len(sequence) :]
+        # A special token that only the larger model has must not end the drafts.
+        unread = [min(token, self._model.vocab_size - 1) for token in context.tokens[len(sequence) :]]
         sequence.reserve_drafts(drafts - 1, after=len(unread))
         return unread
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from vyrec.text.language_model import Candidates, LanguageModel, Prediction, tokenizer_of
+from vyrec.text.language_model import Candidates, LanguageModel, tokenizer_of
 from vyrec.text.replies import Content, Delta, ReplyReader
 from vyrec.text.sampling import Sampler
 from vyrec.text.streaming import StopFilter, StreamDecoder
@@ -64,7 +64,7 @@ class Completion:
         can_choose = self.sampler.can_choose_among(self.model.candidate_count)
         return can_choose and (self.sampler.is_greedy or not self.constraint)
 
-    def choose(self, found: Prediction) -> int:
+    def choose(self, found: np.ndarray | Candidates) -> int:
         """The next token, which `append` must then get."""
         return self._choose(found) if isinstance(found, np.ndarray) else self._choose_among(found)
 

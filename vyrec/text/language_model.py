@@ -22,9 +22,6 @@ class Candidates(Protocol):
     def all_logits(self) -> Callable[[], np.ndarray]: ...
 
 
-Prediction = np.ndarray | Candidates
-
-
 class LanguageModel(Protocol):
     @property
     def tokenizer(self) -> Tokenizer | None: ...

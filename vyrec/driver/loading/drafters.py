@@ -4,14 +4,21 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from vyrec.driver.loading.artifacts import manifest_for
 from vyrec.driver.loading.model import Model
 from vyrec.driver.loading.text_check import TextCheck
 from vyrec.driver.options import SPECULATIONS, Options
+from vyrec.driver.placement.experts import LEAST_CONTEXT
 from vyrec.driver.plugins.plugin import plugins_for
 from vyrec.driver.sources.kinds import CheckpointSource, Source
 from vyrec.driver.sources.opening import backend_named_by
+from vyrec.driver.terminal import notify
 from vyrec.errors import ConfigError, did_you_mean
 from vyrec.formats.draft_tensors import DSPARK, MTP
+from vyrec.runtime.budget import pages_for
+from vyrec.runtime.device import Device
+from vyrec.runtime.machine import show_bytes
+from vyrec.runtime.manifest import Entry
 from vyrec.runtime.step import step_of
 from vyrec.speculation.drafter import Drafter
 from vyrec.speculation.dspark import DsparkDrafter
@@ -48,14 +55,18 @@ class Drafters:
             self._compare_tokenizers(self._smaller, text.tokenizer if text else load_tokenizer(source.checkpoint))
 
     def within_rest(self, options: Options) -> Options:
-        """The smaller model's share is taken out of a stated budget."""
-        if self._smaller is None:
+        """The smaller model's weights and KV cache are taken out of a stated budget."""
+        if (smaller := self._smaller) is None:
             return options
-        step = step_of(self._smaller.manifest)
+        step = step_of(smaller.manifest)
         name = "gpu_memory" if step.launches else "memory"
         if (budget := getattr(options, name)) is None:
             return options
-        rest = max(budget - self._smaller.device.memory_for(step), 1)
+        whole = manifest_for(self._source, replace(options, context=None))
+        smaller.limit_cache(cache := share_of_cache(step, whole.stages or [step_of(whole)], smaller.device, budget))
+        taken = smaller.device.memory_for(step) + cache
+        notify(f"the draft takes {show_bytes(taken)} of the budget of {show_bytes(budget)}, with its KV cache.")
+        rest = max(budget - taken, 1)
         return replace(options, gpu_memory=rest) if step.launches else replace(options, memory=rest)
 
     def hand_to(self, model: Model) -> Model:
@@ -103,6 +114,13 @@ class Drafters:
                 f"The draft {self._draft} has a vocabulary of {smaller.vocab_size:,} tokens, but {self._source.name} "
                 f"has {model.vocab_size:,}. {SAME_VOCABULARY}"
             )
+
+
+def share_of_cache(draft: Entry, model: list[Entry], device: Device, budget: int) -> int:
+    """The draft's bytes, so that both hold as many tokens. If not all weights fit, experts make a little room."""
+    own, *others = (pages_for(step, LEAST_CONTEXT) * step.page_bytes for step in (draft, *model))
+    spare = budget - sum(map(device.memory_for, (draft, *model)))
+    return spare * own // (own + sum(others)) if spare > 0 else min(own, budget // 16)
 
 
 def options_of_draft(source: Source, options: Options) -> Options:

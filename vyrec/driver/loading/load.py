@@ -8,7 +8,7 @@ from functools import partial
 from vyrec.driver.loading.artifacts import artifact_for, is_cached, manifest_for
 from vyrec.driver.loading.drafters import Drafters
 from vyrec.driver.loading.model import Model
-from vyrec.driver.loading.own_drafter import fits_on, with_own_drafter
+from vyrec.driver.loading.own_drafter import fits_on, with_own_drafter, without_unused_drafter
 from vyrec.driver.loading.pending_weights import PendingWeights
 from vyrec.driver.loading.text_check import TextCheck
 from vyrec.driver.options import Options
@@ -113,6 +113,7 @@ def load_model(
     pending = PendingWeights(source, whole, options, stand_in, text)
     if (fitting := fitted(source, options, whole, device, pending.are_stored)) != usual or artifact is None:
         artifact = artifact_for(source, fitting, progress=progress)
+    artifact = without_unused_drafter(artifact, options)
     residency = Residency.of(artifact.manifest, step := step_of(artifact.manifest))
     if pending.need_download:
         check_fits(artifact, step, device, options.context)

@@ -12,6 +12,8 @@ from vyrec.driver.sources.kinds import CheckpointSource, Source
 from vyrec.driver.sources.own_drafter import is_optional, with_asked_drafter, without_drafter
 from vyrec.driver.terminal import notify
 from vyrec.errors import ConfigError, Error
+from vyrec.formats.draft_tensors import KINDS
+from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.budget import check_host, largest_context, pages_for
 from vyrec.runtime.device import Device
 from vyrec.runtime.manifest import Manifest
@@ -42,6 +44,12 @@ def with_own_drafter(
         return asked, options
     remark(f"the model's drafter is left out, to save memory. To have it anyway, use --speculate {asked.drafter.kind}.")
     return plain, options
+
+
+def without_unused_drafter(artifact: Artifact, options: Options) -> Artifact:
+    """One that was compiled in need not be loaded."""
+    is_unused = options.speculate in ("off", "lookup", "model") or options.draft and options.speculate in (None, "auto")
+    return replace(artifact, manifest=artifact.manifest.without(KINDS)) if is_unused else artifact
 
 
 def least_context(manifest: Manifest, options: Options) -> int:

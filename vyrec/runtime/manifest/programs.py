@@ -1,5 +1,6 @@
 """The programs of a compiled module."""
 
+from collections.abc import Collection
 from itertools import count, takewhile
 from typing import NamedTuple
 
@@ -60,6 +61,8 @@ class Entry(Record):
     """Whether its `sliding_caches` are those of the program which it `shares`."""
     second_hybrids: tuple[Hybrid, ...] = ()
     """Of the programs that share its memory."""
+    own_weight_bytes: int | None = None
+    """If others share its memory: its own weights and constants all lie below this offset."""
 
     @property
     def hybrids(self) -> tuple[Hybrid, ...]:
@@ -113,6 +116,22 @@ class Manifest(Record):
     def sharing(self, entry: Entry) -> list[Entry]:
         """The programs that can run on its memory."""
         return [other for other in self.programs.values() if other.shares == entry.name]
+
+    def without(self, names: Collection[str]) -> "Manifest":
+        """Without those second programs of the step, and the weights and windows that only they need."""
+        step = self.programs.get(STEP)
+        if step is None or step.own_weight_bytes is None:
+            return self
+        others = [other for other in self.sharing(step) if other.name not in names]
+        size = max([step.own_weight_bytes, *(other.weight_bytes for other in others)])
+        memory = {
+            "weights": tuple(weight for weight in step.weights if weight.streamed_for or weight.offset < size),
+            "constants": tuple(constant for constant in step.constants if constant.offset < size),
+            "weight_bytes": size,
+            "second_hybrids": tuple(hybrid for other in others for hybrid in other.hybrids),
+        }
+        kept = {name: each for name, each in self.programs.items() if name not in names or each.shares != STEP}
+        return self.model_copy(update={"programs": kept | {STEP: step.model_copy(update=memory)}})
 
     def offloaded_by(self, entry: Entry) -> list[Entry]:
         """The host's programs that it calls, or that a program does which shares its memory."""

@@ -39,6 +39,7 @@ def holding(step: Entry, other: Entry) -> Entry:
         "weights": (*step.weights, *weights),
         "constants": (*step.constants, *(constant for constant in other.constants if constant.offset not in taken)),
         "weight_bytes": max(step.weight_bytes, other.weight_bytes),
+        "own_weight_bytes": step.own_weight_bytes or step.weight_bytes,
         "arena_bytes": max(step.arena_bytes, other.arena_bytes),
         "scratch": step.scratch + other.scratch,
         "second_hybrids": step.second_hybrids + other.hybrids,
