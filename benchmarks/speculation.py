@@ -81,7 +81,7 @@ EDITING = [
 PROSE = [{"role": "user", "content": "Write a long story about a lighthouse keeper who finds a letter in a bottle."}]
 TASKS = {"editing": (EDITING, {"temperature": 0, "stop": "```"}, 1.8), "prose": (PROSE, {"temperature": 0.7}, 0.97)}
 """Each with its options and its least speed-up. Greedy prose from a small model loops, which would flatter lookup."""
-VARIED = {"temperature": 1, "frequency_penalty": 2}
+VARIED = {"temperature": 1, "top_k": 40, "frequency_penalty": 2}
 """A random model would else repeat a token, and so choose the same experts for a whole draft."""
 Json = dict[str, Any]
 
@@ -161,14 +161,22 @@ def simulated(model: vyrec.Model, drafters: list[Drafter], arguments: argparse.N
     prompt = " ".join(map(str, random.Random(0).choices(range(model.vocab_size), k=arguments.depth)))
     real = next((drafter for drafter in drafters if not drafter.is_cheap), None)
     kind, results = Policy if arguments.fixed else AdaptivePolicy, {}
-    run(model, None, prompt, VARIED | {"max_tokens": 16})
+    options = VARIED | {"max_tokens": arguments.tokens}
+    answer = run(model, None, prompt, options | {"seed": 0}).tokens
+    for length in range(1, arguments.length + 1):  # A GPU records each size of step once.
+        run(
+            model,
+            Speculator([Forced(answer, 1, length, real)], Policy()),
+            prompt,
+            options | {"seed": 0, "max_tokens": 32},
+        )
     for rate in arguments.rates:
 
         def new_speculator(answer: list[int], rate: float = rate) -> Speculator:
             return Speculator([Forced(answer, rate, arguments.length, real)], kind())
 
         name = f"simulated, {rate:.0%} accepted, " + (f"cost of {type(real).__name__}" if real else "free drafts")
-        results[name] = race(model, prompt, VARIED | {"max_tokens": arguments.tokens}, arguments.rounds, new_speculator)
+        results[name] = race(model, prompt, options, arguments.rounds, new_speculator)
     return results
 
 

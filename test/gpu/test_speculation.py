@@ -1,6 +1,7 @@
 """Verifying drafts on a device keeps every bit, and leaves the logits there."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from support import write_hub
@@ -10,7 +11,10 @@ from support.tiny_runs import write_tiny
 
 import vyrec
 from vyrec.passes.exec.predicates import SMALL_BATCH
+from vyrec.runtime import steady_time
 from vyrec.runtime.gpu.executable import GpuExecutable
+from vyrec.runtime.gpu.plan import Plan
+from vyrec.speculation.policy import AdaptivePolicy
 
 ROUNDS = [(20, 2), (3, 0), (20, 20), (1, 1)]
 
@@ -30,6 +34,15 @@ def test_log_probabilities_keep_their_bits_across_the_end_of_a_page(model):
         drafted, accepted = totals(check(model, partial(request, model, list(range(58)), 14, seed=0)))
     assert drafted > accepted > 0
     assert max(set(steps) - {58}) == model.invariant_tokens == SMALL_BATCH
+
+
+def test_recording_a_new_size_is_no_cost_of_its_step(model, monkeypatch):
+    now, bind, sequence = [0.0], Plan.bind, model.sequence()
+    monkeypatch.setattr(steady_time, "time", SimpleNamespace(perf_counter=lambda: sum(now)))
+    monkeypatch.setattr(steady_time, "STOPPED", steady_time.Stopped())
+    monkeypatch.setattr(Plan, "bind", lambda *given: now.append(1) or bind(*given))
+    sequence.feed(range(13))
+    assert sum(now) > AdaptivePolicy().clock() == 0
 
 
 def test_every_row_is_sampled_from_its_candidates(model, monkeypatch):

@@ -26,9 +26,8 @@ from vyrec.runtime.step import step_of
 from vyrec.speculation.drafter import Draft, Drafter
 from vyrec.speculation.lookup import LookupDrafter, PredictionDrafter
 from vyrec.speculation.mtp import STATE
-from vyrec.speculation.policy import AdaptivePolicy
+from vyrec.speculation.policy import BACK_OFF, AdaptivePolicy
 from vyrec.speculation.smaller_model import SmallerModelDrafter
-from vyrec.speculation.speculator import MOST_UNREAD
 
 WRITERS = {
     "paged": lambda folder: write_hub(folder, "v3.2"),
@@ -343,4 +342,4 @@ def test_outputs_do_not_pile_up_while_no_drafts_are_wanted(tapped):
     drafter.longest = 0
     with drafting(tapped, drafter):
         list(tapped.generate("Hello", max_tokens=150, seed=0))
-    assert [len(rows) for parts in drafter.read.values() for _, rows in parts] == [5, MOST_UNREAD, MOST_UNREAD, 21]
+    assert [len(rows) for parts in drafter.read.values() for _, rows in parts] == [5, BACK_OFF, BACK_OFF, 21]

@@ -103,6 +103,13 @@ def test_drafts_grow_long_when_they_are_right_and_cheap_to_verify(machine):
     assert max(machine.steps) == 65
 
 
+def test_a_drafter_that_does_not_pay_is_seldom_weighed(machine, monkeypatch):
+    weighed, to_draft = [], AdaptivePolicy.to_draft
+    monkeypatch.setattr(AdaptivePolicy, "to_draft", lambda *given: weighed.append(1) or to_draft(*given))
+    machine.speed_up(experts, guesser := Guesser(0, DRAFTING["dspark"]))
+    assert TOKENS // 64 <= guesser.calls <= len(weighed) < TOKENS // 10
+
+
 def test_it_stops_short_of_a_cliff(machine):
     machine.speed_up(lambda tokens: flat(tokens) if tokens <= 6 else 9, Guesser(0.9, longest=16))
     assert machine.usual_step() == 6

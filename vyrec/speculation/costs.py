@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 SAMPLES = 5
-"""Their median ignores a step that was held up, or that first had to build a GPU's graph."""
+"""Their median ignores a step that was held up."""
 SURPRISE = 1.5
 """A first sample that is so many times its guess waits for a second."""
 PLAIN_EVERY = 64

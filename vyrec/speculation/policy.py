@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable
 from itertools import accumulate
-from time import perf_counter
 
+from vyrec.runtime.steady_time import steady_time
 from vyrec.speculation.costs import Costs
 
 Chances = list[float]
@@ -18,15 +18,23 @@ LEAST_PROBE = 0.04
 """What a probe is taken to lose at least, in plain steps."""
 LONG_IDLE = 8
 """After so many rounds without a draft, a drafter has to catch up."""
+BACK_OFF = 64
+"""The rounds for which a drafter that does not pay is left out, and after which one that reads outputs catches up.
+
+Even weighing it would slow a GPU's step. Its probes come together after that, and so find it warm.
+"""
 
 
 class Policy:
     """Drafts and verifies all that fits. Lists have an item for each completion of the round."""
 
-    def __init__(self, clock: Callable[[], float] = perf_counter) -> None:
+    def __init__(self, clock: Callable[[], float] = steady_time) -> None:
         self.clock = clock
 
     def allows_drafts(self, batch: int) -> bool:
+        return True
+
+    def considers(self, drafter: object) -> bool:
         return True
 
     def to_draft(self, drafter: object, expected: list[Chances], held: list[Chances], room: int) -> list[int]:
@@ -50,16 +58,20 @@ class Policy:
 class AdaptivePolicy(Policy):
     """Chooses the lengths that promise the most tokens a second. If none beats plain steps, they are zero."""
 
-    def __init__(self, clock: Callable[[], float] = perf_counter) -> None:
+    def __init__(self, clock: Callable[[], float] = steady_time) -> None:
         super().__init__(clock)
         self._costs = defaultdict[int, Costs](Costs)
         self._probe_debt = 0.0
         """The steps' worth of time that probes have lost beyond their share."""
         self._idle_rounds = 0
         """Since a drafter that takes time was last asked."""
+        self._backed_off = set[object]()
 
     def allows_drafts(self, batch: int) -> bool:
         return not self._costs[batch].needs_plain_step
+
+    def considers(self, drafter: object) -> bool:
+        return drafter not in self._backed_off
 
     def to_draft(self, drafter: object, expected: list[Chances], held: list[Chances], room: int) -> list[int]:
         costs, worths = self._costs[len(held)].drafting[drafter].costs, list(map(sum, held))
@@ -71,6 +83,8 @@ class AdaptivePolicy(Policy):
             gains.append(self._best(drafts, room, costs[length])[0])
         length = gains.index(best := max(gains))
         if self._probe_debt > 0 or length + 1 == len(plans):
+            if not length and best == MARGIN:
+                self._backed_off.add(drafter)
             return plans[length]
         longer = max(range(length + 1, len(gains)), key=gains.__getitem__)
         tokens = 1 + sum(sum(chances[:longer]) for chances in expected) / len(expected)
@@ -93,10 +107,13 @@ class AdaptivePolicy(Policy):
     def stepped(self, batch: int, drafts: int, seconds: float) -> None:
         self._costs[batch].record_step(drafts, seconds)
         self._idle_rounds += 1
-        self._probe_debt = max(self._probe_debt - PROBE_SHARE, 0)
+        self._probe_debt = max(self._probe_debt - PROBE_SHARE, -PROBE_SHARE * BACK_OFF)
+        if self._idle_rounds % BACK_OFF == 0:
+            self._backed_off.clear()
 
     def prefilled(self) -> None:
         """The batch has other contexts from now on, so a plain step takes another time."""
+        self._backed_off.clear()
         for costs in list(self._costs.values()):
             costs.forget_plain_steps()
 

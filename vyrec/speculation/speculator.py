@@ -11,10 +11,8 @@ from vyrec.errors import ContextError, Error
 from vyrec.runtime.sequence import Sequence
 from vyrec.speculation.acceptance import Acceptance
 from vyrec.speculation.drafter import Draft, DraftContext, Drafter
-from vyrec.speculation.policy import AdaptivePolicy, Chances, Policy
+from vyrec.speculation.policy import BACK_OFF, AdaptivePolicy, Chances, Policy
 
-MOST_UNREAD = 64
-"""The positions whose outputs may wait for a drafter."""
 NO_DRAFT = Draft([])
 
 log = logging.getLogger("vyrec.speculation")
@@ -48,7 +46,7 @@ class Speculation:
 
     @property
     def is_behind(self) -> bool:
-        return bool(self.outputs) and any(track.context.unread >= MOST_UNREAD for track in self.tracks.values())
+        return bool(self.outputs) and any(track.context.unread >= BACK_OFF for track in self.tracks.values())
 
     def advance(self, chosen: list[int], outputs: Mapping[str, np.ndarray]) -> None:
         """After a step and its rollback. `outputs` have a row for each token that the sequence has gained, or none."""
@@ -102,7 +100,7 @@ class Speculator:
         if (room := model.invariant_tokens - batch) <= 0 or not self.policy.allows_drafts(batch):
             return {}
         offers = dict.fromkeys(limits, NO_OFFER)
-        for drafter in self.drafters:
+        for drafter in filter(self.policy.considers, self.drafters):
             most = min(drafter.longest, room)
             wanted = {each: min(limit, most) for each, limit in limits.items() if limit and drafter in each.tracks}
             if wanted and not drafter.is_cheap:

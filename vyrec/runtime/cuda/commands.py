@@ -17,6 +17,7 @@ from vyrec.runtime.cuda.objects import Objects
 from vyrec.runtime.cuda.task_table import task_table
 from vyrec.runtime.gpu.memory import OutOfMemory, Place
 from vyrec.runtime.gpu.plan import Binding, Call
+from vyrec.runtime.steady_time import one_off
 
 
 class CudaCommands:
@@ -87,6 +88,7 @@ class CudaCommands:
         for command in [("cuGraphLaunch", self._graph, self._stream)] if self._graph else chain(*self._phases):
             api.call(*command)
 
+    @one_off()
     def _capture(self, api: cu.Api) -> int:
         graph = c_void_p()
         api.call("cuStreamBeginCapture_v2", self._stream, cu.RELAXED_CAPTURE)

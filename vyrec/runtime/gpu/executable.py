@@ -26,6 +26,7 @@ from vyrec.runtime.gpu.recorder import Recorder, Recording
 from vyrec.runtime.gpu.sync_points import SyncPoint
 from vyrec.runtime.large_arrays import LEAST_RECYCLED, copy_bytes
 from vyrec.runtime.manifest import Entry, Operand
+from vyrec.runtime.steady_time import one_off
 from vyrec.runtime.timeline import Call, Timeline
 
 MOST_RECORDINGS = 32
@@ -109,7 +110,8 @@ class GpuExecutable:
             self._context.check_alive()
             for executable in (self, *self._sharers):
                 executable._forget_recordings()
-            self._cache.grow(size)
+            with one_off():
+                self._cache.grow(size)
 
     def copy_page(self, source: int, destination: int) -> None:
         self._context.check_alive()
@@ -233,6 +235,7 @@ class GpuExecutable:
         while len(self._recordings) > keep:
             self._recordings.popitem(last=False)[1][0].free()
 
+    @one_off()
     def _record(self, sizes: Mapping[str, int], slots: list[Slot], cuts: Cuts) -> Recording:
         for room, need in needs_of(slots).items():
             if room.must_move_for(*need):
