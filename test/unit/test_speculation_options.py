@@ -96,12 +96,24 @@ def test_the_smaller_model_drafts_after_a_token_that_it_lacks(model):
         ({"speculate": "model"}, "Name the smaller model with --draft"),
         ({"speculate": "mtp"}, "(?i)mtp"),
         ({"draft": 3}, "draft is 3"),
-        ({"draft": "./absent"}, "absent"),
+        ({"draft": "./absent"}, "The draft ./absent cannot be loaded. There is no file"),
     ],
 )
 def test_bad_options_are_refused(tiny, options, message):
     with pytest.raises(vyrec.Error, match=message):
         vyrec.load(tiny, **options)
+
+
+def test_a_smaller_model_that_does_not_fit_is_named(tiny):
+    with pytest.raises(vyrec.ConfigError, match="The draft .* cannot be loaded. The model needs"):
+        vyrec.load(tiny, draft=tiny, memory=1000)
+
+
+@pytest.mark.parametrize("command", [["plan"], ["compile", "--emit", "nn"]])
+def test_commands_that_run_nothing_say_that_they_leave_a_smaller_model_out(cli, tiny, command):
+    assert "The draft ./absent cannot be loaded" in cli(*command, tiny, "--draft", "./absent", code=1).stderr
+    done = cli(*command, tiny, "--draft", tiny)
+    assert "is left out, as a model of its own" in " ".join((done.stdout + done.stderr).split())
 
 
 def test_an_unknown_drafter_is_wrong_usage(cli, tiny):

@@ -1,6 +1,7 @@
 """Gives a model the drafters that `speculate` and `draft` ask for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -11,9 +12,9 @@ from vyrec.driver.options import SPECULATIONS, Options
 from vyrec.driver.placement.experts import LEAST_CONTEXT
 from vyrec.driver.plugins.plugin import plugins_for
 from vyrec.driver.sources.kinds import CheckpointSource, Source
-from vyrec.driver.sources.opening import backend_named_by
+from vyrec.driver.sources.opening import backend_named_by, find_source
 from vyrec.driver.terminal import notify
-from vyrec.errors import ConfigError, did_you_mean
+from vyrec.errors import ConfigError, Error, did_you_mean
 from vyrec.formats.draft_tensors import DSPARK, MTP
 from vyrec.runtime.budget import pages_for
 from vyrec.runtime.device import Device
@@ -47,8 +48,9 @@ class Drafters:
         self._is_compared = False
         if self._name == "model" and not options.draft:
             raise ConfigError("speculate is model, but there is no draft. Name the smaller model with --draft.")
-        if options.draft and self._name in ("auto", "model"):
-            self._smaller = load(options.draft, options_of_draft(source, options))
+        if name := smaller_model_in(options):
+            with blaming_draft(name):
+                self._smaller = load(name, options_of_draft(source, options))
         if self._smaller and isinstance(source, CheckpointSource):
             from vyrec.text.tokenizer import load_tokenizer  # Slow to import.
 
@@ -114,6 +116,27 @@ class Drafters:
                 f"The draft {self._draft} has a vocabulary of {smaller.vocab_size:,} tokens, but {self._source.name} "
                 f"has {model.vocab_size:,}. {SAME_VOCABULARY}"
             )
+
+
+def smaller_model_in(options: Options) -> str | None:
+    """Once a drafter that is compiled with the model has been taken out of them."""
+    return options.draft if options.speculate in (None, "auto", "model") else None
+
+
+@contextmanager
+def blaming_draft(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        raise ConfigError(f"The draft {name} cannot be loaded. {error}") from None
+
+
+def remark_on_smaller_model(options: Options, remark: Callable[[str], None]) -> None:
+    """For a command that does not load it."""
+    if name := smaller_model_in(options):
+        with blaming_draft(name):
+            find_source(name, Options(), weights=False)
+        remark(f"the draft {name} is left out, as a model of its own. Give --draft to the command that runs it.")
 
 
 def share_of_cache(draft: Entry, model: list[Entry], device: Device, budget: int) -> int:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from vyrec.driver.loading.artifacts import artifact_for, is_cached, manifest_for
-from vyrec.driver.loading.drafters import Drafters
+from vyrec.driver.loading.drafters import Drafters, remark_on_smaller_model
 from vyrec.driver.loading.model import Model
 from vyrec.driver.loading.own_drafter import fits_on, with_own_drafter, without_unused_drafter
 from vyrec.driver.loading.pending_weights import PendingWeights
@@ -214,7 +214,9 @@ def has_room_for_drafter(source: CheckpointSource, options: Options, whole: Mani
 def with_drafter_in_budget(source: Source, options: Options) -> tuple[Source, Options]:
     """Without a stated budget, what is compiled does not depend on the memory that is free now."""
     has_budget = options.memory or options.gpu_memory
-    return with_own_drafter(source, options, has_room_for_drafter if has_budget else lambda *_: True)
+    source, options = with_own_drafter(source, options, has_room_for_drafter if has_budget else lambda *_: True)
+    remark_on_smaller_model(options, notify)
+    return source, options
 
 
 def gets_large_steps(source: Source, options: Options) -> bool:

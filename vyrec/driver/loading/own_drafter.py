@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from vyrec.driver.loading.artifacts import manifest_for
+from vyrec.driver.loading.drafters import smaller_model_in
 from vyrec.driver.options import Options
 from vyrec.driver.placement.experts import LEAST_CONTEXT
 from vyrec.driver.placement.residency import Residency
@@ -48,7 +49,7 @@ def with_own_drafter(
 
 def without_unused_drafter(artifact: Artifact, options: Options) -> Artifact:
     """One that was compiled in need not be loaded."""
-    is_unused = options.speculate in ("off", "lookup", "model") or options.draft and options.speculate in (None, "auto")
+    is_unused = options.speculate in ("off", "lookup") or smaller_model_in(options)
     return replace(artifact, manifest=artifact.manifest.without(KINDS)) if is_unused else artifact
 
 

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from vyrec.driver.loading.artifacts import DEFAULTS, artifact_for, manifest_for
+from vyrec.driver.loading.drafters import remark_on_smaller_model
 from vyrec.driver.loading.load import device_of, fitted, gets_large_steps, has_room_for_drafter
 from vyrec.driver.loading.own_drafter import fits_among, with_own_drafter
 from vyrec.driver.options import Options
@@ -116,6 +117,7 @@ def plan_for(source: Source, options: Options, ranks: int = 1) -> Plan:
             fits = has_room_for_drafter if ranks == 1 else partial(has_room_on, ranks)
             source, options = with_own_drafter(source, options, fits, download=False, remark=remarks.append)
             manifest = compile_manifest(source, options if isinstance(source, IrSource) else options.over(DEFAULTS))
+    remark_on_smaller_model(options, remarks.append)
     step, target, notes = step_of(manifest), from_text(manifest.target), notes_on(source, manifest, remarks)
     try:
         device = open_device(target, options.threads, options.device, options.memory, options.gpu_memory)
