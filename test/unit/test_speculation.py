@@ -266,6 +266,25 @@ def test_a_faulty_drafter_spoils_no_answer(model, caplog, propose, warning):
     caplog.clear()
 
 
+@pytest.mark.parametrize("method", ["resumable", "serves", "release", "close"])
+def test_no_method_of_a_drafter_can_end_an_answer(model, caplog, method):
+    pieces, _ = text_of(model, "Hello", seed=1, max_tokens=9)
+    setattr(drafter := LookupDrafter(model), method, lambda *_: 1 / 0)
+    with drafting(model, drafter):
+        assert list(model.generate("Hello", seed=1, max_tokens=9, sequence=model.sequence())) == pieces
+        model.speculator.close()
+    assert caplog.messages == ["LookupDrafter failed, so answers go on without it: division by zero"]
+    caplog.clear()
+
+
+def test_a_drafter_cannot_make_a_prefix_longer(model):
+    pieces, _ = text_of(model, "Hello", seed=1, max_tokens=9)
+    (sequence := model.sequence()).feed(model.tokenizer.encode("Help"))
+    (drafter := LookupDrafter(model)).resumable = lambda sequence, *_: len(sequence)
+    with drafting(model, drafter):
+        assert list(model.generate("Hello", seed=1, max_tokens=9, sequence=sequence)) == pieces
+
+
 def test_a_draft_that_makes_the_step_fail_is_dropped(tmp_path):
     def damage(tensors):
         tensors["model.embed_tokens.weight"][100] = np.nan

@@ -147,6 +147,8 @@ def test_a_plugin_drafts_when_it_is_named(tiny, model, tmp_path):
     assert answer.drafted > 0
     with pytest.raises(vyrec.ConfigError, match="lacks that drafter's outputs"):
         vyrec.load(tiny, plugins=plugin("needy", ("hidden",)), speculate="needy")
+    with pytest.raises(vyrec.ConfigError, match="The drafter Repeat failed at line .*TypeError"):
+        vyrec.load(tiny, plugins=plugin("broken", 3), speculate="broken")
     with pytest.raises(vyrec.ConfigError, match="takes a new name"):
         vyrec.load(tiny, plugins=plugin("lookup"))
 

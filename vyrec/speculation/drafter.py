@@ -64,7 +64,7 @@ class Drafter(ABC):
     """One serves all of a model's completions. What it knows of each belongs in that one's `DraftContext.state`.
 
     A `ContextError` from `propose` or `catch_up` means that the KV cache is full, and costs only that draft.
-    Any other exception of theirs is logged, and the drafter is not asked about those contexts again.
+    Any other exception is logged, and the drafter is not asked about those contexts again.
     Threads that share a model may call it at once, each with contexts of its own.
     """
 

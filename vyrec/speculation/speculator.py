@@ -1,7 +1,8 @@
 """Runs a model's drafters for the engine, and picks the drafts that each round verifies."""
 
 import logging
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -60,7 +61,8 @@ class Speculation:
     def end(self) -> None:
         while self.tracks:
             drafter, track = self.tracks.popitem()
-            drafter.release(track.context)
+            with surviving(drafter):
+                drafter.release(track.context)
 
 
 class Speculator:
@@ -77,16 +79,17 @@ class Speculator:
         if sequence.model.invariant_tokens < sequence.model.step_tokens:
             return length  # Tokens that are computed again would get other bits than without drafters.
         for drafter in self.drafters:
-            length = drafter.resumable(sequence, tokens, length)
+            with surviving(drafter):
+                length = max(min(int(drafter.resumable(sequence, tokens, length)), length), 0)
         return length
 
     def begin(self, sequence: Sequence, tokens: list[int], prompt_length: int, prediction: list[int]) -> Speculation:
         """`tokens` is the engine's own list, which grows."""
-        tracks = {
-            drafter: Track(context, Acceptance(overall))
-            for drafter, overall in self._acceptance.items()
-            if drafter.serves(context := DraftContext(sequence, tokens, prompt_length, prediction))
-        }
+        tracks = {}
+        for drafter, overall in self._acceptance.items():
+            with surviving(drafter):
+                if drafter.serves(context := DraftContext(sequence, tokens, prompt_length, prediction)):
+                    tracks[drafter] = Track(context, Acceptance(overall))
         return Speculation(sequence, tracks)
 
     def propose(
@@ -122,16 +125,15 @@ class Speculator:
         for drafter in self.drafters:
             tracks = {each: track for each in speculations if (track := each.tracks.get(drafter))}
             if contexts := {each: track.context for each, track in tracks.items() if track.context.unread}:
-                try:
+                with surviving(drafter, contexts):
                     drafter.catch_up(list(contexts.values()))
-                except Exception as error:
-                    survive(error, drafter, contexts)
                 for context in contexts.values():
                     context.take_outputs()
 
     def close(self) -> None:
         for drafter in self.drafters:
-            drafter.close()
+            with surviving(drafter):
+                drafter.close()
 
     def _worth_drafting(
         self, drafter: Drafter, most: dict[Speculation, int], offers: dict[Speculation, Offer], room: int
@@ -143,7 +145,7 @@ class Speculator:
     def _ask(self, drafter: Drafter, wanted: dict[Speculation, int], offers: dict[Speculation, Offer]) -> None:
         """Its drafts take the place of those in `offers` that are worth less."""
         began = self.policy.clock()
-        try:
+        with surviving(drafter, wanted):
             found = drafter.propose({each.tracks[drafter].context: most for each, most in wanted.items()})
             for each, most in wanted.items():
                 track = each.tracks[drafter]
@@ -153,8 +155,6 @@ class Speculator:
                     track.pending = draft, len(draft.tokens) if drafter.is_cheap else most
                     if sum(chances := track.acceptance.chances(draft)) > sum(offers[each].chances):
                         offers[each] = Offer(draft.tokens, chances)
-        except Exception as error:
-            survive(error, drafter, wanted)
         if not drafter.is_cheap:
             self.policy.drafted(drafter, len(offers), max(wanted.values()), self.policy.clock() - began)
 
@@ -169,10 +169,16 @@ def usable(draft: Draft, most: int, vocab_size: int) -> Draft:
     return Draft(tokens, [min(float(confidence), 1) if confidence > 0 else 0 for _, confidence in pairs])
 
 
-def survive(error: Exception, drafter: Drafter, speculations: Iterable[Speculation]) -> None:
-    """An answer needs no drafter, so it must not fail with one."""
-    if not isinstance(error, ContextError):
+@contextmanager
+def surviving(drafter: Drafter, speculations: Iterable[Speculation] = ()) -> Iterator[None]:
+    """An answer needs no drafter, so it must not fail with one. These `speculations` then lose it."""
+    try:
+        yield
+    except ContextError:
+        pass
+    except Exception as error:
         cause = None if isinstance(error, Error) else error
         log.warning("%s failed, so answers go on without it: %s", type(drafter).__name__, error, exc_info=cause)
         for speculation in speculations:
-            drafter.release(speculation.tracks.pop(drafter).context)
+            with surviving(drafter):
+                drafter.release(speculation.tracks.pop(drafter).context)

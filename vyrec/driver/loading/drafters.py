@@ -14,7 +14,7 @@ from vyrec.driver.plugins.plugin import plugins_for
 from vyrec.driver.sources.kinds import CheckpointSource, Source
 from vyrec.driver.sources.opening import backend_named_by, find_source
 from vyrec.driver.terminal import notify
-from vyrec.errors import ConfigError, Error, did_you_mean
+from vyrec.errors import ConfigError, Error, account_of, did_you_mean
 from vyrec.formats.draft_tensors import DSPARK, MTP
 from vyrec.runtime.budget import pages_for
 from vyrec.runtime.device import Device
@@ -87,8 +87,8 @@ class Drafters:
             return [*lookup, SmallerModelDrafter(self._smaller, (self._smaller.tokenizer or self._smaller).vocab_size)]
         if self._name == "auto":
             return lookup + [kind(model) for kind in OWN_DRAFTERS.values() if kind.suits(model)][:1]
-        if self._kind and self._kind.suits(model):
-            return [self._kind(model)]
+        if self._kind and (drafter := made_for(model, self._kind)):
+            return [drafter]
         if not lookup:
             raise ConfigError(
                 f"speculate is {self._name}, but {self._source.name} lacks that drafter's outputs or programs. "
@@ -116,6 +116,15 @@ class Drafters:
                 f"The draft {self._draft} has a vocabulary of {smaller.vocab_size:,} tokens, but {self._source.name} "
                 f"has {model.vocab_size:,}. {SAME_VOCABULARY}"
             )
+
+
+def made_for(model: Model, kind: type[Drafter]) -> Drafter | None:
+    """None if it does not suit the model. It may be a plugin's."""
+    try:
+        return kind(model) if kind.suits(model) else None
+    except Exception as error:
+        account = account_of(error, lambda frame: frame.filename != __file__)
+        raise ConfigError(f"The drafter {kind.__name__} failed{account}") from error
 
 
 def smaller_model_in(options: Options) -> str | None:
