@@ -17,6 +17,10 @@ from support.rollback import TEXT, counting
 from support.speculation import Rigged, check_same, drafting, every_round, request, served
 
 import vyrec
+from vyrec.driver.loading.artifacts import manifest_for
+from vyrec.driver.options import Options
+from vyrec.driver.sources.opening import open_source
+from vyrec.driver.sources.own_drafter import with_asked_drafter
 from vyrec.engine.alone import run_alone
 from vyrec.engine.engine import Engine, Limits
 from vyrec.runtime.budget import pages_for
@@ -250,6 +254,19 @@ def test_auto_takes_the_drafter_only_if_it_fits(model, files, cli):
     roomy, tight, off = plan("--memory", 2 * needed), plan("--memory", needed - 4096), plan("--speculate", "off")
     assert roomy["memory"]["weights"] == step.weight_bytes > tight["memory"]["weights"] == off["memory"]["weights"]
     assert "include the model's drafter" in roomy["notes"][0] and "left out, to save memory" in tight["notes"][0]
+
+
+def test_auto_does_not_pay_for_the_drafter_with_context(tmp_path, cli):
+    folder = write_small(tmp_path, "v3", max_position_embeddings=16384).target
+
+    def notes(*options):
+        return json.loads(cli("plan", folder, "--precision", "exact", "--json", *options).stdout)["notes"][0]
+
+    source, options = open_source(folder, Options(precision="exact", speculate="mtp"), download=False)
+    step = step_of(manifest_for(*with_asked_drafter(source, options, download=False)))
+    memory = step.weight_bytes + step.arena_bytes + pages_for(step, 8192) * step.page_bytes
+    assert "left out, to save memory" in notes("--memory", memory)
+    assert "include the model's drafter" in notes("--memory", memory, "--context", 8000)
 
 
 def test_a_model_runs_without_a_damaged_drafter(tmp_path, capfd):

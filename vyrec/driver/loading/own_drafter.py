@@ -43,7 +43,8 @@ def with_own_drafter(
         return plain, options
     if fits(asked, options, whole):
         return asked, options
-    remark(f"the model's drafter is left out, to save memory. To have it anyway, use --speculate {asked.drafter.kind}.")
+    cure = f"use a shorter --context, or --speculate {asked.drafter.kind}"
+    remark(f"the model's drafter is left out, to save memory. To have it, {cure}.")
     return plain, options
 
 
@@ -53,34 +54,38 @@ def without_unused_drafter(artifact: Artifact, options: Options) -> Artifact:
     return replace(artifact, manifest=artifact.manifest.without(KINDS)) if is_unused else artifact
 
 
-def least_context(manifest: Manifest, options: Options) -> int:
-    return options.context or min(manifest.context or LEAST_CONTEXT, LEAST_CONTEXT)
+def wanted_context(manifest: Manifest, options: Options) -> int:
+    return options.context or manifest.context or LEAST_CONTEXT
 
 
 def fits_on(device: Device, source: CheckpointSource, options: Options, whole: Manifest, fitted: Fitted) -> bool:
-    """It must not be why experts leave a GPU, and none may have to stay on disk."""
+    """The model must keep its context, the places of its experts and the size of its steps, and so its answers."""
+    wanted = wanted_context(whole, options)
 
-    def holds(manifest: Manifest) -> bool:
-        return largest_context(step_of(manifest), device, is_compiled=False) >= least_context(whole, options)
+    def context(manifest: Manifest) -> int:
+        return min(largest_context(step_of(manifest), device, is_compiled=False), wanted)
 
     def placed(source: Source) -> Manifest:
-        return manifest_for(
-            source, fitted(source, options, manifest_for(source, replace(options, context=None)), device)
-        )
+        usual = manifest_for(source, replace(options, context=None))
+        return manifest_for(source, fitted(source, options, usual, device))
 
-    if holds(whole):
+    def traits(manifest: Manifest) -> tuple[object, ...]:
+        found = Residency.of(manifest, step_of(manifest))
+        return context(manifest), found.batch, set(found.host_layers) & set(found.layers)
+
+    if context(whole) == wanted and not step_of(whole).launches:
         return True
     try:
         manifest, plain = placed(source), placed(without_drafter(source))
         check_host(manifest.offloaded_by(step_of(manifest)), device.host)
     except ConfigError:
         return False
-    own, without = (Residency.of(each, step_of(each)) for each in (manifest, plain))
-    return holds(manifest) and not own.mapped_layers and bool(own.host_layers) <= bool(without.host_layers)
+    is_on_disk = bool(Residency.of(manifest, step_of(manifest)).mapped_layers)
+    return context(manifest) > 0 and traits(manifest) == traits(plain) and not is_on_disk
 
 
 def fits_among(memories: list[int], options: Options, whole: Manifest) -> bool:
     """On ranks with so many bytes each."""
-    steps, context = whole.stages or [step_of(whole)], least_context(whole, options)
+    steps, context = whole.stages or [step_of(whole)], wanted_context(whole, options)
     held = sum(step.weight_bytes + pages_for(step, context) * step.page_bytes for step in steps)
     return held + len(memories) * max(step.arena_bytes for step in steps) <= sum(memories)
