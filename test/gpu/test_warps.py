@@ -16,7 +16,10 @@ def product(g):
 @pytest.mark.matrices
 @pytest.mark.parametrize("warps", [(2, 1, 1), (1, 1, 2)])
 def test_other_warps(monkeypatch, target, adapter, warps):
-    monkeypatch.setattr(choose_dots, "usual_warps", lambda *_, k: warps)
+    def forced(gpu, subgroups, rows, columns, k):
+        return min(warps[0], rows // gpu.matrix[0]), *warps[1:]
+
+    monkeypatch.setattr(choose_dots, "usual_warps", forced)
     suite = Suite({"product": product}, precision="fast")
     with suite.load("product", target) as program:
         assert program.uses_matrices == adapter.profile.has_mma

@@ -2,11 +2,14 @@
 
 import random
 from itertools import combinations
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 from vyrec.runtime.cuda.dependencies import Accesses, Waits, waits_of
 from vyrec.runtime.cuda.list_scheduling import Work, assign
+from vyrec.runtime.cuda.timer import shares
 from vyrec.runtime.manifest import Operand
 
 
@@ -63,3 +66,9 @@ def test_the_critical_path_gets_the_idle_workgroups():
     waits = [Waits([], []), Waits([0], []), Waits([0], []), Waits([2], [])]
     workgroups = {each.number: each.workgroups.tolist() for each in assign(works, waits, 4, 8)}
     assert (workgroups[0], workgroups[2], workgroups[1]) == ([0, 1], [2, 3], [0, 1])
+
+
+def test_a_profile_gives_overlapping_time_to_the_dispatch_that_reads_more():
+    calls = [SimpleNamespace(phase=phase, weight_bytes=size) for phase, size in ((0, 0), (1, 5), (1, 50), (2, 0))]
+    noted = np.array([[[10, 20], [0, 0]], [[0, 0], [10, 68]], [[20, 70], [0, 0]], [[70, 75], [68, 80]]])
+    assert shares(noted, calls).tolist() == [10, 1, 50, 10]

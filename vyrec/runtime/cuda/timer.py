@@ -18,6 +18,7 @@ class CudaTimer:
         self._objects, self._owned, self._events = objects, ExitStack(), list[int]()
         self.noted = dict[int, np.ndarray]()
         """For the event after a persistent kernel: when each workgroup began and ended each dispatch, or zeros."""
+        self._calls = dict[int, Sequence[Call]]()
 
     def start(self, commands: CudaCommands) -> None:
         self.mark(commands)
@@ -34,6 +35,7 @@ class CudaTimer:
         commands.launch_persistent(binding, calls, times.start.address)
         commands.copy(times.start, copy.start, size)
         self.mark(commands)
+        self._calls[self._events[-1]] = calls
         self.noted[self._events[-1]] = copy.bytes.view(np.int64).reshape(len(calls), -1, 2)
 
     def mark(self, commands: CudaCommands) -> None:
@@ -46,7 +48,7 @@ class CudaTimer:
         with self._objects.adapter.current() as api:
             for start, end in pairwise(self._events):
                 if end in self.noted:
-                    lasted.extend(shares(self.noted[end]))
+                    lasted.extend(shares(self.noted[end], self._calls[end]))
                 else:
                     lasted.append(round(api.made_by("cuEventElapsedTime", start, end, type=c_float) * 1e6))
         return np.array(lasted, np.int64)
@@ -55,7 +57,11 @@ class CudaTimer:
         self._owned.close()
 
 
-def shares(noted: np.ndarray) -> np.ndarray:
-    """Dispatches overlap, so each gets the time by which it ends after all earlier ones. That is 1 ns or more."""
-    starts, ends = noted[0, :, 0], np.maximum.accumulate(noted[..., 1].max(1))
-    return np.diff(ends, prepend=starts[starts > 0].min()).clip(1)
+def shares(noted: np.ndarray, calls: Sequence[Call]) -> np.ndarray:
+    """Dispatches overlap, so each gets the time by which it ends after all earlier ones. That is 1 ns or more.
+
+    In a phase, those that read the most count as earlier, since the others wait for the memory behind them.
+    """
+    order = np.lexsort(([-call.weight_bytes for call in calls], [call.phase for call in calls]))
+    starts, ends = noted[..., 0], np.maximum.accumulate(noted[order, :, 1].max(1))
+    return np.diff(ends, prepend=starts[starts > 0].min()).clip(1)[order.argsort()]
