@@ -148,8 +148,8 @@ def for_few_rows(op: nn.ProductOp, gpu: Gpu) -> Tiling:
     columns, ways = (2 * narrowest(gpu), 4) if is_grouped(op) else (narrowest(gpu), 8)
     depth = min(scaled(32 * ways, gpu), deepest(op, gpu, rows, columns))
     ways = min(subgroups(gpu, ways), rows)
-    depth = max(depth, 2 * gpu.matrix_depth)
-    return Tiling(columns, (rows,), rows, unroll=2, prefetch=2, ways=(ways, 1, 1), staged=depth, rows_inner=1)
+    tiling = Tiling(columns, (rows,), rows, ways=(ways, 1, 1), staged=max(depth, 2 * gpu.matrix_depth), rows_inner=1)
+    return replace(tiling, unroll=scaled(2, gpu), prefetch=scaled(2, gpu))
 
 
 def deepest(op: nn.ProductOp, gpu: Gpu, rows: int, columns: int) -> int:
@@ -175,15 +175,15 @@ def on_tensor_cores(op: nn.ProductOp, gpu: Gpu, height: int = TILE_ROWS) -> Tili
     if tiles is TILES and inputs <= SHALLOW:  # A smaller K tile lets more workgroups overlap their starts and ends.
         depth //= 2
     depth = max(scaled(min(depth, deepest(op, gpu, rows, columns)), gpu), 2 * gpu.matrix_depth)
-    loads_in_pairs = not gpu.has_fragment_layout  # Of K tiles.
+    together = 1 if gpu.has_fragment_layout else scaled(2, gpu)  # K tiles that are loaded at once.
     return Tiling(
         max(scaled(columns, gpu), narrowest(gpu)),
         (rows,),
         rows,
         run_tasks=1 + is_grouped(op),
         occupancy=2 if gpu.has_warpgroup_mma else 3 if gpu.has_fragment_layout and height < TILE_ROWS else 1,
-        unroll=1 + loads_in_pairs,
-        prefetch=2 * (loads_in_pairs or gpu.has_warpgroup_mma),
+        unroll=together,
+        prefetch=2 * (together > 1 or gpu.has_warpgroup_mma),
         ways=(subgroups(gpu, min(ways, height // 4)), 1, 1),
         staged=depth,
     )
