@@ -6,9 +6,21 @@ from unittest.mock import patch
 import numpy as np
 from numpy.testing import assert_array_equal
 
+from support import gqa_variants, qwen3_5, write_hub
+from support.mla_relatives import write_relative
+from support.v41 import write_v41_hub
 from vyrec.runtime.step import Step
 
 TEXT = np.random.default_rng(5).integers(0, 101, 900).tolist()
+WRITERS = {
+    "paged": lambda folder: write_hub(folder, "v3.2"),
+    "window": lambda folder: gqa_variants.write_hub(folder, "mistral"),
+    "compressed": lambda folder: write_hub(folder, "v4"),
+    "engram": write_v41_hub,
+    "qwen3.5": lambda folder: qwen3_5.write_hub(folder, "dense"),
+    "kimi-linear": lambda folder: write_relative(folder, "kimi-linear"),
+}
+"""A tiny model for each kind of cache."""
 
 
 @contextmanager

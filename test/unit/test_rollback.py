@@ -5,12 +5,11 @@ import shutil
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import gqa_variants, qwen3_5, write_hub
+from support import rollback
 from support.mla_relatives import write_relative
 from support.rollback import TEXT, check_few_drafts, counting, drafted, verify
 from support.speculation import Rigged, drafting, request
 from support.tiny_runs import write_tiny
-from support.v41 import write_v41_hub
 
 import vyrec
 from vyrec.engine.engine import Engine, Limits
@@ -18,15 +17,7 @@ from vyrec.runtime import budget, machine
 from vyrec.runtime.sliding_caches import SLACK
 from vyrec.runtime.step import step_of
 
-WRITERS = {
-    "paged": lambda folder: write_hub(folder, "v3.2"),
-    "window": lambda folder: gqa_variants.write_hub(folder, "mistral"),
-    "compressed": lambda folder: write_hub(folder, "v4"),
-    "engram": write_v41_hub,
-    "qwen3.5": lambda folder: qwen3_5.write_hub(folder, "dense"),
-    "kimi-linear": lambda folder: write_relative(folder, "kimi-linear"),
-    "glm-5.3": lambda folder: write_relative(folder, "glm-5.3"),
-}
+WRITERS = rollback.WRITERS | {"glm-5.3": lambda folder: write_relative(folder, "glm-5.3")}
 LONG = 64
 RECURRENT_DRAFTER = """
 import vyrec

@@ -9,13 +9,10 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
-from support import gqa_variants, qwen3_5, write_hub
 from support.drafter_files import write_small
-from support.mla_relatives import write_relative
-from support.rollback import TEXT, counting
+from support.rollback import TEXT, WRITERS, counting
 from support.speculation import TOKENS, Rigged, check_same, drafting, drawn_batch, every_round, request, served, totals
 from support.tiny_runs import write_tiny
-from support.v41 import write_v41_hub
 
 import vyrec
 from vyrec.engine import requests as engine_requests
@@ -29,14 +26,6 @@ from vyrec.speculation.mtp import STATE
 from vyrec.speculation.policy import BACK_OFF, AdaptivePolicy
 from vyrec.speculation.smaller_model import SmallerModelDrafter
 
-WRITERS = {
-    "paged": lambda folder: write_hub(folder, "v3.2"),
-    "window": lambda folder: gqa_variants.write_hub(folder, "mistral"),
-    "compressed": lambda folder: write_hub(folder, "v4"),
-    "engram": write_v41_hub,
-    "qwen3.5": lambda folder: qwen3_5.write_hub(folder, "dense"),
-    "kimi-linear": lambda folder: write_relative(folder, "kimi-linear"),
-}
 PROMPT = [token % TOKENS for token in TEXT]
 
 

@@ -60,11 +60,12 @@ def task_count(op: nn.AttentionOp, tiling: Tiling, tokens: int) -> int:
 @contextmanager
 def task_grid(k: Kernel, key_heads: int, chunks: Any, splits: list[int], *inner: Any) -> Iterator[list[Value]]:
     """Tasks that read the same pages are neighbours. With `rows_inner`, so are the few that a short context has."""
-    outer = [key_heads, chunks, *splits]
-    turn = len(outer) - len(splits) if k.tiling.rows_inner else 0
-    with k.grid(*outer[turn:], *outer[:turn], *inner) as indices:
-        moved = len(outer) - turn
-        yield [*indices[moved : len(outer)], *indices[:moved], *indices[len(outer) :]]
+    if k.tiling.rows_inner and splits:
+        with k.grid(*splits, key_heads, chunks, *inner) as (split, key_head, chunk, *others):
+            yield [key_head, chunk, split, *others]
+    else:
+        with k.grid(key_heads, chunks, *splits, *inner) as indices:
+            yield list(indices)
 
 
 def attention(k: Kernel, op: Attends, result: Ref, **operands: Ref) -> None:

@@ -14,6 +14,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import Pure
 
 from vyrec.backends.cuda.preload_weights import fixed_arguments, following
+from vyrec.backends.cuda.rules import size_of
 from vyrec.backends.gpu.hoist_loads import is_device_load
 from vyrec.backends.gpu.workgroups import SECTOR
 from vyrec.dialects import alu, simt, vec
@@ -30,9 +31,14 @@ def is_contiguous(op: Operation) -> TypeGuard[Load]:
     return isinstance(op, Load) and is_device_load(op) and len(op.operands) == 2
 
 
+def lacks_prefetches(op: Operation) -> TypeGuard[simt.AwaitInputsOp]:
+    """Whether it is the wait for all inputs, and this pass has not been there."""
+    return isinstance(op, simt.AwaitInputsOp) and not op.only.data and not isinstance(op.next_op, simt.PrefetchOp)
+
+
 def span_of(load: Load) -> range:
     type = load.results[0].type
-    size = len(load.results) * max(alu.lanes_of(type), 1) * alu.element_of(type).bitwidth // 8  # type: ignore[attr-defined]
+    size = len(load.results) * max(alu.lanes_of(type), 1) * size_of(type)
     return range(load.plus.data, load.plus.data + size)
 
 
@@ -77,8 +83,6 @@ class PrefetchInputs(BackendPass):
         known = symbols(module)
         for name, numbers in fixed_arguments(module).items():
             if isinstance(function := known.get(name), vec.FunctionOp):
-                for op in [
-                    op for op in ops_inside(function) if isinstance(op, simt.AwaitInputsOp) and not op.only.data
-                ]:
-                    if not isinstance(op.next_op, simt.PrefetchOp):
-                        prefetch_after(op, {function.body.block.args[number] for number in numbers})
+                fixed: set[SSAValue] = {function.body.block.args[number] for number in numbers}
+                for wait in list(filter(lacks_prefetches, ops_inside(function))):
+                    prefetch_after(wait, fixed)

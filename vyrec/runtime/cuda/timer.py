@@ -16,9 +16,8 @@ from vyrec.runtime.gpu.plan import Binding, Call
 class CudaTimer:
     def __init__(self, objects: Objects) -> None:
         self._objects, self._owned, self._events = objects, ExitStack(), list[int]()
-        self.noted = dict[int, np.ndarray]()
-        """For the event after a persistent kernel: when each workgroup began and ended each dispatch, or zeros."""
-        self._calls = dict[int, Sequence[Call]]()
+        self._noted = dict[int, tuple[np.ndarray, Sequence[Call]]]()
+        """For the event after a persistent kernel: when each workgroup began and ended each of its calls, or zeros."""
 
     def start(self, commands: CudaCommands) -> None:
         self.mark(commands)
@@ -35,8 +34,7 @@ class CudaTimer:
         commands.launch_persistent(binding, calls, times.start.address)
         commands.copy(times.start, copy.start, size)
         self.mark(commands)
-        self._calls[self._events[-1]] = calls
-        self.noted[self._events[-1]] = copy.bytes.view(np.int64).reshape(len(calls), -1, 2)
+        self._noted[self._events[-1]] = copy.bytes.view(np.int64).reshape(len(calls), -1, 2), calls
 
     def mark(self, commands: CudaCommands) -> None:
         self._events.append(event := self._objects.new_event(is_timed=True))
@@ -47,8 +45,8 @@ class CudaTimer:
         lasted = list[int]()
         with self._objects.adapter.current() as api:
             for start, end in pairwise(self._events):
-                if end in self.noted:
-                    lasted.extend(shares(self.noted[end], self._calls[end]))
+                if end in self._noted:
+                    lasted.extend(shares(*self._noted[end]))
                 else:
                     lasted.append(round(api.made_by("cuEventElapsedTime", start, end, type=c_float) * 1e6))
         return np.array(lasted, np.int64)
