@@ -2,17 +2,16 @@
 """Time vyrec beside llama.cpp on one GGUF file, and both against this machine's limits.
 
 The engines take turns on the same random tokens, so a noisy machine slows both; figures are medians over
-the rounds. Their logits are compared, so that a wrong result cannot win. Needs gguf, a C compiler and
-llama-cpp-python built for this machine (see README.md).
+the rounds. Their logits are compared, so that a wrong result cannot win. Needs gguf and llama-cpp-python,
+built for this machine (see README.md).
 """
 
 import argparse
 import ctypes
 import json
 import os
-import subprocess
 import sys
-import tempfile
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +19,11 @@ import gguf
 import llama_cpp as cpp
 import numpy as np
 from turns import LEAST_AGREEMENT, Sequence, settle, timed
+
+import vyrec
+from vyrec.runtime.devices import open_device
+from vyrec.targets import from_text
+from vyrec.tools.roofline import measure_peaks
 
 BATCH = 512
 IGNORE_LOG = cpp.llama_log_callback(lambda level, text, data: None)
@@ -65,23 +69,12 @@ class LlamaCpp:
             sys.exit("llama.cpp could not restore its cache")
 
 
-def build_limits() -> ctypes.CDLL:
-    with tempfile.TemporaryDirectory() as folder:
-        source, library = Path(__file__).with_name("limits.c"), f"{folder}/limits.so"
-        subprocess.run(
-            ["cc", "-O3", "-march=native", "-fopenmp", "-shared", "-fPIC", source, "-o", library], check=True
-        )
-        limits = ctypes.CDLL(library)
-    limits.bytes_per_second.restype = limits.int8_ops_per_second.restype = ctypes.c_double
-    return limits
-
-
-def token_cost(path: Path) -> tuple[float, float]:
-    """Weight bytes that a decoded token reads, and operations that a prefilled token spends on weights."""
+def token_cost(path: Path) -> tuple[float, dict[float, float]]:
+    """Weight bytes that a decoded token reads, and a prefilled token's operations on weights of each size in bits."""
     file = gguf.GGUFReader(path)
     keys = {name.partition(".")[2]: field for name, field in file.fields.items()}
     head = "output.weight" if any(t.name == "output.weight" for t in file.tensors) else "token_embd.weight"
-    size = operations = 0.0
+    size, operations = 0.0, defaultdict[float, float](float)
     for tensor in file.tensors:
         if tensor.name == head:
             size += tensor.n_bytes
@@ -89,8 +82,16 @@ def token_cost(path: Path) -> tuple[float, float]:
             routed = "_exps." in tensor.name
             share = keys["expert_used_count"].contents() / keys["expert_count"].contents() if routed else 1.0
             size += share * tensor.n_bytes
-            operations += 2 * share * tensor.n_elements
+            operations[8 * tensor.n_bytes / tensor.n_elements] += 2 * share * tensor.n_elements
     return size, operations
+
+
+def limits(args: argparse.Namespace) -> dict[str, float]:
+    """In tokens a second, from the peaks that `vyrec bench` measures."""
+    (size, operations), target = token_cost(args.model), from_text(args.target)
+    peaks = measure_peaks(target, open_device(target, args.threads), round(size))
+    prefill = sum(count / peaks.products(bits) for bits, count in operations.items())
+    return {"prefill": 1 / prefill, "decode": peaks.bandwidth / size}
 
 
 def race(args: argparse.Namespace) -> dict[str, Any]:
@@ -98,10 +99,8 @@ def race(args: argparse.Namespace) -> dict[str, Any]:
     peer = LlamaCpp(args.model, context, args.threads)
     engines: dict[str, Sequence] = {"llama.cpp": peer}
     if not args.peer_only:
-        import vyrec
-
         engines["vyrec"] = vyrec.load(args.model, target=args.target, context=context, threads=args.threads).sequence()
-    limits, rng = build_limits(), np.random.default_rng(args.seed)
+    rng = np.random.default_rng(args.seed)
 
     def draw(*shape: int) -> Any:
         return rng.integers(peer.vocab, size=shape).tolist()
@@ -122,14 +121,10 @@ def race(args: argparse.Namespace) -> dict[str, Any]:
                 speeds[phase].setdefault(name, []).append(speed)
                 outputs.append(logits)
             agreement[phase] += [np.corrcoef(a, b)[0, 1] for a, b in zip(outputs[0], outputs[-1], strict=True)]
-            settle()
-            limit = limits.int8_ops_per_second if phase == "prefill" else limits.bytes_per_second
-            speeds[phase].setdefault("limit", []).append(limit(args.threads))
-    size, operations = token_cost(args.model)
+    settle()
     result = {}
-    for phase, cost in (("prefill", operations), ("decode", size)):
-        rounds = {name: np.array(values) for name, values in speeds[phase].items()}
-        rounds["limit"] /= cost
+    for phase, limit in limits(args).items():
+        rounds = {name: np.array(values) for name, values in speeds[phase].items()} | {"limit": limit}
         ours = rounds.get("vyrec", rounds["llama.cpp"])
         rounds |= {"ratio": ours / rounds["llama.cpp"], "share": ours / rounds["limit"], "agreement": agreement[phase]}
         result[phase] = {name: float(np.median(values)) for name, values in rounds.items()}

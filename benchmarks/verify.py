@@ -82,7 +82,7 @@ def timed(sequence: vyrec.Sequence, tokens: list[int], peaks: Peaks, clock: Call
             totals[kernel, "seconds"] += seconds * busy / ticks.sum()
             totals[kernel, "bytes"] += distinct_bytes(dispatch, drafts + 1, routing)
             totals[kernel, "arithmetic"] += operations_of(cost, range(start + 1, start + len(tokens))) / peaks.peak(
-                cost.arithmetic
+                cost.arithmetic, cost.weight_bits
             )
     kernels = {kernel: Timed(*(totals[kernel, field] for field in Timed._fields[:3]), {}) for kernel, _ in totals}
     return Timed(seconds, *np.sum([each[1:3] for each in kernels.values()], 0).tolist(), kernels)

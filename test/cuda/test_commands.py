@@ -13,7 +13,7 @@ import vyrec
 from vyrec.driver.placement.residency import Residency
 from vyrec.runtime.gpu import device
 from vyrec.runtime.step import step_of
-from vyrec.tools import roofline
+from vyrec.tools import microbenchmarks, roofline
 
 GREEDY = "--raw", "--prompt", "Hi", "--temperature", 0, "--max-tokens", 6
 
@@ -26,7 +26,7 @@ def model(adapter, tiny):
 
 @pytest.fixture
 def short_measures(monkeypatch):
-    monkeypatch.setattr(roofline, "STEPS", 4)
+    monkeypatch.setattr(microbenchmarks, "STEPS", 4)
     monkeypatch.setattr(roofline, "DATA_BYTES", 1 << 18)
 
 

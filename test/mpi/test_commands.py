@@ -44,7 +44,7 @@ sys.stdout.write(f"{{sys.argv[1]}} {{sorted(layers - {{None}})}}\\n")
 
 def test_bench_reports_once(mpirun, layered):
     arguments = ("bench", layered, "--prefill", 100, "--decode", 4, "--sequences", 3, "--rounds", 1, "--json")
-    report = json.loads(mpirun(*[command(*arguments)] * 2).end()[0])
+    report = json.loads(mpirun(*[command(*arguments, "--memory", "1GB")] * 2).end()[0])
     assert (report["prefill"]["tokens"], report["decode"]["tokens"]) == (100, 12)
 
 

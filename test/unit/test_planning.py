@@ -80,7 +80,7 @@ print(psutil.Process().memory_info().rss)
 @pytest.fixture
 def plan(cli, monkeypatch):
     """On a machine with 8 GB free, that reads 10 GB a second."""
-    monkeypatch.setattr(roofline, "measure_peaks", lambda target, device: roofline.Peaks(10e9, 1e12))
+    monkeypatch.setattr(roofline, "measure_peaks", lambda *_: roofline.Peaks(10e9, 1e12))
     monkeypatch.setattr(machine, "available_memory", lambda: 8 * 10**9)
     return lambda *arguments: json.loads(cli("plan", *arguments, "--json").stdout)
 
@@ -156,7 +156,9 @@ def test_a_foreign_target_has_sizes_but_no_speed(plan, tmp_path):
 
 def test_memory_is_within_a_tenth_of_a_run(config, tmp_path):
     path, environment = config(SMOL | {"num_hidden_layers": 16}), os.environ | {"VYREC_CACHE": str(tmp_path / "cache")}
-    made = subprocess.check_output([sys.executable, "-m", "vyrec", "plan", path, "--context", "512", "--json"])
+    made = subprocess.check_output(
+        [sys.executable, "-m", "vyrec", "plan", path, "--context", "512", "--json", "--memory", "1GB"]
+    )
     used = int(subprocess.check_output([sys.executable, "-c", RUN, path], env=environment))
     assert json.loads(made)["memory"]["total"] == pytest.approx(used, rel=0.1)
 

@@ -22,7 +22,7 @@ ONE_MOE_LAYER = {"format": "q4_k", "num_hidden_layers": 1, "first_k_dense_replac
 
 @pytest.fixture(autouse=True)
 def known_limits(monkeypatch):
-    monkeypatch.setattr(benchmark, "measure_peaks", lambda target, device: PEAKS)
+    monkeypatch.setattr(benchmark, "measure_peaks", lambda *_: PEAKS)
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,6 @@
 import json
 from contextlib import closing
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 from vulkan.test_runtime import SMALL, TABLE_BYTES
@@ -65,9 +64,7 @@ def test_a_plan_says_what_the_cap_on_an_allocation_forbids(adapter, cli, tiny, m
         monkeypatch.setattr(choice, "list_adapters", lambda: [replace(adapter, allocation_limit=cap)])
         return json.loads(cli("plan", tiny, "--target", "vulkan", "--json", *options).stdout)
 
-    monkeypatch.setattr(
-        roofline, "measure_peaks", lambda *_: SimpleNamespace(bytes_per_second=1e9, operations_per_second=1e9)
-    )
+    monkeypatch.setattr(roofline, "measure_peaks", lambda *_: roofline.Peaks(1e9, 1e9))
     short = plan(1 << 20, "--context", 100_000)
     assert not short["fits"] and f"at most {short['largest_context']:,} tokens" in " ".join(short["notes"])
     none = plan(1 << 12)

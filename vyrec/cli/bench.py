@@ -17,6 +17,7 @@ from vyrec.runtime.ranks.ring import launched_ranks
 
 if TYPE_CHECKING:
     from vyrec.tools.bench.benchmark import Phase, Report
+    from vyrec.tools.roofline import Peaks
 
 COUNT = click.IntRange(1)
 
@@ -83,8 +84,8 @@ def show(report: "Report") -> str:
     lines = [
         f"{report.target}; {workers}; precision {report.precision}; {weights}",
         f"a token reads {show_bytes(report.bytes_per_token)} and takes {report.operations_per_token:,} operations",
-        f"the machine reads {show_bytes(report.limits.bytes_per_second)}/s "
-        f"and does {report.limits.operations_per_second / 1e9:,.0f} billion {products} operations a second",
+        *limit_lines("the machine", report.limits, products),
+        *(limit_lines("its CPU", report.host_limits, "8-bit") if report.host_limits else []),
         *([f"{report.depth:,} tokens are in the KV cache"] if report.depth else []),
         *([f"{report.sequences:,} sequences are decoded together"] if report.sequences > 1 else []),
         "",
@@ -97,6 +98,17 @@ def show(report: "Report") -> str:
         if phase.kernels:
             lines += ["", f"{name}, by kernel", *kernel_lines(phase)]
     return "\n".join(lines)
+
+
+def limit_lines(name: str, peaks: "Peaks", products: str) -> Iterator[str]:
+    narrow, cached = peaks.narrow_operations_per_second, peaks.cached_bytes_per_second
+    yield (
+        f"{name} reads {show_bytes(peaks.bytes_per_second)}/s over {show_bytes(peaks.data_bytes)} "
+        f"and does {peaks.operations_per_second / 1e9:,.0f} billion {products} operations a second"
+        + (f", or {narrow / 1e9:,.0f} with narrower weights" if narrow > peaks.operations_per_second else "")
+    )
+    if cached > peaks.bytes_per_second:
+        yield f"a token's weights come at {show_bytes(cached)}/s, with the help of its caches"
 
 
 def profile_lines(phase: "Phase") -> Iterator[str]:

@@ -56,6 +56,11 @@ class Cost(NamedTuple):
     state_bytes: int = 0
     """Of recurrent state, that each request segment reads and writes."""
 
+    @property
+    def weight_bits(self) -> float:
+        """The mean size of a weight, scales included."""
+        return 8 * self.weight_bytes(1) / max(self.row_parameters, 1)
+
     def weight_bytes(self, rows: int) -> float:
         """Of experts, those that `rows` rows are expected to touch, if each chooses evenly."""
         return sum(use.size * (1 - (1 - use.fraction) ** rows) for use in self.weights)

@@ -61,6 +61,8 @@ class Report:
     decode: Phase
     sequences: int = 1
     """Decoded together. `decode` counts the tokens of all."""
+    host_limits: Peaks | None = None
+    """Of a GPU's host, if it runs experts."""
 
 
 @dataclass(frozen=True)
@@ -79,14 +81,14 @@ class Roofline:
 def roofline(model: Model, sequences: int) -> Roofline:
     dispatches = step_of(model.manifest).dispatches
     size, operations = sum(d.weight_bytes for d in dispatches), sum(d.operations for d in dispatches)
-    peaks, host = measure_peaks(from_text(model.manifest.target), model.device), None
-    prefill, decode = model.depth * peaks.operations_per_second / operations, peaks.bytes_per_second / size
+    peaks, host = measure_peaks(from_text(model.manifest.target), model.device, size), None
+    prefill, decode = model.depth / peaks.prefill_seconds(dispatches), peaks.bandwidth / size
     if offloaded := sum(dispatch.weight_bytes for dispatch in dispatches if dispatch.on_host):
-        host = measure_peaks(describe_cpu("cpu"), model.device.host)
-        decode = 1 / ((size - offloaded) / peaks.bytes_per_second + offloaded / host.bytes_per_second)
+        host = measure_peaks(describe_cpu("cpu"), model.device.host, offloaded)
+        decode = 1 / ((size - offloaded) / peaks.bandwidth + offloaded / host.bandwidth)
     elif sequences > 1:
         shared = sum(d.cost.weight_bytes(sequences) if d.cost else d.weight_bytes for d in dispatches if d.weight_bytes)
-        decode = min(sequences * peaks.bytes_per_second / shared, prefill)
+        decode = min(sequences * peaks.bandwidth / shared, prefill)
     return Roofline(peaks, host, size, operations, prefill, decode)
 
 
@@ -108,26 +110,23 @@ def measure(
         if trace:
             raise ArtifactError(f"{TOO_OLD}, or leave out --trace.")
         notify(f"{TOO_OLD} to see more than each kernel's share.")
-    roof = roofline(model, sequences)
-    phases, timelines = dict[str, Phase](), dict[str, Timeline]()
+    speeds, records = dict[str, tuple[int, float]](), dict[str, tuple[Recording, float, int]]()
     with ExitStack() as stack:
         batch = [stack.enter_context(model.sequence()) for _ in range(sequences)]
         fill(model, batch, depth)
-        plans = {
-            "prefill": (batch[:1], (1, min(prefill, room)), roof.prefill),
-            "decode": (batch, (min(decode, room), 1), roof.decode),
-        }
-        for name, (fed, (count, length), limit) in plans.items():
+        plans = {"prefill": (batch[:1], 1, min(prefill, room)), "decode": (batch, min(decode, room), 1)}
+        for name, (fed, count, length) in plans.items():
             draws = np.random.default_rng(0).integers(model.vocab_size, size=(1 + rounds, count, len(fed), length))
             first, *others = ([dict(zip(fed, feed, strict=True)) for feed in draw] for draw in draws.tolist())
-            phases[name] = Phase(draws[0].size, draws[0].size / median_seconds(model, name, first, others), limit)
+            speeds[name] = draws[0].size, draws[0].size / median_seconds(model, name, first, others)
             if profile or trace:
-                recording, seconds = record(model, first)
-                timelines[name] = recording.timeline
-                if profile:
-                    phases[name] = with_profile(phases[name], model, recording, seconds, count, roof)
+                records[name] = *record(model, first), count
     if trace:
-        save_trace(trace, model, timelines)
+        save_trace(trace, model, {name: recording.timeline for name, (recording, *_) in records.items()})
+    roof = roofline(model, sequences)  # Last, as its data may push mapped weights out of the system's cache.
+    phases = {"prefill": Phase(*speeds["prefill"], roof.prefill), "decode": Phase(*speeds["decode"], roof.decode)}
+    if profile:
+        phases = {name: with_profile(phase, model, *records[name], roof) for name, phase in phases.items()}
     return Report(
         target=manifest.target,
         device=model.device.name,
@@ -142,6 +141,7 @@ def measure(
         prefill=phases["prefill"],
         decode=phases["decode"],
         sequences=sequences,
+        host_limits=roof.host,
     )
 
 

@@ -92,7 +92,8 @@ def profile_kernels(
         works = [np.multiply(work_of(cost, *step), count) for cost, count in costs[kernel].items() for step in steps]
         size, operations = (math.ceil(total / feeds) for total in np.sum(works, axis=0))
         own = host if host and kernel in offloaded else peaks
-        bandwidth, peak = own.bytes_per_second, own.peak(next(iter(costs[kernel])).arithmetic)
+        cost = next(iter(costs[kernel]))
+        bandwidth, peak = own.bandwidth, own.peak(cost.arithmetic, cost.weight_bits)
         reading, computing = size / bandwidth, operations / peak
         profiles[kernel] = KernelProfile(
             microseconds=time * 1e6,

@@ -138,7 +138,7 @@ def plan_for(source: Source, options: Options, ranks: int = 1) -> Plan:
         from vyrec.tools.plan.forecast import forecast_for
         from vyrec.tools.roofline import measure_peaks
 
-        peaks = measure_peaks(target, device) if device else None
+        peaks = measure_peaks(target, device, traffic.weights) if device else None
     placement, is_placed = None, bool(Residency.of(manifest, step).remarks())
     if device and peaks and (ranks > 1 or is_placed or (largest or 0) < (options.context or LEAST_CONTEXT)):
         try:
@@ -232,12 +232,11 @@ def loading_peak(step: Entry) -> int:
 
 
 def speed_of(step: Entry, traffic: Traffic, peaks: "Peaks") -> Speed:
-    operations = sum(dispatch.operations for dispatch in step.dispatches)
     return Speed(
         bytes_per_second=peaks.bytes_per_second,
-        decode=peaks.bytes_per_second / max(traffic.weights, 1),
+        decode=peaks.bandwidth / max(traffic.weights, 1),
         decode_at_context=peaks.bytes_per_second / max(traffic.total, 1),
-        prefill=peaks.operations_per_second / max(operations, 1),
+        prefill=1 / peaks.prefill_seconds(step.dispatches),
     )
 
 
