@@ -10,11 +10,11 @@ from support.speculation import Rigged, check_same, request, totals
 from support.tiny_runs import write_tiny
 
 import vyrec
-from vyrec.passes.exec.predicates import SMALL_BATCH
 from vyrec.runtime import steady_time
 from vyrec.runtime.gpu.executable import GpuExecutable
 from vyrec.runtime.gpu.plan import Plan
 from vyrec.speculation.policy import AdaptivePolicy
+from vyrec.targets.gpu import SMALL_BATCH
 
 ROUNDS = [(20, 2), (3, 0), (20, 20), (1, 1)]
 

@@ -23,10 +23,10 @@ from vyrec.driver.options import Options
 from vyrec.driver.targets import device_for, target_for
 from vyrec.formats.catalogue import ACTIVATIONS, FORMATS
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
-from vyrec.passes.exec.predicates import SMALL_BATCH
 from vyrec.passes.pipeline import PIPELINE
 from vyrec.runtime.weights import StoredWeights
 from vyrec.targets import from_text
+from vyrec.targets.gpu import SMALL_BATCH
 
 BOUND = 2048
 """Of every named size."""

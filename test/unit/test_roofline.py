@@ -1,7 +1,6 @@
 """The measurement of a machine's limits. A made-up clock stands for its speed."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -31,12 +30,11 @@ def test_a_task_reads_every_word_of_its_streams_which_were_written(name):
 
 
 @pytest.mark.parametrize(
-    ("free", "budget", "taken"), [(100 * GB, None, 8 * GB), (6 * GB, None, 3 * GB), (100 * GB, 5 * GB, GB // 2)]
+    ("free", "budget", "taken"), [(100 * GB, None, 8 * GB), (6 * GB, None, 3 * GB), (100 * GB, 4 * GB, 2 * GB)]
 )
 def test_the_data_leaves_half_of_the_spare_memory(monkeypatch, free, budget, taken):
     monkeypatch.setattr(roofline, "DATA_BYTES", 8 * GB)
     monkeypatch.setattr(machine, "available_memory", lambda: free)
-    monkeypatch.setattr(roofline.psutil.Process, "memory_info", lambda self: SimpleNamespace(rss=4 * GB))
     assert roofline.data_bytes_for(from_text("cpu"), CpuDevice(1, budget)) == taken
 
 

@@ -73,6 +73,7 @@ def bench(
             profile=profile,
             sequences=sequences,
             trace=trace,
+            closes=True,
         )
     click.echo(json.dumps(asdict(report), indent=2) if as_json else show(report))
 

@@ -59,8 +59,6 @@ QUERIES_A_KEY, EXPANDED_PAGES, LEAST_REUSE, LEAST_CACHED = "queries_a_key", "exp
 At least LEAST_CACHED rows count, which stands for the plain form's fixed costs.
 Both are 1 with fewer queries a key than LEAST_REUSE, and with more entries than the second's bound.
 """
-SMALL_BATCH = 8
-"""The most tokens that a GPU's kernels for decode take."""
 PAGE_POSITIONS = 64
 LOGITS, MAXIMA, BEST_LOGITS, BEST_TOKENS = "logits", "logits.maxima", "logits.best", "logits.best_tokens"
 CANDIDATE_OUTPUTS = {MAXIMA, BEST_LOGITS, BEST_TOKENS}

@@ -5,16 +5,15 @@ from collections.abc import Mapping
 import numpy as np
 
 from vyrec.runtime.abi import EXPANDED_PAGES, LEAST_CACHED, LEAST_REUSE, LONGEST_PAGES, PAGE_POSITIONS, QUERIES_A_KEY
+from vyrec.targets.gpu import SMALL_BATCH
 
 CONTEXT_SIZES = dict.fromkeys((LONGEST_PAGES, QUERIES_A_KEY, EXPANDED_PAGES), 1)
 """With the values that suit any step."""
-FEW_TOKENS = 8
-"""Up to so many have one form, and no time to spare."""
 
 
 def context_sizes(positions: np.ndarray, entries: int, bounds: Mapping[str, int]) -> Mapping[str, int]:
     """For tokens at these positions, whose block tables have so many entries in all."""
-    if len(positions) <= FEW_TOKENS:
+    if len(positions) <= SMALL_BATCH:  # It has one form, and no time to spare.
         return CONTEXT_SIZES
     sizes = {LONGEST_PAGES: int(positions.max()) // PAGE_POSITIONS + 1}
     cached = max(entries * PAGE_POSITIONS - len(positions), LEAST_CACHED)

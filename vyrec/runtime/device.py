@@ -109,3 +109,6 @@ class Host(Device, Protocol):
     @property
     def budget(self) -> int | None:
         """The bytes that it may hold."""
+
+    def free_memory(self) -> int:
+        """Of the machine, whatever the budget. What a model does not hold of it caches files."""

@@ -6,8 +6,6 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import cycle, islice
 
-import psutil
-
 from vyrec.driver.compiler import compile_module
 from vyrec.runtime.device import Device, Executable
 from vyrec.runtime.manifest import Arithmetic, Dispatch
@@ -89,11 +87,8 @@ class Gauge:
 
 
 def data_bytes_for(target: Target, device: Device) -> int:
-    """At most half of the memory that is spare beside a loaded model, so that nothing is swapped out or killed."""
-    spare = device.available_memory()
-    if target.is_host and (budget := device.host.budget):
-        spare = min(spare, budget - psutil.Process().memory_info().rss)
-    return min(spare // 2, DATA_BYTES, device.largest_buffer if target.is_host else GPU_DATA_BYTES)
+    """At most half of what is free or allowed, so that nothing is swapped out or killed."""
+    return min(device.available_memory() // 2, DATA_BYTES, DATA_BYTES if target.is_host else GPU_DATA_BYTES)
 
 
 def measure_peaks(target: Target, device: Device, token_bytes: int = 0) -> Peaks:

@@ -13,7 +13,8 @@ from vyrec.dialects import exec
 from vyrec.dialects.shortcuts import ops_of
 from vyrec.dialects.syntax import Items
 from vyrec.passes.backend import BackendPass
-from vyrec.passes.exec.predicates import LARGEST_SIZE, SMALL_BATCH
+from vyrec.passes.exec.predicates import LARGEST_SIZE
+from vyrec.targets.gpu import SMALL_BATCH
 
 
 def specialise(program: exec.ProgramOp, size: str) -> None:

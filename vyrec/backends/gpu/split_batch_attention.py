@@ -17,10 +17,11 @@ from vyrec.dialects.syntax import Items
 from vyrec.kernels.attention import task_count
 from vyrec.passes.backend import FEWEST_SPLITS, BackendPass, schedules_of
 from vyrec.passes.exec.kernel_library import KernelLibrary
-from vyrec.passes.exec.predicates import LARGEST_SIZE, SMALL_BATCH, add_size, narrowed
+from vyrec.passes.exec.predicates import LARGEST_SIZE, add_size, narrowed
 from vyrec.passes.exec.sites import sites
 from vyrec.passes.exec.split_attention import Maps, Site, add_splits, own_result, restrict
 from vyrec.runtime.abi import LONGEST_PAGES
+from vyrec.targets.gpu import SMALL_BATCH
 
 BATCHES = ((SEQUENCES_A_BATCH, attention.for_batch), (LARGEST_SIZE, attention.for_attention))
 """Each schedule, after the most tokens that it takes."""

@@ -8,7 +8,7 @@ from functools import partial
 from vyrec.driver.loading.artifacts import artifact_for, is_cached, manifest_for
 from vyrec.driver.loading.drafters import Drafters, remark_on_smaller_model
 from vyrec.driver.loading.model import Model
-from vyrec.driver.loading.own_drafter import fits_on, with_own_drafter, without_unused_drafter
+from vyrec.driver.loading.own_drafter import fits_among, fits_on, with_own_drafter, without_unused_drafter
 from vyrec.driver.loading.pending_weights import PendingWeights
 from vyrec.driver.loading.text_check import TextCheck
 from vyrec.driver.options import Options
@@ -202,12 +202,20 @@ def fitted(
     return with_large_steps(usual, (whole, step), options.context, compiled, device, room, cached)
 
 
-def has_room_for_drafter(source: CheckpointSource, options: Options, whole: Manifest) -> bool:
-    """It has if there is no device to ask."""
+def has_room_for_drafter(
+    source: CheckpointSource,
+    options: Options,
+    whole: Manifest,
+    ranks: int = 1,
+    device_of: Callable[[Source, Manifest, Options], Device] = device_of,
+) -> bool:
+    """On so many machines with such a device. It has if there is no device to ask."""
     try:
         device = device_of(source, whole, options)
     except (ArtifactError, DeviceError):
         return True
+    if ranks > 1:
+        return fits_among([device.available_memory()] * ranks, options, whole)
     return fits_on(device, source, options, whole, fitted)
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 
 from vyrec.driver.options import Options
 from vyrec.errors import ConfigError
-from vyrec.runtime import machine
 from vyrec.runtime.abi import EXPANDED_PAGES
 from vyrec.runtime.budget import largest_context, pages_for, tokens_in
 from vyrec.runtime.cpu import CpuDevice
@@ -150,7 +149,7 @@ def offloading(sizes: Counter[int], oversized: set[int], excess: int) -> Counter
 
 def beside_gpu(needs: Needs, device: Device, oversized: set[int], excess: int, batch: int, stream: int) -> Placement:
     """`stream` is the rows from which experts are streamed, or 0."""
-    sizes, host, free = expert_bytes(needs.step), device.host, machine.available_memory()
+    sizes, host, free = expert_bytes(needs.step), device.host, device.host.free_memory()
     whole = needs.whole(batch) + bool(stream) * max(sizes.values())
 
     def leaving(excess: int) -> Placement:

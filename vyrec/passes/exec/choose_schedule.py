@@ -19,9 +19,10 @@ from vyrec.dialects.shortcuts import ops_inside
 from vyrec.errors import CompileError
 from vyrec.passes.backend import Variant, schedules_of
 from vyrec.passes.exec.kernel_library import Names
-from vyrec.passes.exec.predicates import LARGEST_SIZE, SMALL_BATCH, is_small_batch, narrowed
+from vyrec.passes.exec.predicates import LARGEST_SIZE, is_small_batch, narrowed
 from vyrec.registry import Registry
 from vyrec.targets import Target
+from vyrec.targets.gpu import SMALL_BATCH
 
 OVERRIDES = Registry[type, list[Callable[[Any, Target, exec.Tiling], exec.Tiling | None]]]({})
 """Plugins' schedules, by the kind of op."""

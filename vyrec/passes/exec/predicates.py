@@ -4,9 +4,8 @@ from functools import lru_cache
 
 from vyrec.dialects import exec
 from vyrec.dialects.syntax import Items
+from vyrec.targets.gpu import SMALL_BATCH
 
-SMALL_BATCH = 8
-"""Up to here a GPU is bound by latency, and computes each token as it would alone."""
 LARGEST_SIZE = 2**31 - 1
 REMAINING = "remaining"
 """The size that tells how far a step is from its prompt's end. It is 1 for the last step, however large that is."""

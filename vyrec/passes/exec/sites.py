@@ -12,7 +12,8 @@ from vyrec.dialects import exec, nn
 from vyrec.dialects.module import symbols
 from vyrec.dialects.shortcuts import operands_of, ops_inside
 from vyrec.passes.exec.kernel_library import KernelLibrary, Settings
-from vyrec.passes.exec.predicates import SMALL_BATCH, is_small_batch
+from vyrec.passes.exec.predicates import is_small_batch
+from vyrec.targets.gpu import SMALL_BATCH
 
 Root = TypeVar("Root", bound=nn.NnOp)
 

@@ -18,8 +18,9 @@ from vyrec.dialects.syntax import Int, Items
 from vyrec.passes.backend import KvSplits, schedules_of
 from vyrec.passes.exec.erasing import erase_unused_kernels
 from vyrec.passes.exec.kernel_library import KernelLibrary
-from vyrec.passes.exec.predicates import LARGEST_SIZE, SMALL_BATCH, narrowed
+from vyrec.passes.exec.predicates import LARGEST_SIZE, narrowed
 from vyrec.passes.exec.sites import DispatchSite, sites
+from vyrec.targets.gpu import SMALL_BATCH
 
 MOST_SPLIT_TOKENS = 16
 """On a batch-invariant target. More make tasks enough by themselves."""

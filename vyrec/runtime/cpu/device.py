@@ -40,8 +40,11 @@ class CpuDevice:
         if missing := target.features - host.features:
             raise ArtifactError(f"The target needs {', '.join(sorted(missing))}, which this CPU lacks. {cure}")
 
+    def free_memory(self) -> int:
+        return machine.available_memory()
+
     def available_memory(self) -> int:
-        return min(machine.available_memory(), self.budget or sys.maxsize, self.quota or sys.maxsize)
+        return min(self.free_memory(), self.budget or sys.maxsize, self.quota or sys.maxsize)
 
     def memory_for(self, entry: Entry) -> int:
         return entry.weight_bytes + entry.arena_bytes

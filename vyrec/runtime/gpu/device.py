@@ -6,7 +6,6 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 
-from vyrec.runtime import machine
 from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.budget import check_host
 from vyrec.runtime.cpu import CpuDevice
@@ -75,7 +74,7 @@ class GpuDevice:
         free = self.adapter.free_memory()
         if self.budget:
             free = min(free, self.budget - self._reserve)
-        return min(free, self.dedicated + machine.available_memory()) if self._shares_memory else free
+        return min(free, self.dedicated + self.host.free_memory()) if self._shares_memory else free
 
     def memory_for(self, entry: Entry) -> int:
         return entry.weight_bytes + entry.arena_bytes + parting_bytes(entry, self.largest_buffer)

@@ -4,12 +4,13 @@ from collections.abc import Collection
 from itertools import count, takewhile
 from typing import NamedTuple
 
-from vyrec.runtime.abi import SMALL_BATCH, SlidingCache
+from vyrec.runtime.abi import SlidingCache
 from vyrec.runtime.manifest.buffers import Buffer
 from vyrec.runtime.manifest.costs import Dispatch
 from vyrec.runtime.manifest.launches import Allocation, Kernel, Launch
 from vyrec.runtime.manifest.record import Record
 from vyrec.runtime.manifest.weights import Constant, Weight
+from vyrec.targets.gpu import SMALL_BATCH
 
 STEP = "step"
 """The program that is a whole model."""

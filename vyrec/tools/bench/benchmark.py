@@ -102,7 +102,9 @@ def measure(
     depth: int = 0,
     sequences: int = 1,
     trace: Path | None = None,
+    closes: bool = False,
 ) -> Report:
+    """If it `closes` the model, the limits can be measured in the memory that the model took."""
     manifest, room = model.manifest, model.context - depth
     if room < 1:
         raise ContextError(f"--depth {depth:,} fills the context of {model.context:,}. Lower it, or raise --context.")
@@ -123,6 +125,8 @@ def measure(
                 records[name] = *record(model, first), count
     if trace:
         save_trace(trace, model, {name: recording.timeline for name, (recording, *_) in records.items()})
+    if closes:
+        model.close()
     roof = roofline(model, sequences)  # Last, as its data may push mapped weights out of the system's cache.
     phases = {"prefill": Phase(*speeds["prefill"], roof.prefill), "decode": Phase(*speeds["decode"], roof.decode)}
     if profile:

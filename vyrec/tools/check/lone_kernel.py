@@ -15,7 +15,8 @@ from vyrec.dialects.rules.calls import effects_of
 from vyrec.errors import CompileError, ConfigError
 from vyrec.formats.catalogue import U32
 from vyrec.passes.exec.kernel_library import Names
-from vyrec.passes.exec.predicates import LARGEST_SIZE, SMALL_BATCH
+from vyrec.passes.exec.predicates import LARGEST_SIZE
+from vyrec.targets.gpu import SMALL_BATCH
 from vyrec.tools.check.release_kernels import domains_by_name
 from vyrec.tools.check.samples import concrete
 

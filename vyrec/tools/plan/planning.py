@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from vyrec.driver.loading.artifacts import DEFAULTS, artifact_for, manifest_for
 from vyrec.driver.loading.drafters import remark_on_smaller_model
-from vyrec.driver.loading.load import device_of, fitted, gets_large_steps, has_room_for_drafter
-from vyrec.driver.loading.own_drafter import fits_among, with_own_drafter
+from vyrec.driver.loading.load import fitted, gets_large_steps, has_room_for_drafter
+from vyrec.driver.loading.own_drafter import with_own_drafter
 from vyrec.driver.options import Options
 from vyrec.driver.placement.experts import LEAST_CONTEXT
 from vyrec.driver.placement.residency import Residency
@@ -114,7 +114,7 @@ def plan_for(source: Source, options: Options, ranks: int = 1) -> Plan:
         with overheads.counting("compiler"):
             from vyrec.driver.compiler import compile_manifest
 
-            fits = has_room_for_drafter if ranks == 1 else partial(has_room_on, ranks)
+            fits = partial(has_room_for_drafter, ranks=ranks)
             source, options = with_own_drafter(source, options, fits, download=False, remark=remarks.append)
             manifest = compile_manifest(source, options if isinstance(source, IrSource) else options.over(DEFAULTS))
     remark_on_smaller_model(options, remarks.append)
@@ -170,14 +170,6 @@ def plan_for(source: Source, options: Options, ranks: int = 1) -> Plan:
         compiled_context=step.limit_of("positions"),
         step_tokens=min(share.batch for share in placement.shares) if placement else step.bounds["tokens"],
     )
-
-
-def has_room_on(ranks: int, source: Source, options: Options, whole: Manifest) -> bool:
-    """For the drafter, on so many machines like this one."""
-    try:
-        return fits_among([device_of(source, whole, options).available_memory()] * ranks, options, whole)
-    except (ArtifactError, DeviceError):
-        return True
 
 
 def step_as_loaded(source: Source, options: Options, device: Device) -> Entry:

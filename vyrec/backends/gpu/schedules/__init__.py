@@ -17,9 +17,9 @@ from vyrec.dialects.shortcuts import ops_inside
 from vyrec.formats.catalogue import A16, F16, F32
 from vyrec.formats.encoding import Format
 from vyrec.passes.backend import KvSplits, Schedules, Variant, count_splits, entry_for
-from vyrec.passes.exec.predicates import SMALL_BATCH
 from vyrec.passes.exec.sharing import steps_among
 from vyrec.targets import Gpu
+from vyrec.targets.gpu import SMALL_BATCH
 
 HEADS_A_TASK = 16
 SEQUENCES_A_BATCH = 64

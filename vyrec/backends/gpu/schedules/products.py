@@ -9,9 +9,9 @@ from vyrec.backends.gpu.schedules.sizes import narrowest, power_of_two, scaled, 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.exec import Tiling
 from vyrec.formats.catalogue import F32
-from vyrec.passes.exec.predicates import SMALL_BATCH
 from vyrec.passes.vec.vectorise.codebooks import gpu_table
 from vyrec.targets import Gpu
+from vyrec.targets.gpu import SMALL_BATCH
 
 TILE_ROWS, USUAL_ROWS = 64, 512
 TILES = ((256, 64, 16, 3.0), (128, 64, 8, 0.7), (64, 64, 8, 0.0))
