@@ -26,6 +26,7 @@ if TYPE_CHECKING:
         register_op,
         register_pass,
         register_schedule,
+        register_space,
     )
     from vyrec.models import Ds4FlashConfig
     from vyrec.runtime.sequence import Sequence
@@ -46,6 +47,7 @@ _HOMES = {
     "register_op": "vyrec.driver.plugins.registration",
     "register_pass": "vyrec.driver.plugins.registration",
     "register_schedule": "vyrec.driver.plugins.registration",
+    "register_space": "vyrec.driver.plugins.registration",
 }
 
 __all__ = [
@@ -71,6 +73,7 @@ __all__ = [
     "register_op",
     "register_pass",
     "register_schedule",
+    "register_space",
 ]
 
 

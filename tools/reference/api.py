@@ -132,7 +132,9 @@ Its `decoder` describes the model in the records below, and its `step` builds th
 ROLES = """\
 In a layer, names follow the prefix `layer` and its number. `{}` is an expert's number.
 A family adds or renames roles as in `tensor_names = HUB | {"output_bias": ("self_attn.o_proj.bias",)}`."""
-REGISTERING = "register_pass register_op register_format register_family register_schedule register_drafter"
+REGISTERING = (
+    "register_pass register_op register_format register_family register_schedule register_space register_drafter"
+)
 RECORDS = "Decoder Layer Attention Gqa Mla WindowAttention Rope Indexer Compression FeedForward Mlp Moe Routing Streams"
 CHECKS = "check_sizes verify_slots verify_rotation"
 

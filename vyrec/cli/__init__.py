@@ -11,6 +11,7 @@ COMMANDS = {
     "run": "Answer a prompt, or chat.",
     "serve": "Answer OpenAI's chat and completion requests over HTTP.",
     "bench": "Measure the speed of prefill and decode.",
+    "tune": "Search for faster schedules on this machine.",
     "plan": "Predict a model's size, memory and speed.",
     "check": "Compare compiled code with the reference, and bisect the passes.",
     "kernel": "Run and time one kernel, or list the kernels.",

@@ -115,6 +115,9 @@ SHARED = (
         help=f"Speculative decoding: {', '.join(SPECULATIONS)}, or a plugin's drafter. Default: auto.",
     ),
     click.option("--draft", metavar="SOURCE", help="The drafter's own file, or a smaller model to draft with."),
+    click.option(
+        "--tuned/--no-tuned", default=None, help="Use the schedules that `vyrec tune` has stored. Default: yes."
+    ),
     PLUGIN,
     click.option(
         "--pass",

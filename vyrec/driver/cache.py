@@ -4,19 +4,17 @@ import json
 import os
 import shutil
 from dataclasses import astuple, dataclass
-from functools import cache
-from importlib.metadata import version
 from pathlib import Path
 
-import platformdirs
-
-from vyrec.driver.digests import digest, digest_config, digest_files, digest_index
+from vyrec.driver.digests import compiler_digest, digest, digest_config, digest_index
+from vyrec.driver.folders import cache_folder
 from vyrec.driver.options import Options
-from vyrec.driver.plugins.dependencies import LIBRARIES, Dependencies
+from vyrec.driver.plugins.dependencies import Dependencies
 from vyrec.driver.plugins.plugin import Plugin
 from vyrec.driver.sources.kinds import CheckpointSource, Compilable, IrSource, SizesSource
 from vyrec.driver.targets import target_for
 from vyrec.driver.terminal import notify
+from vyrec.driver.tuned import UNTUNED, Tuned
 from vyrec.errors import ArtifactError
 from vyrec.runtime.artifact import Artifact, is_artifact, read_artifact, write_artifact
 from vyrec.runtime.publishing import replacing
@@ -53,16 +51,6 @@ class PluginEntry:
                 json.dump(dependencies, file)
 
 
-def cache_folder() -> Path:
-    return Path(os.path.expanduser(os.environ.get("VYREC_CACHE") or platformdirs.user_cache_dir("vyrec")))
-
-
-@cache
-def compiler_digest() -> str:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return digest([digest_files(sources), *map(version, LIBRARIES)])
-
-
 def source_digest(source: Compilable) -> str:
     """Neither the place of a checkpoint nor the values of its weights change the code."""
     match source:
@@ -78,11 +66,11 @@ def source_digest(source: Compilable) -> str:
 
 
 def cache_entry(
-    source: Compilable, options: Options, plugins: list[Plugin], suffix: str = ".vyrec"
+    source: Compilable, options: Options, plugins: list[Plugin], suffix: str = ".vyrec", tuned: Tuned = UNTUNED
 ) -> Path | PluginEntry:
     settings = [options.target and str(target_for(options)), options.precision, options.weights, options.context]
     passes = [options.passes, sorted(options.disable_passes), list(map(astuple, plugins))]
-    key = digest([compiler_digest(), source_digest(source), settings, passes])
+    key = digest([compiler_digest(), source_digest(source), settings, passes, tuned.digest])
     entry = cache_folder() / f"{key[:32]}{suffix}"
     return PluginEntry(entry, plugins) if plugins else entry
 

@@ -4,9 +4,12 @@ import hashlib
 import json
 import math
 from collections.abc import Iterable, Sized
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from vyrec.driver.plugins.dependencies import LIBRARIES
 from vyrec.formats.catalogue import FORMATS
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.token_map import token_map_checksum
@@ -25,6 +28,12 @@ def summarise(value: Any) -> Any:
 
 def digest_files(paths: Iterable[Path]) -> str:
     return digest([hashlib.sha256(path.read_bytes()).hexdigest() for path in paths])
+
+
+@cache
+def compiler_digest() -> str:
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return digest([digest_files(sources), *map(version, LIBRARIES)])
 
 
 def digest_config(checkpoint: Checkpoint) -> str:

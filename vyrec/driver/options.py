@@ -66,6 +66,8 @@ class Options:
     """One of `SPECULATIONS`, or the name of a plugin's drafter."""
     draft: str | None = None
     """The drafter's own file or model."""
+    tuned: bool | None = None
+    """With False, a compile leaves out the schedules that `vyrec tune` has stored."""
 
     @classmethod
     def checked(cls, /, **given: Any) -> Self:
@@ -91,6 +93,7 @@ class Options:
             lora=path("lora", given.get("lora"), "the path of a folder"),
             speculate=drafter_name(given.get("speculate")),
             draft=path("draft", given.get("draft"), "the path or the hub id of a model"),
+            tuned=switch("tuned", given.get("tuned")),
             context=count("context", given.get("context"), LONGEST_CONTEXT),
             threads=count("threads", given.get("threads"), MOST_THREADS),
             plugins=names("plugins", given.get("plugins"), "Python files or module names"),
@@ -141,6 +144,12 @@ def choice(option: str, value: Any, allowed: Collection[str]) -> str | None:
     if value is not None and not (isinstance(value, str) and value.lower() in allowed):
         raise ConfigError(f"{option} is {value!r:.60}. Use one of {', '.join(allowed)}.")
     return value and value.lower()
+
+
+def switch(option: str, value: Any) -> bool | None:
+    if value is not None and not isinstance(value, bool):
+        raise ConfigError(f"{option} is {value!r:.60}. Use true or false.")
+    return value
 
 
 def drafter_name(value: Any) -> str | None:

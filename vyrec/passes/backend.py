@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cache
@@ -17,6 +17,7 @@ from xdsl.passes import ModulePass
 from vyrec.dialects import nn
 from vyrec.dialects.buffer import Panels
 from vyrec.dialects.exec import Tiling
+from vyrec.passes.spaces import Space
 from vyrec.passes.target import target_of
 from vyrec.targets import Target, backend_of
 from vyrec.targets.table import Backend
@@ -75,6 +76,10 @@ class Schedules(ABC):
     def variants(self, root: Any) -> list[Variant]:
         """For a kernel that wants others for fewer rows, from the fewest on."""
         return []
+
+    def space(self, root: Any, defaults: Sequence[Tiling], is_small: bool) -> Space | None:
+        """The legal schedules of variants that change together. `is_small` says that a small batch may run them."""
+        return None
 
     @abstractmethod
     def panels(self, matrix: SSAValue, unit: int, grain: int) -> Panels:

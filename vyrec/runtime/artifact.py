@@ -38,6 +38,14 @@ class Artifact:
         start = sum(kernel.code_bytes for kernel in self.manifest.kernels.values())
         return Artifact(self.manifest.host, self.code[start:]) if self.manifest.host else None
 
+    def code_of(self, name: str) -> bytes:
+        """Of a GPU's kernel."""
+        kernel = self.manifest.kernels[name]
+        return self.code[kernel.code_offset : kernel.code_offset + kernel.code_bytes]
+
+    def has_same(self, name: str, other: "Artifact") -> bool:
+        return name in other.manifest.kernels and self.code_of(name) == other.code_of(name)
+
 
 def checksum(manifest: Any, code: bytes) -> str:
     """Native code trusts the manifest's sizes, so neither may change without the other."""

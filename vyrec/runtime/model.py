@@ -19,6 +19,7 @@ from vyrec.runtime.forks import SHARED
 from vyrec.runtime.hybrid_cache import HybridCache, HybridCaches
 from vyrec.runtime.manifest import Buffer, Entry
 from vyrec.runtime.pages import PagePool, WindowPagePool
+from vyrec.runtime.relinking import Linked, Relinks
 from vyrec.runtime.requests import by_sequence, checked_ids, checked_inputs, checked_outputs, checked_remaining
 from vyrec.runtime.sequence import Sequence
 from vyrec.runtime.sharing import SharesMemory, Signature
@@ -272,6 +273,12 @@ class TokenModel:
             yield ticks
         finally:
             self._executable.profile = self._executable.timeline = None
+
+    def link(self, artifact: Artifact) -> Linked:
+        """For `vyrec tune`, as `Relinks` describes."""
+        self._check_open()
+        assert isinstance(self._executable, Relinks)
+        return self._executable.link(artifact)
 
     def close(self) -> None:
         with self._lock:

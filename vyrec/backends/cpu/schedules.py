@@ -1,18 +1,20 @@
 """Schedules for a CPU, where a task is one core's work and registers decide a tile's size."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
+from vyrec.backends.cpu.spaces import space_of
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Panels
 from vyrec.dialects.exec import Tiling
 from vyrec.formats.catalogue import WIDEST_GROUP
 from vyrec.passes.backend import KvSplits, Schedules, count_splits, entry_for
+from vyrec.passes.spaces import Space
 from vyrec.targets import Cpu
 
 PREFETCH_BYTES = 6144
@@ -145,6 +147,9 @@ class CpuSchedules(Schedules):
 
     def tiling(self, root: Any) -> Tiling:
         return (entry_for(root, SCHEDULES) or for_rows)(root, self.target)
+
+    def space(self, root: Any, defaults: Sequence[Tiling], is_small: bool) -> Space | None:
+        return space_of(root, self.target, *defaults)
 
     def panels(self, matrix: SSAValue, unit: int, grain: int) -> Panels:
         return Panels(2 * self.target.lanes, unit, grain)

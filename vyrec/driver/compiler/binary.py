@@ -9,6 +9,7 @@ from vyrec.driver.compiler.manifest.programs import build_manifest
 from vyrec.driver.compiler.toolchain import Toolchain
 from vyrec.driver.options import Options
 from vyrec.driver.sources.kinds import Compilable
+from vyrec.driver.tuned import UNTUNED, Tuned
 from vyrec.errors import ConfigError
 from vyrec.passes.instruments import Instruments
 from vyrec.passes.runner import first_unfinished
@@ -20,8 +21,10 @@ from vyrec.targets import Target
 
 
 @without_collection()
-def compile_source(source: Compilable, options: Options, instruments: Instruments | None = None) -> Artifact:
-    toolchain = Toolchain(options, instruments or Instruments())
+def compile_source(
+    source: Compilable, options: Options, instruments: Instruments | None = None, tuned: Tuned | None = None
+) -> Artifact:
+    toolchain = Toolchain(options, instruments or Instruments(), tuned)
     return compile_module(build_module(source, toolchain), toolchain)
 
 
@@ -39,7 +42,7 @@ def compile_module(module: ModuleOp, toolchain: Toolchain | None = None) -> Arti
 @without_collection()
 def compile_manifest(source: Compilable, options: Options) -> Manifest:
     """The manifest without code. The exec level has fixed every size."""
-    toolchain = Toolchain(options)
+    toolchain = Toolchain(options, tuned=UNTUNED)
     with toolchain.active():
         module = build_module(source, toolchain)
         if first_unfinished(module) <= LEVELS.index("exec"):

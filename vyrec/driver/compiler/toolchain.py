@@ -18,7 +18,9 @@ from vyrec.driver.plugins.imports import watched
 from vyrec.driver.plugins.pass_specs import RegisteredPass, read_pipeline, split_insertion_point
 from vyrec.driver.plugins.plugin import Plugin, plugins_for
 from vyrec.driver.terminal import notify
+from vyrec.driver.tuned import tuned_for
 from vyrec.errors import ConfigError
+from vyrec.passes.exec.choose_schedule import Tuner, tuning
 from vyrec.passes.insertion import ExtraPass, plan_with, usual_insertion_point
 from vyrec.passes.instruments import Instruments
 from vyrec.passes.pipeline import PASSES
@@ -29,6 +31,8 @@ from vyrec.passes.runner import first_unfinished, lower, suspecting
 class Toolchain:
     options: Options = Options()
     instruments: Instruments = field(default_factory=Instruments)
+    tuned: Tuner | None = None
+    """What changes the default schedules. With None, the stored winners do."""
 
     @cached_property
     def plugins(self) -> list[Plugin]:
@@ -124,5 +128,10 @@ class Toolchain:
             for plugin, choose, _ in extensions_of(self.plugins, "schedule")
             if plugin.is_named
         ]
-        with self.active(), suspecting(lambda: chosen if setting(module, "stage") in ("exec", "loop") else []):
+        tuned = tuned_for(replace(self.options, target=setting(module, "target"))) if self.tuned is None else self.tuned
+        with (
+            self.active(),
+            tuning(tuned),
+            suspecting(lambda: chosen if setting(module, "stage") in ("exec", "loop") else []),
+        ):
             lower(module, until, self.extra_passes, self.disabled, self.instruments)

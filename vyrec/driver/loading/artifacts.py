@@ -8,8 +8,10 @@ from vyrec.driver.digests import digest_config
 from vyrec.driver.options import Options
 from vyrec.driver.plugins.plugin import plugins_for
 from vyrec.driver.sources.kinds import ArtifactSource, CheckpointSource, Compilable, IrSource, Source
+from vyrec.driver.sources.opening import STATED_TARGET
 from vyrec.driver.targets import accepts
 from vyrec.driver.terminal import status
+from vyrec.driver.tuned import Tuned, tuned_for
 from vyrec.errors import ArtifactError
 from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.manifest import Manifest
@@ -34,13 +36,14 @@ def artifact_for(
         return with_manifest(source.artifact, context=options.context or source.artifact.manifest.context)
     if not isinstance(source, IrSource):
         options = options.over(DEFAULTS)
-    entry = cache.cache_entry(source, options, plugins_for(options.plugins))
+    tuned = tuned_for_source(source, options)  # Read once, as a search may store others meanwhile.
+    entry = cache.cache_entry(source, options, plugins_for(options.plugins), tuned=tuned)
     artifact = cache.fetch(entry) if reuse else None
     if artifact is None:
         with status("compiling", wanted=progress):
             from vyrec.driver.compiler import compile_source
 
-            artifact = compile_source(source, options, instruments)
+            artifact = compile_source(source, options, instruments, tuned)
         cache.store(artifact, entry)
     return pointing_to(source, artifact)
 
@@ -59,7 +62,13 @@ def manifest_for(source: Source, options: Options) -> Manifest:
 
 
 def is_cached(source: Compilable, options: Options) -> bool:
-    return cache.fetch(cache.cache_entry(source, options.over(DEFAULTS), plugins_for(options.plugins))) is not None
+    tuned = tuned_for_source(source, options := options.over(DEFAULTS))
+    return cache.fetch(cache.cache_entry(source, options, plugins_for(options.plugins), tuned=tuned)) is not None
+
+
+def tuned_for_source(source: Compilable, options: Options) -> Tuned:
+    stated = STATED_TARGET.search(source.text) if isinstance(source, IrSource) else None
+    return tuned_for(replace(options, target=stated[1]) if stated and not options.target else options)
 
 
 def pointing_to(source: Source, artifact: Artifact) -> Artifact:

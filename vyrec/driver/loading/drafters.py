@@ -166,6 +166,7 @@ def options_of_draft(source: Source, options: Options) -> Options:
         memory=options.memory,
         gpu_memory=options.gpu_memory,
         speculate="off",
+        tuned=options.tuned,
     )
 
 

@@ -55,6 +55,7 @@ def load(
     gpu_memory: int | str | None = None,
     speculate: str | None = None,
     draft: PathName | None = None,
+    tuned: bool | None = None,
     progress: bool = False,
 ) -> Model:
     """Compile `source`, or reuse the compile cache, and load its weights.
@@ -70,6 +71,7 @@ def load(
     `memory` and `gpu_memory` bound what is held, as "6GB"; routed experts that do not fit are placed elsewhere.
     `speculate` names the drafter for speculative decoding: "auto", "off", "lookup", "mtp", "dspark" or "model".
     `draft` is the drafter's own file, or a smaller model.
+    With `tuned=False`, the compile leaves out the schedules that `vyrec tune` has stored.
     With `progress`, long work shows a bar on a terminal.
     """
     options = Options.checked(
@@ -88,6 +90,7 @@ def load(
         gpu_memory=gpu_memory,
         speculate=speculate,
         draft=draft,
+        tuned=tuned,
     )
     return load_model(source, options, progress=progress)
 
@@ -123,6 +126,7 @@ def load_model(
     size = sum(entry.weight_bytes for entry in (step, *artifact.manifest.offloaded_by(step)))
     with progress_bar("loading weights", wanted=progress, total=size, unit="B", unit_scale=True) as bar:
         model = Model(artifact, weights, device, options.context, bar.update)
+    model.compiled_from = source, fitting
     return drafters.hand_to(text.hand_to(model) if text else model)
 
 

@@ -9,6 +9,8 @@ from vyrec.runtime.model import TokenModel
 from vyrec.runtime.weights import StoredWeights, WeightSource
 
 if TYPE_CHECKING:
+    from vyrec.driver.options import Options
+    from vyrec.driver.sources.kinds import Source
     from vyrec.engine.generation import Generation
     from vyrec.speculation.speculator import Speculator
     from vyrec.text.chat import Messages
@@ -24,6 +26,8 @@ class Model(TokenModel):
         """Where the weights came from; None for random ones."""
         self.speculator: Speculator | None = None
         """Its drafters. With None, it does not speculate."""
+        self.compiled_from: tuple[Source, Options] | None = None
+        """With the options that placement has added."""
 
     @cached_property
     def tokenizer(self) -> "Tokenizer | None":

@@ -7,8 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from vyrec.driver.cache import compiler_digest
-from vyrec.driver.digests import digest, digest_config, digest_index, digest_sample
+from vyrec.driver.digests import compiler_digest, digest, digest_config, digest_index, digest_sample
 from vyrec.driver.loading.artifacts import artifact_for, manifest_for
 from vyrec.driver.loading.drafters import Drafters
 from vyrec.driver.loading.load import PathName, check_fits, device_of, fitted, load_model, opened

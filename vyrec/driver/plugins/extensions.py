@@ -9,7 +9,7 @@ from vyrec.errors import ConfigError
 from vyrec.formats.catalogue import FORMATS, WEIGHT_FORMATS
 from vyrec.kernels import BLOCKS, KERNELS
 from vyrec.kernels.elementwise import on_every_block
-from vyrec.passes.exec.choose_schedule import OVERRIDES
+from vyrec.passes.exec.choose_schedule import OVERRIDES, SPACES
 
 
 def extensions_of(plugins: Sequence[Plugin], kind: str) -> Iterator[tuple[Plugin, Any, dict[str, Any]]]:
@@ -33,6 +33,10 @@ def registry_entries(plugins: Sequence[Plugin]) -> list[tuple[Any, dict[Any, Any
         for plugin, choose, details in extensions_of(plugins, "schedule")
         if plugin.is_named
     ]
+    spaces = {
+        details["op"]: plugin.blamed(f"the space {state.__name__}")(state)
+        for plugin, state, details in list(extensions_of(plugins, "space"))[::-1]
+    }
     kernels, blocks = (
         {op: plugin.blamed(f"the {part} of {op.name}")(own[part]) for plugin, op, own in ops if own[part]}
         for part in ("kernel", "block")
@@ -50,4 +54,5 @@ def registry_entries(plugins: Sequence[Plugin]) -> list[tuple[Any, dict[Any, Any
             {key: family for key, (family, is_named) in by_key.items() if is_named or key not in FAMILIES.own},
         ),
         (OVERRIDES, {op: [choose for kind, choose in schedules if kind is op] for op, _ in schedules}),
+        (SPACES, spaces),
     ]

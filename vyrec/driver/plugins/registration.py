@@ -139,3 +139,15 @@ def register_schedule(op: type) -> Callable[[Marked], Marked]:
 
     require_subclass(op, Op, "an op")
     return lambda choose: marked(choose, "schedule", op=op)
+
+
+def register_space(op: type) -> Callable[[Marked], Marked]:
+    """Mark `state(op, target, tiling)`, which says what `vyrec tune` may try for a kernel of that kind of op.
+
+    It gives other values for fields of the `Tiling`, as `{"columns": [32, 64]}`, or None. Any of them must go together,
+    and keep the results' bits.
+    """
+    from vyrec.dialects.syntax import Op
+
+    require_subclass(op, Op, "an op")
+    return lambda state: marked(state, "space", op=op)

@@ -1,15 +1,18 @@
 """Choose each kernel's tile sizes from the target's description and the kernel's shapes. A given schedule stays."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from dataclasses import dataclass
-from itertools import zip_longest
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from itertools import pairwise, zip_longest
 from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
+from xdsl.utils.exceptions import VerifyException
 
 from vyrec.dialects import exec, loop, nn
 from vyrec.dialects.buffer import layout_of
@@ -17,15 +20,30 @@ from vyrec.dialects.locations import layer_number
 from vyrec.dialects.rules.sizes import UNBOUNDED, ranges_of
 from vyrec.dialects.shortcuts import ops_inside
 from vyrec.errors import CompileError
-from vyrec.passes.backend import Variant, schedules_of
+from vyrec.passes.backend import Schedules, Variant, schedules_of
 from vyrec.passes.exec.kernel_library import Names
 from vyrec.passes.exec.predicates import LARGEST_SIZE, is_small_batch, narrowed
+from vyrec.passes.spaces import Space, Tunable
 from vyrec.registry import Registry
 from vyrec.targets import Target
 from vyrec.targets.gpu import SMALL_BATCH
 
 OVERRIDES = Registry[type, list[Callable[[Any, Target, exec.Tiling], exec.Tiling | None]]]({})
 """Plugins' schedules, by the kind of op."""
+SPACES = Registry[type, Callable[[Any, Target, exec.Tiling], Mapping[str, Iterable[Any]] | None]]({})
+"""Plugins' legal values for the fields of a schedule, by the kind of op."""
+Tuner = Callable[[Tunable], object]
+TUNER = ContextVar[Tuner | None]("tuner", default=None)
+
+
+@contextmanager
+def tuning(tuner: Tuner) -> Iterator[None]:
+    """While it lasts, the pass gives `tuner` each kernel that has a space of schedules."""
+    token = TUNER.set(tuner)
+    try:
+        yield
+    finally:
+        TUNER.reset(token)
 
 
 def overridden(root: Any, target: Target, tiling: exec.Tiling) -> exec.Tiling:
@@ -65,9 +83,14 @@ def size_to_suit(kernel: exec.KernelOp, own: list[exec.DispatchOp]) -> Any:
     return "tokens" if rows == "outputs" and all(map(is_in_layer_of_step, own)) else rows
 
 
-def add_variants(kernel: exec.KernelOp, variants: list[Variant], own: list[exec.DispatchOp], names: Names) -> None:
-    """Give a kernel's `own` dispatches twins with other schedules, which take over for fewer rows."""
-    size = size_to_suit(kernel, own)
+def add_variants(
+    kernel: exec.KernelOp, variants: list[Variant], own: list[exec.DispatchOp], names: Names
+) -> list[exec.KernelOp | None]:
+    """Give a kernel's `own` dispatches twins with other schedules, which take over for fewer rows.
+
+    Gives each variant's kernel and then the usual one, or None where nothing dispatches it.
+    """
+    size, kernels = size_to_suit(kernel, own), list[exec.KernelOp | None]()
     starts = [1, *(variant.most_rows + 1 for variant in variants)]
     for least, variant in reversed(list(zip_longest(starts, variants))):
         most, runs = variant.most_rows if variant else LARGEST_SIZE, []
@@ -77,18 +100,56 @@ def add_variants(kernel: exec.KernelOp, variants: list[Variant], own: list[exec.
                 runs.append((dispatch, dispatch.when))
             elif not (is_small and least > SMALL_BATCH) and (when := narrowed(dispatch.when, size, least, most)):
                 runs.append((dispatch, when))
-        name = kernel.sym_name
+        twin = kernel
         if variant and runs:
             twin = kernel.clone()
-            twin.sym_name = name = StringAttr(names.fresh(f"{name.data}_{variant.suffix}"))
+            twin.sym_name = StringAttr(names.fresh(f"{kernel.sym_name.data}_{variant.suffix}"))
             twin.schedule = exec.Schedule(variant.tiling)
             Rewriter.insert_op(twin, InsertPoint.after(kernel))
+        kernels.insert(0, twin if runs else None)
         for dispatch, when in runs:
-            Rewriter.insert_op(dispatch.but(callee=name, when=when), InsertPoint.before(dispatch))
+            Rewriter.insert_op(dispatch.but(callee=twin.sym_name, when=when), InsertPoint.before(dispatch))
         if not variant:
             is_replaced = bool(own) and not runs
     for op in [*own, kernel] if is_replaced else own:
         Rewriter.erase_op(op)
+    return kernels
+
+
+def stated_space(root: Any, target: Target, tiling: exec.Tiling) -> Space | None:
+    if (stated := SPACES[type(root)](root, target, tiling)) is None:
+        return None
+    try:
+        space = Space.of_fields(tiling, **stated)
+        for name, values in space.knobs.items():
+            for value in values:
+                exec.Schedule(replace(tiling, **{name: value}))
+    except (AttributeError, TypeError, VerifyException) as error:
+        raise CompileError(
+            f"the space of {root.name} is {stated!r:.60}: {error}. Give lists of values by the fields of Tiling."
+        ) from None
+    return space
+
+
+def tunables(schedules: Schedules, variants: list[Variant], kernels: list[exec.KernelOp | None]) -> Iterator[Tunable]:
+    """A token's bits are the same in any small batch, so a GPU's variants for those change together."""
+    target, small = schedules.target, 1 + sum(variant.most_rows < SMALL_BATCH for variant in variants)
+    ends = range(1 if target.is_batch_invariant else small, len(variants) + 1)
+    for start, end in pairwise([0, *ends]):
+        if (kernel := next(filter(None, kernels[start:end]), None)) is None:
+            continue
+        root, defaults = kernel.root, tuple(variant.tiling for variant in variants[start:end])
+        if type(root) in SPACES:
+            space = stated_space(root, target, defaults[0]) if len(defaults) == 1 else None
+        elif type(root) in OVERRIDES and not {*defaults} <= {
+            schedules.tiling(root),
+            *(each.tiling for each in schedules.variants(root)),
+        }:
+            continue  # A schedule that a plugin chose stays.
+        else:
+            space = schedules.space(root, defaults, is_small=start < small)
+        if space:
+            yield Tunable(str(target), space, defaults, tuple(kernels[start:end]), variants[end - 1].most_rows)
 
 
 @dataclass(frozen=True)
@@ -111,7 +172,13 @@ class ChooseSchedule(ModulePass):
                 each._replace(tiling=overridden(root, schedules.target, each.tiling))
                 for each in schedules.variants(root)
             ]
-            while chosen and chosen[-1].tiling == kernel.schedule.data:
+            usual = Variant(LARGEST_SIZE, "", kernel.schedule.data)
+            while chosen and chosen[-1].tiling == usual.tiling:
                 chosen.pop()
             if chosen and isinstance(nn.shape_of(root.results[0])[0], str):
-                add_variants(kernel, chosen, dispatches[kernel.sym_name.data], names)
+                kernels = add_variants(kernel, chosen, dispatches[kernel.sym_name.data], names)
+            else:
+                chosen, kernels = [], [kernel]
+            if tuner := TUNER.get():
+                for tunable in tunables(schedules, [*chosen, usual], kernels):
+                    tuner(tunable)

@@ -11,12 +11,15 @@ import numpy as np
 from vyrec.errors import Error
 from vyrec.formats.open_files import LostFile
 from vyrec.runtime import abi
+from vyrec.runtime.artifact import Artifact
+from vyrec.runtime.cpu.code import Code
 from vyrec.runtime.cpu.mapped import MappedFiles, loader_inputs
 from vyrec.runtime.cpu.memory import GrowingMemory, address_of, allocate
 from vyrec.runtime.cpu.spans import SpanBuffer
 from vyrec.runtime.cpu.workers import Workers
 from vyrec.runtime.device import Progress
 from vyrec.runtime.manifest import Entry
+from vyrec.runtime.relinking import Linked
 from vyrec.runtime.timeline import Call, Timeline
 from vyrec.runtime.weights import Piece, WeightSource, copy_stored, pieces
 
@@ -74,6 +77,10 @@ class CpuExecutable:
         shared.profile = shared.timeline = None
         self._sharers.append(shared._slots)
         return shared
+
+    def link(self, artifact: Artifact) -> Linked:
+        """As `Relinks` describes. All programs that share its workers change with it."""
+        return self._workers.link(Code(artifact.code))
 
     def grow_cache(self, pages: int) -> None:
         try:

@@ -14,6 +14,7 @@ from vyrec.runtime.cpu.code import Code
 from vyrec.runtime.cpu.interrupts import call_interruptibly
 from vyrec.runtime.cpu.memory import address_of
 from vyrec.runtime.forks import SHARED
+from vyrec.runtime.relinking import Linked, swapping
 
 SLICES = 32
 """Of each chunk of a long run, between which it can be cancelled."""
@@ -94,6 +95,11 @@ class Workers:
             yield
         finally:
             self._pool.set(abi.TRACE, 0)
+
+    def link(self, code: Code) -> Linked:
+        """As many threads again, which wait to run other code in place of these."""
+        others = Workers(code, self._count)
+        return Linked(lambda: swapping(self, "_pool", others._pool), others.close)
 
     def close(self) -> None:
         self._dismiss()

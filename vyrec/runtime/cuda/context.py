@@ -13,6 +13,7 @@ from vyrec.runtime.cuda.timer import CudaTimer
 from vyrec.runtime.gpu.context import Context
 from vyrec.runtime.gpu.pinned import PinnedArrays
 from vyrec.runtime.manifest import Entry
+from vyrec.runtime.relinking import Linked, swapping
 from vyrec.targets.cuda import CudaGpu
 
 
@@ -33,6 +34,10 @@ class CudaContext(Context):
 
     def load_kernels(self, artifact: Artifact, programs: Iterable[Entry]) -> None:
         self._functions.load(artifact, programs)
+
+    def link_kernels(self, artifact: Artifact, program: Entry) -> Linked:
+        others = self._functions.others(artifact, program)
+        return Linked(lambda: swapping(self.queue, "functions", others), others.free)
 
     def timer(self, marks: int) -> CudaTimer:
         return CudaTimer(self._objects)

@@ -19,12 +19,12 @@ NAP_SECONDS = 1e-4
 class CudaQueue(Queue[CudaCommands]):
     def __init__(self, objects: Objects, functions: Functions) -> None:
         super().__init__(objects.adapter.name, spins=True)
-        self._objects, self._functions, self._branches = objects, functions, Branches(objects)
+        self._objects, self.functions, self._branches = objects, functions, Branches(objects)
         self._pending, self._spare = deque[tuple[int, int]](), list[int]()
 
     @contextmanager
     def recording(self) -> Iterator[CudaCommands]:
-        commands = CudaCommands(self._objects, self._functions, self._branches)
+        commands = CudaCommands(self._objects, self.functions, self._branches)
         try:
             yield commands
         except BaseException:

@@ -15,6 +15,7 @@ from vyrec.runtime.gpu.plan import Binding, Call
 from vyrec.runtime.gpu.queue import Queue
 from vyrec.runtime.machine import show_bytes
 from vyrec.runtime.manifest import Entry
+from vyrec.runtime.relinking import Linked
 
 
 def check_process(api_name: str, process: int) -> None:
@@ -77,6 +78,10 @@ class Context(ABC):
     @abstractmethod
     def load_kernels(self, artifact: Artifact, programs: Iterable[Entry]) -> None:
         """Has the driver compile those that the programs dispatch."""
+
+    @abstractmethod
+    def link_kernels(self, artifact: Artifact, program: Entry) -> Linked:
+        """Others of the same names, for what is recorded while they run. The driver compiles only those that differ."""
 
     @abstractmethod
     def timer(self, marks: int) -> Timer: ...

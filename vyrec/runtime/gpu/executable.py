@@ -5,7 +5,7 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import numpy as np
 
 from vyrec.errors import Error
 from vyrec.formats.open_files import LostFile
+from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.cpu.executable import CpuExecutable
 from vyrec.runtime.gpu.arguments import Arguments, Room, Slot, Way, bytes_of, needs_of, record_copies
 from vyrec.runtime.gpu.cache import Cache
@@ -26,6 +27,7 @@ from vyrec.runtime.gpu.recorder import Recorder, Recording
 from vyrec.runtime.gpu.sync_points import SyncPoint
 from vyrec.runtime.large_arrays import LEAST_RECYCLED, copy_bytes
 from vyrec.runtime.manifest import Entry, Operand
+from vyrec.runtime.relinking import Linked
 from vyrec.runtime.steady_time import one_off
 from vyrec.runtime.timeline import Call, Timeline
 
@@ -100,6 +102,32 @@ class GpuExecutable:
         shared._take_program(entry, self._plan.of_sharer(entry))
         self._sharers.append(shared)
         return shared
+
+    def link(self, artifact: Artifact) -> Linked:
+        """As `Relinks` describes."""
+        self._context.check_alive()
+        plan = Plan(self._entry, artifact.manifest.kernels, self._plan.regions)
+        parts = [self._context.link_kernels(artifact, self._entry)]
+        if self._host and artifact.host:
+            parts.append(self._host.link(artifact.host))
+
+        @contextmanager
+        def running() -> Iterator[None]:
+            own, self._plan, self._last = self._plan, plan, None
+            try:
+                with ExitStack() as stack:
+                    for part in parts:
+                        stack.enter_context(part.running())
+                    yield
+            finally:
+                self._plan, self._last = own, None
+
+        def free() -> None:
+            self._forget_recordings()
+            for part in parts:
+                part.free()
+
+        return Linked(running, free)
 
     @property
     def failure(self) -> Error | None:
@@ -198,7 +226,7 @@ class GpuExecutable:
         holds = [condition.holds(sizes) for condition in self._plan.conditions]
         exact = self._plan.taken_sizes(holds) | self._output_sizes
         copied = {name: size if name in exact else self._rounded(name, size) for name, size in sizes.items()}
-        key = (*copied.values(), *holds, *ways, self.profile is None)
+        key = (self._plan, *copied.values(), *holds, *ways, self.profile is None)
         recording, slots = self._recordings.get(key) or (None, self._arguments.lay_out(copied, ways))
         depth, repeats, learn = sum(positions.tolist()), None, None
         if recording and depth <= recording.safe_depth:

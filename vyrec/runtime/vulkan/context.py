@@ -6,6 +6,7 @@ from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.gpu.context import Context
 from vyrec.runtime.gpu.pinned import PinnedArrays
 from vyrec.runtime.manifest import Entry
+from vyrec.runtime.relinking import Linked, swapping
 from vyrec.runtime.vulkan.adapter import Adapter
 from vyrec.runtime.vulkan.api import open_api
 from vyrec.runtime.vulkan.logical_device import LogicalDevice
@@ -41,6 +42,10 @@ class VulkanContext(Context):
 
     def load_kernels(self, artifact: Artifact, programs: Iterable[Entry]) -> None:
         self._pipelines.load(artifact, programs)
+
+    def link_kernels(self, artifact: Artifact, program: Entry) -> Linked:
+        others = self._pipelines.others(artifact)
+        return Linked(lambda: swapping(self.queue, "pipelines", others), others.free)
 
     def timer(self, marks: int) -> Timestamps:
         return Timestamps(self._device, marks)

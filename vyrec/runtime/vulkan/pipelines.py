@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from ctypes import c_uint32
 
 from vyrec.errors import DeviceError
@@ -19,9 +20,10 @@ class Pipelines:
 
     def __init__(self, device: LogicalDevice) -> None:
         self._device, self.layout, self.handles = device, 0, dict[str, int]()
+        self._owned = ExitStack()
 
     def load(self, artifact: Artifact, programs: Iterable[Entry]) -> None:
-        device, self._code, api = self._device, artifact.code, self._device.api
+        device, self._artifact, api = self._device, artifact, self._device.api
         self.kernels = artifact.manifest.kernels
         counts = {
             launch.kernel: len(launch.operands) + len(self.kernels[launch.kernel].sizes)
@@ -38,22 +40,39 @@ class Pipelines:
         pushed = array_of(vk.PushConstantRange, vk.PushConstantRange(vk.SHADER_STAGE_COMPUTE_BIT, 0, size))
         layout = vk.PipelineLayoutCreateInfo(pushConstantRangeCount=1, pPushConstantRanges=pushed)
         self.layout = device.create(api.vkCreatePipelineLayout, api.vkDestroyPipelineLayout, layout)
+        self._compile_all(list(counts))
+
+    def others(self, artifact: Artifact) -> "Pipelines":
+        """Those of another artifact, which borrow these where the code is the same."""
+        others = Pipelines(self._device)
+        others.layout, others.handles = self.layout, dict(self.handles)
+        others._artifact, others.kernels = artifact, artifact.manifest.kernels
+        others._compile_all([name for name in self.handles if not self._artifact.has_same(name, artifact)])
+        return others
+
+    def free(self) -> None:
+        self._owned.close()
+
+    def _compile_all(self, names: list[str]) -> None:
         with ThreadPoolExecutor(usable_cores(), "vyrec-pipelines") as threads:  # ctypes releases the GIL.
-            self.handles = dict(zip(counts, threads.map(self._compile, counts), strict=True))
+            self.handles |= zip(names, threads.map(self._compile, names), strict=True)
 
     def _compile(self, name: str) -> int:
         device, api, kernel = self._device, self._device.api, self.kernels[name]
-        words = (c_uint32 * (kernel.code_bytes // 4)).from_buffer_copy(self._code, kernel.code_offset)
+        words = (c_uint32 * (kernel.code_bytes // 4)).from_buffer_copy(self._artifact.code, kernel.code_offset)
         source = vk.ShaderModuleCreateInfo(codeSize=kernel.code_bytes, pCode=words)
         try:
             module = device.create(api.vkCreateShaderModule, api.vkDestroyShaderModule, source)
+            self._owned.callback(device.release, module, api.vkDestroyShaderModule)
             pipeline = vk.ComputePipelineCreateInfo(
                 flags=vk.PIPELINE_CREATE_DISPATCH_BASE_BIT,
                 stage=self._stage(module),
                 layout=self.layout,
                 basePipelineIndex=-1,
             )
-            return device.create(api.vkCreateComputePipelines, api.vkDestroyPipeline, 0, 1, pipeline)
+            handle = device.create(api.vkCreateComputePipelines, api.vkDestroyPipeline, 0, 1, pipeline)
+            self._owned.callback(device.release, handle, api.vkDestroyPipeline)
+            return handle
         except DeviceError as error:
             raise DeviceError(f"{device.adapter.name} cannot compile {name}. {error}") from None
 

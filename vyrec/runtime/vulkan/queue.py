@@ -18,7 +18,7 @@ NAP_NANOSECONDS = 100_000_000
 class VulkanQueue(Queue[VulkanCommands]):
     def __init__(self, device: LogicalDevice, pipelines: Pipelines) -> None:
         super().__init__(device.adapter.name, spins=device.adapter.kind != "software")
-        self._device, self._pipelines, family = device, pipelines, device.adapter.queue_family
+        self._device, self.pipelines, family = device, pipelines, device.adapter.queue_family
         self._api = api = device.api
         self._handle = made_by(api.vkGetDeviceQueue, device.handle, family, 0)
         pool = vk.CommandPoolCreateInfo(queueFamilyIndex=family)
@@ -43,7 +43,7 @@ class VulkanQueue(Queue[VulkanCommands]):
 
     @contextmanager
     def recording(self) -> Iterator[VulkanCommands]:
-        commands = VulkanCommands(self._device, self._pool, self._pipelines)
+        commands = VulkanCommands(self._device, self._pool, self.pipelines)
         self._api.vkBeginCommandBuffer(commands.handle, vk.CommandBufferBeginInfo())
         try:
             yield commands

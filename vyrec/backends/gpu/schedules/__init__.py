@@ -1,6 +1,6 @@
 """Schedules for a GPU, where a task is a workgroup, and small kernels are bound by latency."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
-from vyrec.backends.gpu.schedules import attention, delta_rule, products, rows
+from vyrec.backends.gpu.schedules import attention, delta_rule, products, rows, spaces
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Panels, layout_of
 from vyrec.dialects.exec import Tiling
@@ -18,6 +18,7 @@ from vyrec.formats.catalogue import A16, F16, F32
 from vyrec.formats.encoding import Format
 from vyrec.passes.backend import KvSplits, Schedules, Variant, count_splits, entry_for
 from vyrec.passes.exec.sharing import steps_among
+from vyrec.passes.spaces import Space
 from vyrec.targets import Gpu
 from vyrec.targets.gpu import SMALL_BATCH
 
@@ -131,6 +132,9 @@ class GpuSchedules(Schedules):
         if widen and (several := widen(root, self.target, tiling)) != tiling:
             return [Variant(LONE_TOKENS, "decode", tiling), Variant(SMALL_BATCH, f"upto{SMALL_BATCH}", several)]
         return [Variant(SMALL_BATCH, "decode", tiling)]
+
+    def space(self, root: Any, defaults: Sequence[Tiling], is_small: bool) -> Space | None:
+        return spaces.space_of(root, self.target, defaults, is_small)
 
     def panels(self, matrix: SSAValue, unit: int, grain: int) -> Panels:
         """A lane loads several words at once, where a row has whole runs of them."""
