@@ -26,7 +26,7 @@ def test_a_model_gets_large_steps_from_one_compile_as_planned(folder, monkeypatc
     compiles, compile_source = [], compiler.compile_source
     monkeypatch.setenv("VYREC_CACHE", str(folder / "cache"))
     monkeypatch.setattr(compiler, "compile_source", lambda *given: compiles.append(given) or compile_source(*given))
-    monkeypatch.setattr(roofline, "measure_peaks", lambda *_: None)
+    monkeypatch.setattr(roofline, "measure_peaks", lambda *_: roofline.Peaks(1e9, 1e9))
     with vyrec.load(folder, target="cuda") as model:
         step = step_of(model.manifest)
     assert (step.bounds["tokens"], len(compiles)) == (4096, 1)

@@ -157,7 +157,7 @@ def test_a_foreign_target_has_sizes_but_no_speed(plan, tmp_path):
 def test_memory_is_within_a_tenth_of_a_run(config, tmp_path):
     path, environment = config(SMOL | {"num_hidden_layers": 16}), os.environ | {"VYREC_CACHE": str(tmp_path / "cache")}
     made = subprocess.check_output(
-        [sys.executable, "-m", "vyrec", "plan", path, "--context", "512", "--json", "--memory", "1GB"]
+        [sys.executable, "-m", "vyrec", "plan", path, "--context", "512", "--json", "--bandwidth", "9GB"]
     )
     used = int(subprocess.check_output([sys.executable, "-c", RUN, path], env=environment))
     assert json.loads(made)["memory"]["total"] == pytest.approx(used, rel=0.1)

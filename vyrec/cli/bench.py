@@ -10,25 +10,24 @@ import click
 
 from vyrec.cli.models import leading, loaded
 from vyrec.cli.options import source_and_options, user_path
+from vyrec.cli.workload import with_workload
 from vyrec.driver.options import Options
 from vyrec.errors import ConfigError
 from vyrec.runtime.machine import show_bytes
 from vyrec.runtime.ranks.ring import launched_ranks
+from vyrec.tools.bench.workload import Workload
 
 if TYPE_CHECKING:
     from vyrec.tools.bench.benchmark import Phase, Report
     from vyrec.tools.roofline import Peaks
 
-COUNT = click.IntRange(1)
-
 
 @click.command()
 @source_and_options
-@click.option("--prefill", type=COUNT, default=512, show_default=True, metavar="N", help="Tokens in the prompt.")
-@click.option("--decode", type=COUNT, default=64, show_default=True, metavar="N", help="Tokens fed one at a time.")
-@click.option("--depth", type=click.IntRange(0), default=0, metavar="N", help="Tokens in the KV cache before both.")
-@click.option("--sequences", type=COUNT, default=1, metavar="N", help="Decode so many together, and count all tokens.")
-@click.option("--rounds", type=COUNT, default=3, show_default=True, metavar="N", help="The median is reported.")
+@with_workload
+@click.option(
+    "--rounds", type=click.IntRange(1), default=3, show_default=True, metavar="N", help="The median is reported."
+)
 @click.option("--profile", is_flag=True, help="Also list each kernel's time, work and fraction of the roofline.")
 @click.option(
     "--trace",
@@ -39,10 +38,7 @@ COUNT = click.IntRange(1)
 def bench(
     source: str,
     options: Options,
-    prefill: int,
-    decode: int,
-    depth: int,
-    sequences: int,
+    workload: Workload,
     rounds: int,
     profile: bool,
     trace: Path | None,
@@ -64,17 +60,7 @@ def bench(
     with leading(source, options, SeededWeights()), loaded(source, options, SeededWeights()) as model:
         if model.checkpoint is None:
             notify(f"{source} has no weights, so it runs on seeded random ones.")
-        report = measure(
-            model,
-            prefill=prefill,
-            decode=decode,
-            depth=depth,
-            rounds=rounds,
-            profile=profile,
-            sequences=sequences,
-            trace=trace,
-            closes=True,
-        )
+        report = measure(model, rounds=rounds, profile=profile, trace=trace, closes=True, **asdict(workload))
     click.echo(json.dumps(asdict(report), indent=2) if as_json else show(report))
 
 

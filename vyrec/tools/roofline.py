@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, islice
 
 from vyrec.driver.compiler import compile_module
@@ -40,6 +40,11 @@ class Peaks:
     @property
     def bandwidth(self) -> float:
         return self.cached_bytes_per_second or self.bytes_per_second
+
+    def with_arithmetic(self, operations_per_second: float) -> "Peaks":
+        """The other kinds of arithmetic keep their proportions to it."""
+        scale = operations_per_second / self.operations_per_second
+        return replace(self, **{name: scale * rate for name, rate in vars(self).items() if "operations" in name})
 
     def products(self, weight_bits: float) -> float:
         """The most operations a second against weights of that size, scales included."""

@@ -2,20 +2,21 @@
 
 from collections import Counter
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from vyrec.driver.loading.model import Model
 from vyrec.driver.terminal import notify
-from vyrec.errors import ArtifactError, ContextError
+from vyrec.errors import ArtifactError
 from vyrec.runtime.step import step_of
 from vyrec.runtime.timeline import Timeline
 from vyrec.targets import describe_cpu, from_text
 from vyrec.tools.bench.profile import KernelProfile, Recording, profile_kernels
 from vyrec.tools.bench.stopwatch import fill, is_gpu, median_seconds, record, records_times
 from vyrec.tools.bench.trace import write_trace
+from vyrec.tools.bench.workload import Workload
 from vyrec.tools.roofline import Peaks, measure_peaks
 
 TOO_OLD = (
@@ -95,19 +96,14 @@ def roofline(model: Model, sequences: int) -> Roofline:
 def measure(
     model: Model,
     *,
-    prefill: int,
-    decode: int,
     rounds: int,
-    profile: bool,
-    depth: int = 0,
-    sequences: int = 1,
+    profile: bool = False,
     trace: Path | None = None,
     closes: bool = False,
+    **workload: int,
 ) -> Report:
-    """If it `closes` the model, the limits can be measured in the memory that the model took."""
-    manifest, room = model.manifest, model.context - depth
-    if room < 1:
-        raise ContextError(f"--depth {depth:,} fills the context of {model.context:,}. Lower it, or raise --context.")
+    """It takes the fields of a `Workload`. If it `closes` the model, the limits are measured in the memory so freed."""
+    manifest, (prefill, decode, depth, sequences) = model.manifest, astuple(Workload(**workload).within(model.context))
     if (profile or trace) and not records_times(model):
         if trace:
             raise ArtifactError(f"{TOO_OLD}, or leave out --trace.")
@@ -116,7 +112,7 @@ def measure(
     with ExitStack() as stack:
         batch = [stack.enter_context(model.sequence()) for _ in range(sequences)]
         fill(model, batch, depth)
-        plans = {"prefill": (batch[:1], 1, min(prefill, room)), "decode": (batch, min(decode, room), 1)}
+        plans = {"prefill": (batch[:1], 1, prefill), "decode": (batch, decode, 1)}
         for name, (fed, count, length) in plans.items():
             draws = np.random.default_rng(0).integers(model.vocab_size, size=(1 + rounds, count, len(fed), length))
             first, *others = ([dict(zip(fed, feed, strict=True)) for feed in draw] for draw in draws.tolist())

@@ -1,88 +1,80 @@
-"""The placement that a run would choose, and how fast it could be."""
+"""What `vyrec bench` would measure: its prompt and its decoding, cut into steps as a run cuts them."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from vyrec.driver.loading.artifacts import manifest_for
-from vyrec.driver.loading.load import fitted
-from vyrec.driver.options import Options
-from vyrec.driver.placement.experts import BUS_BYTES
-from vyrec.driver.placement.layers import split, starts_for
-from vyrec.driver.placement.residency import Residency
-from vyrec.driver.sources.kinds import Source
-from vyrec.runtime import machine
-from vyrec.runtime.budget import plan_budget
-from vyrec.runtime.device import Device
-from vyrec.runtime.manifest import Entry, Manifest
-from vyrec.runtime.step import step_of
-from vyrec.targets import describe_cpu
-from vyrec.tools.roofline import Peaks, measure_peaks
+from vyrec.runtime.prefill_chunks import PrefillChunks, has_large_steps
+from vyrec.runtime.ranks.stages import chunk_size, joined, toll_of
+from vyrec.tools.bench.workload import Workload
+from vyrec.tools.plan.efficiency import efficiency_of
+from vyrec.tools.plan.step_time import Batch, Seconds, Stage, summed
 
-DISK_BYTES = 3e9
-"""A second, of a usual NVMe disk."""
+
+@dataclass(frozen=True)
+class Phase:
+    tokens: int
+    tokens_per_second: float
+    bound: str
+    """The largest of the `shares`."""
+    shares: dict[str, float]
+    """Of the time, by its cause, the largest first."""
+
+    @classmethod
+    def of(cls, tokens: int, seconds: float, steps: list[Seconds]) -> "Phase":
+        busy = summed(part for step in steps for part in step.items())
+        shares = {cause: busy[cause] / sum(busy.values()) for cause in sorted(busy, key=lambda cause: -busy[cause])}
+        return cls(tokens, tokens / seconds, next(iter(shares)), shares)
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """Speeds are roofline bounds in tokens a second, at the start of the context."""
-
-    shares: list[Residency]
-    """One for each rank."""
-    context: int
-    decode: float
-    prefill: float
-    disk_bytes_per_token: int
-    """The fraction of the mapped experts that the memory cannot cache, if all are chosen equally often."""
+    depth: int
+    sequences: int
+    prefill: Phase
+    decode: Phase
 
 
-@dataclass(frozen=True)
-class Times:
-    decode: float
-    prefill: float
-    disk_bytes: int
+def through(stages: list[Stage], batch: Batch) -> list[Seconds]:
+    """Each stage's part of a step."""
+    machine = stages[0].machine
+    sending = efficiency_of(machine.cpu_target, 1).hand_over * (len(stages) > 1)
+    return [summed([*stage.seconds(batch).items(), ("hand_overs", sending)]) for stage in stages]
 
 
-def step_at(rank: int, manifest: Manifest) -> Entry:
-    return manifest.stages[rank] if manifest.stages else step_of(manifest)
+def chunks_of(stages: list[Stage], start: int, end: int) -> Iterator[Batch]:
+    step = joined([stage.step for stage in stages])
+    while left := end - start:
+        most = step.bounds["tokens"]
+        if len(stages) > 1:
+            most = min(chunk_size(left, toll_of(step), len(stages)), most)
+        elif has_large_steps(step):
+            most = PrefillChunks(step).next(most, left, None, start)
+        run = range(start, min(start + most, end))
+        yield Batch([run], end - run.stop)
+        start = run.stop
 
 
-def times_of(
-    manifest: Manifest, step: Entry, residency: Residency, device: Device, peaks: Peaks, host: Callable[[], Peaks]
-) -> Times:
-    """Seconds for a token."""
-    called = {dispatch.kernel for dispatch in step.dispatches if dispatch.on_host}
-    offloaded = [entry for entry in manifest.offloaded_by(step) if entry.name in called]
-    own = [dispatch for dispatch in step.dispatches if not dispatch.on_host]
-    decode = sum(dispatch.weight_bytes for dispatch in own) / peaks.bytes_per_second
-    prefill = sum(dispatch.operations for dispatch in own) / peaks.operations_per_second
-    if on_host := [dispatch for entry in offloaded for dispatch in entry.dispatches]:
-        decode += sum(dispatch.weight_bytes for dispatch in on_host) / host().bytes_per_second
-        streamed = sum(weight.size for weight in step.weights if weight.streamed_for) / BUS_BYTES / residency.batch
-        prefill += streamed or sum(dispatch.operations for dispatch in on_host) / host().operations_per_second
-    held = residency.host_bytes if step.launches and residency.host_layers else residency.device_bytes
-    held += device.taken_from_host(residency.device_bytes) if residency.host_layers else 0
-    uncached = max(residency.mapped_bytes - max(machine.available_memory() - held, 0), 0)
-    uses = [use for d in (*own, *on_host) if d.cost and d.layer.endswith(".moe") for use in d.cost.weights]
-    disk = round(uncached * max(uses).fraction) if uncached else 0  # The largest is a stack of experts.
-    return Times(decode + disk / DISK_BYTES, prefill + uncached / DISK_BYTES / residency.batch, disk)
+def prefill_of(stages: list[Stage], depth: int, tokens: int) -> Phase:
+    """A rank starts on a chunk once it has finished the last, and the rank before it has finished this one."""
+    ends, steps = [0.0] * len(stages), list[Seconds]()
+    for batch in chunks_of(stages, depth, depth + tokens):
+        ready = 0.0
+        for rank, seconds in enumerate(through(stages, batch)):
+            ready = ends[rank] = max(ends[rank], ready) + sum(seconds.values())
+            steps.append(seconds)
+    return Phase.of(tokens, ends[-1], steps)
 
 
-def forecast_for(
-    source: Source, options: Options, whole: Manifest, device: Device, peaks: Peaks, ranks: int
-) -> Forecast | None:
-    """None for a model that stays whole. Each of several `ranks` is taken to have a machine like this one."""
-    if ranks > 1:
-        options = split(options, starts_for(step_of(whole), [device.available_memory()] * ranks))
-    parted = manifest_for(source, replace(options, context=None))
-    shares, times, contexts = list[Residency](), list[Times](), list[int]()
-    host = cache(partial(measure_peaks, describe_cpu("cpu"), device.host))
-    for rank in range(len(parted.stages) or 1):
-        manifest = manifest_for(source, fitted(source, options, parted, device, own_step=partial(step_at, rank)))
-        shares.append(residency := Residency.of(manifest, step := step_at(rank, manifest)))
-        if ranks == 1 and not residency.remarks():
-            return None
-        contexts.append(plan_budget(step, device, options.context, manifest.context).context)
-        times.append(times_of(manifest, step, residency, device, peaks, host))
-    decode, prefill = sum(each.decode for each in times), max(each.prefill for each in times)
-    return Forecast(shares, min(contexts), 1 / decode, 1 / prefill, sum(each.disk_bytes for each in times))
+def decode_of(stages: list[Stage], depth: int, tokens: int, sequences: int) -> Phase:
+    """Its middle step stands for all. The sequences go round the ranks in as many groups."""
+    groups, middle = min(len(stages), sequences), depth + tokens // 2
+    together = min(-(-sequences // groups), *(stage.step.bounds["tokens"] for stage in stages))
+    steps = through(stages, Batch([range(middle, middle + 1)] * together))
+    times = [sum(step.values()) for step in steps]
+    return Phase.of(tokens * sequences, tokens * max(sum(times), sequences / together * max(times)), steps)
+
+
+def forecast_for(stages: list[Stage], workload: Workload, context: int) -> Forecast:
+    work = workload.within(context)
+    prefill = prefill_of(stages, work.depth, work.prefill)
+    return Forecast(work.depth, work.sequences, prefill, decode_of(stages, work.depth, work.decode, work.sequences))

@@ -1,38 +1,41 @@
-"""What a model would need, and how fast it could run here, without touching its weights."""
+"""What a model would need, and how fast it would run on some machine, without touching its weights."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from vyrec.driver.loading.artifacts import DEFAULTS, artifact_for, manifest_for
 from vyrec.driver.loading.drafters import remark_on_smaller_model
-from vyrec.driver.loading.load import fitted, gets_large_steps, has_room_for_drafter
+from vyrec.driver.loading.load import has_room_for_drafter
 from vyrec.driver.loading.own_drafter import with_own_drafter
 from vyrec.driver.options import Options
 from vyrec.driver.placement.experts import LEAST_CONTEXT
-from vyrec.driver.placement.residency import Residency
-from vyrec.driver.sources.kinds import ArtifactSource, CheckpointSource, IrSource, Source
+from vyrec.driver.sources.kinds import ArtifactSource, CheckpointSource, Compilable, IrSource, Source
 from vyrec.driver.sources.weights import has_drafter
 from vyrec.errors import ArtifactError, ConfigError, DeviceError
 from vyrec.formats.indices import INDEX_FORMATS
 from vyrec.runtime.budget import check_pieces, largest_context, pages_for, tokens_in, window_pages
 from vyrec.runtime.device import Device
-from vyrec.runtime.devices import open_device
 from vyrec.runtime.machine import show_bytes
 from vyrec.runtime.manifest import Entry, Manifest, Weight
 from vyrec.runtime.step import step_of
 from vyrec.runtime.weights import pieces
-from vyrec.targets import from_text
-from vyrec.tools.plan.overheads import Overheads
+from vyrec.targets import from_text, is_on_device
+from vyrec.tools.bench.workload import Workload
+from vyrec.tools.plan.devices import Given, planned_device, with_profile
+from vyrec.tools.plan.process_memory import ProcessMemory
 
 if TYPE_CHECKING:
+    from vyrec.tools.plan.figures import Figure
     from vyrec.tools.plan.forecast import Forecast
+    from vyrec.tools.plan.placement import Placement
     from vyrec.tools.roofline import Peaks
 
 DRAFT_LAYERS = "nextn_predict_layers", "mtp_num_hidden_layers"
+NOTHING_GIVEN, USUAL_WORKLOAD = Given(), Workload()
 
 
 @dataclass(frozen=True)
@@ -79,7 +82,7 @@ class Speed:
 
 @dataclass(frozen=True)
 class Plan:
-    """What depends on the device is None if there is none that runs the target."""
+    """What depends on the device is None if none here runs the target, and none is described."""
 
     target: str
     device: str | None
@@ -100,30 +103,34 @@ class Plan:
     """In bytes, without sliding-window caches and their state checkpoints."""
     compiled_context: int | None = None
     """The most that its indexer takes, if it has one."""
-    placement: "Forecast | None" = None
+    placement: "Placement | None" = None
     """How a run would make it fit. All else describes the model as it is compiled without that."""
     step_tokens: int = 0
     """The most that a step of a run takes."""
+    machine: "dict[str, Figure]" = field(default_factory=dict)
+    """The figures that it rests on."""
+    forecast: "Forecast | None" = None
+    """None too if the model cannot run there."""
 
 
-def plan_for(source: Source, options: Options, ranks: int = 1) -> Plan:
-    overheads, remarks = Overheads(source), list[str]()
+def plan_for(
+    source: Source, options: Options, ranks: int = 1, given: Given = NOTHING_GIVEN, workload: Workload = USUAL_WORKLOAD
+) -> Plan:
+    process, remarks = ProcessMemory(source), list[str]()
     if isinstance(source, ArtifactSource):
         manifest = artifact_for(source, options).manifest
     else:
-        with overheads.counting("compiler"):
-            from vyrec.driver.compiler import compile_manifest
-
-            fits = partial(has_room_for_drafter, ranks=ranks)
-            source, options = with_own_drafter(source, options, fits, download=False, remark=remarks.append)
-            manifest = compile_manifest(source, options if isinstance(source, IrSource) else options.over(DEFAULTS))
+        with process.counting("compiler"):
+            source, options, manifest = as_compiled(source, options, ranks, given, remarks.append)
     remark_on_smaller_model(options, remarks.append)
     step, target, notes = step_of(manifest), from_text(manifest.target), notes_on(source, manifest, remarks)
     try:
-        device = open_device(target, options.threads, options.device, options.memory, options.gpu_memory)
+        device = planned_device(target, options, given)
     except (ArtifactError, DeviceError) as error:
-        device = None
-        notes.append(f"Neither fit nor speed can be measured here. {str(error).partition('. ')[0]}.")
+        device, cure = None, f"To plan for another machine, give its --{'gpu-' * (not target.is_host)}memory."
+        notes.append(f"Neither fit nor speed can be measured here. {str(error).partition('. ')[0]}. {cure}")
+    if device and not (target.is_host or device.is_accelerator):
+        notes.append(f"{device.name} is only software. To plan for a real GPU, give its --gpu-bandwidth.")
     largest = largest_context(step, device, isinstance(source, ArtifactSource | IrSource)) if device else None
     context = options.context or min(filter(None, (manifest.context, largest)), default=step.page_positions)
     if device and (most := tokens_in(step, device.largest_buffer)) < (options.context or manifest.context or 0):
@@ -134,22 +141,33 @@ def plan_for(source: Source, options: Options, ranks: int = 1) -> Plan:
 
     traffic, tables = traffic_of(step, context), tables_of(manifest, step)
     # The measurement makes machine code, and so brings in the rest of the compiler.
-    with nullcontext() if isinstance(source, ArtifactSource) else overheads.counting("compiler"):
+    with nullcontext() if isinstance(source, ArtifactSource) else process.counting("compiler"):
+        from vyrec.tools.plan.figures import Machine
         from vyrec.tools.plan.forecast import forecast_for
-        from vyrec.tools.roofline import measure_peaks
+        from vyrec.tools.plan.placement import placement_of, stages_for
+        from vyrec.tools.plan.step_time import Stage
 
-        peaks = measure_peaks(target, device, traffic.weights) if device else None
-    placement, is_placed = None, bool(Residency.of(manifest, step).remarks())
-    if device and peaks and (ranks > 1 or is_placed or (largest or 0) < (options.context or LEAST_CONTEXT)):
+        machine = Machine(target, device, options, given, traffic.weights) if device else None
+        speed = speed_of(step, traffic, machine.peaks) if machine else None
+    fits, placement, stages = None if largest is None else context <= largest, None, list[Stage]()
+    if machine:
+        is_tight = (largest or 0) < (options.context or LEAST_CONTEXT)
         try:
-            placement = forecast_for(source, options, manifest, device, peaks, ranks)
-            if placement is None:
-                check_pieces(step, device, None)
+            stages = [Stage(manifest, step, machine)]
+            if ranks > 1 or is_tight or machine.device.is_accelerator:
+                stages = stages_for(source, options, manifest, machine, ranks)
+            if len(stages) > 1 or stages[0].residency.remarks():
+                placement = placement_of(stages, options.context)
+            elif fits:
+                step = stages[0].step
+            else:
+                stages = []
+                check_pieces(step, machine.device, None)
         except ConfigError as error:
+            stages = []
             notes.append(f"It cannot be placed. {error}")
-    if device and not placement and context <= (largest or 0) and gets_large_steps(source, options):
-        step = step_as_loaded(source, options, device)
-    memory = memory_of(step, context, overheads if target.is_host else None, device)
+    forecast = forecast_for(stages, workload, placement.context if placement else context) if stages else None
+    memory = memory_of(step, context, process if target.is_host else None, device)
     return Plan(
         target=manifest.target,
         device=device.name if device else None,
@@ -160,21 +178,37 @@ def plan_for(source: Source, options: Options, ranks: int = 1) -> Plan:
         # A tied embedding's row is read twice.
         active_parameters=min(sum(dispatch.parameters for dispatch in step.dispatches), parameters),
         memory=replace(memory, tables_on_disk=sum(table.size for table in tables)),
-        fits=None if largest is None else context <= largest,
+        fits=fits,
         largest_context=largest,
         bytes_per_token=traffic,
-        speed=speed_of(step, traffic, peaks) if peaks else None,
+        speed=speed,
         placement=placement,
         notes=notes,
         cache_per_token=step.page_bytes * step.pages_a_position,
         compiled_context=step.limit_of("positions"),
         step_tokens=min(share.batch for share in placement.shares) if placement else step.bounds["tokens"],
+        machine=machine.figures if machine else {},
+        forecast=forecast,
     )
 
 
-def step_as_loaded(source: Source, options: Options, device: Device) -> Entry:
-    whole = manifest_for(source, replace(options, context=None))
-    return step_of(manifest_for(source, fitted(source, options, whole, device)))
+def as_compiled(
+    source: Compilable, options: Options, ranks: int, given: Given, remark: Callable[[str], None]
+) -> tuple[Compilable, Options, Manifest]:
+    """The whole model, with its drafter if a run would take that."""
+    from vyrec.driver.compiler import compile_manifest
+
+    def device_of(source: Source, manifest: Manifest, options: Options) -> Device:
+        return planned_device(from_text(manifest.target), options, given)
+
+    if not isinstance(source, IrSource):
+        options = with_profile(options, given)
+    fits = partial(has_room_for_drafter, ranks=ranks, device_of=device_of)
+    source, options = with_own_drafter(source, options, fits, download=False, remark=remark)
+    if is_on_device(options.target):  # No memory of the compiler's counts there, so the cache may answer.
+        return source, options, manifest_for(source, options)
+    whole = options if isinstance(source, IrSource) else options.over(DEFAULTS)
+    return source, options, compile_manifest(source, whole)
 
 
 def tables_of(manifest: Manifest, step: Entry) -> list[Weight]:
@@ -205,7 +239,7 @@ def traffic_of(step: Entry, context: int) -> Traffic:
     return Traffic(weights, cache, weights + cache)
 
 
-def memory_of(step: Entry, context: int, host: Overheads | None, device: Device | None) -> Memory:
+def memory_of(step: Entry, context: int, host: ProcessMemory | None, device: Device | None) -> Memory:
     """`host` is None for a GPU, whose memory is its own."""
     weights, cache = step.weight_bytes, math.ceil(context * step.pages_a_position) * step.page_bytes
     paged, trails = (pages * step.page_bytes for pages in (pages_for(step, context), window_pages(step)))

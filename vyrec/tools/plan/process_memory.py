@@ -26,7 +26,7 @@ def checkpoint_in(source: Source) -> Checkpoint | None:
     return source.checkpoint if isinstance(source, CheckpointSource) else None
 
 
-class Overheads:
+class ProcessMemory:
     def __init__(self, source: Source) -> None:
         self.bytes = Counter(runtime=resident_bytes())
         self._held: list[object] = []

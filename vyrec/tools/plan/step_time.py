@@ -1,0 +1,126 @@
+"""The seconds of one step, from the costs that its ops state, by what they are spent on."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from vyrec.driver.placement.residency import Residency
+from vyrec.runtime.abi import LOGITS, PAGE_POSITIONS, REMAINING, SEGMENTS
+from vyrec.runtime.context_sizes import context_sizes
+from vyrec.runtime.manifest import Cost, Dispatch, Entry, Manifest
+from vyrec.runtime.signature import WANTS
+from vyrec.tools.bench.profile import rows_read
+from vyrec.tools.plan.efficiency import Efficiency, efficiency_of
+from vyrec.tools.plan.figures import Machine
+from vyrec.tools.roofline import Peaks
+
+Seconds = dict[str, float]
+"""By their cause: the figure that would shorten them, `dispatches` or `hand_overs`."""
+
+
+def summed(parts: Iterable[tuple[str, float]]) -> Seconds:
+    total = defaultdict[str, float](float)
+    for cause, seconds in parts:
+        total[cause] += seconds
+    return {cause: seconds for cause, seconds in total.items() if seconds > 0}
+
+
+@dataclass(frozen=True)
+class Batch:
+    """What a step takes."""
+
+    runs: list[range]
+    """The positions of each sequence's tokens."""
+    remaining: int = 0
+    """The tokens of a prompt that later steps bring."""
+
+    def sizes(self, step: Entry) -> dict[str, int]:
+        """As the runtime sets them."""
+        positions, entries = np.concatenate(self.runs), sum(-(-run.stop // PAGE_POSITIONS) for run in self.runs)
+        sizes = {name: int(not name.startswith(WANTS)) for name in step.bounds}
+        sizes |= {
+            "tokens": len(positions),
+            "outputs": len(self.runs),
+            "page_entries": entries,
+            SEGMENTS: len(self.runs),
+        }
+        sizes |= {WANTS + LOGITS: int(not self.remaining), REMAINING: min(self.remaining, step.warm_up) + 1}
+        return sizes | dict(context_sizes(positions, entries, step.bounds))
+
+
+@dataclass(frozen=True)
+class Processor:
+    prefix: str
+    """Of its figures' names."""
+    peaks: Peaks
+    efficiency: Efficiency
+
+    def seconds(self, cost: Cost, rows: int, runs: list[range]) -> Iterator[tuple[str, float]]:
+        """Of a dispatch."""
+        peaks, share = self.peaks, self.efficiency
+        size = cost.weight_bytes(rows) + len(runs) * cost.state_bytes + share.activations * rows * cost.row_bytes
+        operations = rows * cost.row_operations / share.products
+        for read, (total, distinct) in ((read, rows_read(read, run)) for read in cost.kv_reads for run in runs):
+            size, operations = size + distinct * read.row_bytes, operations + total * read.operations / share.attention
+        reading = size / peaks.bandwidth / share.reading
+        computing = operations / peaks.peak(cost.arithmetic, cost.weight_bits)
+        (shorter, hidden), (longer, bound) = sorted([(reading, "bandwidth"), (computing, "arithmetic")])
+        yield self.prefix + bound, longer
+        yield self.prefix + hidden, shorter * (1 - share.overlap)
+        yield "dispatches", share.dispatch
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The step of one rank, or of the only process, on its machine."""
+
+    manifest: Manifest
+    step: Entry
+    machine: Machine
+
+    @cached_property
+    def residency(self) -> Residency:
+        return Residency.of(self.manifest, self.step)
+
+    def disk_bytes(self, rows: int) -> float:
+        """Of the mapped experts that so many rows choose evenly, those that the spare memory cannot cache."""
+        own, device = self.residency, self.machine.device
+        held = own.host_bytes + device.taken_from_host(own.device_bytes) if own.host_layers else own.device_bytes
+        if not (uncached := max(own.mapped_bytes - max(device.host.free_memory() - held, 0), 0)):
+            return 0
+        stack = max(use for each in self.step.dispatches if each.layer.endswith(".moe") for use in each.cost.weights)
+        return uncached * (1 - (1 - stack.fraction) ** rows)
+
+    def seconds(self, batch: Batch, is_ideal: bool = False) -> Seconds:
+        sizes, own = batch.sizes(self.step), self._processor(self.machine.target.is_host, is_ideal)
+        running = {number: each for number, each in enumerate(self.step.dispatches) if each.cost.condition.holds(sizes)}
+        parts = [("dispatches", own.efficiency.step)]
+        for dispatch in running.values():
+            rows = sizes.get(dispatch.cost.rows, 1)
+            if dispatch.on_host:
+                parts += [*self._on_host(dispatch, rows, is_ideal), ("hand_overs", own.efficiency.hand_over)]
+            else:
+                parts += own.seconds(dispatch.cost, rows, batch.runs)
+        if streamed := sum(each.size for each in self.step.weights if not running.keys().isdisjoint(each.streamed_for)):
+            parts.append(("pcie_bandwidth", streamed / self.machine.pcie_bandwidth / own.efficiency.streaming))
+        if disk := self.disk_bytes(sizes["tokens"]):
+            parts.append(("disk_bandwidth", disk / self.machine.disk_bandwidth))
+        return summed(parts)
+
+    def _on_host(self, call: Dispatch, rows: int, is_ideal: bool) -> Iterator[tuple[str, float]]:
+        assert self.manifest.host
+        host = self._processor(True, is_ideal)
+        for dispatch in self.manifest.host.programs[call.kernel].dispatches:
+            yield from host.seconds(dispatch.cost, rows, [])
+
+    def _processor(self, is_cpu: bool, is_ideal: bool) -> Processor:
+        machine = self.machine
+        prefix, target, peaks = (
+            ("", machine.cpu_target, machine.cpu) if is_cpu else ("gpu_", machine.target, machine.gpu)
+        )
+        return Processor(
+            prefix, peaks, Efficiency() if is_ideal else efficiency_of(target, machine.device.host.threads)
+        )
