@@ -69,7 +69,8 @@ def test_more_memory_than_is_here_is_not_capped(plan):
     assert origins(made) == {"memory": "given", "cores": "measured", "bandwidth": "measured", "arithmetic": "measured"}
 
 
-def test_given_rates_are_used_and_another_cpu_is_not_measured(plan, monkeypatch):
+def test_given_rates_are_used_and_another_cpu_is_not_measured(plan, efficiency, monkeypatch):
+    efficiency(reading=0.9)
     monkeypatch.setattr(roofline, "measure_peaks", None)
     made = plan("--memory", "16GB", "--cores", 64, "--bandwidth", "400GB/s", "--target", "aarch64")
     assert origins(made) == {"memory": "given", "cores": "given", "bandwidth": "given", "arithmetic": "assumed"}
