@@ -140,6 +140,8 @@ def verdict(plan: "Plan") -> str:
     room = f"in the {show_bytes(plan.memory.available)} available"
     if plan.fits:
         return f"fits {room}"
+    if plan.placement:
+        return f"does not fit {room}, but does as it is placed below"
     return f"does not fit {room}" + (f"; a context of {plan.largest_context:,} does" if plan.largest_context else "")
 
 

@@ -4,7 +4,7 @@
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vyrec.targets import Target
 
@@ -22,7 +22,9 @@ class Efficiency:
     overlap: float = 1
     """How much of the shorter of a dispatch's reading and arithmetic hides behind the longer."""
     activations: float = 0
-    """The share of them that comes from memory. Caches hold the rest."""
+    """How often each crosses the memory's bus. A CPU's caches hold many, and a GPU's tiles read them again."""
+    extra_rows: float = 0
+    """Unpacking a matrix, and its last tile's idle rows, cost as much as so many more tokens."""
     dispatch: float = 0
     """Seconds to start one, and to wait for its last task."""
     step: float = 0
@@ -33,10 +35,16 @@ class Efficiency:
     """The share of PCIe's bandwidth at which weights reach a GPU."""
 
 
+CPU = Efficiency(
+    reading=0.85, products=0.55, attention=0.5, overlap=0.5, activations=0.5, extra_rows=1, step=1e-4, hand_over=1e-4
+)
+GPU = Efficiency(reading=0.85, overlap=0.55, activations=2, extra_rows=22, step=1.5e-4, hand_over=1e-4, streaming=0.2)
+
+
 def efficiency_of(target: Target, threads: int) -> Efficiency:
     if target.is_host:
-        waits = 1e-6 * math.log2(2 * threads)
-        return Efficiency(0.85, 0.55, 0.5, 0.5, 0.5, dispatch=waits, step=100e-6, hand_over=100e-6)
-    dispatch = 1.2e-6 if target.has_resident_workgroups else 2.6e-6
-    products = 0.5 if target.has_fragment_layout else 0.3
-    return Efficiency(0.85, products, products, 0.5, 1, dispatch, step=150e-6, hand_over=100e-6, streaming=0.2)
+        return replace(CPU, dispatch=1e-6 * math.log2(2 * threads))
+    # Operands that reach tensor cores from registers spare shared memory, and a persistent kernel has no barriers.
+    products, attention = (0.48, 0.57) if target.has_fragment_layout else (0.26, 0.22)
+    dispatch = 1.1e-6 if target.has_resident_workgroups else 2e-6
+    return replace(GPU, products=products, attention=attention, dispatch=dispatch)

@@ -1,6 +1,6 @@
 """The seconds of one step, from the costs that its ops state, by what they are spent on."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,6 +12,7 @@ from vyrec.runtime.abi import LOGITS, PAGE_POSITIONS, REMAINING, SEGMENTS
 from vyrec.runtime.context_sizes import context_sizes
 from vyrec.runtime.manifest import Cost, Dispatch, Entry, Manifest
 from vyrec.runtime.signature import WANTS
+from vyrec.targets.gpu import SMALL_BATCH
 from vyrec.tools.bench.profile import rows_read
 from vyrec.tools.plan.efficiency import Efficiency, efficiency_of
 from vyrec.tools.plan.figures import Machine
@@ -62,11 +63,14 @@ class Processor:
         """Of a dispatch."""
         peaks, share = self.peaks, self.efficiency
         size = cost.weight_bytes(rows) + len(runs) * cost.state_bytes + share.activations * rows * cost.row_bytes
-        operations = rows * cost.row_operations / share.products
+        # A small batch leaves tensor cores idle, and has no tiles to fill.
+        is_small = cost.arithmetic == "matrices" and sum(map(len, runs)) <= SMALL_BATCH
+        matrices = 0 if is_small else cost.weight_bytes(rows) / max(cost.weight_bytes(1), 1)
+        operations = (rows + share.extra_rows * matrices) * cost.row_operations / share.products
         for read, (total, distinct) in ((read, rows_read(read, run)) for read in cost.kv_reads for run in runs):
             size, operations = size + distinct * read.row_bytes, operations + total * read.operations / share.attention
         reading = size / peaks.bandwidth / share.reading
-        computing = operations / peaks.peak(cost.arithmetic, cost.weight_bits)
+        computing = operations / peaks.peak("f32" if is_small else cost.arithmetic, cost.weight_bits)
         (shorter, hidden), (longer, bound) = sorted([(reading, "bandwidth"), (computing, "arithmetic")])
         yield self.prefix + bound, longer
         yield self.prefix + hidden, shorter * (1 - share.overlap)
@@ -98,12 +102,11 @@ class Stage:
         sizes, own = batch.sizes(self.step), self._processor(self.machine.target.is_host, is_ideal)
         running = {number: each for number, each in enumerate(self.step.dispatches) if each.cost.condition.holds(sizes)}
         parts = [("dispatches", own.efficiency.step)]
-        for dispatch in running.values():
-            rows = sizes.get(dispatch.cost.rows, 1)
-            if dispatch.on_host:
-                parts += [*self._on_host(dispatch, rows, is_ideal), ("hand_overs", own.efficiency.hand_over)]
-            else:
-                parts += own.seconds(dispatch.cost, rows, batch.runs)
+        for cost, count in Counter(each.cost for each in running.values() if not each.on_host).items():
+            parts += ((cause, count * time) for cause, time in own.seconds(cost, sizes.get(cost.rows, 1), batch.runs))
+        for call in (each for each in running.values() if each.on_host):
+            parts += self._on_host(call, sizes.get(call.cost.rows, 1), is_ideal)
+            parts.append(("hand_overs", own.efficiency.hand_over))
         if streamed := sum(each.size for each in self.step.weights if not running.keys().isdisjoint(each.streamed_for)):
             parts.append(("pcie_bandwidth", streamed / self.machine.pcie_bandwidth / own.efficiency.streaming))
         if disk := self.disk_bytes(sizes["tokens"]):
