@@ -14,7 +14,8 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from accuracy import PASSAGE_TOKENS, log_softmax, passages_for, peer_logits, vyrec_logits
+from accuracy import peer_logits
+from divergence import PASSAGE_TOKENS, log_softmax, passages_for, vyrec_logits
 from race import LlamaCpp
 
 import vyrec

@@ -88,3 +88,20 @@ def test_the_first_page_has_the_same_bits_split_or_whole(tmp_path, target):
     sizes = LATENT | DENSE | {"kv_lora_rank": 512, "num_attention_heads": 2, "num_key_value_heads": 2}
     with vyrec.load(write_gguf(tmp_path / "model.gguf", "v3", **sizes), target=target) as model:
         check_small_steps(model, TOKENS, starts=(60,))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("variant", "sizes", "form"),
+    [("llama", {"head_dim": 64}, "unpack_pages"), ("v3", LATENT | DENSE, "expand_latents")],
+    ids=["grouped-query", "mla"],
+)
+def test_long_chunks_unpack_a_quantised_cache_once(tmp_path, target, monkeypatch, variant, sizes, form):
+    monkeypatch.setattr("vyrec.runtime.context_sizes.LEAST_CACHED", 64)
+    source = write_gguf(tmp_path / "model.gguf", variant, format="q8_0", **ONE_LAYER | sizes)
+    with vyrec.load(source, target=target, kv_cache="q8_0", context=448) as model:
+        first, expected = model.sequence(), absorbed_logits(source)
+        assert "unpack_pages" in kernels_of_step(model, expected, {first: 191})
+        assert form in kernels_of_step(model, expected, {first.fork(65): 385, model.sequence(): 3})
+        assert "unpack_pages" not in kernels_of_step(model, expected, {first: 257})
+        kernels_of_step(model, expected, {first: 259})

@@ -105,6 +105,12 @@ def draw_sizes(draw, variant, block):
     return {key: value for key, value in drawn.items() if config.get(key) is not None}
 
 
+def in_whole_blocks(sizes, block):
+    """The widths of cached rows, rounded up. Only some formats of a cache have dot products of their own."""
+    widths = ("head_dim", "kv_lora_rank", "qk_rope_head_dim", "index_head_dim")
+    return {key: -(-sizes[key] // block) * block for key in widths if key in sizes}
+
+
 def draw_placement(draw, sizes, is_gpu):
     """Often a small batch, so that steps fill their buffers up to the guards."""
     options = {"batch": draw.choice([16, 17, 33, 64, 100])} if draw.random() < 0.6 else {}
@@ -141,4 +147,7 @@ def draw_case(seed, targets):
     }
     target = targets[int(draw.random() * len(targets))]
     options |= {"target": target, "passes": [draw_placement(draw, sizes, is_on_device(target))]}
+    if (own := Random(f"kv_cache {seed}")).random() < 0.3:
+        options["kv_cache"] = "q8_0"
+        sizes |= in_whole_blocks(sizes, own.choice([1, 4, 16, 64, 64]))
     return Case(seed, variant, container, format, sizes, options, tokens, splits, spreads)

@@ -54,8 +54,9 @@ def check_case(case, folder):
     errors = np.abs(found - expected).max(axis=-1) / np.abs(expected).max()
     assert (usual := np.median(errors)) < WORST_ERROR, usual
     # A near tie in a router may change a row and all later ones. `check` follows the code's choices.
-    if errors.max() > EXACT_ERROR if case.options["precision"] == "exact" else usual > USUAL_FAST_ERROR:
-        assert case.options["precision"] == "fast" or errors[:, 0].max() < 10 * EXACT_ERROR, errors
+    is_exact = case.options["precision"] == "exact" and "kv_cache" not in case.options
+    if errors.max() > EXACT_ERROR if is_exact else usual > USUAL_FAST_ERROR:
+        assert not is_exact or errors[:, 0].max() < 10 * EXACT_ERROR, errors
         with pytest.MonkeyPatch.context() as patch:
             if target.startswith("aarch64"):
                 emulate(patch)

@@ -590,7 +590,7 @@ def test_no_kernel_is_left_out():
     suites = [CANDIDATES, ROWS, NUMBERS, FAST, EXPERTS, ATTENTION, COPIES, RECURRENT, CHUNKED, v41.SUITE]
     suites += [sparse.ROWS, sparse.CHOICES, sparse.HISTORIES, sparse.HALVES, SIDE_BY_SIDE]
     elsewhere = {exec.PackOp, exec.RepackOp, nn.TakeColumnsOp, nn.HashNgramsOp, exec.FetchOp, exec.FetchRowsOp}
-    elsewhere |= {nn.ExpandLatentsOp, nn.TransposeWeightOp}  # Only a GPU has them: gpu/test_attention_forms.py.
+    elsewhere |= {nn.ExpandLatentsOp, nn.TransposeWeightOp, nn.UnpackPagesOp}  # gpu/test_attention_forms.py
     assert {type(op) for suite in suites for op in suite.built[0].walk()} >= KERNELS.keys() - elsewhere
 
 

@@ -13,6 +13,7 @@ from vyrec.cli.options import source_and_options, user_path
 from vyrec.cli.workload import with_workload
 from vyrec.driver.options import Options
 from vyrec.errors import ConfigError
+from vyrec.formats.kv_cache import DEFAULT_KV_CACHE
 from vyrec.runtime.machine import show_bytes
 from vyrec.runtime.ranks.ring import launched_ranks
 from vyrec.tools.bench.workload import Workload
@@ -66,6 +67,7 @@ def bench(
 
 def show(report: "Report") -> str:
     weights = f"{'random ' * report.random_weights}weights {report.weights or 'as stored'}"
+    weights += "" if report.kv_cache == DEFAULT_KV_CACHE else f"; KV cache {report.kv_cache}"
     workers = f"{report.threads} threads" if report.device == "cpu" else report.device
     products = "float16" if "matrix_rows" in report.target else "8-bit"
     lines = [

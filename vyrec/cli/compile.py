@@ -11,6 +11,7 @@ from vyrec.cli.debugging import CRASH_REPRODUCER, PRINT_DEBUGINFO, reproduce_cra
 from vyrec.cli.options import source_and_options, user_path, with_instruments
 from vyrec.driver.options import Options
 from vyrec.errors import ArtifactError
+from vyrec.formats.kv_cache import DEFAULT_KV_CACHE
 from vyrec.runtime.garbage import until_exit
 from vyrec.runtime.machine import show_bytes
 from vyrec.targets.table import BACKEND_STAGES, BACKENDS
@@ -186,7 +187,8 @@ def summary(artifact: "Artifact") -> str:
             *lines,
             "",
             f"{len(kernels)} distinct kernels in {show_bytes(len(artifact.code))} of code for {manifest.target}",
-            f"precision {manifest.precision}, weights {manifest.weights or 'as stored'}",
+            f"precision {manifest.precision}, weights {manifest.weights or 'as stored'}"
+            + ("" if manifest.kv_cache == DEFAULT_KV_CACHE else f", KV cache {manifest.kv_cache}"),
             *(remark for entry in programs for remark in Residency.of(manifest, entry).remarks()),
         ]
     )

@@ -22,6 +22,7 @@ from vyrec.driver.options import (
 )
 from vyrec.errors import ConfigError
 from vyrec.formats.hub.names import checked_revision
+from vyrec.formats.kv_cache import KV_CACHES
 from vyrec.targets.table import DEFAULT_GPU, TARGET_NAMES
 
 Command = Callable[..., None]
@@ -91,6 +92,11 @@ SHARED = (
         "--weights",
         type=click.Choice(CONVERSIONS, case_sensitive=False),
         help="Convert the weights while loading. Default: as stored.",
+    ),
+    click.option(
+        "--kv-cache",
+        type=click.Choice(KV_CACHES, case_sensitive=False),
+        help="The KV cache's format; fp4 is for DeepSeek V4.1. Default: auto, 16 bits in fast and float32 in exact.",
     ),
     click.option("--lora", metavar="PATH", help="A PEFT adapter's folder, merged into the weights while they load."),
     click.option(

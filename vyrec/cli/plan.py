@@ -12,6 +12,7 @@ from vyrec.cli.options import Command, source_and_options
 from vyrec.cli.workload import with_workload
 from vyrec.driver.options import MOST_THREADS, Options, size
 from vyrec.errors import ConfigError
+from vyrec.formats.kv_cache import DEFAULT_KV_CACHE
 from vyrec.runtime.machine import show_bytes
 from vyrec.runtime.ranks.ring import launched_ranks, mpi
 from vyrec.tools.bench.workload import Workload
@@ -94,6 +95,7 @@ def show(plan: "Plan") -> str:
 
     place = plan.target if plan.device in (None, "cpu", OtherAdapter.name) else plan.device
     heading = f"{place}; precision {plan.precision}; weights {plan.weights or 'as stored'}; context {plan.context:,}"
+    heading += "" if plan.kv_cache == DEFAULT_KV_CACHE else f"; KV cache {plan.kv_cache}"
     tables = [
         "\n".join(f"{name:20}{value:>14}  {remark}".rstrip() for name, value, remark in rows)
         for rows in (

@@ -184,11 +184,13 @@ class SliceOp(BlockOp):
 
 @irdl_op_definition
 class SwapPairsOp(BlockOp):
-    """`x` with columns `2i` and `2i + 1` exchanged."""
+    """`x` with columns `i` and `i ^ distance` exchanged."""
 
     name = "loop.swap_pairs"
+    distance = prop_def(Int, default_value=Int(1))
 
     def verify_(self) -> None:
+        self.require(self.distance.data > 0 and self.distance.data.bit_count() == 1, "the distance is a power of two")
         self.require(self.x.type == self.result.type, "the result has the type of x")
 
 

@@ -8,10 +8,11 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Operation
 
 from vyrec.errors import CompileError, ConfigError
+from vyrec.formats.kv_cache import DEFAULT_KV_CACHE, KV_CACHES
 
 LEVELS = ("nn", "exec", "loop", "vec")
 PRECISIONS = ("fast", "exact")
-DEFAULTS = {"target": "cpu", "precision": "fast"}
+DEFAULTS = {"target": "cpu", "precision": "fast", "kv_cache": DEFAULT_KV_CACHE}
 HOST = "host"
 
 
@@ -31,6 +32,12 @@ def is_exact(module: ModuleOp) -> bool:
     if (precision := setting(module, "precision")) not in PRECISIONS:
         raise ConfigError(f"unknown precision '{precision}'. Use one of {', '.join(PRECISIONS)}.")
     return precision == "exact"
+
+
+def kv_cache_of(module: ModuleOp) -> str:
+    if (kv_cache := setting(module, "kv_cache")) not in KV_CACHES:
+        raise ConfigError(f"unknown kv_cache '{kv_cache}'. Use one of {', '.join(KV_CACHES)}.")
+    return kv_cache
 
 
 def host_of(module: ModuleOp) -> ModuleOp | None:

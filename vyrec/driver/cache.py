@@ -69,6 +69,7 @@ def cache_entry(
     source: Compilable, options: Options, plugins: list[Plugin], suffix: str = ".vyrec", tuned: Tuned = UNTUNED
 ) -> Path | PluginEntry:
     settings = [options.target and str(target_for(options)), options.precision, options.weights, options.context]
+    settings += [options.kv_cache]
     passes = [options.passes, sorted(options.disable_passes), list(map(astuple, plugins))]
     key = digest([compiler_digest(), source_digest(source), settings, passes, tuned.digest])
     entry = cache_folder() / f"{key[:32]}{suffix}"

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from vyrec.errors import ConfigError, did_you_mean
 from vyrec.formats.hub.names import checked_revision
+from vyrec.formats.kv_cache import KV_CACHES
 from vyrec.targets import TARGET_NAMES, from_text, is_on_device
 from vyrec.targets.table import DEFAULT_GPU, find_backend
 
@@ -53,6 +54,7 @@ class Options:
     device: str | None = None
     precision: str | None = None
     weights: str | None = None
+    kv_cache: str | None = None
     lora: str | None = None
     """An adapter's folder. Opening the source turns it into a pass."""
     context: int | None = None
@@ -90,6 +92,7 @@ class Options:
             revision=checked_revision(given.get("revision")),
             precision=choice("precision", given.get("precision"), PRECISIONS),
             weights=choice("weights", given.get("weights"), CONVERSIONS),
+            kv_cache=choice("kv_cache", given.get("kv_cache"), KV_CACHES),
             lora=path("lora", given.get("lora"), "the path of a folder"),
             speculate=drafter_name(given.get("speculate")),
             draft=path("draft", given.get("draft"), "the path or the hub id of a model"),

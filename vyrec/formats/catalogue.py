@@ -6,6 +6,7 @@ from typing import Any
 
 from vyrec.formats.encoding import Bits, Codebook, Field, Format, Multiplier, Trit, array, plain, table
 from vyrec.formats.grouped import INT4, INT8, INTEGER_BLOCKS, RUNS, nvfp4_block
+from vyrec.formats.kv_cache import cache_formats
 from vyrec.registry import Registry
 
 F32 = plain("f32", "f32", 32)
@@ -391,6 +392,9 @@ WIDEST_GROUP = max(ACTIVATIONS)
 A16 = replace(F16, name="a16", unit=16.0)
 """Activations for a GPU's matrices: float16 that reaches a million."""
 
+assert MXFP4.codebook
+CACHE_FORMATS = cache_formats(MXFP4.codebook)
+
 WITH_CODEBOOKS = (MXFP4, NVFP4, IQ4_NL, IQ4_XS, IQ3_S, IQ3_XXS, IQ2_S, IQ2_XS, IQ2_XXS, IQ1_M, IQ1_S, Q1_0)
 QUANTISED = (Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, TQ2_0, TQ1_0, *WITH_CODEBOOKS)
 
@@ -398,4 +402,4 @@ WEIGHT_FORMATS = Registry({format.name: format for format in (F32, F16, BF16, *Q
 
 OTHERS = (U32, I32, I64, E4M3, E8M0, E2M1, INT4, INT8, *FP8_RUNS, *GROUPED, A16, *ACTIVATIONS.values())
 
-FORMATS = Registry(WEIGHT_FORMATS.own | {format.name: format for format in OTHERS})
+FORMATS = Registry(WEIGHT_FORMATS.own | {format.name: format for format in (*OTHERS, *CACHE_FORMATS.values())})

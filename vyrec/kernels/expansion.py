@@ -1,4 +1,4 @@
-"""Each head's keys and values, from the cached latents of MLA."""
+"""Each head's keys and values, from the cached latents of MLA or from a quantised cache."""
 
 import math
 
@@ -25,3 +25,18 @@ def expand_latents(k: Kernel, op: nn.ExpandLatentsOp, x: Ref, weight: Ref, pages
             entry, row = rows // nn.PAGE, rows % nn.PAGE
             latents = x.at(pages[entry], 0, row, DEPTH)
             result[entry, head, row, columns] = k.dot(latents, weight.at(head, columns, DEPTH), x.shape[-1])
+
+
+def unpack_pages(k: Kernel, op: nn.UnpackPagesOp, x: Ref, pages: Ref, result: Ref, entries: Ref) -> None:
+    count, heads, _, width = result.shape
+    with k.grid(count, heads, ceil_div(nn.PAGE, k.tiling.task_rows), k.column_count(width)) as (
+        entry,
+        head,
+        chunk,
+        number,
+    ):
+        columns, page = k.columns(number, width), pages[entry]
+        for rows in k.chunk_blocks(chunk, nn.PAGE):
+            result[entry, head, rows, columns] = x[page, head, rows, columns]
+        for _ in k.only_if((head + chunk + number).equals(0)):
+            entries[entry] = entry

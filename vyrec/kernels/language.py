@@ -200,9 +200,9 @@ class Kernel(Emitter):
         """The exclusive prefix sum of each row of a block of indices."""
         return self.pure(loop.ScanOp, x.type, x)
 
-    def swap_pairs(self, x: Value) -> Value:
-        """`x` with columns `2i` and `2i + 1` exchanged."""
-        return self.pure(loop.SwapPairsOp, x.type, x)
+    def swap_pairs(self, x: Value, distance: int = 1) -> Value:
+        """`x` with columns `i` and `i ^ distance` exchanged, for a power of two."""
+        return self.pure(loop.SwapPairsOp, x.type, x, distance=distance)
 
     def local(self, *shape: int, format: Format = F32) -> "Ref":
         """Uninitialised scratch memory of the task, of a fixed shape. On a GPU it is shared memory."""

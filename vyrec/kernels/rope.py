@@ -1,15 +1,17 @@
-"""Rotary position embedding, and writes to the cache."""
+"""Rotary position embedding."""
 
 from collections.abc import Iterator
 
 from xdsl.dialects.builtin import f32
 
 from vyrec.dialects import alu, nn
+from vyrec.dialects.block import broadcast
 from vyrec.dialects.emitter import Value
 from vyrec.dialects.functions import exactly_over
-from vyrec.kernels.kv_context import in_sliding_cache, page_of, row_of
 from vyrec.kernels.language import At, Columns, Kernel, Ref, ceil_div
 from vyrec.kernels.rows import inverse_rms
+
+Blocks = Iterator[tuple[Columns, Value]]
 
 
 def rope_angles(
@@ -30,10 +32,32 @@ def rope_angles(
             result[token, 1, columns] = (is_second > 0).select(sine, -sine)
 
 
-def rotated_row(
-    k: Kernel, op: nn.RopeOp, row: At, wide: int, x: Ref, angles: Ref, gain: Ref | None = None
-) -> Iterator[tuple[Columns, Value]]:
+def in_whole_groups(k: Kernel, blocks: Blocks, row: At, width: int, wide: int) -> Blocks:
+    """The same values, in blocks that start at multiples of their width. Those of RoPE start where its halves do."""
+    height = broadcast(k.scalar(index).type for index in row)[0]
+    copy, own = k.local(height, width), k.rows(height)
+    for columns, values in blocks:
+        copy[own, columns] = values
+    return copy.row((own,), wide)
+
+
+def hadamard(k: Kernel, columns: Columns, values: Value, size: int) -> Value:
+    """The fast Walsh-Hadamard transform of each `size` columns."""
+    for distance in (1 << level for level in range(size.bit_length() - 1)):
+        is_first = (columns.whole % (2 * distance)) < distance
+        values = is_first.select(values, -values) + k.swap_pairs(values, distance)
+    return values * size**-0.5
+
+
+def rotated_row(k: Kernel, op: nn.RopeOp, row: At, wide: int, x: Ref, **operands: Ref) -> Blocks:
     """The blocks of one head."""
+    blocks, size = turned_pairs(k, op, row, wide, x, **operands), op.hadamard.data
+    if size == 1:
+        return blocks
+    return ((at, hadamard(k, at, values, size)) for at, values in in_whole_groups(k, blocks, row, x.shape[-1], wide))
+
+
+def turned_pairs(k: Kernel, op: nn.RopeOp, row: At, wide: int, x: Ref, angles: Ref, gain: Ref | None = None) -> Blocks:
     (token, head), width, rope_width = row, x.shape[-1], angles.shape[-1]
     factor = None if op.eps is None else inverse_rms(k, x, row, op.eps.data, wide)[0]
     nope_start, start = (rope_width, 0) if op.leading.data else (0, width - rope_width)
@@ -82,28 +106,9 @@ def each_head(k: Kernel, x: Ref) -> Iterator[tuple[Value, Value]]:
 
 def rope(k: Kernel, op: nn.RopeOp, result: Ref, **operands: Ref) -> None:
     for row in each_head(k, result):
-        if result.format.is_quantised:  # A block must then start where a group of the format does.
+        if result.format.is_quantised and op.is_elementwise:  # A block must then start where a group does.
             for columns in k.column_blocks(result.shape[-1]):
                 result[*row, columns] = rotated_block(k, op, (*row, columns), **operands)
         else:
             for columns, values in rotated_row(k, op, row, k.tiling.columns, **operands):
                 result[*row, columns] = values
-
-
-def cache_write(
-    k: Kernel, op: nn.CacheWriteOp, x: Ref, cache: Ref, positions: Ref, tables: Ref, pages: Ref, result: Ref
-) -> None:
-    ratio = op.ratio.data
-    for token, head in each_head(k, x):
-        position = positions[token]
-        page = page_of(pages, tables[token], position)
-        for _ in [None] if ratio == 1 else k.only_if((position % ratio).equals(ratio - 1)):
-            for columns, values in x.row((token, head), k.tiling.columns):
-                result[page, head, row_of(position, ratio), columns] = values
-
-
-def sliding_write(k: Kernel, op: nn.SlidingWriteOp, x: Ref, cache: Ref, places: Ref, slots: Ref, result: Ref) -> None:
-    for token, head in each_head(k, x):
-        page, row = in_sliding_cache(slots, places[token])
-        for columns, values in x.row((token, head), k.tiling.columns):
-            result[page, head, row, columns] = values

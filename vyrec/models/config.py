@@ -37,6 +37,8 @@ class Config(BaseModel):
     gqa_pairs: ClassVar[Pairs]
     sized_by: ClassVar[dict[str, tuple[str, ...]]] = {}
     """The keys to blame for a wrong shape, by a pattern of roles, where they are not the usual ones."""
+    trained_kv_cache: ClassVar[str | None] = None
+    """The value of the option `kv_cache` that rounds cached rows as training did, if it did."""
     step: ClassVar[type[Step]] = Step
     """Builds the layers."""
     programs: ClassVar[tuple[type[Step], ...]] = ()

@@ -23,6 +23,7 @@ BLOCKS = ("candidate_topk_blocks", "candidate_block_size")
 
 class DeepSeekV41(DeepSeekV4, EngramKeys):
     step = V41Step
+    trained_kv_cache = "fp4"
 
     kv_source_layer_ids: ListOf[CountOrZero]
     index_source_layer_ids: ListOf[CountOrZero]

@@ -91,6 +91,7 @@ class ModelGraph:
     programs: list[nn.ProgramOp]
     context: int
     """The longest sequence that the model was made for."""
+    trained_kv_cache: str | None = None
 
 
 def family_of(checkpoint: Checkpoint) -> type[Config]:
@@ -142,7 +143,7 @@ def build_model(checkpoint: Checkpoint, drafter: str | None = None, draft: Check
     programs = [builder.build() for builder in (step, *others)]
     if isinstance(tensors, StoredTensors):
         tensors.refuse_unclaimed()
-    return ModelGraph(programs, config.max_position_embeddings)
+    return ModelGraph(programs, config.max_position_embeddings, config.trained_kv_cache)
 
 
 def build_default_model(config: Ds4FlashConfig) -> ModelGraph:

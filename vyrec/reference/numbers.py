@@ -11,6 +11,7 @@ from vyrec.errors import CompileError
 from vyrec.formats.catalogue import A16, ACTIVATIONS, BF16, E4M3, F16, F32, Q4_0, Q5_0, Q8_0, U32
 from vyrec.formats.dither import DITHER_STEPS, dither
 from vyrec.formats.encoding import Bits, Field, Format, Trit, trits
+from vyrec.formats.kv_cache import CacheFormat
 
 Array = NDArray[Any]
 
@@ -98,12 +99,44 @@ def round_to(format: Format, values: Array) -> Array:
         blocks = values.reshape(-1, format.weights)
         scale = round_to(F32, np.abs(blocks).max(1, keepdims=True) / 127)
         return (scale * np.rint(blocks / np.where(scale, scale, 1))).reshape(values.shape)
+    if isinstance(format, CacheFormat):
+        return round_for_cache(format, values)
     if format in (Q8_0, Q4_0, Q5_0):
         encoded = gguf.quantize(
             np.ascontiguousarray(values, np.float32), gguf.GGMLQuantizationType[format.name.upper()]
         )
         return decode(format, encoded).reshape(values.shape).astype(np.float64)
     raise CompileError(f"values cannot be converted to {format}. Use q8_0, q5_0, q4_0 or a float format.")
+
+
+def groups_and_steps(format: CacheFormat, values: Array) -> tuple[Array, Array]:
+    """The steps are not rounded yet."""
+    groups = values.astype(np.float32).reshape(-1, format.group)
+    return groups, np.maximum(np.abs(groups).max(1, keepdims=True), format.least_peak) / format.quants.largest
+
+
+def round_for_cache(format: CacheFormat, values: Array) -> Array:
+    (groups, step), kind, largest = groups_and_steps(format, values), format.fields["scale"].kind, format.quants.largest
+    if kind == "f16":
+        quants = np.rint(groups * (1 / np.where(step, step, np.inf)))
+        step = round_to(F16, np.minimum(step * format.steps_a_scale, np.finfo(np.float16).max)) / format.steps_a_scale
+    else:
+        is_power = kind == "e8m0"
+        step = (
+            np.exp2(np.ceil(np.log2(step, dtype=np.float64))) if is_power else step.clip(0, 448).astype(FLOATS["e4m3"])
+        )
+        scaled = (groups / step.astype(np.float32)).clip(-largest, largest)
+        quants = scaled.astype(FLOATS["e4m3"] if format.has_float_quants else ml_dtypes.float4_e2m1fn)
+    return (quants.astype(np.float64) * step.astype(np.float64)).reshape(values.shape)
+
+
+def error_in_cache(format: CacheFormat, values: Array) -> Array:
+    """Half the distance between quants, at the largest step that rounding may give."""
+    (groups, step), kind, quants = groups_and_steps(format, values), format.fields["scale"].kind, format.quants
+    # A float16 step is rounded after the division, and a subnormal E4M3 one may make the largest value saturate.
+    widest, beside = {"f16": (step, step / 16), "e8m0": (2 * step, 0), "ue4m3": (step * 17 / 16, 6 * 2**-10)}[kind]
+    error = np.maximum(np.abs(groups), widest * quants.least_normal) / 2 ** (quants.mantissa + 1) + beside
+    return error.reshape(values.shape)
 
 
 def round_stochastically(format: Format, values: Array) -> Array:
@@ -119,10 +152,12 @@ def round_stochastically(format: Format, values: Array) -> Array:
 
 
 def rounding_error(format: Format, values: Array) -> Array | float:
-    """The most by which storing each value in an activation's format can move it."""
+    """The most by which storing each value in an activation's format, or a cache's, can move it."""
     if format in ACTIVATIONS.values():
         peaks = np.abs(values).reshape(-1, format.weights).max(1)
         return peaks.repeat(format.weights).reshape(values.shape) / 254
+    if isinstance(format, CacheFormat):
+        return error_in_cache(format, values)
     if format in (F16, BF16, A16):
         limits = ml_dtypes.finfo(FLOATS[format.fields["value"].kind])
         return np.abs(values) * float(limits.eps) / 2 + float(limits.smallest_subnormal) * format.unit

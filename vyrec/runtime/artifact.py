@@ -17,9 +17,9 @@ from vyrec.runtime.manifest import Manifest
 from vyrec.runtime.manifest.upgrade import upgraded
 from vyrec.runtime.publishing import SCRATCH_PREFIX, Writer, locked, publish
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 """Raise it with any change to the manifest or to the way that code is called."""
-READABLE_VERSIONS = (1, 2, 3, 4, FORMAT_VERSION)
+READABLE_VERSIONS = (1, 2, 3, 4, 5, FORMAT_VERSION)
 """`manifest/upgrade.py` migrates the older ones."""
 VERSION_KEY = "vyrec_format"
 MANIFEST = "manifest.json"

@@ -253,7 +253,7 @@ nn.program @p {inputs = [], outputs = []} () {
 
 // -----
 nn.program @p {inputs = [], outputs = []} () {
-  // expected-error @+1 {{nn.cache: a cache cannot be quantised}}
+  // expected-error @+1 {{nn.cache: this cache cannot be quantised as}}
   %0 = nn.cache : !nn.tensor<[cache_pages, 1, 64, 32], q8_0>
   nn.output[]
 }

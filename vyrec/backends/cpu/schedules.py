@@ -43,7 +43,8 @@ def for_lanes(op: Any, target: Cpu) -> Tiling:
 
 
 def for_heads(op: nn.RopeOp | nn.WritesCacheOp | nn.CausalConvOp, target: Cpu) -> Tiling:
-    columns = max(WIDEST_GROUP, target.lanes) if exec.stored_format(op).is_quantised else target.lanes
+    has_groups = exec.stored_format(op).is_quantised or (isinstance(op, nn.RopeOp) and op.hadamard.data > 1)
+    columns = max(WIDEST_GROUP, target.lanes) if has_groups else target.lanes
     return Tiling(columns, task_rows=nn.shape_of(op.x)[1])
 
 

@@ -6,7 +6,7 @@ memory is bounded, and steps with more pages stay absorbed.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeGuard
 
@@ -123,8 +123,9 @@ class Expander:
 
         def expanded(weight: SSAValue) -> SSAValue:
             shape = EXPANDED_PAGES, heads, nn.PAGE, layout_of(weight).shape[1]
-            result = as_activations(pages := added(exec.AllocOp.of(Buffer.of(nn.Tensor.of(shape, F16)))))
-            latents = as_activations(attention.reads["keys"])
+            result = pages = added(exec.AllocOp.of(Buffer.of(nn.Tensor.of(shape, F16))))
+            if layout_of(latents := attention.reads["keys"]).format is F16:
+                result, latents = as_activations(result), as_activations(latents)
             run(nn.ExpandLatentsOp, result, x=latents, weight=weight, pages=attention.reads["pages"])
             return pages
 
@@ -142,6 +143,12 @@ class Expander:
         Rewriter.insert_op([exec.BarrierOp.of(None), *ops[:-1]], InsertPoint.after(last))
 
 
+def most_pages(module: ModuleOp, page_bytes: Iterable[int]) -> int:
+    """That scratch memory holds, of each of these sizes."""
+    longest = math.ceil(int(context) / nn.PAGE) if (context := setting(module, "context")).isdecimal() else MOST_PAGES
+    return min([longest, MOST_PAGES, *(MOST_BYTES // size for size in page_bytes)])
+
+
 def most_queries_a_key(tokens: int) -> int:
     """A step has the most where it starts a sequence, or follows its first few pages."""
     return tokens * (tokens + 2 * LEAST_CACHED) // (2 * LEAST_CACHED)
@@ -155,9 +162,8 @@ class ExpandMla(BackendPass):
     def rewrite(self, module: ModuleOp) -> None:
         schedules, library = schedules_of(module), KernelLibrary(module)
         assert isinstance(schedules, GpuSchedules)
-        forms, context = list(absorbed_forms(module, schedules.target)), setting(module, "context")
-        longest = math.ceil(int(context) / nn.PAGE) if context.isdecimal() else MOST_PAGES
-        pages = min([longest, MOST_PAGES, *(MOST_BYTES // (nn.PAGE * form.row_bytes) for form in forms)])
+        forms = list(absorbed_forms(module, schedules.target))
+        pages = most_pages(module, (nn.PAGE * form.row_bytes for form in forms))
         for program in (op for op in module.ops if isinstance(op, exec.ProgramOp)):
             expander, most = Expander(library, schedules.target), most_queries_a_key(program.largest.get("tokens", 0))
             for form in (form for form in forms if form.attention.dispatch.parent_op() is program):

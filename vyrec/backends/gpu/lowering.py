@@ -12,6 +12,7 @@ from vyrec.backends.gpu.schedules import GpuSchedules
 from vyrec.backends.gpu.skip_indexer import SkipIndexer
 from vyrec.backends.gpu.specialise_for_decode import SpecialiseForDecode
 from vyrec.backends.gpu.split_batch_attention import SplitBatchAttention
+from vyrec.backends.gpu.unpack_kv_pages import UnpackKvPages
 from vyrec.passes.backend import Hook, Lowering
 
 LOWERING = Lowering(
@@ -20,7 +21,14 @@ LOWERING = Lowering(
         Hook.BEFORE_FORMING_KERNELS: (FindCandidates(),),
         # One list of dispatches for decoding and another for prefill, which the passes after it rewrite apart.
         Hook.AFTER_FORMING_KERNELS: (SpecialiseForDecode(),),
-        Hook.BEFORE_FUSION: (ExpandMla(), SplitBatchAttention(), CastActivations(), ChunkDeltaRule(), SkipIndexer()),
+        Hook.BEFORE_FUSION: (
+            ExpandMla(),
+            SplitBatchAttention(),
+            UnpackKvPages(),
+            CastActivations(),
+            ChunkDeltaRule(),
+            SkipIndexer(),
+        ),
         Hook.AFTER_TILING: (ChooseDots(),),
         # Loads move across barriers, so the barriers come first.
         Hook.AFTER_CLEAN_UP: (InsertBarriers(), HoistLoads(), PipelineLoads()),

@@ -28,7 +28,7 @@ from vyrec.dialects.nn.domains import (
 )
 from vyrec.dialects.nn.elementwise import Formula, MapOp, YieldOp
 from vyrec.dialects.nn.engram import EngramGateOp, HashNgramsOp, LookUpOp, NgramRowsOp
-from vyrec.dialects.nn.expansion import ExpandLatentsOp, TransposeWeightOp
+from vyrec.dialects.nn.expansion import ExpandLatentsOp, TransposeWeightOp, UnpackPagesOp
 from vyrec.dialects.nn.latent import LatentAttentionOp, MlaLike, MlaOp, NopeMlaOp, PooledIndexerOp
 from vyrec.dialects.nn.layers import (
     AddOp,

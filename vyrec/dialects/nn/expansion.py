@@ -1,6 +1,6 @@
-"""The primitives with which MLA's plain form turns cached latents into each head's keys and values."""
+"""The primitives that turn a step's pages into scratch keys and values: MLA's latents, or a quantised cache's rows."""
 
-from xdsl.irdl import irdl_op_definition, operand_def
+from xdsl.irdl import irdl_op_definition, operand_def, result_def
 
 from vyrec.dialects.nn.base import NnOp
 from vyrec.dialects.nn.domains import BlockTable, Domain, Normal
@@ -43,6 +43,24 @@ class ExpandLatentsOp(ProductOp):
 
     def operations(self) -> int:
         return PAGE * super().operations()
+
+    def domains(self) -> dict[str, Domain]:
+        return super().domains() | {"x": Normal(), "pages": BlockTable(shape_of(self.x)[0])}
+
+
+@irdl_op_definition
+class UnpackPagesOp(NnOp):
+    """`result[e] = x[pages[e]]`, for a KV cache `x`. `entries[e] = e`, so they stand for `pages` beside the result."""
+
+    name = "nn.unpack_pages"
+    x = operand_def(Tensor)
+    pages = operand_def(Tensor)
+    entries = result_def(Tensor)
+
+    def verify_(self) -> None:
+        _, heads, _, width = self.sizes("x", None, None, PAGE, None)
+        self.sizes("pages", None, indices=True)
+        self.sizes("entries", self.sizes("result", None, heads, PAGE, width)[0], indices=True)
 
     def domains(self) -> dict[str, Domain]:
         return super().domains() | {"x": Normal(), "pages": BlockTable(shape_of(self.x)[0])}

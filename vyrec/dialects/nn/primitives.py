@@ -20,6 +20,7 @@ from vyrec.dialects.nn.layers import AttendOp, RoutingOp
 from vyrec.dialects.nn.structure import PAGE, rows_in_page
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of
 from vyrec.dialects.syntax import Flag, Int, Real
+from vyrec.formats.catalogue import WIDEST_GROUP
 from vyrec.formats.encoding import Format
 
 
@@ -61,6 +62,9 @@ class RopeOp(NnOp):
 
     If they are narrower than a head they rotate its last values, or with `leading` its first. With an `eps`, each head
     first goes through `nn.rms_norm`.
+
+    Each `hadamard` values of the result are then multiplied by Sylvester's Hadamard matrix, scaled to be orthogonal.
+    That keeps the products of queries and keys, and spreads the outliers that would make their quantisation coarse.
     """
 
     name = "nn.rope"
@@ -71,11 +75,12 @@ class RopeOp(NnOp):
     eps = opt_prop_def(Real)
     leading = prop_def(Flag, default_value=Flag(False))
     back = prop_def(Flag, default_value=Flag(False))
+    hadamard = prop_def(Int, default_value=Int(1))
     traits = traits_def(RowWise())
 
     @property
     def is_elementwise(self) -> bool:
-        is_plain = self.eps is None and not self.leading.data
+        is_plain = self.eps is None and not self.leading.data and self.hadamard.data == 1
         return is_plain and self.pairs.data == "adjacent" and shape_of(self.x)[-1] % 2 == 0
 
     @property
@@ -86,12 +91,15 @@ class RopeOp(NnOp):
         return ("x",) if self.is_elementwise else ()
 
     def can_store(self, format: Format) -> bool:
-        return self.is_elementwise or not format.is_quantised
+        return self.is_elementwise or self.hadamard.data > 1 or not format.is_quantised
 
     def verify_(self) -> None:
         tokens, heads, width = self.sizes("x", None, None, None)
         self.require(not self.sizes("gain", width) or self.eps is not None, "gain needs eps")
         self.verify_rotation(tokens, width)
+        self.positive("hadamard")
+        divides = math.gcd(width, WIDEST_GROUP) % self.hadamard.data == 0
+        self.require(divides, f"hadamard must divide {WIDEST_GROUP} and a head's width")
         self.sizes("result", tokens, heads, width)
 
     def domains(self) -> dict[str, Domain]:

@@ -14,6 +14,7 @@ from vyrec.dialects.nn.domains import (
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of
 from vyrec.dialects.syntax import Flag
 from vyrec.formats.catalogue import ACTIVATIONS
+from vyrec.formats.kv_cache import CacheFormat
 
 
 class ProductOp(NnOp):
@@ -40,7 +41,7 @@ class ProductOp(NnOp):
         return ()
 
     def verify_formats(self) -> None:
-        if (format := format_of(self.x)).is_quantised:
+        if (format := format_of(self.x)).is_quantised and not isinstance(format, CacheFormat):
             for matrix in self.matrices():
                 self.require(format is ACTIVATIONS.get(format_of(matrix).group), f"{format} cannot meet {matrix.type}")
 

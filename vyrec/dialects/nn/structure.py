@@ -23,6 +23,7 @@ from vyrec.dialects.syntax import Flag, Int, Items, Op
 from vyrec.formats.catalogue import E2M1, E4M3, F32, GROUPED, I32, MXFP4, NVFP4
 from vyrec.formats.checkpoint import OtherFile
 from vyrec.formats.encoding import Format
+from vyrec.formats.kv_cache import CacheFormat
 from vyrec.formats.packings import PackedScales
 from vyrec.formats.scaled import QUANT_FORMATS, SCALE_FORMATS, Scales
 
@@ -285,6 +286,8 @@ class CacheOp(Op):
 
     A `shared` sliding-window cache is one for all programs that have it in a layer of the same label. The step lays it
     out, and fills it even if it never reads it.
+
+    Unless it is `recurrent`, it may have a quantised format whose name starts with `kv_`, such as `kv_q8_0_64`.
     """
 
     name = "nn.cache"
@@ -304,7 +307,9 @@ class CacheOp(Op):
         self.require(sliding or not self.shared.data, "only a sliding-window cache takes `shared`")
         is_pair = list(map(type, sliding)) == [int, int] and sliding[0] > 0 and sliding[1] >= 0
         self.require(is_pair or not sliding, "a sliding-window cache must be [block, look_back]")
-        self.require(not format_of(self.result).is_quantised, "a cache cannot be quantised")
+        format = format_of(self.result)
+        is_storable = isinstance(format, CacheFormat) and not self.recurrent.data
+        self.require(is_storable or not format.is_quantised, f"this cache cannot be quantised as {format}")
 
 
 class ViewOp(NnOp):

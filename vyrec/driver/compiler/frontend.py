@@ -33,7 +33,7 @@ def module_from(source: Compilable, options: Options) -> ModuleOp:
         case CheckpointSource(drafter=drafter):
             graph = build_model(source.checkpoint, *((drafter.kind, drafter.checkpoint) if drafter else ()))
             module = ModuleOp(list(graph.programs))
-            configure(module, checkpoint=source.name, context=graph.context)
+            configure(module, checkpoint=source.name, context=graph.context, trained_kv_cache=graph.trained_kv_cache)
         case SizesSource():
             graph = build_default_model(checked_sizes(source))
             module = ModuleOp(list(graph.programs))
@@ -48,6 +48,10 @@ def adopt(module: ModuleOp, options: Options, name: str) -> None:
     if is_lowered(module):
         check_agrees(module, options, name)
         options = replace(options, target=None)
+    elif (options.kv_cache or setting(module, "kv_cache")) == "fp4" != setting(module, "trained_kv_cache"):
+        raise ConfigError(
+            f"{name}: kv_cache is fp4, which is only for DeepSeek V4.1, as that was trained with it. Use q8_0 or auto."
+        )
     apply_options(module, options)
 
 
@@ -59,6 +63,8 @@ def apply_options(module: ModuleOp, options: Options) -> None:
         weights=options.weights,
         context=options.context,
     )
+    if options.kv_cache and options.kv_cache != setting(module, "kv_cache"):
+        configure(module, kv_cache=options.kv_cache)
 
 
 def checked_sizes(source: SizesSource) -> Ds4FlashConfig:
@@ -69,7 +75,7 @@ def checked_sizes(source: SizesSource) -> Ds4FlashConfig:
 
 
 def is_lowered(module: ModuleOp) -> bool:
-    """Past the `nn` level, the target, the precision and the weights' format have shaped the IR."""
+    """Past the `nn` level, the target, the precision and the formats have shaped the IR."""
     return any(isinstance(op, exec.ProgramOp | exec.KernelOp) for op in module.ops)
 
 
@@ -79,6 +85,7 @@ def check_agrees(module: ModuleOp, options: Options, name: str) -> None:
         "target": (None if accepts(options, target) else options.target, str(target)),
         "precision": (options.precision, setting(module, "precision")),
         "weights": (options.weights, setting(module, "weights")),
+        "kv_cache": (options.kv_cache, setting(module, "kv_cache")),
     }
     for option, (asked, fixed) in settings.items():
         if asked and asked != fixed:

@@ -91,7 +91,8 @@ def check_agrees(source: ArtifactSource, options: Options) -> None:
     built_for = from_text(manifest.target)
     suits = built_for.is_host if options.target == "cpu" else accepts(options, built_for)
     target = None if suits else options.target
-    for name, asked in (("target", target), ("precision", options.precision), ("weights", options.weights)):
+    settings = {"target": target, "precision": options.precision, "weights": options.weights}
+    for name, asked in (settings | {"kv_cache": options.kv_cache}).items():
         if asked is not None and asked != (compiled := getattr(manifest, name)):
             raise ArtifactError(
                 f"{source.name} was compiled with {name} {compiled or 'as stored'}, not {getattr(options, name)}. "

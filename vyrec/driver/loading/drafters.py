@@ -162,6 +162,7 @@ def options_of_draft(source: Source, options: Options) -> Options:
         device=options.device,
         precision=options.precision,
         weights=options.weights,
+        kv_cache=None if options.kv_cache == "fp4" else options.kv_cache,  # Only the model was trained for that.
         threads=options.threads,
         memory=options.memory,
         gpu_memory=options.gpu_memory,

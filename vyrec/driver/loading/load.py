@@ -45,6 +45,7 @@ def load(
     device: int | str | None = None,
     precision: str | None = None,
     weights: str | None = None,
+    kv_cache: str | None = None,
     lora: PathName | None = None,
     context: int | None = None,
     threads: int | None = None,
@@ -64,6 +65,7 @@ def load(
     left out comes from the config.toml or the artifact, or else is: target "cpu", precision "fast", weights as
     stored, the longest context that fits the model and the memory, and a thread for each usable core.
     `revision` is a branch, a git tag or a commit of a model on the hub.
+    `kv_cache` is the KV cache's format: "q8_0", "fp4" for DeepSeek V4.1, or "auto", which follows the precision.
     `lora` is a PEFT adapter's folder, which is merged into the weights while they load.
     `device` picks a GPU for the target "cuda" or "vulkan", by its number or a part of its name; the default is a
     discrete one. Without a target, it and `gpu_memory` imply "vulkan".
@@ -80,6 +82,7 @@ def load(
         device=device,
         precision=precision,
         weights=weights,
+        kv_cache=kv_cache,
         lora=lora,
         context=context,
         threads=threads,
@@ -195,7 +198,7 @@ def fitted(
     if not is_placeable(source):
         return usual
     if expansion_crowds_out(options, (whole, step), device):
-        disabled = (*options.disable_passes, "expand-mla")
+        disabled = (*options.disable_passes, "expand-mla", "unpack-kv-pages")
         options, usual = replace(options, disable_passes=disabled), replace(usual, disable_passes=disabled)
         whole, step = compiled(usual)
     if (found := placed(options, (whole, step), compiled, device, can_map)) is not options:

@@ -75,7 +75,9 @@ def load_stage(
     pending = PendingWeights(source, whole, options, stand_in, text)
     if not (downloads := any(gathered(comm, pending.need_download))):
         check_alike(comm, hosts, source.name, {"checkpoint": identity_of(source, pending.fetch())})
-    check_alike(comm, hosts, source.name, {"precision, --weights, pass or plugin": settings_of(options, whole)})
+    check_alike(
+        comm, hosts, source.name, {"precision, --weights, --kv-cache, pass or plugin": settings_of(options, whole)}
+    )
     device = device_of(source, whole, options, memory_quota)
     memories = gathered(comm, device.available_memory())
     if not whole.stages:
@@ -145,9 +147,8 @@ def identity_of(source: Source, weights: WeightSource) -> str:
 def settings_of(options: Options, manifest: Manifest) -> str:
     passes = [text for text in options.passes if not text.startswith("place-experts")]
     plugins = [plugin.digest for plugin in plugins_for(options.plugins)]
-    return digest(
-        [manifest.precision, manifest.weights, has_drafter(manifest), passes, sorted(options.disable_passes), plugins]
-    )
+    formats = [manifest.precision, manifest.weights, manifest.kv_cache]
+    return digest([formats, has_drafter(manifest), passes, sorted(options.disable_passes), plugins])
 
 
 def check_alike(comm: "MPI.Comm", hosts: list[str], name: str, own: Mapping[str, str]) -> None:

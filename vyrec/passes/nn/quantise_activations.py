@@ -13,6 +13,7 @@ from vyrec.dialects import nn
 from vyrec.dialects.module import is_exact
 from vyrec.formats.catalogue import ACTIVATIONS, BF16, F16, F32
 from vyrec.formats.encoding import Format
+from vyrec.formats.kv_cache import is_in_words
 from vyrec.passes.patterns import emit, rewrite_graphs
 from vyrec.passes.target import target_of
 
@@ -54,9 +55,29 @@ class RoundQuery(RewritePattern):
         is_free = (
             isinstance(maker, nn.MatmulOp) and op.query.has_one_use() and nn.format_of(maker.weight) not in (F16, F32)
         )
-        if is_free and nn.format_of(op.query) is F32 and nn.format_of(op.keys) is F16:
+        if is_free and nn.format_of(op.query) is F32 and nn.format_of(op.keys) is not F32:
             query = emit(rewriter, nn.ConvertOp, nn.tensor_of(op.query).stored_as(F16), x=op.query)
             rewriter.replace(op, op.but(query=query))
+
+
+class QuantiseQuery(RewritePattern):
+    """A CPU multiplies a quantised KV cache's keys as integers, as it does weights."""
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(
+        self, op: nn.AttentionOp | nn.SparseAttentionOp | nn.IndexerScoresOp, rewriter: PatternRewriter
+    ) -> None:
+        named, rounded = op.named_operands(), {}
+        for query, caches in (("query", ("keys", "rows", "recent")), ("rope_query", ("rope_keys",))):
+            formats = {query_format(nn.format_of(named[name])) for name in caches if named.get(name)}
+            if len(formats) == 1 and (format := formats.pop()) is not F32 and nn.format_of(x := named[query]) is F32:
+                rounded[query] = emit(rewriter, nn.ConvertOp, nn.tensor_of(x).stored_as(format), x=x)
+        if rounded:
+            rewriter.replace(op, op.but(**rounded))
+
+
+def query_format(keys: Format) -> Format:
+    return ACTIVATIONS[keys.group] if is_in_words(keys) and not keys.has_float_quants else F32
 
 
 class RoundLatents(RewritePattern):
@@ -97,6 +118,8 @@ class QuantiseActivations(ModulePass):
         if is_exact(op):
             return
         rewrite_graphs(op, RoundInput(target := target_of(op)))
+        if target.is_host:
+            rewrite_graphs(op, QuantiseQuery())
         if target.has_mma:
             rewrite_graphs(op, RoundQuery())
         elif target.has_bf16_dot:

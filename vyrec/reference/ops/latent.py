@@ -33,6 +33,11 @@ def expand_latents(x: Array, weight: Array, pages: Array, precise: bool) -> Arra
     return np.asarray(x)[pages] @ np.asarray(weight).mT
 
 
+@implements(nn.UnpackPagesOp)
+def unpack_pages(x: Array, pages: Array) -> dict[str, Array]:
+    return {"result": np.asarray(x)[pages], "entries": np.arange(len(pages), dtype=np.uint32)}
+
+
 @implements(nn.LatentAttentionOp)
 def latent_attention(
     query: Array,

@@ -36,6 +36,7 @@ def rope(
     eps: float | None = None,
     leading: bool = False,
     back: bool = False,
+    hadamard: int = 1,
 ) -> Array:
     result = np.array(x if eps is None else rms_norm(x, gain, eps))
     if angles is not None:
@@ -45,7 +46,10 @@ def rope(
         partner = np.empty_like(turned)
         partner[..., first], partner[..., second] = turned[..., second], turned[..., first]
         turned[...] = turned * angles[:, None, 0] + (-partner if back else partner) * angles[:, None, 1]
-    return result
+    if hadamard == 1:
+        return result
+    signs = (-1.0) ** np.bitwise_count(np.arange(hadamard)[:, None] & np.arange(hadamard))
+    return (result.reshape(-1, hadamard) @ signs).reshape(result.shape) / np.sqrt(hadamard)
 
 
 @implements(nn.CacheWriteOp)

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from itertools import count, takewhile
 from typing import NamedTuple
 
+from vyrec.formats.kv_cache import DEFAULT_KV_CACHE
 from vyrec.runtime.abi import SlidingCache
 from vyrec.runtime.manifest.buffers import Buffer
 from vyrec.runtime.manifest.costs import Dispatch
@@ -97,6 +98,7 @@ class Manifest(Record):
     precision: str
     weights: str | None
     """The format that weights are converted to while loading."""
+    kv_cache: str = DEFAULT_KV_CACHE
     context: int | None
     checkpoint: str | None
     """An absolute path or a hub id."""

@@ -49,6 +49,7 @@ class Report:
     device: str
     precision: str
     weights: str | None
+    kv_cache: str
     random_weights: bool
     threads: int
     depth: int
@@ -132,6 +133,7 @@ def measure(
         device=model.device.name,
         precision=manifest.precision,
         weights=manifest.weights,
+        kv_cache=manifest.kv_cache,
         random_weights=model.checkpoint is None,
         threads=model.threads,
         depth=depth,

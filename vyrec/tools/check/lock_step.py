@@ -134,6 +134,7 @@ class LockStep:
                 elif first in self.taken and self.taken[first].max() < shape[0]:
                     yield written, self.taken[first]  # The rows that want no logits were dropped early.
 
+    @np.errstate(invalid="ignore")
     def follow(self, op: Operation, value: SSAValue) -> bool:
         """Take over the compiled code's version of a value, if it has one."""
         held, format = self.values[value], nn.format_of(value)

@@ -35,5 +35,6 @@ def from_panels(memory: Array, layout: Layout) -> Array:
 def values_in(memory: Array, layout: Layout, sizes: dict[str, int]) -> Array:
     blocks = from_panels(memory, layout) if layout.panels else blocks_in(memory, layout, sizes)
     data = np.array(blocks, order="C").ravel()
-    values = data.view(np.uint32) if layout.format.is_integer else decode(layout.format, data)
+    with np.errstate(all="ignore"):  # A cache's pages may hold the bytes of another.
+        values = data.view(np.uint32) if layout.format.is_integer else decode(layout.format, data)
     return values.reshape(concrete(layout.shape, sizes))

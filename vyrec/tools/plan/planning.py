@@ -88,6 +88,7 @@ class Plan:
     device: str | None
     precision: str
     weights: str | None
+    kv_cache: str
     context: int
     parameters: int
     active_parameters: int
@@ -173,6 +174,7 @@ def plan_for(
         device=device.name if device else None,
         precision=manifest.precision,
         weights=manifest.weights,
+        kv_cache=manifest.kv_cache,
         context=context,
         parameters=(parameters := count_parameters(step, tables)),
         # A tied embedding's row is read twice.

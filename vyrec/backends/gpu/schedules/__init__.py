@@ -32,6 +32,7 @@ SCHEDULES: dict[type, Callable[[Any, Gpu], Tiling]] = {
     nn.AttentionSplitsOp: attention.for_attention,
     nn.MergeSplitsOp: attention.for_merge,
     nn.ExpandLatentsOp: attention.for_expansion,
+    nn.UnpackPagesOp: attention.for_unpacking,
     nn.TransposeWeightOp: attention.for_transpose,
     nn.SparseAttentionOp: attention.for_attention,
     nn.IndexerScoresOp: attention.for_scores,

@@ -4,6 +4,8 @@ import math
 from dataclasses import replace
 from itertools import product, starmap
 
+from xdsl.ir import SSAValue
+
 from vyrec.backends.gpu.schedules import products
 from vyrec.backends.gpu.schedules.sizes import narrowest, power_of_two, scaled, subgroups
 from vyrec.dialects import exec, nn
@@ -20,11 +22,16 @@ SPARE_BYTES = 12288
 """Of shared memory, for small exchanges and a persistent kernel's table."""
 
 
+def is_narrow(cache: SSAValue) -> bool:
+    """Whether float16 holds its values well enough."""
+    return nn.format_of(cache) is F16 or nn.format_of(cache).is_quantised
+
+
 def suits_tensor_cores(op: Attends, gpu: Gpu) -> bool:
     depths = [nn.shape_of(keys)[-1] for keys in (op.keys, op.rope_keys, op.values) if keys is not None]
     fills_tiles = all(depth % narrowest(gpu) == 0 for depth in depths) and gpu.shared >= 32768
     is_paged = op.pages is not None or isinstance(op, nn.SparseAttentionOp)
-    return bool(gpu.matrix_rows) and is_paged and nn.format_of(op.keys) is F16 and fills_tiles
+    return bool(gpu.matrix_rows) and is_paged and is_narrow(op.keys) and fills_tiles
 
 
 def on_tensor_cores(gpu: Gpu, height: int, columns: int, *, tokens: int = 1, prefetch: int = 0) -> Tiling:
@@ -132,7 +139,7 @@ def for_attention(op: Attends, gpu: Gpu, shares_tiles: bool = True) -> Tiling:
 
 def for_scores(op: nn.IndexerScoresOp, gpu: Gpu, tasks: int = 4) -> Tiling:
     _, heads, width = nn.shape_of(op.query)
-    if gpu.matrix_rows and nn.format_of(op.keys) is F16 and width % narrowest(gpu) == 0 and gpu.shared >= 32768:
+    if gpu.matrix_rows and is_narrow(op.keys) and width % narrowest(gpu) == 0 and gpu.shared >= 32768:
         height = max(gpu.matrix_rows, MOST_QUERIES)
         return Tiling(nn.PAGE, (height,), run_tasks=tasks, ways=(subgroups(gpu, 8), 1, 1), staged=scaled(64, gpu))
     ways, columns = subgroups(gpu, 8), min(2 * gpu.lanes, nn.PAGE)
@@ -152,6 +159,13 @@ def for_expansion(op: nn.ExpandLatentsOp, gpu: Gpu) -> Tiling:
         return replace(tiling, columns=columns, rows=(rows,), task_rows=rows, occupancy=1)
     has_one_panel = gpu.has_fragment_layout and tiling.staged and tiling.columns == gpu.lanes
     return replace(tiling, columns=tiling.ways[0] * gpu.lanes) if has_one_panel else tiling
+
+
+def for_unpacking(op: nn.UnpackPagesOp, gpu: Gpu) -> Tiling:
+    """A lane has sixteen loads in flight."""
+    ways, columns = subgroups(gpu, 8), math.gcd(nn.shape_of(op.x)[-1], 4 * gpu.lanes)
+    rows = min(ways * 16 * gpu.lanes // (columns := max(columns, gpu.lanes)), nn.PAGE)
+    return Tiling(columns, (rows,), rows, ways=(ways, 1, 1))
 
 
 def for_transpose(op: nn.TransposeWeightOp, gpu: Gpu) -> Tiling:

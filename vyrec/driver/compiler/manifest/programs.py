@@ -39,6 +39,7 @@ def build_manifest(module: ModuleOp, binaries: Mapping[str, bytes] | None = None
         target=setting(module, "target"),
         precision=setting(module, "precision"),
         weights=setting(module, "weights") or None,
+        kv_cache=setting(module, "kv_cache"),
         context=context_of(module),
         checkpoint=setting(module, "checkpoint") or None,
         programs=with_shared_memory(programs, entries),

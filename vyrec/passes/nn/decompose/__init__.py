@@ -11,9 +11,9 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from vyrec.dialects import nn
-from vyrec.dialects.module import is_exact, setting
+from vyrec.dialects.module import is_exact, kv_cache_of, setting
 from vyrec.formats.catalogue import F16, F32, U32
-from vyrec.formats.encoding import Format
+from vyrec.passes.nn.decompose.caches import CacheFormats
 from vyrec.passes.nn.decompose.latent import mla, nope_mla, pooled_indexer
 from vyrec.passes.nn.decompose.layers import gqa, lm_head, mlp, moe, rotary_attention
 from vyrec.passes.nn.decompose.primitives import Primitives
@@ -40,12 +40,12 @@ DECOMPOSITIONS: dict[type[Operation], Callable[[Primitives, Any], SSAValue | tup
 
 @dataclass
 class DecomposeLayer(RewritePattern):
-    cache_format: Format
+    cache_formats: CacheFormats
     context: int = 0
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         if decomposition := DECOMPOSITIONS.get(type(op)):
-            made = decomposition(Primitives(rewriter, self.cache_format, self.context), op)
+            made = decomposition(Primitives(rewriter, self.cache_formats, self.context), op)
             result, *others = made if isinstance(made, tuple) else (made,)
             if result.type != op.results[0].type:
                 result = rewriter.replace_value_with_new_type(result, op.results[0].type)
@@ -57,5 +57,5 @@ class Decompose(ModulePass):
     name = "decompose"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        context = setting(op, "context")
-        rewrite_graphs(op, DecomposeLayer(F32 if is_exact(op) else F16, int(context) if context.isdecimal() else 0))
+        context, formats = setting(op, "context"), CacheFormats(F32 if is_exact(op) else F16, kv_cache_of(op))
+        rewrite_graphs(op, DecomposeLayer(formats, int(context) if context.isdecimal() else 0))

@@ -15,8 +15,8 @@ def rotated(p: Primitives, op: nn.SelfAttentionOp, x: SSAValue) -> SSAValue:
     """`nn.rope` takes in a norm of the heads, which then needs no dispatch of its own."""
     leading = nn.shape_of(op.angles)[-1] < nn.shape_of(x)[-1]
     if isinstance(norm := x.owner, nn.RmsNormOp) and can_vanish(x):
-        return p.rope(norm.x, op, gain=norm.gain, eps=norm.eps, leading=leading)
-    return p.rope(x, op, leading=leading)
+        return p.rope_for_scores(norm.x, op, gain=norm.gain, eps=norm.eps, leading=leading)
+    return p.rope_for_scores(x, op, leading=leading)
 
 
 def attend(p: Primitives, op: nn.SelfAttentionOp, q: SSAValue, k: SSAValue, v: SSAValue) -> SSAValue:

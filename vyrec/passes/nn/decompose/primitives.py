@@ -13,6 +13,7 @@ from vyrec.dialects.emitter import Value
 from vyrec.dialects.functions import gated
 from vyrec.dialects.syntax import Real
 from vyrec.formats.encoding import Format
+from vyrec.passes.nn.decompose.caches import CacheFormats, Rows
 from vyrec.passes.patterns import emit
 
 
@@ -21,7 +22,7 @@ class Primitives:
     """Inserts primitives before a layer, and works out their types."""
 
     rewriter: PatternRewriter
-    cache_format: Format
+    cache_formats: CacheFormats
     context: int = 0
     """The longest sequence that the module is compiled for, if it says."""
 
@@ -48,6 +49,11 @@ class Primitives:
     def rope(self, x: SSAValue, layer: Any, **named: Any) -> SSAValue:
         return self.add(nn.RopeOp, *nn.shape_of(x), x=x, angles=layer.angles, pairs=layer.pairs, **named)
 
+    def rope_for_scores(self, x: SSAValue, layer: Any, **named: Any) -> SSAValue:
+        """Of a query or a key. If the cache is quantised, each of its groups is also rotated."""
+        format = self.cache_formats.of("plain", nn.shape_of(x)[-1])
+        return self.rope(x, layer, hadamard=format.group if format.is_quantised else 1, **named)
+
     def split_heads(self, x: SSAValue, width: int) -> SSAValue:
         tokens, whole = nn.shape_of(x)
         return self.add(nn.ReshapeOp, tokens, whole // width, width, x=x)
@@ -60,7 +66,7 @@ class Primitives:
         *outer, width = nn.shape_of(x)
         return self.add(nn.SliceOp, *outer, at, x=x), self.add(nn.SliceOp, *outer, width - at, x=x, start=at)
 
-    def cached(self, x: SSAValue, layer: Any, ratio: int = 1) -> SSAValue:
+    def cached(self, x: SSAValue, layer: Any, ratio: int = 1, rows: Rows = "plain") -> SSAValue:
         """A cache, once this step's rows `x` are in it. Layers that keep the same rows get the same one."""
         for write in (use.operation for use in x.uses):
             if not (isinstance(write, nn.CacheWriteOp) and isinstance(write.cache.owner, nn.CacheOp)):
@@ -68,7 +74,7 @@ class Primitives:
             if (paging(write), write.ratio.data) == (paging(layer), ratio) and write.is_before_in_block(layer):
                 return write.result
         _, heads, width = nn.shape_of(x)
-        type = nn.Tensor.of(["cache_pages", heads, nn.rows_in_page(ratio), width], self.cache_format)
+        type = nn.Tensor.of(["cache_pages", heads, nn.rows_in_page(ratio), width], self.cache_formats.of(rows, width))
         cache = emit(self.rewriter, nn.CacheOp, type)
         return emit(self.rewriter, nn.CacheWriteOp, type, x=x, cache=cache, **paging(layer), ratio=ratio)
 
@@ -76,9 +82,8 @@ class Primitives:
         self, x: SSAValue, layer: Any, span: int, back: int, format: Format | None = None, shared: bool = False
     ) -> SSAValue:
         """A new sliding-window cache, once this step's rows `x` are in it."""
-        type = nn.Tensor.of(
-            ["cache_pages", nn.shape_of(x)[1], nn.PAGE, nn.shape_of(x)[-1]], format or self.cache_format
-        )
+        _, heads, width = nn.shape_of(x)
+        type = nn.Tensor.of(["cache_pages", heads, nn.PAGE, width], format or self.cache_formats.of("plain", width))
         cache = emit(self.rewriter, nn.CacheOp, type, sliding=(span, back), shared=shared)
         return emit(self.rewriter, nn.SlidingWriteOp, type, x=x, cache=cache, places=layer.places, slots=layer.slots)
 

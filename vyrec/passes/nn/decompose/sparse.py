@@ -46,7 +46,7 @@ def indexer(p: Primitives, op: nn.IndexerOp) -> SSAValue | tuple[SSAValue, SSAVa
         *(tokens, room),
         query=p.rope(query, op, leading=op.leading),
         weights=p.matmul(op.x, op.head_weights, precise=True),
-        keys=p.cached(op.keys, op, ratio),
+        keys=p.cached(op.keys, op, ratio, "index"),
         top_k=top_k,
         **contest,
         **paging(op),
@@ -63,8 +63,13 @@ def window_kv(p: Primitives, op: nn.WindowAttentionOp | nn.WindowRowsOp) -> SSAV
     return p.rope(p.split_heads(p.matmul(op.x, op.kv), *nn.shape_of(op.kv_gain)), op, gain=op.kv_gain, eps=op.eps)
 
 
+def in_window(p: Primitives, op: nn.WindowAttentionOp | nn.WindowRowsOp, rows: SSAValue, shared: bool) -> SSAValue:
+    format = p.cache_formats.of("window", nn.shape_of(rows)[-1])
+    return p.sliding_cache(rows, op, 1, op.window.data - 1, format, shared)
+
+
 def window_rows(p: Primitives, op: nn.WindowRowsOp) -> SSAValue:
-    p.sliding_cache(rows := window_kv(p, op), op, 1, op.window.data - 1, shared=True)
+    in_window(p, op, rows := window_kv(p, op), shared=True)
     return rows
 
 
@@ -73,10 +78,10 @@ def window_attention(p: Primitives, op: nn.WindowAttentionOp) -> SSAValue:
     query = p.rope(
         p.split_heads(p.matmul(op.query_input, op.query), width), op, eps=None if op.plain_query.data else op.eps
     )
-    recent = p.sliding_cache(window_kv(p, op), op, 1, op.window.data - 1, shared=op.shared.data)
+    recent = in_window(p, op, window_kv(p, op), shared=op.shared.data)
     rows: dict[str, Any] = in_sliding_cache(op) | {"recent": recent}
     if op.compressed is not None:
-        rows |= paging(op) | {"rows": p.cached(op.compressed, op, op.ratio.data), "chosen": op.chosen}
+        rows |= paging(op) | {"rows": p.cached(op.compressed, op, op.ratio.data, "compressed"), "chosen": op.chosen}
     settings = {"scale": op.scale, "window": op.window, "ratio": op.ratio, "block": op.block}
     attended = p.add(nn.SparseAttentionOp, *nn.shape_of(query), query=query, sinks=op.sinks, **rows, **settings)
     grouped = p.add(nn.ReshapeOp, nn.shape_of(op.x)[0], groups, group_width, x=p.rope(attended, op, back=True))

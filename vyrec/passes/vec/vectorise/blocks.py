@@ -249,9 +249,14 @@ class KernelLowering:
     def swap_pairs(self, op: loop.SwapPairsOp) -> Registers:
         def swap(item: Any) -> Index | Value:
             x = self.typed(item, op.x.type)
-            return self.item(self.e.swap_lanes(x, 1), op.x.type)
+            return self.item(self.e.swap_lanes(x, op.distance.data), op.x.type)
 
-        return self.each(self.shape(op.x.type), [op.x], swap)
+        (height, width), apart = self.shape(op.x.type), op.distance.data // self.e.lanes
+        if apart and width % (2 * apart):
+            raise CompileError(f"each subgroup must hold whole runs of {2 * op.distance.data} columns")
+        if apart:
+            return [[self.at(op.x, row, vector ^ apart) for vector in range(width)] for row in range(height)]
+        return self.each((height, width), [op.x], swap)
 
     def reduce(self, op: loop.ReduceOp) -> Registers:
         e, span, type = self.e, op.span.data, op.x.type
@@ -296,7 +301,8 @@ class KernelLowering:
     def gather(self, op: loop.GatherOp) -> Memory:
         source, indices = self.values[op.source], self.values[op.indices]
         layout = layout_of(op.result)
-        return Gathered(self.e, source.base, layout, self.sizes, source.alignment, source=source, indices=indices)
+        traits = {"permutes": source.permutes, "picks_bytes": source.picks_bytes, "source": source, "indices": indices}
+        return Gathered(self.e, source.base, layout, self.sizes, source.alignment, **traits)
 
     def local(self, op: loop.LocalOp) -> Memory:
         layout = layout_of(op.result)

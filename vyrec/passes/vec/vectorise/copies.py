@@ -70,9 +70,9 @@ def publish(shared: Value, target: Target) -> None:
 
 
 def prefetch_rows(source: Memory, rows: Sequence[Position], target: Target) -> None:
-    size = min(math.ceil(int(source.layout.shape[-1]) * source.layout.format.size), simt.MOST_PREFETCHED)
-    for row in rows if target.copies_asynchronously and "value" in source.layout.format.fields else ():
-        start = source.cells("value", row)[0].address.uniform
+    size = min((format := source.layout.format).row_bytes(source.layout.shape[-1]), simt.MOST_PREFETCHED)
+    for row in rows if target.copies_asynchronously else ():
+        start = source.cells(next(iter(format.fields)), row)[0].address.uniform
         source.e.emit(simt.PrefetchOp, None, source.base, start.wide(), size=size)
 
 

@@ -10,6 +10,7 @@ from vyrec.dialects import vec
 from vyrec.dialects.emitter import Value
 from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.formats.catalogue import ACTIVATIONS
+from vyrec.formats.kv_cache import CacheFormat
 from vyrec.passes.vec.vectorise import fp8
 from vyrec.passes.vec.vectorise.codebooks import BYTES, HALVES
 from vyrec.passes.vec.vectorise.memory import Memory, Position, Reader
@@ -45,14 +46,18 @@ class Halves:
         return self.memory.is_aligned(first, 2 * RUN) and (last - first).known == 2 * (RUN - 2)
 
     def four(self, reader: Reader, position: Position) -> list[Value]:
-        if self.memory.layout.format.has_float_quants and has_quads(self.memory, position):
-            return decoded_pairs(reader, position, 1 / self.headroom)
-        if (self.in_quads or self.memory.picks_bytes) and has_quads(self.memory, position):
+        layout, is_whole = self.memory.layout, has_quads(self.memory, position)
+        if is_whole and layout.format.has_float_quants:
+            pairs = decoded_pairs(reader, position, 1 / self.headroom)
+            return pairs if layout.panels or self.in_quads else middle_swapped(*pairs)
+        if is_whole and (self.in_quads or self.memory.picks_bytes):
             return decoded_quad(reader, position, 1 / self.headroom, self.in_quads)
+        if is_whole and isinstance(layout.format, CacheFormat):
+            return middle_swapped(*decoded_quad(reader, position, 1 / self.headroom, in_quads=True))
         at = [moved(position, self.axis, distance) for distance in range(4)]
         if self.is_ready(at[0]) and self.is_ready(at[2]):
             low, high = (reader.e.splat(reader.word("value", first)) for first in at[::2])
-            return [low & 0xFFFF | high << 16, low >> 16 | high & -0x10000] if self.in_quads else [low, high]
+            return middle_swapped(low, high) if self.in_quads else [low, high]
         x, y, z, w = (reader.value(place) * (1 / self.headroom) for place in at)
         if self.term:
             x, y, z, w = map(self.term, (x, y, z, w))
@@ -66,6 +71,11 @@ class Halves:
         low, high = (self.memory.cells("value", at)[0] for at in (first, moved(first, self.axis, 1)))
         is_word = low.size == 4 or self.memory.is_aligned(low.address, 4)
         return is_word and ((high.address - low.address) * 8 + high.shift - low.shift).known == 16
+
+
+def middle_swapped(low: Value, high: Value) -> list[Value]:
+    """The four halves of two words in the order 0, 2, 1, 3."""
+    return [low & 0xFFFF | high << 16, low >> 16 | high & -0x10000]
 
 
 def leading(value: Value) -> Value:
@@ -88,7 +98,8 @@ def has_quads(memory: Memory, position: Position) -> bool:
     format = memory.layout.format
     if not (format.is_quantised and position[-1].is_multiple_of(4)):
         return False
-    is_plain = format in ACTIVATIONS.values() and memory.is_aligned(memory.cells("codes", position)[0].address, 4)
+    in_order = format in ACTIVATIONS.values() or (isinstance(format, CacheFormat) and format.weights > 4)
+    is_plain = in_order and memory.is_aligned(memory.cells("codes", position)[0].address, 4)
     return is_plain or memory.layout.panels is not None
 
 
@@ -96,7 +107,8 @@ def decoded_quad(reader: Reader, position: Position, factor: float, in_quads: bo
     """Four values times `factor`, two in each operation. Codes become floats by a mask, with no conversion."""
     e, format = reader.e, reader.memory.layout.format
     span = 2.0 ** ((len(format.quant_range) - 1).bit_length() - 1)  # Moved to the scale, which could be subnormal.
-    flipped = 0 if reader.memory.layout.panels else format.lift  # Makes signed codes count from zero.
+    is_unsigned = reader.memory.layout.panels or format.codebook
+    flipped = 0 if is_unsigned else format.lift  # Makes signed codes count from zero.
 
     def fma(*operands: Value) -> Value:
         return e.pure(vec.FmaF16Op, e.vector(i32), *map(e.splat, operands))
@@ -117,7 +129,7 @@ def decoded_quad(reader: Reader, position: Position, factor: float, in_quads: bo
 
 
 def decoded_pairs(reader: Reader, position: Position, factor: float) -> list[Value]:
-    """Four values of FP8 codes times `factor`, in their own order."""
+    """The even and the odd bytes of a word of FP8 codes, times `factor`. In a panel, those are neighbours."""
     e, word, step = reader.e, reader.word("codes", position), reader.field("scale", position) * (factor * fp8.PAIR_UNIT)
     rest = pack_f16(step, step), e.constant(0, e.vector(i32))
     return [e.pure(vec.FmaF16Op, e.vector(i32), e.splat(fp8.as_f16(word, odd)), *rest) for odd in (False, True)]

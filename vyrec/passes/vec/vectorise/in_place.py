@@ -155,7 +155,7 @@ class RunReader(Reader):
         """One piece of four codes. In most formats they are the same bits of four neighbouring bytes."""
         head = cells[0]
         distances = [((cell.address - head.address).known, (cell.shift - head.shift).known) for cell in cells]
-        if distances == [(n, 0) for n in range(4)]:
+        if distances in ([(n, 0) for n in range(4)], [(0, 8 * n) for n in range(4)]):
             word, shift = self.load(head.address, i32), head.shift.narrow()
             if head.is_trit:
                 return trits(word, shift, HALVES) | trits(word >> 8, shift, HALVES) << 8

@@ -126,6 +126,8 @@ class Memory:
                 piece = bits
                 if len(cells) > 1 or cell.width < 8 * cell.size:
                     piece = ((bits.to(i32, signed=False) >> low) & ((1 << cell.width) - 1)) << cell.shift.narrow()
+                if cell.width < 8 * cell.size and not cell.shift.is_uniform and not self.layout.panels:
+                    cell, piece = self.fill_byte(field, cell, piece)
                 joined[cell.address.symbols, cell.address.constant].append((cell, piece, mask))
                 low += cell.width
         for parts in joined.values():
@@ -150,6 +152,14 @@ class Memory:
             raise CompileError(f"a store of {self.layout.format} {field} must fill whole bytes or words")
         own = sum(self.e.constant((1 << cell.width) - 1, i32) << cell.shift.narrow() for cell in cells)
         return Reader(self).load(cells[0].address, INTEGERS[cells[0].size], mask).to(i32, signed=False) & (own ^ -1)
+
+    def fill_byte(self, field: str, cell: Cell, bits: Value) -> tuple[Cell, Value]:
+        """Two lanes hold the nibbles of a byte. Each of them gets it whole."""
+        piece, *others = self.layout.format.fields[field].pieces
+        distance = next((n for n in range(1, self.e.lanes) if piece.byte(n) == piece.byte(0)), 0)
+        if others or piece.width != 4 or distance.bit_count() != 1:
+            raise CompileError(f"a store of {self.layout.format} {field} must fill whole bytes or words")
+        return Cell(cell.address, 1, self.e.affine(0), 8), bits | self.e.swap_lanes(bits, distance)
 
     def fill_word(self, cell: Cell, bits: Value) -> tuple[Cell, Value]:
         """Neighbouring lanes hold the parts of a word. Each of them gets it whole."""

@@ -7,8 +7,8 @@ from itertools import dropwhile
 from vyrec.dialects.buffer import Layout
 from vyrec.dialects.emitter import Value
 from vyrec.errors import CompileError
-from vyrec.formats.catalogue import ACTIVATIONS, BF16
-from vyrec.passes.vec.vectorise import float_dots, fp8_dots, integer_dots
+from vyrec.formats.catalogue import ACTIVATIONS, BF16, F32
+from vyrec.passes.vec.vectorise import cache_dots, float_dots, fp8_dots, integer_dots
 from vyrec.passes.vec.vectorise.memory import Position
 from vyrec.passes.vec.vectorise.product import Accumulators, Product, has_whole_vectors
 from vyrec.targets import Target
@@ -66,6 +66,17 @@ def suits_int8(d: Problem) -> bool:
     return has_integers and bool(d.b.mapped or d.b.panels) and is_contiguous(d.a)
 
 
+def suits_quantised_keys(d: Problem) -> bool:
+    is_rounded = d.a.format is ACTIVATIONS.get(d.b.format.group) and is_contiguous(d.a)
+    fits = cache_dots.can_transpose(d.b, d.target) and not d.b.format.has_float_quants
+    return fits and is_rounded and d.b_axis == len(d.b.shape) - 1
+
+
+def suits_quantised_values(d: Problem) -> bool:
+    fits = cache_dots.can_transpose(d.b, d.target) and d.b.format.group >= d.target.lanes
+    return fits and d.a.format is F32 and d.a.shape[-1] == d.b.shape[-2] and d.b_axis == len(d.b.shape) - 2
+
+
 def suits_bf16(d: Problem) -> bool:
     return d.a.format is d.b.format is BF16 and d.target.has_bf16_dot and is_contiguous(d.a)
 
@@ -102,6 +113,12 @@ METHODS: dict[str, Across | Along] = {
         suits=suits_int8,
         is_aligned=in_whole_blocks,
         add=lambda p, sums, target: integer_dots.by_groups(p, sums, target),
+    ),
+    "int8_keys": Across(suits_quantised_keys, cache_dots.has_whole_keys, cache_dots.with_keys),
+    "fma_values": Across(
+        suits=suits_quantised_values,
+        is_aligned=cache_dots.has_whole_values,
+        add=lambda p, sums, target: cache_dots.with_values(p, sums),
     ),
     "bf16_along_k": Along(
         suits=lambda d: suits_bf16(d) and suits_along(d),
