@@ -41,8 +41,8 @@ MODULES = {
     ".".join(path.relative_to(ROOT.parent).with_suffix("").parts).removesuffix(".__init__"): path
     for path in ROOT.rglob("*.py")
 }
-SHARED_WITH_THE_RUNTIME = ("backends", "vyrec.runtime.abi")
-"""Generated code and its caller read the same numbers."""
+SHARED_WITH_THE_RUNTIME = {("backends", "vyrec.runtime.abi"), ("backends", "vyrec.runtime.hazards")}
+"""Generated code and its caller read the same numbers, and find the same dependencies."""
 NAMES_FOR_ADAPTERS = ("vyrec.passes.nn.merge_lora.names", "vyrec.models.families")
 """Only the families know which tensor of a checkpoint is which parameter of an adapter."""
 
@@ -79,7 +79,7 @@ def test_imports_point_down(part):
     forbidden = {("vyrec", other) for other in PARTS if other not in allowed}
     found = [(own, other) for own, other in module_imports(part) if tuple(other.split(".")[:2]) in forbidden]
     found = [each for each in found if each != NAMES_FOR_ADAPTERS]
-    assert [(own, other) for own, other in found if (part, other) != SHARED_WITH_THE_RUNTIME] == []
+    assert [(own, other) for own, other in found if (part, other) not in SHARED_WITH_THE_RUNTIME] == []
 
 
 def test_no_modules_import_each_other_in_a_circle():

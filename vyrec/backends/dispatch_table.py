@@ -1,10 +1,11 @@
 """A program as rows of dispatches, which a CPU's workers walk and a GPU's host launches."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import Attribute, BlockArgument, SSAValue
 
 from vyrec.dialects import exec, vec
 from vyrec.dialects.buffer import layout_of
@@ -18,6 +19,8 @@ class Address:
     """Where the whole buffer begins in its region, or its number among the arguments."""
     offset: int
     """Of the view, in that buffer."""
+    size: int
+    """Of that buffer in the arena, where buffers share memory; elsewhere 0."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ class Row:
 
 def rows_of(program: exec.ProgramOp, kernels: Mapping[str, vec.FunctionOp], scalars: int = 0) -> Iterator[Row]:
     """A kernel takes its buffers, its sizes and so many more `scalars`."""
-    barriers = 0
+    barriers, sizes = 0, cache(lambda type: type.data.held(program.largest))
     for op in program.body.block.ops:
         barriers += isinstance(op, exec.BarrierOp)
         if not isinstance(op, exec.DispatchOp):
@@ -40,7 +43,7 @@ def rows_of(program: exec.ProgramOp, kernels: Mapping[str, vec.FunctionOp], scal
                 check_host_call(op, program)
             else:
                 check_dispatch(op, program, kernels.get(op.callee.data), scalars)
-            row = Row(op, barriers, tuple(map(address_of, op.operands)))
+            row = Row(op, barriers, tuple(address_of(buffer, sizes) for buffer in op.operands))
         except CompileError as error:
             raise CompileError(f"@{program.sym_name.data}: {error}") from None
         yield row
@@ -60,13 +63,14 @@ def check_dispatch(op: exec.DispatchOp, program: exec.ProgramOp, kernel: vec.Fun
         raise CompileError(f"@{op.callee.data} needs the size '{min(unknown)}', which is not in `bounds`")
 
 
-def address_of(buffer: SSAValue) -> Address:
+def address_of(buffer: SSAValue, size_of: Callable[[Attribute], int]) -> Address:
     root, offset = exec.root_of(buffer)
     if isinstance(root, BlockArgument):
-        return Address("arguments", root.index, offset)
+        return Address("arguments", root.index, offset, 0)
     if not isinstance(root.owner, exec.MemoryOp) or root.owner.offset is None:
         raise CompileError("a buffer has no offset; run plan-memory first")
-    return Address(region_of(root.owner), offset_of(root.owner), offset)
+    region = region_of(root.owner)
+    return Address(region, offset_of(root.owner), offset, size_of(root.type) if region == "arena" else 0)
 
 
 def region_of(memory: exec.MemoryOp) -> Literal["arena", "weights", "cache"]:

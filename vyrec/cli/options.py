@@ -105,7 +105,7 @@ SHARED = (
         metavar="N",
         help="The longest sequence. Default: what fits the model and the memory.",
     ),
-    click.option("--threads", type=click.IntRange(1, MOST_THREADS), metavar="N", help="Default: all usable cores."),
+    click.option("--threads", type=click.IntRange(1, MOST_THREADS), metavar="N", help="Default: one a physical core."),
     click.option(
         "--memory", metavar="SIZE", callback=check_size, help="The most to hold, as 48GB. Default: what is free."
     ),

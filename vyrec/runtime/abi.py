@@ -1,15 +1,17 @@
 """What generated code and the runtime agree on. Artifacts hold that code, so no name or number here may change.
 
 On a CPU, `vyrec_run(control, program, slots, workers, profile)` runs a program on the caller and on any workers
-that join. `vyrec_help(control)` joins the runs that start, and returns after about 10 ms without one.
+that join. `vyrec_help(control, worker)` joins the runs that start, and returns after about 10 ms without one.
 """
 
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 RUN_SYMBOL, HELP_SYMBOL = "vyrec_run", "vyrec_help"
-WORD = 8
-"""Bytes of each field and slot."""
+WORD, LINE = 8, 64
+"""Bytes of each field and slot, and of a cache line."""
+ANY_WORKER = -1
+"""Such a worker takes its number from the order in which they join. The caller of a run is worker 0."""
 
 # Slots: the addresses of these regions, then those of the program's arguments, then its named sizes.
 REGIONS = ("arena", "weights", "cache")
@@ -20,23 +22,32 @@ CONTROL_BYTES, CONTROL_ALIGNMENT = 512, 64
 START_BARRIER = 0
 """It counts the workers inside in its low bits, then has OPEN, then numbers the runs."""
 OPEN, RUN = 1 << 20, 1 << 21
-NEXT_CHUNK = 128
-"""The work counter, from which a worker draws its next chunk of tasks."""
-DONE = 256
-"""How many chunks are finished."""
+ORIGIN = 64
+"""Where the counters start in the next run. Code up to format 5 has its own counters at 128 and 256."""
 TABLE, SLOTS, WORKERS, PROFILE = 384, 392, 400, 408
 TRACE = 416
 """The address of a buffer of spans, or 0."""
 CANCELLED, SLICES = 424, 432
-"""A chunk is run in up to SLICES calls, or in one if that is 0. Before each, its worker looks at CANCELLED.
+"""A worker cuts its tasks into at least SLICES calls where it can, and looks at CANCELLED before each.
 
 The code of the first artifacts does not, and so finishes its run.
 """
+COUNTERS = 440
+"""The address of the memory below, which starts as zeros."""
 STOP = 448
 """Workers leave the generated code at once when it is not 0."""
 
+# Bytes of that memory: for each of the last dispatches a line that counts its finished tasks, then the queues.
+WINDOW = 32
+QUEUES = WINDOW * LINE
+NODE_START, NODE_WORKERS = 0, 8
+"""The first worker of a queue's NUMA node, and how many that has. Both are 0 where there is one node."""
+CLAIMED = LINE
+"""A word for each of the last dispatches."""
+QUEUE_BYTES = CLAIMED + WINDOW * WORD
+
 # Bytes of the buffer of spans. A span is a worker, a dispatch and two times.
-SPAN_ROOM, SPAN_COUNT, RUN_START, RUN_END, JOINED, SPANS = 0, 8, 16, 24, 32, 64
+SPAN_ROOM, SPAN_COUNT, RUN_START, RUN_END, SPANS = 0, 8, 16, 24, 64
 SPAN_BYTES = 32
 
 # A model's step, which both the runtime and a C library's generated code feed.
@@ -63,6 +74,11 @@ PAGE_POSITIONS = 64
 LOGITS, MAXIMA, BEST_LOGITS, BEST_TOKENS = "logits", "logits.maxima", "logits.best", "logits.best_tokens"
 CANDIDATE_OUTPUTS = {MAXIMA, BEST_LOGITS, BEST_TOKENS}
 """Those that `find-candidates` adds. A call that wants the best wants the maxima too, and with those the logits."""
+
+
+def counter_bytes(workers: Any) -> Any:
+    """For a count, or for a value in generated code."""
+    return QUEUES + workers * QUEUE_BYTES
 
 
 def entry_name(kernel: str) -> str:

@@ -5,8 +5,8 @@ from pkgutil import resolve_name
 from typing import Any, Protocol
 
 from vyrec.runtime.cpu import CpuDevice
+from vyrec.runtime.cpu.topology import physical_cores
 from vyrec.runtime.device import Device
-from vyrec.runtime.machine import usable_cores
 from vyrec.targets import Target, backend_of
 from vyrec.targets.table import Backend
 
@@ -60,4 +60,4 @@ def open_device(
 ) -> Device:
     """`threads` and `memory` are for a CPU or a GPU's host. `wanted` picks a GPU by its number or part of its name."""
     opener: Opener = resolve_name(backend_of(target).open_device)
-    return opener(target, CpuDevice(threads or usable_cores(), memory, quota), wanted, gpu_memory)
+    return opener(target, CpuDevice(threads or physical_cores(), memory, quota), wanted, gpu_memory)

@@ -19,7 +19,7 @@ class Call(NamedTuple):
     ticks: int
     """Its length by the device's clock, or 0 from code that records nothing."""
     spans: np.ndarray
-    """Rows of worker, dispatch, start and end, in ticks since the run began. Workers count as they join."""
+    """Rows of worker, dispatch, start and end, in ticks since the run began."""
 
 
 @dataclass

@@ -4,9 +4,9 @@
 !r = !exec.buffer<[outputs], u32>
 !l = !exec.buffer<[outputs, 77], f32>
 
-// The runtime's entry is no longer exported.
+// The runtime's entries are no longer exported.
 // CHECK: vec.function @vyrec_run (
-// CHECK-NOT: @vyrec_help
+// CHECK: vec.function @vyrec_help (
 
 // The check runs on any CPU, and reads XCR0 only where CPUID says that it can.
 // CHECK-LABEL: vec.function @tiny_check_cpu {role = "entry", baseline = true}

@@ -48,3 +48,16 @@ exec.program @planned_buffers_may_be_one {inputs = ["x"], outputs = []} (%x: !b)
   exec.dispatch @k[%x][%second]
   exec.barrier
 }
+
+// CHECK-LABEL: @the_longer_chain_starts_first
+// CHECK: exec.dispatch @k[%x][%h]
+// CHECK-NEXT: exec.dispatch @k[%x][%z]
+// CHECK-NEXT: exec.barrier
+exec.program @the_longer_chain_starts_first {inputs = ["x"], outputs = ["y", "z"]} (%x: !b, %y: !b, %z: !b) {
+  %h = exec.alloc : !b
+  exec.dispatch @k[%x][%z]
+  exec.barrier
+  exec.dispatch @k[%x][%h]
+  exec.barrier
+  exec.dispatch @k[%h][%y]
+}

@@ -21,7 +21,7 @@ from vyrec.dialects.exec.loader import Input, LoaderOp, inputs_of, loader_of, ro
 from vyrec.dialects.exec.memory import AllocOp, CacheOp, ConstantOp, MemoryOp, ViewOp, WeightOp, is_scratch, root_of
 from vyrec.dialects.exec.program import BarrierOp, DispatchOp, ProgramOp, dispatches_on
 from vyrec.dialects.exec.schedule import Schedule, Tiling
-from vyrec.dialects.exec.summary import SUMMARY, KernelSummary, Summary, check_summary, summary_of
+from vyrec.dialects.exec.summary import STREAMS, SUMMARY, KernelSummary, Summary, check_summary, summary_of
 from vyrec.dialects.syntax import ops_in
 
 Exec = Dialect("exec", ops_in(globals()), [Buffer, Input, Schedule, Summary])

@@ -74,7 +74,10 @@ class DispatchOp(Op):
 
 @irdl_op_definition
 class BarrierOp(Op):
-    """Waits until every earlier dispatch has finished."""
+    """Orders the dispatches after it behind those before it.
+
+    A CPU and CUDA's persistent kernel wait only where two of them share memory that one writes.
+    """
 
     name = "exec.barrier"
 

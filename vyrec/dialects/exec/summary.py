@@ -16,7 +16,8 @@ from vyrec.dialects.syntax import Op, parse_literal, print_literal
 from vyrec.errors import CompileError
 
 T = TypeVar("T")
-SUMMARY = "summary"
+SUMMARY, STREAMS = "summary", "streams"
+"""Attributes that a kernel keeps when it becomes a function. `partition-weights` writes the second."""
 DescribesItself = nn.NnOp | FetchOp | FetchRowsOp
 
 

@@ -26,6 +26,7 @@ from vyrec.driver.terminal import notify
 from vyrec.errors import ArtifactError, CheckpointError, ConfigError
 from vyrec.runtime import machine
 from vyrec.runtime.budget import Budget, plan_budget
+from vyrec.runtime.cpu.topology import physical_cores
 from vyrec.runtime.machine import show_bytes
 from vyrec.runtime.manifest import Entry, Manifest
 from vyrec.runtime.ranks.ring import Ring, ending_together, gathered, mpi
@@ -126,7 +127,7 @@ def own_resources(options: Options, comm: "MPI.Comm") -> tuple[Options, int | No
     affinities, memories = zip(*gathered(local, (cores, machine.available_memory())), strict=True)
     if local.rank == 0 and not options.threads and 2 * len(set().union(*affinities)) < (os.cpu_count() or 0):
         notify("the ranks are bound to few of this host's cores. To use all, give mpirun --bind-to none.")
-    threads = options.threads or max(machine.usable_cores() // sum(not cores.isdisjoint(o) for o in affinities), 1)
+    threads = options.threads or max(physical_cores() // sum(not cores.isdisjoint(o) for o in affinities), 1)
     options = replace(options, threads=threads)
     if adapter := adapter_for(options, local.rank):
         options = replace(options, device=str(adapter.number))

@@ -1,7 +1,8 @@
 """Start each dispatch in the earliest phase that its buffers allow, and keep only the barrier that ends each phase.
 
 One that reads no matrix and has time to spare waits for a phase that does, which hides its latency. One whose
-data a prefetch asks for does not move up, so that the disk has time.
+data a prefetch asks for does not move up, so that the disk has time. Where workers take dispatches in order, a phase
+starts with those that have the longest chain of others behind them.
 """
 
 from collections import defaultdict
@@ -17,6 +18,7 @@ from xdsl.passes import ModulePass
 from vyrec.dialects import exec
 from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.shortcuts import operands_of, ops_of
+from vyrec.passes.target import target_of
 
 
 def can_both_run(first: exec.DispatchOp, second: exec.DispatchOp) -> bool:
@@ -42,7 +44,7 @@ def streams_weights(dispatch: exec.DispatchOp) -> bool:
     return any(layout_of(buffer).panels for buffer in dispatch.reads)
 
 
-def phases_of(dispatches: Iterable[exec.DispatchOp]) -> list[list[exec.DispatchOp]]:
+def phases_of(dispatches: Iterable[exec.DispatchOp], urgent_first: bool) -> list[list[exec.DispatchOp]]:
     waits_for, phase_of = predecessors(dispatches), dict[exec.DispatchOp, int]()
     long_work = defaultdict[int, list[exec.DispatchOp]](list)
     prefetches = dict[SSAValue, exec.DispatchOp]()
@@ -55,17 +57,18 @@ def phases_of(dispatches: Iterable[exec.DispatchOp]) -> list[list[exec.DispatchO
         phase_of[dispatch] = phase
         if streams_weights(dispatch):
             long_work[phase_of[dispatch]].append(dispatch)
-    deadlines = dict[exec.DispatchOp, int]()
+    deadlines, chains = dict[exec.DispatchOp, int](), defaultdict[exec.DispatchOp, int](int)
     for dispatch, earlier in reversed(waits_for.items()):
         spare = range(phase_of[dispatch], deadlines.get(dispatch, 0))
         hiding = (phase for phase in spare if any(can_both_run(dispatch, other) for other in long_work[phase]))
         phase_of[dispatch] = next(hiding, phase_of[dispatch])
         for other in earlier:
             deadlines[other] = min(deadlines.get(other, phase_of[dispatch]), phase_of[dispatch])
+            chains[other] = max(chains[other], chains[dispatch] + urgent_first)
     phases = defaultdict[int, list[exec.DispatchOp]](list)
     for dispatch, phase in phase_of.items():
         phases[phase].append(dispatch)
-    return [phases[phase] for phase in sorted(phases)]
+    return [sorted(phases[phase], key=lambda dispatch: -chains[dispatch]) for phase in sorted(phases)]
 
 
 def hazards_are_visible(op: Operation) -> bool:
@@ -75,7 +78,7 @@ def hazards_are_visible(op: Operation) -> bool:
     return isinstance(op, exec.MemoryOp | exec.ViewOp | exec.DispatchOp | exec.BarrierOp)
 
 
-def overlap(body: Block) -> None:
+def overlap(body: Block, urgent_first: bool) -> None:
     moved = set[Operation]()
 
     def move_to_end(op: Operation) -> None:
@@ -87,7 +90,7 @@ def overlap(body: Block) -> None:
         moved.add(op)
 
     ops = ops_of(body)
-    for phase in phases_of(op for op in ops if isinstance(op, exec.DispatchOp)):
+    for phase in phases_of((op for op in ops if isinstance(op, exec.DispatchOp)), urgent_first):
         for dispatch in phase:
             move_to_end(dispatch)
         body.add_op(exec.BarrierOp.of(None))
@@ -105,4 +108,4 @@ class OverlapDispatches(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for program in op.ops:
             if isinstance(program, exec.ProgramOp) and all(map(hazards_are_visible, program.body.block.ops)):
-                overlap(program.body.block)
+                overlap(program.body.block, target_of(op).runs_task_ranges)

@@ -9,7 +9,7 @@ from vyrec.runtime.abi import HELP_SYMBOL, RUN_SYMBOL
 
 # ctypes releases the GIL for the length of each call.
 Run = CFUNCTYPE(c_int64, c_void_p, c_int64, c_void_p, c_int64, c_void_p)
-Help = CFUNCTYPE(c_int64, c_void_p)
+Help = CFUNCTYPE(c_int64, c_void_p, c_int64)
 
 
 class Code:

@@ -15,6 +15,7 @@ from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.cpu.code import Code
 from vyrec.runtime.cpu.mapped import MappedFiles, loader_inputs
 from vyrec.runtime.cpu.memory import GrowingMemory, address_of, allocate
+from vyrec.runtime.cpu.numa import slice_across
 from vyrec.runtime.cpu.spans import SpanBuffer
 from vyrec.runtime.cpu.workers import Workers
 from vyrec.runtime.device import Progress
@@ -53,6 +54,7 @@ class CpuExecutable:
 
     def load_weights(self, source: WeightSource, programs: Mapping[str, Entry], progress: Progress | None) -> None:
         source.check(self.entry.weights)
+        slice_across(self._workers.nodes, self._weights, self.entry.weights)
         names = {weight.loader for weight in self.entry.weights if weight.loader}
         loaders = {name: CpuExecutable(programs[name], self._workers) for name in names}
         for weight in (weight for weight in self.entry.weights if weight.mapped):

@@ -2,11 +2,12 @@
 
 import mmap
 from contextlib import suppress
-from ctypes import addressof, c_char
+from ctypes import addressof, c_char, c_size_t, c_void_p
 
 import numpy as np
 
 from vyrec.errors import ConfigError
+from vyrec.formats.open_files import libc
 from vyrec.runtime.machine import show_bytes
 
 HUGE_PAGE = 2 << 20
@@ -42,6 +43,12 @@ def allocate(size: int) -> np.ndarray:
     memory = np.frombuffer(reserve(size + HUGE_PAGE), np.uint8)
     start = -address_of(memory) % HUGE_PAGE
     return memory[start : start + size]
+
+
+def use_small_pages(memory: np.ndarray) -> None:
+    """For the pages that it lies in, if they are untouched. A kernel without huge pages refuses, to the same effect."""
+    lead = address_of(memory) % mmap.PAGESIZE
+    libc.madvise(c_void_p(address_of(memory) - lead), c_size_t(lead + memory.nbytes), mmap.MADV_NOHUGEPAGE)
 
 
 class GrowingMemory:

@@ -1,4 +1,4 @@
-"""The buffer in which the generated workers note each chunk of tasks that they run."""
+"""The buffer in which the generated workers note the tasks that they run from each queue."""
 
 import numpy as np
 

@@ -1,7 +1,7 @@
 """The thread pool. Its workers spin in generated code between close runs, and otherwise sleep here."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from ctypes import Array, c_int64
 from threading import Condition, Thread
@@ -13,33 +13,43 @@ from vyrec.runtime import abi
 from vyrec.runtime.cpu.code import Code
 from vyrec.runtime.cpu.interrupts import call_interruptibly
 from vyrec.runtime.cpu.memory import address_of
+from vyrec.runtime.cpu.topology import Node, nodes_for
 from vyrec.runtime.forks import SHARED
 from vyrec.runtime.relinking import Linked, swapping
 
-SLICES = 32
-"""Of each chunk of a long run, between which it can be cancelled."""
+SLICES = 128
+"""Of each worker's share of a dispatch in a long run, between which it can be cancelled."""
 
 
 class Pool:
     """What the threads share. It does not refer to `Workers`, so they keep no model alive."""
 
-    def __init__(self, code: Code) -> None:
-        self.code = code
-        memory = np.zeros(abi.CONTROL_BYTES + abi.CONTROL_ALIGNMENT, np.uint8)
+    def __init__(self, code: Code, count: int, nodes: Sequence[Node]) -> None:
+        self.code, size = code, abi.CONTROL_BYTES + abi.counter_bytes(count)
+        memory = np.zeros(size + abi.CONTROL_ALIGNMENT, np.uint8)
         start = -address_of(memory) % abi.CONTROL_ALIGNMENT
-        self._fields = memory[start:][: abi.CONTROL_BYTES].view(np.int64)
+        self._fields = memory[start:][:size].view(np.int64)
         self.control = address_of(self._fields)
+        self.set(abi.COUNTERS, self.control + abi.CONTROL_BYTES)
+        for node in nodes:
+            for worker in node.workers:
+                queue = abi.CONTROL_BYTES + abi.counter_bytes(worker)
+                self.set(queue + abi.NODE_START, node.workers.start)
+                self.set(queue + abi.NODE_WORKERS, len(node.workers))
+        self._at_rest = self._fields.copy()
         self.changed = Condition()
         self.running = self.dismissed = False
         SHARED.add(self)
 
-    def serve(self) -> None:
+    def serve(self, worker: int, node: Node | None) -> None:
+        if node:
+            node.enter()
         while True:
             with self.changed:
                 self.changed.wait_for(lambda: self.running or self.dismissed)
             if self.dismissed:
                 return
-            self.code.help(self.control)
+            self.code.help(self.control, worker)
 
     def set(self, field: int, value: int) -> None:
         self._fields[field // abi.WORD] = value
@@ -51,7 +61,7 @@ class Pool:
             self.changed.notify_all()
 
     def _forget_threads(self) -> None:
-        self._fields[:] = 0
+        self._fields[:] = self._at_rest
         self.changed = Condition()
 
 
@@ -59,11 +69,13 @@ class Workers:
     """`count` threads, of which the caller is one. They do one run at a time."""
 
     def __init__(self, code: Code, count: int) -> None:
-        self._pool, self._count = Pool(code), count
+        self.nodes = nodes_for(count)
+        self._pool, self._count = Pool(code, count, self.nodes), count
         self._dismiss = weakref.finalize(self, self._pool.dismiss)
         self._threads: list[Thread] = []
         for number in range(1, count):
-            thread = Thread(target=self._pool.serve, name=f"vyrec-worker-{number}", daemon=True)
+            node = next((node for node in self.nodes if number in node.workers), None)
+            thread = Thread(target=self._pool.serve, args=(number, node), name=f"vyrec-worker-{number}", daemon=True)
             try:
                 thread.start()
             except RuntimeError:

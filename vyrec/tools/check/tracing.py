@@ -15,7 +15,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from vyrec.backends.cpu import generate_workers
+from vyrec.backends.cpu.generate_workers.emitting import function
+from vyrec.backends.cpu.generate_workers.table import choose_table, table_of
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, Layout, aligned, layout_of
 from vyrec.driver.compiler.manifest.launches import condition_of, functions_of, offset_of
@@ -216,7 +217,7 @@ def add_programs(module: ModuleOp, programs: list[exec.ProgramOp]) -> None:
     functions = functions_of(module)
     if entry := functions.get("vyrec_run"):
         kernels = {name: function for name, function in functions.items() if function.role.data == "kernel"}
-        tables = [generate_workers.table_of(program, kernels) for program in programs]
-        e = generate_workers.function(*entry.body.block.arg_types)
-        generate_workers.choose_table(e, e.arguments[0], e.arguments[1], tables, first)
+        tables = [table_of(program, kernels) for program in programs]
+        e = function(*entry.body.block.arg_types)
+        choose_table(e, e.arguments[0], e.arguments[1], tables, first)
         Rewriter.inline_block(e.root, InsertPoint.at_start(entry.body.block), entry.body.block.args)

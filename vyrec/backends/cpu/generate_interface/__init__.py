@@ -34,10 +34,9 @@ class GenerateInterface(ModulePass):
             return
         configure(op, prefix=self.prefix, identity=self.identity or None)
         interface, known = describe_interface(op), symbols(op)
-        if not known.keys() >= {"vyrec_run", "vyrec_help"}:
+        if "vyrec_run" not in known or not isinstance(pool := known.get("vyrec_help"), vec.FunctionOp):
             raise CompileError("the module needs @vyrec_run and @vyrec_help; run generate-workers first")
-        op.body.block.erase_op(known.pop("vyrec_help"))
-        functions = functions_of(interface)
+        functions = functions_of(interface, pool)
         if taken := sorted(known.keys() & {function.sym_name.data for function in functions}):
             raise CompileError(f"the module already has a @{taken[0]}. Choose another prefix.")
         for function in known.values():

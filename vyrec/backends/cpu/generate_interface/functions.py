@@ -14,9 +14,10 @@ from vyrec.backends.cpu.generate_interface.features import conditions
 from vyrec.backends.cpu.generate_interface.feeding import all_finite, feed, feed_outputs, one_step, truncate
 from vyrec.backends.cpu.generate_interface.interface import Interface, Status
 from vyrec.backends.cpu.generate_interface.listings import listings
-from vyrec.backends.cpu.generate_workers import FIRST_ARGUMENT, STOP, function, help_out
+from vyrec.backends.cpu.generate_workers.emitting import function
 from vyrec.dialects import vec
 from vyrec.dialects.emitter import Variable
+from vyrec.runtime.abi import ANY_WORKER, COUNTERS, FIRST_ARGUMENT, STOP, counter_bytes
 
 
 def check_cpu(model: Interface) -> vec.FunctionOp:
@@ -60,6 +61,9 @@ def init(model: Interface) -> vec.FunctionOp:
                 e.store((row + model.paging.window_size).to(i32), engine, row * 4, plus=offsets["places"])
         for page in e.loop(0, model.pages):
             e.store(model.paging.full_attention_page(page).to(i32), engine, page * 4, plus=offsets["pages"])
+        for word in e.loop(0, counter_bytes(threads) // 8):
+            e.store(e.scalar(0), engine, word * 8, plus=offsets["counters"])
+        e.store(address + offsets["counters"], engine, COUNTERS)
         e.store(threads, engine, at.THREADS)
         e.store(e.scalar(model.tag), engine, at.ENGINE_TAG)
     return export(e, model, "init", checks.result.value)
@@ -92,7 +96,13 @@ def length(model: Interface) -> vec.FunctionOp:
     return export(e, model, "length", checks.result.value)
 
 
-def functions_of(model: Interface) -> list[vec.FunctionOp]:
+def help_out(model: Interface, pool: vec.FunctionOp) -> vec.FunctionOp:
+    """An engine starts with the workers' control block. The `pool` of older `vec` text takes no worker's number."""
+    e = function(vec.pointer)
+    arguments = [*e.arguments, e.scalar(ANY_WORKER)][: len(pool.body.block.args)]
+    return e.finish(f"{model.prefix}_help", e.call(pool.sym_name.data, *arguments), role="entry")
+
+
+def functions_of(model: Interface, pool: vec.FunctionOp) -> list[vec.FunctionOp]:
     exported = [build(model) for build in (check_cpu, init, stop, start, length, truncate, feed_outputs, feed)]
-    # An engine starts with the workers' control block, so a worker needs no more than it does under Python.
-    return [all_finite(), one_step(model), *exported, *listings(model), help_out(f"{model.prefix}_help")]
+    return [all_finite(), one_step(model), *exported, *listings(model), help_out(model, pool)]

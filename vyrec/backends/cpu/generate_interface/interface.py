@@ -10,7 +10,6 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.backends.cpu.generate_interface.paging import Paging
-from vyrec.backends.cpu.generate_workers import FIRST_ARGUMENT
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.module import setting
@@ -19,7 +18,7 @@ from vyrec.passes.exec.pages import has_only_windows
 from vyrec.passes.exec.plan_memory import largest_size
 from vyrec.passes.exec.skip_outputs import WANTS
 from vyrec.passes.target import target_of
-from vyrec.runtime.abi import INPUTS, REMAINING, SLOT_ENTRIES, STATE_INPUTS, SlidingCache
+from vyrec.runtime.abi import FIRST_ARGUMENT, INPUTS, REMAINING, SLOT_ENTRIES, STATE_INPUTS, SlidingCache, counter_bytes
 from vyrec.targets import Cpu
 
 ALIGNMENT = 64
@@ -150,14 +149,19 @@ class Interface:
 
     @property
     def offsets(self) -> dict[str, int]:
-        """Where the step's inputs, room for unwanted outputs and the arena lie in an engine, and its end."""
+        """Where the step's inputs, the counters, unwanted outputs and the arena lie in an engine, and its end."""
         sizes = dict.fromkeys(self.inputs, 4 * self.step_tokens) | {"pages": 4 * self.pages}
         sizes |= dict.fromkeys(
             map(self.slots_of, self.sliding_caches), 4 * (self.paging.window_size + self.step_tokens)
         )
         sizes |= {"state_pages": 2 * 4 * self.state_pages} if self.state_pages else {}
         sizes |= {f"unwanted {output.name}": output.row_bytes * self.step_tokens for output in self.outputs}
-        sizes |= {"unwanted": 4 * self.vocabulary, "arena": self.arena_bytes, "end": 0}
+        sizes |= {
+            "counters": counter_bytes(MOST_THREADS),
+            "unwanted": 4 * self.vocabulary,
+            "arena": self.arena_bytes,
+            "end": 0,
+        }
         slots = 8 * (FIRST_ARGUMENT + self.arguments + len(self.sizes))
         offsets, offset = {}, SLOTS + slots + -slots % ALIGNMENT
         for name, size in sizes.items():

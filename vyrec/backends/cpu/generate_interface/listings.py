@@ -8,7 +8,7 @@ from vyrec.backends.cpu.generate_interface.emitting import (
     export,
 )
 from vyrec.backends.cpu.generate_interface.interface import MESSAGES, Interface, Status
-from vyrec.backends.cpu.generate_workers import function
+from vyrec.backends.cpu.generate_workers.emitting import function
 from vyrec.dialects import vec
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from xdsl.dialects.builtin import IntegerType, ModuleOp
 from xdsl.ir import SSAValue
 
-from vyrec.backends.dispatch_table import Address, offset_of, region_of, rows_of
+from vyrec.backends.dispatch_table import offset_of, region_of, rows_of
 from vyrec.backends.gpu.workgroups import place_locals
 from vyrec.dialects import alu, exec, simt, vec
 from vyrec.dialects.buffer import layout_of
@@ -62,15 +62,11 @@ def expression_of(value: SSAValue, function: vec.FunctionOp) -> SizeExpression:
 
 
 def describe_launches(program: exec.ProgramOp, functions: Mapping[str, vec.FunctionOp]) -> Iterator[Launch]:
-    def operand(address: Address, buffer: SSAValue) -> Operand:
-        size = layout_of(exec.root_of(buffer)[0]).held(program.largest) if address.region == "arena" else 0
-        return Operand(address.region, address.start, address.offset, size)
-
     for row in rows_of(program, functions):
         yield Launch(
             kernel=row.op.callee.data,
             phase=row.barriers,
-            operands=tuple(map(operand, row.buffers, row.op.operands)),
+            operands=tuple(Operand(at.region, at.start, at.offset, at.size) for at in row.buffers),
             condition=condition_of(row.op),
             on_host=bool(row.op.host_rows.data),
             written=len(row.op.writes),

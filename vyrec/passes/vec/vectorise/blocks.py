@@ -83,8 +83,8 @@ class KernelLowering:
         settings["occupancy"] = self.occupancy
         function = self.e.finish(self.kernel.sym_name.data, self.tasks.value(), **settings)
         function.attributes["buffers"] = ArrayAttr(self.kernel.body.block.arg_types)  # To run it alone.
-        if summary := self.kernel.attributes.get(exec.SUMMARY):
-            function.attributes[exec.SUMMARY] = summary
+        for name in (name for name in (exec.SUMMARY, exec.STREAMS) if name in self.kernel.attributes):
+            function.attributes[name] = self.kernel.attributes[name]
         return function
 
     def lower_all(self, block: Block) -> None:
