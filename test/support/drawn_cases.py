@@ -31,6 +31,8 @@ class Case:
     """For each of two sequences, where its feeds end."""
     spreads: bool
     """Whether each buffer gets guards of its own. If not, buffers share the arena as usual, and only that has them."""
+    draws_schedules: bool = False
+    """Whether kernels get schedules from their spaces, in place of the defaults."""
 
     def write(self, folder):
         """The model, and one with equal values for the reference."""
@@ -127,7 +129,7 @@ def draw_split(draw, length):
 
 
 def draw_case(seed, targets):
-    """The target is drawn last, so a case is the same model for any `targets`."""
+    """The target is drawn late, so a case is the same model for any `targets`."""
     draw = Random(seed)
     variant = draw.choice([*VARIANTS, "v4", "v4", "v3.2"])
     container = draw.choice(["gguf", "gguf", "gguf", "hub", "scaled" if variant in ("v3", "v3.2") else "gguf"])
@@ -150,4 +152,4 @@ def draw_case(seed, targets):
     if (own := Random(f"kv_cache {seed}")).random() < 0.3:
         options["kv_cache"] = "q8_0"
         sizes |= in_whole_blocks(sizes, own.choice([1, 4, 16, 64, 64]))
-    return Case(seed, variant, container, format, sizes, options, tokens, splits, spreads)
+    return Case(seed, variant, container, format, sizes, options, tokens, splits, spreads, draw.random() < 0.4)

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import vyrec
+from support.drawn_schedules import draw_schedules
 from support.emulation import emulate
 from support.guard_pages import guard
 from support.logits import reference_logits
@@ -39,6 +40,13 @@ def logits_of(model, case):
 
 def check_case(case, folder):
     print(replace(case, tokens=len(case.tokens)))
+    with pytest.MonkeyPatch.context() as patch:
+        if case.draws_schedules:
+            draw_schedules(patch, case.seed)
+        compare(case, folder)
+
+
+def compare(case, folder):
     (source, plain), target = case.write(folder), case.options["target"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VYREC_CACHE", str(folder / "cache"))

@@ -1,8 +1,8 @@
 """Chooses which of a kernel's schedules to time next, by Thompson sampling from a model that is linear in its knobs."""
 
 import math
-from collections.abc import Iterator
-from itertools import combinations
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -14,12 +14,11 @@ PRIOR, NOISE, CLIPPED = 0.06, 0.04, 0.25
 
 class Explorer:
     def __init__(self, tunable: Tunable, random: np.random.Generator) -> None:
-        self._tunable, self._random = tunable, random
-        self._values = [(name, value) for name, values in tunable.space.knobs.items() for value in values[1:]]
+        self._tunable, self._random, self._knobs = tunable, random, tunable.space.knobs
+        self._values = [(name, value) for name, values in self._knobs.items() for value in values[1:]]
         self._tried: set[object] = {tunable.defaults, None}
-        self._timed: list[tuple[Settings, float]] = []
-        self._judged: list[Settings] = []
-        self._rejected: list[Settings] = []
+        self._timed, self._judged, self._rejected = list[Settings](), list[Settings](), list[Settings]()
+        self._features, self._logs = np.zeros((0, len(self._values))), np.zeros(0)
         self.is_exhausted = not self._values
 
     @property
@@ -29,9 +28,9 @@ class Explorer:
     def propose(self) -> Settings | None:
         """An untried schedule, at most two knobs away from the best so far."""
         mean, covariance = self._posterior()
-        effects = dict(zip(self._values, self._random.multivariate_normal(mean, covariance), strict=True))
-        for centre in [*(settings for settings, _ in self._ranking()), {}]:
-            for settings in sorted(self._near(centre), key=lambda each: sum(map(effects.__getitem__, each.items()))):
+        drawn = mean + np.linalg.cholesky(covariance) @ self._random.standard_normal(len(mean))
+        for centre in [*(settings for settings, _ in self._ranking(mean)), {}]:
+            for settings in self._near(centre, dict(zip(self._values, drawn, strict=True))):
                 if (tilings := self._tunable.tilings(settings)) not in self._tried:
                     self._tried.add(tilings)
                     return settings
@@ -40,35 +39,36 @@ class Explorer:
 
     def record(self, settings: Settings, ratio: float) -> None:
         """Of its time to the default's."""
-        self._timed.append((settings, min(math.log(ratio), CLIPPED)))
+        self._timed.append(settings)
+        self._features = np.vstack([self._features, [settings.get(name) == value for name, value in self._values]])
+        self._logs = np.append(self._logs, min(math.log(ratio), CLIPPED))
 
     def finalists(self) -> list[tuple[Settings, float]]:
         """Those that seem to gain and are not judged yet, best first, with the share of its time that they save."""
-        return [(settings, -math.expm1(log)) for settings, log in self._ranking() if settings not in self._judged]
+        ranking = self._ranking(self._posterior()[0])
+        return [(settings, -math.expm1(log)) for settings, log in ranking if settings not in self._judged]
 
     def judge(self, settings: Settings, is_rejected: bool) -> None:
         self._judged.append(settings)
         self._rejected += [settings] * is_rejected
 
-    def _ranking(self) -> list[tuple[Settings, float]]:
+    def _ranking(self, effects: np.ndarray) -> list[tuple[Settings, float]]:
         """One timing is noisy, so the model's opinion counts for a third."""
-        mean, _ = self._posterior()
-        logs = ((settings, (2 * log + self._features(settings) @ mean) / 3) for settings, log in self._timed)
-        return sorted(
-            (each for each in logs if each[1] < 0 and each[0] not in self._rejected), key=lambda each: each[1]
-        )
-
-    def _features(self, settings: Settings) -> np.ndarray:
-        return np.array([settings.get(name) == value for name, value in self._values], float)
+        logs = (2 * self._logs + self._features @ effects) / 3
+        gaining = ((self._timed[number], logs[number]) for number in logs.argsort()[: (logs < 0).sum()])
+        return [each for each in gaining if each[0] not in self._rejected]
 
     def _posterior(self) -> tuple[np.ndarray, np.ndarray]:
-        features = np.reshape([self._features(settings) for settings, _ in self._timed], (-1, len(self._values)))
+        features = self._features
         covariance = np.linalg.inv(features.T @ features / NOISE**2 + np.eye(len(self._values)) / PRIOR**2)
-        return covariance @ features.T @ np.array([log for _, log in self._timed]) / NOISE**2, covariance
+        return covariance @ features.T @ self._logs / NOISE**2, covariance
 
-    def _near(self, centre: Settings) -> Iterator[Settings]:
-        knobs = self._tunable.space.knobs
-        turns = [(name, value) for name, values in knobs.items() for value in values]
-        for first, second in combinations(turns, 2):
-            moved = {**centre, **dict([first, second])}
-            yield {name: moved[name] for name, values in knobs.items() if moved.get(name, values[0]) != values[0]}
+    def _near(self, centre: Settings, effects: Mapping[tuple[str, Any], float]) -> Iterator[Settings]:
+        """With two knobs set anew, the most promising first."""
+        turns = [(name, value) for name, values in self._knobs.items() for value in values]
+        changes = np.array([effects.get(turn, 0) - effects.get((turn[0], centre.get(turn[0])), 0) for turn in turns])
+        for pair in np.add.outer(changes, changes).argsort(axis=None):
+            first, second = (turns[number] for number in divmod(pair, len(turns)))
+            if first[0] != second[0] or first == second and len(self._knobs) == 1:
+                moved = {**centre, **dict([first, second])}
+                yield {name: moved[name] for name, own in self._knobs.items() if moved.get(name, own[0]) != own[0]}

@@ -47,8 +47,9 @@ def dispatches_of(tunables: Sequence[Tunable], manifest: Manifest) -> np.ndarray
     return np.array([each.on_host == on_host and each.kernel in names for each in step_of(manifest).dispatches])
 
 
-def hot_kernels(tunables: Sequence[Tunable], manifest: Manifest, profiles: Profiles) -> Iterator[HotKernel]:
-    random = np.random.default_rng()
+def hot_kernels(
+    tunables: Sequence[Tunable], manifest: Manifest, profiles: Profiles, random: np.random.Generator
+) -> Iterator[HotKernel]:
     for key in dict.fromkeys(tunable.key for tunable in tunables):
         equal = [tunable for tunable in tunables if tunable.key == key]
         own = affected = dispatches_of(equal, manifest)
@@ -60,11 +61,11 @@ def hot_kernels(tunables: Sequence[Tunable], manifest: Manifest, profiles: Profi
 
 
 def covering(kernels: Sequence[HotKernel]) -> list[Workload]:
-    """Few workloads that run each kernel in decode and in prefill. Attention shows only with tokens cached."""
+    """Few workloads that run each kernel at each scale. Attention shows only with tokens cached."""
     chosen = list[Workload]()
     for kernel in sorted(kernels, key=lambda kernel: -kernel.importance):
-        for is_small in (True, False):
-            own = [each for each in kernel.shares if (each.tokens <= SMALL_BATCH) == is_small]
-            if own and not {*own} & {*chosen}:
-                chosen.append(max(own, key=lambda each: (each.depth, each.weight)))
+        for scale in sorted({each.scale for each in kernel.shares}):
+            if not any(each.scale == scale and each in kernel.shares for each in chosen):
+                own = (each for each in kernel.shares if each.scale == scale)
+                chosen.append(max(own, key=lambda each: (each.depth, each.weight, each.tokens == scale)))
     return chosen

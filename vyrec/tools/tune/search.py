@@ -30,6 +30,8 @@ RACE_SHARE = 1 / 25
 """Of the budget, which a race takes if its fewest pairs need less."""
 LEAST_GAIN, NEGLIGIBLE = 0.001, 0.003
 """Shares of a step: what one schedule must gain and may lose, and what all together must and may."""
+PARDONED = 0.15
+"""A loss at one size, in one timing, that may be noise."""
 
 Race = Mapping[Workload, Mapping[Trial, list[Timing]]]
 
@@ -69,10 +71,11 @@ class Search:
         budget: Budget,
         outcome: Outcome,
         keep: Callable[[Choices], object],
+        random: np.random.Generator | None = None,
     ) -> None:
         """`keep` is given the choices whenever they change."""
         self.testbed, self.compilers, self.budget, self.outcome, self.keep = testbed, compilers, budget, outcome, keep
-        self.tunables, self.best = tunables, testbed.untuned
+        self.tunables, self.best, self.random = tunables, testbed.untuned, random or np.random.default_rng()
         self.costs, self.compile_seconds = dict[Workload, float](), 0.0
         """Of timing each workload once, and of the last compile."""
 
@@ -80,7 +83,7 @@ class Search:
         """`stored` may come from another model, so it must prove itself too."""
         profiles = {each: self.time(self.testbed.untuned, each, True).dispatches for each in self.testbed.workloads}
         self.outcome.speeds = self.speeds_in(self.race([self.best], profiles, False, seconds=0, fewest=1), self.best)
-        self.kernels = list(hot_kernels(self.tunables, self.testbed.model.manifest, profiles))
+        self.kernels = list(hot_kernels(self.tunables, self.testbed.model.manifest, profiles, self.random))
         if stored and self.confirm(stored, must_gain=False):
             self.keep({})
         while not all(kernel.explorer.is_exhausted for kernel in self.kernels):
@@ -137,8 +140,9 @@ class Search:
                     np.array([race[each][which][0].dispatches[kernel.dispatches].sum() for each in own])
                     for which in (untuned, trial)
                 )
-                ratio = np.average(after / before.clip(1e-12), weights=[kernel.shares[each] for each in own])
-                kernel.explorer.record(trial.choices[kernel.key], max(ratio, 1e-3))
+                ratios = after.clip(1e-12) / before.clip(1e-12)
+                usual = np.average(ratios, weights=[each.weight * kernel.shares[each] for each in own])
+                kernel.explorer.record(trial.choices[kernel.key], max(usual, ratios.max() - PARDONED))
 
     def finals(self) -> list[Change]:
         self.outcome.stage, heats = "finals", self.heats()

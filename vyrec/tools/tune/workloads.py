@@ -5,6 +5,7 @@ from typing import NamedTuple
 PROMPT, DEPTH = 512, 4096
 BATCHES = (2, 4, 8, 32, 128)
 """Of drafts, of sequences that are served together, or of short prompts."""
+SCALES = {1: 1, 8: 4, 128: 32}
 
 
 class Workload(NamedTuple):
@@ -19,6 +20,11 @@ class Workload(NamedTuple):
     def name(self) -> str:
         kind = "decode" if self.tokens == 1 else f"{'prefill' if self.is_prompt else 'step'} of {self.tokens:,}"
         return f"{kind}, {self.depth:,} cached" if self.depth else kind
+
+    @property
+    def scale(self) -> int:
+        """The size that stands for it in a first look."""
+        return next((size for most, size in SCALES.items() if self.tokens <= most), PROMPT)
 
     @property
     def is_prompt(self) -> bool:
