@@ -6,11 +6,13 @@ from random import Random
 import pytest
 from numpy.testing import assert_array_equal
 from support import qwen3_5, write_gguf, write_hub
+from support.drafter_files import write_small
 from support.drawn_schedules import draw_settings
 
 from vyrec.dialects import nn
 from vyrec.driver.compiler import build_module, compile_module
 from vyrec.driver.compiler.toolchain import Toolchain
+from vyrec.driver.loading.load import with_drafter_in_budget
 from vyrec.driver.options import Options
 from vyrec.driver.sources.opening import open_source
 from vyrec.passes.target import target_of
@@ -27,8 +29,9 @@ MODELS = {
 }
 
 
-def lowered(path, target):
-    source, options = open_source(path, Options.checked(target=target), download=False)
+def lowered(path, target, speculate="off"):
+    options = Options.checked(target=target, speculate=speculate)
+    source, options = with_drafter_in_budget(*open_source(path, options, download=False))
     toolchain = Toolchain(options, tuned=(tunables := []).append)
     toolchain.lower(module := build_module(source, toolchain), "exec")
     return module, tunables
@@ -87,3 +90,10 @@ def test_the_variants_of_a_small_batch_share_their_order_of_sums(tmp_path):
     stated = [tilings for each in pairs for tilings in map(each.tilings, each.space.all_settings()) if tilings]
     assert len({lone.ways for lone, _ in stated}) > 2
     assert all(lone.ways == several.ways for lone, several in stated)
+
+
+def test_a_drafter_leaves_the_keys_of_the_models_kernels(tmp_path):
+    """Otherwise a tuned GPU would give other bits with it."""
+    path = write_small(tmp_path, "v3").target
+    plain, drafted = ({each.key for each in lowered(path, "cuda sm=90", way)[1]} for way in ("off", "mtp"))
+    assert plain < drafted

@@ -12,6 +12,7 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from vyrec.dialects import exec
+from vyrec.dialects.buffer import Buffer, layout_of
 from vyrec.dialects.exec import Tiling
 
 Settings = Mapping[str, Any]
@@ -97,7 +98,8 @@ class Tunable:
 def outline(kernel: exec.KernelOp) -> Iterator[object]:
     """What it computes, without names or locations."""
     numbers = dict[SSAValue, int]()
-    yield list(map(str, kernel.body.block.arg_types))
+    for layout in map(layout_of, kernel.body.block.args):  # The size of a page depends on the model's other layers.
+        yield str(Buffer(replace(layout, strides=()) if layout.is_paged else layout))
     for op in kernel.body.walk():
         operands = [numbers.setdefault(value, len(numbers)) for value in (*op.operands, *op.results)]
         yield op.name, operands, list(map(str, op.result_types)), sorted((k, str(v)) for k, v in op.properties.items())

@@ -1,4 +1,7 @@
-"""Choose each kernel's tile sizes from the target's description and the kernel's shapes. A given schedule stays."""
+"""Choose each kernel's tile sizes from the target's description and the kernel's shapes. A given schedule stays.
+
+A compile takes those that `vyrec tune` has stored for the device, where there are any.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
