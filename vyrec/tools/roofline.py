@@ -5,9 +5,11 @@ from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
+from timeit import repeat
 
 from vyrec.driver.compiler import compile_module
 from vyrec.runtime.device import Device, Executable
+from vyrec.runtime.gpu.device import GpuDevice
 from vyrec.runtime.manifest import Arithmetic, Dispatch
 from vyrec.targets import Target
 from vyrec.tools.microbenchmarks import microbenchmarks, reads_for, task_bytes, task_operations, work_for
@@ -16,6 +18,7 @@ DATA_BYTES = 8 * 10**9
 """Of one streaming read, so that even a server's caches hold a negligible part of it."""
 GPU_DATA_BYTES = 1 << 29
 """A GPU's caches are smaller, and its kernels count in 32 bits. It reads these several times over."""
+COPY_BYTES = 1 << 27
 SHORTEST_SECONDS, ROUNDS = 0.02, 10
 CACHE_GAIN = 1.1
 """A read of less data that is not so much faster has only met a quieter moment."""
@@ -109,3 +112,14 @@ def measure_peaks(target: Target, device: Device, token_bytes: int = 0) -> Peaks
         products, floats, pairs, narrow = map(gauge.operations_per_second, ("multiply", "floats", "bf16", "narrow"))
     cached = cached if cached > CACHE_GAIN * memory else memory
     return Peaks(memory, products, floats, pairs or floats, narrow or products, covering * size, cached)
+
+
+def measure_pcie(device: GpuDevice) -> float:
+    """The bytes a second that it copies from pinned memory."""
+    size = max(min(COPY_BYTES, DATA_BYTES, device.available_memory() // 2), 1)
+    with closing(device.open()) as context:
+        source, destination = context.host_buffer("Timing PCIe", size), context.device_buffer("Timing PCIe", size)
+        with context.queue.recording() as commands:
+            commands.copy(source.start, destination.start, size)
+            commands.barrier()
+        return size / min(repeat(lambda: context.queue.run([commands]), number=1, repeat=ROUNDS))

@@ -97,7 +97,10 @@ class Machine:
 
     @cached_property
     def pcie_bandwidth(self) -> float:
-        return self._figure("pcie_bandwidth", self._given.pcie_bandwidth, PCIE_BANDWIDTH, "assumed")
+        given, here = self._given.pcie_bandwidth, device_here(self.target, self._options, self._given)
+        if not given and isinstance(here, GpuDevice):
+            return self._figure("pcie_bandwidth", None, roofline.measure_pcie(here), "measured")
+        return self._figure("pcie_bandwidth", given, PCIE_BANDWIDTH, "assumed")
 
     @cached_property
     def disk_bandwidth(self) -> float:
