@@ -41,6 +41,8 @@ KERNELS = Registry[type[Op], Callable[..., None]](
         nn.TransposeWeightOp: expansion.transpose_weight,
         nn.CacheWriteOp: kv_writes.cache_write,
         nn.CombineOp: experts.combine,
+        nn.SplitExpertsOp: experts.split_experts,
+        nn.CombineSplitOp: experts.combine_split,
         nn.ConvertOp: on_every_block(elementwise.convert),
         nn.EmbedOp: rows.embed,
         nn.MatmulOp: matmul.matmul,

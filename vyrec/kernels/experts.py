@@ -107,19 +107,20 @@ def sort_by_expert(k: Kernel, op: nn.SortByExpertOp, experts: Ref, result: Ref, 
                 counted.value = (theirs < key).select(counted.value + 1, counted.value)
         return [k.reduce("add", counted.value) for counted in counts]
 
-    with k.grid(slots.min(count)) as (run,):
+    with k.grid(count if op.period else slots.min(count)) as (run,):
         # In a small batch, each pair has a task, and an expert's first does the work. Otherwise each expert has one.
-        is_small_batch = slots < count
-        expert = is_small_batch.select(experts[0, run], run)
+        is_small_batch = slots < (0 if op.period else count)
+        expert = is_small_batch.select(experts[0, run.min(slots - 1)], run)
         start, own = places_before(expert * slots, expert * slots + is_small_batch.select(run, 0))
         end = Variable(start)
-        for others in k.column_blocks(start.equals(own).select(slots, 0), [end]):
+        for others in k.column_blocks((start.equals(own) & (expert < count)).select(slots, 0), [end]):
             is_mine = others.outside(experts[0, others], count).equals(expert)
             found = k.reduce("add", ones := is_mine.select(1, 0, index))
             for _ in k.only_if(found > 0):
                 result[0, Columns(k.scan(ones) + end.value, others.start, None, is_mine)] = others.whole
             end.value += found
-        runs[run, 0], runs[run, 1], runs[run, 2] = expert, start, end.value
+        named = expert % op.period.data if op.period else expert.min(count - 1)
+        runs[run, 0], runs[run, 1], runs[run, 2] = named, start, end.value
 
 
 def fetch(k: Kernel, op: exec.FetchOp, order: Ref, runs: Ref, stack: Ref) -> None:
@@ -135,6 +136,28 @@ def combine(k: Kernel, op: nn.CombineOp, outputs: Ref, weights: Ref, result: Ref
         for slot in k.loop(0, weights.shape[1], [sums]):
             sums.value = outputs[token, slot, columns].fma(weights[token, slot], sums.value)
         result[token, columns] = sums.value
+
+
+def split_experts(
+    k: Kernel, op: nn.SplitExpertsOp, experts: Ref, ranks: Ref, result: Ref, cold: Ref, on_host: Ref
+) -> None:
+    count, hot = ranks.shape[0], op.hot.data
+    for token, slots in each_block(k, result):
+        expert = slots.outside(experts[token, slots], 0)
+        result[token, slots] = rank = ranks[expert].to(index)
+        cold[token, slots] = (rank < hot).select(2 * count, rank - hot)
+        on_host[token, slots] = (rank < hot).select(expert + count, expert)
+
+
+def combine_split(
+    k: Kernel, op: nn.CombineSplitOp, outputs: Ref, others: Ref, ranks: Ref, weights: Ref, result: Ref
+) -> None:
+    for token, columns in each_block(k, result):
+        sums = k.full(0.0, columns=k.tiling.columns)
+        for slot in range(weights.shape[1]):
+            at = token, slot, columns
+            sums = (ranks[token, slot] < op.hot.data).select(outputs[at], others[at]).fma(weights[token, slot], sums)
+        result[token, columns] = sums
 
 
 def combine_block(k: Kernel, op: nn.CombineOp, at: At, outputs: Ref, weights: Ref, result: Ref) -> None:

@@ -69,20 +69,20 @@ def routed_tiles(k: Kernel, result: Ref, order: Ref, runs: Ref) -> Iterator[Tile
             yield Tile((slots // chosen, slots % chosen), k.columns(column, outputs), (expert,))
 
 
-def slot_tiles(k: Kernel, result: Ref, experts: Ref) -> Iterator[Tile]:
+def slot_tiles(k: Kernel, result: Ref, experts: Ref, count: int) -> Iterator[Tile]:
     """A task has one token and one of its experts."""
     tokens, chosen, outputs = result.shape
     with product_grid(k, tokens, [chosen], outputs) as (token, slot, column):
-        expert = experts[token, slot]
+        expert = experts[token, slot].min(count - 1)
         yield Tile((token, slot), k.columns(column, outputs), (expert,))
 
 
-def token_tiles(k: Kernel, result: Ref, experts: Ref) -> Iterator[Tile]:
+def token_tiles(k: Kernel, result: Ref, experts: Ref, count: int) -> Iterator[Tile]:
     """A task has one token, and a row for each of its experts."""
     tokens, chosen, outputs = result.shape
     with product_grid(k, tokens, [], outputs) as (token, column):
         slots = k.rows(chosen)
-        yield Tile((token, slots), k.columns(column, outputs), (experts[token, slots],))
+        yield Tile((token, slots), k.columns(column, outputs), (experts[token, slots].min(count - 1),))
 
 
 def product(k: Kernel, op: nn.ProductOp, at: At, x: Ref, weight: Ref, **routing: Ref) -> Value:
@@ -111,7 +111,7 @@ def matmul(k: Kernel, op: nn.MatmulOp, x: Ref, weight: Ref, result: Ref, **routi
     if op.order is not None:
         tiles = routed_tiles(k, result, routing["order"], routing["runs"])
     elif op.experts is not None:
-        tiles = (token_tiles if result.is_summed else slot_tiles)(k, result, routing["experts"])
+        tiles = (token_tiles if result.is_summed else slot_tiles)(k, result, routing["experts"], weight.shape[0])
     else:
         tiles = dense_tiles(k, result)
     for tile in tiles:

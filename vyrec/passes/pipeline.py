@@ -18,6 +18,7 @@ from vyrec.passes.exec.plan_memory import PlanMemory
 from vyrec.passes.exec.skip_outputs import SkipOutputs
 from vyrec.passes.exec.skip_prompt_layers import SkipPromptLayers
 from vyrec.passes.exec.skip_sorting import SkipSorting
+from vyrec.passes.exec.slice_experts import SliceExperts
 from vyrec.passes.exec.split_attention import SplitAttention
 from vyrec.passes.loop.tile import Tile
 from vyrec.passes.nn.absorb_mla import AbsorbMla
@@ -75,6 +76,7 @@ ORDER: dict[str, tuple[ModulePass | Hook, ...]] = {
         Hook.AFTER_FUSION,
         SkipOutputs(),
         SkipPromptLayers(),
+        SliceExperts(),
         # Lifetimes are counted in phases, so the phases come first.
         OverlapDispatches(),
         PlanMemory(),
@@ -123,7 +125,7 @@ REQUIRED = frozenset(
 PLACING = ("merge-lora", "place-experts", "split-layers")
 """These do nothing until they are given options, which the driver works out. Their errors are for users."""
 
-WITH_HOST = (*PLACING, "place-tables", "fetch-rows")
+WITH_HOST = (*PLACING, "place-tables", "form-loaders", "fetch-rows")
 """These get a GPU's module with its host's inside. Other passes get each by itself."""
 
 ON_REQUEST: dict[type[ModulePass], str] = {

@@ -73,7 +73,8 @@ class Stack:
         return nn.shape_of(self.op.result)
 
     def __getitem__(self, index: int) -> Array:
-        return np.asarray(Matrix(self.op, self.tensors, int(index)))
+        picks = self.op.picks
+        return np.asarray(Matrix(self.op, self.tensors, picks.data[index] if picks else int(index)))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.stack([self[index] for index in range(self.shape[0])])
@@ -98,7 +99,8 @@ def computed(op: nn.WeightOp, tensors: Tensors) -> Array:
         values |= results_of(each, values, Cache(), rounds=True)
     format = nn.format_of(op.result)
     rounded = round_stochastically if exec.rounds_stochastically(op, format) else round_to
-    return rounded(format, np.asarray(values[end.operands[0]]))
+    whole = rounded(format, np.asarray(values[end.operands[0]]))
+    return whole[list(op.picks.data)] if op.picks else whole
 
 
 def read_weight(op: nn.WeightOp, tensors: Tensors) -> Array | Matrix | Stack:

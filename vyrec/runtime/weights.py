@@ -35,7 +35,8 @@ class Piece:
     @property
     def offset(self) -> int:
         weight = self.weight
-        return weight.offset + self.matrix * weight.matrix_bytes + self.start // weight.panel_rows * weight.panel_bytes
+        place = weight.held_matrices.index(self.matrix)
+        return weight.offset + place * weight.matrix_bytes + self.start // weight.panel_rows * weight.panel_bytes
 
     @property
     def packed_bytes(self) -> int:
@@ -129,14 +130,14 @@ def pieces(weight: Weight, most_bytes: int | None = None) -> Iterator[Piece]:
     height = weight.rows if weight.transposed else panels * weight.panel_rows
     if weight.piece_rows:
         height = min(height, max(weight.piece_rows // weight.panel_rows, 1) * weight.panel_rows)
-    for matrix in range(weight.matrices):
+    for matrix in weight.held_matrices:
         for start in range(0, weight.rows, height):
             yield Piece(weight, matrix, start, min(height, weight.rows - start))
 
 
 def all_windows(weight: Weight) -> list[Window]:
     """One of each tensor, if it lies in those of a packing."""
-    matrices = range(weight.matrices if "{}" in weight.source else 1)
+    matrices = weight.held_matrices if "{}" in weight.source else [0]
     return [window for matrix in matrices for window in Piece(weight, matrix, 0, 1).windows]
 
 
@@ -196,7 +197,7 @@ class StoredWeights:
         for weight in stored_among(weights):
             tensors = tensors_in(self.checkpoint, weight.file)
             parts = [part for part in (weight, weight.scales) if part and part.source]
-            names = (part.tensor_name(n) for part in parts for n in range(weight.matrices))
+            names = (part.tensor_name(n) for part in parts for n in weight.held_matrices)
             packed = [window.name for window in all_windows(weight)]
             versions |= {tensors[name].file: tensors[name].version for name in packed or names}
         return replace(self, held={path: HeldFile(path, version) for path, version in versions.items()})
@@ -209,7 +210,7 @@ class StoredWeights:
                     if not window.is_held_by(tensors.get(window.name)):
                         self._check(weight.file, [window.name], *window.stored_type)
                 continue
-            matrices = range(weight.matrices)
+            matrices = weight.held_matrices
             self._check(weight.file, map(weight.tensor_name, matrices), weight.stored_format, weight.stored_shape)
             if (scales := weight.scales) and scales.source:
                 shape = scales.shape(weight.stored_shape)

@@ -86,7 +86,7 @@ class WeightOp(MemoryOp, nn.WeightLike):
         self.require(self.piece_rows.data >= 0, "piece_rows cannot be negative")
         inputs_of(self)
         if layout.mapped:
-            is_plain = not (self.transposed.data or self.loader or self.streamed.data)
+            is_plain = not (self.transposed.data or self.loader or self.streamed.data or self.picks)
             is_plain &= not self.scales or self.scales.can_be_mapped
             as_stored = layout.mapped == self.as_mapped and layout.mapped_parts[0].format is self.stored.format
             self.require(is_plain and as_stored, "a mapped weight lies as it is stored")
@@ -94,10 +94,11 @@ class WeightOp(MemoryOp, nn.WeightLike):
 
 @irdl_op_definition
 class ConstantOp(MemoryOp):
-    """Float32 values that lie among the weights."""
+    """Float32 values that lie among the weights. `ranks_of` is as in `nn.constant`."""
 
     name = "exec.constant"
     values = prop_def(Items)
+    ranks_of = opt_prop_def(StringAttr)
 
     def verify_(self) -> None:
         super().verify_()

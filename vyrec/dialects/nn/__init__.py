@@ -47,6 +47,7 @@ from vyrec.dialects.nn.layers import (
     SelfAttentionOp,
     TakeRowsOp,
 )
+from vyrec.dialects.nn.placement import CombineSplitOp, ExpertsOp, SplitExpertsOp
 from vyrec.dialects.nn.primitives import (
     AttentionOp,
     AttentionSplitsOp,

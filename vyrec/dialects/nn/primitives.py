@@ -329,13 +329,19 @@ class SortByExpertOp(NnOp):
 
     `result`, read flat, lists the pairs in that order. The first `min(T * K, E)` rows of `runs [E, 3]` are the
     expert offsets `(expert, start, end)` into that list: one for each expert in use, in any order, and then empty ones.
+    A pair whose expert is `E` or more is left out.
+
+    With `period`, row `e` is that of expert `e`, and names it modulo `period`. So each `period` rows are the `runs` of
+    a stack that holds only those experts.
     """
 
     name = "nn.sort_by_expert"
     experts = operand_def(Tensor)
     runs = result_def(Tensor)
+    period = opt_prop_def(Int)
 
     def verify_(self) -> None:
+        self.positive("period")
         self.sizes("result", *self.sizes("experts", None, None, indices=True), indices=True)
         self.sizes("runs", None, 3, indices=True)
 

@@ -93,7 +93,8 @@ class MatmulOp(ProductOp):
         routed     x [T, in] or [T, K, in] weight [E, out, in]   result [T, K, out]
 
     The routed form, a grouped GEMM, takes `order` and `runs` from `nn.sort_by_expert`, or in a small batch the chosen
-    `experts [T, K]` unsorted. With `precise`, no pass rounds `x` or `weight`.
+    `experts [T, K]` unsorted. Rows whose expert is `E` or more are unspecified. With `precise`, no pass rounds `x` or
+    `weight`.
     """
 
     name = "nn.matmul"

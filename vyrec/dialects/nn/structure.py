@@ -16,7 +16,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import IsTerminator, MemoryAllocEffect, SymbolOpInterface
 
-from vyrec.dialects.nn.base import NnOp
+from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of, tensor_of
 from vyrec.dialects.shortcuts import IsolatedFromAbove
 from vyrec.dialects.syntax import Flag, Int, Items, Op
@@ -122,6 +122,9 @@ class WeightLike(Op):
 
     With `inputs`, the weight is computed from those by its `loader`. `source` then only names it in messages, and
     `stored` is its shape in float32.
+
+    With `picks`, the stack holds only those matrices, of the `out_of` that all this describes. It may have room to
+    spare. A GPU's weight with a `twin` is filled from the weight of the module `@host` that has the same one.
     """
 
     source = prop_def(StringAttr)
@@ -141,6 +144,13 @@ class WeightLike(Op):
     file = opt_prop_def(StringAttr)
     adapter = opt_prop_def(StringAttr)
     inputs = opt_prop_def(Items)
+    picks = opt_prop_def(Items)
+    out_of = opt_prop_def(Int)
+    twin = opt_prop_def(StringAttr)
+
+    def whole_shape(self, shape: Shape) -> Shape:
+        """That of the stack which it `picks` from."""
+        return (self.out_of.data, *shape[1:]) if self.out_of else shape
 
     @property
     def stored_in(self) -> OtherFile | None:
@@ -160,7 +170,7 @@ class WeightLike(Op):
 
     def starts(self, shape: Shape) -> set[int]:
         """The stored row at which each matrix starts."""
-        step = self.row_step.data
+        step, shape = self.row_step.data, self.whole_shape(shape)
         return {self.first_row.data + matrix * step for matrix in range(math.prod(shape[:-2]) if step else 1)}
 
     def lossless_formats(self, shape: Shape) -> list[Format]:
@@ -205,6 +215,11 @@ class WeightLike(Op):
         stored = self.stored.shape
         static = all(isinstance(size, int) for size in shape + stored)
         self.require(static and len(shape) <= 3, "a weight has one to three fixed sizes")
+        if self.picks or self.out_of:
+            picks, count = self.picks.data if self.picks else (), self.out_of.data if self.out_of else 0
+            fit = len(shape) == 3 and 0 < len(picks) <= shape[0] and all(pick in range(count) for pick in picks)
+            self.require(fit, "`picks` lists matrices below `out_of`, and no more than the stack holds")
+            shape = self.whole_shape(shape)
         self.require(len(shape) > 1 or not self.transposed.data, "a vector cannot be transposed")
         self.require(self.below.data >= 0, "`below` cannot be negative")
         self.require(self.stored.format.is_integer or not self.below.data, "only a table of integers takes `below`")
@@ -251,14 +266,16 @@ class WeightOp(NnOp, WeightLike):
 
 @irdl_op_definition
 class OffloadOp(NnOp):
-    """`y`. For up to `rows` rows, a program of the module `@host` computes it instead, from `x` and `tokens`."""
+    """`y`. For up to `rows` rows, a program of the module `@host` computes it instead, from the other operands."""
 
     name = "nn.offload"
     callee = prop_def(StringAttr)
     y = operand_def(Tensor)
     x = operand_def(Tensor)
     tokens = opt_operand_def(Tensor)
+    experts = opt_operand_def(Tensor)
     rows = prop_def(Int)
+    irdl_options = OPTIONAL_OPERANDS
 
     def verify_(self) -> None:
         self.positive("rows")
@@ -267,10 +284,14 @@ class OffloadOp(NnOp):
 
 @irdl_op_definition
 class ConstantOp(NnOp):
-    """A short float32 vector that comes from the config, not from the checkpoint."""
+    """A short float32 vector that comes from the config, not from the checkpoint.
+
+    With `ranks_of`, it holds the rank of each expert of that program of `@host`, which an adaptive cache may change.
+    """
 
     name = "nn.constant"
     values = prop_def(Items)
+    ranks_of = opt_prop_def(StringAttr)
 
     def verify_(self) -> None:
         self.require(all(type(value) in (int, float) for value in self.values.data), "values must be numbers")

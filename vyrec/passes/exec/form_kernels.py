@@ -69,7 +69,7 @@ class ProgramFormer:
             case nn.WeightOp():
                 return [self.add(weight_buffer(op), op.result)]
             case nn.ConstantOp():
-                return [self.add(exec.ConstantOp.of(Buffer.of(nn.tensor_of(op.result)), values=op.values), op.result)]
+                return [self.add(exec.ConstantOp.of(Buffer.of(nn.tensor_of(op.result)), **op.settings()), op.result)]
             case nn.CacheOp():
                 return [self.add(self.caches[op], op.result)]
             case nn.OffloadOp():

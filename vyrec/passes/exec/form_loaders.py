@@ -2,9 +2,10 @@
 
 A loader packs one matrix of any size, so all the weights that change in the same way share one. A computed
 weight's `exec.loader` becomes a program that also does that work, on a bounded number of rows.
+A GPU's weight whose `twin` the host holds is repacked from that one's layout.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,8 +15,8 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from vyrec.dialects import exec, nn
-from vyrec.dialects.buffer import Buffer, Panels, layout_of
-from vyrec.dialects.module import symbols
+from vyrec.dialects.buffer import Buffer, Layout, Panels, layout_of
+from vyrec.dialects.module import symbols, without_host
 from vyrec.dialects.shortcuts import ops_inside
 from vyrec.dialects.syntax import Int, Items
 from vyrec.formats.encoding import Format
@@ -38,16 +39,18 @@ class Packing(NamedTuple):
     scale_block: tuple[int, ...] = ()
     stochastic: bool = False
     grouping: Grouping | None = None
+    stored_panels: Panels | None = None
 
     @property
     def is_plain_copy(self) -> bool:
-        return self.stored is self.packed and self.panels is None and not self.transposed
+        return self.stored is self.packed and self.panels == self.stored_panels and not self.transposed
 
     def __str__(self) -> str:
         """As `bf16_to_q8_0_32x4_transposed`."""
         formats = self.stored.name if self.stored is self.packed else f"{self.stored}_to_{self.packed}"
         formats = f"{self.grouping.packing.replace('-', '_')}_{formats}" if self.grouping else formats
         panels = f"_{self.panels.rows}x{self.panels.unit}" if self.panels else ""
+        panels += f"_from_{self.stored_panels.rows}x{self.stored_panels.unit}" if self.stored_panels else ""
         scales = f"_by_{self.scales}_{'x'.join(map(str, self.scale_block))}" if self.scales else ""
         return formats + panels + "_transposed" * self.transposed + scales + "_stochastic" * self.stochastic
 
@@ -63,7 +66,8 @@ class Packing(NamedTuple):
         inputs = [nn.Tensor.of(["stored_rows" if self.scales else rows, width], self.stored)]
         inputs += [nn.Tensor.of(["scale_rows", "scale_width"], self.scales)] if self.scales else []
         packed = nn.Tensor.of(["rows", "width"], self.packed)
-        buffers = part_buffers(self.grouping).values() if self.grouping else map(Buffer.of, inputs)
+        stored = (Buffer.of(input, panels=self.stored_panels or ()) for input in inputs)
+        buffers = part_buffers(self.grouping).values() if self.grouping else stored
         block = Block(arg_types=[*buffers, Buffer.of(packed, panels=self.panels or ())])
         for argument, name in zip(block.args, [*self.inputs, "packed"], strict=True):
             argument.name_hint = name
@@ -149,19 +153,42 @@ class ComputedWeights:
         return [dispatch, exec.BarrierOp.of(None)]
 
 
+def weights_in(module: ModuleOp) -> list[exec.WeightOp]:
+    return [op for op in ops_inside(module) if isinstance(op, exec.WeightOp)]
+
+
+def packing_from_twin(weight: exec.WeightOp, twins: Mapping[StringAttr, Layout]) -> Packing | None:
+    """A weight that cannot be made from its twin comes from the checkpoint."""
+    layout, twin = layout_of(weight.result), twins.get(weight.twin) if weight.twin else None
+    if twin is None or twin.mapped or twin.format is not layout.format or (twin.panels and not layout.panels):
+        weight.twin = None
+        return None
+    weight.loader = weight.inputs = None
+    return Packing(layout.format, layout.format, layout.panels, transposed=False, stored_panels=twin.panels)
+
+
+def form_loaders(module: ModuleOp, twins: Mapping[StringAttr, Layout]) -> None:
+    computed, loaders = ComputedWeights(module), dict[Packing, StringAttr]()
+    for weight in weights_in(module):
+        packing = packing_from_twin(weight, twins) if twins else None
+        if weight.loader:
+            if weight.inputs and not weight.piece_rows.data:
+                computed.give_program(weight)
+        elif not ((packing := packing or packing_of(weight)).is_plain_copy or layout_of(weight.result).mapped):
+            if packing not in loaders:
+                loaders[packing] = add_loader(module, packing, computed.library.names)
+            weight.loader = loaders[packing]
+    for loader in [loader for loader in module.ops if isinstance(loader, exec.LoaderOp)]:
+        module.body.block.erase_op(loader)
+
+
 @dataclass(frozen=True)
 class FormLoaders(ModulePass):
     name = "form-loaders"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        computed, loaders = ComputedWeights(op), dict[Packing, StringAttr]()
-        for weight in [weight for weight in ops_inside(op) if isinstance(weight, exec.WeightOp)]:
-            if weight.loader:
-                if weight.inputs and not weight.piece_rows.data:
-                    computed.give_program(weight)
-            elif not ((packing := packing_of(weight)).is_plain_copy or layout_of(weight.result).mapped):
-                if packing not in loaders:
-                    loaders[packing] = add_loader(op, packing, computed.library.names)
-                weight.loader = loaders[packing]
-        for loader in [loader for loader in op.ops if isinstance(loader, exec.LoaderOp)]:
-            op.body.block.erase_op(loader)
+        with without_host(op) as host:
+            hosted = weights_in(host) if host else []
+            form_loaders(op, {weight.twin: layout_of(weight.result) for weight in hosted if weight.twin})
+            if host:
+                form_loaders(host, {})

@@ -38,4 +38,4 @@ class PlaceTables(ModulePass):
                 leave_mapped(table)
                 if not is_cpu:
                     host = host_of(op) or new_host(op, least_cpu())
-                    move_to_host(lookup, ["rows"], host, Names(host).fresh("look_up"), most_rows)
+                    move_to_host(lookup, {"rows": "x"}, host, Names(host).fresh("look_up"), most_rows)

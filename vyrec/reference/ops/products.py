@@ -13,7 +13,8 @@ def matmul(
     x: Array, weight: Array, order: Array | None, runs: Array | None, experts: Array | None, precise: bool
 ) -> Array:
     if experts is not None:
-        slots = (linear(x[t] if x.ndim == 2 else x[t, k], weight[e]) for (t, k), e in np.ndenumerate(experts))
+        pairs = np.ndenumerate(np.minimum(experts, weight.shape[0] - 1))
+        slots = (linear(x[t] if x.ndim == 2 else x[t, k], weight[e]) for (t, k), e in pairs)
         return np.reshape(list(slots), (*experts.shape, -1))
     if order is None or runs is None:
         return linear(x, weight) if x.ndim == 2 else (x.swapaxes(0, 1) @ np.asarray(weight).mT).swapaxes(0, 1)

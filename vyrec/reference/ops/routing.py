@@ -44,11 +44,16 @@ def route(
 
 @implements(nn.SortByExpertOp)
 def sort_by_expert(experts: Array, op: nn.SortByExpertOp) -> dict[str, Array]:
-    return sorted_slots(experts, nn.shape_of(op.runs)[0])
+    count = nn.shape_of(op.runs)[0]
+    found = sorted_slots(experts, count)
+    if op.period:
+        ends = (sizes := np.bincount(experts.ravel(), minlength=count)[:count]).cumsum()
+        found["runs"] = np.stack([np.arange(count) % op.period.data, ends - sizes, ends], 1).astype(np.uint32)
+    return found
 
 
 def sorted_slots(experts: Array, choices: int) -> dict[str, Array]:
-    used, counts = np.unique(experts, return_counts=True)
+    used, counts = np.unique(experts[experts < choices], return_counts=True)
     runs = np.zeros((choices, 3), np.uint32)
     runs[: len(used)] = np.stack([used, counts.cumsum() - counts, counts.cumsum()], 1)
     return {"result": experts.argsort(None, kind="stable").reshape(experts.shape).astype(np.uint32), "runs": runs}
@@ -57,6 +62,28 @@ def sorted_slots(experts: Array, choices: int) -> dict[str, Array]:
 @implements(nn.CombineOp)
 def combine(outputs: Array, weights: Array) -> Array:
     return np.einsum("tk,tkd->td", weights, outputs)
+
+
+@implements(nn.SplitExpertsOp)
+def split_experts(experts: Array, ranks: Array, hot: int) -> dict[str, Array]:
+    count, rank = len(ranks), np.asarray(ranks)[experts].astype(np.int64)
+    found = {"result": rank, "cold": np.where(rank < hot, 2 * count, rank - hot)}
+    found["on_host"] = experts + count * (rank < hot)
+    return {name: numbers.astype(np.uint32) for name, numbers in found.items()}
+
+
+@implements(nn.CombineSplitOp)
+def combine_split(outputs: Array, others: Array, ranks: Array, weights: Array, hot: int) -> Array:
+    return combine(np.where(ranks[..., None] < hot, outputs, others), weights)
+
+
+@implements(nn.ExpertsOp)
+def expert_outputs(x: Array, experts: Array, gate: Array, up: Array, down: Array, limit: float | None = None) -> Array:
+    outputs = np.full((*experts.shape, x.shape[1]), np.nan)
+    for expert in np.unique(experts[experts < gate.shape[0]]):
+        token, slot = np.nonzero(experts == expert)
+        outputs[token, slot] = mlp(x[token], gate[expert], up[expert], down[expert], limit=limit)
+    return outputs
 
 
 @implements(nn.MoeOp)

@@ -34,7 +34,9 @@ def transpose(x: Array, axes: tuple[int, ...]) -> Array:
 
 
 @implements(nn.OffloadOp)
-def offload(y: Array, x: Array, callee: str, rows: int, tokens: Array | None = None) -> Array:
+def offload(
+    y: Array, x: Array, callee: str, rows: int, tokens: Array | None = None, experts: Array | None = None
+) -> Array:
     return np.asarray(y)
 
 

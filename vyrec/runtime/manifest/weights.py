@@ -1,6 +1,6 @@
 """What a program loads before it runs."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal
 
 from vyrec.formats.checkpoint import OtherFile
@@ -48,6 +48,15 @@ class Weight(Record):
     """The most that a call of its loader computes."""
     part: Literal["all", "matrix", "rows"] = "all"
     """Of an input: how much a call of the loader gets, as in `#exec.input`."""
+    picks: tuple[int, ...] = ()
+    """The matrices that it holds, if they are only some of a larger stack's."""
+    twin: str = ""
+    """A GPU's weight is filled from the host's that has the same."""
+
+    @property
+    def held_matrices(self) -> Sequence[int]:
+        """Their numbers in the checkpoint."""
+        return self.picks or range(self.matrices)
 
     @property
     def size(self) -> int:
@@ -80,3 +89,5 @@ def stored_among(weights: Iterable[Weight]) -> Iterator[Weight]:
 class Constant(Record):
     offset: int
     values: tuple[float, ...]
+    ranks_of: str = ""
+    """The program of the host whose experts these are the ranks of, as in `nn.split_experts`."""

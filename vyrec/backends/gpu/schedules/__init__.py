@@ -56,6 +56,7 @@ SCHEDULES: dict[type, Callable[[Any, Gpu], Tiling]] = {
     nn.DeltaScanOp: delta_rule.for_scan,
     nn.CacheWriteOp: rows.for_heads,
     nn.RouteOp: rows.for_lanes,
+    nn.SplitExpertsOp: rows.for_lanes,
     nn.SortByExpertOp: rows.for_sort,
     nn.HashNgramsOp: rows.for_lanes,
     nn.LookUpOp: rows.for_lanes,

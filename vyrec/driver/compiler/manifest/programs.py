@@ -74,7 +74,9 @@ def describe_program(
         at_most=program.at_most.data,
         weights=tuple(describe_weight(op, numbers) for op in ops if isinstance(op, exec.WeightOp)),
         constants=tuple(
-            Constant(offset=offset_of(op), values=op.values.data) for op in ops if isinstance(op, exec.ConstantOp)
+            Constant(offset=offset_of(op), values=op.values.data, ranks_of=op.ranks_of.data if op.ranks_of else "")
+            for op in ops
+            if isinstance(op, exec.ConstantOp)
         ),
         dispatches=tuple(describe_dispatches(program, host)),
         weight_bytes=extent(held_by(program), program.largest),

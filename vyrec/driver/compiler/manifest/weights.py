@@ -32,6 +32,8 @@ def describe_cut(op: nn.WeightLike, shape: nn.Shape) -> dict[str, Any]:
         "scales": op.scales,
         "numbers": op.numbers.data if op.numbers else (),
         "file": op.stored_in,
+        "picks": op.picks.data if op.picks else (),
+        "twin": op.twin.data if op.twin else "",
     }
 
 
@@ -46,7 +48,7 @@ def describe_weight(op: exec.WeightOp, numbers: Mapping[exec.DispatchOp, int] = 
     readers = sorted((user for user in exec.dispatches_on(op.result) if user in numbers), key=numbers.__getitem__)
     matrices, rows, _ = (1, 1, *layout.shape)[-3:]
     as_stored = layout == Layout(layout.shape, op.stored.format) and not op.transposed.data
-    if layout.strides or not (op.loader or as_stored or layout.mapped):
+    if layout.strides or not (op.loader or as_stored or layout.mapped or op.twin):
         raise CompileError(f"{op.source.data} does not lie as it is stored. Give it a loader, and no strides.")
     panel_rows = layout.panels.rows if layout.panels else 1
     matrix_bytes = sum(part.size({}) for part in layout.mapped_parts) if layout.mapped else layout.size({}) // matrices
@@ -81,7 +83,7 @@ def check_loaders(manifest: Manifest) -> None:
     for weight in weights:
         if weight.inputs is not None and not fits_loader(weight, manifest.programs.get(weight.loader or "")):
             raise CompileError(f"@{weight.loader} does not take the `inputs` and `piece_rows` of {weight.source}.")
-    stored = (weight for weight in weights if weight.inputs is None)
+    stored = (weight for weight in weights if weight.inputs is None and not weight.twin)
     for (name, _), weight in {(w.loader, w.scales is None): w for w in stored if w.loader}.items():
         loader, piece = manifest.programs.get(name), next(pieces(weight))
         takes_all = loader is not None and len(loader.buffers) == len(piece.input_bytes) + 1

@@ -15,7 +15,7 @@ from vyrec.dialects.module import is_exact, kv_cache_of, setting
 from vyrec.formats.catalogue import F16, F32, U32
 from vyrec.passes.nn.decompose.caches import CacheFormats
 from vyrec.passes.nn.decompose.latent import mla, nope_mla, pooled_indexer
-from vyrec.passes.nn.decompose.layers import gqa, lm_head, mlp, moe, rotary_attention
+from vyrec.passes.nn.decompose.layers import experts, gqa, lm_head, mlp, moe, rotary_attention
 from vyrec.passes.nn.decompose.primitives import Primitives
 from vyrec.passes.nn.decompose.sparse import compressor, gated_pool, indexer, ngram_rows, window_attention, window_rows
 from vyrec.passes.patterns import emit, rewrite_graphs
@@ -34,6 +34,7 @@ DECOMPOSITIONS: dict[type[Operation], Callable[[Primitives, Any], SSAValue | tup
     nn.NgramRowsOp: ngram_rows,
     nn.MlpOp: mlp,
     nn.MoeOp: moe,
+    nn.ExpertsOp: lambda p, op: experts(p, op, op.experts),
     nn.LmHeadOp: lm_head,
 }
 

@@ -50,19 +50,26 @@ def mlp(p: Primitives, op: nn.MlpOp) -> SSAValue:
     return p.linear(hidden, op.down, op.down_bias)
 
 
-def moe(p: Primitives, op: nn.MoeOp) -> SSAValue:
+def route(p: Primitives, op: nn.MoeOp) -> nn.RouteOp:
     weights = nn.Tensor.of([nn.shape_of(op.x)[0], op.top_k.data])
-    slots, runs = weights.stored_as(U32), nn.Tensor.of([nn.shape_of(op.router)[0], 3], U32)
     logits = p.matmul(op.x, op.router, precise=True)
     routing = op.settings() | {"limit": None, "bias": op.bias, "table": op.table, "tokens": op.tokens}
-    route = p.rewriter.insert(nn.RouteOp.of([weights, slots], logits=logits, **routing))
-    sort = p.rewriter.insert(nn.SortByExpertOp.of([slots, runs], experts=route.experts))
+    return p.rewriter.insert(nn.RouteOp.of([weights, weights.stored_as(U32)], logits=logits, **routing))
+
+
+def experts(p: Primitives, op: nn.MoeOp | nn.ExpertsOp, chosen: SSAValue) -> SSAValue:
+    runs = nn.Tensor.of([nn.shape_of(op.gate)[0], 3], U32)
+    sort = p.rewriter.insert(nn.SortByExpertOp.of([chosen.type, runs], experts=chosen))
 
     def routed(x: SSAValue, stack: SSAValue) -> SSAValue:
         return p.matmul(x, stack, order=sort.result, runs=sort.runs)
 
-    outputs = routed(p.swiglu(routed(op.x, op.gate), routed(op.x, op.up), op.limit), op.down)
-    return p.add(nn.CombineOp, *nn.shape_of(op.result), outputs=outputs, weights=route.result)
+    return routed(p.swiglu(routed(op.x, op.gate), routed(op.x, op.up), op.limit), op.down)
+
+
+def moe(p: Primitives, op: nn.MoeOp) -> SSAValue:
+    routing = route(p, op)
+    return p.add(nn.CombineOp, *nn.shape_of(op.result), outputs=experts(p, op, routing.experts), weights=routing.result)
 
 
 def lm_head(p: Primitives, op: nn.LmHeadOp) -> SSAValue:
