@@ -8,7 +8,7 @@ from xdsl.traits import MemoryReadEffect, MemoryWriteEffect, Pure
 from vyrec.dialects import vec
 from vyrec.dialects.alu import lanes_of
 from vyrec.dialects.shortcuts import ops_inside
-from vyrec.dialects.syntax import Int, Items, Op, ops_in
+from vyrec.dialects.syntax import Flag, Int, Items, Op, ops_in
 
 MOST_PREFETCHED = 1 << 16
 
@@ -126,10 +126,14 @@ class CounterOp(vec.AccessOp):
 
 @irdl_op_definition
 class AcquireOp(CounterOp):
-    """Reads an i32 counter in each lane, and sees all that was written before the `simt.release`s that they count."""
+    """Reads an i32 counter in each lane, and sees all that was written before the `simt.release`s that they count.
+
+    With `from_host`, the counter lies in pinned memory, and the host has written it.
+    """
 
     name = "simt.acquire"
     spread = operand_def(VectorType)
+    from_host = prop_def(Flag, default_value=Flag(False))
     result = result_def(vec.vector(32, i32))
 
 
@@ -138,6 +142,15 @@ class ReleaseOp(CounterOp):
     """Adds 1 to an i32 counter, once for the subgroup."""
 
     name = "simt.release"
+    traits = traits_def(MemoryWriteEffect())
+
+
+@irdl_op_definition
+class SignalOp(CounterOp):
+    """Sets an i32 in pinned memory, once for the subgroup. A host that reads it sees all that was written before."""
+
+    name = "simt.signal"
+    value = operand_def(i32)
     traits = traits_def(MemoryWriteEffect())
 
 

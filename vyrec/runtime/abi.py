@@ -115,6 +115,22 @@ ARGUMENTS_AT = WAITS_AT + 2 * 4 * MOST_WAITS
 ROW_BYTES = ARGUMENTS_AT + 16 * WORD
 
 
+# A handover: a persistent kernel and its host's thread pool meet in a mailbox in pinned memory.
+SEND_KERNEL, RECEIVE_KERNEL = "host_send", "host_receive"
+"""Each takes a source, a destination and the mailbox, then the bytes to copy and a count of calls.
+
+The first copies, and then sets SENT to that count. The second waits until ANSWERED has reached it, and then copies.
+"""
+SERVE_SYMBOL = "vyrec_serve"
+"""`vyrec_serve(control, calls, count, workers, mailbox)` runs each call once it is sent, and counts it in ANSWERED.
+
+A call is a program and the address of its slots. It returns ANSWERED: at the end, or after a short while without work.
+"""
+SENT, ANSWERED, GAVE_UP, MAILBOX_BYTES = 0, 128, 136, 256
+EVERY_CALL = 1 << 30
+"""In ANSWERED, it lets the GPU end without its host. The GPU puts it in GAVE_UP once it has waited for a second."""
+
+
 def state_interval(pages: int) -> int:
     """Between the lasting checkpoints of a recurrent state of so many pages. They take no more than the KV cache."""
     return max(1 << (pages * PAGE_POSITIONS - 1).bit_length(), CHECKPOINT_INTERVAL)

@@ -7,6 +7,8 @@ import subprocess
 import tempfile
 import time
 import traceback
+from collections import defaultdict, deque
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from ctypes import c_float, c_int, c_int64, c_uint64, c_void_p
 from functools import cache, partial
@@ -52,7 +54,11 @@ def emulating(driver):
 
 
 class Driver:
-    """Each method is the driver's function of that name. Work is done at once, unless its stream is being captured."""
+    """Each method is the driver's function of that name. Work is done at once, unless its stream is being captured.
+
+    Two kinds come later. A kernel that waits for the host runs on a thread, and all after it follows. A copy to the
+    device from registered memory is made only when something waits for it.
+    """
 
     def __init__(self, sm=90, processors=5, shared=227 << 10, memory=16 << 30, version=13000):
         self.attributes = {cu.MAJOR: sm // 10, cu.MINOR: sm % 10, cu.MULTIPROCESSORS: processors}
@@ -63,6 +69,7 @@ class Driver:
         self.modules = []
         """The text of each that it has loaded."""
         self.registered, self.forks = {}, {}
+        self.background, self.running, self.late_copies = ThreadPoolExecutor(1), deque(), defaultdict(deque)
 
     def library(self):
         types = {name: ctypes.CFUNCTYPE(c_int, *arguments) for name, arguments in cu.SIGNATURES.items()}
@@ -87,8 +94,19 @@ class Driver:
     def enqueue(self, stream, work):
         if stream in self.captures:
             self.captures[stream].append(work)
+        elif self.is_busy() or getattr(work, "waits_for_host", False):
+            self.running.append(self.background.submit(lambda: self.fault or work()))
         elif not self.fault:
             work()
+
+    def is_busy(self):
+        while self.running and self.running[0].done():
+            self.running.popleft().result()
+        return bool(self.running)
+
+    def finish(self):
+        while self.running:
+            self.running.popleft().result()
 
     cuModuleUnload = cuStreamDestroy_v2 = cuGraphDestroy = cuGraphExecDestroy = cuEventDestroy_v2 = destroy
 
@@ -160,6 +178,16 @@ class Driver:
         assert self.holds(source, size)
         self.enqueue(stream, partial(ctypes.memmove, destination, source, size))
 
+    def cuMemcpyHtoDAsync_v2(self, destination, source, size, stream):
+        assert any(start <= source <= start + room - size for start, room in self.registered.items())
+        assert self.holds(destination, size)
+        ctypes.memset(destination, 0xFF, size)
+        self.late_copies[stream].append(partial(ctypes.memmove, destination, source, size))
+
+    def copy_until(self, stream, last):
+        while last in self.late_copies[stream]:
+            self.late_copies[stream].popleft()()
+
     def holds(self, address, size):
         return any(start <= address <= start + room - size for start, (_, room, _) in self.buffers.items())
 
@@ -194,10 +222,13 @@ class Driver:
         places = (c_void_p * program.argument_count).from_address(arguments)
         words = np.array([c_uint64.from_address(place).value for place in places], np.uint64)
         sizes = config.grid[0], config.block[0] // 32, config.shared, cu.COOPERATIVE in asked
-        return self.enqueue(config.stream, partial(self.run, program, words, *sizes))
+        work = partial(self.run, program, words, *sizes)
+        work.waits_for_host = program.meets_host
+        return self.enqueue(config.stream, work)
 
     def run(self, program, words, *sizes):
-        spans = np.array([(at, at + size) for at, (_, size, on_device) in self.buffers.items() if on_device], np.uint64)
+        buffers = list(self.buffers.items())
+        spans = np.array([(at, at + size) for at, (_, size, own) in buffers if own or program.meets_host], np.uint64)
         arrays = (array.ctypes.data for array in (program.code, program.pool, words, spans))
         launch = Launch(*arrays, 0, program.registers, len(words), len(spans), *sizes)
         if fault := machine().launch_grid(ctypes.byref(launch)):
@@ -208,6 +239,9 @@ class Driver:
         self.make(where, "a stream")
 
     def cuStreamSynchronize(self, stream):
+        self.finish()
+        while self.late_copies[stream]:
+            self.late_copies[stream].popleft()()
         return CAPTURE_UNSUPPORTED if stream in self.captures else self.fault
 
     def cuStreamBeginCapture_v2(self, stream, mode):
@@ -231,20 +265,26 @@ class Driver:
         assert stream in self.captures or not flags
         if stream in self.captures and not flags:
             self.objects[event] = stream
+        elif self.late_copies[stream]:
+            self.objects[event] = partial(self.copy_until, stream, self.late_copies[stream][-1])
         else:
             self.enqueue(stream, lambda: self.objects.update({event: time.perf_counter()}))
 
     def cuStreamWaitEvent(self, stream, event, flags):
         """Forks a capture, or joins a branch. That runs ahead of what its origin has done since the fork."""
         other = self.objects[event]
-        if stream not in self.captures:
+        if not isinstance(other, int):  # It was recorded outside a capture.
+            self.finish()
+            if callable(other):
+                other()
+        elif stream not in self.captures:
             self.captures[stream], self.forks[stream] = [], len(self.captures[other])
         else:
             fork = self.forks.pop(other)
             self.captures[stream][fork:fork] = self.captures.pop(other)
 
     def cuEventQuery(self, event):
-        return self.fault
+        return cu.NOT_READY if self.is_busy() else self.fault
 
     def cuEventElapsedTime(self, where, start, end):
         put(where, 1e3 * (self.objects[end] - self.objects[start]), c_float)

@@ -71,6 +71,7 @@ class Program:
         functions = sorted(FUNCTION.findall(re.sub("//.*", "", text)), key=lambda function: function[0])
         _, self.name, parameters, attributes, _ = functions[0]
         self.argument_count, self.most_threads = parameters.count(".param"), int(re.findall(r"\d+", attributes)[0])
+        self.meets_host = ".sys." in text
         self.rows, self.lines, self.constants, self.labels, self.jumps = [], [], {}, {}, []
         self.registers = first = self.add(*functions[0], 0)
         for function in functions[1:]:

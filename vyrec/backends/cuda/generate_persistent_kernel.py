@@ -27,7 +27,7 @@ from vyrec.passes.backend import BackendPass
 from vyrec.passes.exec.kernel_library import Names
 from vyrec.passes.exec.predicates import is_small_batch
 from vyrec.passes.target import target_of
-from vyrec.runtime.abi import entry_name
+from vyrec.runtime.abi import RECEIVE_KERNEL, SEND_KERNEL, entry_name
 from vyrec.targets import Target
 
 MOST_SLOTS = 8
@@ -78,12 +78,13 @@ class GeneratePersistentKernel(BackendPass):
         programs = (op for op in module.ops if isinstance(op, exec.ProgramOp))
         dispatches = (op for program in programs for op in program.body.block.ops if isinstance(op, exec.DispatchOp))
         tasks, fixed = [], fixed_arguments(module)
-        for name in dict.fromkeys(op.callee.data for op in dispatches if is_small_batch(op.when)):
+        called = (op.callee.data for op in dispatches if is_small_batch(op.when))
+        for name in dict.fromkeys((*called, SEND_KERNEL, RECEIVE_KERNEL)):
             if isinstance(kernel := known.get(name), vec.FunctionOp):
                 shared = -(-place_locals(kernel)[1] // SWIZZLE_PERIOD) * SWIZZLE_PERIOD
                 fitting = (target.shared_bytes - LOOP_BYTES) // max(shared, 1)
                 if slots := min(target.subgroups // kernel.subgroups.data, fitting, MOST_SLOTS):
-                    function = as_task(kernel, names.fresh(f"{entry_name(name)}_task"), fixed[name], target)
+                    function = as_task(kernel, names.fresh(f"{entry_name(name)}_task"), fixed.get(name, ()), target)
                     tasks.append(Task(kernel, function, shared, slots))
         if tasks:
             (loop := TaskLoop(tasks, target)).emit()

@@ -1,5 +1,6 @@
 """CUDA's part of the pipeline: that of any GPU, and a few passes more."""
 
+from vyrec.backends.cuda.generate_handover import GenerateHandover
 from vyrec.backends.cuda.generate_persistent_kernel import GeneratePersistentKernel
 from vyrec.backends.cuda.merge_bindings import MergeBindings
 from vyrec.backends.cuda.prefetch_inputs import PrefetchInputs
@@ -12,6 +13,6 @@ LOWERING = Lowering(
     passes={
         **gpu.LOWERING.passes,
         Hook.AFTER_FUSION: (MergeBindings(),),
-        Hook.LAST: (PreloadWeights(), PrefetchInputs(), GeneratePersistentKernel()),
+        Hook.LAST: (PreloadWeights(), PrefetchInputs(), GenerateHandover(), GeneratePersistentKernel()),
     },
 )

@@ -124,7 +124,14 @@ def await_inputs(f: LaneFunction, op: simt.AwaitInputsOp) -> None:
 
 
 def acquire(f: LaneFunction, op: simt.AcquireOp) -> str | None:
-    return f.assembly("ld.acquire.gpu.global.u32 $0, [$1]", f.per_lane(op, op.result.type, 4), result="i32")
+    scope = "sys" if op.from_host.data else "gpu"
+    return f.assembly(f"ld.acquire.{scope}.global.u32 $0, [$1]", f.per_lane(op, op.result.type, 4), result="i32")
+
+
+def signal(f: LaneFunction, op: simt.SignalOp) -> None:
+    operands, is_first = f"{' '.join(f.at(op))}, {f.typed(op.value)}", f.let(f"icmp eq i32 {f.lane}, 0")
+    call = f'call void asm sideeffect "st.release.sys.global.u32 [$0], $1;", "l,r,~{{memory}}"({operands})'
+    f.only_if(is_first, lambda: f.do(call))
 
 
 def release(f: LaneFunction, op: simt.ReleaseOp) -> None:
@@ -201,5 +208,6 @@ RULES: Rules = {
     simt.BarrierOp: barrier,
     simt.AcquireOp: acquire,
     simt.ReleaseOp: release,
+    simt.SignalOp: signal,
     simt.TrapOp: lambda f, op: f.assembly("trap"),
 }

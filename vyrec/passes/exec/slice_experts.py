@@ -101,7 +101,9 @@ class SliceExperts(ModulePass):
         for sort in list(sites(op, nn.SortByExpertOp)):
             products = [each for each in exec.dispatches_on(sort.writes["runs"]) if each is not sort.dispatch]
             stacks = [stack for product in products for stack in stacks_of(product)]
-            are_own = all(stack.streamed.data and stack.offset is None and stack.result.has_one_use() for stack in stacks)
+            are_own = all(
+                stack.streamed.data and stack.offset is None and stack.result.has_one_use() for stack in stacks
+            )
             if stacks and are_own and not sort.op.period and (size := self.size_for(sort, stacks)):
                 slicer.slice(sort, products, size)
         op.body.block.add_ops([*slicer.library.unplaced(), *slicer.kernels.values()])

@@ -1,8 +1,8 @@
 """Offload the routed experts of some layers from a GPU to its `host`, or leave them `mapped` in the checkpoint.
 
 Offloaded experts become a program of the nested module `@host`, which is compiled for `cpu`. The GPU still routes, and
-adds up their outputs. From `stream_from` rows on it computes them too, from weights that are streamed to it. `hot` lists
-the experts that it keeps and always computes: equally many for each layer of `host`, one layer after another.
+adds up their outputs. From `stream_from` rows on it computes them too, from weights that are streamed to it. `hot`
+lists the experts that it keeps and always computes: equally many for each layer of `host`, one layer after another.
 
 `batch` is the most tokens that a step takes. The layers may be those of any program that shares the step's memory, such
 as a drafter.
@@ -24,9 +24,9 @@ from vyrec.dialects.locations import inherit, layer_number
 from vyrec.dialects.module import HOST, configure, host_of, setting, symbols
 from vyrec.dialects.syntax import Items
 from vyrec.errors import CompileError, ConfigError
+from vyrec.formats.catalogue import F32
 from vyrec.passes.exec.kernel_library import Names
 from vyrec.passes.exec.sharing import sharing_with
-from vyrec.formats.catalogue import F32
 from vyrec.passes.nn.decompose.layers import route
 from vyrec.passes.nn.decompose.primitives import Primitives
 from vyrec.passes.patterns import rewrite_graphs
@@ -148,7 +148,9 @@ def keep_hot(call: nn.OffloadOp, hot: Sequence[int]) -> None:
     stacks, count, layer = stacks_of(experts), nn.shape_of(experts.gate)[0], layer_number(experts)
     order = [*hot, *(expert for expert in range(count) if expert not in hot)]
     if sorted(order) != list(range(count)) or len(hot) == count:
-        raise ConfigError(f"place-experts: `hot` must name some of layer {layer}'s experts 0 to {count - 1}, each once.")
+        raise ConfigError(
+            f"place-experts: `hot` must name some of layer {layer}'s experts 0 to {count - 1}, each once."
+        )
     if any(stack.g_idx.data == "scattered" for stack in stacks):
         raise ConfigError(f"place-experts: the experts of layer {layer} are in act-order. Leave `hot` out.")
     values = tuple(float(order.index(expert)) for expert in range(count))

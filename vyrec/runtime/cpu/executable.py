@@ -105,6 +105,26 @@ class CpuExecutable:
         if self.checks_files:
             self.check_files()
 
+    @property
+    def weights(self) -> np.ndarray:
+        """All their memory, in whole pages."""
+        return self._weights
+
+    @property
+    def can_serve(self) -> bool:
+        return self._workers.can_serve
+
+    def slots_for(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> np.ndarray:
+        """Those of a call that is to be served."""
+        return np.array([*self._slots[: abi.FIRST_ARGUMENT], *map(address_of, arguments), *sizes], np.int64)
+
+    def serve(self, calls: np.ndarray, mailbox: int, begins_step: bool) -> int:
+        """Answers a GPU's calls of the programs that it runs beside, as `abi.SERVE_SYMBOL` describes."""
+        if begins_step:
+            self._files.begin_step()
+        with self._files.guarded():
+            return self._workers.serve(calls, mailbox)
+
     def check_files(self) -> None:
         """Raise unless the weights that runs have read in place were those of the checkpoint."""
         try:

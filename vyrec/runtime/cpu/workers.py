@@ -100,6 +100,24 @@ class Workers:
         finally:
             pool.running = False
 
+    @property
+    def can_serve(self) -> bool:
+        return self._pool.code.serve is not None
+
+    def serve(self, calls: np.ndarray, mailbox: int) -> int:
+        """As `abi.SERVE_SYMBOL` describes."""
+        pool = self._pool
+        assert pool.code.serve
+        pool.set(abi.CANCELLED, 0)
+        pool.set(abi.SLICES, 0)
+        try:
+            with pool.changed:
+                pool.running = True
+                pool.changed.notify_all()
+            return pool.code.serve(pool.control, address_of(calls), len(calls), self._count, mailbox)
+        finally:
+            pool.running = False
+
     @contextmanager
     def tracing(self, address: int) -> Iterator[None]:
         try:

@@ -78,6 +78,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuMemHostRegister_v2": (P, c_size_t, c_uint),
     "cuMemHostUnregister": (P,),
     "cuMemcpyDtoHAsync_v2": (P, c_uint64, c_size_t, P),
+    "cuMemcpyHtoDAsync_v2": (c_uint64, P, c_size_t, P),
     "cuMemcpyAsync": (c_uint64, c_uint64, c_size_t, P),
     "cuMemsetD8Async": (c_uint64, c_uint, c_size_t, P),
     "cuModuleLoadDataEx": (P, c_char_p, c_uint, P, P),

@@ -38,6 +38,8 @@ class CudaContext(Context):
     def link_kernels(self, artifact: Artifact, program: Entry) -> Linked:
         others = self._functions.others(artifact, program)
         return Linked(lambda: swapping(self.queue, "functions", others), others.free)
+    def fit_one_launch(self, kernels: Iterable[str]) -> bool:
+        return self.queue.functions.tasks.keys() >= set(kernels)
 
     def timer(self, marks: int) -> CudaTimer:
         return CudaTimer(self._objects)

@@ -66,5 +66,8 @@ class CudaPinner:
         with suppress(DeviceError), self._objects.adapter.current() as api:  # A lost device has let go already.
             api.call("cuMemHostUnregister", address)
 
+    def place_of(self, address: int) -> Place:
+        return Place(address, 0, address)
+
     def download(self, downloads: Sequence[Download]) -> Downloads:
         return Downloads(downloads, self._objects.stream)

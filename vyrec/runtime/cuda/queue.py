@@ -1,8 +1,8 @@
-"""A CUDA stream, with an event after each submission."""
+"""A CUDA stream, with an event after each submission, and a second stream for copies of weights."""
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from vyrec.errors import DeviceError
@@ -11,7 +11,7 @@ from vyrec.runtime.cuda.commands import CudaCommands
 from vyrec.runtime.cuda.functions import Functions
 from vyrec.runtime.cuda.memory import Downloads
 from vyrec.runtime.cuda.objects import Objects
-from vyrec.runtime.gpu.queue import Queue
+from vyrec.runtime.gpu.queue import Copy, Queue
 
 NAP_SECONDS = 1e-4
 
@@ -21,6 +21,7 @@ class CudaQueue(Queue[CudaCommands]):
         super().__init__(objects.adapter.name, spins=True)
         self._objects, self.functions, self._branches = objects, functions, Branches(objects)
         self._pending, self._spare = deque[tuple[int, int]](), list[int]()
+        self._copy_stream = objects.new_stream()
 
     @contextmanager
     def recording(self) -> Iterator[CudaCommands]:
@@ -34,11 +35,31 @@ class CudaQueue(Queue[CudaCommands]):
     def wait_until_idle(self) -> None:
         if self._objects.is_usable():
             with suppress(DeviceError), self._objects.adapter.current() as api:
-                api.call("cuStreamSynchronize", self._objects.stream)
+                for stream in (self._objects.stream, self._copy_stream):
+                    api.call("cuStreamSynchronize", stream)
+
+    def copy_ahead(self, copies: Sequence[Copy]) -> int:
+        """As `CopiesAhead` describes."""
+        event, stream = self._event(), self._copy_stream
+        with self._objects.adapter.current() as api:
+            api.call("cuEventRecordWithFlags", event, self._objects.stream, 0)
+            api.call("cuStreamWaitEvent", stream, event, 0)
+            for source, destination, size in copies:
+                api.call("cuMemcpyHtoDAsync_v2", destination.address, source.address, size, stream)
+            api.call("cuEventRecordWithFlags", event, stream, 0)
+        return event
+
+    def await_copies(self, ticket: int) -> None:
+        """A wait is for the event as it was last recorded, so that can be used again at once."""
+        with self._objects.adapter.current() as api:
+            api.call("cuStreamWaitEvent", self._objects.stream, ticket, 0)
+        self._spare.append(ticket)
+
+    def _event(self) -> int:
+        return self._spare.pop() if self._spare else self._objects.new_event()
 
     def _submit(self, commands: CudaCommands | Downloads, number: int) -> None:
-        objects, spare = self._objects, self._spare
-        event = spare.pop() if spare else objects.new_event()
+        objects, event = self._objects, self._event()
         with objects.adapter.current() as api:
             commands.submit(api)
             api.call("cuEventRecordWithFlags", event, objects.stream, 0)

@@ -89,6 +89,10 @@ class Context(ABC):
     @abstractmethod
     def _destroy(self) -> None: ...
 
+    def fit_one_launch(self, kernels: Iterable[str]) -> bool:
+        """Whether a persistent kernel can run them all."""
+        return False
+
     @property
     def is_usable(self) -> bool:
         """Whether this process may still wait for the device and destroy its objects."""
@@ -110,6 +114,6 @@ class Context(ABC):
     def close(self) -> None:
         if self.is_usable:
             self.queue.wait_until_idle()
-            self.pinned.unpin_all()
+            self.pinned.close()
             self._is_closed = True
             self._destroy()

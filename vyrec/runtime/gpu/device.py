@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
 
+from vyrec.runtime.abi import SEND_KERNEL
 from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.budget import check_host
 from vyrec.runtime.cpu import CpuDevice
@@ -13,10 +14,13 @@ from vyrec.runtime.cpu.executable import CpuExecutable
 from vyrec.runtime.device import Progress
 from vyrec.runtime.gpu.context import Context, GpuAdapter
 from vyrec.runtime.gpu.executable import GpuExecutable
+from vyrec.runtime.gpu.handover import Mailbox
+from vyrec.runtime.gpu.host_calls import Stagings, host_calls
+from vyrec.runtime.gpu.offloading import Offloading
 from vyrec.runtime.gpu.plan import Plan
 from vyrec.runtime.gpu.regions import parting_bytes, place_regions
-from vyrec.runtime.gpu.sync_points import SyncPoint, host_calls, uploads
-from vyrec.runtime.gpu.upload import Upload, upload_constants
+from vyrec.runtime.gpu.streaming import slices_of, twins_for
+from vyrec.runtime.gpu.upload import STREAMING_DEPTH, Upload, upload_constants
 from vyrec.runtime.manifest import Entry
 from vyrec.runtime.weights import StoredWeights, WeightSource
 from vyrec.targets import Cpu, from_text
@@ -93,33 +97,37 @@ class GpuDevice:
         entry = programs[program]
         entries = [entry, *artifact.manifest.sharing(entry)]
         streamed = [weight for each in entries for weight in each.weights if weight.streamed_for]
+        held = [weight for weight in entry.weights if weight.is_held and not weight.picks]
+        hot = [weight for weight in entry.weights if weight.is_held and weight.picks]
         needed = [*entry.weights, *streamed]
         if weights:
-            weights.check(needed)
+            weights.check(weight for weight in needed if not weight.twin)
         loaders = {weight.loader: programs[weight.loader] for weight in needed if weights and weight.loader}
         most_cache = self.largest_cache(self.available_memory() - self.memory_for(entry))
         with ExitStack() as owned:
             context = owned.enter_context(closing(self.open()))
             context.load_kernels(artifact, [*entries, *loaders.values()])
-            plan, sync_points = prepare(context, artifact, entry), {each.name: list[SyncPoint]() for each in entries}
+            plan, offloading = prepare(context, artifact, entry), Offloading()
+            plans = {name: prepare(context, artifact, loader) for name, loader in loaders.items()}
+            uploader = partial(Upload, context, plans, plan.regions, self._quarter_of_reserve)
             if weights:
-                plans = {name: prepare(context, artifact, loader) for name, loader in loaders.items()}
-                uploader = partial(Upload, context, plans, plan.regions, self._quarter_of_reserve, source=weights)
-                with closing(uploader(held := [weight for weight in entry.weights if weight.is_held])) as upload:
-                    upload.run(held, progress)
-                if streamed:
-                    source = weights.holding(streamed) if isinstance(weights, StoredWeights) else weights
-                    streaming = owned.enter_context(closing(uploader(streamed, source=source)))
-                    for each in entries:
-                        sync_points[each.name] += uploads(each, streaming.run)
-            offloaded = self._load_offloaded(artifact, entry, weights, progress)
+                with closing(uploader(held, weights)) as upload:
+                    upload.run(upload.batches_of(held), progress)
+            offloaded, stagings = self._load_offloaded(artifact, entry, weights, progress), Stagings(context)
             for executable in offloaded.values():
                 owned.callback(executable.close)
-                executable.checks_files = False
-            for each in entries:
-                sync_points[each.name] += host_calls(context, each, offloaded)
-            host = next(iter(offloaded.values()), None)  # They share their files.
-            return GpuExecutable(context, entry, plan, most_cache, sync_points, host, owned)
+                executable.checks_files, offloading.host = False, executable
+            offloading.calls = {each.name: list(host_calls(each, offloaded, stagings)) for each in entries}
+            if offloaded and context.fit_one_launch([SEND_KERNEL]):
+                offloading.mailbox = Mailbox(context, artifact.manifest.kernels)
+            if weights and (moving := [*hot, *streamed]):
+                stored = [weight for weight in moving if not weight.twin]
+                source = weights.holding(stored) if isinstance(weights, StoredWeights) else weights
+                twins = twins_for(moving, offloaded.values(), context.pinned if streamed else None)
+                offloading.upload = owned.enter_context(closing(uploader(moving, source, twins, STREAMING_DEPTH)))
+                offloading.upload.run(offloading.upload.batches_of(hot), progress)
+                offloading.slices = {each.name: slices_of(each) for each in entries}
+            return GpuExecutable(context, entry, plan, most_cache, offloading, owned)
 
     def _load_offloaded(
         self, artifact: Artifact, entry: Entry, weights: WeightSource | None, progress: Progress | None

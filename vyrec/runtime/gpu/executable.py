@@ -5,26 +5,26 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from vyrec.errors import Error
+from vyrec.errors import DeviceError, Error
 from vyrec.formats.open_files import LostFile
 from vyrec.runtime.artifact import Artifact
-from vyrec.runtime.cpu.executable import CpuExecutable
 from vyrec.runtime.gpu.arguments import Arguments, Room, Slot, Way, bytes_of, needs_of, record_copies
 from vyrec.runtime.gpu.cache import Cache
 from vyrec.runtime.gpu.context import Context
+from vyrec.runtime.gpu.handover import Handover, can_hand_over
 from vyrec.runtime.gpu.memory import Place
+from vyrec.runtime.gpu.offloading import Offloading
 from vyrec.runtime.gpu.pacing import SUBMISSION_SECONDS, UNCUT, Cuts, Speed, Workload
 from vyrec.runtime.gpu.pinned import Download
 from vyrec.runtime.gpu.plan import Plan
-from vyrec.runtime.gpu.queue import Pause
 from vyrec.runtime.gpu.recorder import Recorder, Recording
-from vyrec.runtime.gpu.sync_points import SyncPoint
+from vyrec.runtime.gpu.streaming import streaming
 from vyrec.runtime.large_arrays import LEAST_RECYCLED, copy_bytes
 from vyrec.runtime.manifest import Entry, Operand
 from vyrec.runtime.relinking import Linked
@@ -64,12 +64,10 @@ class GpuExecutable:
         entry: Entry,
         plan: Plan,
         most_cache: int,
-        sync_points: dict[str, list[SyncPoint]],
-        host: CpuExecutable | None,
+        offloading: Offloading,
         owned: ExitStack,
     ) -> None:
-        """`sync_points` has those of each program that shares its memory too."""
-        self._sync_points, self._host = sync_points, host
+        self._offloading = offloading
         self._lost_files: list[LostFile] = []
         """One list for all programs that share its memory."""
         self._context, self._queue, self._cache = context, context.queue, Cache(context, most_cache)
@@ -91,6 +89,9 @@ class GpuExecutable:
         self._recordings = OrderedDict[Hashable, tuple[Recording, list[Slot]]]()
         self._last: Prepared | None = None
         """Decoding repeats its sizes, and a token is too short to work out their recording and lengths again."""
+        calls = self._offloading.calls.get(entry.name, ())
+        self._is_quick = not any(w.mapped and not w.is_table for call in calls for w in call.program.entry.weights)
+        """Whether a small step, with its host's work, is short enough for one launch. A disk may make it long."""
         self._sharers: list[GpuExecutable] = []
         self.profile: np.ndarray | None = None
         self.timeline: Timeline | None = None
@@ -190,15 +191,24 @@ class GpuExecutable:
             if direct and pinned.pinner is not None:
                 yield pinned.pinner.download([Download(place, addresses[n], size) for n, place, size in direct])
 
-        start = time.perf_counter_ns()
+        start, offloading = time.perf_counter_ns(), self._offloading
         try:
-            self._queue.run(submissions())
-            if self._host:
-                self._host.check_files()
+            with (
+                streaming(offloading.upload, recording.slices)
+                if offloading.upload and recording.slices
+                else nullcontext()
+            ):
+                self._queue.run(submissions())
+            if offloading.host:
+                offloading.host.check_files()
         except LostFile as error:
             self._lost_files.append(LostFile(str(error)))
             raise
         end = time.perf_counter_ns()
+        if recording.handover and recording.handover.mailbox.gave_up:
+            return self._run_again(arguments, sizes)
+        if offloading.mailbox and last.tokens <= SMALL_BATCH:
+            self._set_quick((end - start) / 1e9 <= SUBMISSION_SECONDS * (1 + self._is_quick))
         if learn:
             learn((end - start) / 1e9)
         for number, staging in received:
@@ -212,11 +222,22 @@ class GpuExecutable:
                 self.timeline.known_tick = 1.0
                 self.timeline.add(Call(named, start, end, int(lasted.sum()), spans), len(spans))
 
+    def _run_again(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
+        """The host was held up, as by Ctrl-Z or a disk. Only a recurrent state is changed in place, and so is lost."""
+        self._set_quick(False)
+        if self._entry.state_pages:
+            raise DeviceError("The GPU waited over a second for the CPU, and gave up the step. Feed its tokens again.")
+        self._run(arguments, sizes)
+
+    def _set_quick(self, is_quick: bool) -> None:
+        if is_quick != self._is_quick:
+            self._is_quick, self._last = is_quick, None
+
     def close(self) -> None:
         # Their arrays are about to lose their memory.
-        for held in (self._slots, self._sync_points, self._recordings, self._sharers):
+        for held in (self._slots, self._offloading, self._recordings, self._sharers):
             held.clear()
-        self._last = self._host = None
+        self._last = None
         self._owned.close()
 
     def _prepare(self, arguments: Sequence[np.ndarray], values: Sequence[int], ways: list[Way]) -> Prepared:
@@ -226,7 +247,8 @@ class GpuExecutable:
         holds = [condition.holds(sizes) for condition in self._plan.conditions]
         exact = self._plan.taken_sizes(holds) | self._output_sizes
         copied = {name: size if name in exact else self._rounded(name, size) for name, size in sizes.items()}
-        key = (self._plan, *copied.values(), *holds, *ways, self.profile is None)
+        is_quick = self._is_quick or len(positions) > SMALL_BATCH
+        key = (self._plan, *copied.values(), *holds, *ways, self.profile is None, is_quick)
         recording, slots = self._recordings.get(key) or (None, self._arguments.lay_out(copied, ways))
         depth, repeats, learn = sum(positions.tolist()), None, None
         if recording and depth <= recording.safe_depth:
@@ -271,11 +293,16 @@ class GpuExecutable:
             room.grow(*need)
         binding = self._plan.bind(sizes, [slot.place.address for slot in slots], self._cache.address)
         timer = None if self.profile is None else self._context.timer(len(self._entry.launches))
+        calls, slices = self._offloading.stops_of(self._entry, sizes)
+        mailbox, locate = self._offloading.mailbox, partial(self._place_of, slots)
+        is_whole = cuts == UNCUT and not (timer or slices)
         with Recorder(self._queue, binding, cuts, timer) as recorder:
             record_copies(recorder.commands, slots, "input")
             recorder.commands.barrier()
-            sync_points = (point for point in self._sync_points[self._entry.name] if point.condition.holds(sizes))
-            recorder.record(sync_points, sizes, partial(self._place_of, slots))
+            if mailbox and self._is_quick and is_whole and can_hand_over(self._context, binding, calls):
+                recorder.record_whole(Handover(mailbox, calls, sizes), locate)
+            else:
+                recorder.record([*calls, *slices], sizes, locate, self._offloading.bring_slice)
             record_copies(recorder.commands, slots, "output")
             return recorder.finish()
 
@@ -286,6 +313,6 @@ class GpuExecutable:
 
 
 def learn_from(recording: Recording, work: np.ndarray, depth: int, speed: Speed, seconds: float) -> None:
-    speed.learn(work, seconds, sum(not isinstance(item, Pause) for item in recording.submissions))
+    speed.learn(work, seconds, len(recording.on_device))
     if recording.cuts == UNCUT and seconds <= SUBMISSION_SECONDS:
         recording.safe_depth = 2 * depth  # It can take no more than twice as long there.

@@ -1,16 +1,18 @@
-"""Arrays that a GPU writes by DMA. They are the process's own memory, so they outlive their pinning and the device."""
+"""Arrays that a GPU reaches by DMA. They are the process's own memory, so they outlive their pinning and the device."""
 
 import math
 import mmap
 import os
 import weakref
 from collections.abc import Callable, Sequence
+from ctypes import c_size_t, c_void_p
 from dataclasses import dataclass
 from threading import RLock
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from vyrec.runtime.cpu.faults import libc
 from vyrec.runtime.gpu.memory import Place
 from vyrec.runtime.large_arrays import LEAST_RECYCLED, MOST_RECYCLED
 
@@ -29,6 +31,9 @@ class Pinner(Protocol):
     def pin(self, address: int, size: int) -> bool: ...
 
     def unpin(self, address: int) -> None: ...
+
+    def place_of(self, address: int) -> Place:
+        """Of a byte that is pinned, for copies."""
 
     def download(self, downloads: Sequence[Download]) -> Any:
         """A submission for the queue. The one before it must have ended."""
@@ -50,6 +55,7 @@ class PinnedArrays:
         self.pinner, self._can_pin = pinner, pinner is not None
         self._slabs: list[Slab] = []
         """The smallest first."""
+        self._weights: list[np.ndarray] = []
         self.lock = RLock()
         """Nothing is unpinned while another thread holds it."""
         POOLS.add(self)
@@ -72,6 +78,21 @@ class PinnedArrays:
             if slab.lent() is owner:
                 return slab.address if owner.nbytes == array.nbytes else array.ctypes.data
         return 0
+
+    def pin_weights(self, memory: np.ndarray) -> Place | None:
+        """Whole pages, which live and stay pinned until `close`. A fork would copy them, so no child gets them."""
+        address = memory.ctypes.data
+        if self.pinner is None or not self.pinner.pin(address, memory.nbytes):
+            return None
+        self._weights.append(memory)
+        libc.madvise(c_void_p(address), c_size_t(memory.nbytes), mmap.MADV_DONTFORK)
+        return self.pinner.place_of(address)
+
+    def close(self) -> None:
+        self.unpin_all()
+        while self._weights and self.pinner:
+            self.pinner.unpin(self._weights[-1].ctypes.data)
+            self._weights.pop()
 
     def unpin_all(self) -> None:
         with self.lock:

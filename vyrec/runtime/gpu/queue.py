@@ -4,7 +4,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from vyrec.errors import DeviceError
 from vyrec.runtime.gpu.memory import Place
@@ -35,10 +35,35 @@ Own = TypeVar("Own", bound=Commands)
 
 
 class Pause(NamedTuple):
-    """Work for the host, once all submissions but the last `ahead` are done."""
+    """Work for the host, once all submissions but the last `ahead` are done, or else at once."""
 
     act: Callable[[], object]
-    ahead: int
+    ahead: int | None = None
+
+
+class Serving(NamedTuple):
+    """Work for the host that the last submission waits for. `act` does some, and tells whether that was all."""
+
+    act: Callable[[], bool]
+    cancel: Callable[[], object]
+    """Lets the submission end without it."""
+
+
+class Copy(NamedTuple):
+    source: Place
+    destination: Place
+    size: int
+
+
+@runtime_checkable
+class CopiesAhead(Protocol):
+    """A queue whose device can copy from pinned memory while it computes."""
+
+    def copy_ahead(self, copies: Sequence[Copy]) -> int:
+        """They start after all earlier submissions, and run beside later ones. It gives a ticket."""
+
+    def await_copies(self, ticket: int) -> None:
+        """Makes later submissions wait for them."""
 
 
 class Queue(ABC, Generic[Own]):
@@ -76,14 +101,21 @@ class Queue(ABC, Generic[Own]):
         finally:
             commands.free()
 
-    def run(self, submissions: Iterable[Own | Pause]) -> None:
+    def run(self, submissions: Iterable[Own | Pause | Serving]) -> None:
         """However this ends, the device no longer uses the commands or their memory."""
         done = self._submitted
         try:
             for item in submissions:
                 if isinstance(item, Pause):
-                    self.wait(done := self._submitted - item.ahead)
+                    if item.ahead is not None:
+                        self.wait(done := self._submitted - item.ahead)
                     item.act()
+                elif isinstance(item, Serving):
+                    try:
+                        self.wait(self._submitted, until=item.act)
+                    except BaseException:
+                        item.cancel()
+                        raise
                 else:
                     if self._submitted - done >= MOST_AHEAD:
                         self.wait(done := self._submitted - MOST_AHEAD + 1)
@@ -103,10 +135,11 @@ class Queue(ABC, Generic[Own]):
             raise
         return self._submitted
 
-    def wait(self, submission: int) -> None:
+    def wait(self, submission: int, until: Callable[[], bool] = bool) -> None:
+        """It ends sooner once `until` holds."""
         started, waited = time.monotonic(), 0.0
         try:
-            while not self._is_done(submission, waited >= self._spin_seconds):
+            while not (until() or self._is_done(submission, waited >= self._spin_seconds)):
                 if (waited := time.monotonic() - started) > PATIENCE_SECONDS:
                     self.is_stuck = True
                     raise DeviceError(

@@ -1,20 +1,21 @@
 """Cuts a step's dispatches into submissions: where the host has work, and often enough that no watchdog ends one."""
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import zip_longest
 from operator import attrgetter
 from typing import Any, Protocol, Self, cast, runtime_checkable
 
 from vyrec.runtime.gpu.context import Timer
-from vyrec.runtime.gpu.memory import Place
+from vyrec.runtime.gpu.handover import Handover
+from vyrec.runtime.gpu.host_calls import HostCall, Locate, Sizes
 from vyrec.runtime.gpu.pacing import Cuts
 from vyrec.runtime.gpu.plan import Binding, Call
-from vyrec.runtime.gpu.queue import Commands, Pause, Queue
-from vyrec.runtime.gpu.sync_points import Sizes, SyncPoint
-from vyrec.runtime.manifest import Operand
+from vyrec.runtime.gpu.queue import Commands, Pause, Queue, Serving
+from vyrec.runtime.gpu.streaming import Slice
 
 FEWEST_TASKS = 8
 """In a part of a dispatch. Fewer would take no less time, even on the smallest GPU."""
@@ -32,18 +33,29 @@ class SplitsCalls(Protocol):
 
 @dataclass
 class Recording:
-    submissions: list[Commands | Pause]
+    submissions: list[Commands | Pause | Serving]
     dispatches: list[int]
     """The numbers of those that run."""
     timer: Timer | None
     cuts: Cuts
     safe_depth: int = -1
     """The sum of the tokens' positions up to which it has shown itself short enough to run unwatched."""
+    slices: list[Slice] = field(default_factory=list)
+    """Those that it streams, in order."""
+    handover: Handover | None = None
+
+    @property
+    def on_device(self) -> list[Commands]:
+        return [item for item in self.submissions if not isinstance(item, Pause | Serving)]
 
     def free(self) -> None:
-        for item in (*self.submissions, self.timer):
-            if item and not isinstance(item, Pause):
+        for item in (*self.on_device, self.timer):
+            if item:
                 item.free()
+
+
+def run(call: HostCall, sizes: Sizes) -> None:
+    call.program.run(*call.arguments(sizes))
 
 
 class Recorder:
@@ -69,32 +81,58 @@ class Recorder:
             self._commands = self._open.enter_context(self._queue.recording())
         return self._commands
 
-    def record(self, sync_points: Iterable[SyncPoint], sizes: Sizes, locate: Callable[[Operand], Place]) -> None:
+    def record(
+        self, stops: Sequence[HostCall | Slice], sizes: Sizes, locate: Locate, bring_slice: Callable[[], object]
+    ) -> None:
         if self._timer:
             self._timer.start(self.commands)
-        for point in sorted(sync_points, key=lambda point: (point.phase, point.number is not None)):
-            self._calls_before(point.phase)
-            self.commands.barrier()
-            point.record_copies(self.commands, "input", sizes, locate)
-            self._cut()
-            awaited = len(self._recording.submissions)
-            if point.number is not None and not self._timer:
-                self._calls_before(point.phase + 1)
+        stops = sorted(stops, key=lambda stop: (stop.phase, isinstance(stop, HostCall)))
+        for stop, following in zip_longest(stops, stops[1:]):
+            self._calls_before(stop.phase)
+            if isinstance(stop, HostCall):
+                self._call_host(stop, sizes, locate, following.phase if following else None)
+            else:
                 self._cut()
-            ahead = len(self._recording.submissions) - awaited
-            self._recording.submissions.append(Pause(partial(point.act, sizes), ahead))
-            if point.number is not None:
-                point.record_copies(self.commands, "output", sizes, locate)
-                self.commands.barrier()
-                self._recording.dispatches.append(point.number)
-                if self._timer:
-                    self._timer.mark(self.commands)
+                self._recording.submissions.append(Pause(bring_slice))
+                self._recording.slices.append(stop)
         self._calls_before(None)
+        self.commands.barrier()
+
+    def record_whole(self, handover: Handover, locate: Locate) -> None:
+        """As one launch."""
+        self._recording.handover, binding = handover, handover.joined_to(self._binding, locate)
+        self.commands.launch(binding, binding.calls)
         self.commands.barrier()
 
     def finish(self) -> Recording:
         self._cut()
+        if handover := self._recording.handover:
+            self._recording.submissions = [
+                Pause(handover.begin),
+                *self._recording.submissions,
+                Serving(handover.serve, handover.mailbox.cancel),
+            ]
         return self._recording
+
+    def _call_host(self, call: HostCall, sizes: Sizes, locate: Locate, latest: int | None) -> None:
+        def copy(role: str) -> None:
+            self.commands.barrier()
+            for transfer in call.of_role(role):
+                self.commands.copy(*transfer.ends(locate), transfer.buffer.size(sizes))
+            self.commands.barrier()
+
+        submissions = self._recording.submissions
+        copy("input")
+        self._cut()
+        awaited = len(submissions)
+        if not self._timer:
+            self._calls_before(call.due(self._binding.calls[self._calls_done :], latest))
+            self._cut()
+        submissions.append(Pause(partial(run, call, sizes), len(submissions) - awaited))
+        copy("output")
+        self._recording.dispatches.append(call.number)
+        if self._timer:
+            self._timer.mark(self.commands)
 
     def _calls_before(self, phase: int | None) -> None:
         calls, starts = self._binding.calls, self._cuts.starts

@@ -1,26 +1,27 @@
-"""Brings weights to the device. While it copies and packs one batch of pieces, the host reads the next."""
+"""Brings weights to the device. While it packs one batch, the next ones are on their way."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from itertools import accumulate, cycle
+from contextlib import contextmanager
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
 from vyrec.runtime.device import Progress
+from vyrec.runtime.gpu.batches import Batch, Part, Twin, batches, parts_of
 from vyrec.runtime.gpu.context import Context
-from vyrec.runtime.gpu.memory import OVERREAD, HostBuffer, Place, aligned
+from vyrec.runtime.gpu.memory import Place
 from vyrec.runtime.gpu.plan import Plan
-from vyrec.runtime.gpu.queue import Commands
+from vyrec.runtime.gpu.queue import Commands, CopiesAhead, Copy
 from vyrec.runtime.machine import usable_cores
 from vyrec.runtime.manifest import Entry, Weight
-from vyrec.runtime.weights import PIECE_BYTES, Piece, WeightSource, copy_inputs, pieces
+from vyrec.runtime.weights import PIECE_BYTES, WeightSource
 
 BATCH_BYTES = 64 << 20
-IN_FLIGHT = 2
-
-Batch = list[tuple[Piece, int]]
-"""Pieces with their offsets in a staging buffer."""
+LOADING_DEPTH, STREAMING_DEPTH = 2, 4
+"""The batches that are under way at once. Together they take no more than two of the largest."""
 
 
 def upload_constants(context: Context, entry: Entry, places: Mapping[int, Place]) -> None:
@@ -33,35 +34,19 @@ def upload_constants(context: Context, entry: Entry, places: Mapping[int, Place]
         staging.free()
 
 
-def starts(piece: Piece) -> list[int]:
-    """Of each of its inputs, from the start of the first."""
-    return list(accumulate((aligned(size + OVERREAD) for size in piece.input_bytes[:-1]), initial=0))
-
-
-def staged_bytes(piece: Piece) -> int:
-    return starts(piece)[-1] + piece.input_bytes[-1]
-
-
-def batches(all_pieces: Iterable[Piece], capacity: int) -> Iterator[Batch]:
-    batch: Batch = []
-    offset = 0
-    for piece in all_pieces:
-        if batch and offset + staged_bytes(piece) > capacity:
-            yield batch
-            batch, offset = [], 0
-        batch.append((piece, offset))
-        offset += aligned(staged_bytes(piece) + OVERREAD)
-    if batch:
-        yield batch
-
-
-def extent(batch: Batch) -> int:
-    last, offset = batch[-1]
-    return offset + staged_bytes(last)
+class Started(NamedTuple):
+    batch: Batch
+    slot: int
+    fills: list[Future[object]]
+    ticket: int | None
+    """Of copies that run ahead."""
 
 
 class Upload:
-    """Loads any of `weights`, any number of times. `loaders` are the plans of the programs that pack."""
+    """Loads any of `weights`, any number of times, through rings of buffers on the host and on the device.
+
+    A twin that is pinned is copied from where it lies. Threads stage all else. `loaders` are the plans that pack.
+    """
 
     def __init__(
         self,
@@ -71,83 +56,119 @@ class Upload:
         most_bytes: int,
         weights: Sequence[Weight],
         source: WeightSource,
+        twins: Mapping[str, Twin] = {},
+        depth: int = LOADING_DEPTH,
     ) -> None:
-        self._queue, self._loaders, self._regions, self._source = context.queue, loaders, regions, source
-        capacity = min(BATCH_BYTES, most_bytes, context.adapter.largest_buffer)
-        self._piece_bytes = min(PIECE_BYTES, capacity)
-        all_pieces = self._pieces_of(weights)
-        for piece in all_pieces:
-            context.check_fits(piece.weight.source, staged_bytes(piece))
-        self._size = size = max(map(extent, batches(all_pieces, capacity)), default=0)
-        self._stagings = [context.host_buffer("Loading weights", size) for _ in range(IN_FLIGHT)]
-        self._stored = context.device_buffer("Loading weights", size)  # Loaders would read the host slowly.
+        self._queue, self._loaders, self._regions = context.queue, loaders, regions
+        self._source, self._twins, self._depth = source, twins, depth
+        self._ahead = self._queue if isinstance(self._queue, CopiesAhead) else None
+        are_pinned = {bool(weight.twin and twins[weight.twin].pinned) for weight in weights}
+        slots = depth if self._ahead and True in are_pinned else 1
+        capacity = min(2 * BATCH_BYTES // depth, most_bytes // max(slots, depth // 2), context.adapter.largest_buffer)
+        self._part_bytes = min(PIECE_BYTES, capacity)
+        parts = list(self._parts_of(weights))
+        for part in parts:
+            context.check_fits(part.weight.source, part.staged_bytes)
+        self._size = size = max((batch.size for batch in batches(parts, capacity)), default=0)
+        self._stagings = [context.host_buffer("Loading weights", size) for _ in range(depth * (False in are_pinned))]
+        # Loaders would read the host slowly.
+        self._stored = [context.device_buffer("Loading weights", size) for _ in range(slots)]
         self._threads = ThreadPoolExecutor(usable_cores(), "vyrec-upload")  # One cannot copy as fast as a bus.
+        self._counts, self._waiting, self._started = deque[int](), deque[tuple[int, Batch]](), deque[Started]()
+        self._submitted = deque[tuple[int, Commands]]()
 
     def close(self) -> None:
         self._threads.shutdown()
-        for allocation in (*self._stagings, self._stored):
+        for allocation in (*self._stagings, *self._stored):
             allocation.free()
 
-    def run(self, weights: Sequence[Weight], progress: Progress | None = None) -> None:
-        """However this ends, neither the device nor a thread still uses the buffers."""
-        queue = self._queue
-        pending = deque[tuple[int, Commands, Batch]]()
+    def batches_of(self, weights: Iterable[Weight], matrices: Container[int] | None = None) -> list[Batch]:
+        """Of all their matrices, or only of those."""
+        return batches(self._parts_of(weights, matrices), self._size)
 
-        def finish_oldest() -> None:
-            queue.wait(pending[0][0])
-            _, commands, batch = pending.popleft()
-            commands.free()
-            if progress:
-                progress(sum(piece.packed_bytes for piece, _ in batch))
+    def run(self, own: list[Batch], progress: Progress | None = None) -> None:
+        with self.feeding([own]):
+            self.submit_next(progress)
 
+    @contextmanager
+    def feeding(self, groups: Sequence[list[Batch]]) -> Iterator[None]:
+        """`submit_next` takes them in turn. However this ends, neither the device nor a thread still uses the rings."""
+        self._counts, self._waiting = deque(map(len, groups)), deque(enumerate(chain(*groups)))
         try:
-            for batch, staging in zip(batches(self._pieces_of(weights), self._size), cycle(self._stagings)):
-                if len(pending) == IN_FLIGHT:
-                    finish_oldest()
-                commands = self._prepare(batch, staging)
-                pending.append((queue.submit(commands), commands, batch))
-            while pending:
-                finish_oldest()
+            self._start_more()
+            yield
+            self._await_all_but(0)
         except BaseException:
-            queue.wait_until_idle()
-            for _, commands, _ in pending:
-                commands.free()
+            while self._started:
+                wait(self._started.pop().fills)
+            self._queue.wait_until_idle()
+            while self._submitted:
+                self._submitted.pop()[1].free()
             raise
 
-    def _prepare(self, batch: Batch, staging: HostBuffer) -> Commands:
-        copies = list[Future[None]]()
-        try:
-            copies.extend(self._threads.submit(self._stage, staging, *placed) for placed in batch)
-            with self._queue.recording() as commands:
-                self._record(commands, batch, staging.start, self._stored.start)
-                for copy in copies:
-                    copy.result()
-            return commands
-        finally:
-            wait(copies)
+    def submit_next(self, progress: Progress | None = None) -> None:
+        """Later submissions see that group's weights in their places."""
+        for _ in range(self._counts.popleft()):
+            commands = self._prepare(started := self._started[0])
+            self._submitted.append((self._queue.submit(commands), commands))
+            self._started.popleft()
+            self._start_more()
+            self._await_all_but(2 * self._depth)
+            if progress:
+                progress(sum(part.packed_bytes for _, part in started.batch.parts))
 
-    def _pieces_of(self, weights: Sequence[Weight]) -> list[Piece]:
-        return [piece for weight in weights for piece in pieces(weight, self._piece_bytes)]
+    def _start_more(self) -> None:
+        """Threads would have to wait for the staging buffer of the last submission, so they stay one further behind."""
+        while self._waiting and len(self._started) < self._depth - bool(self._waiting[0][1].fills and self._submitted):
+            number, batch = self._waiting.popleft()
+            self._started.append(started := Started(batch, slot := number % self._depth, [], None))
+            if batch.fills:
+                self._await_all_but(self._depth - len(self._started))
+                staging = self._stagings[slot].bytes
+                started.fills.extend(self._threads.submit(fill, staging[start:]) for start, fill in batch.fills)
+            elif self._ahead:
+                self._started[-1] = started._replace(ticket=self._ahead.copy_ahead(self._copies_of(started)))
 
-    def _stage(self, staging: HostBuffer, piece: Piece, offset: int) -> None:
-        places = zip(starts(piece), piece.input_bytes, strict=True)
-        copy_inputs(piece, self._source, [staging.bytes[offset + start :][:size] for start, size in places])
+    def _await_all_but(self, count: int) -> None:
+        while len(self._submitted) > count:
+            self._queue.wait(self._submitted[0][0])
+            self._submitted.popleft()[1].free()
 
-    def _record(self, commands: Commands, batch: Batch, staging: Place, stored: Place) -> None:
-        for piece, offset in batch:
-            destination = stored.plus(offset) if piece.weight.loader else self._place_of(piece)
-            commands.copy(staging.plus(offset), destination, staged_bytes(piece))
-        commands.barrier()
-        for piece, offset in batch:
-            if piece.weight.loader:
-                loader = self._loaders[piece.weight.loader]
-                inputs = [stored.address + offset + start for start in starts(piece)]
-                binding = loader.bind(piece.sizes, [*inputs, self._place_of(piece).address])
-                commands.launch(binding, binding.calls)
-                if loader.regions["arena"]:  # The next piece would use the same scratch memory.
-                    commands.barrier()
-        commands.barrier()
+    def _prepare(self, started: Started) -> Commands:
+        with self._queue.recording() as commands:
+            if self._ahead and started.ticket is not None:
+                self._ahead.await_copies(started.ticket)
+            else:
+                for copy in self._copies_of(started):
+                    commands.copy(*copy)
+            commands.barrier()
+            for start, part in started.batch.parts:
+                self._pack(commands, part, self._stored_for(started).plus(start))
+            commands.barrier()
+            for fill in started.fills:
+                fill.result()
+        return commands
 
-    def _place_of(self, piece: Piece) -> Place:
-        places = self._regions["weights" if piece.weight.is_held else "arena"]
-        return places[piece.weight.offset].plus(piece.offset - piece.weight.offset)
+    def _stored_for(self, started: Started) -> Place:
+        return self._stored[started.slot % len(self._stored)].start
+
+    def _copies_of(self, started: Started) -> list[Copy]:
+        batch, stored = started.batch, self._stored_for(started)
+        if batch.fills:
+            return [Copy(self._stagings[started.slot].start, stored, batch.size)]
+        return [Copy(source, stored.plus(start), size) for start, source, size in batch.copies]
+
+    def _pack(self, commands: Commands, part: Part, stored: Place) -> None:
+        weight = part.weight
+        place = self._regions["weights" if weight.is_held else "arena"][weight.offset].plus(part.offset)
+        if not weight.loader:
+            return commands.copy(stored, place, part.staged_bytes)
+        loader = self._loaders[weight.loader]
+        binding = loader.bind(part.sizes, [*(stored.address + start for start in part.starts), place.address])
+        commands.launch(binding, binding.calls)
+        if loader.regions["arena"]:  # The next part would use the same scratch memory.
+            commands.barrier()
+
+    def _parts_of(self, weights: Iterable[Weight], matrices: Container[int] | None = None) -> Iterator[Part]:
+        found = (each for weight in weights for each in parts_of(weight, self._twins, self._source, self._part_bytes))
+        return (part for matrix, part in found if matrices is None or matrix in matrices)

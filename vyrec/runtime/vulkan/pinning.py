@@ -1,4 +1,4 @@
-"""Imports the process's own memory as buffers, so that the device copies outputs straight into the caller's arrays."""
+"""Imports the process's own memory as buffers, so that the device copies straight to and from its arrays."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
@@ -11,6 +11,7 @@ from vyrec.runtime.vulkan.api import chained
 from vyrec.runtime.vulkan.commands import VulkanCommands
 from vyrec.runtime.vulkan.heaps import memory_properties
 from vyrec.runtime.vulkan.logical_device import LogicalDevice
+from vyrec.runtime.vulkan.memory import TRANSFERS
 from vyrec.runtime.vulkan.queue import VulkanQueue
 
 HOST_ALLOCATION = vk.EXTERNAL_MEMORY_HANDLE_TYPE_HOST_ALLOCATION_BIT_EXT
@@ -29,7 +30,7 @@ class VulkanPinner:
             return False
         with suppress(DeviceError), ExitStack() as owned:
             request = chained(
-                vk.BufferCreateInfo(size=size, usage=vk.BUFFER_USAGE_TRANSFER_DST_BIT),
+                vk.BufferCreateInfo(size=size, usage=TRANSFERS),
                 vk.ExternalMemoryBufferCreateInfo(handleTypes=HOST_ALLOCATION),
             )
             buffer = device.create(api.vkCreateBuffer, api.vkDestroyBuffer, request)
@@ -49,14 +50,17 @@ class VulkanPinner:
     def unpin(self, address: int) -> None:
         self._imports.pop(address)[1].close()
 
+    def place_of(self, address: int) -> Place:
+        start = max(start for start in self._imports if start <= address)
+        return Place(self._imports[start][0], address - start, 0)
+
     def download(self, downloads: Sequence[Download]) -> VulkanCommands:
         if self._last:
             self._last.free()
             self._last = None
         with self._queue.recording() as commands:
             for source, address, size in downloads:
-                start = max(start for start in self._imports if start <= address)
-                commands.copy(source, Place(self._imports[start][0], address - start, 0), size)
+                commands.copy(source, self.place_of(address), size)
             commands.barrier()
         self._last = commands
         return commands
