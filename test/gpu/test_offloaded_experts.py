@@ -16,8 +16,10 @@ import vyrec
 from vyrec.driver.placement.experts import expert_bytes
 from vyrec.driver.placement.residency import Residency
 from vyrec.runtime.cpu.executable import CpuExecutable
+from vyrec.runtime.cpu.mapped import MappedFiles
 from vyrec.runtime.cuda.context import CudaContext
 from vyrec.runtime.gpu import device, pacing, upload
+from vyrec.runtime.gpu.pinned import PinnedArrays
 from vyrec.runtime.step import step_of
 from vyrec.runtime.vulkan.context import VulkanContext
 
@@ -43,6 +45,29 @@ def test_offloaded_and_streamed_experts_keep_the_logits(target, tmp_path, varian
     with vyrec.load(source, passes=f"place-experts{{host={layers} stream_from=8}}", target=target, **EXACT) as model:
         assert share_of(model).stream_from == 8
         assert_close(in_pieces(model, tokens), reference_logits(source, tokens))
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("pins", [True, False], ids=["pinned", "refused"])
+def test_hot_and_sliced_experts_keep_the_logits(target, tmp_path, monkeypatch, pins):
+    """Layer 0 comes from the host's memory and layer 1 from the file, each in two slices of several batches."""
+    source = write_hub(tmp_path, "granitemoe", num_local_experts=7)
+    monkeypatch.setattr(upload, "BATCH_BYTES", 20_000)
+    if not pins:
+        monkeypatch.setattr(PinnedArrays, "pin_weights", lambda *_: None)
+    passes = "place-experts{host=0,1 mapped=1 stream_from=12 hot=5,1,0,6}", "slice-experts{most_bytes=1 most_slices=2}"
+    with vyrec.load(source, passes=passes, target=target, **EXACT) as model:
+        picks = {weight.picks for weight in step_of(model.manifest).weights if weight.twin}
+        assert picks == {(5, 1), (0, 2, 3), (4, 6)}
+        assert_close(in_pieces(model, TOKENS), reference_logits(source, TOKENS))
+
+
+def test_held_experts_are_streamed_without_their_file(target, tmp_path):
+    source = write_hub(tmp_path, "granitemoe", num_hidden_layers=1)
+    expected = reference_logits(source, TOKENS)
+    with vyrec.load(source, passes="place-experts{host=0 stream_from=8}", target=target, **EXACT) as model:
+        truncate(source / "model.safetensors")
+        assert_close(model.sequence().feed(TOKENS, all_logits=True), expected)
 
 
 def test_the_hosts_work_keeps_its_place_among_short_submissions(target, adapter, tmp_path, monkeypatch):
@@ -82,13 +107,14 @@ def test_the_plan_the_text_an_artifact_and_a_profile_hold_the_placement(target, 
 def test_an_interrupt_on_the_host_leaves_the_gpu_and_the_sequence_usable(target, tmp_path, monkeypatch):
     source = write_hub(tmp_path, "v3")
 
-    def interrupt(*_):
+    def interrupt(*_, **__):
         raise KeyboardInterrupt
 
     with vyrec.load(source, passes="place-experts{host=2,3}", target=target, **EXACT) as model:
         sequence = model.sequence()
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr(CpuExecutable, "run", interrupt)
+            for name in ("run", "serve"):
+                patch.setattr(CpuExecutable, name, interrupt)
             sequence.feed(TOKENS[:3])
         assert_close(sequence.feed(TOKENS[:3], all_logits=True), reference_logits(source, TOKENS[:3]))
 
@@ -102,7 +128,7 @@ def test_experts_that_change_during_a_step(target, tmp_path, monkeypatch, change
         (file := source / "model.safetensors").chmod(0o400)
         assert_close(model.sequence().feed(tokens, all_logits=True), reference_logits(source, tokens))
         file.chmod(0o700)
-        moment = (CpuExecutable, "run") if len(tokens) == 1 else (upload.Upload, "_prepare")
+        moment = (MappedFiles, "begin_step") if len(tokens) == 1 else (upload.Upload, "_prepare")
         before_next_call(monkeypatch, *moment, lambda: change(file))
         with pytest.raises(vyrec.CheckpointError, match="model.safetensors has changed"):
             model.sequence().feed(tokens, all_logits=True)

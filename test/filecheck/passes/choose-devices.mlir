@@ -4,16 +4,17 @@
 !r = !nn.tensor<[4, 32], f32>
 !w = !nn.tensor<[4, 32, 32], q8_0>
 
-// Even the router runs on the GPU only for the rows that the host does not take.
+// The GPU always routes, but has the experts only for the rows that the host does not take.
 // CHECK: exec.program @step
-// CHECK: exec.dispatch @{{.*}}route{{.*}}when = {{.}}["tokens", 32,
-// CHECK: exec.dispatch @{{.*}}combine{{.*}}when = {{.}}["tokens", 32,
-// CHECK: exec.dispatch @experts.1[%x][%{{.*}}] {when = {{.}}["tokens", 1, 31]], host_rows = 31}
+// CHECK: exec.dispatch @moe_route{{[^{]*}} attributes
+// CHECK: exec.dispatch @moe_sort{{.*}}when = {{.}}["tokens", 32,
+// CHECK: exec.dispatch @experts.1[%x, %{{.*}}][%{{.*}}] {when = {{.}}["tokens", 1, 31]], host_rows = 31}
+// CHECK: exec.dispatch @moe_combine{{[^{]*}} attributes
 
-// A host that takes every row leaves the GPU neither kernels nor weights.
-// NEVER-NOT: exec.kernel @moe
+// A host that takes every row leaves the GPU neither their kernels nor their weights.
+// NEVER-NOT: exec.kernel @moe_matmul_q8_0
 // NEVER: exec.program @step
-// NEVER-NOT: exec.weight
+// NEVER-NOT: streamed
 // NEVER: exec.dispatch @experts.1{{.*}}host_rows = 64
 builtin.module attributes {vyrec.target = "vulkan"} {
   nn.program @step {inputs = ["x"], outputs = ["y"], bounds = [["tokens", 64]]} (%x: !x) {

@@ -50,6 +50,8 @@ def as_task(kernel: vec.FunctionOp, name: str, fixed: Container[int], target: Ta
                 return e.emit(simt.SharedOp, vec.pointer, shared + starts[op])
             case vec.ReturnOp():
                 return e.emit(vec.ReturnOp, None, e.constant(0, i64))
+            case vec.SystemOp() if op.kind.data == "clock":
+                return e.insert(op.clone())[0]
             case vec.SystemOp() if op.result:
                 return {"task": task, "subgroup": subgroup}[op.kind.data]
             case simt.AwaitInputsOp():

@@ -30,6 +30,7 @@ from vyrec.runtime.manifest import Entry, Operand
 from vyrec.runtime.relinking import Linked
 from vyrec.runtime.steady_time import one_off
 from vyrec.runtime.timeline import Call, Timeline
+from vyrec.targets.gpu import SMALL_BATCH
 
 MOST_RECORDINGS = 32
 FEW_TOKENS = 16
