@@ -16,7 +16,6 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from itertools import starmap
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -113,8 +112,8 @@ def main() -> None:
     args = parser.parse_args()
     options = {name: getattr(args, name) for name in ("threads", "weights", "memory", "disable_passes", "target")}
     longest, clock = max(args.tokens) + 1, time.process_time if args.threads == 1 else time.perf_counter
-    plugin, context = Path(__file__).with_name("routing.py"), args.depth + args.rounds + longest
-    with vyrec.load(args.source, context=context, plugins=plugin, speculate="off", **options) as model:
+    context = args.depth + args.rounds + longest
+    with vyrec.load(args.source, context=context, passes="output-routing", speculate="off", **options) as model:
         peaks, text = measure_peaks(from_text(model.manifest.target), model.device), text_for(model, context)
         (sequence := model.sequence()).feed(text[: args.depth])
         rounds: dict[int, list[tuple[Timed, Timed]]] = {count: [] for count in (1, *args.tokens)}

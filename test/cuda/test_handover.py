@@ -37,7 +37,9 @@ def model(source):
 def runs(monkeypatch):
     """Counts the host's programs that Python starts."""
     counts, run = Counter(), CpuExecutable.run
-    monkeypatch.setattr(CpuExecutable, "run", lambda self, *given: (counts.update([self.entry.name]), run(self, *given)))
+    monkeypatch.setattr(
+        CpuExecutable, "run", lambda self, *given: (counts.update([self.entry.name]), run(self, *given))
+    )
     return counts
 
 

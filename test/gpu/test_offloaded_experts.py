@@ -18,7 +18,7 @@ from vyrec.driver.placement.residency import Residency
 from vyrec.runtime.cpu.executable import CpuExecutable
 from vyrec.runtime.cpu.mapped import MappedFiles
 from vyrec.runtime.cuda.context import CudaContext
-from vyrec.runtime.gpu import device, pacing, upload
+from vyrec.runtime.gpu import device, expert_cache, pacing, upload
 from vyrec.runtime.gpu.pinned import PinnedArrays
 from vyrec.runtime.step import step_of
 from vyrec.runtime.vulkan.context import VulkanContext
@@ -57,8 +57,24 @@ def test_hot_and_sliced_experts_keep_the_logits(target, tmp_path, monkeypatch, p
         monkeypatch.setattr(PinnedArrays, "pin_weights", lambda *_: None)
     passes = "place-experts{host=0,1 mapped=1 stream_from=12 hot=5,1,0,6}", "slice-experts{most_bytes=1 most_slices=2}"
     with vyrec.load(source, passes=passes, target=target, **EXACT) as model:
-        picks = {weight.picks for weight in step_of(model.manifest).weights if weight.twin}
+        picks = {weight.picks for weight in step_of(model.manifest).weights if weight.from_twin}
         assert picks == {(5, 1), (0, 2, 3), (4, 6)}
+        assert_close(in_pieces(model, TOKENS), reference_logits(source, TOKENS))
+
+
+@pytest.mark.parametrize("mapped", ["", "mapped=0"], ids=["held", "mapped"])
+def test_an_adaptive_cache_takes_the_experts_in_use(target, tmp_path, monkeypatch, mapped):
+    """One token over and over always chooses the same two experts, and the cache starts with two others."""
+    source = write_hub(tmp_path, "granitemoe", num_hidden_layers=1, num_local_experts=7, num_experts_per_tok=2)
+    with vyrec.load(source, passes="output-routing", **EXACT) as plain:
+        used = set(plain.sequence().feed([5], outputs=["layers.0.moe"])["layers.0.moe"].ravel().tolist())
+    unused = ",".join(map(str, sorted(set(range(7)) - used)[:2]))
+    monkeypatch.setattr(expert_cache, "PERIOD", 8)
+    passes = f"place-experts{{host=0 {mapped} stream_from=12 hot={unused}}}"
+    with vyrec.load(source, passes=passes, expert_cache="adaptive", target=target, **EXACT) as model:
+        for _ in range(5):
+            assert_close(model.sequence().feed([5] * 8, all_logits=True), reference_logits(source, [5] * 8))
+        assert set(model._executable._offloading.cache._layers["experts.0"].order[:2].tolist()) == used
         assert_close(in_pieces(model, TOKENS), reference_logits(source, TOKENS))
 
 

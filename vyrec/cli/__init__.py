@@ -13,6 +13,7 @@ COMMANDS = {
     "bench": "Measure the speed of prefill and decode.",
     "tune": "Search for faster schedules on this machine.",
     "plan": "Predict a model's size, memory and speed.",
+    "routing": "Count how often each expert is chosen on a text.",
     "check": "Compare compiled code with the reference, and bisect the passes.",
     "kernel": "Run and time one kernel, or list the kernels.",
     "devices": "List the GPUs and their profiles.",

@@ -12,6 +12,7 @@ import click
 
 from vyrec.driver.options import (
     CONVERSIONS,
+    EXPERT_CACHES,
     LONGEST_CONTEXT,
     MOST_THREADS,
     PRECISIONS,
@@ -114,6 +115,16 @@ SHARED = (
         metavar="SIZE",
         callback=check_size,
         help=f"The same for a GPU. The default target is then {DEFAULT_GPU.name}.",
+    ),
+    click.option(
+        "--routing-counts",
+        metavar="FILE",
+        help="From `vyrec routing`. A GPU then keeps the experts that are used most.",
+    ),
+    click.option(
+        "--expert-cache",
+        type=click.Choice(EXPERT_CACHES),
+        help="Whether the experts that a GPU keeps follow the routing. Default: fixed.",
     ),
     click.option(
         "--speculate",

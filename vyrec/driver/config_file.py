@@ -69,6 +69,7 @@ def interpret(tables: dict[str, Any], folder: Path) -> ConfigFile:
         if source is not None:
             raise ConfigError(f"[model] has {key} beside source. Give a source or sizes, not both.")
     options = replace(options, plugins=plugins, lora=options.lora and beside(folder, options.lora))
+    options = replace(options, routing_counts=options.routing_counts and beside(folder, options.routing_counts))
     if options.draft and (os.path.exists(draft := beside(folder, options.draft)) or not is_hub_id(options.draft)):
         options = replace(options, draft=draft)
     return ConfigFile(None if source is None else locate(source, folder), sizes, options)

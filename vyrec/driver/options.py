@@ -18,6 +18,7 @@ from vyrec.targets.table import DEFAULT_GPU, find_backend
 PRECISIONS = ("fast", "exact")
 CONVERSIONS = ("f32", "f16", "bf16", "q8_0", "q4_0")
 SPECULATIONS = ("auto", "off", "lookup", "mtp", "dspark", "model")
+EXPERT_CACHES = ("fixed", "adaptive")
 LONGEST_CONTEXT = 1 << 24
 """Larger positions are not exact in float32."""
 MOST_THREADS = 1024
@@ -64,6 +65,9 @@ class Options:
     disable_passes: tuple[str, ...] = ()
     memory: int | None = None
     gpu_memory: int | None = None
+    routing_counts: str | None = None
+    """A file from `vyrec routing`, by which a GPU keeps the experts that are used most."""
+    expert_cache: str | None = None
     speculate: str | None = None
     """One of `SPECULATIONS`, or the name of a plugin's drafter."""
     draft: str | None = None
@@ -88,6 +92,8 @@ class Options:
             target=target or (None if device is None and gpu_memory is None else Implied(DEFAULT_GPU.name)),
             memory=size("memory", given.get("memory")),
             gpu_memory=gpu_memory,
+            routing_counts=path("routing_counts", given.get("routing_counts"), "the path of a file"),
+            expert_cache=choice("expert_cache", given.get("expert_cache"), EXPERT_CACHES),
             device=device,
             revision=checked_revision(given.get("revision")),
             precision=choice("precision", given.get("precision"), PRECISIONS),

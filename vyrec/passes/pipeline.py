@@ -29,6 +29,7 @@ from vyrec.passes.nn.fold_convert import FoldConvert
 from vyrec.passes.nn.hoist_into_loaders import HoistIntoLoaders, HoistIntoLoadersAgain
 from vyrec.passes.nn.hoist_take_rows import HoistTakeRows
 from vyrec.passes.nn.merge_lora import MergeLora
+from vyrec.passes.nn.output_routing import OutputRouting
 from vyrec.passes.nn.place_experts import PlaceExperts
 from vyrec.passes.nn.place_tables import PlaceTables
 from vyrec.passes.nn.quantise_activations import QuantiseActivations
@@ -131,6 +132,7 @@ WITH_HOST = (*PLACING, "place-tables", "form-loaders", "fetch-rows")
 ON_REQUEST: dict[type[ModulePass], str] = {
     CommonSubexpressionElimination: "dce",  # The emitters leave it nothing, but edited IR may need it.
     Canonicalize: "legalise",
+    OutputRouting: "decompose",
     **{kind: after for own in LOWERINGS for kind, after in own.on_request.items()},
 }
 """These run only when they are asked for, each after the pass that is named."""

@@ -14,6 +14,8 @@ SWITCHES = ("signed_dot", "f16_rte")
 SETTINGS = ("lanes", "subgroups", "shared", "matrix_rows", "matrix_columns", "matrix_depth", "processors", *SWITCHES)
 ARGUMENT_BYTES, MOST_ARGUMENTS = 8, 16
 """A kernel's arguments are push constants, of which every device takes 128 bytes."""
+SLICE_BYTES, MOST_SLICES = 32 << 20, 16
+"""A stack of experts is streamed in slices of that size, or in so many larger ones."""
 SMALL_BATCH = 8
 """The most tokens that the kernels for decode take. Up to here a GPU is bound by latency, and computes each token as it
 would alone. Artifacts were compiled for this number, so it may not change."""

@@ -64,12 +64,14 @@ class WeightOp(MemoryOp, nn.WeightLike):
     """A weight, filled at load by calls of the program `loader`, or by a plain copy if it has none.
 
     A `streamed` one lies in a GPU's arena, and is filled before each phase that reads it. Of a mapped one, only the
-    table is filled. A call computes at most `piece_rows` rows of one with `inputs`.
+    table is filled. A call computes at most `piece_rows` rows of one with `inputs`. With `from_twin`, its loader
+    reads the host's copy in place of the checkpoint.
     """
 
     name = "exec.weight"
     loader = opt_prop_def(StringAttr)
     streamed = prop_def(Flag, default_value=Flag(False))
+    from_twin = prop_def(Flag, default_value=Flag(False))
     piece_rows = prop_def(Int, default_value=Int(0))
 
     @property
@@ -84,6 +86,7 @@ class WeightOp(MemoryOp, nn.WeightLike):
         self.verify_scales(layout.shape, layout.format)
         self.require(self.loader or not self.inputs, "a weight with `inputs` needs a loader")
         self.require(self.piece_rows.data >= 0, "piece_rows cannot be negative")
+        self.require(self.twin or not self.from_twin.data, "from_twin needs a `twin`")
         inputs_of(self)
         if layout.mapped:
             is_plain = not (self.transposed.data or self.loader or self.streamed.data or self.picks)

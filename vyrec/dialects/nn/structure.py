@@ -124,7 +124,7 @@ class WeightLike(Op):
     `stored` is its shape in float32.
 
     With `picks`, the stack holds only those matrices, of the `out_of` that all this describes. It may have room to
-    spare. A GPU's weight with a `twin` is filled from the weight of the module `@host` that has the same one.
+    spare. A GPU's weight has the values of the weight of the module `@host` with the same `twin`.
     """
 
     source = prop_def(StringAttr)

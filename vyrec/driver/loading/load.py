@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING, cast
 
 from vyrec.driver.loading.artifacts import artifact_for, is_cached, manifest_for
 from vyrec.driver.loading.drafters import Drafters, remark_on_smaller_model
@@ -20,7 +21,7 @@ from vyrec.driver.sources.opening import find_source, hub_source, refuse_unsuppo
 from vyrec.driver.sources.weights import check_has_weights
 from vyrec.driver.targets import adapter_for, backend_to_ask, device_for
 from vyrec.driver.terminal import notify, progress_bar
-from vyrec.errors import ArtifactError, DeviceError, Error
+from vyrec.errors import ArtifactError, ConfigError, DeviceError, Error
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.hub.names import HubName
 from vyrec.runtime.artifact import Artifact
@@ -31,6 +32,9 @@ from vyrec.runtime.manifest import Entry, Manifest
 from vyrec.runtime.step import step_of
 from vyrec.runtime.weights import WeightSource
 from vyrec.targets import from_text, is_on_device
+
+if TYPE_CHECKING:
+    from vyrec.runtime.gpu.device import GpuDevice
 
 PathName = str | os.PathLike[str]
 USUALLY_FREE = 7 / 8
@@ -54,6 +58,8 @@ def load(
     disable_passes: str | Iterable[str] = (),
     memory: int | str | None = None,
     gpu_memory: int | str | None = None,
+    routing_counts: PathName | None = None,
+    expert_cache: str | None = None,
     speculate: str | None = None,
     draft: PathName | None = None,
     tuned: bool | None = None,
@@ -71,6 +77,8 @@ def load(
     discrete one. Without a target, it and `gpu_memory` imply "vulkan".
     `passes` adds passes or sets their options, and `disable_passes` leaves optional ones out.
     `memory` and `gpu_memory` bound what is held, as "6GB"; routed experts that do not fit are placed elsewhere.
+    `routing_counts` is a file from `vyrec routing`. A GPU that lacks room for all experts then keeps those used most.
+    With `expert_cache="adaptive"` that set follows the routing, and so the logits' last bits depend on earlier feeds.
     `speculate` names the drafter for speculative decoding: "auto", "off", "lookup", "mtp", "dspark" or "model".
     `draft` is the drafter's own file, or a smaller model.
     With `tuned=False`, the compile leaves out the schedules that `vyrec tune` has stored.
@@ -91,6 +99,8 @@ def load(
         disable_passes=disable_passes,
         memory=memory,
         gpu_memory=gpu_memory,
+        routing_counts=routing_counts,
+        expert_cache=expert_cache,
         speculate=speculate,
         draft=draft,
         tuned=tuned,
@@ -126,6 +136,8 @@ def load_model(
     weights = pending.fetch()
     for remark in residency.remarks():
         notify(f"{remark}.")
+    if (options.routing_counts or options.expert_cache == "adaptive") and not residency.hot_experts:
+        notify("no layer has its experts on both a GPU and the CPU, so there is no expert cache.")
     size = sum(entry.weight_bytes for entry in (step, *artifact.manifest.offloaded_by(step)))
     with progress_bar("loading weights", wanted=progress, total=size, unit="B", unit_scale=True) as bar:
         model = Model(artifact, weights, device, options.context, bar.update)
@@ -171,7 +183,12 @@ def check_fits(artifact: Artifact, step: Entry, device: Device, context: int | N
 def device_of(source: Source, manifest: Manifest, options: Options, quota: int | None = None) -> Device:
     try:
         target = from_text(manifest.target)
-        return open_device(target, options.threads, options.device, options.memory, options.gpu_memory, quota)
+        device = open_device(target, options.threads, options.device, options.memory, options.gpu_memory, quota)
+        return (
+            replace(cast("GpuDevice", device), adapts=True)
+            if options.expert_cache == "adaptive" and not target.is_host
+            else device
+        )
     except (ArtifactError, DeviceError) as error:
         raise type(error)(f"{source.name}: {error}") from None
 
@@ -196,6 +213,8 @@ def fitted(
     else:
         usual = replace(options, context=None)
     if not is_placeable(source):
+        if options.routing_counts:
+            raise ConfigError(f"{source.name} is already placed, so routing_counts cannot apply. Start from the model.")
         return usual
     if expansion_crowds_out(options, (whole, step), device):
         disabled = (*options.disable_passes, "expand-mla", "unpack-kv-pages")
@@ -261,6 +280,8 @@ def for_artifact(source: Source, options: Options) -> Options:
 def within_budget(source: Source, options: Options) -> Options:
     """Without a stated budget, what is compiled does not depend on the memory that is free now."""
     if not (options.memory or options.gpu_memory):
+        if options.routing_counts:
+            raise ConfigError("routing_counts needs gpu_memory here, which says how many experts the GPU can keep.")
         return options
     whole = manifest_for(source, replace(options, context=None))
     found = fitted(source, options, whole, device := device_of(source, whole, options))

@@ -1,4 +1,4 @@
-"""Decides which layers' routed experts leave the device, so that the rest fits."""
+"""Decides which routed experts leave the device, so that the rest fits."""
 
 import math
 from collections import Counter
@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from vyrec.driver.options import Options
+from vyrec.driver.placement.hot_experts import HotExperts, Layer, hot_experts
+from vyrec.driver.placement.routing_counts import Counts, read_counts, routed_layers
 from vyrec.errors import ConfigError
+from vyrec.formats.packings import PackedScales
 from vyrec.runtime.abi import EXPANDED_PAGES
 from vyrec.runtime.budget import largest_context, pages_for, tokens_in
 from vyrec.runtime.cpu import CpuDevice
@@ -14,14 +17,15 @@ from vyrec.runtime.device import Device, Host
 from vyrec.runtime.machine import show_bytes
 from vyrec.runtime.manifest import Allocation, Entry, Manifest, Weight
 from vyrec.targets import describe_cpu
+from vyrec.targets.gpu import MOST_SLICES, SLICE_BYTES
 
 LEAST_CONTEXT = 4096
 """A model that leaves room for this much stays whole."""
 CONTEXTS = (32_768, LEAST_CONTEXT, 512, 64)
 """A placed model gets the first of these that fits, unless it is told another."""
 BATCHES = (4096, 2048, 1024, 512, 128, 32)
-BUS_BYTES, LANE_OPERATIONS = 12e9, 8e9
-"""Usual rates a second: from a file's cached pages to a GPU, and of one thread's lane on 8-bit products.
+PINNED_BYTES, MAPPED_BYTES, LANE_OPERATIONS = 25e9, 12e9, 8e9
+"""Usual rates a second: to a GPU over PCIe 4.0, and from a file's cached pages; of a thread's lane on 8-bit products.
 
 They are not measured, since a GPU's runs would then not repeat exactly.
 """
@@ -39,6 +43,7 @@ class Placement:
     mapped: tuple[int, ...] = ()
     stream_from: int = 0
     batch: int = 0
+    hot: tuple[int, ...] = ()
 
     def added_to(self, options: Options) -> Options:
         given = {name: ",".join(map(str, v)) if isinstance(v, tuple) else v for name, v in vars(self).items() if v}
@@ -76,14 +81,20 @@ def last_layers(sizes: Counter[int], excess: float) -> tuple[int, ...]:
     return tuple(reversed(layers))
 
 
-def rows_worth_streaming(step: Entry, device: Device) -> int:
+def slice_bytes(step: Entry) -> int:
+    """About the largest that `slice-experts` makes of a stack."""
+    largest = max(weight.size for _, weight in held_experts(step))
+    return min(largest, max(SLICE_BYTES, largest // MOST_SLICES))
+
+
+def rows_worth_streaming(step: Entry, device: Device, bus: float = PINNED_BYTES) -> int:
     """From how many rows on a layer's experts reach the GPU sooner than the host computes them. 0 for never."""
     if not device.is_accelerator:
         return 0
     cpu, sizes = describe_cpu("cpu"), expert_bytes(step)
     operations = sum(dispatch.operations for dispatch in step.dispatches if dispatch.layer.endswith(".moe"))
     rate = device.host.threads * cpu.lanes * LANE_OPERATIONS / (2 if cpu.byte_dot == "maddubs" else 1)
-    return 32 * math.ceil(sizes.total() / BUS_BYTES / (operations / rate) / 32)
+    return 32 * math.ceil(sizes.total() / bus / (operations / rate) / 32)
 
 
 def covered(spans: Iterable[Allocation]) -> int:
@@ -111,6 +122,8 @@ class Needs:
     step: Entry
     context: int
     is_gpu: bool
+    counts: Counts | None = None
+    """With them, or even with none of them, single experts may stay on a GPU."""
 
     def arena(self, batch: int) -> int:
         fixed = covered(each for each in self.step.scratch if each.is_fixed)
@@ -133,11 +146,11 @@ class Needs:
         return max(sizes, default=0) <= cap and self.context <= tokens_in(self._step_of(batch), cap)
 
 
-def mapped_among(sizes: Counter[int], host: Host, room: float, copies: int = 1) -> tuple[int, ...]:
+def mapped_among(sizes: Counter[int], host: Host, room: float) -> tuple[int, ...]:
     """Without a budget it is all or none, and the rest of the memory caches the experts that are used most."""
     if host.budget and host.budget <= host.available_memory():
         return last_layers(sizes, sizes.total() - room)
-    return tuple(sorted(sizes)) if copies * sizes.total() > room else ()
+    return tuple(sorted(sizes)) if sizes.total() > room else ()
 
 
 def offloading(sizes: Counter[int], oversized: set[int], excess: int) -> Counter[int]:
@@ -150,29 +163,48 @@ def offloading(sizes: Counter[int], oversized: set[int], excess: int) -> Counter
 def beside_gpu(needs: Needs, device: Device, oversized: set[int], excess: int, batch: int, stream: int) -> Placement:
     """`stream` is the rows from which experts are streamed, or 0."""
     sizes, host, free = expert_bytes(needs.step), device.host, device.host.free_memory()
-    whole = needs.whole(batch) + bool(stream) * max(sizes.values())
+    whole = needs.whole(batch) + bool(stream) * 2 * slice_bytes(needs.step)
 
-    def leaving(excess: int) -> Placement:
-        offloaded = offloading(sizes, oversized, excess)
+    def leaving(excess: int, with_hot: bool = False) -> Placement:
+        offloaded, hot = offloading(sizes, oversized, excess), tuple[int, ...]()
         left = min(host.available_memory(), free - device.taken_from_host(whole - offloaded.total()))
-        # Streaming reads the checkpoint, so the system must be able to cache that beside a packed copy.
-        spare = left - needs.arena(stream or batch)
-        return Placement(tuple(offloaded), mapped_among(offloaded, host, spare, 1 + bool(stream)), stream)
+        if with_hot and (found := hot_among(needs, device, excess)) and oversized <= set(found.host):
+            offloaded, hot = Counter({layer: sizes[layer] for layer in found.host}), found.hot
+        mapped = mapped_among(offloaded, host, left - needs.arena(stream or batch))
+        rows = rows_worth_streaming(needs.step, device, MAPPED_BYTES) if mapped and stream else stream
+        return Placement(tuple(offloaded), mapped, min(rows, batch), hot=hot)
 
     # An integrated GPU leaves half of the memory that it shares to cache mapped experts.
     surplus = device.taken_from_host(whole - excess) - free // 2
-    return leaving(excess + surplus) if (found := leaving(excess)).mapped and surplus > 0 else found
+    if (layers := leaving(excess)).mapped and surplus > 0:
+        excess += surplus
+        layers = leaving(excess)
+    # The host holds hot experts too. They are not worth its having to map any.
+    single = leaving(excess, with_hot=True)
+    return single if single.hot and (layers.mapped or not single.mapped) else layers
+
+
+def hot_among(needs: Needs, device: Device, excess: int) -> HotExperts | None:
+    """None without counts, and for experts in act-order, each of which wants its input in another order."""
+    stacks, sizes = dict(held_experts(needs.step)), expert_bytes(needs.step)
+    scales = (weight.scales for _, weight in held_experts(needs.step))
+    if needs.counts is None or any(isinstance(each, PackedScales) and each.g_idx == "sorted" for each in scales):
+        return None
+    uses = (use for each in needs.step.dispatches if each.layer.endswith(".moe") for use in each.cost.weights)
+    fraction, largest = max(uses).fraction, max(weight.size for weight in stacks.values())
+    layers = {layer: Layer(stacks[layer].matrices, size, size * fraction) for layer, size in sizes.items()}
+    return hot_experts(layers, needs.counts, excess, device.largest_buffer / largest)
 
 
 def placements(needs: Needs, device: Device, room: int, can_map: bool) -> Iterator[Placement]:
     """Those that should fit in `room`, the best first."""
     sizes, usual, host = expert_bytes(needs.step), needs.step.bounds["tokens"], device.host
-    # A stack that no allocation holds can neither stay on a GPU nor be streamed to it.
+    # A stack that no allocation holds cannot stay on a GPU.
     oversized = {layer for layer, weight in held_experts(needs.step) if weight.size > device.largest_buffer}
-    threshold = 0 if oversized else rows_worth_streaming(needs.step, device)
+    threshold = rows_worth_streaming(needs.step, device) * (slice_bytes(needs.step) <= device.largest_buffer)
     for batch in (batch for batch in BATCHES if needs.are_within(device.largest_buffer, batch)):
         for streams in (True, False) if 0 < threshold <= batch else (False,):
-            excess = needs.whole(batch) + streams * max(sizes.values()) - room
+            excess = needs.whole(batch) + streams * 2 * slice_bytes(needs.step) - room
             # A larger batch must not push many more experts off the GPU.
             is_wasteful = batch > usual and not (streams and 4 * (needs.arena(batch) - needs.arena(usual)) < excess)
             if is_wasteful or excess > sizes.total():
@@ -185,6 +217,15 @@ def placements(needs: Needs, device: Device, room: int, can_map: bool) -> Iterat
                 yield replace(found, batch=batch * (batch != usual))
 
 
+def counts_for(options: Options, whole: tuple[Manifest, Entry]) -> Counts | None:
+    manifest, step = whole
+    if options.routing_counts:
+        if is_placed(options):
+            raise ConfigError("routing_counts cannot change a placement by hand. List the experts in its `hot`.")
+        return read_counts(options.routing_counts, routed_layers(step), are_all=not manifest.stages)
+    return {} if options.expert_cache == "adaptive" else None
+
+
 def placed(
     options: Options, whole: tuple[Manifest, Entry], compiled: Compiled, device: Device, can_map: bool
 ) -> Options:
@@ -192,6 +233,7 @@ def placed(
     manifest, step = whole
     longest = max(min(manifest.context or CONTEXTS[0], tokens_in(step, device.largest_buffer)), 1)
     enough = options.context or min(longest, LEAST_CONTEXT)
+    counts = counts_for(options, whole)
     if is_placed(options) or not expert_bytes(step) or largest_context(step, device, is_compiled=False) >= enough:
         return options
     available = device.available_memory()
@@ -203,9 +245,8 @@ def placed(
         )
     for context in [options.context] if options.context else dict.fromkeys(min(size, longest) for size in CONTEXTS):
         sized, room = replace(options, context=context), available
-        needs = Needs(
-            compiled(sized)[1] if step.limit_of("positions") else step, context, not isinstance(device, CpuDevice)
-        )
+        own = compiled(sized)[1] if step.limit_of("positions") else step
+        needs = Needs(own, context, not isinstance(device, CpuDevice), counts)
         tried: dict[Placement, int] = {}
         while len(tried) < ATTEMPTS and (placement := next(placements(needs, device, room, can_map), None)):
             if placement not in tried:

@@ -24,6 +24,8 @@ class Residency:
     batch: int
     stream_from: int | None
     """The tokens in a step from which the GPU computes the CPU-offloaded experts itself."""
+    hot_experts: int = 0
+    """Of each of the `host_layers`, so many stay on the GPU too."""
 
     @classmethod
     def of(cls, manifest: Manifest, step: Entry) -> "Residency":
@@ -39,6 +41,7 @@ class Residency:
             mapped_bytes=sum(weight.size for weight in mapped),
             batch=step.bounds.get("tokens", 0),
             stream_from=1 + max(offloaded[0].bounds.values()) if offloaded and streams else None,
+            hot_experts=max((len(weight.picks) for weight in step.weights if weight.is_held), default=0),
         )
 
     def remarks(self) -> list[str]:
@@ -47,6 +50,7 @@ class Residency:
         in_place = f"({show_bytes(self.mapped_bytes)}) are read in place from the checkpoint, as they are stored"
         return [
             *[f"the routed experts of {offloaded} run on the CPU{streamed}"] * bool(self.host_layers),
+            *[f"the GPU keeps and computes {self.hot_experts} of each such layer's experts"] * bool(self.hot_experts),
             *[f"the routed experts of {mapped} {in_place}"] * bool(self.mapped_layers),
         ]
 

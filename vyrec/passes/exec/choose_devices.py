@@ -12,7 +12,8 @@ from vyrec.dialects import exec
 from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.shortcuts import ops_of
 from vyrec.passes.exec.erasing import erase_unused_kernels
-from vyrec.passes.exec.predicates import LARGEST_SIZE, narrowed
+from vyrec.passes.exec.predicates import LARGEST_SIZE, is_small_batch, narrowed
+from vyrec.targets.gpu import SMALL_BATCH
 
 
 def writers_of(buffer: SSAValue) -> list[exec.DispatchOp]:
@@ -43,7 +44,9 @@ class ChooseDevices(ModulePass):
             dispatches = [dispatch for dispatch in ops_of(program.body.block) if isinstance(dispatch, exec.DispatchOp)]
             for call in (calls := [dispatch for dispatch in dispatches if dispatch.host_rows.data]):
                 size, most = str(layout_of(call.operands[-1]).shape[0]), call.host_rows.data
-                ranges = dict.fromkeys(rivals_of(call), (most + 1, LARGEST_SIZE * (most < program.largest[size])))
+                # A small batch has no more outputs than tokens.
+                largest = min(program.largest[size], SMALL_BATCH if is_small_batch(call.when) else LARGEST_SIZE)
+                ranges = dict.fromkeys(rivals_of(call), (most + 1, LARGEST_SIZE * (most < largest)))
                 kernels.update(rival.callee.data for rival in ranges)
                 for dispatch, limits in (ranges | {call: (1, most)}).items():
                     if when := narrowed(dispatch.when, size, *limits):

@@ -18,7 +18,7 @@ from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, Layout, Panels, layout_of
 from vyrec.dialects.module import symbols, without_host
 from vyrec.dialects.shortcuts import ops_inside
-from vyrec.dialects.syntax import Int, Items
+from vyrec.dialects.syntax import Flag, Int, Items
 from vyrec.formats.encoding import Format
 from vyrec.formats.packings import Grouping
 from vyrec.formats.scaled import SCALE_FORMATS
@@ -161,9 +161,8 @@ def packing_from_twin(weight: exec.WeightOp, twins: Mapping[StringAttr, Layout])
     """A weight that cannot be made from its twin comes from the checkpoint."""
     layout, twin = layout_of(weight.result), twins.get(weight.twin) if weight.twin else None
     if twin is None or twin.mapped or twin.format is not layout.format or (twin.panels and not layout.panels):
-        weight.twin = None
         return None
-    weight.loader = weight.inputs = None
+    weight.loader, weight.inputs, weight.from_twin = None, None, Flag(True)
     return Packing(layout.format, layout.format, layout.panels, transposed=False, stored_panels=twin.panels)
 
 

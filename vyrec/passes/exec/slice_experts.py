@@ -24,8 +24,7 @@ from vyrec.errors import ConfigError
 from vyrec.passes.exec.erasing import erase_unused_kernels
 from vyrec.passes.exec.kernel_library import KernelLibrary
 from vyrec.passes.exec.sites import DispatchSite, sites
-
-SLICE_BYTES, MOST_SLICES = 32 << 20, 16
+from vyrec.targets.gpu import MOST_SLICES, SLICE_BYTES
 
 
 def with_rows(buffer: SSAValue, rows: int) -> Buffer:

@@ -18,6 +18,8 @@ from vyrec.targets.cuda import CudaGpu
 
 
 class CudaContext(Context):
+    queue: CudaQueue
+
     def __init__(self, adapter: CudaAdapter, gpu: CudaGpu) -> None:
         super().__init__(adapter, "CUDA", adapter.api.process)
         self._objects = Objects(adapter, lambda: self.is_usable)
@@ -38,6 +40,7 @@ class CudaContext(Context):
     def link_kernels(self, artifact: Artifact, program: Entry) -> Linked:
         others = self._functions.others(artifact, program)
         return Linked(lambda: swapping(self.queue, "functions", others), others.free)
+
     def fit_one_launch(self, kernels: Iterable[str]) -> bool:
         return self.queue.functions.tasks.keys() >= set(kernels)
 

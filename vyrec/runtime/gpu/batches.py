@@ -1,7 +1,7 @@
 """Cuts weights into batches, each of which reaches a GPU in one piece and is packed there."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import accumulate
@@ -59,30 +59,28 @@ def copy_into(content: np.ndarray, staging: np.ndarray) -> None:
     staging[: len(content)] = content
 
 
-def from_twin(weight: Weight, twin: Twin, most_bytes: int) -> Iterator[tuple[int, Part]]:
-    """Each starts at a panel of both layouts, and comes after its matrix."""
-    unit = math.lcm(weight.panel_rows, twin.weight.panel_rows)
-    height = max(most_bytes // (unit // twin.weight.panel_rows * twin.weight.panel_bytes), 1) * unit
-    for matrix in weight.held_matrices:
-        for start in range(0, weight.rows, height):
-            rows = min(height, weight.rows - start)
-            own, theirs = (Piece(each, matrix, start, rows) for each in (weight, twin.weight))
-            size, sizes = theirs.packed_bytes, {"rows": rows, "width": weight.width}
-            content = twin.memory[theirs.offset :][:size]
-            source = twin.pinned.plus(theirs.offset) if twin.pinned else partial(copy_into, content)
-            yield (
-                matrix,
-                Part(weight, own.offset - weight.offset, own.packed_bytes, sizes, [0], size, source, rows % unit == 0),
-            )
+def from_twin(piece: Piece, twin: Twin, unit: int) -> Part:
+    """It starts at a multiple of `unit` rows, which are whole panels in both layouts."""
+    weight, theirs = piece.weight, Piece(twin.weight, piece.matrix, piece.start, piece.rows)
+    start, size, sizes = theirs.offset, theirs.packed_bytes, {"rows": piece.rows, "width": weight.width}
+    source = twin.pinned.plus(start) if twin.pinned else partial(copy_into, twin.memory[start:][:size])
+    return Part(
+        weight, piece.offset - weight.offset, piece.packed_bytes, sizes, [0], size, source, piece.rows % unit == 0
+    )
 
 
 def parts_of(
-    weight: Weight, twins: Mapping[str, Twin], source: WeightSource, most_bytes: int
-) -> Iterator[tuple[int, Part]]:
-    """Each comes after its matrix."""
-    if weight.twin:
-        return from_twin(weight, twins[weight.twin], most_bytes)
-    return ((piece.matrix, from_checkpoint(piece, source)) for piece in pieces(weight, most_bytes))
+    weight: Weight, matrices: Container[int], twins: Mapping[str, Twin], source: WeightSource, most_bytes: int
+) -> Iterator[Part]:
+    if not weight.from_twin:
+        yield from (from_checkpoint(each, source) for each in pieces(weight, most_bytes) if each.matrix in matrices)
+        return
+    twin = twins[weight.twin]
+    unit = math.lcm(weight.panel_rows, twin.weight.panel_rows)
+    height = max(most_bytes // (unit // twin.weight.panel_rows * twin.weight.panel_bytes), 1) * unit
+    for matrix in (matrix for matrix in weight.held_matrices if matrix in matrices):
+        for start in range(0, weight.rows, height):
+            yield from_twin(Piece(weight, matrix, start, min(height, weight.rows - start)), twin, unit)
 
 
 @dataclass

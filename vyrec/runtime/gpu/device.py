@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 
 from vyrec.runtime.abi import SEND_KERNEL
 from vyrec.runtime.artifact import Artifact
@@ -14,6 +15,7 @@ from vyrec.runtime.cpu.executable import CpuExecutable
 from vyrec.runtime.device import Progress
 from vyrec.runtime.gpu.context import Context, GpuAdapter
 from vyrec.runtime.gpu.executable import GpuExecutable
+from vyrec.runtime.gpu.expert_cache import ExpertCache
 from vyrec.runtime.gpu.handover import Mailbox
 from vyrec.runtime.gpu.host_calls import Stagings, host_calls
 from vyrec.runtime.gpu.offloading import Offloading
@@ -40,6 +42,8 @@ class GpuDevice:
     """The bytes of the GPU's memory that this process may take."""
     dedicated: int = 0
     """Of an integrated GPU's memory, the bytes that are set aside for it. The rest is the host's too."""
+    adapts: bool = False
+    """Whether the hot experts follow the routing."""
 
     @property
     def name(self) -> str:
@@ -101,7 +105,7 @@ class GpuDevice:
         hot = [weight for weight in entry.weights if weight.is_held and weight.picks]
         needed = [*entry.weights, *streamed]
         if weights:
-            weights.check(weight for weight in needed if not weight.twin)
+            weights.check(weight for weight in needed if not weight.from_twin)
         loaders = {weight.loader: programs[weight.loader] for weight in needed if weights and weight.loader}
         most_cache = self.largest_cache(self.available_memory() - self.memory_for(entry))
         with ExitStack() as owned:
@@ -121,12 +125,15 @@ class GpuDevice:
             if offloaded and context.fit_one_launch([SEND_KERNEL]):
                 offloading.mailbox = Mailbox(context, artifact.manifest.kernels)
             if weights and (moving := [*hot, *streamed]):
-                stored = [weight for weight in moving if not weight.twin]
+                stored = [weight for weight in moving if not weight.from_twin]
                 source = weights.holding(stored) if isinstance(weights, StoredWeights) else weights
-                twins = twins_for(moving, offloaded.values(), context.pinned if streamed else None)
+                twins = twins_for(moving, offloaded.values(), context.pinned if streamed or self.adapts else None)
                 offloading.upload = owned.enter_context(closing(uploader(moving, source, twins, STREAMING_DEPTH)))
                 offloading.upload.run(offloading.upload.batches_of(hot), progress)
                 offloading.slices = {each.name: slices_of(each) for each in entries}
+                if self.adapts and any(constant.ranks_of for constant in entry.constants):
+                    slices = chain(*offloading.slices.values())
+                    offloading.cache = ExpertCache(context, offloading.upload, entry, plan.regions["weights"], slices)
             return GpuExecutable(context, entry, plan, most_cache, offloading, owned)
 
     def _load_offloaded(

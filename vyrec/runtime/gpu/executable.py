@@ -5,7 +5,7 @@ import time
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,7 +24,6 @@ from vyrec.runtime.gpu.pacing import SUBMISSION_SECONDS, UNCUT, Cuts, Speed, Wor
 from vyrec.runtime.gpu.pinned import Download
 from vyrec.runtime.gpu.plan import Plan
 from vyrec.runtime.gpu.recorder import Recorder, Recording
-from vyrec.runtime.gpu.streaming import streaming
 from vyrec.runtime.large_arrays import LEAST_RECYCLED, copy_bytes
 from vyrec.runtime.manifest import Entry, Operand
 from vyrec.runtime.relinking import Linked
@@ -152,8 +151,14 @@ class GpuExecutable:
         self._context.check_alive()
         if self._lost_files:
             raise LostFile(str(self._lost_files[0]))
-        with self._context.pinned.lock:
-            self._run(arguments, sizes)
+        try:
+            with self._context.pinned.lock:
+                if self._offloading.cache:
+                    self._offloading.cache.adapt()
+                self._run(arguments, sizes)
+        except LostFile as error:
+            self._lost_files.append(LostFile(str(error)))
+            raise
 
     def pinned_array(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray | None:
         """As `KeepsOutputs` describes."""
@@ -193,23 +198,17 @@ class GpuExecutable:
                 yield pinned.pinner.download([Download(place, addresses[n], size) for n, place, size in direct])
 
         start, offloading = time.perf_counter_ns(), self._offloading
-        try:
-            with (
-                streaming(offloading.upload, recording.slices)
-                if offloading.upload and recording.slices
-                else nullcontext()
-            ):
-                self._queue.run(submissions())
-            if offloading.host:
-                offloading.host.check_files()
-        except LostFile as error:
-            self._lost_files.append(LostFile(str(error)))
-            raise
+        with offloading.streaming(recording.slices):
+            self._queue.run(submissions())
+        if offloading.host:
+            offloading.host.check_files()
         end = time.perf_counter_ns()
         if recording.handover and recording.handover.mailbox.gave_up:
             return self._run_again(arguments, sizes)
         if offloading.mailbox and last.tokens <= SMALL_BATCH:
             self._set_quick((end - start) / 1e9 <= SUBMISSION_SECONDS * (1 + self._is_quick))
+        if recording.count_experts:
+            recording.count_experts()
         if learn:
             learn((end - start) / 1e9)
         for number, staging in received:
@@ -305,7 +304,9 @@ class GpuExecutable:
             else:
                 recorder.record([*calls, *slices], sizes, locate, self._offloading.bring_slice)
             record_copies(recorder.commands, slots, "output")
-            return recorder.finish()
+            recording = recorder.finish()
+        recording.count_experts = cache.counter(calls, sizes) if (cache := self._offloading.cache) else None
+        return recording
 
     def _place_of(self, slots: list[Slot], operand: Operand) -> Place:
         if operand.region == "arguments":

@@ -43,6 +43,8 @@ class Recording:
     slices: list[Slice] = field(default_factory=list)
     """Those that it streams, in order."""
     handover: Handover | None = None
+    count_experts: Callable[[], None] | None = None
+    """Tells an adaptive cache which ones a run has used."""
 
     @property
     def on_device(self) -> list[Commands]:

@@ -2,14 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 
 from vyrec.errors import ArtifactError
 from vyrec.runtime.cpu.executable import CpuExecutable
 from vyrec.runtime.gpu.batches import Batch, Twin
 from vyrec.runtime.gpu.pinned import PinnedArrays
-from vyrec.runtime.gpu.upload import Upload
 from vyrec.runtime.manifest import Condition, Entry, Weight
 
 
@@ -37,12 +35,12 @@ def twins_for(
     weights: Sequence[Weight], programs: Iterable[CpuExecutable], pinned: PinnedArrays | None
 ) -> dict[str, Twin]:
     """Those that the weights are filled from. Their memory is pinned where it lies, if the driver allows."""
-    wanted, twins = {weight.twin for weight in weights if weight.twin}, dict[str, Twin]()
+    wanted, twins = {weight.twin for weight in weights if weight.from_twin}, dict[str, Twin]()
     for program in programs:
         if own := [weight for weight in program.entry.weights if weight.twin in wanted and weight.is_held]:
             place = pinned.pin_weights(program.weights) if pinned else None
             twins |= {weight.twin: Twin(weight, program.weights, place) for weight in own}
-    for weight in (weight for weight in weights if weight.twin):
+    for weight in (weight for weight in weights if weight.from_twin):
         host = twins[weight.twin].weight if weight.twin in twins else None
         if (
             not host
@@ -53,10 +51,3 @@ def twins_for(
                 f"The host holds no twin {weight.twin} that fits {weight.source}. Compile the model again."
             )
     return twins
-
-
-def streaming(upload: Upload, slices: Sequence[Slice]) -> AbstractContextManager[None]:
-    """In its `with`, each `upload.submit_next` brings the next of them."""
-    for each in slices:
-        each.batches = each.batches or upload.batches_of(each.weights)
-    return upload.feeding([each.batches or [] for each in slices])

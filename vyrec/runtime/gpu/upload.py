@@ -62,7 +62,7 @@ class Upload:
         self._queue, self._loaders, self._regions = context.queue, loaders, regions
         self._source, self._twins, self._depth = source, twins, depth
         self._ahead = self._queue if isinstance(self._queue, CopiesAhead) else None
-        are_pinned = {bool(weight.twin and twins[weight.twin].pinned) for weight in weights}
+        are_pinned = {bool(weight.from_twin and twins[weight.twin].pinned) for weight in weights}
         slots = depth if self._ahead and True in are_pinned else 1
         capacity = min(2 * BATCH_BYTES // depth, most_bytes // max(slots, depth // 2), context.adapter.largest_buffer)
         self._part_bytes = min(PIECE_BYTES, capacity)
@@ -170,5 +170,5 @@ class Upload:
             commands.barrier()
 
     def _parts_of(self, weights: Iterable[Weight], matrices: Container[int] | None = None) -> Iterator[Part]:
-        found = (each for weight in weights for each in parts_of(weight, self._twins, self._source, self._part_bytes))
-        return (part for matrix, part in found if matrices is None or matrix in matrices)
+        for weight in weights:
+            yield from parts_of(weight, matrices or weight.held_matrices, self._twins, self._source, self._part_bytes)

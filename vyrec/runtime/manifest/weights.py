@@ -51,7 +51,9 @@ class Weight(Record):
     picks: tuple[int, ...] = ()
     """The matrices that it holds, if they are only some of a larger stack's."""
     twin: str = ""
-    """A GPU's weight is filled from the host's that has the same."""
+    """As `experts.3.gate`: a program of the host, and a name that its weight and the GPU's have in common."""
+    from_twin: bool = False
+    """Whether it is filled from the host's memory, and not from the checkpoint."""
 
     @property
     def held_matrices(self) -> Sequence[int]:

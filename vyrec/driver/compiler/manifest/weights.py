@@ -48,7 +48,7 @@ def describe_weight(op: exec.WeightOp, numbers: Mapping[exec.DispatchOp, int] = 
     readers = sorted((user for user in exec.dispatches_on(op.result) if user in numbers), key=numbers.__getitem__)
     matrices, rows, _ = (1, 1, *layout.shape)[-3:]
     as_stored = layout == Layout(layout.shape, op.stored.format) and not op.transposed.data
-    if layout.strides or not (op.loader or as_stored or layout.mapped or op.twin):
+    if layout.strides or not (op.loader or as_stored or layout.mapped or op.from_twin.data):
         raise CompileError(f"{op.source.data} does not lie as it is stored. Give it a loader, and no strides.")
     panel_rows = layout.panels.rows if layout.panels else 1
     matrix_bytes = sum(part.size({}) for part in layout.mapped_parts) if layout.mapped else layout.size({}) // matrices
@@ -61,6 +61,7 @@ def describe_weight(op: exec.WeightOp, numbers: Mapping[exec.DispatchOp, int] = 
         loader=op.loader.data if op.loader else None,
         inputs=tuple(map(describe_input, exec.inputs_of(op))) if op.inputs else None,
         piece_rows=op.piece_rows.data,
+        from_twin=op.from_twin.data,
         layer=layer_of(readers[0]) if readers else "",
         mapped=layout.mapped is not None,
         streamed_for=tuple(numbers[reader] for reader in readers if op.streamed.data),
@@ -83,7 +84,7 @@ def check_loaders(manifest: Manifest) -> None:
     for weight in weights:
         if weight.inputs is not None and not fits_loader(weight, manifest.programs.get(weight.loader or "")):
             raise CompileError(f"@{weight.loader} does not take the `inputs` and `piece_rows` of {weight.source}.")
-    stored = (weight for weight in weights if weight.inputs is None and not weight.twin)
+    stored = (weight for weight in weights if weight.inputs is None and not weight.from_twin)
     for (name, _), weight in {(w.loader, w.scales is None): w for w in stored if w.loader}.items():
         loader, piece = manifest.programs.get(name), next(pieces(weight))
         takes_all = loader is not None and len(loader.buffers) == len(piece.input_bytes) + 1
