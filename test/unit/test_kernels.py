@@ -227,10 +227,18 @@ def routed(g, format, shared_input):
     return g.op(nn.MatmulOp, ["n", 3, 19], x, g.weight([7, 19, 32], format), order=order, runs=runs)
 
 
-def sort_by_expert(g, count):
+def sort_by_expert(g, count, **settings):
     types = tensor(["n", 3], "u32"), tensor([count, 3], "u32")
-    order, runs = g.op(nn.SortByExpertOp, types, g.input("experts", ["n", 3], "u32"))
+    order, runs = g.op(nn.SortByExpertOp, types, g.input("experts", ["n", 3], "u32"), **settings)
     return {"order": order, "runs": runs}
+
+
+def split_and_combine(g):
+    ranks = g.op(nn.ConstantOp, [19], values=tuple(float(7 * expert % 19) for expert in range(19)))
+    split = g.op(nn.SplitExpertsOp, (tensor(["n", 3], "u32"),) * 3, g.input("experts", ["n", 3], "u32"), ranks, hot=5)
+    outputs, others = (g.input(name, ["n", 3, 45]) for name in ("outputs", "others"))
+    y = g.op(nn.CombineSplitOp, ["n", 45], outputs, others, split[0], g.input("weights", ["n", 3]), hot=5)
+    return {"ranks": split[0], "cold": split[1], "on_host": split[2], "y": y}
 
 
 EACH_FORMAT = {format: partial(dense, format=format) for format in COMMON_FORMATS}
@@ -331,7 +339,9 @@ RULES = {
     "groups-by-two": {"count": 40, "top_k": 4, "groups": 4, "kept_groups": 1, "group_top": 2, **V3},
 }
 EXPERTS = Suite(
-    {name: partial(route, **rule) for name, rule in RULES.items()} | {"sort": partial(sort_by_expert, count=19)}
+    {name: partial(route, **rule) for name, rule in RULES.items()}
+    | {"sort": partial(sort_by_expert, count=19), "sort-slices": partial(sort_by_expert, count=20, period=5)}
+    | {"split": split_and_combine}
 )
 
 
@@ -360,11 +370,24 @@ def filled(runs):
 @pytest.mark.parametrize("tokens", [1, 2, 6, 7, 50, 1500])
 def test_sort_gives_each_expert_one_run(target, tokens):
     with EXPERTS.load("sort", target) as program:
-        for experts in choices(tokens, 19):
+        for experts in (*choices(tokens, 19), *choices(tokens, 38)):  # The upper half is absent.
             found, expected = program.run(experts=experts), program.interpreter(experts=experts)
-            assert_array_equal(found["order"], expected["order"])
+            present = (experts < 19).sum()
+            assert_array_equal(found["order"].ravel()[:present], expected["order"].ravel()[:present])
             runs = found["runs"][: experts.size]
-            assert sorted(filled(runs)) == filled(expected["runs"])
+            assert sorted(filled(runs)) == filled(expected["runs"]) and runs[:, 0].max() < 19
+
+
+def test_sort_for_slices_keeps_each_run_at_its_expert(target):
+    with EXPERTS.load("sort-slices", target) as program:
+        for experts in (*choices(2, 38), *choices(50, 38)):
+            assert_array_equal(program.run(experts=experts)["runs"], program.interpreter(experts=experts)["runs"])
+
+
+def test_hot_experts_are_split_off_and_combined(target):
+    with EXPERTS.load("split", target) as program:
+        for experts in choices(9, 19):
+            program.check(experts=experts)
 
 
 # Attention

@@ -91,3 +91,24 @@ builtin.module {
     exec.program @f {inputs = [], outputs = [], bounds = [["n", 4]]} () {}
   }
 }
+
+// -----
+nn.program @p {inputs = ["e"], outputs = [], bounds = [["n", 4]]} (%e: !nn.tensor<[n, 2], u32>) {
+  %ranks = nn.constant {values = [1.0, 0.0]} : !nn.tensor<[2], f32>
+  // expected-error @+1 {{some experts must be hot, and not all}}
+  %a, %b, %c = nn.split_experts %e, %ranks {hot = 2} : !nn.tensor<[n, 2], u32>, !nn.tensor<[n, 2], u32>, !nn.tensor<[n, 2], u32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{`picks` lists matrices below `out_of`}}
+  %w = nn.weight {source = "w{}", stored = !nn.tensor<[8, 8], f32>, picks = [1, 4], out_of = 4} : !nn.tensor<[2, 8, 8], f32>
+  nn.output[]
+}
+
+// -----
+exec.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{from_twin needs a `twin`}}
+  %w = exec.weight {source = "w", stored = !nn.tensor<[8, 8], f32>, from_twin = true} : !exec.buffer<[8, 8], f32>
+}

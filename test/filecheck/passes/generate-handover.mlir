@@ -1,8 +1,6 @@
-// RUN: vyrec compile %s --pass 'place-experts{host=1 cpu=avx2}' --emit vec | filecheck %s
-// RUN: vyrec compile %s --emit vec | filecheck %s --check-prefix WHOLE
-!x = !nn.tensor<[tokens, 32], f32>
-!r = !nn.tensor<[4, 32], f32>
-!w = !nn.tensor<[4, 32, 32], q8_0>
+// RUN: vyrec-opt %s -p generate-handover,generate-handover,generate-persistent-kernel | filecheck %s
+// RUN: sed 's/1, 8]]/9, 64]]/' %s | vyrec-opt -p generate-handover | filecheck %s --check-prefix LARGE
+!rows = !exec.buffer<[n, 64], f32>
 
 // The flag follows the data, and the wait for the answer has a deadline.
 // CHECK: vec.function @host_send
@@ -17,20 +15,12 @@
 // CHECK: vec.load_words
 // CHECK: vec.function @persistent {{.*}}"host_send"{{.*}}"host_receive"
 
-// The host's side, from generate-serving.
-// CHECK: builtin.module @host
-// CHECK: vec.function @vyrec_serve {role = "entry"}
-// CHECK: vec.call @vyrec_run
-// CHECK: vec.atomic {{.*}}"swap"
-
-// WHOLE-NOT: {{host_send|vyrec_serve}}
-builtin.module attributes {vyrec.target = "cuda sm=80"} {
-  nn.program @step {inputs = ["x"], outputs = ["y"], bounds = [["tokens", 64]]} (%x: !x) {
-    %router = nn.weight {source = "r", stored = !r} : !r
-    %gate = nn.weight {source = "g", stored = !w, row_step = 32} attributes {layer = "layers.1.moe"} : !w
-    %up = nn.weight {source = "u", stored = !w, row_step = 32} attributes {layer = "layers.1.moe"} : !w
-    %down = nn.weight {source = "d", stored = !w, row_step = 32} attributes {layer = "layers.1.moe"} : !w
-    %y = nn.moe %x, %router, %gate, %up, %down {top_k = 2} attributes {layer = "layers.1.moe"} : !x
-    nn.output[%y]
+// LARGE-NOT: host_send
+builtin.module attributes {vyrec.target = "cuda"} {
+  exec.program @p {inputs = ["x"], outputs = ["y"], bounds = [["n", 64]]} (%x: !rows, %y: !rows) {
+    exec.dispatch @q[%x][%y] {when = [["n", 1, 8]], host_rows = 64}
+  }
+  builtin.module @host attributes {vyrec.target = "avx2"} {
+    exec.program @q {inputs = ["x"], outputs = ["y"], bounds = [["n", 64]]} (%x: !rows, %y: !rows) {}
   }
 }

@@ -43,12 +43,12 @@ def route(
 
 
 @implements(nn.SortByExpertOp)
-def sort_by_expert(experts: Array, op: nn.SortByExpertOp) -> dict[str, Array]:
+def sort_by_expert(experts: Array, op: nn.SortByExpertOp, period: int | None = None) -> dict[str, Array]:
     count = nn.shape_of(op.runs)[0]
     found = sorted_slots(experts, count)
-    if op.period:
+    if period:
         ends = (sizes := np.bincount(experts.ravel(), minlength=count)[:count]).cumsum()
-        found["runs"] = np.stack([np.arange(count) % op.period.data, ends - sizes, ends], 1).astype(np.uint32)
+        found["runs"] = np.stack([np.arange(count) % period, ends - sizes, ends], 1).astype(np.uint32)
     return found
 
 

@@ -109,8 +109,8 @@ class GpuExecutable:
         self._context.check_alive()
         plan = Plan(self._entry, artifact.manifest.kernels, self._plan.regions)
         parts = [self._context.link_kernels(artifact, self._entry)]
-        if self._host and artifact.host:
-            parts.append(self._host.link(artifact.host))
+        if (host := self._offloading.host) and artifact.host:
+            parts.append(host.link(artifact.host))
 
         @contextmanager
         def running() -> Iterator[None]:
