@@ -24,11 +24,9 @@ from vyrec.dialects.locations import inherit, layer_number
 from vyrec.dialects.module import HOST, configure, host_of, setting, symbols
 from vyrec.dialects.syntax import Items
 from vyrec.errors import CompileError, ConfigError
-from vyrec.formats.catalogue import F32
 from vyrec.passes.exec.kernel_library import Names
 from vyrec.passes.exec.sharing import sharing_with
 from vyrec.passes.nn.decompose.layers import route
-from vyrec.passes.nn.decompose.primitives import Primitives
 from vyrec.passes.patterns import rewrite_graphs
 from vyrec.passes.target import target_of
 from vyrec.targets import Target, from_text
@@ -126,7 +124,7 @@ class PartExperts(RewritePattern):
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         if isinstance(op, nn.MoeOp) and op in self.layers:
-            routing, (tokens, hidden) = route(Primitives(rewriter, F32), op), nn.shape_of(op.result)
+            routing, (tokens, hidden) = route(rewriter, op), nn.shape_of(op.result)
             type = nn.Tensor.of([tokens, op.top_k.data, hidden])
             experts = nn.ExpertsOp.of(type, op.x, routing.experts, op.gate, op.up, op.down, limit=op.limit)
             self.found.append(experts)

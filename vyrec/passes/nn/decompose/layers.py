@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from xdsl.ir import SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
 
 from vyrec.dialects import nn
 from vyrec.formats.catalogue import U32
 from vyrec.passes.nn.decompose.primitives import Primitives, paging
-from vyrec.passes.patterns import can_vanish
+from vyrec.passes.patterns import can_vanish, emit
 
 
 def rotated(p: Primitives, op: nn.SelfAttentionOp, x: SSAValue) -> SSAValue:
@@ -50,11 +51,12 @@ def mlp(p: Primitives, op: nn.MlpOp) -> SSAValue:
     return p.linear(hidden, op.down, op.down_bias)
 
 
-def route(p: Primitives, op: nn.MoeOp) -> nn.RouteOp:
+def route(rewriter: PatternRewriter, op: nn.MoeOp) -> nn.RouteOp:
     weights = nn.Tensor.of([nn.shape_of(op.x)[0], op.top_k.data])
-    logits = p.matmul(op.x, op.router, precise=True)
+    scores = nn.Tensor.of([weights.shape[0], nn.shape_of(op.router)[0]])
+    logits = emit(rewriter, nn.MatmulOp, scores, x=op.x, weight=op.router, precise=True)
     routing = op.settings() | {"limit": None, "bias": op.bias, "table": op.table, "tokens": op.tokens}
-    return p.rewriter.insert(nn.RouteOp.of([weights, weights.stored_as(U32)], logits=logits, **routing))
+    return rewriter.insert(nn.RouteOp.of([weights, weights.stored_as(U32)], logits=logits, **routing))
 
 
 def experts(p: Primitives, op: nn.MoeOp | nn.ExpertsOp, chosen: SSAValue) -> SSAValue:
@@ -68,7 +70,7 @@ def experts(p: Primitives, op: nn.MoeOp | nn.ExpertsOp, chosen: SSAValue) -> SSA
 
 
 def moe(p: Primitives, op: nn.MoeOp) -> SSAValue:
-    routing = route(p, op)
+    routing = route(p.rewriter, op)
     return p.add(nn.CombineOp, *nn.shape_of(op.result), outputs=experts(p, op, routing.experts), weights=routing.result)
 
 
