@@ -274,3 +274,9 @@ exec.kernel @k (%i: index, %b: !exec.buffer<[32, 64], f16>, %rows: !loop.block<1
   %local = loop.local {swizzled = true} : !exec.buffer<[16, 64], f16>
   %0 = loop.load %local[%rows, %i] : !loop.block<16x1xf32>
 }
+
+// -----
+exec.kernel @k (%block: !loop.block<2x8xf32>) {
+  // expected-error @+1 {{loop.swap_pairs: the distance is a power of two}}
+  %0 = loop.swap_pairs %block {distance = 3} : !loop.block<2x8xf32>
+}

@@ -367,3 +367,10 @@ nn.program @p {inputs = ["x", "i"], outputs = []} (%x: !nn.tensor<[2, 3], f32>, 
   %0 = nn.take_rows %x, %i {back = -1} : !nn.tensor<[2, 3], f32>
   nn.output[]
 }
+
+// -----
+nn.program @p {inputs = ["h"], outputs = []} (%h: !nn.tensor<[4, 2, 12], f32>) {
+  // expected-error @+1 {{nn.rope: hadamard must divide 32 and a head's width}}
+  %0 = nn.rope %h, %h {pairs = "halves", hadamard = 8} : !nn.tensor<[4, 2, 12], f32>
+  nn.output[]
+}
