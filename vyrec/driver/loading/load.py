@@ -115,8 +115,12 @@ def load_model(
     progress: bool,
     stand_in: WeightSource | None = None,
     text: TextCheck | None = None,
+    adapts: bool = True,
 ) -> Model:
-    """`stand_in` gives the weights of a source that has none. A hub's weights come last, when nothing else can fail."""
+    """`stand_in` gives the weights of a source that has none. A hub's weights come last, when nothing else can fail.
+
+    Without `adapts`, an adaptive expert cache keeps its first experts.
+    """
     source, options = with_own_drafter(*opened(name, options, stand_in, text), has_room_for_drafter)
     drafters = Drafters(source, options, partial(load_model, progress=progress), text)
     options = drafters.within_rest(options)
@@ -125,7 +129,7 @@ def load_model(
     if not (options.memory or options.gpu_memory or gets_large_steps(source, options)):  # Or other code would run.
         artifact = artifact_for(source, usual, progress=progress)
     whole = artifact.manifest if artifact else manifest_for(source, usual)
-    device = device_of(source, whole, options)
+    device = device_of(source, whole, options if adapts else replace(options, expert_cache=None))
     pending = PendingWeights(source, whole, options, stand_in, text)
     if (fitting := fitted(source, options, whole, device, pending.are_stored)) != usual or artifact is None:
         artifact = artifact_for(source, fitting, progress=progress)

@@ -37,7 +37,8 @@ def tune(name: str, options: Options, seconds: float) -> Report:
     if isinstance(find_source(name, options, weights=True)[0], ArtifactSource):
         raise ConfigError(f"{name} is already compiled. Tune its source, and then compile that again.")
     tuned.check_writable()
-    with load_model(name, replace(options, tuned=False), progress=True, stand_in=SeededWeights()) as model:
+    untuned = replace(options, tuned=False)
+    with load_model(name, untuned, progress=True, stand_in=SeededWeights(), adapts=False) as model:
         assert model.compiled_from and not isinstance(source := model.compiled_from[0], ArtifactSource)
         if model.checkpoint is None:
             notify(f"{name} has no weights, so it runs on seeded random ones.")
