@@ -105,7 +105,7 @@ class GpuDevice:
         hot = [weight for weight in entry.weights if weight.is_held and weight.picks]
         needed = [*entry.weights, *streamed]
         if weights:
-            weights.check(weight for weight in needed if not weight.from_twin)
+            weights.check(needed)
         loaders = {weight.loader: programs[weight.loader] for weight in needed if weights and weight.loader}
         most_cache = self.largest_cache(self.available_memory() - self.memory_for(entry))
         with ExitStack() as owned:
@@ -125,8 +125,7 @@ class GpuDevice:
             if offloaded and context.fit_one_launch([SEND_KERNEL]):
                 offloading.mailbox = Mailbox(context, artifact.manifest.kernels)
             if weights and (moving := [*hot, *streamed]):
-                stored = [weight for weight in moving if not weight.from_twin]
-                source = weights.holding(stored) if isinstance(weights, StoredWeights) else weights
+                source = weights.holding(moving) if isinstance(weights, StoredWeights) else weights
                 twins = twins_for(moving, offloaded.values(), context.pinned if streamed or self.adapts else None)
                 offloading.upload = owned.enter_context(closing(uploader(moving, source, twins, STREAMING_DEPTH)))
                 offloading.upload.run(offloading.upload.batches_of(hot), progress)

@@ -59,7 +59,7 @@ class ExpertCache:
 
         def layer_of(constant: Constant) -> Layer:
             def is_own(weight: Weight) -> bool:
-                return weight.twin.rpartition(".")[0] == constant.ranks_of
+                return weight.host_program == constant.ranks_of
 
             ranks, hot = np.array(constant.values, np.intp), [w for w in entry.weights if w.is_held and is_own(w)]
             own = [(each, n, weight) for each in slices for n, weight in enumerate(each.weights) if is_own(weight)]

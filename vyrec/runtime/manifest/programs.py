@@ -137,10 +137,11 @@ class Manifest(Record):
         return self.model_copy(update={"programs": kept | {STEP: step.model_copy(update=memory)}})
 
     def offloaded_by(self, entry: Entry) -> list[Entry]:
-        """The host's programs that it calls, or that a program does which shares its memory."""
-        dispatches = (dispatch for each in (entry, *self.sharing(entry)) for dispatch in each.dispatches)
-        names = dict.fromkeys(dispatch.kernel for dispatch in dispatches if dispatch.on_host)
-        return [self.host.programs[name] for name in names] if self.host else []
+        """The host's programs that it calls or takes weights from, or that a program does which shares its memory."""
+        entries = entry, *self.sharing(entry)
+        names = dict.fromkeys(dispatch.kernel for each in entries for dispatch in each.dispatches if dispatch.on_host)
+        names |= dict.fromkeys(weight.host_program for each in entries for weight in each.weights if weight.from_twin)
+        return [self.host.programs[name] for name in names if name in self.host.programs] if self.host else []
 
     @property
     def loaders(self) -> set[str]:

@@ -56,6 +56,11 @@ class Weight(Record):
     """Whether it is filled from the host's memory, and not from the checkpoint."""
 
     @property
+    def host_program(self) -> str:
+        """That which has its twin."""
+        return self.twin.rpartition(".")[0]
+
+    @property
     def held_matrices(self) -> Sequence[int]:
         """Their numbers in the checkpoint."""
         return self.picks or range(self.matrices)
@@ -83,8 +88,8 @@ class Weight(Record):
 
 
 def stored_among(weights: Iterable[Weight]) -> Iterator[Weight]:
-    """Those that are stored, and the inputs of the others."""
-    for weight in weights:
+    """Those that are read from a file, and the inputs of those that are computed."""
+    for weight in (weight for weight in weights if not weight.from_twin):
         yield from (weight,) if weight.inputs is None else weight.inputs
 
 
