@@ -385,6 +385,8 @@ class CopyOp(Op):
     """Starts to fill a local matrix of float16, row by row, from the values of `source` that `indices` start at.
 
     They broadcast to a column. Rows from `count` on become zeros. Nothing may read the matrix until it is awaited.
+
+    A local matrix in the quantised format of `source` gets its bytes as they are. Those rows must be whole and adjoin.
     """
 
     name = "loop.copy"
@@ -397,8 +399,9 @@ class CopyOp(Op):
 
     def verify_(self) -> None:
         local = layout_of(self.destination)
-        is_matrix = isinstance(self.destination.owner, LocalOp) and local.format is F16 and len(local.shape) == 2
-        self.require(is_matrix, "the destination must be a local matrix of f16")
+        is_matrix = isinstance(self.destination.owner, LocalOp) and len(local.shape) == 2
+        is_packed = local.format.is_quantised and local.format is layout_of(self.source).format and not self.count
+        self.require(is_matrix and (local.format is F16 or is_packed), "the destination must be a local matrix of f16")
         verify_row_starts(self)
         self.require(broadcast(self.indices.types) == (local.shape[0], 1), "the indices must pick each of its rows")
 

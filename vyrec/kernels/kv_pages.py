@@ -1,7 +1,9 @@
 """Where attention's two products find their operands for a page: in the caches, or in copies in shared memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
+
+from xdsl.ir import SSAValue
 
 from vyrec.dialects import nn
 from vyrec.dialects.emitter import Value
@@ -105,3 +107,40 @@ class ResidentPages(Pages):
     def values(self, weights: Ref, columns: Columns) -> tuple[OperandView, Value | int]:
         self.k.publish(weights)
         return self.value_copy.at(DEPTH, columns), nn.PAGE
+
+
+class QuantisedPages(ResidentPages):
+    """No asynchronous copy can unpack. So a page arrives as it is stored, while the one before is multiplied."""
+
+    def __init__(self, k: Kernel, queries: Queries, value_width: int) -> None:
+        super().__init__(k, queries, value_width)
+        self.arrivals = dict[SSAValue, Ref]()
+
+    def matrices(self, source: Source) -> Iterator[tuple[Ref, Ref, Ref]]:
+        """Each distinct cache, where its page arrives, and where that is unpacked to."""
+        pairs = zip((source.keys, *self.queries.rope_keys), self.key_copies, strict=True)
+        for cache, copy in (
+            *pairs,
+            *[(source.values, self.own_values)] * (source.values.buffer is not source.keys.buffer),
+        ):
+            if cache.buffer not in self.arrivals:
+                self.arrivals[cache.buffer] = self.k.local(nn.PAGE, cache.shape[-1], format=cache.format)
+            yield cache, self.arrivals[cache.buffer], copy
+
+    def expect(self, source: Source, page: Value, is_due: Value) -> None:
+        matrices = list(self.matrices(source))
+        for _ in self.k.only_if(is_due):
+            source.context.select_page(page)
+            for cache, arrival, _ in matrices:
+                self.k.copy(source.context.at(cache, self.k.rows(nn.PAGE), DEPTH), arrival)
+
+    def open(self, source: Source, count: Value) -> None:
+        k, queries, matrices = self.k, [view.ref for view in self.queries.views], list(self.matrices(source))
+        self.value_copy = self.key_copies[0] if source.values.buffer is source.keys.buffer else self.own_values
+        k.await_copies(*queries, *(arrival for _, arrival, _ in matrices))
+        k.publish(*queries)
+        for _, arrival, copy in matrices:
+            k.copy(arrival.at(k.rows(nn.PAGE), DEPTH), copy, count)
+
+    def await_values(self) -> None:
+        pass

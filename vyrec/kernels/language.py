@@ -215,7 +215,10 @@ class Kernel(Emitter):
         return Ref(self, self.emit(loop.LocalOp, type, swizzled=swizzled).ssa)
 
     def copy(self, source: "OperandView", matrix: "Ref", count: Value | None = None) -> None:
-        """Starts to fill a `local_matrix` from a view with an index for each row. Rows from `count` on get zeros."""
+        """Starts to fill a `local_matrix` from a view with an index for each row. Rows from `count` on get zeros.
+
+        It also fills a `local` matrix of the source's own quantised format, from whole rows that adjoin.
+        """
         self.emit(loop.CopyOp, None, source.ref.buffer, matrix.buffer, source.starts(), count)
 
     def prefetch(self, source: "OperandView") -> None:

@@ -45,7 +45,7 @@ class Tiling:
     terms: int = 1
     """With 2, split-f16: a staged product keeps each activation as a high and a low float16, and multiplies both."""
     resident: int = 0
-    """If 1, attention copies its queries to shared memory once, and each page once."""
+    """If 1, attention copies its queries to shared memory once, and each page once. If 2, still quantised."""
     rows_inner: int = 0
     """If 1, tasks that read the same weights or KV split are neighbours, so a GPU's L2 cache serves all but one."""
     task_columns: int = 0

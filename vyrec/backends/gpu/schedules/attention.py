@@ -55,6 +55,16 @@ def on_tensor_cores(gpu: Gpu, height: int, columns: int, *, tokens: int = 1, pre
     )
 
 
+def quantised_page_bytes(op: Attends) -> int:
+    """Of one head, if the rows of a page adjoin and all its caches are quantised. Otherwise 0."""
+    caches = {
+        exec.buffer_of(cache): cache for cache in (op.keys, op.rope_keys, op.values) if cache is not None
+    }.values()
+    if isinstance(op, nn.SparseAttentionOp) or op.window or not all(nn.format_of(each).is_quantised for each in caches):
+        return 0
+    return nn.PAGE * sum(nn.format_of(cache).row_bytes(nn.shape_of(cache)[-1]) for cache in caches)
+
+
 def resident(op: Attends, gpu: Gpu, height: int, columns: int, warps: int, tokens: int = 1) -> Tiling | None:
     """If shared memory holds the queries, a page, its weights, and the sums on their way between layouts."""
     keys = [nn.shape_of(cache)[-1] for cache in (op.keys, op.rope_keys) if cache is not None]
@@ -65,11 +75,20 @@ def resident(op: Attends, gpu: Gpu, height: int, columns: int, warps: int, token
 
     held = [*product((height, nn.PAGE), keys), *product([nn.PAGE], values), (height, nn.PAGE)]
     exchanged = max(5 * EXCHANGED_SUMS, 4 * height * (nn.PAGE + 4) * gpu.has_warpgroup_mma)
-    if not gpu.copies_asynchronously or sum(starmap(matrix_bytes, held)) + exchanged + SPARE_BYTES > gpu.shared:
+    spare = gpu.shared - sum(starmap(matrix_bytes, held)) - exchanged - SPARE_BYTES
+    if not gpu.copies_asynchronously or spare < 0:
         return None
     ways, depth = (min(warps, height), 1, 1), gpu.matrix_depth
     return Tiling(
-        columns, (height,), tokens, keys=nn.PAGE, unroll=4, ways=ways, staged=depth, staged_values=depth, resident=1
+        columns,
+        (height,),
+        tokens,
+        keys=nn.PAGE,
+        unroll=4,
+        ways=ways,
+        staged=depth,
+        staged_values=depth,
+        resident=1 + (0 < quantised_page_bytes(op) <= spare),
     )
 
 

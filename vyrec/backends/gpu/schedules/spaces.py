@@ -124,7 +124,8 @@ def for_resident_attention(op: Attends, gpu: Gpu, default: Tiling) -> Space:
         fitting = attention.resident(op, gpu, rows, columns, warps, tokens)
         if fitting is None or rows * columns > MOST_SUMS * warps * gpu.lanes:
             return None
-        return replace(default, columns=columns, rows=fitting.rows, task_rows=tokens, ways=fitting.ways, unroll=unroll)
+        sizes: dict[str, Any] = {"columns": columns, "rows": fitting.rows, "task_rows": tokens, "ways": fitting.ways}
+        return replace(default, **sizes, unroll=unroll, resident=fitting.resident)
 
     return Space(
         build,

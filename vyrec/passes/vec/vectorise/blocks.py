@@ -16,6 +16,7 @@ from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.dialects.loop import WHOLE_PANEL
 from vyrec.errors import CompileError
+from vyrec.formats.kv_cache import CacheFormat
 from vyrec.passes.vec.vectorise.affine import Index, IndexEmitter
 from vyrec.passes.vec.vectorise.copies import await_copies, copy_rows, prefetch_rows, publish
 from vyrec.passes.vec.vectorise.dot import accumulate, accumulate_tiles
@@ -309,6 +310,7 @@ class KernelLowering:
         unit = max(min(16 if layout.format.weights == 1 else 8, self.target.widest_load), 4)
         base = self.e.emit(vec.LocalOp, vec.pointer, size=layout.size({}), unit=unit)
         traits = {"is_swizzled": op.swizzled.data, "stores_bytes": self.target.has_byte_stores}
+        traits["picks_bytes"] = self.target.has_fragment_layout and isinstance(layout.format, CacheFormat)
         return Memory(self.e, base, layout, self.sizes, unit if self.target.widest_load else 0, **traits)
 
     def load(self, op: loop.LoadOp) -> Registers:

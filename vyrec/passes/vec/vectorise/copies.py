@@ -40,6 +40,15 @@ def row_runs(workgroup: Workgroup, rows: Sequence[Position], width: int) -> Iter
             yield RowRun((which + top) * workgroup.ways.rows + workgroup.row, number, moved(start, -1, number * RUN))
 
 
+def start_copy(source: Memory, start: Index, shared: Value, address: Index, filled: Value | None = None) -> None:
+    """Of a run in each lane."""
+    e, offsets = source.e, {"source_offset": start.uniform.wide(), "source_spread": source.spread(start)}
+    place = in_shared(shared, address) | {"spread": e.splat(address.varying.narrow())}
+    e.emit(
+        simt.CopyOp, None, **place, source=source.base, **offsets, filled=None if filled is None else e.splat(filled)
+    )
+
+
 def copy_runs(
     source: Halves, shared: Value, runs: Sequence[tuple[Position, Index, Value | None]], target: Target
 ) -> None:
@@ -48,13 +57,10 @@ def copy_runs(
     is_ready = target.copies_asynchronously and all(source.is_ready_run(position) for position, _, _ in runs)
     loaded = [[] if is_ready else source.run(reader, position) for position, _, _ in runs]
     for (position, address, filled), words in zip(runs, loaded, strict=True):
-        place = in_shared(shared, address) | {"spread": e.splat(address.varying.narrow())}
         if is_ready:
-            start = source.memory.cells("value", position)[0].address
-            offsets = {"source_offset": start.uniform.wide(), "source_spread": source.memory.spread(start)}
-            filled = None if filled is None else e.splat(filled)
-            e.emit(simt.CopyOp, None, **place, source=source.memory.base, **offsets, filled=filled)
+            start_copy(source.memory, source.memory.cells("value", position)[0].address, shared, address, filled)
         else:
+            place = in_shared(shared, address) | {"spread": e.splat(address.varying.narrow())}
             words = words if filled is None else [e.splat(filled).select(word, 0) for word in words]
             e.emit(vec.StoreWordsOp, None, **place, words=words)
 
@@ -76,9 +82,26 @@ def prefetch_rows(source: Memory, rows: Sequence[Position], target: Target) -> N
         source.e.emit(simt.PrefetchOp, None, source.base, start.wide(), size=size)
 
 
+def copy_bytes(workgroup: Workgroup, source: Memory, rows: Sequence[Position], local: Memory, target: Target) -> None:
+    """Rows that adjoin are one stretch, though a single one need not start at a whole run. Spare lanes repeat some."""
+    e, (stride, _), size = workgroup.e, local.layout.byte_strides({}), local.layout.size({})
+    starts = [source.cells("codes", row)[0].address - workgroup.row * stride for row in rows]
+    adjoin = all((start - starts[0]).known == n * workgroup.size * stride for n, start in enumerate(starts))
+    if not (
+        target.copies_asynchronously and adjoin and source.is_aligned(starts[0], 2 * RUN) and size % (2 * RUN) == 0
+    ):
+        raise CompileError("a loop.copy of quantised rows needs asynchronous copies, and aligned rows that adjoin")
+    own, runs = workgroup.number * e.lanes + Index(e, {}, stride=1), size // (2 * RUN)
+    for first in range(0, runs, workgroup.size * e.lanes):
+        address = (own + first) % runs * (2 * RUN)
+        start_copy(source, starts[0] + address, local.base, address)
+
+
 def copy_rows(
     workgroup: Workgroup, source: Memory, rows: Sequence[Position], local: Memory, count: Index | None, target: Target
 ) -> None:
+    if local.layout.format.is_quantised:
+        return copy_bytes(workgroup, source, rows, local, target)
     (stride, _), width = local.layout.byte_strides({}), int(local.layout.shape[1])
     if not local.is_shared or workgroup.ways.rows != workgroup.size or width % RUN or stride % (2 * RUN):
         raise CompileError(f"a loop.copy needs a GPU, ways that divide only rows, and whole runs of {RUN} columns")
