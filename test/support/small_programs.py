@@ -21,9 +21,10 @@ from vyrec.driver.compiler import compile_module
 from vyrec.driver.compiler.toolchain import Toolchain
 from vyrec.driver.options import Options
 from vyrec.driver.targets import device_for, target_for
-from vyrec.formats.catalogue import ACTIVATIONS, FORMATS
+from vyrec.formats.catalogue import A8_FORMATS, FORMATS
 from vyrec.formats.checkpoint import Checkpoint, StoredTensor
 from vyrec.passes.pipeline import PIPELINE
+from vyrec.reference.numbers import steps_of
 from vyrec.runtime.weights import StoredWeights
 from vyrec.targets import from_text
 from vyrec.targets.gpu import SMALL_BATCH
@@ -63,10 +64,8 @@ def random_weight(rng, shape, format):
 def random_input(rng, shape):
     """Normal values, but none so near a tie of an 8-bit rounding that float32 and float64 could part."""
     values = rng.normal(size=shape).astype(np.float32)
-    for group in (group for group in ACTIVATIONS if shape[-1] % group == 0):
-        blocks = values.reshape(-1, group)
-        codes = 127 * blocks / np.abs(blocks).max(1, keepdims=True)
-        blocks[np.abs(codes % 1 - 0.5) < 1e-3] = 0
+    for format in (format for format in A8_FORMATS if shape[-1] % format.weights == 0):
+        values[np.abs(values / steps_of(format, values) % 1 - 0.5) < 1e-3] = 0
     return values
 
 

@@ -15,16 +15,17 @@ from unit.test_recurrent_kernels import CHUNKED, RECURRENT
 from vyrec import reference
 from vyrec.dialects import exec, nn
 from vyrec.dialects.functions import silu
+from vyrec.dialects.text import show
 from vyrec.formats.catalogue import FORMATS
 from vyrec.kernels import KERNELS
-from vyrec.reference.numbers import write_floats
+from vyrec.reference.numbers import steps_of, write_floats
 
 ROW_COUNTS = (*range(1, 15), 23, 25)
 """Around every height of a tile, and its multiples."""
 COMMON_FORMATS = ("f32", "f16", "bf16", "q8_0", "q4_0", "q5_0", "q4_k", "q6_k")
 """The others are in test_format_kernels.py."""
 QUANTISED = [name for name in COMMON_FORMATS if FORMATS[name].is_quantised]
-STEPS = {"f32": 0, "f16": 2**-10, "bf16": 2**-7, "a8_16": 1.01 / 127, "a8_32": 1.01 / 127}
+STEPS = {"f32": 0, "f16": 2**-10, "bf16": 2**-7, "a8_16": 1.01 / 127, "a8_32": 1.01 / 127, "a8_pairs": 2.02 / 127}
 """The largest gap between neighbouring values of a format, relative to the largest value."""
 
 
@@ -123,7 +124,7 @@ def rope_angles(g, pairs, divided):
 NUMBERS = Suite(
     {
         **{format: partial(convert, format=format) for format in ("f16", "bf16")},
-        **{format: partial(convert, format=format, width=96) for format in ("a8_16", "a8_32")},
+        **{format: partial(convert, format=format, width=96) for format in ("a8_16", "a8_32", "a8_pairs")},
         "a8_16-tail": partial(convert, format="a8_16", width=48),
         "take_rows": take_rows,
         "adjacent": partial(rope_angles, pairs="adjacent", divided=True),
@@ -152,13 +153,20 @@ def test_halves_round_to_nearest_even_and_only_f16_saturates(target, format, dty
     assert_array_equal(found.astype(np.float32), expected.astype(np.float32))
 
 
-@pytest.mark.parametrize("format", ["a8_16", "a8_32"])
+@pytest.mark.parametrize("format", ["a8_16", "a8_32", "a8_pairs"])
 def test_activations_round_at_every_magnitude(target, format):
     x = random_input(rng(), (6, 96)) * np.float32([[0], [1e-38], [1e-30], [1e-3], [1], [1e30]])
     with NUMBERS.load(format, target) as program:
         found = program.run(x=x)["y"]
     expected = reference.round_to(FORMATS[format], x.astype(np.float64))
     assert_allclose(found, expected, rtol=1e-6, atol=1e-35)
+
+
+def test_no_pair_of_activations_can_saturate_maddubs():
+    values = rng().standard_cauchy((500, 32)) + rng().normal(0, 20, (500, 1))
+    steps = steps_of(FORMATS["a8_pairs"], values)
+    quants = np.rint(values / steps)
+    assert np.abs(quants).max() <= 127 and np.abs(quants.reshape(-1, 2).sum(1)).max() in (127, 128)
 
 
 def test_activations_may_end_inside_a_block(target):
@@ -487,6 +495,34 @@ def test_attention_in_bf16_reads_no_row_past_an_odd_last_one(target, width):
         program.run(rows=np.full((6 * nn.PAGE, 1, int(width)), np.nan), **paging(0, 6 * nn.PAGE))
         for start, end in ((0, 3), (3, 301), (301, 303)):
             program.check(2**-8, **paging(start, end))
+
+
+def normalised_latents(g, width):
+    """Beside quantised weights, as MLA has them."""
+    paging = {
+        name: g.input(name, ["m" if name == "pages" else "n"], "u32") for name in ("positions", "tables", "pages")
+    }
+    type, shape = tensor(["cache_pages", 1, nn.PAGE, width], "f16"), ["n", 7, width]
+    rows = g.op(nn.RmsNormOp, ["n", 1, width], g.input("rows", ["n", 1, width]), g.weight([width]), eps=1e-6)
+    rows = g.op(nn.CacheWriteOp, type, rows, g.op(nn.CacheOp, type), **paging)
+    query = g.op(nn.MatmulOp, shape, g.input("x", ["n", 7, 32]), g.weight([7, width, 32], "q4_0"))
+    return g.op(nn.AttentionOp, shape, query, rows, rows, **paging, scale=2.0)
+
+
+NORMALISED = Suite({str(width): partial(normalised_latents, width=width) for width in (96, 992)}, precision="fast")
+
+
+@pytest.mark.parametrize("width", NORMALISED.builders)
+def test_attention_in_fixed_point_overflows_nowhere(width):
+    """Also where a row is one value, and a whole page of such rows weighs the same."""
+    paging = {"positions": np.arange(67), "tables": np.zeros(67), "pages": [1, 0]}
+    spikes = np.zeros((67, 1, int(width)))
+    spikes[..., 5] = -3
+    with NORMALISED.load(width, "avx2") as program:
+        assert "fixed16" in show(program.interpreter.program)
+        program.executable.grow_cache(2)
+        for given in ({}, {"rows": spikes}, {"x": np.zeros((67, 7, 32))}):
+            program.check(1e-3, **given, **paging)
 
 
 # Loaders

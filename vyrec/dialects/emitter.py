@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import builtins
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from xdsl.dialects import scf
@@ -202,6 +202,18 @@ class Emitter:
         yield [Value(self, argument) for argument in block.args]
         self.scopes.pop()
         self.block = outer
+
+    def bookmark(self) -> Callable[[], AbstractContextManager[None]]:
+        """Leads back here from inside a loop that begins next, to emit what must come before that loop."""
+        here = self.block, list(self.scopes)
+
+        @contextmanager
+        def revisit() -> Iterator[None]:
+            inner, (self.block, self.scopes) = (self.block, self.scopes), here
+            yield
+            self.block, self.scopes = inner
+
+        return revisit
 
     def loop(self, start: Value | int, end: Value | int, carry: Sequence[Variable] = ()) -> Iterator[Value]:
         """`for i in k.loop(0, n)` emits its body once, inside an `scf.for`. Never leave it by `break` or `return`.

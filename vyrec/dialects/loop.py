@@ -290,8 +290,9 @@ class DotOp(Op):
 
     `a_indices` broadcast to a column. `b_indices` broadcast to a row, or to the whole block if each row has a `b` of
     its own. `k` is added to the last index of `a` and to index `b_axis` of `b`. Columns whose index reaches `limit` are
-    not read, and their results are unspecified. The order of each sum depends only on the depth, the layouts, the
-    target and the settings, which are the schedule's, with two that `choose-dots` adds:
+    not read, and their results are unspecified. So are those of rows from `height` on, which may be read. The order of
+    each sum depends only on the depth, the layouts, the target and the settings, which are the schedule's, with two
+    that `choose-dots` adds:
 
     `method` names the instructions of a product in vector registers, such as "int8" or "fma". Where the indices are
     not known to be aligned for them, the next slower method takes over. A staged product may have "mma_registers" or
@@ -316,6 +317,7 @@ class DotOp(Op):
     limit = opt_operand_def(index)
     ahead = opt_operand_def(index)
     pace = opt_operand_def(index)
+    height = opt_operand_def(index)
     b_axis = prop_def(Int)
     columns = prop_def(Int, default_value=ZERO)
     unroll = prop_def(Int, default_value=Int(1))

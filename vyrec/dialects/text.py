@@ -10,6 +10,7 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from vyrec.dialects.alu import Alu
+from vyrec.dialects.amx import Amx
 from vyrec.dialects.diagnostics import diagnose
 from vyrec.dialects.exec import Exec
 from vyrec.dialects.locations import line_of
@@ -25,8 +26,8 @@ from vyrec.dialects.vec import Vec
 from vyrec.dialects.verifier import Verifier
 from vyrec.registry import Registry
 
-DIALECTS = (Builtin, Scf, Settings, NN, Exec, Alu, Loop, Vec, Matrix, Simt)
-SELF_CONTAINED = (NN, Exec, Alu, Vec, Matrix, Simt)
+DIALECTS = (Builtin, Scf, Settings, NN, Exec, Alu, Loop, Vec, Matrix, Simt, Amx)
+SELF_CONTAINED = (NN, Exec, Alu, Vec, Matrix, Simt, Amx)
 """In these, the verifier of an op without regions looks only at its types and settings, never at other ops."""
 OPS = Registry[str, type[Operation]]({})
 """Those of plugins."""

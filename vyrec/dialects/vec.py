@@ -281,7 +281,10 @@ class SystemOp(Op):
 
 @irdl_op_definition
 class ProbeOp(Op):
-    """A word of a CPU's features: x86's "cpuid" `at = [leaf, subleaf, register]` or "xcr0"; Arm's "hwcap", "hwcap2"."""
+    """A word of a CPU's features: x86's "cpuid" `at = [leaf, subleaf, register]` or "xcr0"; Arm's "hwcap", "hwcap2".
+
+    "request_tiles" asks Linux to let this process use AMX, and gives 0 if it may.
+    """
 
     name = "vec.probe"
     kind = prop_def(StringAttr)
@@ -289,7 +292,10 @@ class ProbeOp(Op):
     result = result_def(i64)
 
     def verify_(self) -> None:
-        at, needed = self.at.data, {"cpuid": 3, "xcr0": 0, "hwcap": 0, "hwcap2": 0}.get(self.kind.data)
+        at, needed = (
+            self.at.data,
+            {"cpuid": 3, "xcr0": 0, "request_tiles": 0, "hwcap": 0, "hwcap2": 0}.get(self.kind.data),
+        )
         self.require(len(at) == needed, f"'{self.kind.data}' at {len(at)} numbers is unknown")
         self.require(all(type(n) is int for n in at) and (not at or at[2] in range(4)), "expected registers 0 to 3")
 
@@ -318,6 +324,18 @@ class SplatOp(LaneOp):
 
     def verify_(self) -> None:
         self.require(lanes_of(self.result.type) and element_of(self.result.type) == self.x.type, "the types differ")
+
+
+@irdl_op_definition
+class PinOp(Op):
+    """`x`, computed no later than here. LLVM would put off each of several sums until it is used, and spill."""
+
+    name = "vec.pin"
+    x = operand_def(VectorType)
+    result = result_def(VectorType)
+
+    def verify_(self) -> None:
+        self.require(self.x.type == self.result.type, "the types differ")
 
 
 @irdl_op_definition

@@ -389,8 +389,37 @@ ACTIVATIONS = {group: activations(group) for group in (16, 32)}
 WIDEST_GROUP = max(ACTIVATIONS)
 """A block of this many columns spans whole groups of every activation format."""
 
+LARGEST_FACTOR, FACTOR_MARGIN = 16, 2.0**-10
+"""A factor is rounded up from a little more than it must be, so that round ratios of values are no ties."""
+A8_PAIRS = Format(
+    "a8_pairs",
+    weights=32,
+    size=44,
+    fields={
+        **ACTIVATIONS[32].fields,
+        "factors": Field("unsigned", 16, (Bits(16, lambda i: 40 + i % 2 * 2),)),
+        "both_factors": array("unsigned", 32, at=40),
+    },
+    multiplier=Multiplier("factors"),
+)
+"""As `a8_32`, but no pair of quants adds up to over 128, so `maddubs` cannot saturate even with 8-bit weights.
+
+That would cost precision. So even and odd pairs each have a factor of the scale, which `vpmaddwd` applies for free.
+"""
+A8_FORMATS = (*ACTIVATIONS.values(), A8_PAIRS)
+
+
+def can_meet(activations: Format, weights: Format) -> bool:
+    """Whether they are 8-bit activations with the groups of those weights."""
+    return activations in A8_FORMATS and activations.group == weights.group
+
+
 A16 = replace(F16, name="a16", unit=16.0)
 """Activations for a GPU's matrices: float16 that reaches a million."""
+
+FIXED16 = replace(plain("fixed16", "fixed", 16), unit=2.0**-10)
+"""Fixed point, for values that are known to stay below 32. A dot product of two such rows must stay below 2,048."""
+LARGEST_FIXED = 2**15 - 1
 
 assert MXFP4.codebook
 CACHE_FORMATS = cache_formats(MXFP4.codebook)
@@ -400,6 +429,6 @@ QUANTISED = (Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_0, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, T
 
 WEIGHT_FORMATS = Registry({format.name: format for format in (F32, F16, BF16, *QUANTISED)})
 
-OTHERS = (U32, I32, I64, E4M3, E8M0, E2M1, INT4, INT8, *FP8_RUNS, *GROUPED, A16, *ACTIVATIONS.values())
+OTHERS = (U32, I32, I64, E4M3, E8M0, E2M1, INT4, INT8, *FP8_RUNS, *GROUPED, A16, FIXED16, *A8_FORMATS)
 
 FORMATS = Registry(WEIGHT_FORMATS.own | {format.name: format for format in (*OTHERS, *CACHE_FORMATS.values())})

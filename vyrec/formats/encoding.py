@@ -10,8 +10,11 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 Formula = Callable[[Any], Any]
-FieldKind = Literal["f32", "f16", "bf16", "e4m3", "ue4m3", "e8m0", "unsigned", "signed"]
-"""As in GGUF, "ue4m3" is E4M3 whose sign bit is ignored, and in which the byte 0x7F means 0."""
+FieldKind = Literal["f32", "f16", "bf16", "e4m3", "ue4m3", "e8m0", "fixed", "unsigned", "signed"]
+"""As in GGUF, "ue4m3" is E4M3 whose sign bit is ignored, and in which the byte 0x7F means 0.
+
+A "fixed" entry is a 16-bit integer that is read as a float, and to which a float is rounded.
+"""
 LONGEST_GROUP = 32
 """Of 8-bit activations."""
 MODIFIERS: dict[str, Callable[[Any, Any], Any]] = {

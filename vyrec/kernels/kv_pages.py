@@ -5,11 +5,15 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from vyrec.dialects import nn
-from vyrec.dialects.emitter import Value
-from vyrec.formats.catalogue import BF16
+from vyrec.dialects import alu, nn
+from vyrec.dialects.emitter import Value, Variable
+from vyrec.formats.catalogue import BF16, F32, FIXED16, LARGEST_FIXED
+from vyrec.formats.encoding import Format
 from vyrec.kernels.kv_context import KvContext, Source
 from vyrec.kernels.language import DEPTH, Columns, Kernel, OperandView, Ref
+
+LEAST_SIZE = 1e-15
+"""Smaller queries and sums of weights count for nothing, and dividing by them could overflow."""
 
 
 class Queries(NamedTuple):
@@ -17,7 +21,7 @@ class Queries(NamedTuple):
 
     views: list[OperandView]
     rope_keys: list[Ref]
-    scale: float
+    scale: Value | float
 
     @staticmethod
     def of(operands: dict[str, Ref], token: Value, heads: Value, scale: float) -> "Queries":
@@ -62,6 +66,55 @@ class Pages:
     def values(self, weights: Ref, columns: Columns) -> tuple[OperandView, Value | int]:
         """With how many rows to sum over."""
         return self.source.context.at(self.source.values, DEPTH, columns), self.count
+
+    def take_weights(self, weights: Ref) -> None:
+        """Those of the current page are complete."""
+
+    def add_values(self, weights: Ref, columns: Columns, sums: Value) -> Value:
+        sides = weights.at(self.k.rows(weights.shape[0]), DEPTH), *self.values(weights, columns)
+        return self.k.dot(*sides, start=sums, staged=self.k.tiling.staged_values)
+
+
+class FixedPointPages(Pages):
+    """For normalised latents in `fixed16`. What meets them is scaled as far up as no sum can overflow.
+
+    So a query gets the length, and a page's weights the sum, of the format's largest value.
+    """
+
+    def __init__(self, k: Kernel, queries: Queries) -> None:
+        latent, *others = queries.views
+        squares = Variable(k.full(0.0, k.tiling.rows[0], k.tiling.columns))
+        for columns in k.column_blocks(latent.ref.shape[-1], [squares]):
+            block = columns.outside(latent.ref[*latent.indices[:-1], columns], 0.0)
+            squares.value = block.fma(block, squares.value)
+        unit = unit_for(k.reduce("add", squares.value).apply(alu.SqrtOp))
+        views = [shrunk(k, latent, unit, FIXED16), *(shrunk(k, view, unit, F32) for view in others)]
+        super().__init__(k, Queries(views, queries.rope_keys, unit * queries.scale))
+        self.weights = k.local(k.tiling.rows[0], nn.PAGE, format=FIXED16)
+
+    def take_weights(self, weights: Ref) -> None:
+        rows, slots = self.k.rows(weights.shape[0]), self.k.columns(0, self.count, nn.PAGE)
+        block = slots.outside(weights[rows, slots.whole], 0.0)
+        self.unit = unit_for(self.k.reduce("add", block))
+        self.weights[rows, slots.whole] = block * (1.0 / self.unit)
+
+    def add_values(self, weights: Ref, columns: Columns, sums: Value) -> Value:
+        """An odd count takes one more row, which weighs nothing. No integer is a NaN."""
+        values, count = self.values(weights, columns)
+        product = self.k.dot(self.weights.at(self.k.rows(weights.shape[0]), DEPTH), values, (count + 1) // 2 * 2)
+        return product.fma(self.unit, sums)
+
+
+def unit_for(size: Value) -> Value:
+    return size.max(LEAST_SIZE) * (1 / (LARGEST_FIXED * FIXED16.unit))
+
+
+def shrunk(k: Kernel, view: OperandView, unit: Value, format: Format) -> OperandView:
+    rows, width, factor = k.rows(k.tiling.rows[0]), view.ref.shape[-1], 1.0 / unit
+    copy = k.local(k.tiling.rows[0], width, format=format)
+    for columns in k.column_blocks(width):
+        copy[rows, columns] = view.ref[*view.indices[:-1], columns] * factor
+    return copy.at(rows, DEPTH)
 
 
 class ResidentPages(Pages):

@@ -17,7 +17,7 @@ from vyrec.dialects.emitter import Emitter, Value, Variable
 from vyrec.dialects.exec import Tiling
 from vyrec.dialects.functions import inverse
 from vyrec.errors import CompileError
-from vyrec.formats.catalogue import F16, F32
+from vyrec.formats.catalogue import A8_PAIRS, F16, F32, FACTOR_MARGIN, LARGEST_FACTOR
 from vyrec.formats.encoding import Format
 
 Size = Value | int
@@ -260,7 +260,9 @@ class Kernel(Emitter):
         """Accumulators as an ordinary block."""
         return self.emit(loop.UntileOp, block(*sums.type.data, f32), sums) if isinstance(sums.type, TilesType) else sums
 
-    def dot(self, a: "OperandView", b: "OperandView", depth: Size, start: Value | None = None, **changes: int) -> Value:
+    def dot(
+        self, a: "OperandView", b: "OperandView", depth: Size, start: Value | None = None, **changes: Size
+    ) -> Value:
         """`start + a @ b.T` over `depth` values, where `a` picks the block's rows and `b`, by `Columns`, its columns.
 
         The sum runs along the last axis of `a`, and along any axis of `b`. `changes` replace attributes that the
@@ -353,8 +355,24 @@ class Ref:
             raise CompileError(
                 f"{self.format} cannot be stored in blocks of {width} columns. Use a multiple of {group}."
             )
+        if self.format is A8_PAIRS:
+            return self.quantise_pairs(indices, value)
         scale = k.reduce("max", abs(value), group) / 127.0
         codes = (value * inverse(scale)).apply(alu.RoundOp).to(index)
         self.store("codes", indices, codes)
         self.store("scale", indices, scale)
         self.store("total", indices, scale * k.reduce("add", codes, group).to(f32))
+
+    def quantise_pairs(self, indices: Any, value: Value) -> None:
+        """The same for `a8_pairs`, where the sum of two neighbours counts among the magnitudes."""
+        k, group, width = self.k, self.format.group, broadcast([value.type])[1]
+        sizes, is_even = abs(value).max(abs(value + k.swap_pairs(value))), k.columns(0, width, width).whole % 4 < 2
+        peaks = [k.reduce("max", is_even.select(*kept), group) for kept in ((sizes, 0.0), (0.0, sizes))]
+        scale = peaks[0].max(peaks[1]) / (127.0 * LARGEST_FACTOR)
+        ratios = (peak * inverse(scale) * (1 / 127) + FACTOR_MARGIN for peak in peaks)
+        even, odd = (ratio.min(LARGEST_FACTOR - 1.0).to(index) + 1 for ratio in ratios)
+        codes = (value * is_even.select(inverse(scale * even.to(f32)), inverse(scale * odd.to(f32)))).apply(alu.RoundOp)
+        self.store("codes", indices, codes.to(index))
+        self.store("scale", indices, scale)
+        self.store("both_factors", indices, even + odd * 0x10000)
+        self.store("total", indices, scale * k.reduce("add", codes * is_even.select(even.to(f32), odd.to(f32)), group))

@@ -1,8 +1,8 @@
 """Matrix products: dense, one matrix a head, or one matrix an expert."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NamedTuple
 
 from vyrec.dialects import nn
 from vyrec.dialects.emitter import Value, Variable
@@ -14,11 +14,39 @@ class Tile(tuple[Any, ...]):
     """The indices of a block of a product's result. `matrix` picks the matrix of a stack that it needs."""
 
     matrix: tuple[Value, ...]
+    within: "TallTile | None" = None
 
     def __new__(cls, rows: tuple[Value, ...], columns: Columns, matrix: tuple[Value, ...]) -> "Tile":
         tile = super().__new__(cls, (*rows, columns))
         tile.matrix = matrix
         return tile
+
+
+class TallTile(NamedTuple):
+    """A tile whose first `height` rows are multiplied at once, `before` a loop hands them on in lower tiles."""
+
+    tile: Tile
+    height: Value
+    before: Callable[[], AbstractContextManager[None]]
+    rows: Value
+    """Those that the current lower tile has."""
+
+
+def row_tiles(k: Kernel, start: Value, end: Value, tile_of: Callable[[Value], Tile]) -> Iterator[Tile]:
+    """Loops over rows `start` to `end - 1`. With `dot_rows`, the fused consumers' code need not be as tall."""
+    heights = k.tiling.rows
+    if tallest := k.tiling.dot_rows:
+        count, low = (end - start + max(tallest - 1 - heights[0], 0)) // tallest, heights[len(heights) // 2]
+        for number in k.loop(0, count):
+            first = start + number * tallest
+            height = (end - first).min(tallest)
+            tall, before = tile_of((first + k.rows(tallest)).min(end - 1)), k.bookmark()
+            for part in k.loop(0, ceil_div(height, low)):
+                rows = (part * low + k.rows(low)).min(height - 1)
+                (tile := tile_of(first + rows)).within = TallTile(tall, height, before, rows)
+                yield tile
+        start = (start + count * tallest).min(end)
+    yield from map(tile_of, k.row_blocks(start, end))
 
 
 @contextmanager
@@ -37,8 +65,14 @@ def dense_tiles(k: Kernel, result: Ref) -> Iterator[Tile]:
     tokens, *heads, outputs = result.shape
     chunk = k.tiling.task_rows
     with product_grid(k, ceil_div(tokens, chunk), heads, outputs) as (number, *head, column):
-        for rows in k.chunk_blocks(number, tokens):
-            yield Tile((rows, *head), k.columns(column, outputs), tuple(head))
+
+        def tile_of(rows: Value) -> Tile:
+            return Tile((rows, *head), k.columns(column, outputs), tuple(head))
+
+        if k.tiling.dot_rows:
+            yield from row_tiles(k, number * chunk, (number * chunk + chunk).min(tokens), tile_of)
+        else:
+            yield from map(tile_of, k.chunk_blocks(number, tokens))
 
 
 def expert_block(k: Kernel, runs: Ref, count: Value, number: Value) -> list[Value]:
@@ -63,10 +97,13 @@ def routed_tiles(k: Kernel, result: Ref, order: Ref, runs: Ref) -> Iterator[Tile
     tasks = count + tokens * chosen // k.tiling.rows[0] if in_blocks else count
     with k.grid(tasks, k.column_count(outputs)) as (number, column):
         expert, start, end = expert_block(k, runs, count, number) if in_blocks else (runs[number, n] for n in range(3))
-        for places in k.row_blocks(start, end):
+
+        def tile_of(places: Value) -> Tile:
             # Lavapipe makes a loop's loads once more after its last iteration, and would follow a slot from outside.
             slots = order[0, places.min(tokens * chosen - 1).max(0)]
-            yield Tile((slots // chosen, slots % chosen), k.columns(column, outputs), (expert,))
+            return Tile((slots // chosen, slots % chosen), k.columns(column, outputs), (expert,))
+
+        yield from row_tiles(k, start, end, tile_of)
 
 
 def slot_tiles(k: Kernel, result: Ref, experts: Ref, count: int) -> Iterator[Tile]:
@@ -89,7 +126,17 @@ def product(k: Kernel, op: nn.ProductOp, at: At, x: Ref, weight: Ref, **routing:
     """The block of `x @ weight.T` at indices that `dense_tiles` gave."""
     if not isinstance(at, Tile):
         raise CompileError(f"{op.name} can only be fused beside a product of the same form")
-    return k.dot(x.at(*at[: len(x.shape) - 1], DEPTH), weight.at(*at.matrix, at[-1], DEPTH), x.shape[-1])
+
+    def dot(tile: Tile, **changes: Any) -> Value:
+        sides = x.at(*tile[: len(x.shape) - 1], DEPTH), weight.at(*tile.matrix, tile[-1], DEPTH)
+        return k.dot(*sides, x.shape[-1], **changes)
+
+    if (tall := at.within) is None:
+        return dot(at)
+    with tall.before():
+        sums, columns = k.local(k.tiling.dot_rows, k.tiling.columns), k.columns(0, k.tiling.columns)
+        sums[k.rows(k.tiling.dot_rows), columns] = dot(tall.tile, height=tall.height)
+    return sums[tall.rows, columns]
 
 
 def along_depth(k: Kernel, x: Ref, weight: Ref, result: Ref) -> None:

@@ -8,7 +8,7 @@ from vyrec.dialects.emitter import Value, Variable
 from vyrec.dialects.functions import exp
 from vyrec.kernels.kv_context import KvContext, Source
 from vyrec.kernels.kv_pages import Pages
-from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, ceil_div
+from vyrec.kernels.language import Columns, Kernel, Ref, ceil_div
 
 LOWEST = -3.0e38
 """A running max that is finite, so that a row may sit out the pages of another sequence."""
@@ -99,10 +99,10 @@ class Softmax:
         for slots in self.slots_of(count, running_sum):
             block = exp((scores[rows, slots.whole] if self.keys < nn.PAGE else block) - running_max.value)
             self.weights[rows, slots.whole], running_sum.value = block, running_sum.value + block
+        self.pages.take_weights(self.weights)
         for columns in self.sums.columns():
-            sides = self.weights.at(rows, DEPTH), *self.pages.values(self.weights, columns)
             rescaled = k.scale_rows(self.sums[columns], rescale)
-            self.sums.keep(columns, k.dot(*sides, start=rescaled, staged=k.tiling.staged_values))
+            self.sums.keep(columns, self.pages.add_values(self.weights, columns, rescaled))
 
     def add_split(self, source: Source, split: KvSplit) -> None:
         count, (own, splits, at_once) = source.context.page_count, split

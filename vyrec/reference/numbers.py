@@ -8,7 +8,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from vyrec.errors import CompileError
-from vyrec.formats.catalogue import A16, ACTIVATIONS, BF16, E4M3, F16, F32, Q4_0, Q5_0, Q8_0, U32
+from vyrec.formats.catalogue import (
+    A8_FORMATS,
+    A8_PAIRS,
+    A16,
+    BF16,
+    E4M3,
+    F16,
+    F32,
+    FACTOR_MARGIN,
+    FIXED16,
+    LARGEST_FACTOR,
+    LARGEST_FIXED,
+    Q4_0,
+    Q5_0,
+    Q8_0,
+    U32,
+)
 from vyrec.formats.dither import DITHER_STEPS, dither
 from vyrec.formats.encoding import Bits, Field, Format, Trit, trits
 from vyrec.formats.kv_cache import CacheFormat
@@ -18,6 +34,7 @@ Array = NDArray[Any]
 FLOATS: dict[str, Any] = {
     "f32": np.float32,
     "f16": np.float16,
+    "fixed": np.int16,
     "bf16": ml_dtypes.bfloat16,
     "e4m3": ml_dtypes.float8_e4m3fn,
 }
@@ -59,6 +76,8 @@ def float_bits(field: Field, values: Array) -> Array:
     """The entries of a field of floats that are nearest to `values`, as unsigned integers."""
     if field.kind == "e8m0":
         return (np.rint(np.log2(values)) + field.excess).clip(0, 255).astype(np.uint8)
+    if field.kind == "fixed":
+        return np.rint(values).clip(-LARGEST_FIXED, LARGEST_FIXED).astype(np.int16).view(np.uint16)
     if field.kind == "ue4m3":
         return np.where(values > 464, np.uint8(0xFF), values.astype(FLOATS["e4m3"]).view(np.uint8))
     return values.astype(FLOATS[field.kind]).view(f"u{field.width // 8}")
@@ -89,16 +108,29 @@ def decode(format: Format, data: bytes | Array) -> NDArray[np.float32]:
     return format.value(fields).ravel()
 
 
+def steps_of(format: Format, values: Array) -> Array:
+    """What a quant of 1 stands for at each of the values, in a format of 8-bit activations."""
+    if format is not A8_PAIRS:
+        peaks = np.abs(values).reshape(-1, format.weights).max(1)
+        return round_to(F32, peaks / 127).repeat(format.weights).reshape(values.shape)
+    pairs = values.reshape(-1, format.weights // 4, 2, 2)
+    peaks = np.maximum(np.abs(pairs), np.abs(pairs.sum(3, keepdims=True))).max((1, 3), keepdims=True)
+    unit = peaks.max(2, keepdims=True) / LARGEST_FACTOR
+    factors = np.minimum(np.floor(peaks / np.where(unit, unit, 1) + FACTOR_MARGIN) + 1, LARGEST_FACTOR)
+    return np.broadcast_to(round_to(F32, unit / 127) * factors, pairs.shape).reshape(values.shape)
+
+
 def round_to(format: Format, values: Array) -> Array:
     """`values` as they read back from `format`, in float64. Blocks run along the last axis."""
     if format in (F32, F16, BF16):
         return values.astype(FLOATS[format.name]).astype(np.float64)
+    if format is FIXED16:
+        return np.rint(values / format.unit).clip(-LARGEST_FIXED, LARGEST_FIXED).astype(np.float64) * format.unit
     if format is A16:
         return round_to(F16, values / format.unit) * format.unit
-    if format in ACTIVATIONS.values():
-        blocks = values.reshape(-1, format.weights)
-        scale = round_to(F32, np.abs(blocks).max(1, keepdims=True) / 127)
-        return (scale * np.rint(blocks / np.where(scale, scale, 1))).reshape(values.shape)
+    if format in A8_FORMATS:
+        steps = steps_of(format, values)
+        return steps * np.rint(values / np.where(steps, steps, 1))
     if isinstance(format, CacheFormat):
         return round_for_cache(format, values)
     if format in (Q8_0, Q4_0, Q5_0):
@@ -153,11 +185,12 @@ def round_stochastically(format: Format, values: Array) -> Array:
 
 def rounding_error(format: Format, values: Array) -> Array | float:
     """The most by which storing each value in an activation's format, or a cache's, can move it."""
-    if format in ACTIVATIONS.values():
-        peaks = np.abs(values).reshape(-1, format.weights).max(1)
-        return peaks.repeat(format.weights).reshape(values.shape) / 254
+    if format in A8_FORMATS:
+        return steps_of(format, values) / 2
     if isinstance(format, CacheFormat):
         return error_in_cache(format, values)
+    if format is FIXED16:
+        return format.unit / 2
     if format in (F16, BF16, A16):
         limits = ml_dtypes.finfo(FLOATS[format.fields["value"].kind])
         return np.abs(values) * float(limits.eps) / 2 + float(limits.smallest_subnormal) * format.unit

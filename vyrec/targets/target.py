@@ -101,6 +101,16 @@ class Target:
         return False
 
     @property
+    def has_int16_dot(self) -> bool:
+        """Whether products of 16-bit integers are faster than those of float32."""
+        return False
+
+    @property
+    def has_amx(self) -> bool:
+        """Whether it has the tiles of the `amx` dialect, for 8-bit integers and for BF16."""
+        return False
+
+    @property
     def matrix(self) -> tuple[int, int, int]:
         """M, N and K of its tensor cores' product (MMA) of float16 matrices into float32; zeros without any."""
         return 0, 0, 0

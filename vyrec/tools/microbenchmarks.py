@@ -8,7 +8,7 @@ from functools import partial
 from xdsl.dialects.builtin import IntegerType, ModuleOp, f32, i32
 from xdsl.ir import Block
 
-from vyrec.dialects import exec, matrix, nn, vec
+from vyrec.dialects import amx, exec, matrix, nn, vec
 from vyrec.dialects.buffer import Buffer
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.dialects.module import configure
@@ -19,7 +19,7 @@ from vyrec.targets import Target
 
 PREFETCH_BYTES = 8192
 """On their way to a core, over all its streams."""
-SUMS, STEPS = 12, 4096
+SUMS, TILE_SUMS, STEPS = 12, 6, 4096
 
 
 def task_bytes(target: Target) -> int:
@@ -101,6 +101,32 @@ class Task:
                     total.value = factor.fma(factor, total.value)
         return sum((total.value for total in sums), factor).bitcast(i32)
 
+    def multiply_int16(self) -> Value:
+        e = self.e
+        factor = e.load(e.vector(i32), self.data, self.start)
+        sums = [Variable(factor + number) for number in range(SUMS)]
+        for _ in e.loop(0, STEPS, sums):
+            for total in sums:
+                total.value += e.dot("widen_pairs", total.value, factor)
+        return sum((total.value for total in sums), factor)
+
+    def multiply_tiles(self, kind: str) -> Value:
+        """Whole tiles that never leave the registers. They are not zeros, on which the unit would run cooler."""
+        e, zero = self.e, self.e.scalar(0)
+        rows = e.emit(vec.LocalOp, vec.pointer, size=amx.ROWS * amx.ROW_BYTES)
+        for row in e.loop(0, amx.ROWS):
+            noise = (e.lane_numbers() + e.splat(row.to(i32))) * 0x3779B1 & 0x007F007F
+            e.store(noise | 0x3C003C00, rows, row * amx.ROW_BYTES)
+        e.emit(amx.ConfigureOp, None, shapes=((amx.ROWS, amx.ROW_BYTES),) * amx.TILES)
+        for tile in range(TILE_SUMS, amx.TILES):
+            e.emit(amx.LoadOp, None, rows, zero, tile=tile, stride=amx.ROW_BYTES)
+        for _ in e.loop(0, STEPS * SUMS // TILE_SUMS):
+            for tile in range(TILE_SUMS):
+                e.emit(amx.DotOp, None, tile=tile, a=TILE_SUMS, b=TILE_SUMS + 1, kind=kind)
+        e.emit(amx.StoreOp, None, rows, zero, tile=0, stride=amx.ROW_BYTES)
+        e.emit(amx.ReleaseOp, None)
+        return e.load(e.vector(i32), rows)
+
     def multiply_matrices(self, rows: int, columns: int, depth: int) -> Value:
         e, stride = self.e, 4 * max(rows, columns, depth)
         shared, zero = e.emit(vec.LocalOp, vec.pointer, size=(SUMS + stride) * stride, unit=16), e.scalar(0)
@@ -130,6 +156,13 @@ def work_for(target: Target) -> dict[str, Callable[[Task], Value | None]]:
     work |= {"multiply": Task.multiply, "floats": Task.multiply_floats}
     if target.has_bf16_dot:
         work["bf16"] = partial(Task.multiply_floats, in_pairs=True)
+    elif target.has_int16_dot:
+        work["bf16"] = Task.multiply_int16
+    if target.has_amx:
+        work |= {
+            "multiply": partial(Task.multiply_tiles, kind="int8"),
+            "bf16": partial(Task.multiply_tiles, kind="bf16"),
+        }
     if target.byte_dot == "maddubs":
         work["narrow"] = partial(Task.multiply, is_narrow=True)
     return work
@@ -140,6 +173,8 @@ def task_operations(work: str, target: Target) -> int:
         products = math.prod(target.matrix)
     else:
         products = target.lanes * {"floats": 1, "bf16": 2}.get(work, 8 if target.has_mmla else 4)
+    if target.has_amx and work != "floats":
+        products *= amx.ROWS * amx.ROW_BYTES // 4
     return 2 * products * SUMS * STEPS
 
 

@@ -32,7 +32,7 @@ class Peaks:
     float_operations_per_second: float = 0
     """In float32 vectors."""
     bf16_operations_per_second: float = 0
-    """In BF16 dot products where the device has them, and otherwise in float32."""
+    """In 16-bit dot products where the device has them, of BF16 or else of integers, and otherwise in float32."""
     narrow_operations_per_second: float = 0
     """Against weights of under 8 bits, which is more where their products can be summed in 16 bits."""
     data_bytes: int = 0

@@ -12,7 +12,7 @@ import numpy as np
 
 from vyrec.dialects import nn
 from vyrec.errors import CheckpointError
-from vyrec.formats.catalogue import E4M3, FORMATS, GROUPED, I32
+from vyrec.formats.catalogue import A8_PAIRS, E4M3, FORMATS, GROUPED, I32, LARGEST_FACTOR
 from vyrec.formats.checkpoint import OtherFile
 from vyrec.formats.dtypes import dtype_of
 from vyrec.formats.encoding import Format
@@ -47,6 +47,10 @@ def random_blocks(random: np.random.Generator, format: Format, count: int, devia
 
     if format in GROUPED and "zeros" in format.fields:  # A zero point is one of the quants.
         blocks[:, format.fields["zeros"].pieces[0].byte(0)] &= len(format.quant_range) - 1
+    if format is A8_PAIRS:  # Halved quants make safe pairs.
+        blocks[:, : format.weights].view(np.int8)[:] >>= 1
+        factors = format.fields["both_factors"].pieces[0].byte(0)
+        blocks[:, factors:].view("<u2")[:] = random.integers(1, LARGEST_FACTOR + 1, (count, 2))
     if format.has_float_quants:
         store("codes", decode(E4M3, made_up_quants(random, E4M3, count * format.weights)).reshape(count, -1))
     scale_by(1)

@@ -1,4 +1,5 @@
 // RUN: vyrec-opt %s -p 'generate-workers,generate-interface{prefix=tiny}' --split-input-file --verify-diagnostics | filecheck %s
+// RUN: sed s/avx2/amx/ %s | vyrec-opt -p 'generate-workers,generate-interface{prefix=tiny}' --split-input-file --verify-diagnostics | filecheck %s --check-prefix AMX
 !t = !exec.buffer<[tokens], u32>
 !p = !exec.buffer<[page_entries], u32>
 !r = !exec.buffer<[outputs], u32>
@@ -15,6 +16,11 @@
 // CHECK: vec.probe {kind = "cpuid", at = [7, 0, 1]}
 // CHECK: scf.if
 // CHECK: vec.probe {kind = "xcr0"}
+// CHECK-NOT: request_tiles
+// AMX: vec.probe {kind = "cpuid", at = [7, 0, 3]}
+// AMX: vec.probe {kind = "xcr0"}
+// AMX: scf.if
+// AMX: vec.probe {kind = "request_tiles"}
 
 // CHECK-LABEL: vec.function @tiny_init {role = "entry", baseline = true}
 // CHECK: vec.call @tiny_check_cpu

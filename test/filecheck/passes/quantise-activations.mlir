@@ -10,14 +10,18 @@
 // CHECK-NEXT: nn.matmul %[[BY32]], %q4 :
 // CHECK-NEXT: nn.matmul %x, %q4 {precise = true}
 // CHECK-NEXT: nn.matmul %x, %bf :
+// CHECK-NEXT: %[[PAIRS:.*]] = nn.convert %x : !nn.tensor<[1, 256], a8_pairs>
+// CHECK-NEXT: nn.matmul %[[PAIRS]], %q8 :
 builtin.module attributes {vyrec.target = "avx2"} {
-  nn.program @one_convert_for_each_format {inputs = ["x", "q4", "q6", "bf"], outputs = []}
-      (%x: !x, %q4: !nn.tensor<[1, 256], q4_k>, %q6: !nn.tensor<[1, 256], q6_k>, %bf: !nn.tensor<[1, 256], bf16>) {
+  nn.program @one_convert_for_each_format {inputs = ["x", "q4", "q6", "bf", "q8"], outputs = []}
+      (%x: !x, %q4: !nn.tensor<[1, 256], q4_k>, %q6: !nn.tensor<[1, 256], q6_k>, %bf: !nn.tensor<[1, 256], bf16>,
+       %q8: !nn.tensor<[1, 256], q8_0>) {
     %0 = nn.matmul %x, %q4 : !y
     %1 = nn.matmul %x, %q6 : !y
     %2 = nn.matmul %x, %q4 : !y
     %3 = nn.matmul %x, %q4 {precise = true} : !y
     %4 = nn.matmul %x, %bf : !y
+    %5 = nn.matmul %x, %q8 : !y
     nn.output[]
   }
 }

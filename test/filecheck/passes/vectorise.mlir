@@ -75,16 +75,31 @@ builtin.module attributes {vyrec.target = "avx2"} {
     }
   }
 
-  // Two rows keep one digit's sums in registers, through a loop over the group.
+  // Two rows keep one digit's sums in registers through the group, and take each quad of weights together.
   // CHECK-LABEL: @rows_take_the_digits_of_bytes_in_turn
-  // CHECK: scf.for {{.*}} -> (vector<8xi32>, vector<8xi32>)
-  // CHECK-COUNT-4: {kind = "add_pairs"}
-  // CHECK-NEXT: scf.yield
+  // CHECK-COUNT-16: vec.pin
   // CHECK-COUNT-2: {kind = "widen_pairs"}
-  // CHECK: scf.for {{.*}} -> (vector<8xi32>, vector<8xi32>)
-  // CHECK-COUNT-4: {kind = "add_pairs"}
-  // CHECK-NEXT: scf.yield
+  // CHECK-COUNT-16: vec.pin
+  // CHECK-COUNT-2: {kind = "widen_pairs"}
   exec.kernel @rows_take_the_digits_of_bytes_in_turn (%x: !exec.buffer<[2, 32], a8_32>, %w: !exec.buffer<[8, 32], q8_0, panels [8, 4]>) {
+    %zero = alu.constant {value = 0} : index
+    %depth = alu.constant {value = 32} : index
+    loop.grid[] () {
+      %rows = loop.range : !loop.block<2x1xindex>
+      %columns = loop.range : !columns
+      %start = alu.constant {value = 0.0} : !loop.block<2x8xf32>
+      %0 = loop.dot %start, %depth, %x[%rows, %zero], %w[%columns, %zero] {b_axis = 1} : !loop.block<2x8xf32>
+    }
+  }
+
+  // CHECK-LABEL: @safe_pairs_meet_whole_bytes
+  // CHECK: %[[WORD:.*]] = vec.load %x, {{.*}} {plus = 40} : i32
+  // CHECK-NEXT: %[[FACTORS:.*]] = vec.splat %[[WORD]]
+  // CHECK-NOT: alu.and
+  // CHECK: %[[PAIRS:.*]] = vec.dot{{.*}} {kind = "maddubs"}
+  // CHECK-NEXT: vec.dot[%[[PAIRS]], %[[FACTORS]]] {kind = "widen_pairs"}
+  // CHECK-NOT: add_pairs
+  exec.kernel @safe_pairs_meet_whole_bytes (%x: !exec.buffer<[2, 32], a8_pairs>, %w: !exec.buffer<[8, 32], q8_0, panels [8, 4]>) {
     %zero = alu.constant {value = 0} : index
     %depth = alu.constant {value = 32} : index
     loop.grid[] () {

@@ -9,6 +9,7 @@ from vyrec.backends.cpu.llvm_builder import CpuBuilder
 from vyrec.backends.cpu.llvm_lookups import look_up
 from vyrec.backends.cpu.llvm_runs import load_words
 from vyrec.backends.cpu.llvm_targets import BASELINES, WILL_NEED, dot_instruction, probe_call, system_call, triple
+from vyrec.backends.cpu.llvm_tiles import TILE_RULES
 from vyrec.backends.llvm.builder import spell, suffix
 from vyrec.backends.llvm.function import SHARED_RULES, Rules, symbol
 from vyrec.dialects import alu, exec, vec
@@ -36,6 +37,10 @@ class CpuFunction(CpuBuilder):
         picks = [lane ^ op.distance.data for lane in range(alu.lanes_of(op.x.type))]
         return self.let(f"shufflevector {self.typed(op.x, op.x)}, <{len(picks)} x i32> {numbers(picks)}")
 
+    def pin(self, op: vec.PinOp) -> str:
+        """Assembly with no text. "x" is a vector register on both architectures."""
+        return self.let(f'call {spell(op.x.type)} asm sideeffect "", "=x,0"({self.typed(op.x)})')
+
     def dot(self, op: vec.DotOp) -> str:
         name, result, *types = dot_instruction(self.cpu, op.kind.data, alu.lanes_of(op.result.type))
         casts = [(t, self.let(f"bitcast {self.typed(v)} to {t}")) for t, v in zip(types, op.arguments, strict=True)]
@@ -48,9 +53,11 @@ class CpuFunction(CpuBuilder):
 
     def probe(self, op: vec.ProbeOp) -> str:
         result, callee, arguments, field = probe_call(self.cpu, op.kind.data, op.at.data)
-        if field is None:
+        if not callee.startswith("asm "):
             return self.call(result, callee, *arguments)
         registers = self.let(f"call {result} {callee}({', '.join(map(' '.join, arguments))})")
+        if field is None:
+            return registers
         return self.let(f"zext i32 {self.let(f'extractvalue {result} {registers}, {field}')} to i64")
 
     # Memory
@@ -120,6 +127,7 @@ def numbers(values: Sequence[int]) -> str:
 
 RULES: Rules = {
     **SHARED_RULES,
+    **TILE_RULES,
     vec.LocalOp: CpuFunction.local,
     vec.TableOp: CpuFunction.table,
     vec.AddressOp: lambda f, op: f.let(f"inttoptr {f.typed(op.number)} to ptr"),
@@ -133,6 +141,7 @@ RULES: Rules = {
     vec.ProbeOp: CpuFunction.probe,
     vec.LanesOp: lambda f, op: numbers(range(alu.lanes_of(op.result.type))),
     vec.SplatOp: CpuFunction.splat,
+    vec.PinOp: CpuFunction.pin,
     vec.ShuffleOp: lambda f, op: f.let(
         f"shufflevector {f.typed(op.lhs, op.rhs)}, <{len(op.picks.data)} x i32> {numbers(op.picks.data)}"
     ),

@@ -4,7 +4,7 @@ from typing import Any
 
 from vyrec.errors import CompileError
 from vyrec.targets import Cpu
-from vyrec.targets.cpu import AUXILIARY_WORDS
+from vyrec.targets.cpu import AUXILIARY_WORDS, TILE_REQUEST
 
 BASELINES = {"x86_64": "+sse2", "aarch64": "+neon"}
 WILL_NEED = 3
@@ -55,6 +55,9 @@ def probe_call(cpu: Cpu, kind: str, at: tuple[int, ...]) -> tuple[str, str, list
             return "{i32, i32, i32, i32}", instruction, [("i32", str(number)) for number in at[:2]], at[2]
         case "x86_64", "xcr0":
             return "i64", "llvm.x86.xgetbv", [("i32", "0")], None
+        case "x86_64", "request_tiles":
+            instruction = 'asm sideeffect "syscall", "={ax},{ax},{di},{si},~{cx},~{r11},~{flags}"'
+            return "i64", instruction, [("i64", str(number)) for number in TILE_REQUEST], None
         case "aarch64", "hwcap" | "hwcap2":
             return "i64", "getauxval", [("i64", str(AUXILIARY_WORDS[kind]))], None
     raise CompileError(f"the target '{cpu}' has no '{kind}'")

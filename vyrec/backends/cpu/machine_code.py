@@ -1,5 +1,7 @@
 """LLVM IR text to object code and assembly."""
 
+import re
+
 from llvmlite import binding
 
 from vyrec.backends.cpu.llvm_targets import triple
@@ -11,7 +13,7 @@ from vyrec.targets import Cpu
 def prepared(text: str, cpu: Cpu) -> tuple[binding.TargetMachine, binding.ModuleRef]:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    if " asm sideeffect " in text:
+    if re.search(r' asm sideeffect "\w', text):
         # llvmlite has only this machine's assembler, and LLVM would abort the process without one.
         if not binding.get_process_triple().startswith(cpu.architecture):
             raise CompileError(f"a library for {cpu.architecture} cannot be made here. Make it on such a machine.")

@@ -9,10 +9,10 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from vyrec.backends.cpu.spaces import space_of
-from vyrec.dialects import exec, nn
-from vyrec.dialects.buffer import Panels
+from vyrec.dialects import amx, exec, nn
+from vyrec.dialects.buffer import Panels, layout_of
 from vyrec.dialects.exec import Tiling
-from vyrec.formats.catalogue import WIDEST_GROUP
+from vyrec.formats.catalogue import BF16, FIXED16, WIDEST_GROUP
 from vyrec.passes.backend import KvSplits, Schedules, count_splits, entry_for
 from vyrec.passes.spaces import Space
 from vyrec.targets import Cpu
@@ -58,7 +58,7 @@ def for_product(op: nn.ProductOp, target: Cpu) -> Tiling:
         columns = max(WIDEST_GROUP, target.lanes)
     # A task's activations take half of the second-level cache, and stay there while columns of weights pass by.
     blocks = max(target.l2 // 2 // x.format.row_bytes(x.shape[-1]) // height, 8)
-    return Tiling(
+    tiling = Tiling(
         columns=columns,
         rows=(1,) if exec.is_produced(op.x) else (height, max(height // 3, 2), 1),
         task_rows=blocks * height,
@@ -66,6 +66,20 @@ def for_product(op: nn.ProductOp, target: Cpu) -> Tiling:
         unroll=1 if x.format.is_quantised else 8 if nn.format_of(op.weight).is_quantised else 2,
         prefetch=PREFETCH_BYTES,
     )
+    if not (tallest := rows_in_tiles(op, target)):
+        return tiling
+    rows = tiling.rows if x.format.is_quantised else (4, 1)
+    return replace(tiling, rows=rows, dot_rows=tallest, task_rows=math.ceil(tiling.task_rows / tallest) * tallest)
+
+
+def rows_in_tiles(op: nn.ProductOp, target: Cpu) -> int:
+    """How many a matmul gives AMX at once, or 0 where vectors are faster."""
+    if not (target.has_amx and isinstance(op, nn.MatmulOp) and isinstance(read := op.weight.owner, exec.ReadOp)):
+        return 0
+    x, weight = nn.format_of(op.x), layout_of(read.buffer)
+    if exec.is_produced(op.x) or not (weight.panels or (weight.mapped and x.is_quantised)):
+        return 0
+    return 4 * amx.ROWS if x.is_quantised else 2 * amx.ROWS if x is weight.format is BF16 else 0
 
 
 def for_attention(op: nn.HeadsAttendOp | nn.SparseAttentionOp, target: Cpu) -> Tiling:
@@ -73,11 +87,15 @@ def for_attention(op: nn.HeadsAttendOp | nn.SparseAttentionOp, target: Cpu) -> T
     group = heads // nn.shape_of(op.keys)[1]
     height = math.ceil(group / math.ceil(group / (budget // 3)))
     vectors = 1 << (budget // height).bit_length() - 1
+    if target.has_amx and isinstance(op, nn.HeadsAttendOp) and nn.format_of(op.keys) is BF16:
+        height, vectors = math.ceil(group / math.ceil(group / (2 * amx.ROWS))), 2
     columns = math.gcd(vectors * target.lanes, math.ceil(width / target.lanes) * target.lanes)
     whole = max(columns, WIDEST_GROUP) if exec.stored_format(op).is_quantised else columns
     keys = min(target.lanes, nn.PAGE)
     blocks = BLOCKS_A_SPLIT if isinstance(op, nn.AttentionOp) and op.parts.data > 1 else 1
     tiling = Tiling(whole, (height,), blocks, dot_columns=columns, keys=keys, key_dot_columns=min(vectors, 4))
+    if nn.format_of(op.keys) is FIXED16:  # With twice the instructions of floats, a loop's own few would show.
+        tiling = replace(tiling, unroll=4)
     return tiling if isinstance(op, nn.SparseAttentionOp) else replace(tiling, prefetch=PREFETCH_BYTES)
 
 

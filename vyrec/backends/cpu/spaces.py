@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from vyrec.dialects import exec, nn
+from vyrec.dialects import amx, exec, nn
 from vyrec.dialects.exec import Tiling
 from vyrec.formats.catalogue import WIDEST_GROUP
 from vyrec.passes.spaces import Space, around
@@ -24,15 +24,14 @@ def for_product(op: nn.MatmulOp, target: Cpu, default: Tiling) -> Space:
     (tallest, *lower), vectors = default.rows, (default.dot_columns or default.columns) // target.lanes
     least_columns = WIDEST_GROUP if exec.stored_format(op).is_quantised else target.lanes
 
-    def build(sums: int, vectors: int, tail: int, task_rows: int, **fields: Any) -> Tiling | None:
+    def build(sums: int, vectors: int, tail: int, task_rows: int, dot_rows: int, **fields: Any) -> Tiling | None:
         height, width = sums // vectors if lower else tallest, vectors * target.lanes
         if lower and not 1 < tail < height or width > nn.shape_of(op.result)[-1] + default.columns:
             return None
         rows = (height, *(each for each in lower[:-2] if tail < each < height), tail, 1) if lower else default.rows
-        columns, task_rows = max(width, least_columns), max(task_rows // height, 1) * height
-        return replace(
-            default, columns=columns, rows=rows, task_rows=task_rows, dot_columns=width * (columns > width), **fields
-        )
+        columns, block = max(width, least_columns), dot_rows or height
+        fields |= {"task_rows": max(task_rows // block, 1) * block, "dot_rows": dot_rows}
+        return replace(default, columns=columns, rows=rows, dot_columns=width * (columns > width), **fields)
 
     return Space(
         build,
@@ -40,6 +39,7 @@ def for_product(op: nn.MatmulOp, target: Cpu, default: Tiling) -> Space:
         vectors=around(vectors, 1 / 2, 2),
         tail=[default.rows[-2], 2, 3, 4] if lower else [0],
         task_rows=around(default.task_rows, 1 / 8, 1 / 4, 1 / 2, 2, 4, most=MOST_TASK_ROWS),
+        dot_rows=[*around(default.dot_rows, 1 / 2, 3 / 4, unit=amx.ROWS), 0] if default.dot_rows else [0],
         unroll=around(default.unroll, 1 / 2, 2, 4, most=LONGEST_UNROLL),
         prefetch=prefetches(default),
         **({"run_tasks": [default.run_tasks, 2]} if op.order else {"rows_inner": [default.rows_inner, 1]}),
@@ -50,7 +50,7 @@ def heights(rows: int, default: int, target: Cpu) -> list[int]:
     """Those that cut so many rows evenly, into about as many blocks."""
     blocks = math.ceil(rows / default)
     even = (math.ceil(rows / count) for count in (blocks // 2, blocks - 1, blocks + 1, blocks + 2, 2 * blocks) if count)
-    return [default, *(height for height in even if height <= target.registers // 2)]
+    return [default, *(height for height in even if height <= max(target.registers // 2, default))]
 
 
 def for_attention(op: nn.HeadsAttendOp | nn.SparseAttentionOp, target: Cpu, default: Tiling) -> Space:

@@ -12,7 +12,7 @@ from vyrec.dialects import alu, loop, nn
 from vyrec.dialects.block import block, broadcast, index
 from vyrec.dialects.buffer import Buffer, layout_of
 from vyrec.dialects.locations import inherit
-from vyrec.formats.catalogue import ACTIVATIONS
+from vyrec.formats.catalogue import can_meet
 from vyrec.formats.encoding import Format, unpacked
 from vyrec.passes.backend import BackendPass
 from vyrec.passes.target import target_of
@@ -42,7 +42,7 @@ def repeats_unpacking(dot: loop.DotOp, cpu: Cpu) -> bool:
         return False
     if not (b.mapped or is_slow_to_unpack(b.format, cpu) or (rows > MOST_ROWS_IN_PLACE and slows_pairs(b.format, cpu))):
         return False
-    if a.format is not ACTIVATIONS.get(b.format.group) or b.format.has_float_quants:
+    if not can_meet(a.format, b.format) or b.format.has_float_quants:
         return False
     start, depth = (getattr(value.owner, "value", None) for value in (dot.b_indices[-1], dot.depth))
     is_whole = start is not None and depth is not None and (start.data, depth.data) == (0, b.shape[-1])

@@ -52,6 +52,8 @@ class Tiling:
     """If not 0, a dense product's task has only so many columns of one row, and its blocks lie along the depth."""
     occupancy: int = 1
     """Workgroups that should fit on a GPU's processor at once. On CUDA this caps a lane's registers."""
+    dot_rows: int = 0
+    """If not 0, a matmul multiplies up to so many rows at once while more than `rows[0]` remain, as AMX needs."""
 
 
 @irdl_attr_definition
@@ -78,10 +80,13 @@ class Schedule(Data[Tiling]):
             *tiling.ways,
         )
         optional = (tiling.dot_columns, tiling.keys, tiling.key_dot_columns, tiling.prefetch, tiling.staged)
-        others = tiling.staged_values, tiling.resident, tiling.rows_inner, tiling.task_columns
+        others = tiling.staged_values, tiling.resident, tiling.rows_inner, tiling.task_columns, tiling.dot_rows
         if any(type(size) is not int or size < 0 for size in (*counts, *optional, *others)) or 0 in counts:
             raise VerifyException("a schedule's sizes are positive integers")
-        if max(*tiling.rows, tiling.unroll) > MOST_ROWS or max(tiling.columns, tiling.keys) > MOST_COLUMNS:
+        if (
+            max(*tiling.rows, tiling.dot_rows, tiling.unroll) > MOST_ROWS
+            or max(tiling.columns, tiling.keys) > MOST_COLUMNS
+        ):
             raise VerifyException(
                 f"a schedule has at most {MOST_ROWS:,} rows or steps, and {MOST_COLUMNS:,} columns or keys"
             )

@@ -24,7 +24,7 @@ from vyrec.dialects.nn.domains import (
 )
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of, show_shape
 from vyrec.dialects.syntax import Op
-from vyrec.formats.catalogue import ACTIVATIONS, U32
+from vyrec.formats.catalogue import A8_FORMATS, U32
 from vyrec.formats.encoding import Format
 
 OPTIONAL_OPERANDS = (AttrSizedOperandSegments(as_property=True),)
@@ -189,7 +189,7 @@ class NnOp(Op):
         self.require((format is U32) == indices, f"{name} is {format}, expected {'u32' if indices else 'numbers'}")
         self.require(all(isinstance(size, int) for size in shape[1:]), f"only the first size of {name} may be named")
         if name == "result" and format.is_quantised:
-            allowed = self.can_store(format) and format in ACTIVATIONS.values()
+            allowed = self.can_store(format) and format in A8_FORMATS
             self.require(allowed, f"the result cannot be {format}")
         return shape
 

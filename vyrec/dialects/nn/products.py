@@ -13,7 +13,7 @@ from vyrec.dialects.nn.domains import (
 )
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of
 from vyrec.dialects.syntax import Flag
-from vyrec.formats.catalogue import ACTIVATIONS
+from vyrec.formats.catalogue import can_meet
 from vyrec.formats.kv_cache import CacheFormat
 
 
@@ -43,7 +43,7 @@ class ProductOp(NnOp):
     def verify_formats(self) -> None:
         if (format := format_of(self.x)).is_quantised and not isinstance(format, CacheFormat):
             for matrix in self.matrices():
-                self.require(format is ACTIVATIONS.get(format_of(matrix).group), f"{format} cannot meet {matrix.type}")
+                self.require(can_meet(format, format_of(matrix)), f"{format} cannot meet {matrix.type}")
 
     def accesses(self) -> dict[str, Access]:
         if not (slots := self.slots()):

@@ -17,7 +17,7 @@ from xdsl.traits import Pure
 from vyrec.dialects import exec, nn
 from vyrec.dialects.module import is_exact, setting, symbols
 from vyrec.dialects.text import show
-from vyrec.formats.catalogue import ACTIVATIONS, BF16, F32, Q8_0
+from vyrec.formats.catalogue import A8_FORMATS, BF16, F32, Q8_0
 from vyrec.formats.encoding import Format
 from vyrec.passes.exec.kernel_library import Names
 from vyrec.passes.nn.convert_weights import CONVERSIONS, must_keep_format
@@ -38,7 +38,7 @@ def format_after(stored: Format, value: SSAValue, exact: bool) -> Format:
 
 def can_be_weight(value: SSAValue) -> bool:
     format = nn.format_of(value)
-    return len(nn.shape_of(value)) <= 3 and not format.is_integer and format not in ACTIVATIONS.values()
+    return len(nn.shape_of(value)) <= 3 and not format.is_integer and format not in A8_FORMATS
 
 
 def known_at_load(program: nn.ProgramOp) -> dict[Operation, bool]:

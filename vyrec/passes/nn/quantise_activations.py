@@ -1,5 +1,7 @@
 """In `fast` precision, round each matmul's input to the format that the target multiplies with its weights fastest."""
 
+import math
+import operator
 from dataclasses import dataclass, field
 
 from xdsl.context import Context
@@ -11,17 +13,28 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from vyrec import targets
 from vyrec.dialects import nn
 from vyrec.dialects.module import is_exact
-from vyrec.formats.catalogue import ACTIVATIONS, BF16, F16, F32
+from vyrec.formats.catalogue import (
+    A8_FORMATS,
+    A8_PAIRS,
+    ACTIVATIONS,
+    BF16,
+    F16,
+    F32,
+    FIXED16,
+    LARGEST_FIXED,
+    WIDEST_GROUP,
+)
 from vyrec.formats.encoding import Format
 from vyrec.formats.kv_cache import is_in_words
-from vyrec.passes.patterns import emit, rewrite_graphs
+from vyrec.passes.patterns import can_vanish, emit, rewrite_graphs
 from vyrec.passes.target import target_of
 
 
 def format_to_meet(weight: SSAValue, target: targets.Target) -> Format:
     format, inputs = nn.format_of(weight), nn.shape_of(weight)[-1]
     if format.is_quantised and not format.has_float_quants:
-        return ACTIVATIONS[format.group]
+        saturates = target.byte_dot == "maddubs" and len(format.quant_range) > 0x80 and not format.multiplier
+        return A8_PAIRS if saturates and format.group == A8_PAIRS.group else ACTIVATIONS[format.group]
     fits_bf16 = format is BF16 or format.has_float_quants
     return BF16 if fits_bf16 and target.has_bf16_dot and inputs % 2 == 0 else F32  # The instruction takes pairs.
 
@@ -85,22 +98,59 @@ class RoundLatents(RewritePattern):
 
     @op_type_rewrite_pattern
     def match_and_rewrite(self, op: nn.AttentionOp, rewriter: PatternRewriter) -> None:
-        maker = op.query.owner
-        if not (
-            op.keys is op.values and isinstance(maker, nn.MatmulOp) and nn.format_of(maker.x) in ACTIVATIONS.values()
-        ):
+        if not (writes := latent_writes(op)):
             return
-        writes = [cache.owner for cache in (op.keys, op.rope_keys) if cache is not None]
-        if not all(isinstance(write, nn.CacheWriteOp) and is_private(write, op) for write in writes):
-            return
-        for value in [value for write in writes for value in (write.cache, write.result)]:  # type: ignore[union-attr]
-            rewriter.replace_value_with_new_type(value, nn.tensor_of(value).stored_as(BF16))
+        for write in writes:
+            store_as(BF16, write, rewriter)
         queries = {
             name: emit(rewriter, nn.ConvertOp, nn.tensor_of(query).stored_as(BF16), x=query)
             for name, query in (("query", op.query), ("rope_query", op.rope_query))
             if query is not None
         }
         rewriter.replace(op, op.but(**queries))
+
+
+class FixLatents(RewritePattern):
+    """The same with 16-bit integers. A normalised row has a known length, so it needs no scale, and no sum overflows.
+
+    So the cache holds the rows before the norm's gain, which goes to the query and to the result instead.
+    """
+
+    @op_type_rewrite_pattern
+    def match_and_rewrite(self, op: nn.AttentionOp, rewriter: PatternRewriter) -> None:
+        width = nn.shape_of(op.keys)[-1]
+        if (
+            not (writes := latent_writes(op))
+            or width % WIDEST_GROUP
+            or math.sqrt(width) >= LARGEST_FIXED * FIXED16.unit
+        ):
+            return
+        rows = writes[0].x
+        normed = rows.owner.x if isinstance(rows.owner, nn.ReshapeOp) and can_vanish(rows) else rows
+        if not (isinstance(norm := normed.owner, nn.RmsNormOp) and can_vanish(normed)):
+            return
+        if nn.shape_of(normed)[-1] != width or (gain := norm.gain) is None:
+            return
+        store_as(FIXED16, writes[0], rewriter)
+        rewriter.replace(norm, norm.but(gain=None))
+        query = rewriter.insert(nn.MapOp.applying(operator.mul, nn.tensor_of(op.query), op.query, gain)).result
+        attended = rewriter.insert(op.but(nn.tensor_of(op.result).stored_as(F32), query=query)).result
+        rewriter.replace(op, nn.MapOp.applying(operator.mul, nn.tensor_of(op.result), attended, gain))
+
+
+def latent_writes(op: nn.AttentionOp) -> list[nn.CacheWriteOp]:
+    """Those of its latents and of any rotated keys, if it has them to itself and is beside quantised weights."""
+    maker = op.query.owner
+    if not (op.keys is op.values and isinstance(maker, nn.MatmulOp) and nn.format_of(maker.x) in A8_FORMATS):
+        return []
+    owners = [cache.owner for cache in (op.keys, op.rope_keys) if cache is not None]
+    writes = [write for write in owners if isinstance(write, nn.CacheWriteOp) and is_private(write, op)]
+    return writes if len(writes) == len(owners) else []
+
+
+def store_as(format: Format, write: nn.CacheWriteOp, rewriter: PatternRewriter) -> None:
+    for value in (write.cache, write.result):
+        rewriter.replace_value_with_new_type(value, nn.tensor_of(value).stored_as(format))
 
 
 def is_private(write: nn.CacheWriteOp, reader: nn.AttentionOp) -> bool:
@@ -124,3 +174,5 @@ class QuantiseActivations(ModulePass):
             rewrite_graphs(op, RoundQuery())
         elif target.has_bf16_dot:
             rewrite_graphs(op, RoundLatents())
+        elif target.has_int16_dot:
+            rewrite_graphs(op, FixLatents())

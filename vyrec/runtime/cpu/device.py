@@ -14,6 +14,7 @@ from vyrec.runtime.device import Progress
 from vyrec.runtime.manifest import Entry
 from vyrec.runtime.weights import WeightSource
 from vyrec.targets import Cpu, describe_cpu
+from vyrec.targets.cpu import AMX
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,12 @@ class CpuDevice:
         host, cure = describe_cpu("cpu"), "Compile for this machine, with --target cpu."
         if target.architecture != host.architecture:
             raise ArtifactError(f"The target is {target.architecture}, but this CPU is {host.architecture}. {cure}")
-        if missing := target.features - host.features:
+        if (missing := target.features - host.features) and missing <= AMX:
+            raise ArtifactError(
+                "The target needs AMX, which this CPU lacks or the system refuses. Linux grants it from 5.16 on, "
+                f"unless a thread has too small a signal stack. {cure}"
+            )
+        if missing:
             raise ArtifactError(f"The target needs {', '.join(sorted(missing))}, which this CPU lacks. {cure}")
 
     def free_memory(self) -> int:

@@ -9,9 +9,10 @@ from vyrec.targets.target import Target
 AVX2 = frozenset({"avx", "avx2", "bmi", "bmi2", "f16c", "fma"})
 AVX512 = AVX2 | {"avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"}
 AVX512_VNNI = AVX512 | {"avx512vnni", "avx512bf16"}
+AMX = frozenset({"amx-tile", "amx-int8", "amx-bf16"})
 NEON = frozenset({"neon", "dotprod"})
 NEON_I8MM = NEON | {"i8mm"}
-KNOWN_FEATURES = {"x86_64": AVX512_VNNI | {"avxvnni"}, "aarch64": NEON_I8MM}
+KNOWN_FEATURES = {"x86_64": AVX512_VNNI | AMX | {"avxvnni"}, "aarch64": NEON_I8MM}
 USUAL_L2, LEAST_L2 = 512 * 1024, 64 * 1024
 
 
@@ -70,6 +71,15 @@ class Cpu(Target):
     @property
     def has_bf16_dot(self) -> bool:
         return self.lanes == 16 and "avx512bf16" in self.features
+
+    @property
+    def has_int16_dot(self) -> bool:
+        """`vpmaddwd` needs an addition beside it, and with 256 bits other ports take that."""
+        return self.lanes == 8
+
+    @property
+    def has_amx(self) -> bool:
+        return self.features >= AVX512_VNNI | AMX
 
     def __str__(self) -> str:
         cache = [] if self.l2 == USUAL_L2 else [f"l2={self.l2}"]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from vyrec.errors import ConfigError
-from vyrec.targets.cpu.description import AVX2, AVX512, AVX512_VNNI, KNOWN_FEATURES, NEON, NEON_I8MM, Cpu
+from vyrec.targets.cpu.description import AMX, AVX2, AVX512, AVX512_VNNI, KNOWN_FEATURES, NEON, NEON_I8MM, Cpu
 from vyrec.targets.cpu.detection import host
 from vyrec.targets.settings import read_settings
 
@@ -11,6 +11,7 @@ NAMED_CPUS = {
     "avx2": Cpu("x86_64", AVX2),
     "avx512": Cpu("x86_64", AVX512),
     "avx512-vnni": Cpu("x86_64", AVX512_VNNI),
+    "amx": Cpu("x86_64", AVX512_VNNI | AMX),
     "aarch64-dotprod": Cpu("aarch64", NEON),
     "aarch64": Cpu("aarch64", NEON_I8MM),
 }

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.dialects import nn
 from vyrec.dialects.module import is_exact
-from vyrec.formats.catalogue import BF16
+from vyrec.formats.catalogue import BF16, FIXED16
 from vyrec.formats.encoding import Format
 from vyrec.passes.target import target_of
 from vyrec.reference.numbers import Array, rounding_error
@@ -46,8 +46,8 @@ def tolerance_of(module: ModuleOp) -> float:
 
 
 def slack_of(op: object) -> int:
-    """Times the tolerance. Against BF16 values, attention rounds its weights, where the reference cannot follow."""
-    return 4 if isinstance(op, nn.HeadsAttendOp) and nn.format_of(op.values) is BF16 else 1
+    """Times the tolerance. Against BF16 or fixed point, attention rounds its weights, which the reference cannot."""
+    return 4 if isinstance(op, nn.HeadsAttendOp) and nn.format_of(op.values) in (BF16, FIXED16) else 1
 
 
 def error_of(found: Array, expected: Array, format: Format, baseline: Array | None = None) -> float:

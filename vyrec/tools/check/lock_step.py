@@ -16,11 +16,12 @@ from xdsl.ir import Operation, SSAValue
 from vyrec.dialects import nn
 from vyrec.dialects.locations import layer_of
 from vyrec.errors import CheckpointError
-from vyrec.formats.catalogue import A16, ACTIVATIONS
+from vyrec.formats.catalogue import A8_FORMATS, A16
+from vyrec.formats.encoding import Format
 from vyrec.passes.exec import form_kernels
 from vyrec.reference import Interpreter
 from vyrec.reference.matrix import Tensors
-from vyrec.reference.numbers import Array, round_result
+from vyrec.reference.numbers import Array, round_result, steps_of
 from vyrec.reference.ops import route
 from vyrec.reference.ops.routing import router_scores
 from vyrec.reference.paging import Cache, rows_seen
@@ -51,9 +52,8 @@ def is_stream(op: Operation) -> bool:
     )
 
 
-def could_flip(values: Array, group: int) -> bool:
-    blocks = np.abs(values).reshape(-1, group)
-    quants = 127 * blocks / np.fmax(blocks.max(1, keepdims=True), 1e-30)
+def could_flip(values: Array, format: Format) -> bool:
+    quants = np.abs(values) / np.fmax(steps_of(format, values), 1e-32)
     return bool((np.abs(quants % 1 - 0.5) < NEAR_HALF).any())
 
 
@@ -123,7 +123,7 @@ class LockStep:
     def candidates(self, value: SSAValue) -> Iterator[tuple[Written, Any]]:
         """The buffers that could hold a value, each with the rows of it that it would hold."""
         format, shape = nn.format_of(value), np.shape(np.asarray(self.values[value]))
-        formats = (format, A16) if format in ACTIVATIONS.values() else (format,)
+        formats = (format, A16) if format in A8_FORMATS else (format,)
         a_row = math.prod(shape[1:])
         for written in self.by_row.get(a_row, ()):
             if abs(written.depth - self.depth) <= 1 and written.layout.format in formats:
@@ -158,9 +158,9 @@ class LockStep:
                 written.is_right = True
         else:
             self.errors |= {each: min(error, self.errors.get(each, np.inf)) for error, each, _, _ in errors}
-            if format in ACTIVATIONS.values() and self.call.sizes.get(QUERIES_A_KEY, 1) > 1:
+            if format in A8_FORMATS and self.call.sizes.get(QUERIES_A_KEY, 1) > 1:
                 format = A16  # Plain MLA has no such value, and rounds its own no further.
-            if format in ACTIVATIONS.values() and could_flip(expected, format.weights):
+            if format in A8_FORMATS and could_flip(expected, format):
                 self.allowance = FLIP_ALLOWANCE
             self.allowance = max(self.allowance, slack)
             expected = round_result(format, expected)

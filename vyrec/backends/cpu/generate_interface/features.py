@@ -12,7 +12,7 @@ from vyrec.targets import Cpu
 from vyrec.targets.cpu import ARM_BITS
 
 Word = tuple[str, tuple[int, ...]]
-EAX, EBX, ECX = range(3)
+EAX, EBX, ECX, EDX = range(4)
 LAST_LEAF: Word = "cpuid", (0, 0, EAX)
 BASIC: Word = "cpuid", (1, 0, ECX)
 EXTENDED: Word = "cpuid", (7, 0, EBX)
@@ -35,6 +35,9 @@ BITS: dict[str, dict[Word, tuple[int, ...]]] = {
     "avx512vnni": {("cpuid", (7, 0, ECX)): (11,)},
     "avxvnni": {("cpuid", (7, 1, EAX)): (4,)},
     "avx512bf16": {("cpuid", (7, 1, EAX)): (5,)},
+    "amx-tile": {("cpuid", (7, 0, EDX)): (24,), SAVED_REGISTERS: (17, 18)},
+    "amx-int8": {("cpuid", (7, 0, EDX)): (25,)},
+    "amx-bf16": {("cpuid", (7, 0, EDX)): (22,)},
     **{feature: {(word, ()): (bit,)} for feature, (word, bit) in ARM_BITS.items()},
 }
 
@@ -53,3 +56,5 @@ def conditions(e: VecEmitter, cpu: Cpu) -> Iterator[Value]:
             masks[word] |= sum(1 << bit for bit in bits)
     for word, mask in sorted(masks.items()):
         yield (probe(word) & mask).equals(mask)
+    if cpu.has_amx:
+        yield probe(("request_tiles", ())).equals(0)

@@ -13,7 +13,7 @@ from vyrec.dialects.buffer import Layout, layout_of
 from vyrec.dialects.locations import layer_of
 from vyrec.dialects.module import setting, symbols
 from vyrec.driver.compiler.manifest.launches import condition_of
-from vyrec.formats.catalogue import BF16
+from vyrec.formats.catalogue import BF16, FIXED16
 from vyrec.passes.target import target_of
 from vyrec.runtime.manifest import Arithmetic, Cost, Dispatch, KvRead, Manifest, WeightUse
 
@@ -133,6 +133,6 @@ def arithmetic_of(op: exec.DispatchOp, module: ModuleOp) -> Arithmetic:
         return "f32"
     if target_of(module).has_mma:
         return "matrices"
-    if any(layout.format == BF16 and is_per_row(layout) for layout in layouts):
+    if any(layout.format is FIXED16 or (layout.format is BF16 and is_per_row(layout)) for layout in layouts):
         return "bf16"
     return "int8" if any(layout.panels and layout.format.is_quantised for layout in layouts) else "f32"

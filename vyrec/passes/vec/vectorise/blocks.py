@@ -390,6 +390,7 @@ class KernelLowering:
                 method=op.method.data,
                 warps=self.warps.get(op.result, op.warps.data),
                 pace=self.pace(op),
+                height=None if op.height is None or together < height else self.at(op.height),
             )
             if in_tiles:
                 accumulate_tiles(product, sums, limit, self.target)

@@ -9,7 +9,15 @@ from vyrec.errors import CompileError
 from vyrec.passes.vec.vectorise import float_dots, matrix_dots, resident_dots
 from vyrec.passes.vec.vectorise.affine import Index
 from vyrec.passes.vec.vectorise.methods import Across, Along, method_for
-from vyrec.passes.vec.vectorise.product import Accumulators, Product, column_axis, flat, has_whole_vectors
+from vyrec.passes.vec.vectorise.product import (
+    Accumulators,
+    Product,
+    column_axis,
+    flat,
+    has_whole_vectors,
+    is_padded,
+    within,
+)
 from vyrec.targets import Target
 
 
@@ -68,25 +76,6 @@ def divided(p: Product, sums: Accumulators, method: Across, target: Target) -> N
         total.value += product
 
 
-def is_padded(p: Product, axis: int) -> bool:
-    """Whether all the columns lie inside the buffer whenever the first does."""
-    layout, width = p.b.layout, len(p.vectors) * p.e.lanes
-    extent = layout.panels.rows if layout.panels and axis == len(layout.shape) - 2 else layout.shape[axis]
-    return isinstance(extent, int) and extent % width == 0 and p.vectors[0][axis].uniform.is_multiple_of(width)
-
-
-def within(p: Product, axis: int, limit: Index) -> Product:
-    """A product that reads no column at or past `limit`, but for a panel's spare rows."""
-    lanes = p.e.lanes
-    if p.b.layout.mapped:
-        return replace(p, vectors=[[*v[:axis], v[axis].min(limit - 1), v[-1]] for v in p.vectors])
-    if not has_whole_vectors(p):
-        return replace(p, masks=[vector[axis].value() < limit.narrow() for vector in p.vectors])
-    starts = [(vector[axis].uniform // lanes).min((limit - 1) // lanes) * lanes for vector in p.vectors]
-    vectors = [[*v[:axis], start + v[axis].varying, v[-1]] for v, start in zip(p.vectors, starts, strict=True)]
-    return replace(p, vectors=vectors)
-
-
 def accumulate_along(
     p: Product, sums: Accumulators, axis: int, limit: Index | None, columns: int, method: Along
 ) -> None:
@@ -101,4 +90,4 @@ def accumulate_along(
             for parts, row in zip(folded, along(p, positions[first : first + together]), strict=True):
                 parts.append(float_dots.fold(p.e, row))
         for totals, parts in zip(sums, folded, strict=True):
-            totals[number].value = totals[number].value + float_dots.fold(p.e, parts)
+            totals[number].value = totals[number].value + float_dots.fold(p.e, parts, together)

@@ -1,6 +1,6 @@
 """Dot products of decoded values, for any formats and layouts."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from xdsl.dialects.builtin import f32, i32
@@ -9,7 +9,21 @@ from vyrec.dialects.emitter import Value, Variable
 from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.passes.vec.vectorise.affine import Index
 from vyrec.passes.vec.vectorise.memory import Position, Reader
-from vyrec.passes.vec.vectorise.product import Accumulators, Product, flat, moved
+from vyrec.passes.vec.vectorise.product import CACHE_LINE, Accumulators, Product, flat, moved
+
+
+def add_products(sums: Accumulators, inputs: Iterable[Value], weights: Iterable[Value]) -> None:
+    """The side with fewer values stays in registers. The other is read one at a time, so that no sum is spilt."""
+    if 1 < len(sums) < len(sums[0]):
+        held = list(inputs)
+        for column, weight in zip(zip(*sums, strict=True), weights, strict=True):
+            for total, x in zip(column, held, strict=True):
+                total.value = weight.fma(x, total.value)
+        return
+    held = list(weights)
+    for row, x in zip(sums, inputs, strict=True):
+        for total, weight in zip(row, held, strict=True):
+            total.value = weight.fma(x, total.value)
 
 
 def across(p: Product, sums: Accumulators) -> None:
@@ -17,8 +31,8 @@ def across(p: Product, sums: Accumulators) -> None:
     for steps in p.sweep(1, flat(sums)):
         a, b = p.a.reader(), p.b.reader()
         for k in steps:
-            weights = [b.value(at, mask) for at, mask in zip(p.b_at(k), p.masks, strict=True)]
-            p.add_floats(sums, a, k, weights)
+            weights = (b.value(at, mask) for at, mask in zip(p.b_at(k), p.masks, strict=True))
+            add_products(sums, map(a.value, p.a_at(k)), weights)
 
 
 def across_bf16_pairs(p: Product, sums: Accumulators) -> None:
@@ -75,24 +89,31 @@ def along(p: Product, columns: Sequence[Position]) -> list[list[Value]]:
             return value if mask is None else mask.select(value, 0.0)
 
         a, b = p.a.reader(), p.b.reader()
-        weights = [read(b, moved(column, p.b_axis, k)) for column in columns]
-        ask_for_later_rows(p, columns, k)
-        for row, at in zip(sums, p.a_at(k), strict=True):
-            x = read(a, at)
-            for total, weight in zip(row, weights, strict=True):
-                total.value = weight.fma(x, total.value)
+        add_products(sums, (read(a, at) for at in p.a_at(k)), (read(b, moved(at, p.b_axis, k)) for at in columns))
 
     lanes = Index(e, {}, stride=1)
-    for iteration in p.count(p.depth // e.lanes, flat(sums)):
-        step(iteration * e.lanes + lanes)
+    format = p.b.layout.format
+    line = max(CACHE_LINE // format.size, e.lanes) if not format.is_quantised else e.lanes
+    stride = line if p.prefetch and p.depth.is_multiple_of(line) else e.lanes
+    for iteration in p.count(p.depth // stride, flat(sums)):
+        ask_for_later_rows(p, columns, iteration * stride + lanes)
+        for first in range(0, stride, e.lanes):
+            step(iteration * stride + first + lanes)
     if not p.depth.is_multiple_of(e.lanes):
         step(p.depth // e.lanes * e.lanes + lanes, lanes.value() < (p.depth % e.lanes).narrow())
     return [[total.value for total in row] for row in sums]
 
 
-def fold(e: VecEmitter, vectors: list[Value]) -> Value:
-    """One vector whose `n` consecutive parts add up as the `n` given vectors do."""
-    if len(vectors) == 1:
+def fold(e: VecEmitter, vectors: list[Value], each: int = 1) -> Value:
+    """Halves the partial sums of `vectors`, which hold those of `each` columns, until one vector has room for all.
+
+    With a column for each lane, they end in order. The first two levels stay within 128 bits, where shuffles are cheap.
+    """
+    if (half := len(vectors) // 2) == 0:
         return vectors[0]
-    left, right = fold(e, vectors[: len(vectors) // 2]), fold(e, vectors[len(vectors) // 2 :])
-    return e.shuffle(left, right, range(0, 2 * e.lanes, 2)) + e.shuffle(left, right, range(1, 2 * e.lanes, 2))
+    left, right = fold(e, vectors[:half], each), fold(e, vectors[half:], each)
+    if each * half < 4:
+        distance, firsts = 1, [at + n for at in range(0, e.lanes, 4) for n in (0, 2, e.lanes, e.lanes + 2)]
+    else:
+        distance, firsts = 4, [at + n for at in range(0, 2 * e.lanes, 8) for n in range(4)]
+    return e.shuffle(left, right, firsts) + e.shuffle(left, right, [first + distance for first in firsts])

@@ -8,7 +8,9 @@ from itertools import product
 
 from xdsl.dialects.builtin import f32, i32
 
+from vyrec.dialects import vec
 from vyrec.dialects.emitter import Value, Variable
+from vyrec.formats.catalogue import A8_PAIRS
 from vyrec.formats.encoding import Format, Multiplier
 from vyrec.passes.vec.vectorise.affine import Index
 from vyrec.passes.vec.vectorise.codebooks import BYTES, HALVES
@@ -20,10 +22,6 @@ from vyrec.targets import Target
 
 LARGEST_ACTIVATION = 127
 LARGEST_PAIR_SUM = 2**15 - 1
-LONGEST_UNROLLED = 16
-"""Inputs of a run that several rows share. LLVM takes a longer one row by row, and spills all its weights."""
-ITERATION_INPUTS = 8
-"""Inputs in an iteration of the loop over a longer run: a word of nibbles."""
 Term = tuple[int, int, range]
 """A row, a vector of columns, and the bits of a digit."""
 
@@ -40,11 +38,24 @@ def by_groups(p: Product, sums: Accumulators, target: Target, has_mmla: bool = F
         fields = [known | read_scales(b, at, known) for known, at in zip(scales, p.b_at(k), strict=True)]
         for row, integers, at in zip(sums, products, p.a_at(k), strict=True):
             step, total = (p.e.splat(a.field(name, at)) for name in ("scale", "total"))
-            for running, integer, own in zip(row, integers, fields, strict=True):
-                unscaled = integer.to(f32).fma(step, total * -zero) if zero else integer.to(f32) * step
-                running.value = unscaled.fma(format.scale(own), running.value)
-                if format.offset:
-                    running.value = total.fma(-format.offset(own), running.value)
+            add_scaled(row, integers, step, total, format, fields, zero)
+
+
+def add_scaled(
+    row: list[Variable],
+    integers: list[Value],
+    step: Value,
+    total: Value,
+    format: Format,
+    fields: list[dict[str, Value]],
+    zero: int,
+) -> None:
+    """Add one group to a row of sums. `step` and `total` are the activations', and `fields` each vector's scales."""
+    for running, integer, own in zip(row, integers, fields, strict=True):
+        unscaled = integer.to(f32).fma(step, total * -zero) if zero else integer.to(f32) * step
+        running.value = unscaled.fma(format.scale(own), running.value)
+        if format.offset:
+            running.value = total.fma(-format.offset(own), running.value)
 
 
 def read_scales(b: Reader, at: Position, skipped: Container[str]) -> dict[str, Value]:
@@ -111,6 +122,8 @@ def by_dot4(p: Product, first: Index, a: Reader, b: Reader, target: Target, flip
 def by_maddubs(p: Product, first: Index, b: Reader) -> list[list[Value]]:
     """Sums stay in 16 bits for as long as they cannot overflow. Codes that would at once go as two digits."""
     e, format = p.e, p.b.layout.format
+    if p.a.layout.format is A8_PAIRS:
+        return by_safe_pairs(p, first, b)
     if format.multiplier and len(p.rows) == 1 and not format.codebook:
         return [by_multiplied_sums(p, first, b, format.multiplier)]
     highest = len(format.quant_range) - 1
@@ -131,6 +144,19 @@ def by_maddubs(p: Product, first: Index, b: Reader) -> list[list[Value]]:
                 widened = e.dot("widen_pairs", pairs, e.constant(0x00010001 << bits.start, i32))
                 wide[row, column] = wide[row, column] + widened if (row, column) in wide else widened
     return [[wide[row, column] for column in range(len(p.vectors))] for row in range(len(p.rows))]
+
+
+def by_safe_pairs(p: Product, first: Index, shared: Reader) -> list[list[Value]]:
+    """Activations in `a8_pairs` meet whole bytes. Each sum is widened at once, and so gets its factor."""
+    e, format = p.e, p.b.layout.format
+    factors = [e.splat(p.a.reader().word("both_factors", at)) for at in p.a_at(first)]
+    sums: dict[tuple[int, int], Value] = {}
+    for step in range(0, format.group, 4):
+        a, quads = p.a.reader(), [shared.quad(at) for at in p.b_at(first + step)]
+        for (row, at), (column, quad) in product(enumerate(p.a_at(first + step)), enumerate(quads)):
+            widened = e.dot("widen_pairs", e.dot("maddubs", quad, a.word("codes", at)), factors[row])
+            sums[row, column] = in_order(p, sums[row, column] + widened if step else widened)
+    return [[sums[row, column] for column in range(len(p.vectors))] for row in range(len(p.rows))]
 
 
 def by_multiplied_sums(p: Product, first: Index, b: Reader, multiplier: Multiplier) -> list[Value]:
@@ -154,26 +180,18 @@ def pair_sums(
     p: Product, first: Index, run: int, digits: Sequence[range], width: int, shared: Reader
 ) -> dict[Term, Value]:
     """The 16-bit sums over `run` inputs, for these digits of codes that have `width` bits."""
-    e = p.e
+    e, a, sums = p.e, p.a.reader(), dict[Term, Value]()
+    b = shared if p.b.layout.mapped or decodes_slowly(p.b.layout.format) else p.b.reader()
+    for step, bits in product(range(0, run, 4), digits):
+        quads = [b.quad(at) for at in p.b_at(first + step)]
+        if len(bits) < width:
+            quads = [(quad >> bits.start) & ((1 << len(bits)) - 1) * 0x01010101 for quad in quads]
+        for (row, at), (column, quad) in product(enumerate(p.a_at(first + step)), enumerate(quads)):
+            pairs, term = e.dot("maddubs", quad, a.word("codes", at)), (row, column, bits)
+            sums[term] = in_order(p, e.dot("add_pairs", sums[term], pairs) if step else pairs)
+    return sums
 
-    def products(start: Index, inputs: int, b: Reader) -> Iterator[tuple[Term, Value]]:
-        a = p.a.reader()
-        for step, bits in product(range(0, inputs, 4), digits):
-            quads = [b.quad(at) for at in p.b_at(start + step)]
-            if len(bits) < width:
-                quads = [(quad >> bits.start) & ((1 << len(bits)) - 1) * 0x01010101 for quad in quads]
-            for (row, at), (column, quad) in product(enumerate(p.a_at(start + step)), enumerate(quads)):
-                yield (row, column, bits), e.dot("maddubs", quad, a.word("codes", at))
 
-    if len(p.rows) == 1 or run <= LONGEST_UNROLLED or run % ITERATION_INPUTS:
-        sums: dict[Term, Value] = {}
-        is_shared = p.b.layout.mapped or decodes_slowly(p.b.layout.format)
-        for term, pairs in products(first, run, shared if is_shared else p.b.reader()):
-            sums[term] = e.dot("add_pairs", sums[term], pairs) if term in sums else pairs
-        return sums
-    terms = product(range(len(p.rows)), range(len(p.vectors)), digits)
-    running = {term: Variable(e.constant(0, e.vector(i32))) for term in terms}
-    for iteration in p.count(run // ITERATION_INPUTS, list(running.values())):
-        for term, pairs in products(first + iteration * ITERATION_INPUTS, ITERATION_INPUTS, p.b.reader()):
-            running[term].value = e.dot("add_pairs", running[term].value, pairs)
-    return {term: total.value for term, total in running.items()}
+def in_order(p: Product, total: Value) -> Value:
+    """Where several rows share weights, LLVM would take one row after another, and spill all the weights."""
+    return p.e.emit(vec.PinOp, total.type, total) if len(p.rows) > 1 else total

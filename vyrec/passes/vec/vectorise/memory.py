@@ -10,12 +10,13 @@ from typing import Any
 from xdsl.dialects.builtin import f16, f32, i8, i16, i32
 from xdsl.ir import Attribute
 
-from vyrec.dialects import vec
+from vyrec.dialects import alu, vec
 from vyrec.dialects.alu import lanes_of
 from vyrec.dialects.buffer import Layout
 from vyrec.dialects.emitter import Value
 from vyrec.dialects.matrix import SWIZZLED_BYTES
 from vyrec.errors import CompileError
+from vyrec.formats.catalogue import LARGEST_FIXED
 from vyrec.formats.encoding import trits
 from vyrec.passes.vec.vectorise import codebooks, fp8
 from vyrec.passes.vec.vectorise.affine import Index, IndexEmitter
@@ -178,6 +179,8 @@ class Memory:
             case "bf16":
                 bits = value.bitcast(i32)
                 return value.equals(value).select((bits + (bits >> 16 & 1) + 0x7FFF) >> 16, 0x7FC0)
+            case "fixed":
+                return value.max(-LARGEST_FIXED).min(LARGEST_FIXED).apply(alu.RoundOp).to(i32)
             case "e4m3":
                 return fp8.encode(value)
             case "ue4m3":
@@ -275,6 +278,8 @@ class Reader:
             return bits.to(i16).bitcast(f16).to(f32)
         if field.kind == "bf16":
             return (bits.to(i32, signed=False) << 16).bitcast(f32)
+        if field.kind == "fixed":
+            return bits.to(i16).to(i32).to(f32)
         if field.kind == "e4m3":
             return fp8.decode(bits.to(i32, signed=False))
         if field.kind == "ue4m3":

@@ -4,13 +4,22 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile
 
+from vyrec.dialects import amx
 from vyrec.dialects.buffer import Layout
 from vyrec.dialects.emitter import Value
 from vyrec.errors import CompileError
-from vyrec.formats.catalogue import ACTIVATIONS, BF16, F32
-from vyrec.passes.vec.vectorise import cache_dots, float_dots, fp8_dots, integer_dots
+from vyrec.formats.catalogue import A8_PAIRS, ACTIVATIONS, BF16, F32, FIXED16, can_meet
+from vyrec.passes.vec.vectorise import (
+    amx_float_dots,
+    amx_integer_dots,
+    cache_dots,
+    fixed_point_dots,
+    float_dots,
+    fp8_dots,
+    integer_dots,
+)
 from vyrec.passes.vec.vectorise.memory import Position
-from vyrec.passes.vec.vectorise.product import Accumulators, Product, has_whole_vectors
+from vyrec.passes.vec.vectorise.product import Accumulators, Product, column_axis, has_whole_vectors, is_padded
 from vyrec.targets import Target
 
 SOME_SIZE = 2**20
@@ -62,8 +71,9 @@ def is_packed(d: Problem) -> bool:
 
 def suits_int8(d: Problem) -> bool:
     format = d.b.format
-    has_integers = format.is_quantised and not format.has_float_quants and d.a.format is ACTIVATIONS.get(format.group)
-    return has_integers and bool(d.b.mapped or d.b.panels) and is_contiguous(d.a)
+    has_integers = format.is_quantised and not format.has_float_quants and can_meet(d.a.format, format)
+    has_instruction = d.a.format is not A8_PAIRS or d.target.byte_dot == "maddubs"
+    return has_integers and has_instruction and bool(d.b.mapped or d.b.panels) and is_contiguous(d.a)
 
 
 def suits_quantised_keys(d: Problem) -> bool:
@@ -79,6 +89,17 @@ def suits_quantised_values(d: Problem) -> bool:
 
 def suits_bf16(d: Problem) -> bool:
     return d.a.format is d.b.format is BF16 and d.target.has_bf16_dot and is_contiguous(d.a)
+
+
+def suits_bf16_tiles(d: Problem) -> bool:
+    """Panels, or pages of the KV cache in whole tiles. The rows have no say, since that would change a token's bits."""
+    in_pages = d.b.is_paged and is_contiguous(d.b) and all(int(size) % amx.ROWS == 0 for size in d.b.shape[-2:])
+    return d.target.has_amx and suits_bf16(d) and (d.b.panels.unit == 4 if d.b.panels else in_pages)
+
+
+def suits_fixed_point(d: Problem) -> bool:
+    are_plain = is_contiguous(d.a) and is_contiguous(d.b) and not d.b.mapped
+    return d.a.format is d.b.format is FIXED16 and d.target.has_int16_dot and are_plain
 
 
 def suits_fp8(d: Problem) -> bool:
@@ -99,11 +120,28 @@ def in_whole_blocks(p: Product) -> bool:
     return in_runs_of(p, p.b.layout.format.weights)
 
 
+def in_whole_tiles(p: Product) -> bool:
+    if p.b.layout.panels:
+        return in_runs_of(p, 2) and p.depth.known is not None
+    axis = column_axis(p)
+    return is_padded(p, axis) and (axis > p.b_axis or p.depth.is_multiple_of(2))
+
+
+def in_pairs_of_vectors(p: Product) -> bool:
+    is_whole = all(mask is None for mask in p.masks) and column_axis(p) == len(p.b.layout.shape) - 1
+    return is_whole and len(p.vectors) % 2 == 0 and p.depth.is_multiple_of(2)
+
+
 def always(_: object) -> bool:
     return True
 
 
 METHODS: dict[str, Across | Along] = {
+    "int8_amx": Across(
+        suits=lambda d: d.target.has_amx and d.rows >= amx.ROWS and suits_int8(d),
+        is_aligned=in_whole_blocks,
+        add=lambda p, sums, target: amx_integer_dots.by_groups(p, sums),
+    ),
     "int8_mmla": Across(
         suits=lambda d: d.target.has_mmla and d.rows > 1 and suits_int8(d),
         is_aligned=in_whole_blocks,
@@ -120,10 +158,25 @@ METHODS: dict[str, Across | Along] = {
         is_aligned=cache_dots.has_whole_values,
         add=lambda p, sums, target: cache_dots.with_values(p, sums),
     ),
+    "bf16_amx": Across(
+        suits=suits_bf16_tiles,
+        is_aligned=in_whole_tiles,
+        add=lambda p, sums, target: amx_float_dots.in_bf16(p, sums),
+    ),
     "bf16_along_k": Along(
         suits=lambda d: suits_bf16(d) and suits_along(d),
         is_aligned=lambda p: p.depth.is_multiple_of(2 * p.e.lanes),
         partial_sums=float_dots.along_bf16_pairs,
+    ),
+    "int16_along_k": Along(
+        suits=lambda d: suits_fixed_point(d) and suits_along(d),
+        is_aligned=lambda p: p.depth.is_multiple_of(fixed_point_dots.LINE),
+        partial_sums=fixed_point_dots.along,
+    ),
+    "int16_interleaving": Across(
+        suits=suits_fixed_point,
+        is_aligned=in_pairs_of_vectors,
+        add=lambda p, sums, target: fixed_point_dots.across_lines(p, sums),
     ),
     "fma_along_k": Along(suits=suits_along, is_aligned=always, partial_sums=float_dots.along),
     "bf16_interleaving": Across(

@@ -51,6 +51,8 @@ class Product:
     """If given, `b` counts as zero from this depth on, whatever it holds."""
     pace: tuple[Value, Value] | None = None
     """The start and the length of what to prefetch, from the start of each panel, as `loop.dot` measures them."""
+    height: Index | None = None
+    """If given, only so many of the rows are wanted."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -149,3 +151,22 @@ def has_whole_vectors(p: Product) -> bool:
     in_rows = p.b_axis == len(p.b.layout.shape) - 1 == column_axis(p) + 1
     aligned = in_rows and all(vector[-2].uniform.is_multiple_of(lanes) for vector in p.vectors)
     return panels is not None and panels.rows % lanes == 0 and aligned
+
+
+def is_padded(p: Product, axis: int) -> bool:
+    """Whether all the columns lie inside the buffer whenever the first does."""
+    layout, width = p.b.layout, len(p.vectors) * p.e.lanes
+    extent = layout.panels.rows if layout.panels and axis == len(layout.shape) - 2 else layout.shape[axis]
+    return isinstance(extent, int) and extent % width == 0 and p.vectors[0][axis].uniform.is_multiple_of(width)
+
+
+def within(p: Product, axis: int, limit: Index) -> Product:
+    """A product that reads no column at or past `limit`, but for a panel's spare rows."""
+    lanes = p.e.lanes
+    if p.b.layout.mapped:
+        return replace(p, vectors=[[*v[:axis], v[axis].min(limit - 1), v[-1]] for v in p.vectors])
+    if not has_whole_vectors(p):
+        return replace(p, masks=[vector[axis].value() < limit.narrow() for vector in p.vectors])
+    starts = [(vector[axis].uniform // lanes).min((limit - 1) // lanes) * lanes for vector in p.vectors]
+    vectors = [[*v[:axis], start + v[axis].varying, v[-1]] for v, start in zip(p.vectors, starts, strict=True)]
+    return replace(p, vectors=vectors)

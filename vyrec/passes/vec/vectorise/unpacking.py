@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from vyrec.dialects import vec
 from vyrec.dialects.buffer import Layout
+from vyrec.dialects.emitter import Value
 from vyrec.errors import CompileError
 from vyrec.formats.encoding import unpacked
 from vyrec.passes.vec.vectorise.affine import Index
-from vyrec.passes.vec.vectorise.dot import column_axis, has_whole_vectors, is_padded, within
 from vyrec.passes.vec.vectorise.integer_dots import groups, read_scales
-from vyrec.passes.vec.vectorise.memory import Memory
-from vyrec.passes.vec.vectorise.product import Product
+from vyrec.passes.vec.vectorise.memory import Memory, Position, Reader
+from vyrec.passes.vec.vectorise.product import Product, column_axis, has_whole_vectors, is_padded, moved, within
 
 
 def unpack(p: Product, limit: Index | None, uses: Index, layout: Layout) -> Memory:
@@ -24,12 +24,17 @@ def unpack(p: Product, limit: Index | None, uses: Index, layout: Layout) -> Memo
     with e.when(uses.value() > 0):
         for k, _, b, of_block in groups(p, []):
             for number, known in enumerate(of_block):
-                row, start = Index(e, {}, number * e.lanes, stride=1), p.b_at(k)[number]
-                fields = known | read_scales(b, start, known)
-                copy.write("scale", [((row, k), format.scale(fields), None)])
-                if format.offset:
-                    copy.write("offset", [((row, k), format.offset(fields), None)])
-                for step in range(0, format.group, 4):
-                    address = copy.cells("codes", (row, k + step))[0].address
-                    e.store(b.quad(p.b_at(k + step)[number]), **copy.operands(address, 4, is_vector=True))
+                place = Index(e, {}, number * e.lanes, stride=1), k
+                copy_group(b, p.b_at(k)[number], known, copy, place)
     return copy
+
+
+def copy_group(b: Reader, start: Position, known: dict[str, Value], copy: Memory, place: Position) -> None:
+    """Of a vector of columns, some of whose scales are `known`."""
+    format, fields = b.memory.layout.format, known | read_scales(b, start, known)
+    copy.write("scale", [(place, format.scale(fields), None)])
+    if format.offset:
+        copy.write("offset", [(place, format.offset(fields), None)])
+    for step in range(0, format.group, 4):
+        address = copy.cells("codes", moved(place, -1, step))[0].address
+        b.e.store(b.quad(moved(start, -1, step)), **copy.operands(address, 4, is_vector=True))
