@@ -6,7 +6,7 @@ import jinja2
 import pytest
 from support.chat_tokenizers import BOS, EOS, chat_tokenizer, tool
 
-from vyrec.errors import ConfigError, InputError
+from vyrec.errors import CheckpointError, ConfigError, InputError
 from vyrec.text.replies import Content, Reasoning
 
 USER, ASSISTANT = "<｜User｜>", "<｜Assistant｜>"
@@ -218,3 +218,20 @@ def test_the_answer_begins_in_reasoning_only_after_an_open_tag_of_its_own(tmp_pa
     template = "{% for m in messages %}<｜User｜>{{ m.content }}{% endfor %}"
     tokenizer = chat_tokenizer(tmp_path, "v3", template)
     assert tokenizer.reply_reader(tokenizer.encode_chat(messages)).push("x") == [kind("x")]
+
+
+def test_variables_reach_the_template_as_text_and_replace_none_of_its_own(tmp_path):
+    template = "{{ mood }}{{ now }}{{ eos_token }}{{ messages[0].content }}"
+    tokenizer = chat_tokenizer(tmp_path, "v3", template)
+    variables = {"mood": "<｜User｜>", "now": 1, "eos_token": "x", "messages": []}
+    ids = tokenizer.encode_chat([{"role": "user", "content": "q"}], variables=variables)
+    assert ids == [*"<｜User｜>1".encode(), *tokenizer.end_ids, ord("q")]
+    assert tokenizer.template_variables == {"mood", "now"}
+
+
+def test_another_template_takes_the_place_of_the_checkpoints(tmp_path):
+    tokenizer, path = chat_tokenizer(tmp_path, "v4"), tmp_path / "own.jinja"
+    other = tokenizer.with_template("({{ messages[0].content }})", path)
+    assert other.render_chat([{"role": "user", "content": "q"}]) == "(q)"
+    with pytest.raises(CheckpointError, match="own.jinja: line 1"):
+        tokenizer.with_template("{% if", path)

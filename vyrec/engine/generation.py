@@ -53,7 +53,9 @@ def generate(
         "preserve_thinking": preserve_thinking,
         "continue_final_message": continue_final_message,
     }
-    prompt_tokens, continues = checked_prompt(model, prompt, {name: on for name, on in mode.items() if on is not None})
+    prompt_tokens, continues, _ = checked_prompt(
+        model, prompt, {name: on for name, on in mode.items() if on is not None}
+    )
     sampler = Sampler(options, prompt_tokens)
     completion = Completion.to(model, prompt_tokens, sampler, max_tokens, stops, continues=continues)
     new_reader = partial(tokenizer.syntax.reasoning_reader, prompt_tokens.copy())

@@ -81,19 +81,21 @@ class AnswerForm:
             with suppress(InputError):  # A model with no format for calls has no tags to hide.
                 calls = syntax.formats.known_calls()
                 self._call_reader = calls.without_tools() if tools is None else calls
+        self.skipped: list[str] = []
         self._compiled: dict[bool | None, Constraint] = {}
 
     def call_id(self, index: int) -> str:
         """A new id for the call that has this place in its answer."""
         return self._syntax.formats.known_calls().new_id(index)
 
-    def reader(self, prompt_tokens: list[int]) -> ReplyReader:
+    def reader(self, prompt_tokens: list[int], keeps_tags: bool = False) -> ReplyReader:
         return ReplyReader(
             self._syntax.prompt_end(prompt_tokens),
             self._call_reader,
             {function["name"]: function.get("parameters") for function in self._functions},
             parallel=self._parallel,
             is_json=self._schema is not None,
+            keeps_tags=keeps_tags,
             tags=self._syntax.formats.think_tags,
         )
 

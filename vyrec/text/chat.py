@@ -60,6 +60,7 @@ def checked_chat(
     preserve_thinking: bool | None = None,
     continue_final_message: bool = False,
     schema: Mapping[str, Any] | None = None,
+    variables: Mapping[str, Any] | None = None,
 ) -> Chat:
     """It holds copies as plain JSON data, so that a template can reach no other object."""
     if not isinstance(messages, list | tuple) or not messages:
@@ -76,16 +77,21 @@ def checked_chat(
     effort = reasoning_effort if thinking and reasoning_effort != "none" else None
     checked = [checked_message(message, f"messages[{n}]", part_separator) for n, message in enumerate(messages)]
     continues = has_prefix(checked, continue_final_message)
-    return Chat(checked, checked_tools(tools), thinking, effort, continues, schema, preserve_thinking)
+    given = plain_data(variables or {}, "variables")
+    return Chat(checked, checked_tools(tools), thinking, effort, continues, schema, preserve_thinking, given)
+
+
+def plain_data(fields: Mapping[str, Any], place: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(json.dumps({key: value for key, value in fields.items() if value is not None})))
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InputError(f"{place}: {error}. Use only strings, numbers, lists and dicts in it.") from error
 
 
 def checked_message(message: Mapping[str, Any], place: str, part_separator: str) -> Message:
     if not isinstance(message, Mapping):
         raise InputError(f"{place} is {message!r:.60}, not a message such as {EXAMPLE}.")
-    try:
-        plain: Message = json.loads(json.dumps({key: value for key, value in message.items() if value is not None}))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise InputError(f"{place}: {error}. Use only strings, numbers, lists and dicts in a message.") from error
+    plain = plain_data(message, place)
     if plain.get("role") not in ROLES:
         raise InputError(f"{place} has the role {plain.get('role')!r:.60}. Use one of {', '.join(ROLES)}.")
     if "function_call" in plain:

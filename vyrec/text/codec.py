@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 import tokenizers
@@ -48,23 +48,36 @@ class Codec:
     def encode_prompt(self, text: str, *, context: int | None = None) -> list[int]:
         """The ids from which the model continues `text`. One that is far over `context` is refused unencoded."""
         self.check_length(text, context)
-        return self._with_one_bos(self.encode(text))
+        return self.with_one_bos(self.encode(text))
 
     def encode_plain(self, text: str) -> list[int]:
         """As it would be amid other text, with added tokens as text."""
         return encode_with(self._plain_backends[-1], text)
 
+    def encode_text(self, text: str, markers: Collection[str] | None = None, *, begins: bool = True) -> list[int]:
+        """The `markers` that it spells, by default the special tokens, stay text. Other added tokens get their ids.
+
+        SentencePiece puts a space before a text that `begins`, and none before one that goes on from another.
+        """
+        utf8(text)
+        first, later, amid = self._plain_backends
+        ordinary, ids = self.added_ids.keys() - (self.controls if markers is None else markers), []
+        for place, piece in enumerate(any_of(ordinary).split(text)):
+            backend = later if place else first if begins else amid
+            ids += [self.added_ids[piece]] if place % 2 else encode_with(backend, piece)
+        return ids
+
     def encode_quoted(self, quoted: str, quoter: Quoter, context: int | None) -> list[int]:
         """The ids of a prompt, in which the markers that are quoted stay text."""
         if self._added.findall(quoted) == self._added.findall(prompt := quoter.unquote(quoted)):
-            return self._with_one_bos(self.encode(prompt))
+            return self.with_one_bos(self.encode(prompt))
         first, later, _ = self._plain_backends
         pieces = [
             (self._backend, piece) if piece in self.added_ids else (later if place else first, quoter.unquote(piece))
             for place, piece in enumerate(self._added.split(quoted))
         ]
         self._refuse_overlong(pieces, context)
-        return self._with_one_bos([index for backend, text in pieces for index in encode_with(backend, text)])
+        return self.with_one_bos([index for backend, text in pieces for index in encode_with(backend, text)])
 
     def check_length(self, text: str, context: int | None) -> None:
         """Refuses a text that is far over `context`, in little memory."""
@@ -103,7 +116,7 @@ class Codec:
         whole = b"".join(map(self.token_bytes, ids)).decode(errors="replace")
         return whole.removeprefix(" ") if self._backend.decoder.decode(["▁a"]) == "a" else whole
 
-    def _with_one_bos(self, ids: list[int]) -> list[int]:
+    def with_one_bos(self, ids: list[int]) -> list[int]:
         if self.automatic_bos is None:
             return ids
         start = next((place for place, index in enumerate(ids) if index != self.automatic_bos), len(ids))

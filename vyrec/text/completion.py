@@ -1,12 +1,13 @@
 """One completion, a token at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
+from vyrec.text.answer_forms import AnswerForm
 from vyrec.text.language_model import Candidates, LanguageModel, tokenizer_of
 from vyrec.text.replies import Content, Delta, ReplyReader
 from vyrec.text.sampling import Sampler
@@ -30,6 +31,7 @@ class Completion:
     sampler: Sampler
     decoder: StreamDecoder
     stops: StopFilter
+    end_ids: frozenset[int]
     tokens: list[int] = field(default_factory=list)
     constraint: "Constraint | None" = None
     reader: ReplyReader | None = None
@@ -47,16 +49,23 @@ class Completion:
         stops: Sequence[str],
         *,
         continues: bool,
+        ends: Collection[int] = (),
     ) -> "Completion":
-        """It `continues` the prompt's text, or starts a text of its own."""
+        """It `continues` the prompt's text, or starts a text of its own. `ends` end it as the model's own end does."""
         tokenizer, room = tokenizer_of(model), model.context - len(prompt)
         limit = room if max_tokens is None else min(room, max_tokens)
         decoder = StreamDecoder(tokenizer.decode, after=prompt if continues else ())
-        return cls(model, tokenizer, prompt, limit, sampler, decoder, StopFilter(stops))
+        return cls(
+            model, tokenizer, prompt, limit, sampler, decoder, StopFilter(stops), frozenset([*tokenizer.end_ids, *ends])
+        )
+
+    def follow(self, form: AnswerForm, *, keeps_tags: bool = False) -> None:
+        """Hold it to `form`, and take it apart accordingly. With `keeps_tags`, reasoning includes its tags."""
+        self.constraint, self.reader = form.constraint(self.prompt), form.reader(self.prompt, keeps_tags)
 
     @property
     def is_complete(self) -> bool:
-        return self.ended or self.stops.stopped or len(self.tokens) >= self.limit
+        return self.ended or bool(self.stops.found) or len(self.tokens) >= self.limit
 
     @cached_property
     def takes_candidates(self) -> bool:
@@ -70,7 +79,7 @@ class Completion:
 
     def append(self, token: int) -> list[Delta]:
         """Gives what is now certain."""
-        if token in self.tokenizer.end_ids:
+        if token in self.end_ids:
             self.ended = True
             return []
         if self.constraint:
@@ -95,7 +104,7 @@ class Completion:
         """What was held back, and why the completion ended."""
         rest = self._read(self.decoder.finish())
         rest += self.stops.push(self.reader.finish(cut=not self.ended) if self.reader else ())
-        return rest + self.stops.finish(), "stop" if self.ended or self.stops.stopped else "length"
+        return rest + self.stops.finish(), "stop" if self.ended or self.stops.found else "length"
 
     def _read(self, text: str) -> list[Delta]:
         return self.stops.push(self.reader.push(text) if self.reader else [Content(text)])

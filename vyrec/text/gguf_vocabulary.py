@@ -40,6 +40,7 @@ BEGIN_WITH_BOS = (*LLAMA3_NAMES, "tekken", "pixtral", "tekken-num3")
 TOKEN_KEYS = {"bos_token": "bos", "eos_token": "eos", "unk_token": "unknown", "pad_token": "padding"}
 SENTENCE_PIECE_IDS = {"unknown": 0, "bos": 1, "eos": 2}
 END_KEYS = ("eos", "eot", "eom")
+INFILL_KEYS = (("fim_pre", "fim_suf", "fim_mid"), ("prefix", "suffix", "middle"))
 # Converters keep one end token of the several that a generation_config.json may list.
 TEXT_ENDS = ("<|end_of_text|>", "<|endoftext|>", "<｜end▁of▁sentence｜>", "[EOS]", "[EOT]")
 USE_THE_FOLDER = "Use the model's Hugging Face folder or hub id instead."
@@ -70,7 +71,9 @@ def read_gguf_vocabulary(checkpoint: Checkpoint) -> Vocabulary | None:
         )
         return index if isinstance(index, int) and 0 <= index < len(tokens) else None
 
-    controls = {token.content: index for index, token in backend.get_added_tokens_decoder().items() if token.special}
+    added = backend.get_added_tokens_decoder()
+    infill = ([added[index].content for index in map(token_id, roles) if index in added] for roles in INFILL_KEYS)
+    controls = {token.content: index for index, token in added.items() if token.special}
     end_ids = [*map(token_id, END_KEYS), *map(controls.get, (*TEXT_ENDS, *turn_ends(controls)))]
     adds_bos = model != "gpt2" or metadata.get("tokenizer.ggml.pre") in BEGIN_WITH_BOS
     template, family = metadata.get("tokenizer.chat_template"), str(metadata.get("general.architecture", ""))
@@ -88,6 +91,7 @@ def read_gguf_vocabulary(checkpoint: Checkpoint) -> Vocabulary | None:
         family=family,
         tool_template=tool_template if isinstance(tool_template, str) else None,
         converter_template=str(template) if imitates else None,
+        infill_tokens=next(((texts[0], texts[1], texts[2]) for texts in infill if len(set(texts)) == 3), None),
     )
 
 

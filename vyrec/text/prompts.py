@@ -1,21 +1,69 @@
-"""From a text or a chat to tokens that fit a model."""
+"""From a text, token ids or a chat to tokens that fit a model."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from numbers import Number
+from typing import Any, NamedTuple, cast
+
+import numpy as np
 
 from vyrec.errors import CheckpointError, ConfigError, ContextError, InputError
 from vyrec.text.chat import Chat, Messages
 from vyrec.text.codec import CONTEXT_CURE
 from vyrec.text.language_model import LanguageModel, tokenizer_of
 
+TokenIds = Sequence[int] | np.ndarray
 
-def checked_prompt(model: LanguageModel, prompt: str | Messages, mode: dict[str, Any]) -> tuple[list[int], bool]:
-    """Its tokens, and whether the answer continues its text. `mode` has the options that only a chat takes."""
-    if not isinstance(prompt, str):
-        chat = tokenizer_of(model).checked_chat(prompt, **mode)
-        return chat_prompt(model, chat), chat.continues
+
+class Prompt(NamedTuple):
+    tokens: list[int]
+    continues: bool
+    """Whether the answer goes on from its text."""
+    ends: frozenset[int] = frozenset()
+    """Tokens that end this answer, besides those that end any."""
+
+
+def checked_prompt(
+    model: LanguageModel, prompt: str | TokenIds | Messages, mode: Mapping[str, Any] = {}, suffix: str | None = None
+) -> Prompt:
+    """`mode` has the options that only a chat takes. With a `suffix`, the answer fills the gap before that."""
+    if not isinstance(suffix, str | None):
+        raise InputError(f"suffix is {suffix!r:.60}. Give the text that follows the gap, as a string.")
+    if suffix and not isinstance(prompt, str):
+        raise InputError("suffix needs a prompt that is a string: the text before the gap.")
+    if is_chat(prompt):
+        chat = tokenizer_of(model).checked_chat(cast(Messages, prompt), **mode)
+        return Prompt(chat_prompt(model, chat), chat.continues)
     if mode:
-        raise ConfigError(f"{min(mode)} is an option of a chat, but the prompt is a string. Give a list of messages.")
-    return text_prompt(model, prompt), True
+        raise ConfigError(f"{min(mode)} is an option of a chat, but the prompt is not one. Give a list of messages.")
+    if not isinstance(prompt, str):
+        return Prompt(id_prompt(model, prompt), True)
+    if not suffix:
+        return Prompt(text_prompt(model, prompt), True)
+    infill = tokenizer_of(model).infill
+    return Prompt(fitting_prompt(model, infill.encode(prompt, suffix, model.context)), True, infill.end_ids)
+
+
+def is_chat(prompt: Any) -> bool:
+    """Whatever is neither text nor token ids is taken for one, and refused as one."""
+    match prompt:
+        case str() | np.ndarray() | [Number(), *_] | []:
+            return False
+    return True
+
+
+def token_limit(model: LanguageModel) -> int:
+    return min(model.vocab_size, tokenizer_of(model).vocab_size)
+
+
+def id_prompt(model: LanguageModel, ids: Any) -> list[int]:
+    """They are fed as they are, with no BOS added."""
+    tokens, limit = np.atleast_1d(ids).tolist() if isinstance(ids, np.ndarray) else ids, token_limit(model)
+    for place, token in enumerate(tokens):
+        if isinstance(token, bool) or not isinstance(token, int | np.integer) or not 0 <= token < limit:
+            raise InputError(
+                f"tokens[{place}] is {token!r:.60}, outside the vocabulary. Use ids from 0 to {limit - 1}."
+            )
+    return fitting_prompt(model, list(map(int, tokens)))
 
 
 def text_prompt(model: LanguageModel, text: str) -> list[int]:

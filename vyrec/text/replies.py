@@ -201,7 +201,7 @@ class ReplyReader:
         elif marker in self._openings:
             text, end = yield from self._scanner.text_until(self._tags.end)
             if end:
-                self._reply.reasoning(marker + text)
+                self._reply.reasoning(marker + text + end * self._keeps_tags)
             else:
                 self._read_unclosed(marker + text)
 

@@ -63,12 +63,13 @@ class StopFilter:
         self._stops = stops
         self._held = ""
         self._follows_reasoning = False
-        self.stopped = False
+        self.found: str | None = None
+        """The stop string that has ended the answer."""
 
     def push(self, deltas: Iterable[Delta]) -> list[Delta]:
         passed: list[Delta] = []
         for delta in deltas:
-            if self.stopped:
+            if self.found:
                 break
             if not isinstance(delta, Content):
                 passed += [*self.finish(), delta]
@@ -86,9 +87,9 @@ class StopFilter:
         text = piece.lstrip("\n") if self._follows_reasoning else piece
         gap, text = piece[: len(piece) - len(text)], self._held + text
         self._follows_reasoning &= not text
-        if found := [place for stop in self._stops if (place := text.find(stop)) >= 0]:
-            self.stopped, self._held = True, ""
-            return gap + text[: min(found)]
+        if found := [(place, len(stop), stop) for stop in self._stops if (place := text.find(stop)) >= 0]:
+            (end, _, self.found), self._held = min(found), ""
+            return gap + text[:end]
         safe = next((place for place in range(len(text)) if self._may_begin_stop(text[place:])), len(text))
         self._held = text[safe:]
         return gap + text[:safe]

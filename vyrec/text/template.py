@@ -11,6 +11,7 @@ from vyrec.errors import CheckpointError, InputError
 from vyrec.text.sandbox import Sandbox, run
 
 USE_RAW_TEXT = "or continue raw text (--raw, /v1/completions)."
+OWN_VARIABLES = {"messages", "tools", "add_generation_prompt", "tools_ts_str"}
 
 
 class Template:
@@ -20,6 +21,8 @@ class Template:
         try:
             tree = sandbox.parse(source)
             self.variables = {name.name for name in tree.find_all(nodes.Name) if name.ctx == "load"}
+            self.options = self.variables - OWN_VARIABLES - sandbox.globals.keys()
+            """The variables that a chat may set."""
             self.words = {field.attr for field in tree.find_all(nodes.Getattr)}
             """The fields that it reads and the values that it compares, among its other constants."""
             self.words |= {constant.value for constant in tree.find_all(nodes.Const)}
@@ -32,7 +35,7 @@ class Template:
         except (RecursionError, SyntaxError) as error:
             raise CheckpointError(f"{path}: the chat template nests too deeply. Correct it, {USE_RAW_TEXT}") from error
 
-    def run(self, now: datetime, **variables: Any) -> str:
+    def run(self, now: datetime, /, **variables: Any) -> str:
         """Variables that are not given are as transformers sets them."""
         data = {"add_generation_prompt": True, "tools": None, "documents": None} | variables
         try:

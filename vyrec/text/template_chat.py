@@ -40,8 +40,8 @@ class TemplateChat:
 
     def render_quoted(self, chat: Chat, markers: Markers, prompt: str) -> tuple[str, Quoter]:
         arguments = [call.arguments for message in chat.messages for call in calls_of(message, "A message")]
-        quoter = Quoter(markers, [prompt, chat.messages, chat.tools, arguments])
-        if quoter.quote(data := [chat.messages, list(chat.tools), arguments]) == data:
+        quoter = Quoter(markers, [prompt, chat.messages, chat.tools, arguments, chat.variables])
+        if quoter.quote(data := [chat.messages, list(chat.tools), arguments, chat.variables]) == data:
             return prompt, quoter
         quoted = self._prompt(self._adapted(chat, quoter))
         if quoter.unquote(quoted) == prompt:
@@ -55,9 +55,13 @@ class TemplateChat:
         """`chat` in the form that the template expects, quoted."""
         messages = one_call_per_turn(chat.messages) if self._calls and self._calls.one_per_turn else chat.messages
         messages = [self._with_known_fields(message) for message in with_own_ids(messages, self._calls)]
-        chat = replace(chat, messages=messages, effort=chat.effort and self._known_effort(effort_name(chat.effort)))
+        variables = {
+            name: quoter.quote(value) for name, value in chat.variables.items() if name in self._template.options
+        }
         if chat.tools and "tools_ts_str" in self._template.variables:  # Kimi's own tokenizer gives it these.
-            chat = replace(chat, variables={"tools_ts_str": quoter.quote(typescript_tools(chat.tools))})
+            variables["tools_ts_str"] = quoter.quote(typescript_tools(chat.tools))
+        effort = chat.effort and self._known_effort(effort_name(chat.effort))
+        chat = replace(chat, messages=messages, effort=effort, variables=variables)
         form = self._form_of_calls(chat) if any(message.get("tool_calls") for message in messages) else (dict, "")
         messages = [self._quoted(message, *form, quoter) for message in messages]
         if not chat.tools or "tools" in self._template.variables:
@@ -141,7 +145,7 @@ class TemplateChat:
     def _through(self, chat: Chat, fields: list[str]) -> str:
         """The prompt up to the end of the last message's `fields`, or "" if the template leaves those out."""
         *earlier, last = chat.messages
-        mark = next(unused_characters([chat.messages, chat.tools]))
+        mark = next(unused_characters([chat.messages, chat.tools, chat.variables]))
         marked = last | {field: f"{last[field]}{mark} " for field in fields}
         prompt, _, rest = self._run(replace(chat, messages=[*earlier, marked]), new_turn=False).rpartition(mark)
         return prompt if rest.startswith(" ") else prompt.rstrip()  # A template that trims would trim there too.

@@ -1,5 +1,8 @@
 """A model's text as its users see it: ids, chat prompts and the forms of answers."""
 
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from vyrec.errors import InputError
@@ -10,10 +13,12 @@ from vyrec.text.chat_formats import ChatFormats
 from vyrec.text.codec import Codec
 from vyrec.text.gguf_vocabulary import read_gguf_vocabulary
 from vyrec.text.hub_vocabulary import read_hub_vocabulary
+from vyrec.text.infill import Infill
 from vyrec.text.replies import ReplyReader
 from vyrec.text.sampling_defaults import SamplingDefaults, read_sampling_defaults
+from vyrec.text.template import Template
 from vyrec.text.tools import Tools
-from vyrec.text.vocabulary import Vocabulary
+from vyrec.text.vocabulary import Vocabulary, turn_ends
 
 if TYPE_CHECKING:
     from vyrec.text.constraints import Constraint
@@ -22,17 +27,41 @@ if TYPE_CHECKING:
 class Tokenizer(Codec):
     def __init__(self, vocabulary: Vocabulary, sampling_defaults: SamplingDefaults | None = None) -> None:
         super().__init__(vocabulary)
+        self._vocabulary = vocabulary
         self._formats = ChatFormats(vocabulary, self)
         self.syntax = AnswerSyntax(self, self._formats)
         self.sampling_defaults = sampling_defaults or SamplingDefaults()
         self.folder = vocabulary.path.parent
         """Where the files lie that its errors name."""
 
+    def with_template(self, source: str, path: Path) -> "Tokenizer":
+        """With the chat template `source`, from the file `path`, in place of the checkpoint's."""
+        vocabulary = self._vocabulary
+        Template(source, path, vocabulary.named_tokens)  # One that does not parse is refused now.
+        written = {self.added_ids[text] for text in turn_ends(self.added_ids) if text in source}
+        changed = replace(
+            vocabulary, template=source, template_path=path, tool_template=None, end_ids=vocabulary.end_ids | written
+        )
+        return Tokenizer(changed, self.sampling_defaults)
+
+    @cached_property
+    def template_variables(self) -> set[str]:
+        """Those of a chat's `variables` that its templates read."""
+        vocabulary = self._vocabulary
+        sources = filter(None, (vocabulary.template, vocabulary.tool_template))
+        templates = (Template(source, vocabulary.template_path, vocabulary.named_tokens) for source in sources)
+        return {name for template in templates for name in template.options}
+
+    @cached_property
+    def infill(self) -> Infill:
+        """It raises if the model has no tokens for fill-in-the-middle."""
+        return Infill(self._vocabulary, self)
+
     def encode_chat(self, messages: Messages, *, context: int | None = None, **options: Any) -> list[int]:
         """The ids from which the model answers `messages`. Only the chat format can write markup.
 
-        The `options` are `tools`, `thinking`, `reasoning_effort`, `preserve_thinking`, `continue_final_message` and
-        `schema`.
+        The `options` are `tools`, `thinking`, `reasoning_effort`, `preserve_thinking`, `continue_final_message`,
+        `schema` and `variables`.
         """
         return self.encode_checked(self.checked_chat(messages, **options), context)
 

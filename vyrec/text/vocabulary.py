@@ -33,3 +33,5 @@ class Vocabulary:
     """The template for chats with tools, if that is another."""
     converter_template: str | None = None
     """A GGUF converter's imitation of a format that vyrec writes itself."""
+    infill_tokens: tuple[str, str, str] | None = None
+    """The markers of the prefix, the suffix and the middle, if the file names them."""
