@@ -120,7 +120,13 @@ def draw_placement(draw, sizes, is_gpu):
     if "num_experts_per_tok" in sizes and sizes.get("first_k_dense_replace", 0) <= last and draw.random() < 0.25:
         options |= {"host": last, "stream_from": draw.choice([0, 2, 9])} if is_gpu else {}
         options |= {"mapped": last} if not is_gpu or draw.random() < 0.3 else {}
-    return f"place-experts{{{' '.join(f'{name}={value}' for name, value in options.items())}}}"
+        experts = sizes.get("n_routed_experts") or sizes["num_local_experts"]
+        if is_gpu and (hot := draw.sample(range(experts), draw.choice([0, draw.randrange(experts)]))):
+            options["hot"] = ",".join(map(str, hot))
+    placing = f"place-experts{{{' '.join(f'{name}={value}' for name, value in options.items())}}}"
+    return (
+        [placing, f"slice-experts{{most_bytes=1 most_slices={draw.randint(1, 3)}}}"] if "host" in options else [placing]
+    )
 
 
 def draw_split(draw, length):
@@ -148,7 +154,7 @@ def draw_case(seed, targets):
         "disable_passes": draw.sample(OPTIONAL, draw.choice([0, 0, 1, 2, 4, len(OPTIONAL) // 2])),
     }
     target = targets[int(draw.random() * len(targets))]
-    options |= {"target": target, "passes": [draw_placement(draw, sizes, is_on_device(target))]}
+    options |= {"target": target, "passes": draw_placement(draw, sizes, is_on_device(target))}
     if (own := Random(f"kv_cache {seed}")).random() < 0.3:
         options["kv_cache"] = "q8_0"
         sizes |= in_whole_blocks(sizes, own.choice([1, 4, 16, 64, 64]))
