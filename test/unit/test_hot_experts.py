@@ -3,20 +3,25 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from support import write_hub
+from support.drafter_files import write_small
 from support.tiny_runs import VOCAB
 from unit.test_gpu_memory import GIB, SMALL_STACKS, TARGET, WIDE, gpu
 
 import vyrec
 from vyrec.driver.loading.artifacts import manifest_for
 from vyrec.driver.loading.load import fitted
+from vyrec.driver.loading.own_drafter import fits_on
 from vyrec.driver.options import Options
+from vyrec.driver.placement.experts import Needs, expert_bytes
 from vyrec.driver.placement.hot_experts import Layer, hot_experts
 from vyrec.driver.placement.routing_counts import read_counts, write_counts
 from vyrec.driver.sources.opening import open_source
+from vyrec.driver.sources.own_drafter import with_asked_drafter
 from vyrec.runtime import machine
 from vyrec.runtime.step import step_of
 
@@ -48,18 +53,34 @@ def test_a_budget_and_counts_place_single_experts(tmp_path, monkeypatch, host):
     assert device.memory_for(step) < 4.3 * GIB
 
 
+@pytest.mark.parametrize(("cache", "fits"), [(None, True), ("fixed", False), ("adaptive", True)])
+def test_a_drafter_comes_along_unless_it_moves_fixed_experts(tmp_path, cache, fits):
+    """Its own experts go to the CPU too. With counts, it leaves the model fewer hot ones."""
+    folder = write_small(tmp_path, "v3", num_hidden_layers=1, moe_intermediate_size=512).target
+    write_counts(counts := tmp_path / "counts", {0: [expert**4 for expert in range(12)]})
+    options = Options.checked(target=TARGET, context=64, routing_counts=cache and counts, expert_cache=cache)
+    source, options = with_asked_drafter(*open_source(folder, options, download=False), download=False)
+    step = step_of(whole := manifest_for(source, replace(options, context=None)))
+    device = gpu((Needs(step, 64, True).whole(512) - 1.6 * expert_bytes(step)[0]) / GIB)
+    assert fits_on(device, source, options, whole, fitted) == fits
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         (None, "there is no such file"),
-        ("{", "is not valid JSON"),
+        ("{", "is not valid JSON.*vyrec routing"),
+        ("[" * 100_000, "is not valid JSON"),
+        (" " * 5_000_000, "too many for counts"),
+        ("[1, 2]", 'has no object "routing_counts"'),
         ("{}", 'has no object "routing_counts"'),
         ({"0": [1, 2]}, "has no counts for layer 1"),
         ({"1": [1, 2, 3]}, "has 3 counts for layer 1, which has 2 experts"),
         ({"1": [1, -2]}, "must be integers from 0 up"),
         ({"1": [1, 0.5]}, "must be integers from 0 up"),
-        ({"1": [1, 2], "7": [1, 2]}, "for layer 7, which has no routed experts"),
+        ({"1": [1, 2], "7": [1, 2]}, "for layer '7', which has no routed experts"),
     ],
+    ids=lambda value: str(value)[:30],
 )
 def test_counts_must_suit_the_model(tmp_path, content, message):
     if content:
@@ -70,11 +91,19 @@ def test_counts_must_suit_the_model(tmp_path, content, message):
         read_counts(str(tmp_path / "c.json"), {1: 2})
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_counts_may_be_saved_on_windows(tmp_path, encoding):
+    write_counts(file := tmp_path / "c.json", counts := {1: [3, 4], 2: [0, 9]})
+    file.write_text(file.read_text(), encoding, newline="\r\n")
+    assert read_counts(str(file), {1: 2, 2: 2}) == counts
+
+
 def test_the_command_counts_every_token_in_every_layer(cli, tiny, tmp_path):
     source = write_hub(tmp_path / "moe", "granitemoe", vocab_size=VOCAB)
     shutil.copy(tiny / "tokenizer.json", source)
     (text := tmp_path / "text").write_text("the quick brown fox " * 3)
-    assert "wrote counts.json" in cli("routing", source, "--file", text, "-o", "counts.json").stdout
+    Path("m.toml").write_text(f'[model]\nsource = "{source}"\n[compile]\nrouting_counts = "counts.json"')
+    assert "wrote counts.json" in cli("routing", "m.toml", "--file", text, "-o", "counts.json").stdout
     with vyrec.load(source, passes="output-routing", disable_passes="hoist-take-rows") as model:
         chosen = model.sequence().feed(model.tokenizer.encode_prompt(text.read_text()), outputs=model.outputs)
     experts = json.loads((source / "config.json").read_text())["num_local_experts"]

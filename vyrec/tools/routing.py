@@ -15,10 +15,13 @@ PASSAGE_TOKENS = 2048
 
 
 def with_routing(options: Options) -> Options:
-    """Those of a model that gives every token's experts, in its last layer too."""
+    """Those of a model that gives every token's experts, in its last layer too.
+
+    They also override a config.toml, which may name the very file that is to be recorded.
+    """
     passes, disabled = (*options.passes, "output-routing"), (*options.disable_passes, "hoist-take-rows")
     return replace(
-        options, passes=passes, disable_passes=disabled, routing_counts=None, expert_cache=None, speculate="off"
+        options, passes=passes, disable_passes=disabled, routing_counts="", expert_cache="fixed", speculate="off"
     )
 
 

@@ -71,7 +71,9 @@ def fits_on(device: Device, source: CheckpointSource, options: Options, whole: M
 
     def traits(manifest: Manifest) -> tuple[object, ...]:
         found = Residency.of(manifest, step_of(manifest))
-        return context(manifest), found.batch, set(found.host_layers) & set(found.layers)
+        offloaded = set(found.host_layers) & set(Residency.of(plain, step_of(plain)).layers)
+        hot = found.hot_experts if options.expert_cache != "adaptive" else None
+        return context(manifest), found.batch, offloaded, offloaded and (found.stream_from, hot)
 
     if context(whole) == wanted and not step_of(whole).launches:
         return True

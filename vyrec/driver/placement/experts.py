@@ -92,9 +92,10 @@ def rows_worth_streaming(step: Entry, device: Device, bus: float = PINNED_BYTES)
     if not device.is_accelerator:
         return 0
     cpu, sizes = describe_cpu("cpu"), expert_bytes(step)
+    size = sum(sizes[layer] for layer in routed_layers(step))  # A drafter's must not move the threshold.
     operations = sum(dispatch.operations for dispatch in step.dispatches if dispatch.layer.endswith(".moe"))
     rate = device.host.threads * cpu.lanes * LANE_OPERATIONS / (2 if cpu.byte_dot == "maddubs" else 1)
-    return 32 * math.ceil(sizes.total() / bus / (operations / rate) / 32)
+    return 32 * math.ceil(size / bus / (operations / rate) / 32)
 
 
 def covered(spans: Iterable[Allocation]) -> int:

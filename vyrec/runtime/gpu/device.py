@@ -124,15 +124,23 @@ class GpuDevice:
             offloading.calls = {each.name: list(host_calls(each, offloaded, stagings)) for each in entries}
             if offloaded and context.fit_one_launch([SEND_KERNEL]):
                 offloading.mailbox = Mailbox(context, artifact.manifest.kernels)
-            if weights and (moving := [*hot, *streamed]):
-                source = weights.holding(moving) if isinstance(weights, StoredWeights) else weights
-                twins = twins_for(moving, offloaded.values(), context.pinned if streamed or self.adapts else None)
-                offloading.upload = owned.enter_context(closing(uploader(moving, source, twins, STREAMING_DEPTH)))
-                offloading.upload.run(offloading.upload.batches_of(hot), progress)
+            if weights and (hot or streamed):
+                adapts = self.adapts and any(constant.ranks_of for constant in entry.constants)
+                moving, moves_again = [*hot, *streamed], bool(streamed) or adapts
+                twins = twins_for(moving, offloaded.values(), context.pinned if moves_again else None)
+                if isinstance(weights, StoredWeights):  # An adaptive cache may come to read any mapped expert.
+                    mapped = (weight for each in offloaded.values() for weight in each.entry.weights if weight.mapped)
+                    weights = weights.holding([*moving, *(mapped if adapts else ())])
+                with ExitStack() as rings:
+                    upload = rings.enter_context(closing(uploader(moving, weights, twins, STREAMING_DEPTH)))
+                    upload.run(upload.batches_of(hot), progress)
+                    if moves_again:
+                        offloading.upload = upload
+                        owned.enter_context(rings.pop_all())
                 offloading.slices = {each.name: slices_of(each) for each in entries}
-                if self.adapts and any(constant.ranks_of for constant in entry.constants):
+                if adapts:
                     slices = chain(*offloading.slices.values())
-                    offloading.cache = ExpertCache(context, offloading.upload, entry, plan.regions["weights"], slices)
+                    offloading.cache = ExpertCache(context, upload, entry, plan.regions["weights"], slices)
             return GpuExecutable(context, entry, plan, most_cache, offloading, owned)
 
     def _load_offloaded(

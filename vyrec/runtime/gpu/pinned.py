@@ -3,6 +3,7 @@
 import math
 import mmap
 import os
+import sys
 import weakref
 from collections.abc import Callable, Sequence
 from ctypes import c_size_t, c_void_p
@@ -18,6 +19,7 @@ from vyrec.runtime.large_arrays import LEAST_RECYCLED, MOST_RECYCLED
 
 MOST_BYTES, MOST_SLABS = 256 << 20, 16
 """Pinned memory cannot be paged out, and pinning takes longer than copying, so a caller who keeps all gets copies."""
+MADV_WIPEONFORK = 18
 
 
 class Download(NamedTuple):
@@ -51,8 +53,8 @@ class Slab:
 class PinnedArrays:
     """Gives new arrays the pinned memory of those that have been dropped."""
 
-    def __init__(self, pinner: Pinner | None) -> None:
-        self.pinner, self._can_pin = pinner, pinner is not None
+    def __init__(self, pinner: Pinner | None, largest_weights: int = sys.maxsize) -> None:
+        self.pinner, self._can_pin, self._largest_weights = pinner, pinner is not None, largest_weights
         self._slabs: list[Slab] = []
         """The smallest first."""
         self._weights: list[np.ndarray] = []
@@ -80,12 +82,12 @@ class PinnedArrays:
         return 0
 
     def pin_weights(self, memory: np.ndarray) -> Place | None:
-        """Whole pages, which live and stay pinned until `close`. A fork would copy them, so no child gets them."""
+        """Whole pages, which live and stay pinned until `close`. A fork would copy them, so a child gets zeros."""
         address = memory.ctypes.data
-        if self.pinner is None or not self.pinner.pin(address, memory.nbytes):
+        if self.pinner is None or memory.nbytes > self._largest_weights or not self.pinner.pin(address, memory.nbytes):
             return None
         self._weights.append(memory)
-        libc.madvise(c_void_p(address), c_size_t(memory.nbytes), mmap.MADV_DONTFORK)
+        libc.madvise(c_void_p(address), c_size_t(memory.nbytes), MADV_WIPEONFORK)
         return self.pinner.place_of(address)
 
     def close(self) -> None:

@@ -79,6 +79,11 @@ class Entry(Record):
         return 0 if self.only_windows else 1 / self.page_positions
 
     @property
+    def may_rerun(self) -> bool:
+        """A GPU gives up on a host that is late, and then runs the step again. So that must change nothing in place."""
+        return any(dispatch.on_host for dispatch in self.dispatches)
+
+    @property
     def invariant_tokens(self) -> int:
         """In any step of up to so many tokens, a token has the same bits.
 

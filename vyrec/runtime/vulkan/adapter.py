@@ -44,6 +44,8 @@ class Adapter:
     allocation_limit: int = 0
     import_alignment: int = 0
     """Of host memory that it can import, if it can."""
+    imports_weights: bool = False
+    """Whether it can keep many GB imported. Linux's amdgpu walks all their pages again for each submission."""
     queue_family: int = 0
     timestamp_bits: int = 0
     timestamp_period: float = 0

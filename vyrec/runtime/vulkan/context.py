@@ -27,7 +27,8 @@ class VulkanContext(Context):
         self._pipelines = Pipelines(self._device)
         self.queue = VulkanQueue(self._device, self._pipelines)
         if adapter.import_alignment:
-            self.pinned = PinnedArrays(VulkanPinner(self._device, self.queue))
+            largest_weights = adapter.largest_buffer * adapter.imports_weights
+            self.pinned = PinnedArrays(VulkanPinner(self._device, self.queue), largest_weights)
 
     def device_buffer(self, name: str, size: int) -> LocalBuffer:
         self.check_fits(name, size)

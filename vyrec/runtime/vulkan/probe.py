@@ -17,6 +17,7 @@ KINDS = {
     vk.PHYSICAL_DEVICE_TYPE_CPU: "software",
 }
 COMPUTE = vk.SHADER_STAGE_COMPUTE_BIT
+IMPORTERS = (vk.DRIVER_ID_NVIDIA_PROPRIETARY, vk.DRIVER_ID_MESA_LLVMPIPE)
 
 
 def probe(api: Api, handle: int, number: int) -> Adapter:
@@ -73,6 +74,7 @@ def with_abilities(api: Api, adapter: Adapter, limits: vk.PhysicalDeviceLimits) 
         push_bytes=limits.maxPushConstantsSize,
         allocation_limit=min(v11.maxMemoryAllocationSize, v13.maxBufferSize),
         import_alignment=imports.minImportedHostPointerAlignment,
+        imports_weights=v12.driverID in IMPORTERS,
         queue_family=computing[0] if computing else 0,
         timestamp_bits=families[computing[0]].timestampValidBits if computing else 0,
         timestamp_period=limits.timestampPeriod,

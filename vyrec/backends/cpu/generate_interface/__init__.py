@@ -13,6 +13,7 @@ from xdsl.passes import ModulePass
 from vyrec.dialects import vec
 from vyrec.dialects.module import configure, setting, symbols
 from vyrec.errors import CompileError
+from vyrec.runtime.abi import HELP_SYMBOL, RUN_SYMBOL
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,10 @@ class GenerateInterface(ModulePass):
             return
         configure(op, prefix=self.prefix, identity=self.identity or None)
         interface, known = describe_interface(op), symbols(op)
-        if "vyrec_run" not in known or not isinstance(pool := known.get("vyrec_help"), vec.FunctionOp):
-            raise CompileError("the module needs @vyrec_run and @vyrec_help; run generate-workers first")
+        if RUN_SYMBOL not in known or not isinstance(pool := known.pop(HELP_SYMBOL, None), vec.FunctionOp):
+            raise CompileError(f"the module needs @{RUN_SYMBOL} and @{HELP_SYMBOL}; run generate-workers first")
+        pool.sym_name = StringAttr("vyrec_join")  # The prefix may be "vyrec" too.
+        known[pool.sym_name.data] = pool
         functions = functions_of(interface, pool)
         if taken := sorted(known.keys() & {function.sym_name.data for function in functions}):
             raise CompileError(f"the module already has a @{taken[0]}. Choose another prefix.")
