@@ -62,6 +62,7 @@ FAMILIES = {
 CALLERS = [family for family in FAMILIES if family != "plain"]
 KNOWN = vars(call_formats) | vars(json_calls) | vars(xml_calls)
 FORMATS = {family: KNOWN[f"{family.upper()}_CALLS"] for family in CALLERS}
+CLOSER = "\n</parameter>"
 
 ENCODER = '''
 raise SystemExit("This file must never be run.")
@@ -114,3 +115,21 @@ def read_reply(reader, pieces) -> tuple[str, str, list[tuple[str, str]]]:
             case CallArguments(index, text):
                 calls[index] = (calls[index][0], calls[index][1] + text)
     return reasoning, content, calls
+
+
+def drawn(tokenizer, constraint, seed):
+    """Markers, the end and whatever closes a value are favoured, so that answers are short."""
+    chance, tokens = np.random.default_rng(seed), []
+    bias = np.zeros(tokenizer.vocab_size, np.float32)
+    bias[list(b'"]},\n')] = 4
+    bias[256:] = bias[list(b"</")] = 6
+    while len(tokens) < 4000:
+        logits, text = bias + chance.gumbel(size=len(bias)), tokenizer.decode(tokens[-12:])
+        if begun := next((CLOSER[:end] for end in range(len(CLOSER) - 1, 0, -1) if text.endswith(CLOSER[:end])), ""):
+            logits[ord(CLOSER[len(begun)])] += 9
+        token = int(constraint.restrict(logits).argmax())
+        constraint.accept(token)
+        if token in tokenizer.end_ids:
+            return tokenizer.decode(tokens)
+        tokens.append(token)
+    raise AssertionError(f"No end to {tokenizer.decode(tokens)!r}")

@@ -4,10 +4,9 @@ import json
 from functools import reduce
 from typing import Annotated, Literal
 
-import numpy as np
 import pytest
 from pydantic import BaseModel, ConfigDict, Field
-from support.chat_tokenizers import CALLERS, FORMATS, allows, chat_tokenizer, read_reply, tool
+from support.chat_tokenizers import CALLERS, FORMATS, allows, chat_tokenizer, drawn, read_reply, tool
 
 from vyrec.errors import InputError
 from vyrec.text.answer_forms import AnswerForm
@@ -40,25 +39,6 @@ class Nothing(Strict):
 
 MODELS = {"book": Trip, "book_place": Place, "rest": Nothing}
 TOOLS = [tool("book", Trip.model_json_schema()), tool("book_place", Place.model_json_schema()), tool("rest")]
-CLOSER = "\n</parameter>"
-
-
-def drawn(tokenizer, constraint, seed):
-    """Markers, the end and whatever closes a value are favoured, so that answers are short."""
-    chance, tokens = np.random.default_rng(seed), []
-    bias = np.zeros(tokenizer.vocab_size, np.float32)
-    bias[list(b'"]},\n')] = 4
-    bias[256:] = bias[list(b"</")] = 6
-    while len(tokens) < 4000:
-        logits, text = bias + chance.gumbel(size=len(bias)), tokenizer.decode(tokens[-12:])
-        if begun := next((CLOSER[:end] for end in range(len(CLOSER) - 1, 0, -1) if text.endswith(CLOSER[:end])), ""):
-            logits[ord(CLOSER[len(begun)])] += 9
-        token = int(constraint.restrict(logits).argmax())
-        constraint.accept(token)
-        if token in tokenizer.end_ids:
-            return tokenizer.decode(tokens)
-        tokens.append(token)
-    pytest.fail(f"No end to {tokenizer.decode(tokens)!r}")
 
 
 @pytest.mark.parametrize(("family", "prompt"), [("plain", "a"), ("v3", "a"), ("v3", "<think>\n"), ("v4", "</think>")])
@@ -280,8 +260,8 @@ def test_bad_schemas(tmp_path, schema, complaint):
         ("v4", TOOLS, "fly", "'fly' is required"),
         ("v4", [tool("f", {"type": "string"})], True, "Arguments are an object"),
         ("v4", [tool("f", {"properties": {"a": {"type": "text"}}})], True, "schema of f cannot be enforced"),
-        ("v4", [tool("f", {"anyOf": [{"required": ["a"]}]})], True, "anyOf at its top"),
-        ("v4", [tool("f", {"dependentRequired": {"a": ["b"]}})], True, "dependentRequired at its top"),
+        ("v4", [tool("f", {"anyOf": [{"required": ["a"]}]}, strict=True)], True, "anyOf at its top"),
+        ("v4", [tool("f", {"dependentRequired": {"a": ["b"]}}, strict=True)], True, "dependentRequired is unsupported"),
         ("v4", [tool("f", {"required": ["a"], "additionalProperties": False})], True, "no call can follow"),
         ("v4", [tool("f", strict="yes")], False, "true or false"),
         ("v4", [tool("f", {"properties": {'a"': {}}})], True, "cannot spell the parameter"),

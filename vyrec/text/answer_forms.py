@@ -1,17 +1,21 @@
 """What a request allows its answers to be. One description makes both their constraints and their readers."""
 
 import threading
+import warnings
 from contextlib import suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from vyrec.errors import InputError
 from vyrec.text.chat_formats import ChatFormats
 from vyrec.text.codec import Codec
 from vyrec.text.replies import CallReader, ReplyReader, thinking_after
+from vyrec.text.schemas import arguments_schema, checked_schema, place_of
 from vyrec.text.tools import Tools, checked_tools
 
 if TYPE_CHECKING:
     from vyrec.text.constraints import Constraint, ConstraintCompiler
+    from vyrec.text.exact_schemas import ExactSchema
 
 PROMPT_TAIL = 32  # Tokens: enough for `</think>` and line breaks, a byte at a time.
 
@@ -53,7 +57,8 @@ class AnswerSyntax:
 class AnswerForm:
     """JSON that follows `schema`, calls of `tools`, or free text.
 
-    `required` demands a call: of any tool, or of the one that it names. `strict` is that of `schema`.
+    `required` demands a call: of any tool, or of the one that it names. Unless `schema` is `strict`, its
+    keywords that cannot be enforced are skipped; each tool says so for itself.
     An empty list of `tools` is for a chat whose tools may not be called now.
     """
 
@@ -81,8 +86,40 @@ class AnswerForm:
             with suppress(InputError):  # A model with no format for calls has no tags to hide.
                 calls = syntax.formats.known_calls()
                 self._call_reader = calls.without_tools() if tools is None else calls
-        self.skipped: list[str] = []
         self._compiled: dict[bool | None, Constraint] = {}
+
+    @property
+    def skipped(self) -> list[str]:
+        """A sentence for each keyword that is not enforced."""
+        return [note for exact in self.enforced.values() for note in exact.skipped]
+
+    def warn_of_skipped(self) -> None:
+        for note in self.skipped:
+            warnings.warn(note, stacklevel=1)
+
+    @cached_property
+    def enforced(self) -> dict[str | None, "ExactSchema"]:
+        """The schemas of functions by their names, and the answer's own under None.
+
+        In an answer that is free, only the calls of strict functions are held to their schemas.
+        """
+        is_free = self._schema is None and not self._required
+        functions = [function for function in self._functions if function.get("strict") or not is_free]
+        if is_free and not functions:
+            return {}
+        from vyrec.text.exact_schemas import exact_schema  # Only constrained answers need llguidance.
+
+        enforced: dict[str | None, ExactSchema] = {}
+        for function in functions:
+            name, strict, apart = (
+                function["name"],
+                bool(function.get("strict")),
+                self._syntax.formats.known_calls().arguments_apart,
+            )
+            enforced[name] = exact_schema(arguments_schema(function), place_of(name), strict, apart=apart)
+        if self._schema is not None:
+            enforced[None] = exact_schema(checked_schema(self._schema, place_of(None)), place_of(None), self._strict)
+        return enforced
 
     def call_id(self, index: int) -> str:
         """A new id for the call that has this place in its answer."""
@@ -92,7 +129,8 @@ class AnswerForm:
         return ReplyReader(
             self._syntax.prompt_end(prompt_tokens),
             self._call_reader,
-            {function["name"]: function.get("parameters") for function in self._functions},
+            {each["name"]: self._schema_of(each["name"], each.get("parameters")) for each in self._functions},
+            sets={name: exact.sets for name, exact in self.enforced.items() if exact.sets},
             parallel=self._parallel,
             is_json=self._schema is not None,
             keeps_tags=keeps_tags,
@@ -101,19 +139,21 @@ class AnswerForm:
 
     def constraint(self, prompt_tokens: list[int]) -> "Constraint | None":
         """For one answer. None if that is free."""
-        if self._schema is None and not self._required and not any(each.get("strict") for each in self._functions):
+        if not self.enforced:
             return None
         thinking = thinking_after(self._syntax.prompt_end(prompt_tokens), self._syntax.formats.think_tags)
         if not self._syntax.formats.can_reason:
             thinking = bool(thinking)
         if thinking not in self._compiled:
             self._compiled[thinking] = self._syntax.compiler().compile(
-                self._schema,
-                self._functions,
+                self._schema_of(None, None),
+                {each["name"]: self._schema_of(each["name"], {"type": "object"}) for each in self._functions},
                 self._calls,
                 required=self._required,
                 parallel=self._parallel,
                 thinking=thinking,
-                strict=self._strict,
             )
         return self._compiled[thinking].copy()
+
+    def _schema_of(self, name: str | None, otherwise: Any) -> Any:
+        return self.enforced[name].schema if name in self.enforced else otherwise

@@ -26,6 +26,8 @@ class CallFormat(CallReader):
     end: str
     one_per_turn = False
     """Whether the model was taught to wait for each result before it calls again."""
+    arguments_apart = False
+    """Whether each argument is written by itself, and not as a member of a JSON object."""
 
     @property
     @abstractmethod
@@ -141,6 +143,7 @@ class DsmlCalls(CallFormat):
     """Elements for the calls and their parameters. A value is raw text or JSON, as its `string` attribute says."""
 
     CLOSE = f"</{DSML}"
+    arguments_apart = True
 
     def __init__(self, tag: str, json: Callable[[Any], str], no_parameters: str, space: str = "") -> None:
         self.json, self._no_parameters, self._space = json, no_parameters, space

@@ -90,6 +90,10 @@ class Codec:
         except (TypeError, OverflowError) as error:
             raise InputError(f"token_bytes takes a token id, which is an integer from 0 up: {error}.") from error
 
+    def spelling(self, token: int) -> str:
+        """The vocabulary's own entry, such as `Ġthe`."""
+        return self._backend.id_to_token(token) or ""
+
     def first_difference(self, other: "Codec") -> int | None:
         """The first id that is another token there. Markers may differ, as they do between a model's fine-tunes."""
         for token in range(max(self.vocab_size, other.vocab_size)):

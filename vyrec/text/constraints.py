@@ -2,17 +2,15 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from vyrec.errors import CheckpointError, InputError
 from vyrec.text.call_formats import CallFormat
-from vyrec.text.exact_schemas import exact_schema
 from vyrec.text.grammar import Grammar
 from vyrec.text.replies import ThinkTags
-from vyrec.text.schemas import Schema, arguments_schema, checked_schema
+from vyrec.text.schemas import Schema, place_of
 from vyrec.text.unique_keys import KeyEndings, UniqueKeys
 
 LIMITS = LLParserLimits(verbose_errors=False)
@@ -110,45 +108,36 @@ class ConstraintCompiler:
     def compile(
         self,
         schema: Schema | None,
-        functions: Sequence[Mapping[str, Any]],
+        functions: Mapping[str, Schema],
         calls: CallFormat | None,
         *,
         required: bool,
         parallel: bool,
         thinking: bool | None,
-        strict: bool,
     ) -> Constraint:
         """The answer begins in its reasoning if `thinking`, and may open it if that is None.
 
-        With no schema and no call required, the answer is free but for its calls, and only strict functions are
-        held to their schemas. `strict` says whether `schema` is.
+        With no schema and no call required, the answer is free but for its calls. All schemas are `exact_schema`'s.
         """
         is_free = schema is None and not required
-        schemas: dict[str, Schema] = {}
-        for function in functions:
-            name, is_strict = function["name"], bool(function.get("strict"))
-            if is_free and not is_strict:
-                schemas[name] = {"type": "object"}
-            else:
-                schemas[name] = exact_schema(arguments_schema(function), f"The schema of {name}", is_strict)
-        places = {f"The schema of {name}": parameters for name, parameters in schemas.items()}
-        if schema is not None:
-            places["The schema"] = schema = exact_schema(checked_schema(schema, "The schema"), "The schema", strict)
         grammar = Grammar(self._markers, self._think_tags)
         answers = [] if schema is None or required else [grammar.json(schema)]
-        if calls and schemas:
-            answers.append((calls.free_grammar if is_free else calls.grammar)(grammar, schemas, parallel))
+        if calls and functions:
+            answers.append((calls.free_grammar if is_free else calls.grammar)(grammar, functions, parallel))
         start = grammar.choice(answers)
         if thinking is not False:
             gap = "" if is_free else "/\\n{1,2}/?"
             reasoned = f"{grammar.reasoning_through(self._think_tags.end)} {gap} {start}"
             start = reasoned if thinking else f"{start} | {grammar.markup(self._think_tags.begin)} {reasoned}"
         try:
-            matcher = self._matcher(grammar.source(start), "The schema")
+            matcher = self._matcher(grammar.source(start), place_of(None))
         except InputError:
-            for place, part in places.items():  # Each alone, so that the error can name its place.
+            for name, part in [
+                *functions.items(),
+                (None, schema or {}),
+            ]:  # Each alone, so that the error can name its place.
                 alone = Grammar({})
-                self._matcher(alone.source(alone.json(part)), place)
+                self._matcher(alone.source(alone.json(part)), place_of(name))
             raise
         keys = None if schema is None else UniqueKeys(self._key_endings, bool(thinking), self._think_tags)
         return Constraint(matcher, self._tokenizer.vocab_size, self._end_ids, keys)

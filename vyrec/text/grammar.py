@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from vyrec.errors import InputError
-from vyrec.text.exact_schemas import json_options
 from vyrec.text.quoting import any_of
 from vyrec.text.replies import USUAL_TAGS, ThinkTags
+from vyrec.text.schema_parts import NAMED, parts_of
 
 MAX_SIZE = 1024 * 1024
 ANY_TEXT = "/(?s:.*)/"
@@ -16,6 +16,7 @@ ANY_TEXT = "/(?s:.*)/"
 ANY_BYTES = r"~/[^\s\S]/"
 # Enough to indent deep values, but nothing that a model can go round in.
 SPACES = r" |\n{1,2}[ \t]{0,40}"
+NEEDS_ESCAPE = re.compile(r"\\(u00[01][0-9a-f]|u007f|x[01][0-9a-f]|x7f)", re.IGNORECASE)
 
 
 class Grammar:
@@ -110,3 +111,16 @@ class Grammar:
 
     def lacking(self, banned: Sequence[str]) -> str:
         return f"~({ANY_TEXT} ({' | '.join(map(self.text, banned))}) {ANY_BYTES})"
+
+
+def json_options(schema: Mapping[str, Any]) -> dict[str, str]:
+    """An object that allows other names would take "\\u0061" for one of them, and so free "a" from its schema."""
+    parts = list(parts_of(dict(schema)))
+    names_some = any(part.get(keyword) for part in parts for keyword in (*NAMED, "required"))
+    allows_others = any(
+        part.keys() & {*NAMED, "required"} and part.get("additionalProperties") is not False for part in parts
+    )
+    fixed = json.dumps([part.get(keyword) for part in parts for keyword in ("const", "enum", "pattern")])
+    return (
+        {"json_allowed_escapes": 'nrbtf\\"'} if names_some and allows_others and not NEEDS_ESCAPE.search(fixed) else {}
+    )

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from vyrec.text.scanner import Parse, Scanner
 from vyrec.text.schemas import parameter_types
+from vyrec.text.unique_items import Place, RepeatFilter
 
 THINK, END_THINK = "<think>", "</think>"
 
@@ -49,13 +50,16 @@ class CallArguments:
 Delta = Reasoning | Content | CallStart | CallArguments
 Functions = Mapping[str, Any]
 """The schema of each declared function's parameters, by its name."""
+Sets = Mapping[str | None, Place]
+"""Where repeats are dropped: in the arguments of a function, or under None in the content."""
 
 
 class Reply:
     """Collects what a parser finds. It holds the last call back, since what follows may show that it was not whole."""
 
-    def __init__(self, functions: Functions | None, parallel: bool) -> None:
-        self._functions, self._parallel = functions, parallel
+    def __init__(self, functions: Functions | None, parallel: bool, sets: Sets) -> None:
+        self._functions, self._parallel, self._sets = functions, parallel, sets
+        self._repeats = RepeatFilter(sets[None]) if None in sets else None
         self._found: list[Delta] = []
         self._held: tuple[str, str] | None = None
         self._calls = 0
@@ -77,13 +81,18 @@ class Reply:
             self._found.append(Reasoning(text))
 
     def content(self, text: str) -> None:
-        if text:
+        if text := self._repeats.push(text) if self._repeats else text:
             self.confirm()
             self._found.append(Content(text))
 
     def call(self, name: str, arguments: str) -> None:
         self.confirm()
-        self._held = name, arguments
+        self._held = name, RepeatFilter(self._sets[name]).push(arguments) if name in self._sets else arguments
+
+    def end_content(self) -> None:
+        if repeats := self._repeats:
+            self._repeats = None
+            self.content(repeats.finish())
 
     def confirm(self) -> None:
         if self._held and self.is_declared(self._held[0]) and (self._parallel or not self._calls):
@@ -139,13 +148,14 @@ class ReplyReader:
         calls: CallReader | None = None,
         functions: Functions | None = None,
         *,
+        sets: Sets | None = None,
         parallel: bool = True,
         is_json: bool = False,
         keeps_tags: bool = False,
         tags: ThinkTags = USUAL_TAGS,
     ) -> None:
         self._scanner = Scanner()
-        self._reply = Reply(functions, parallel)
+        self._reply = Reply(functions, parallel, sets or {})
         self._calls, self._functions, self._is_json = calls, functions, is_json
         self._openings, self._keeps_tags = calls.openings if calls else (), keeps_tags
         self._tags, self.has_reasoning = tags, thinking_after(prompt_end, tags)
@@ -183,6 +193,7 @@ class ReplyReader:
             reply.content(spaces)
             if self._is_json:
                 yield from scanner.until(into=reply.content)
+                reply.end_content()
         while marker := (yield from scanner.until(*self._openings, *think_tags, into=reply.content)):
             if marker not in think_tags:
                 yield from self._read_calls(marker)

@@ -3,17 +3,14 @@
 So its grammar for a number is tried at the edges, against exact arithmetic, before a schema is accepted.
 """
 
-import json
 import math
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from decimal import Context, Decimal, localcontext
-from functools import cache
 from typing import Any
 
-from llguidance import LLMatcher, LLTokenizer, TokenizerWrapper
-
-from vyrec.errors import InputError
+from vyrec.text.schema_parts import Skips
+from vyrec.text.schema_probes import Probe
 from vyrec.text.schemas import Schema
 
 BOUNDS = {
@@ -28,19 +25,6 @@ SURE_DIGITS = 15
 LARGEST_DIVISOR, LARGEST_ROUND_DIVISOR = 2**16, 10**7
 """The time for a mask grows without bound with a divisor's digits taken as an integer, less so if they are round."""
 EXACT = Context(prec=5000)
-
-
-class Bytes:
-    tokens = [*(bytes([byte]) for byte in range(256)), b"<end>"]
-    eos_token_id, bos_token_id, special_token_ids = 256, None, [256]
-
-    def __call__(self, text: str) -> list[int]:
-        return list(text.encode())
-
-
-@cache
-def byte_tokenizer() -> LLTokenizer:
-    return LLTokenizer(TokenizerWrapper(Bytes()), slices=[])
 
 
 def fix_open_bounds(parts: list[Schema], are_joined: bool) -> None:
@@ -64,55 +48,58 @@ def bounds_of(part: Schema) -> Schema:
     return {keyword: part[keyword] for keyword in BOUNDS if is_number(part.get(keyword))}
 
 
-def check_numbers(part: Schema, place: str, strict: bool) -> None:
+def check_numbers(part: Schema, skips: Skips) -> None:
     for keyword in ("const", "enum"):
         for number in numbers_in(part.get(keyword)):
             if not is_short(number) and (is_rounded(number) or allowed({"const": number}, [exact(number)]) != [True]):
-                raise refusal(place, keyword, number, "Give such a value as a string.")
-    bounds = bounds_of(part)
-    if all(isinstance(bound, int) and is_short(bound) for bound in bounds.values()):
-        return
+                skip(part, keyword, number, skips, "Give such a value as a string")
+                break
     types = part.get("type")
     is_whole = "integer" in (types := types if isinstance(types, list) else [types]) and "number" not in types
     for kind in ["integer"] if is_whole else ["number", "integer"]:
-        check_bounds(bounds, kind, place, strict)
+        while bound := inexact_bound(bounds_of(part), kind, skips.strict):
+            skip(part, bound, part[bound], skips, "Use a bound with fewer digits")
 
 
-def check_bounds(bounds: Schema, kind: str, place: str, strict: bool) -> None:
+def inexact_bound(bounds: Schema, kind: str, strict: bool) -> str | None:
+    """Unless it is `strict`, a bound may err on the safe side."""
+    if all(isinstance(bound, int) and is_short(bound) for bound in bounds.values()):
+        return None
     suspects = sorted(bounds, key=lambda keyword: is_short(bounds[keyword]))
     edges = [(keyword, near) for keyword in suspects for near in neighbours(bounds[keyword], kind)]
     found = allowed({"type": kind, **bounds}, [near for _, near in edges])
     for (keyword, near), is_allowed in zip(edges, found, strict=True):
         is_valid = all(BOUNDS[name](near, exact(bound)) for name, bound in bounds.items())
-        if is_allowed > is_valid or (strict and is_valid > is_allowed) or is_rounded(bounds[keyword]):
-            raise refusal(place, keyword, bounds[keyword], "Use a bound with fewer digits, or none.")
+        if (
+            is_allowed > is_valid
+            or (is_valid > is_allowed and (strict or not any(found)))
+            or is_rounded(bounds[keyword])
+        ):
+            return keyword
+    return None
 
 
-def check_multiples(parts: Iterable[Schema], place: str, are_joined: bool) -> None:
+def check_multiples(parts: list[Schema], skips: Skips, are_joined: bool) -> None:
     """Where schemas `are_joined`, llguidance may take the least common multiple of any of their divisors."""
-    divisors = {part["multipleOf"] for part in parts if is_number(part.get("multipleOf")) and part["multipleOf"]}
-    for group in [divisors] if are_joined and divisors else [{divisor} for divisor in divisors]:
-        places = max(places_of(divisor) for divisor in group)
-        common = math.lcm(*(int(exact(divisor).scaleb(places, EXACT)) for divisor in group))
+    holders = [part for part in parts if is_number(part.get("multipleOf")) and part["multipleOf"]]
+    for group in [holders] if are_joined and holders else [[part] for part in holders]:
+        divisors = {part["multipleOf"] for part in group}
+        places = max(map(places_of, divisors))
+        common = math.lcm(*(int(exact(divisor).scaleb(places, EXACT)) for divisor in divisors))
         if common > LARGEST_ROUND_DIVISOR or (common > LARGEST_DIVISOR and digits_of(common) > 2):
-            raise refusal(place, "multipleOf", max(group), "Use one with fewer digits, or none.")
+            for part in group:
+                skip(part, "multipleOf", max(divisors), skips, "Use one with fewer digits")
 
 
-def refusal(place: str, keyword: str, number: float, cure: str) -> InputError:
-    return InputError(f"{place} cannot be enforced: {number!r:.60} in {keyword} would not be followed exactly. {cure}")
+def skip(part: Schema, keyword: str, number: float, skips: Skips, cure: str) -> None:
+    skips.skip(part, keyword, f"{number!r:.60} in {keyword} would not be followed exactly", cure)
 
 
 def allowed(schema: Schema, numbers: list[Decimal]) -> list[bool]:
-    matcher = LLMatcher(byte_tokenizer(), json.dumps({"grammars": [{"json_schema": schema}]}), log_level=0)
-
-    def allows(text: str) -> bool:
-        return matcher.validate_tokens([*text.encode(), Bytes.eos_token_id]) > len(text)
-
     # Below a bound of 0.15, llguidance takes 0.10 but not 0.1.
-    texts = [f"{number:f}" for number in numbers]
+    probe, texts = Probe(schema), [f"{number:f}" for number in numbers]
     return [
-        not matcher.is_error() and any(allows(text + "0" * zeros) for zeros in range(SURE_DIGITS if "." in text else 1))
-        for text in texts
+        any(probe.allows(text + "0" * zeros) for zeros in range(SURE_DIGITS if "." in text else 1)) for text in texts
     ]
 
 

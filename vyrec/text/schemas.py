@@ -87,6 +87,11 @@ def referrers(schema: Any) -> Iterator[Schema]:
                 yield from referrers([*value.values()] if key in NAMING_KEYWORDS and isinstance(value, dict) else value)
 
 
+def place_of(function: str | None) -> str:
+    """None stands for the answer itself."""
+    return "The schema" if function is None else f"The schema of {function}"
+
+
 def arguments_schema(function: Mapping[str, Any]) -> Schema:
     place = f"The schema of {function['name']}'s parameters"
     schema = checked_schema(function.get("parameters") or {"additionalProperties": False}, place)
@@ -119,13 +124,8 @@ class Parameter:
 
 
 def parameters_of(function: str, root: Schema) -> Iterator[Parameter]:
-    """For formats that write each argument apart. No compiler sees the top of `root`, so it is checked here."""
+    """For formats that write each argument apart. No compiler sees the top of `root`, so its form is checked here."""
     schema, place = resolved(root, root), f"The schema of {function}'s parameters"
-    if others := sorted(schema.keys() & WHOLE_OBJECT_KEYWORDS):
-        raise InputError(
-            f"{place} has {others[0]} at its top, which is unsupported for this model's calls. "
-            "Use only properties, required and additionalProperties there."
-        )
     required, named = schema.get("required", []), schema.get("properties", {})
     if not isinstance(required, list) or not all(isinstance(name, str) for name in required):
         raise InputError(f"{place} has {required!r:.60} as required. Give a list of names.")
@@ -142,13 +142,6 @@ def parameters_of(function: str, root: Schema) -> Iterator[Parameter]:
             raise InputError(f"{place} has {value!r:.60} for {keyword}, which no call can follow. Give a schema.")
         if value is not False:
             yield Parameter(name, name in needed, standalone(value, root), texts_of(value, root), taken)
-
-
-WHOLE_OBJECT_KEYWORDS = {
-    *("$ref", "$dynamicRef", "$recursiveRef", "allOf", "anyOf", "oneOf", "not", "if", "then", "else", "const", "enum"),
-    *("patternProperties", "minProperties", "maxProperties", "propertyNames", "unevaluatedProperties"),
-    *("dependencies", "dependentRequired", "dependentSchemas"),
-}
 
 
 def parameter_types(root: Any, name: str) -> set[str] | None:

@@ -99,7 +99,11 @@ class Tokenizer(Codec):
 
         `required` demands a call: of any tool, or of the one that it names.
         """
-        return AnswerForm(self.syntax, schema, tools, required, parallel).constraint(prompt_tokens)
+        form = AnswerForm(self.syntax, schema, tools, required, parallel)
+        if schema is not None and form.enforced[None].sets:
+            raise InputError("The schema cannot be enforced by tokens alone: it has uniqueItems. Use generate.")
+        form.warn_of_skipped()
+        return form.constraint(prompt_tokens)
 
 
 def load_tokenizer(checkpoint: Checkpoint) -> Tokenizer | None:

@@ -127,6 +127,8 @@ class XmlReader(CallReader):
 
 
 class XmlCalls(TaggedCalls):
+    arguments_apart = True
+
     def __init__(self, tags: Tags) -> None:
         super().__init__(tags.line)
         self._tags = tags

@@ -1,0 +1,76 @@
+"""Puts the rules for an object's names in terms that llguidance follows."""
+
+from vyrec.text.raw_values import FORMATS
+from vyrec.text.schema_parts import JOINS, Skips, defined, entries
+from vyrec.text.schema_probes import Probe
+from vyrec.text.schema_strings import FREE_FORMATS
+from vyrec.text.schemas import NOTES, Schema, resolved
+
+WHOLE_OBJECT_KEYWORDS = {"$ref", *JOINS, "const", "enum", "patternProperties", "minProperties", "maxProperties"}
+
+
+def fix_names(part: Schema, root: Schema, skips: Skips) -> None:
+    """`propertyNames` becomes properties if it lists the names, and else a pattern for them."""
+    names, rest = resolved(part.pop("propertyNames", True), root), part.get("additionalProperties", True)
+    if names is True:
+        return
+    rules = (
+        {key: value for key, value in names.items() if key not in NOTES} if isinstance(names, dict) else {"enum": []}
+    )
+    if rules.get("type") == "string":
+        del rules["type"]
+    if str(rules.get("format")) in FREE_FORMATS:
+        del rules["format"]
+    if not rules:
+        return
+    listed = [rules["const"]] if rules.keys() == {"const"} else rules["enum"] if rules.keys() == {"enum"} else None
+    if isinstance(listed, list) and not part.get("patternProperties"):
+        named = entries(part, "properties", dict)
+        rest = defined(rest, root) if isinstance(rest, dict) else rest  # Nested copies would multiply.
+        part["properties"] = {name: named.get(name, rest) for name in listed if isinstance(name, str)}
+    elif (pattern := name_pattern(rules)) and not part.get("patternProperties") and not part.get("properties"):
+        part["patternProperties"] = {pattern: rest}
+    else:
+        cure = "Give it one of an enum, a pattern and lengths, with no other rule for the names"
+        return skips.skip(part, "propertyNames", "propertyNames has rules that are unsupported together", cure)
+    part["additionalProperties"] = False
+
+
+def name_pattern(rules: Schema) -> str | None:
+    match list(rules.items()):
+        case [("pattern", str(pattern))]:
+            return pattern
+        case [("format", str(name))] if name in FORMATS:
+            return f"^({FORMATS[name]})$"
+    if rules.keys() <= {"minLength", "maxLength"} and all(type(length) is int for length in rules.values()):
+        return rf"^[\s\S]{{{rules.get('minLength', 0)},{rules.get('maxLength', '')}}}$"
+    return None
+
+
+def check_name_patterns(part: Schema, skips: Skips) -> None:
+    patterns = dict.fromkeys(entries(part, "patternProperties", dict), True)
+    if patterns and not Probe({"patternProperties": patterns}).compiles:
+        fault = "the patterns of patternProperties or propertyNames overlap, or are unsupported"
+        skip_of_object(part, "patternProperties", skips, fault, "Simplify them")
+
+
+def check_count(part: Schema, skips: Skips) -> None:
+    """A grammar cannot keep the names that it leaves free from repeating."""
+    least = part.get("minProperties")
+    is_open = part.get("additionalProperties") is not False or part.get("patternProperties")
+    if is_open and isinstance(least, int) and least > 1 + len(entries(part, "required", list)):
+        skips.skip(part, "minProperties", f"minProperties is {least}, but the names are free", "List them in required")
+
+
+def check_top(root: Schema, skips: Skips) -> None:
+    """For calls that write each argument apart, so that no grammar sees them as one object."""
+    top = resolved(root, root)
+    for keyword in sorted(top.keys() & WHOLE_OBJECT_KEYWORDS):
+        fault = f"it has {keyword} at its top, which is unsupported for this model's calls"
+        skip_of_object(top, keyword, skips, fault, "Use only properties, required and additionalProperties there")
+
+
+def skip_of_object(part: Schema, keyword: str, skips: Skips, fault: str, cure: str) -> None:
+    skips.skip(part, keyword, fault, cure)
+    if keyword == "patternProperties":
+        part.pop("additionalProperties", None)  # It would now apply to the names that the patterns matched.
