@@ -1,13 +1,16 @@
 """Routed experts that a GPU leaves to the CPU, or loads for each long prompt."""
 
 import json
+import tarfile
 import threading
 from collections import defaultdict
+from itertools import count
 
 import pytest
 from numpy.testing import assert_array_equal
 from support import write_gguf, write_hub
 from support.changes import before_next_call, overwrite, truncate
+from support.gpus import TESTS
 from support.logits import TOKENS, assert_close, reference_logits, tokens_for
 from support.placing import MOE_FAMILIES, budget_for, in_pieces, planned_step
 from unit.test_fast_models import QUANTISED_ERROR
@@ -22,6 +25,7 @@ from vyrec.runtime.gpu import device, expert_cache, pacing, upload
 from vyrec.runtime.gpu.pinned import PinnedArrays
 from vyrec.runtime.step import step_of
 from vyrec.runtime.vulkan.context import VulkanContext
+from vyrec.tools.check.isolation import isolated
 
 pytestmark = pytest.mark.thorough
 
@@ -76,6 +80,69 @@ def test_an_adaptive_cache_takes_the_experts_in_use(target, tmp_path, monkeypatc
             assert_close(model.sequence().feed([5] * 8, all_logits=True), reference_logits(source, [5] * 8))
         assert set(model._executable._offloading.cache._layers["experts.0"].order[:2].tolist()) == used
         assert_close(in_pieces(model, TOKENS), reference_logits(source, TOKENS))
+
+
+def test_an_adaptive_cache_keeps_the_files_of_all_mapped_experts(target, tmp_path, monkeypatch):
+    """Each tensor has its own file, and the folder is renamed before the first swap."""
+    source = write_hub(tmp_path / "old", "v3", num_hidden_layers=1, first_k_dense_replace=0, shards=50)
+    expected = reference_logits(source, [5] * 8)
+    monkeypatch.setattr(expert_cache, "PERIOD", 8)
+    passes = "place-experts{host=0 mapped=0 hot=0,1,2,3,4,5}"
+    with vyrec.load(source, passes=passes, expert_cache="adaptive", target=target, **EXACT) as model:
+        source.rename(tmp_path / "new")
+        for _ in range(4):
+            assert_close(model.sequence().feed([5] * 8, all_logits=True), expected)
+        assert model._executable._offloading.cache._layers["experts.0"].order[:6].max() > 5
+
+
+def test_fixed_hot_experts_keep_no_buffers_or_threads_for_uploads(target, tmp_path):
+    source = write_hub(tmp_path, "granitemoe", num_hidden_layers=1)
+    with vyrec.load(source, passes="place-experts{host=0 mapped=0 hot=1}", target=target, **EXACT) as model:
+        assert not [thread for thread in threading.enumerate() if thread.name.startswith("vyrec-upload")]
+        assert_close(in_pieces(model, TOKENS), reference_logits(source, TOKENS))
+
+
+def test_a_forked_child_keeps_the_mapping_of_pinned_experts(target, tmp_path):
+    """Or dropping the model there would unmap whatever had taken its place."""
+    source = write_hub(tmp_path, "granitemoe", num_hidden_layers=1)
+    with vyrec.load(source, passes="place-experts{host=0 stream_from=8}", target=target, **EXACT) as model:
+        (pinned,) = model._executable._context.pinned._weights
+        assert pinned.any() and not isolated(lambda: bool(pinned.any()))
+        assert_close(in_pieces(model, TOKENS), reference_logits(source, TOKENS))
+
+
+@pytest.mark.parametrize("moment", ["_prepare", "_start_more", "_await_all_but"])
+def test_an_interrupt_while_experts_stream_leaves_the_model_usable(target, tmp_path, monkeypatch, moment):
+    """A shorter feed follows, so it meets the rows that the first has left in the KV cache."""
+    source, calls, original = write_hub(tmp_path, "granitemoe"), count(), getattr(upload.Upload, moment)
+
+    def interrupted(*arguments):
+        if next(calls) == 3:
+            raise KeyboardInterrupt
+        return original(*arguments)
+
+    monkeypatch.setattr(upload, "BATCH_BYTES", 20_000)
+    with vyrec.load(source, passes="place-experts{host=0,1 mapped=1 stream_from=8}", target=target, **EXACT) as model:
+        monkeypatch.setattr(upload.Upload, moment, interrupted)
+        with pytest.raises(KeyboardInterrupt):
+            model.sequence().feed(TOKENS)
+        assert_close(in_pieces(model, TOKENS[:40]), reference_logits(source, TOKENS[:40]))
+
+
+@pytest.mark.quick
+def test_an_artifact_of_an_earlier_release_still_calls_its_host(target, adapter, tmp_path, monkeypatch):
+    """Its host routes, and it streams whole stacks from the file. Vulkan's has format 3, and CUDA's format 5."""
+    if target == "vulkan" and adapter.kind != "software":
+        pytest.skip("The stored code is for lavapipe.")
+    monkeypatch.chdir(tmp_path)
+    source = write_gguf(tmp_path / "model.gguf", "v3", format="q4_k", num_hidden_layers=1, first_k_dense_replace=0)
+    (stored,) = (TESTS / target / "releases").glob("offloaded-*.tar.xz")
+    with tarfile.open(stored) as archive:
+        archive.extractall(filter="data")
+    tokens = TOKENS[:29]  # Rounding changes the next one's experts.
+    with vyrec.load("offloaded") as model:
+        assert (share_of(model).host_layers, share_of(model).stream_from) == ([0], 16)
+        assert_close(in_pieces(model, tokens), reference_logits(source, tokens), QUANTISED_ERROR)
 
 
 def test_held_experts_are_streamed_without_their_file(target, tmp_path):

@@ -114,19 +114,17 @@ def in_whole_blocks(sizes, block):
 
 
 def draw_placement(draw, sizes, is_gpu):
-    """Often a small batch, so that steps fill their buffers up to the guards."""
+    """Its passes. Often a small batch, so that steps fill their buffers up to the guards."""
     options = {"batch": draw.choice([16, 17, 33, 64, 100])} if draw.random() < 0.6 else {}
     last = sizes["num_hidden_layers"] - 1
     if "num_experts_per_tok" in sizes and sizes.get("first_k_dense_replace", 0) <= last and draw.random() < 0.25:
-        options |= {"host": last, "stream_from": draw.choice([0, 2, 9])} if is_gpu else {}
+        options |= {"host": last, "stream_from": draw.choice([0, 2, 9, 20])} if is_gpu else {}
         options |= {"mapped": last} if not is_gpu or draw.random() < 0.3 else {}
         experts = sizes.get("n_routed_experts") or sizes["num_local_experts"]
-        if is_gpu and (hot := draw.sample(range(experts), draw.choice([0, draw.randrange(experts)]))):
+        if is_gpu and (hot := draw.sample(range(experts), draw.randrange(experts) * (draw.random() < 0.7))):
             options["hot"] = ",".join(map(str, hot))
-    placing = f"place-experts{{{' '.join(f'{name}={value}' for name, value in options.items())}}}"
-    return (
-        [placing, f"slice-experts{{most_bytes=1 most_slices={draw.randint(1, 3)}}}"] if "host" in options else [placing]
-    )
+    passes = [f"place-experts{{{' '.join(f'{name}={value}' for name, value in options.items())}}}"]
+    return passes + [f"slice-experts{{most_bytes=1 most_slices={draw.randint(1, 3)}}}"] * ("host" in options)
 
 
 def draw_split(draw, length):
@@ -158,4 +156,6 @@ def draw_case(seed, targets):
     if (own := Random(f"kv_cache {seed}")).random() < 0.3:
         options["kv_cache"] = "q8_0"
         sizes |= in_whole_blocks(sizes, own.choice([1, 4, 16, 64, 64]))
+    if "hot=" in options["passes"][0]:
+        options["expert_cache"] = draw.choice(["fixed", "adaptive"])
     return Case(seed, variant, container, format, sizes, options, tokens, splits, spreads, draw.random() < 0.4)

@@ -13,6 +13,7 @@ from support.emulation import emulate
 from support.guard_pages import guard
 from support.logits import reference_logits
 from vyrec.driver.options import Options
+from vyrec.runtime.gpu import expert_cache
 from vyrec.targets import is_on_device
 from vyrec.tools.check.checker import check
 
@@ -41,6 +42,7 @@ def logits_of(model, case):
 def check_case(case, folder):
     print(replace(case, tokens=len(case.tokens)))
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(expert_cache, "DEVIATIONS", 0)  # Drawn routers choose too evenly to cause a swap.
         if case.draws_schedules:
             draw_schedules(patch, case.seed)
         compare(case, folder)

@@ -44,6 +44,10 @@ class CudaAdapter:
         wgmma = self.sm != HOPPER or self.api.version >= cu.WGMMA_VERSION
         return CudaGpu(sm=self.sm, shared=self.shared, processors=self.processors, wgmma=int(wgmma))
 
+    @property
+    def driver_version(self) -> int:
+        return self.api.version
+
     def check_runs(self, gpu: CudaGpu) -> None:
         own = self.profile
         lacks = {

@@ -52,6 +52,9 @@ class GpuAdapter(Protocol):
     @property
     def largest_buffer(self) -> int: ...
 
+    @property
+    def driver_version(self) -> int: ...
+
     def free_memory(self) -> int: ...
 
 

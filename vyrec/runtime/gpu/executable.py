@@ -147,6 +147,16 @@ class GpuExecutable:
         size = self._entry.page_bytes
         self._cache.copy(source * size, destination * size, size)
 
+    def read_pages(self, pages: Sequence[int], rows: np.ndarray) -> None:
+        """As `TransfersPages` describes."""
+        self._context.check_alive()
+        self._cache.read(pages, rows)
+
+    def write_pages(self, pages: Sequence[int], rows: np.ndarray) -> None:
+        """As `TransfersPages` describes."""
+        self._context.check_alive()
+        self._cache.write(pages, rows)
+
     def run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
         self._context.check_alive()
         if self._lost_files:

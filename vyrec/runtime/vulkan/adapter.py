@@ -52,6 +52,7 @@ class Adapter:
     """In nanoseconds."""
     dedicated: int = 0
     """Bytes of its memory that are surely not the host's."""
+    driver_version: int = 0
 
     @property
     def profile(self) -> Gpu:

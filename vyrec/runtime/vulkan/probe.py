@@ -25,6 +25,7 @@ def probe(api: Api, handle: int, number: int) -> Adapter:
     memory, name = memory_properties(api, handle), basics.deviceName.decode(errors="replace")
     size, kind = memory.memoryHeaps[local_heap(memory)].size, KINDS.get(basics.deviceType, "other")
     adapter = Adapter(handle, number, name, kind, size, lacks=("Vulkan 1.3",), dedicated=dedicated_bytes(memory))
+    adapter = replace(adapter, driver_version=basics.driverVersion)
     return adapter if basics.apiVersion < VERSION else with_abilities(api, adapter, basics.limits)
 
 

@@ -63,6 +63,7 @@ class OtherAdapter:
     name = "another GPU"
     kind = "discrete"
     largest_buffer = sys.maxsize
+    driver_version = 0
 
     def free_memory(self) -> int:
         return self.memory
