@@ -6,7 +6,7 @@ from support.serving import byte_tokenizer
 
 from vyrec.errors import ContextError, InputError
 from vyrec.formats.checkpoint import Checkpoint
-from vyrec.text.prompts import checked_prompt
+from vyrec.text.prompts import Prompt, checked_prompt
 from vyrec.text.tokenizer import load_tokenizer
 
 DEEPSEEK = ["<｜fim▁hole｜>", "<｜fim▁begin｜>", "<｜fim▁end｜>"]
@@ -63,7 +63,7 @@ def test_markers_in_the_code_stay_text():
 def test_any_special_token_ends_the_middle():
     tokens, model = sentence_pieces(["▁<PRE>", "▁<MID>", "▁<SUF>", "▁<EOT>"], kind=1)
     assert {tokens[index] for index in checked_prompt(model, "a", suffix="b").ends} == {*tokens} - {*"▁ab"}
-    assert checked_prompt(model, "a", suffix="") == ([1, 3, 4], True, frozenset())
+    assert checked_prompt(model, "a", suffix="") == Prompt([1, 3, 4], continues=True)
 
 
 @pytest.mark.parametrize(

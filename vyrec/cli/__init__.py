@@ -11,6 +11,7 @@ COMMANDS = {
     "run": "Answer a prompt, or chat.",
     "serve": "Answer OpenAI's chat and completion requests over HTTP.",
     "bench": "Measure the speed of prefill and decode.",
+    "perplexity": "Measure the perplexity on a text, as llama.cpp does.",
     "tune": "Search for faster schedules on this machine.",
     "plan": "Predict a model's size, memory and speed.",
     "routing": "Count how often each expert is chosen on a text.",

@@ -23,7 +23,9 @@ def run_alone(
     If the answer can outgrow the context, `shorten` must then make the request's `history` shorter.
     """
     completion = request.completion
-    if completion.is_complete:
+    if completion.is_complete and request.scores_prompt:
+        yield from until_context_is_full(model, request, progress)
+    elif completion.is_complete:
         yield Update([], finish_reason="length")
     while not completion.is_complete:
         yield from until_context_is_full(model, replace(request), progress)
@@ -38,7 +40,8 @@ def until_context_is_full(
     """A lent sequence never shows more than it would without drafts: it gains a token as each update is read."""
     completion, lent, outcomes = request.completion, request.lent, deque[Update | Exception]()
     if lent is not None:
-        cut_to_prefix(model, lent, (request.history or completion.prompt) + completion.tokens, progress)
+        tokens = (request.history or completion.prompt) + completion.tokens
+        cut_to_prefix(model, lent, tokens[:1] if request.scores_prompt else tokens, progress)
     engine, request.deliver = Engine(model, ALONE, progress=progress), outcomes.append
     engine.submit([request])
     try:

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from vyrec.engine.alone import run_alone
-from vyrec.engine.generation import Generation, checked_sampling, checked_stops
+from vyrec.engine.generation import Generation
+from vyrec.engine.keywords import checked_sampling, checked_stops
 from vyrec.engine.model import EngineModel
 from vyrec.engine.requests import EngineRequest
 from vyrec.errors import ContextError
@@ -51,11 +52,10 @@ class Conversation:
         prompt = self._make_room(question, self._reserve)
         sampler, tokenizer = Sampler(self._sampling, prompt), tokenizer_of(self._model)
         answer = Completion.to(self._model, alone, sampler, self._max_tokens, self._stops, continues=False)
-        new_reader = partial(tokenizer.syntax.reasoning_reader, alone)
-        answer.reader = new_reader(keeps_tags=True)
+        answer.reader = tokenizer.syntax.reasoning_reader(alone, keeps_tags=True)
         request = EngineRequest(answer, history=prompt, lent=self._sequence)
         updates = run_alone(self._model, request, progress, partial(self._shorten, question, answer, prompt))
-        return Generation(updates, prompt, request.counts, new_reader)
+        return Generation(updates, request)
 
     def remember(self, question: Message, answer: Message) -> None:
         self._turns.append((question, answer))

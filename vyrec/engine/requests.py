@@ -58,6 +58,8 @@ class EngineRequest:
     """What the model reads before the completion, if that is not its prompt."""
     lent: Sequence | None = None
     """A sequence to work on, which holds a prefix of what the model reads. It stays the lender's."""
+    reuses_prefix: bool = True
+    """Whether it may take over tokens that others have computed."""
     counts: DraftCounts = field(default_factory=DraftCounts)
     cached_tokens: int = 0
     """Those of the prompt that it did not compute."""
@@ -130,6 +132,8 @@ class EngineRequest:
     @property
     def reusable(self) -> np.ndarray:
         """The first tokens, whose logits it does not need."""
+        if not self.reuses_prefix:
+            return self.wanted[:0]
         return self.wanted[: len(self.prompt_scores) if self.wants_all_logits else -1]
 
     def next_tokens(self, most: int) -> list[int]:

@@ -42,6 +42,10 @@ class AnswerSyntax:
         """It sets only the reasoning apart."""
         return ReplyReader(self.prompt_end(prompt_tokens), keeps_tags=keeps_tags, tags=self.formats.think_tags)
 
+    def call_id(self, index: int) -> str:
+        """A new id for the call that has this place in its answer."""
+        return self.formats.known_calls().new_id(index)
+
     def compiler(self) -> "ConstraintCompiler":
         from vyrec.text.constraints import ConstraintCompiler  # Only constrained answers need llguidance.
 
@@ -120,10 +124,6 @@ class AnswerForm:
         if self._schema is not None:
             enforced[None] = exact_schema(checked_schema(self._schema, place_of(None)), place_of(None), self._strict)
         return enforced
-
-    def call_id(self, index: int) -> str:
-        """A new id for the call that has this place in its answer."""
-        return self._syntax.formats.known_calls().new_id(index)
 
     def reader(self, prompt_tokens: list[int], keeps_tags: bool = False) -> ReplyReader:
         return ReplyReader(

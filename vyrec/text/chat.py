@@ -77,6 +77,8 @@ def checked_chat(
     effort = reasoning_effort if thinking and reasoning_effort != "none" else None
     checked = [checked_message(message, f"messages[{n}]", part_separator) for n, message in enumerate(messages)]
     continues = has_prefix(checked, continue_final_message)
+    if not isinstance(variables, Mapping | None):
+        raise ConfigError(f"variables is {variables!r:.60}, but must be a dict for the chat template.")
     given = plain_data(variables or {}, "variables")
     return Chat(checked, checked_tools(tools), thinking, effort, continues, schema, preserve_thinking, given)
 

@@ -1,5 +1,6 @@
 """A model that also reads and writes text."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,11 @@ from vyrec.runtime.weights import StoredWeights, WeightSource
 if TYPE_CHECKING:
     from vyrec.driver.options import Options
     from vyrec.driver.sources.kinds import Source
+    from vyrec.engine.answers import Answer
     from vyrec.engine.generation import Generation
     from vyrec.speculation.speculator import Speculator
     from vyrec.text.chat import Messages
+    from vyrec.text.prompts import TokenIds
     from vyrec.text.tokenizer import Tokenizer
 
 
@@ -41,12 +44,19 @@ class Model(TokenModel):
         self.checkpoint.check_companions()
         return tokenizer
 
-    def generate(self, prompt: "str | Messages", **options: Any) -> "Generation":
-        """Continue a string or answer a list of messages, piece by piece. The options are in docs/text.md."""
+    def generate(self, prompt: "str | TokenIds | Messages", **options: Any) -> "Generation":
+        """Continue a string or token ids, or answer messages, piece by piece. The options are in docs/python.md."""
         from vyrec.engine.generation import generate
 
         self._check_open()
         return generate(self, prompt, **options)
+
+    def generate_batch(self, prompts: "Iterable[str | TokenIds | Messages]", **options: Any) -> "list[Answer]":
+        """The finished answers to `prompts`, in their order. They share the model's steps, and come and go."""
+        from vyrec.engine.batch import generate_batch
+
+        self._check_open()
+        return generate_batch(self, prompts, **options)
 
     def close(self) -> None:
         super().close()

@@ -1,0 +1,44 @@
+"""`vyrec perplexity`"""
+
+import json
+from dataclasses import asdict, replace
+from functools import cache, partial
+from pathlib import Path
+
+import click
+
+from vyrec.cli.models import leading, loaded
+from vyrec.cli.options import source_and_options, user_path
+from vyrec.driver.options import Options
+from vyrec.errors import ConfigError, InputError
+
+FILE = click.Path(dir_okay=False, path_type=Path, readable=False)
+
+
+@click.command()
+@source_and_options
+@click.option("--file", "text_file", type=FILE, required=True, help="The text, in UTF-8.")
+@click.option("--chunks", "most", type=click.IntRange(1), metavar="N", help="Score only the first N chunks.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+def perplexity(source: str, options: Options, text_file: Path, most: int | None, as_json: bool) -> None:
+    """Measure the perplexity on a text, as llama.cpp does.
+
+    The text is cut into chunks of --context tokens, by default 512, and the second half of each is scored.
+    """
+    from vyrec.driver.terminal import progress_bar
+    from vyrec.formats.files import read_text
+    from vyrec.text.language_model import tokenizer_of
+    from vyrec.tools.perplexity import CONTEXT, LEAST_CONTEXT, chunks_of, measure_perplexity
+
+    if (size := options.context or CONTEXT) < LEAST_CONTEXT:
+        raise ConfigError(f"--context is {size}, which leaves too little to score. Give at least {LEAST_CONTEXT}.")
+    text_file, options = user_path(text_file), replace(options, context=size, speculate="off")
+    with leading(source, options):
+        chunked = cache(partial(chunks_of, text=read_text(text_file, InputError), size=size, place=str(text_file)))
+        with loaded(source, options, trial=chunked) as model:
+            chunks = chunked(tokenizer_of(model))[:most]
+            with progress_bar("scoring", total=len(chunks), unit=" chunks") as bar:
+                found = measure_perplexity(model, chunks, bar.update)
+    basis = f"{found.scored_tokens:,} tokens of {found.chunks:,} chunks of {found.context:,}"
+    line = f"perplexity {found.perplexity:.4f} +/- {found.standard_error:.4f}, on {basis}"
+    click.echo(json.dumps(asdict(found)) if as_json else line)

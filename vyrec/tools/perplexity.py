@@ -1,0 +1,64 @@
+"""Perplexity by the method of llama.cpp's `llama-perplexity`, so that the two programs' figures compare."""
+
+import math
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from vyrec.errors import Error, InputError
+from vyrec.runtime.device import Progress
+from vyrec.text.logprobs import score
+from vyrec.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from vyrec.driver.loading.model import Model
+
+CONTEXT = 512
+LEAST_CONTEXT = 8
+ROWS = 128
+"""Of logits at a time. A row may take a megabyte."""
+
+
+@dataclass(frozen=True)
+class Perplexity:
+    perplexity: float
+    standard_error: float
+    chunks: int
+    context: int
+    scored_tokens: int
+
+
+def chunks_of(tokenizer: Tokenizer, text: str, size: int, place: str) -> list[list[int]]:
+    """A BOS takes the place of each one's first token. What is left after the last whole one is dropped."""
+    bos = [] if tokenizer.automatic_bos is None else [tokenizer.automatic_bos]
+    tokens = bos + tokenizer.encode_text(text.replace("\r\n", "\n").removesuffix("\n"))
+    if len(tokens) < size:
+        raise InputError(
+            f"{place} has {len(tokens):,} tokens, but a chunk is {size:,}. Give more, or a smaller --context."
+        )
+    return [bos + tokens[start + len(bos) : start + size] for start in range(0, len(tokens) - size + 1, size)]
+
+
+def measure_perplexity(model: "Model", chunks: list[list[int]], progress: Progress) -> Perplexity:
+    losses: list[float] = []
+    for chunk in chunks:
+        losses += losses_in(model, chunk)
+        progress(1)
+    if not (mean := float(np.mean(losses))) < math.log(np.finfo(float).max):
+        raise Error(f"The mean loss is {mean}, so there is no perplexity. The model's weights may be damaged.")
+    error = float(np.std(losses, ddof=1)) / math.sqrt(len(losses))
+    return Perplexity(math.exp(mean), math.exp(mean) * error, len(chunks), len(chunks[0]), len(losses))
+
+
+def losses_in(model: "Model", chunk: list[int]) -> Iterator[float]:
+    """The first half is only context, so that every token that counts has some."""
+    half = len(chunk) // 2
+    with closing(model.sequence()) as sequence:
+        sequence.feed(chunk[:half])
+        for start in range(half, len(chunk) - 1, ROWS):
+            tokens = chunk[start : start + ROWS + 1]
+            for logits, token in zip(sequence.feed(tokens[:-1], all_logits=True), tokens[1:], strict=True):
+                yield -score(logits, token, 0).logprob
