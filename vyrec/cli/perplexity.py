@@ -34,9 +34,11 @@ def perplexity(source: str, options: Options, text_file: Path, most: int | None,
         raise ConfigError(f"--context is {size}, which leaves too little to score. Give at least {LEAST_CONTEXT}.")
     text_file, options = user_path(text_file), replace(options, context=size, speculate="off")
     with leading(source, options):
-        chunked = cache(partial(chunks_of, text=read_text(text_file, InputError), size=size, place=str(text_file)))
+        is_empty = text_file.is_file() and not text_file.stat().st_size
+        text = "" if is_empty else read_text(text_file, InputError)
+        chunked = cache(partial(chunks_of, text=text, size=size, most=most, place=str(text_file)))
         with loaded(source, options, trial=chunked) as model:
-            chunks = chunked(tokenizer_of(model))[:most]
+            chunks = chunked(tokenizer_of(model))
             with progress_bar("scoring", total=len(chunks), unit=" chunks") as bar:
                 found = measure_perplexity(model, chunks, bar.update)
     basis = f"{found.scored_tokens:,} tokens of {found.chunks:,} chunks of {found.context:,}"

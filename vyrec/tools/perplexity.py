@@ -1,9 +1,11 @@
 """Perplexity by the method of llama.cpp's `llama-perplexity`, so that the two programs' figures compare."""
 
 import math
+import re
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -20,6 +22,9 @@ CONTEXT = 512
 LEAST_CONTEXT = 8
 ROWS = 128
 """Of logits at a time. A row may take a megabyte."""
+SLICE = 1 << 18
+WORD_START = re.compile(r"(?<=\w)(?= [^\W\d])|(?<=\S\n)(?=\w)")
+"""No token spans it."""
 
 
 @dataclass(frozen=True)
@@ -31,15 +36,23 @@ class Perplexity:
     scored_tokens: int
 
 
-def chunks_of(tokenizer: Tokenizer, text: str, size: int, place: str) -> list[list[int]]:
+def chunks_of(tokenizer: Tokenizer, text: str, size: int, most: int | None, place: str) -> list[list[int]]:
     """A BOS takes the place of each one's first token. What is left after the last whole one is dropped."""
     bos = [] if tokenizer.automatic_bos is None else [tokenizer.automatic_bos]
-    tokens = bos + tokenizer.encode_text(text.replace("\r\n", "\n").removesuffix("\n"))
+    tokens = list(islice(chain(bos, tokens_of(tokenizer, text)), most and most * size))
     if len(tokens) < size:
-        raise InputError(
-            f"{place} has {len(tokens):,} tokens, but a chunk is {size:,}. Give more, or a smaller --context."
-        )
+        cure = "Give a longer text, or a smaller --context."
+        raise InputError(f"{place} has {len(tokens):,} tokens, but a chunk takes {size:,}. {cure}")
     return [bos + tokens[start + len(bos) : start + size] for start in range(0, len(tokens) - size + 1, size)]
+
+
+def tokens_of(tokenizer: Tokenizer, text: str) -> Iterator[int]:
+    """A slice at a time, since encoding takes hundreds of times a text's size in memory."""
+    text, start = text.replace("\r\n", "\n").removesuffix("\n"), 0
+    while start < len(text):
+        end = found.start() if (found := WORD_START.search(text, start + SLICE)) else len(text)
+        yield from tokenizer.encode_text(text[start:end], begins=not start)
+        start = end
 
 
 def measure_perplexity(model: "Model", chunks: list[list[int]], progress: Progress) -> Perplexity:
