@@ -83,9 +83,9 @@ def drawn_batch(model, seed, lengths, tokens):
     ]
 
 
-def served(model, requests, arrivals=(), **limits):
+def served(model, requests, arrivals=(), disk=None, **limits):
     """The updates of each request. One arrives after each of so many steps, and the others are there at the start."""
-    engine, updates = Engine(model, Limits(**{"parallel": 8, "kept_tokens": 4096} | limits)), []
+    engine, updates = Engine(model, Limits(**{"parallel": 8, "kept_tokens": 4096} | limits), disk=disk), []
     for each in requests:
         updates.append(own := [])
         each.deliver = own.append

@@ -66,7 +66,7 @@ def test_a_config_file_names_its_draft_beside_itself(tiny, tmp_path):
 
 def test_the_smaller_model_is_closed_with_the_model(tiny):
     with vyrec.load(tiny, draft=tiny) as model:
-        smaller = model.speculator.drafters[-1]._model
+        smaller = model.speculator.drafters[-1].model
     with pytest.raises(vyrec.InputError, match="closed"):
         smaller.sequence()
 
@@ -75,7 +75,7 @@ def test_the_smaller_model_and_its_kv_cache_stay_within_the_budget(tiny, model):
     step = step_of(model.manifest)
     budget = 2 * (model.device.memory_for(step) + 3 * step.page_bytes)
     with vyrec.load(tiny, draft=tiny, memory=budget) as both:
-        smaller = both.speculator.drafters[-1]._model
+        smaller = both.speculator.drafters[-1].model
         assert both.context == smaller.context == 3 * step.page_positions
         (full := smaller.sequence()).feed([1] * smaller.context)
         with pytest.raises(vyrec.ContextError, match="KV cache is full"):

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from threading import Condition
 
+from vyrec.engine.disk_reads import DiskReads
 from vyrec.engine.feeds import Chunks, Feed
 from vyrec.engine.model import EngineModel
 from vyrec.engine.observer import Observer
@@ -12,7 +13,8 @@ from vyrec.engine.prefix_cache import PrefixCache, last_branch, longest_match
 from vyrec.engine.requests import EngineRequest, Update
 from vyrec.errors import ContextError, Error
 from vyrec.runtime.device import Progress
-from vyrec.runtime.sequence import shared_length
+from vyrec.runtime.disk_cache.prefixes import DiskCache
+from vyrec.runtime.sequence import Sequence, shared_length
 
 WORTH_WAITING = 16
 """A request sits out a step in which another computes this many of its next tokens."""
@@ -43,11 +45,18 @@ class Engine:
     """
 
     def __init__(
-        self, model: EngineModel, limits: Limits, observer: Observer | None = None, progress: Progress | None = None
+        self,
+        model: EngineModel,
+        limits: Limits,
+        observer: Observer | None = None,
+        progress: Progress | None = None,
+        disk: DiskCache | None = None,
     ) -> None:
         """`progress` counts the tokens of the steps that only prefill."""
         self._model, self._limits, self._observer, self._progress = model, limits, observer or Observer(), progress
         self.prefix_cache = PrefixCache(limits.kept_tokens)
+        self._disk, self._keeps = disk, bool(disk or limits.kept_tokens)
+        self._disk_reads = DiskReads(disk, model.speculator, self._free_some) if disk else None
         self.changed = Condition()
         """It guards the queue, and tells of new requests."""
         self.waiting = deque[EngineRequest]()
@@ -87,7 +96,7 @@ class Engine:
         """An `Error` ends the requests that are to blame for it. After any other exception, abandon or fail all."""
         try:
             for chunks in self._next_chunks():
-                (feed := Feed(self._model, chunks)).add_drafts(self.prefix_cache.forget_oldest)
+                (feed := Feed(self._model, chunks)).add_drafts(self._free_some)
                 self._start(feed)
                 while len(self._started) >= self._depth:
                     self._finish(self._started.popleft())
@@ -132,7 +141,7 @@ class Engine:
                 prefilling.append(request)
             elif len(chunks) < share:
                 chunks[request] = request.tokens[-1:]
-        if not prefilling:
+        if not prefilling or not all(map(self._has_read_disk, prefilling)):
             return [chunks] if chunks else []
         groups: dict[bool, Chunks] = {}
         for request, tokens in (chunks | self._prefill_chunks(prefilling)).items():
@@ -156,6 +165,14 @@ class Engine:
                 counts[request] = min(request.to_next_stop, counts.get(request, 0) + left)
         return {request: request.next_tokens(count) for request, count in counts.items()}
 
+    def _has_read_disk(self, request: EngineRequest) -> bool:
+        """Reading takes the place of a step's prefill chunk. It is only for what memory lacks."""
+        if not self._disk_reads:
+            return True
+        if not request.searches:
+            self._reuse(request)
+        return self._disk_reads.advance(request)
+
     def _reuse(self, request: EngineRequest) -> None:
         """Jump ahead if any sequence, cached or running, holds more of the prompt."""
         prefixes = [*self.prefix_cache, *(other.prefix for other in self.running if other is not request)]
@@ -164,8 +181,8 @@ class Engine:
             length = speculator.resumable(prefix.sequence, request.tokens, length)
         if prefix and length > len(request.sequence) and request.lent is None:
             request.adopt(prefix.sequence.fork(length), self._model.speculator)
-        branch = last_branch(prefixes, request.reusable)
-        if self._limits.kept_tokens and branch >= len(request.sequence) + WORTH_A_CHECKPOINT:
+        branch = max(last_branch(prefixes, request.reusable), request.known_on_disk)
+        if self._keeps and branch >= len(request.sequence) + WORTH_A_CHECKPOINT:
             request.branch = branch
 
     def _start(self, feed: Feed) -> None:
@@ -217,8 +234,8 @@ class Engine:
     def _report(self, request: EngineRequest, updates: list[Update], drafted: int, is_new: bool) -> None:
         is_first = is_new and bool(updates)
         # The next turn may part from this one where the completion begins, and a window will have moved on by then.
-        if self._limits.kept_tokens and (is_first or len(request.sequence) == request.branch):
-            self.prefix_cache.keep(request.sequence.fork())
+        if self._keeps and (is_first or len(request.sequence) == request.branch):
+            self._keep(request.sequence.fork())
         if not updates:
             return
         if is_first:
@@ -229,9 +246,18 @@ class Engine:
         for update in updates:
             request.deliver(update)
 
+    def _keep(self, sequence: Sequence) -> None:
+        if self._disk:
+            self._disk.save(sequence)
+        self.prefix_cache.keep(sequence)
+
+    def _free_some(self) -> bool:
+        """Of the KV cache that no request holds. False if there is none."""
+        return self.prefix_cache.forget_oldest() or bool(self._disk and self._disk.give_up_oldest())
+
     def _make_room(self, error: ContextError) -> None:
         """The youngest request is preempted, and prefills its prompt and completion again later."""
-        if self.prefix_cache.forget_oldest():
+        if self._free_some():
             return
         if len(self.running) == 1:
             self._fail(self.running[0], CacheFull(str(error)))
@@ -246,7 +272,7 @@ class Engine:
         self._observer.preempted()
 
     def _end(self, request: EngineRequest, reason: str) -> None:
-        request.release(None if reason == "error" else self.prefix_cache.keep)
+        request.release(None if reason == "error" else self._keep)
         self.running.remove(request)
         self._is_cache_full = False
         self._observer.ended(reason)

@@ -10,6 +10,7 @@ import numpy as np
 
 from vyrec.engine.prefix_cache import Prefix
 from vyrec.runtime.candidates import Candidates
+from vyrec.runtime.disk_cache.restoration import Restoration
 from vyrec.runtime.model import Fed
 from vyrec.runtime.sequence import Sequence
 from vyrec.speculation.matching import count_appeared
@@ -63,6 +64,8 @@ class EngineRequest:
     counts: DraftCounts = field(default_factory=DraftCounts)
     cached_tokens: int = 0
     """Those of the prompt that it did not compute."""
+    restored_tokens: int = 0
+    """Those of them that came from disk."""
     prompt_scores: list[Score] = field(default_factory=list)
     """From the prompt's second token on."""
     arrived: float = field(default_factory=monotonic)
@@ -70,6 +73,11 @@ class EngineRequest:
     is_prefilled: bool = False
     branch: int = 0
     """Where its prompt parts from another that has no state checkpoint there. The prefix cache gets one from it."""
+    searches: int = 0
+    """Of the disk cache, since it started."""
+    known_on_disk: int = 0
+    """Where its prompt parts from those on disk."""
+    restoration: Restoration | None = None
     speculation: Speculation | None = None
     sequence: Sequence = field(init=False)
     tokens: list[int] = field(init=False)
@@ -80,7 +88,7 @@ class EngineRequest:
     def start(self, sequence: Sequence, speculator: Speculator | None) -> None:
         """A request that had to give up its KV cache starts again, with its completion so far."""
         self.tokens = (self.history or self.completion.prompt) + self.completion.tokens
-        self.wanted = np.array(self.tokens, np.uint32)
+        self.wanted, self.searches = np.array(self.tokens, np.uint32), 0
         self._work_on(sequence, speculator)
 
     def adopt(self, fork: Sequence, speculator: Speculator | None) -> None:
@@ -93,6 +101,9 @@ class EngineRequest:
         """Its own sequence is closed, unless `keep` takes it over. The garbage collector may call this."""
         if self.speculation:
             self.speculation.end()
+        if self.restoration:
+            self.restoration.sequence.close()
+            self.restoration = None
         if self.sequence is self.lent:
             return
         if keep:

@@ -53,6 +53,14 @@ class Pipeline(Executable, Protocol):
         """It has read the inputs when it returns. What it returns waits for the outputs."""
 
 
+class TransfersPages(Protocol):
+    """An executable whose KV cache all lies in this process. `rows` has a row of bytes for each of the `pages`."""
+
+    def read_pages(self, pages: Sequence[int], rows: np.ndarray) -> None: ...
+
+    def write_pages(self, pages: Sequence[int], rows: np.ndarray) -> None: ...
+
+
 @runtime_checkable
 class KeepsOutputs(Protocol):
     """An executable with memory of its own, where the outputs of a run stay until the next."""

@@ -87,6 +87,18 @@ class HybridCache:
         if self._skipped and other._skipped:
             self._skipped.share(other._skipped, length)
 
+    def start_at(self, length: int, first_result: int) -> None:
+        """Give an empty one room for what `length` reads. Those rows are right for tokens from `first_result` on."""
+        self.windows.start_at(length)
+        if self.states and length:
+            self.states.start_at(length)
+        if self._skipped and first_result:
+            self._skipped.start_before(first_result)
+
+    def first_reader_of(self, positions: range) -> int:
+        """The first token for which their rows are right in all layers, or 0 if none were skipped."""
+        return self._skipped.first_reader_of(positions) if self._skipped else 0
+
     def rewind(self, length: int) -> None:
         length = self._checkpoint(length)
         for part in (self.windows, self.states, self._skipped):
@@ -112,7 +124,7 @@ class HybridCaches:
             (
                 program,
                 [SlotPool(sliding, pages, program.page_positions) for sliding in program.sliding_caches],
-                StatePool(pages, program.state_pages) if program.state_pages else None,
+                StatePool(pages, program.state_pages, in_place=not program.may_rerun) if program.state_pages else None,
             )
             for program in programs
             if (program.sliding_caches or program.state_pages) and not program.shares_windows

@@ -53,7 +53,7 @@ class TokenModel:
         loaded: tuple[Executable, Budget] | None = None,
     ) -> None:
         """`loaded` is a step that is ready to run, as that of several ranks is."""
-        self.manifest, self.device, self.threads = artifact.manifest, device, device.threads
+        self.manifest, self.code, self.device, self.threads = artifact.manifest, artifact.code, device, device.threads
         entry = step_of(self.manifest)
         budget = loaded[1] if loaded else plan_budget(entry, device, context, self.manifest.context)
         self._executable = loaded[0] if loaded else device.load(artifact, entry.name, weights, progress)

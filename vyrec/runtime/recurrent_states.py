@@ -25,8 +25,8 @@ class StatePool:
     A table that comes back stays whole until the KV cache is full, so a round of drafts handles no single pages.
     """
 
-    def __init__(self, pages: PagePool, count: int) -> None:
-        self._pages, self.count = pages, count
+    def __init__(self, pages: PagePool, count: int, in_place: bool) -> None:
+        self._pages, self.count, self.in_place = pages, count, in_place
         self._free: list[Table] = []
         self._holders = RefCounts()
         """By a table's first page."""
@@ -69,7 +69,7 @@ class RecurrentStates:
 
     def __init__(self, pool: StatePool) -> None:
         self._pool, self._interval = pool, state_interval(pool.count)
-        self._tables: dict[int, Table] = {}
+        self.tables: dict[int, Table] = {}
         self._prompt = self._expected = 0
         self._overwritten: int | None = None
         self._drafts = range(0)
@@ -77,7 +77,7 @@ class RecurrentStates:
 
     def latest(self, length: int) -> int:
         """The most tokens, up to `length`, after which it has the state."""
-        return max((position for position in self._tables if position <= length), default=0)
+        return max((position for position in self.tables if position <= length), default=0)
 
     def reserve(self, count: int) -> int:
         """Set aside up to so many states for drafts. Half of the room stays for other sequences' tokens."""
@@ -99,8 +99,9 @@ class RecurrentStates:
 
     def advance(self, start: int, count: int) -> tuple[Table, dict[int, Table]]:
         """The source of a segment, and its targets by position."""
-        end, source = start + count, self._tables.get(start)
-        if count == 1 and source and not self._keeps(start, end) and not self._pool.is_shared(source):
+        end, source = start + count, self.tables.get(start)
+        may_overwrite = count == 1 and self._pool.in_place and not self._keeps(start, end)
+        if may_overwrite and source and not self._pool.is_shared(source):
             self._overwritten = start
             return source, {end: source}
         self._drop(lambda position: position != start and not self._keeps(position, end))
@@ -108,13 +109,13 @@ class RecurrentStates:
         wanted = (*multiples, self._prompt, *self._drafts)
         inside = {at for at in wanted if start < at < end and self._keeps(at, self._expected)}
         for position in (*inside, end):
-            self._tables[position] = table = self._reserved.pop() if self._reserved else self._pool.take()
-        return source or table, {position: self._tables[position] for position in (*inside, end)}
+            self.tables[position] = table = self._reserved.pop() if self._reserved else self._pool.take()
+        return source or table, {position: self.tables[position] for position in (*inside, end)}
 
     def begin(self) -> None:
         """The step is about to run, so from now on a failure loses a state that it changes in place."""
         if self._overwritten is not None:
-            self._tables[self._overwritten + 1] = self._tables.pop(self._overwritten)
+            self.tables[self._overwritten + 1] = self.tables.pop(self._overwritten)
             self._overwritten = None
 
     def sweep(self, length: int) -> None:
@@ -123,9 +124,12 @@ class RecurrentStates:
     def share(self, other: "RecurrentStates", length: int) -> None:
         """Whichever of the two goes on first writes to pages of its own."""
         self._prompt = min(other._prompt, length)
-        for position, table in other._tables.items():
+        for position, table in other.tables.items():
             if position == length or (position < length and self._keeps(position, length)):
-                self._tables[position] = self._pool.share(table)
+                self.tables[position] = self._pool.share(table)
+
+    def start_at(self, length: int) -> None:
+        self._prompt, self.tables[length] = length, self._pool.take()
 
     def rewind(self, length: int) -> None:
         self._prompt, self._overwritten = min(self._prompt, length), None
@@ -138,5 +142,5 @@ class RecurrentStates:
         return is_recent or position == self._prompt or position % self._interval == 0 or position in drafts
 
     def _drop(self, is_unwanted: Callable[[int], bool]) -> None:
-        for position in list(filter(is_unwanted, self._tables)):
-            self._pool.give_back(self._tables.pop(position))
+        for position in list(filter(is_unwanted, self.tables)):
+            self._pool.give_back(self.tables.pop(position))

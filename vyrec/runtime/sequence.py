@@ -2,15 +2,16 @@
 
 import weakref
 from array import array
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from numbers import Integral
 from threading import RLock
-from typing import Any, Protocol, Self, overload
+from typing import Any, Protocol, Self, cast, overload
 
 import numpy as np
 
 from vyrec.errors import InputError
-from vyrec.runtime.device import Progress
+from vyrec.runtime.device import Executable, Progress, TransfersPages
 from vyrec.runtime.hybrid_cache import HybridCache, HybridCaches
 from vyrec.runtime.manifest import STEP
 from vyrec.runtime.pages import PagePool
@@ -22,6 +23,7 @@ class Owner(Protocol):
     """The model, as its sequences use it."""
 
     _lock: RLock
+    _executable: Executable
     _feeding: "Collection[Sequence]"
     _pages: PagePool
     _new_hybrids: HybridCaches
@@ -212,6 +214,33 @@ class Sequence:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _blank(self, kept: int, tokens: list[int], lengths: Mapping[str, int], first_result: int) -> "Sequence":
+        """A new sequence of `tokens` that shares this one's first `kept`. The caller writes the rest of its KV cache.
+
+        Each program goes on from its place in `lengths`, and has room for just the windows and the state of that.
+        """
+        with self._model._lock:
+            blank, pages = Sequence(self._model), self._model._pages
+            try:
+                blank._tokens += tokens
+                blank._table += pages.share(self._table, kept)
+                pages.extend(blank._table, len(tokens))
+                blank._reached = {program: length for program, length in lengths.items() if program != STEP}
+                for program, hybrid in blank._hybrids.items():
+                    hybrid.start_at(lengths[program], first_result)
+            except BaseException:
+                blank.close()
+                raise
+            return blank
+
+    @contextmanager
+    def _in_turn(self) -> Iterator[TransfersPages]:
+        """The model's pages, between two feeds. Another thread may have closed the sequence since its last turn."""
+        with self._model._lock:
+            self._model._check_idle()
+            self._check_open()
+            yield cast(TransfersPages, self._model._executable)
 
     def _checked_length(self, length: int, action: str) -> int:
         self._model._check_idle()

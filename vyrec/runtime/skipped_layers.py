@@ -30,6 +30,12 @@ class SkippedLayers:
         """The first token that gets a right result, if the sequence goes on from `length`."""
         return next((gap.end for gap in self._gaps if gap.start < length < gap.end), length)
 
+    def first_reader_of(self, positions: range) -> int:
+        return max((end for start, end in self._gaps if start < positions.stop and positions.start < end), default=0)
+
+    def start_before(self, first_result: int) -> None:
+        self._gaps = [Gap(0, first_result)]
+
     def restart_for(self, length: int, wanted: int) -> int:
         """The latest point up to `length` from which the token at `wanted` gets a right result."""
         if (end := self.first_result(length)) <= wanted:

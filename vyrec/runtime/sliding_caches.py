@@ -9,6 +9,8 @@ from array import array
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
 from vyrec.runtime.abi import CHECKPOINT_INTERVAL, SlidingCache
 from vyrec.runtime.pages import PagePool, RefCounts
 
@@ -69,6 +71,19 @@ class SlidingSlots:
                 slots.append(pool.take())
         self.length = length
 
+    def start_at(self, length: int) -> None:
+        """Take slots for only those rows that the token at `length` reads. It then has no earlier state checkpoint."""
+        for pool, slots in zip(self._pools, self.slots, strict=True):
+            slots += array("I", [GONE]) * pool.sliding.first_read(length)
+        self.extend(length)
+        self._swept = max(length - SLACK, 0)
+
+    def kept(self, number: int) -> list[range]:
+        """The positions that still have their rows in that cache."""
+        is_kept = np.array(self.slots[number]) != GONE
+        edges = np.flatnonzero(np.diff(is_kept, prepend=False, append=False)).tolist()
+        return list(map(range, edges[::2], edges[1::2]))
+
     def share(self, other: "SlidingSlots", length: int) -> None:
         """Start from the slots of `other`. Nobody writes to them again, so they need no copies."""
         self.length = other.resumable(length)
@@ -105,12 +120,11 @@ class SlidingSlots:
         self._swept = earliest
 
     def resumable(self, length: int) -> int:
-        """`length` if its rows are there, and otherwise the state checkpoint before it."""
+        """`length` if its rows are there, and otherwise the latest state checkpoint before it that has them."""
         length = min(length, self.length)
-        pairs = zip((pool.sliding for pool in self._pools), self.slots, strict=True)
-        for sliding, slots in sorted(pairs, key=lambda pair: pair[0].interval):  # Each interval divides the later ones.
-            if GONE in slots[sliding.first_read(length) : length]:
-                length -= length % sliding.interval
+        pairs = list(zip((pool.sliding for pool in self._pools), self.slots, strict=True))
+        while lacking := [each.interval for each, slots in pairs if GONE in slots[each.first_read(length) : length]]:
+            length -= (length - 1) % min(lacking) + 1  # Each interval divides the longer ones.
         return length
 
     def rewind(self, length: int) -> None:

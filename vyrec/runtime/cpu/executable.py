@@ -95,6 +95,16 @@ class CpuExecutable:
         size = self.entry.page_bytes
         self._cache.copy(source * size, destination * size, size)
 
+    def read_pages(self, pages: Sequence[int], rows: np.ndarray) -> None:
+        """As `TransfersPages` describes."""
+        for page, row in zip(pages, rows, strict=True):
+            row[:] = self._cache.bytes[page * len(row) :][: len(row)]
+
+    def write_pages(self, pages: Sequence[int], rows: np.ndarray) -> None:
+        """As `TransfersPages` describes."""
+        for page, row in zip(pages, rows, strict=True):
+            self._cache.bytes[page * len(row) :][: len(row)] = row
+
     def run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
         if self.failure:
             raise LostFile(str(self.failure))

@@ -58,8 +58,13 @@ class GrowingMemory:
         self._mapping = reserve(HUGE_PAGE)
 
     @property
+    def bytes(self) -> np.ndarray:
+        """It cannot grow while this view lives."""
+        return np.frombuffer(self._mapping, np.uint8)
+
+    @property
     def address(self) -> int:
-        return address_of(np.frombuffer(self._mapping, np.uint8))
+        return address_of(self.bytes)
 
     def copy(self, source: int, destination: int, size: int) -> None:
         self._mapping.move(destination, source, size)

@@ -3,7 +3,7 @@
 from vyrec.runtime.manifest.buffers import ARRAY_FORMATS, Buffer
 from vyrec.runtime.manifest.costs import Arithmetic, Cost, Dispatch, KvRead, WeightUse
 from vyrec.runtime.manifest.launches import Allocation, Condition, Kernel, Launch, Operand, Region
-from vyrec.runtime.manifest.programs import STEP, Entry, Manifest
+from vyrec.runtime.manifest.programs import STEP, Entry, Manifest, WindowLayout
 from vyrec.runtime.manifest.weights import Constant, Weight
 
 __all__ = [
@@ -25,4 +25,5 @@ __all__ = [
     "Allocation",
     "Weight",
     "WeightUse",
+    "WindowLayout",
 ]

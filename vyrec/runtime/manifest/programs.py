@@ -25,6 +25,16 @@ class Hybrid(NamedTuple):
     tokens: int
 
 
+class WindowLayout(NamedTuple):
+    """Where one layer keeps its rows in a page of that sliding-window cache. The rows of a head adjoin."""
+
+    sliding: str
+    offset: int
+    heads: int
+    head_bytes: int
+    row_bytes: int
+
+
 class Entry(Record):
     """One `exec.program`."""
 
@@ -45,6 +55,8 @@ class Entry(Record):
     page_bytes: int
     """0 for a program without a KV cache."""
     sliding_caches: tuple[SlidingCache, ...] = ()
+    window_layouts: tuple[WindowLayout, ...] = ()
+    """Older artifacts lack them."""
     only_windows: bool = False
     """Whether the module has no other caches. Its block tables then need no pages behind them."""
     state_pages: int = 0

@@ -1,6 +1,6 @@
 """Reads the manifest off a lowered module."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
 from xdsl.dialects.builtin import ModuleOp
@@ -24,7 +24,7 @@ from vyrec.passes.exec.pages import has_only_windows
 from vyrec.passes.exec.sharing import held_by
 from vyrec.passes.target import target_of
 from vyrec.runtime.abi import REMAINING
-from vyrec.runtime.manifest import Buffer, Constant, Entry, Manifest
+from vyrec.runtime.manifest import Buffer, Constant, Entry, Manifest, WindowLayout
 
 
 def build_manifest(module: ModuleOp, binaries: Mapping[str, bytes] | None = None) -> Manifest:
@@ -84,11 +84,19 @@ def describe_program(
         page_positions=nn.PAGE,
         page_bytes=max(pages, default=0),
         sliding_caches=program.sliding_caches.data,
+        window_layouts=tuple(describe_windows(program)),
         state_pages=program.state_pages.data,
         warm_up=program.largest.get(REMAINING, 1) - 1,
         launches=launches,
         scratch=() if target_of(cast(ModuleOp, program.parent_op())).is_host else describe_scratch(program),
     )
+
+
+def describe_windows(program: exec.ProgramOp) -> Iterator[WindowLayout]:
+    for op in program.body.block.ops:
+        if isinstance(op, exec.CacheOp) and op.sliding is not None:
+            layout = layout_of(op.result)
+            yield WindowLayout(op.sliding.data, offset_of(op), int(layout.shape[1]), *layout.byte_strides({})[1:3])
 
 
 def describe_buffers(program: nn.ProgramLike, types: list[nn.Tensor]) -> tuple[Buffer, ...]:

@@ -1,0 +1,1 @@
+"""Keeps prefixes on disk, so that they outlast a process."""
