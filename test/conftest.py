@@ -3,6 +3,7 @@ from functools import lru_cache
 
 import pytest
 from click.testing import CliRunner
+from support.server_log import logged  # noqa: F401 (a fixture)
 from support.targets import target  # noqa: F401 (a fixture)
 from support.tiny_runs import write_tiny
 

@@ -9,18 +9,19 @@ from openai import BadRequestError
 from openai.types import Completion, completion_create_params
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.chat import completion_create_params as chat_create_params
+from support.apis import ignored_fields
 from support.chat_tokenizers import CALLERS, ENCODER, chat_tokenizer
 from support.serving import CHAT, TEXT, ScriptedModel, asking, byte_tokenizer, serving
 from unit.test_server_replies import MARKERS, SCHEMA, SCRIPTS, TOOLS
 
 from vyrec.errors import CheckpointError, InputError
 from vyrec.server.bodies import ChatBody, CompletionBody
-from vyrec.server.chat import chat_choices
+from vyrec.server.chat_completions import chat_choices
 from vyrec.server.completions import completion_choices
 from vyrec.server.failures import Refusal
 
 CASES = 10
-REFUSED = {"audio", "moderation", "web_search_options", "functions", "function_call"}
+HINTS = {"store", "service_tier", "verbosity", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"}
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +38,8 @@ def allowing(mode, *names):
 @pytest.mark.parametrize(
     ("body", "theirs"), [(ChatBody, chat_create_params), (CompletionBody, completion_create_params)]
 )
-def test_every_field_is_taken_or_known_to_be_refused(body, theirs):
-    assert theirs.CompletionCreateParamsStreaming.__annotations__.keys() - body.model_fields.keys() <= REFUSED
+def test_every_field_is_taken_or_refused_or_a_known_hint(body, theirs):
+    assert ignored_fields(body, theirs.CompletionCreateParamsStreaming) <= HINTS
 
 
 def test_replies_have_openais_types(served):
@@ -130,7 +131,7 @@ def test_a_damaged_body_is_taken_or_gets_400(tmp_path, family):
         try:
             assert prepare(model, kind.parsed(damaged(body, chance)))
         except Refusal as refusal:
-            assert refusal.response().status_code == 400
+            assert refusal.status == 400
             refused += 1
     assert 0 < refused < 4 * CASES
 

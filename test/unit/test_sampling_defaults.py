@@ -12,7 +12,7 @@ from vyrec.engine import generation
 from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.server.bodies import ChatBody, CompletionBody
-from vyrec.server.chat import chat_choices
+from vyrec.server.chat_completions import chat_choices
 from vyrec.server.completions import completion_choices
 from vyrec.text.sampling import Sampler, Sampling
 from vyrec.text.sampling_defaults import read_sampling_defaults

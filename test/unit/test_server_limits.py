@@ -27,7 +27,8 @@ def saying(script):
 def post(body, length=None):
     content = json.dumps(body).encode()
     return (
-        b"POST /v1/completions HTTP/1.1\r\nHost: a\r\nContent-Length: %d\r\n\r\n" % (length or len(content)) + content
+        b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % (length or len(content))
+        + content
     )
 
 

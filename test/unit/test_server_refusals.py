@@ -53,7 +53,6 @@ CHAT_FAULTS = [
     ({"temperature": NAN}, "temperature", "nan"),
     ({"temperature": 10**400}, "temperature", "1000"),
     ({"top_p": float("inf")}, "top_p", "inf"),
-    ({"temprature": 1}, "temprature", "Did you mean temperature?"),
     ({"audio": {"voice": "a"}}, "audio", "not supported"),
     ({"functions": [{"name": "add"}]}, "functions", "not supported"),
     ({"modalities": ["audio"]}, "modalities[0]", "'text'"),
@@ -61,7 +60,6 @@ CHAT_FAULTS = [
     ({"max_tokens": True}, "max_tokens", "integer"),
     ({"n": 10**30}, "n", "128"),
     ({"stop": ""}, "stop[0]", "at least 1"),
-    ({"stream_options": {"usage": True}}, "stream_options.usage", "not supported"),
     ({"top_logprobs": 2}, "top_logprobs", "needs logprobs"),
     ({"logit_bias": {"261": 1}}, "logit_bias", "ids end at 260"),
     ({"logit_bias": {"-1": 1}}, "logit_bias.-1", "'-1'"),
@@ -89,7 +87,8 @@ TEXT_FAULTS = [
     ({"prompt": [1] * 4097}, "prompt", "4,097 tokens"),
     ({"prompt": ["a"] * 65, "n": 2}, "prompt", "130 choices"),
     ({"best_of": 3}, "best_of", "not supported"),
-    ({"suffix": "end"}, "suffix", "'end'"),
+    ({"suffix": "end"}, "suffix", "fill-in-the-middle"),
+    ({"suffix": "end", "echo": True}, "echo", "cannot go with suffix"),
     ({"logprobs": 21}, "logprobs", "20"),
 ]
 

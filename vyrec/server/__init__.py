@@ -1,1 +1,1 @@
-"""An OpenAI-compatible server. `engine` does continuous batching; the rest speaks HTTP."""
+"""A server for OpenAI's and Anthropic's APIs. `engine` does continuous batching; the rest speaks HTTP."""

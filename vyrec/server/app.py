@@ -1,64 +1,94 @@
-"""The routes."""
+"""The routes, and what a request passes before them."""
 
-import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
+from functools import partial
 from http import HTTPStatus
 from typing import TypeVar
 
 from prometheus_client.exposition import choose_encoder
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
+from starlette.types import ASGIApp
 
 from vyrec.server.allowances import Allowances
 from vyrec.server.bodies import Body, ChatBody, CompletionBody
-from vyrec.server.chat import chat_choices
-from vyrec.server.choices import Choice
+from vyrec.server.chat_completions import chat_choices
+from vyrec.server.choices import Choice, ChoicesWriter
 from vyrec.server.completions import completion_choices
 from vyrec.server.connections import PATIENCE_SECONDS
 from vyrec.server.engine_thread import EngineThread, QueueFull
 from vyrec.server.exchange import Exchange
-from vyrec.server.failures import Refusal, refuse
+from vyrec.server.failures import Refusal
+from vyrec.server.fields import Fields, Json
+from vyrec.server.guards import Guard, refused, without_key
 from vyrec.server.intake import Intake
-from vyrec.server.middleware import CountResponses, RequireKey
+from vyrec.server.messages.api import Messages
+from vyrec.server.messages.body import CountBody, MessageBody
+from vyrec.server.model_list import ModelList
+from vyrec.server.options import AnswerOptions
+from vyrec.server.request_log import RecordRequests
+from vyrec.server.responses.api import Responses
+from vyrec.server.responses.body import ResponseBody
 from vyrec.server.settings import Settings
+from vyrec.server.tokens import DetokenizeBody, TokenizeBody, detokenized, tokenized
+from vyrec.server.web_pages import uninvited_page
+from vyrec.server.writers import Writer
 from vyrec.text.language_model import LanguageModel
 
+SomeFields = TypeVar("SomeFields", bound=Fields)
+SomeOptions = TypeVar("SomeOptions", bound=AnswerOptions)
 SomeBody = TypeVar("SomeBody", bound=Body)
 
+MAIN_ROUTES = "POST to /v1/chat/completions, /v1/completions, /v1/responses or /v1/messages, or GET /v1/models."
 
-def create_app(model: LanguageModel, engine: EngineThread, settings: Settings) -> Starlette:
+
+def create_app(model: LanguageModel, engine: EngineThread, settings: Settings) -> ASGIApp:
     """An ASGI application for HTTP alone: run it without lifespan events or websockets."""
-    card = {"id": settings.name, "object": "model", "created": int(time.time()), "owned_by": "vyrec"}
-    card["max_model_len"] = model.context
+    routes = routes_of(model, engine, settings)
+    handlers = dict.fromkeys([Refusal, QueueFull, HTTPException, Exception], refuse)
+    # From the inside out. A page must be able to read a refusal, and its preflight has no key.
+    app: ASGIApp = Starlette(routes=routes, exception_handlers=handlers)
+    if settings.api_key is not None:
+        app = Guard(app, partial(without_key, settings.api_key))
+    if settings.cors_origins:
+        app = CORSMiddleware(app, settings.cors_origins, ["GET", "POST", "DELETE"], ["*"], allow_private_network=True)
+    if settings.api_key is None:
+        app = Guard(app, partial(uninvited_page, settings))
+    return RecordRequests(app, settings, engine.metrics, {route.path for route in routes})
+
+
+def routes_of(model: LanguageModel, engine: EngineThread, settings: Settings) -> list[Route]:
     intake, allowances = Intake(settings.max_body), Allowances(settings)
 
-    def completing(
-        kind: type[SomeBody], prepare: Callable[[LanguageModel, SomeBody], list[Choice]]
-    ) -> Callable[[Request], Awaitable[Response]]:
-        def exchange_for(content: bytes) -> Exchange:
-            body = kind.parsed(content)
-            engine.check_room()
-            return Exchange(engine, allowances, settings.name, body, prepare(model, body))
+    def post(path: str, kind: type[SomeFields], respond: Callable[[SomeFields], Response]) -> Route:
+        """`respond` runs on another thread."""
 
         async def endpoint(request: Request) -> Response:
+            has_ids = kind in (CompletionBody, DetokenizeBody)
+            return await intake.take(
+                request, PATIENCE_SECONDS, lambda text: respond(kind.parsed(text)), has_ids=has_ids
+            )
+
+        return Route(path, endpoint, methods=["POST"])
+
+    def computing(path: str, kind: type[SomeFields], compute: Callable[[SomeFields], Json]) -> Route:
+        return post(path, kind, lambda body: JSONResponse(compute(body)))
+
+    def generating(path: str, kind: type[SomeOptions], writer_for: Callable[[SomeOptions], Writer]) -> Route:
+        def exchange_for(body: SomeOptions) -> Exchange:
             if failure := engine.failure:
                 raise Refusal.of(failure)
-            return await intake.take(request, PATIENCE_SECONDS, exchange_for, has_ids=kind is CompletionBody)
+            engine.check_room()
+            return Exchange(engine, allowances, writer_for(body.under(settings)))
 
-        return endpoint
+        return post(path, kind, exchange_for)
 
-    async def models(request: Request) -> Response:
-        return JSONResponse({"object": "list", "data": [card]})
-
-    async def one_model(request: Request) -> Response:
-        if (name := request.path_params["name"]) != settings.name:
-            message = f"There is no model {name!r:.60}. This server has {settings.name!r}."
-            raise Refusal(message, "model", "model_not_found", HTTPStatus.NOT_FOUND)
-        return JSONResponse(card)
+    def choosing(path: str, kind: type[SomeBody], choices: Callable[[LanguageModel, SomeBody], list[Choice]]) -> Route:
+        return generating(path, kind, lambda body: ChoicesWriter(settings.name, body, choices(model, body)))
 
     async def health(request: Request) -> Response:
         if engine.failure:  # The route needs no key, so it does not tell the cause.
@@ -70,16 +100,27 @@ def create_app(model: LanguageModel, engine: EngineThread, settings: Settings) -
         encode, media_type = choose_encoder(request.headers.get("accept", ""))
         return Response(encode(engine.metrics.registry), media_type=media_type)
 
-    routes = [
-        Route("/v1/chat/completions", completing(ChatBody, chat_choices), methods=["POST"]),
-        Route("/v1/completions", completing(CompletionBody, completion_choices), methods=["POST"]),
-        Route("/v1/models", models),
-        Route("/v1/models/{name:path}", one_model),
+    models = ModelList(settings.name, model.context)
+    responses, messages = Responses(model, settings), Messages(model, settings.name)
+    return [
+        choosing("/v1/chat/completions", ChatBody, chat_choices),
+        choosing("/v1/completions", CompletionBody, completion_choices),
+        generating("/v1/responses", ResponseBody, responses.create),
+        computing("/v1/responses/input_tokens", ResponseBody, responses.count),
+        Route("/v1/responses/resp_{id}", responses.stored, methods=["GET", "DELETE"]),
+        generating("/v1/messages", MessageBody, messages.create),
+        computing("/v1/messages/count_tokens", CountBody, messages.count),
+        computing("/tokenize", TokenizeBody, partial(tokenized, model)),
+        computing("/detokenize", DetokenizeBody, partial(detokenized, model)),
+        Route("/v1/models", models.all),
+        Route("/v1/models/{name:path}", models.one),
         Route("/health", health),
         Route("/metrics", metrics),
     ]
-    middleware = [Middleware(CountResponses, engine.metrics, frozenset(route.path for route in routes))]
-    if settings.api_key is not None:
-        middleware.append(Middleware(RequireKey, settings.api_key))
-    handlers = dict.fromkeys([Refusal, QueueFull, HTTPException, Exception], refuse)
-    return Starlette(routes=routes, middleware=middleware, exception_handlers=handlers)
+
+
+async def refuse(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        message = f"{error.detail}: {request.method:.16} {request.scope['path']!r:.80}. {MAIN_ROUTES}"
+        error = Refusal(message, status=error.status_code, headers=error.headers)
+    return refused(request.scope, Refusal.of(error))

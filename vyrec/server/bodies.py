@@ -1,149 +1,127 @@
-"""The bodies of requests. Every field is honoured, known to change nothing here, or refused by name."""
+"""The bodies of OpenAI's chat and text completions. The other APIs are translated into the first."""
 
-import codecs
-from difflib import get_close_matches
-from typing import Annotated, Any, Literal, Self
+import json
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
-from pydantic import (
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    PlainValidator,
-    ValidationError,
-    field_validator,
-    model_validator,
-)
+from pydantic import AliasChoices, BeforeValidator, Field, model_validator
 
 from vyrec.server.failures import Refusal
-from vyrec.server.long_numbers import check_none_rounded
-from vyrec.text.efforts import EFFORT_CHOICES, is_effort
+from vyrec.server.fields import TEXT_AS_PARTS, WORD_AS_TYPE, Fields, Json
+from vyrec.server.lacking import OPENAI
+from vyrec.server.options import Alternatives, AnswerOptions, Count, Effort, TemplateOptions, unset_by_minus_one
 
 MOST_CHOICES = 128
 """Of one request: `n` for each prompt."""
-MOST_ALTERNATIVES = 20
+MOST_MESSAGES, MOST_TOOLS = 10_000, 512
+ANY_OBJECT = {"type": "object"}
 
 
-def listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+def from_json_text(given: Any) -> Any:
+    """vLLM also takes a schema as a string."""
+    try:
+        return json.loads(given) if isinstance(given, str) else given
+    except RecursionError:
+        raise ValueError("it nests too deeply") from None
 
 
-def known_effort(value: Any) -> Any:
-    if not is_effort(value):
-        raise ValueError(f"use {EFFORT_CHOICES}")
-    return value
-
-
-Count = Annotated[int, Field(ge=0)]
-Alternatives = Annotated[int, Field(ge=0, le=MOST_ALTERNATIVES)]
-Fraction = Annotated[float, Field(ge=0, le=1)]
-Penalty = Annotated[float, Field(ge=-2, le=2)]
-Stops = Annotated[list[Annotated[str, Field(min_length=1, max_length=256)]], Field(max_length=32)]
-Effort = Annotated[str | int, PlainValidator(known_effort)]
-Bias = dict[Annotated[str, Field(pattern="^[0-9]{1,9}$")], Annotated[float, Field(ge=-100, le=100)]]
-
-
-class Fields(BaseModel):
-    model_config = ConfigDict(strict=True, extra="forbid", frozen=True, allow_inf_nan=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def drop_nulls(cls, given: Any) -> Any:
-        """And all unknown fields but the first, since each would get an error of a kilobyte."""
-        if not isinstance(given, dict):
-            return given
-        known = {field.alias or name for name, field in cls.model_fields.items()}
-        known |= {next((key for key, value in given.items() if key not in known and value is not None), "")}
-        return {key: value for key, value in given.items() if key in known and value is not None}
+Schema = Annotated[Json, BeforeValidator(from_json_text)]
 
 
 class StreamOptions(Fields):
     include_usage: bool = False
-    include_obfuscation: bool = False
 
 
 class JsonSchema(Fields):
-    name: str = ""
-    description: str = ""
-    definition: dict[str, Any] = Field({}, alias="schema")
-    strict: bool = True
+    labels: ClassVar[Collection[str]] = ("name", "description")
+
+    definition: Json = Field(default={}, alias="schema")
+    strict: bool = False
 
 
 class ResponseFormat(Fields):
     type: Literal["text", "json_object", "json_schema"]
     json_schema: JsonSchema | None = None
+    definition: Json | None = Field(default=None, alias="schema")
+    """llama.cpp has it here."""
 
     @model_validator(mode="after")
     def check_schema(self) -> Self:
+        if self.type == "json_schema" and self.definition is not None:
+            return self
         if (self.type == "json_schema") != bool(self.json_schema):
             raise ValueError('the type "json_schema" and the field json_schema go together')
         return self
 
     @property
-    def definition(self) -> dict[str, Any] | None:
+    def answer_schema(self) -> Json | None:
+        if self.type == "text":
+            return None
         if self.json_schema:
             return self.json_schema.definition
-        return {"type": "object"} if self.type == "json_object" else None
+        return ANY_OBJECT if self.definition is None else self.definition
 
 
-class Body(Fields):
-    """What both kinds of completion take. Sampling options that are left out are the checkpoint's."""
+class StructuredOutputs(Fields):
+    """vLLM's."""
 
-    model: str = ""
-    stream: bool = False
+    lacking: ClassVar[Mapping[str, tuple[Any, ...]]] = dict.fromkeys(
+        ["choice", "grammar", "regex", "structural_tag"], ()
+    )
+
+    definition: Schema | None = Field(default=None, alias="json")
+    json_object: bool = False
+
+    @property
+    def answer_schema(self) -> Json | None:
+        return ANY_OBJECT if self.json_object and self.definition is None else self.definition
+
+
+class AskedSchema(NamedTuple):
+    definition: Json | None = None
+    param: str = "response_format"
+    strict: bool = False
+
+
+class Body(AnswerOptions):
+    """What both kinds of completion take."""
+
+    lacking: ClassVar[Mapping[str, tuple[Any, ...]]] = {**AnswerOptions.lacking, **OPENAI}
+    labels: ClassVar[Collection[str]] = ("model", "user", "metadata", "safety_identifier")
+    with_schemas: ClassVar[Collection[str]] = (
+        "tools",
+        "response_format",
+        "json_schema",
+        "guided_json",
+        "structured_outputs",
+    )
+
     stream_options: StreamOptions = StreamOptions()
-    n: int = Field(1, ge=1, le=MOST_CHOICES)
-    stop: Annotated[Stops, BeforeValidator(listed)] = []
-    seed: int | None = None
-    temperature: float | None = Field(None, ge=0, le=2)
-    top_p: Fraction | None = None
-    top_k: int | None = Field(None, ge=-1)
-    min_p: Fraction | None = None
-    presence_penalty: Penalty | None = None
-    frequency_penalty: Penalty | None = None
-    repetition_penalty: float | None = Field(None, ge=0.01, le=100)
-    logit_bias: Bias = Field({}, fail_fast=True)
-    ignore_eos: bool = False
+    n: int = Field(default=1, ge=1, le=MOST_CHOICES, validation_alias=AliasChoices("n", "n_cmpl"))
     response_format: ResponseFormat = ResponseFormat(type="text")
-    user: str = ""
+    json_schema: Schema | None = None
+    guided_json: Schema | None = None
+    structured_outputs: StructuredOutputs = StructuredOutputs()
 
-    @classmethod
-    def parsed(cls, content: bytes) -> Self:
-        try:
-            body = cls.model_validate_json(content.removeprefix(codecs.BOM_UTF8))
-        except ValidationError as errors:
-            error = errors.errors()[0]
-        else:
-            if body.model_fields_set & {"tools", "response_format"}:
-                check_none_rounded(content)
-            return body
-        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part:.60}" for part in error["loc"])
-        param, problem = place.removeprefix(".").removesuffix(".[key]"), error["msg"].removeprefix("Value error, ")
-        if error["type"] == "extra_forbidden":
-            hints = [f" Did you mean {name}?" for name in get_close_matches(param, cls.model_fields, 1, 0.8)]
-            raise Refusal(f"{param} is not supported.{''.join(hints)}", param, "unsupported_parameter")
-        if not param:
-            raise Refusal(f"The body must be a JSON object. {problem}.", code="invalid_json")
-        if error["type"] == "missing":
-            raise Refusal(f"{param} is missing.", param, "missing_required_parameter")
-        raise Refusal(f"{param} is {error['input']!r:.60}: {problem}.", param, "invalid_value")
+    @property
+    def asked_schema(self) -> AskedSchema:
+        own = self.response_format
+        spellings = (
+            AskedSchema(own.answer_schema, "response_format", bool(own.json_schema and own.json_schema.strict)),
+            AskedSchema(self.json_schema, "json_schema"),
+            AskedSchema(self.guided_json, "guided_json"),
+            AskedSchema(self.structured_outputs.answer_schema, "structured_outputs"),
+        )
+        first, *others = [each for each in spellings if each.definition is not None] or [AskedSchema()]
+        for other in others:
+            if other.definition != first.definition:
+                message = f"{first.param} and {other.param} give different schemas. Leave one of them out."
+                raise Refusal(message, other.param, "invalid_value")
+        return first
 
 
 class Thinking(Fields):
-    type: Literal["enabled", "disabled"]
-
-
-class TemplateOptions(Fields):
-    thinking: bool | None = None
-    enable_thinking: bool | None = None
-    reasoning_effort: Effort | None = None
-    # Qwen's and Kimi's name for one choice, and GLM's for its opposite.
-    preserve_thinking: bool | None = None
-    clear_thinking: bool | None = None
-
-    @property
-    def preserves_thinking(self) -> bool | None:
-        return self.preserve_thinking if self.clear_thinking is None else not self.clear_thinking
+    type: Literal["enabled", "adaptive", "disabled"]
 
 
 class FunctionName(Fields):
@@ -157,18 +135,13 @@ class ToolName(Fields):
 
 class AllowedTools(Fields):
     mode: Literal["auto", "required"]
-    tools: list[ToolName] = Field(min_length=1, max_length=512)
+    tools: list[ToolName] = Field(min_length=1, max_length=MOST_TOOLS)
 
 
 class ToolChoice(Fields):
     type: Literal["none", "auto", "required", "function", "allowed_tools"]
     function: FunctionName | None = None
     allowed_tools: AllowedTools | None = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def from_word(cls, given: Any) -> Any:
-        return {"type": given} if isinstance(given, str) else given
 
     @model_validator(mode="after")
     def check_details(self) -> Self:
@@ -190,12 +163,7 @@ class TextPart(Fields):
 
 class Prediction(Fields):
     type: Literal["content"]
-    content: list[TextPart] = Field(fail_fast=True)
-
-    @field_validator("content", mode="before")
-    @classmethod
-    def from_text(cls, given: Any) -> Any:
-        return [{"type": "text", "text": given}] if isinstance(given, str) else given
+    content: Annotated[list[TextPart], Field(fail_fast=True), TEXT_AS_PARTS]
 
     @property
     def text(self) -> str:
@@ -203,47 +171,59 @@ class Prediction(Fields):
 
 
 class ChatBody(Body):
-    messages: list[dict[str, Any]] = Field(min_length=1, max_length=10_000)
-    max_tokens: int | None = Field(None, ge=1)
-    max_completion_tokens: int | None = Field(None, ge=1)
+    messages: list[Json] = Field(min_length=1, max_length=MOST_MESSAGES)
     logprobs: bool = False
     top_logprobs: Alternatives = 0
-    tools: list[dict[str, Any]] = Field([], max_length=512)
-    tool_choice: ToolChoice = ToolChoice(type="auto")
+    n_probs: Alternatives = 0
+    tools: list[Json] = Field(default=[], max_length=MOST_TOOLS)
+    tool_choice: Annotated[ToolChoice, WORD_AS_TYPE] = ToolChoice(type="auto")
     parallel_tool_calls: bool = True
     # Three ways in which clients switch reasoning: OpenAI's, DeepSeek's, and that of other local servers.
     reasoning_effort: Effort | None = None
     thinking: Thinking | None = None
     chat_template_kwargs: TemplateOptions = TemplateOptions()
+    documents: list[Json] | None = Field(default=None, max_length=MOST_MESSAGES)
     continue_final_message: bool = False
     add_generation_prompt: bool | None = None
-    # These change no answer.
     prediction: Prediction | None = None
-    store: bool = False
-    verbosity: Literal["medium"] = "medium"
-    modalities: list[Literal["text"]] = Field([], max_length=8)
-    metadata: dict[str, str] = Field({}, fail_fast=True)
-    service_tier: str = ""
-    safety_identifier: str = ""
-    prompt_cache_key: str = ""
-    prompt_cache_retention: str = ""
-    prompt_cache_options: dict[str, Any] = {}
+    modalities: list[Literal["text"]] = Field(default=[], max_length=8)
+
+    @classmethod
+    def translated(cls, options: AnswerOptions, **fields: Any) -> Self:
+        """From another API's request: the `options` that all share, and the rest in a chat's terms."""
+        shared = {name: getattr(options, name) for name in AnswerOptions.model_fields}
+        return cls.checked(fields).model_copy(update=shared)
 
     @property
     def thinks(self) -> bool | None:
-        options = self.chat_template_kwargs
-        switch = None if self.thinking is None else self.thinking.type == "enabled"
-        return next((on for on in (switch, options.thinking, options.enable_thinking) if on is not None), None)
+        return self.thinking.type != "disabled" if self.thinking else self.chat_template_kwargs.thinks
 
     @property
     def effort(self) -> str | int | None:
         return self.reasoning_effort or self.chat_template_kwargs.reasoning_effort
 
+    @property
+    def alternatives(self) -> int | None:
+        return self.top_logprobs if self.logprobs else self.n_probs or None
+
+    @property
+    def template_variables(self) -> Json:
+        documents = {} if self.documents is None else {"documents": self.documents}
+        return documents | (self.chat_template_kwargs.model_extra or {})
+
 
 class CompletionBody(Body):
     prompt: Any
-    max_tokens: Count = 16
+    suffix: str = ""
+    max_tokens: Annotated[Count | None, BeforeValidator(unset_by_minus_one)] = Field(
+        default=16, validation_alias=AliasChoices("max_tokens", "n_predict", "max_completion_tokens")
+    )
     logprobs: Alternatives | None = None
+    n_probs: Alternatives = 0
     echo: bool = False
     best_of: int | None = None
-    suffix: Literal[""] = ""
+    add_special_tokens: bool = True
+
+    @property
+    def alternatives(self) -> int | None:
+        return (self.n_probs or None) if self.logprobs is None else self.logprobs

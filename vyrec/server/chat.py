@@ -1,45 +1,53 @@
-"""`/v1/chat/completions`"""
+"""From a chat's body to its prompt and its completions. Every API with messages comes through here."""
+
+from itertools import islice
 
 from vyrec.engine.requests import EngineRequest
 from vyrec.server.bodies import ChatBody
-from vyrec.server.chat_choice import ChatChoice
-from vyrec.server.choices import Choice, completion_for
+from vyrec.server.engine_requests import engine_requests
 from vyrec.server.failures import Refusal, blaming
+from vyrec.server.fields import MOST_LOGGED
 from vyrec.server.forms import ChatForm
+from vyrec.server.log import log_once
 from vyrec.text.chat import Chat
 from vyrec.text.language_model import LanguageModel, tokenizer_of
-from vyrec.text.prompts import chat_prompt, predicted_tokens
+from vyrec.text.prompts import Prompt, chat_prompt, predicted_tokens
+from vyrec.text.tokenizer import Tokenizer
 
 
-def chat_choices(model: LanguageModel, body: ChatBody) -> list[Choice]:
+def chat_requests(model: LanguageModel, body: ChatBody) -> list[EngineRequest]:
     check_together(body)
     tokenizer = tokenizer_of(model)
     form = ChatForm(tokenizer, body)
-    # It is OpenAI's newer name for the role. Most templates would drop the message, or write a role never trained on.
-    messages = [each | {"role": "system"} if each.get("role") == "developer" else each for each in body.messages]
     with blaming("messages", tokenizer.folder):
-        chat = tokenizer.checked_chat(
-            messages,
-            tools=form.tools,
-            thinking=body.thinks,
-            reasoning_effort=body.effort,
-            preserve_thinking=body.chat_template_kwargs.preserves_thinking,
-            continue_final_message=body.continue_final_message,
-            schema=body.response_format.definition,
-        )
-        check_continuation(body, chat)
-        prompt = chat_prompt(model, chat)
+        chat = chat_of(tokenizer, body, form)
+        prompt = Prompt(chat_prompt(model, chat), chat.continues, is_chat=True)
     with blaming("prediction"):
         prediction = predicted_tokens(model, body.prediction.text) if body.prediction else []
-    choices: list[Choice] = []
-    max_tokens = body.max_completion_tokens or body.max_tokens
-    for number in range(body.n):
-        completion = completion_for(model, body, prompt, number, max_tokens, continues=chat.continues)
-        form.constrain(completion)
-        completion.reader = form.reader(completion)
-        request = EngineRequest(completion, body.top_logprobs if body.logprobs else None, prediction=prediction)
-        choices.append(ChatChoice(request, form.call_id))
-    return choices
+    requests = list(engine_requests(model, body, prompt, form, body.alternatives))
+    for request in requests:
+        request.prediction = prediction
+    return requests
+
+
+def chat_of(tokenizer: Tokenizer, body: ChatBody, form: ChatForm) -> Chat:
+    # It is OpenAI's newer name for the role. Most templates would drop the message, or write a role never trained on.
+    messages = [each | {"role": "system"} if each.get("role") == "developer" else each for each in body.messages]
+    variables = body.template_variables
+    for name in islice((name for name in variables if name not in tokenizer.template_variables), MOST_LOGGED):
+        log_once(f"The variable {name!r:.60} is ignored, since the chat template does not read it.")
+    chat = tokenizer.checked_chat(
+        messages,
+        tools=form.tools,
+        thinking=body.thinks,
+        reasoning_effort=body.effort,
+        preserve_thinking=body.chat_template_kwargs.preserves_thinking,
+        continue_final_message=body.continue_final_message,
+        schema=body.asked_schema.definition,
+        variables=variables,
+    )
+    check_continuation(body, chat)
+    return chat
 
 
 def check_together(body: ChatBody) -> None:
@@ -57,7 +65,6 @@ def check_continuation(body: ChatBody, chat: Chat) -> None:
         cure = "Leave it out, and set continue_final_message to choose."
         raise Refusal(f"add_generation_prompt {fault}. {cure}", "add_generation_prompt", "invalid_value")
     if chat.continues and chat.messages[-1]["content"] and chat.schema is not None:
-        fault = (
-            "response_format holds a whole completion to its form, so the last message cannot begin that completion."
-        )
-        raise Refusal(f"{fault} Leave one of them out.", "response_format", "invalid_value")
+        param = body.asked_schema.param
+        fault = "A schema holds a whole completion to its form, so the last message cannot begin that completion."
+        raise Refusal(f"{fault} Leave one of them out.", param, "invalid_value")

@@ -1,20 +1,15 @@
-"""What the choices of a chat and of a text completion have in common."""
+"""Writes the replies that have choices: those of chat and text completions."""
 
-import math
+import time
 from abc import ABC, abstractmethod
-from dataclasses import fields
-from typing import Any, ClassVar
+from typing import ClassVar
+from uuid import uuid4
 
 from vyrec.engine.requests import EngineRequest, Update
 from vyrec.server.bodies import Body
 from vyrec.server.failures import Refusal
-from vyrec.text.completion import Completion
-from vyrec.text.language_model import LanguageModel, tokenizer_of
-from vyrec.text.sampling import Sampler, Sampling
-
-Json = dict[str, Any]
-
-OPENAI_SAMPLING = Sampling(temperature=1, top_k=0, top_p=1)
+from vyrec.server.fields import Json
+from vyrec.server.writers import Writer, written
 
 
 class Choice(ABC):
@@ -37,26 +32,55 @@ class Choice(ABC):
     def whole(self) -> Json: ...
 
 
-def completion_for(
-    model: LanguageModel, body: Body, prompt: list[int], number: int, max_tokens: int | None, *, continues: bool
-) -> Completion:
-    """Choice `number` of those that `n` asks for. Each has a seed of its own."""
-    given = {option.name: getattr(body, option.name) for option in fields(Sampling)}
-    given["top_k"] = body.top_k and max(body.top_k, 0)
-    given["seed"] = None if body.seed is None else body.seed % 2**64 + (number << 64)
-    sampling = tokenizer_of(model).sampling_defaults.sampling(given, OPENAI_SAMPLING)
-    sampler = Sampler(sampling, prompt, bias_of(model, body))
-    return Completion.to(model, prompt, sampler, max_tokens, body.stop, continues=continues)
+class ChoicesWriter(Writer):
+    end_mark = "data: [DONE]\n\n"
 
+    def __init__(self, name: str, body: Body, choices: list[Choice]) -> None:
+        """It does not keep the body, which may be megabytes that no completion needs."""
+        super().__init__([choice.request for choice in choices], body.stream, body.n)
+        self._choices, self._with_usage = choices, body.stream_options.include_usage
+        self._head = {"id": f"{choices[0].id_prefix}-{uuid4().hex}", "created": int(time.time()), "model": name}
+        self._chunk_head = self._head | {"object": choices[0].chunk_object}
+        if self._with_usage:
+            self._chunk_head["usage"] = None
 
-def token_limit(model: LanguageModel) -> int:
-    return min(model.vocab_size, tokenizer_of(model).vocab_size)
+    def opening(self) -> list[Json]:
+        return [self._chunk(index, part) for index, choice in enumerate(self._choices) for part in choice.opening()]
 
+    def push(self, index: int, update: Update) -> list[Json]:
+        return [self._chunk(index, part) for part in self._choices[index].push(update)]
 
-def bias_of(model: LanguageModel, body: Body) -> dict[int, float]:
-    bias, limit = {int(token): value for token, value in body.logit_bias.items()}, token_limit(model)
-    if (last := max(bias, default=0)) >= limit:
-        raise Refusal(f"logit_bias names token {last}, but ids end at {limit - 1}.", "logit_bias", "invalid_value")
-    if body.ignore_eos:
-        bias |= {token: -math.inf for token in tokenizer_of(model).end_ids if token < limit}
-    return bias
+    def closing(self) -> list[Json]:
+        return [self._chunk_head | {"choices": [], "usage": self._usage()}] if self._with_usage else []
+
+    def failure(self, refusal: Refusal) -> list[Json]:
+        return [refusal.for_openai()]
+
+    def keep_alive(self) -> str:
+        return ": waiting\n\n"
+
+    def whole(self) -> Json:
+        choices = [{"index": index, **choice.whole()} for index, choice in enumerate(self._choices)]
+        return self._head | {"object": self._choices[0].whole_object, "choices": choices, "usage": self._usage()}
+
+    def framed(self, event: Json) -> str:
+        return f"data: {written(event)}\n\n"
+
+    def _chunk(self, index: int, part: Json) -> Json:
+        return self._chunk_head | {"choices": [{"index": index, **part}]}
+
+    def _usage(self) -> Json:
+        prompt, cached, generated = self.usage()
+        usage: Json = {
+            "prompt_tokens": prompt,
+            "completion_tokens": generated,
+            "total_tokens": prompt + generated,
+            "prompt_tokens_details": {"cached_tokens": cached},
+        }
+        if predicted := sum(len(request.prediction) for request in self.requests):
+            accepted = sum(request.counts.predicted for request in self.requests)
+            usage["completion_tokens_details"] = {
+                "accepted_prediction_tokens": accepted,
+                "rejected_prediction_tokens": predicted - accepted,
+            }
+        return usage

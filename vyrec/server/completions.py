@@ -5,15 +5,16 @@ from collections.abc import Iterable
 from typing import Any
 
 from vyrec.engine.requests import EngineRequest, Update
-from vyrec.runtime.model import checked_ids
 from vyrec.server.bodies import MOST_CHOICES, CompletionBody
-from vyrec.server.choices import Choice, Json, completion_for, token_limit
+from vyrec.server.choices import Choice
+from vyrec.server.engine_requests import engine_requests
 from vyrec.server.failures import Refusal, blaming
+from vyrec.server.fields import Json
 from vyrec.server.forms import TextForm
 from vyrec.text.language_model import LanguageModel, tokenizer_of
 from vyrec.text.logprobs import Score
-from vyrec.text.prompts import fitting_prompt, text_prompt
-from vyrec.text.replies import Content, text_in
+from vyrec.text.prompts import Prompt, checked_prompt
+from vyrec.text.replies import Content, Reasoning, text_in
 from vyrec.text.tokenizer import Tokenizer
 
 COLUMNS = ("tokens", "token_logprobs", "top_logprobs", "text_offset")
@@ -22,21 +23,28 @@ COLUMNS = ("tokens", "token_logprobs", "top_logprobs", "text_offset")
 def completion_choices(model: LanguageModel, body: CompletionBody) -> list[Choice]:
     if body.best_of not in (None, body.n):
         raise Refusal("best_of is not supported. Ask for n choices with logprobs.", "best_of", "unsupported_parameter")
+    if body.suffix and body.echo:
+        raise Refusal("echo cannot go with suffix. Leave one of them out.", "echo", "invalid_value")
     tokenizer, choices = tokenizer_of(model), list[Choice]()
     form = TextForm(tokenizer, body)
+    if body.suffix:
+        with blaming("suffix", tokenizer.folder):
+            assert tokenizer.infill
     for given in prompts_of(body.prompt, body.n):
         with blaming("prompt"):
-            if isinstance(given, str):
-                prompt, text = text_prompt(model, given), given
-            else:
-                prompt = fitting_prompt(model, given and checked_ids(given, token_limit(model)))
-                text = tokenizer.decode(prompt)
-        for number in range(body.n):
-            completion = completion_for(model, body, prompt, number, body.max_tokens, continues=True)
-            form.constrain(completion)
-            request = EngineRequest(completion, body.logprobs, scores_prompt=body.echo and body.logprobs is not None)
+            prompt = prompt_of(model, body, given)
+        text = given if isinstance(given, str) else tokenizer.decode(prompt.tokens)
+        for request in engine_requests(model, body, prompt, form, body.alternatives):
+            request.scores_prompt = body.echo and body.alternatives is not None
             choices.append(TextChoice(request, text, body.echo))
     return choices
+
+
+def prompt_of(model: LanguageModel, body: CompletionBody, given: str | list[int]) -> Prompt:
+    if isinstance(given, str) and not (body.add_special_tokens or body.suffix):
+        (tokenizer := tokenizer_of(model)).check_length(given, model.context)
+        given = tokenizer.encode(given)
+    return checked_prompt(model, given, suffix=body.suffix)
 
 
 def prompts_of(given: Any, choices: int) -> list[str | list[int]]:
@@ -46,7 +54,7 @@ def prompts_of(given: Any, choices: int) -> list[str | list[int]]:
     prompts = [given] if is_one(given) else given
     if not isinstance(prompts, list) or not all(map(is_one, prompts)):
         cure = "Give a string, a list of token ids, or a list of those."
-        raise Refusal(f"prompt is {given!r:.60}. {cure}", "prompt", "invalid_value")
+        raise Refusal.quoting(f"prompt is {given!r:.60}. {cure}", "prompt")
     if (count := len(prompts) * choices) > MOST_CHOICES:
         raise Refusal(
             f"prompt and n make {count:,} choices, but {MOST_CHOICES} is the limit.", "prompt", "invalid_value"
@@ -67,7 +75,7 @@ class TextChoice(Choice):
             self._offset = -added_length(request.completion.tokenizer, request.completion.prompt, prompt)
 
     def push(self, update: Update) -> list[Json]:
-        text, rows = text_in(update.deltas, Content), []
+        text, rows = text_in(update.deltas, Reasoning, Content), []
         if self._echo is not None:
             text, self._echo = self._echo + text, None
             rows = [

@@ -1,6 +1,5 @@
 """The thread that steps the server's engine, and the bound on its queue."""
 
-import logging
 from collections.abc import Sequence
 from threading import Thread
 from typing import Self
@@ -9,10 +8,9 @@ from vyrec.driver.loading.model import Model
 from vyrec.engine.engine import Engine, Limits
 from vyrec.engine.requests import EngineRequest
 from vyrec.errors import Error
+from vyrec.server.log import log
 from vyrec.server.metrics import Metrics
 from vyrec.server.settings import Settings
-
-log = logging.getLogger("vyrec.server")
 
 
 class QueueFull(Error):

@@ -1,12 +1,10 @@
 """Runs an HTTP request's completions for as long as its client stays, and sends them."""
 
 import asyncio
-import json
-import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
 from functools import partial
-from uuid import uuid4
+from time import monotonic
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -14,10 +12,11 @@ from starlette.types import Receive, Scope, Send
 from vyrec.engine.requests import EngineRequest, Update
 from vyrec.errors import Error
 from vyrec.server.allowances import Allowances
-from vyrec.server.bodies import Body
-from vyrec.server.choices import Choice, Json
 from vyrec.server.engine_thread import EngineThread, QueueFull
 from vyrec.server.failures import Refusal
+from vyrec.server.fields import Json
+from vyrec.server.request_log import LogEntry, log_entry
+from vyrec.server.writers import Writer, written
 
 PIECE_BYTES = 64 << 10
 KEEP_ALIVE_SECONDS = 10
@@ -27,25 +26,21 @@ STREAM_HEADERS = [(b"content-type", b"text/event-stream; charset=utf-8"), (b"cac
 class Exchange(Response):
     """It submits the requests itself, so that however it ends, they are cancelled."""
 
-    def __init__(
-        self, engine: EngineThread, allowances: Allowances, name: str, body: Body, choices: list[Choice]
-    ) -> None:
+    def __init__(self, engine: EngineThread, allowances: Allowances, writer: Writer) -> None:
         super().__init__()
-        self._engine, self._allowances, self._choices = engine, allowances, choices
-        # The body itself may be megabytes that no completion needs.
-        self._streams, self._with_usage, self._n = body.stream, body.stream_options.include_usage, body.n
+        self._engine, self._allowances, self._writer = engine, allowances, writer
         self._is_over = False
-        self._head = {"id": f"{choices[0].id_prefix}-{uuid4().hex}", "created": int(time.time()), "model": name}
         self._updates = asyncio.Queue[tuple[int, Update | Exception]]()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        requests = [choice.request for choice in self._choices]
+        requests, entry = self._writer.requests, log_entry(scope)
         for index, request in enumerate(requests):
-            request.deliver = partial(hand_over, asyncio.get_running_loop(), self._receive, index)
+            request.deliver = partial(hand_over, asyncio.get_running_loop(), partial(self._receive, entry), index)
         tasks: list[asyncio.Task[None]] = []
         try:
             self._submit(requests)
-            answering = asyncio.create_task(self._stream(send) if self._streams else self._reply(send))
+            entry.requests, entry.submitted = requests, monotonic()
+            answering = asyncio.create_task((self._stream if self._writer.streams else self._reply)(send, entry))
             tasks += answering, asyncio.create_task(disconnection(receive))
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             if answering.done():
@@ -55,6 +50,7 @@ class Exchange(Response):
                 task.cancel()
             self._cancel()
             self._allowances.release(self)
+            entry.usage = self._writer.usage() if entry.requests else None
 
     def _submit(self, requests: list[EngineRequest]) -> None:
         scored = (logprobs_in(request, len(request.completion.prompt)) for request in requests if request.scores_prompt)
@@ -67,27 +63,30 @@ class Exchange(Response):
 
     def _cancel(self) -> None:
         self._is_over = True
-        for choice in self._choices:
-            self._engine.cancel(choice.request)
+        for request in self._writer.requests:
+            self._engine.cancel(request)
             # A cycle would keep the reply until the next garbage collection.
-            choice.request.deliver = lambda update: None
+            request.deliver = lambda update: None
 
-    def _receive(self, index: int, update: Update | Exception) -> None:
+    def _receive(self, entry: LogEntry, index: int, update: Update | Exception) -> None:
         if self._is_over:
             return
+        if isinstance(update, Update):
+            entry.last_token = monotonic()
+            entry.first_token = entry.first_token or entry.last_token
         if isinstance(update, Update) and update.scores:
             try:
-                self._allowances.take_logprobs(self, logprobs_in(self._choices[index].request, len(update.scores)))
+                self._allowances.take_logprobs(self, logprobs_in(self._writer.requests[index], len(update.scores)))
             except (Refusal, QueueFull) as error:
                 update = error
                 self._cancel()
         self._updates.put_nowait((index, update))
 
-    async def _chunks(self) -> AsyncIterator[Json | None]:
-        """Of all choices, as they come, and None after each long silence. Tokens that are held back are silence."""
-        unfinished, now = len(self._choices), asyncio.get_running_loop().time
+    async def _events(self, entry: LogEntry) -> AsyncIterator[Json | None]:
+        """Of all completions, as they come, and None after each long silence. Tokens that are held back are silence."""
+        now = asyncio.get_running_loop().time
         spoke = now()
-        while unfinished:
+        while len(entry.endings) < len(self._writer.requests):
             try:
                 async with asyncio.timeout_at(spoke + KEEP_ALIVE_SECONDS):
                     index, update = await self._updates.get()
@@ -97,63 +96,31 @@ class Exchange(Response):
                 continue
             if isinstance(update, Exception):
                 raise Refusal.of(update)
-            unfinished -= bool(update.finish_reason)
-            for chunk in self._choices[index].push(update):
-                yield {"index": index, **chunk}
+            if update.finish_reason:
+                entry.endings.append(update.finish_reason)
+            for event in self._writer.push(index, update):
+                yield event
                 spoke = now()
 
-    async def _reply(self, send: Send) -> None:
-        async for _ in self._chunks():
+    async def _reply(self, send: Send, entry: LogEntry) -> None:
+        async for _ in self._events(entry):
             pass
-        choices = [{"index": index, **choice.whole()} for index, choice in enumerate(self._choices)]
-        reply = self._head | {"object": self._choices[0].whole_object, "choices": choices, "usage": self._usage()}
-        text = written(reply)
+        text = written(self._writer.whole())
         headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(text))]
         await send({"type": "http.response.start", "status": 200, "headers": headers})
         await send_text(send, text, more=False)
 
-    async def _stream(self, send: Send) -> None:
-        with_usage = self._with_usage
-        head = self._head | {"object": self._choices[0].chunk_object} | ({"usage": None} if with_usage else {})
-
-        async def write(line: str, more: bool = True) -> None:
-            await send_text(send, f"{line}\n\n", more)
-
+    async def _stream(self, send: Send, entry: LogEntry) -> None:
+        writer = self._writer
         await send({"type": "http.response.start", "status": 200, "headers": STREAM_HEADERS})
-        for index, choice in enumerate(self._choices):
-            for opening in choice.opening():
-                await write(event(head | {"choices": [{"index": index, **opening}]}))
+        await send_text(send, "".join(map(writer.framed, writer.opening())), more=True)
         try:
-            async for chunk in self._chunks():
-                await write(": waiting" if chunk is None else event(head | {"choices": [chunk]}))
-            if with_usage:
-                await write(event(head | {"choices": [], "usage": self._usage()}))
+            async for event in self._events(entry):
+                await send_text(send, writer.keep_alive() if event is None else writer.framed(event), more=True)
+            last = writer.closing()
         except Refusal as refusal:
-            await write(event(refusal.body()))
-        await write("data: [DONE]", more=False)
-
-    def _usage(self) -> Json:
-        """A prompt counts once, however many choices it has."""
-        requests, n = [choice.request for choice in self._choices], self._n
-        prompt = sum(len(request.completion.prompt) for request in requests[::n])
-        cached = sum(
-            min(request.cached_tokens for request in requests[first : first + n])
-            for first in range(0, len(requests), n)
-        )
-        generated = sum(len(request.completion.tokens) for request in requests)
-        usage: Json = {
-            "prompt_tokens": prompt,
-            "completion_tokens": generated,
-            "total_tokens": prompt + generated,
-            "prompt_tokens_details": {"cached_tokens": cached},
-        }
-        if predicted := sum(len(request.prediction) for request in requests):
-            accepted = sum(request.counts.predicted for request in requests)
-            usage["completion_tokens_details"] = {
-                "accepted_prediction_tokens": accepted,
-                "rejected_prediction_tokens": predicted - accepted,
-            }
-        return usage
+            entry.refusal, last = refusal, writer.failure(refusal)
+        await send_text(send, "".join(map(writer.framed, last)) + writer.end_mark, more=False)
 
 
 def logprobs_in(request: EngineRequest, tokens: int) -> int:
@@ -180,12 +147,3 @@ async def send_text(send: Send, text: str, more: bool) -> None:
 async def disconnection(receive: Receive) -> None:
     while (await receive())["type"] != "http.disconnect":
         pass
-
-
-def event(data: Json) -> str:
-    return f"data: {written(data)}"
-
-
-def written(data: Json) -> str:
-    """In ASCII: some clients also break lines at U+2028 and U+0085, and a model's JSON may spell half a character."""
-    return json.dumps(data, separators=(",", ":"))

@@ -13,6 +13,7 @@ from vyrec.errors import ConfigError
 from vyrec.server.app import create_app
 from vyrec.server.connections import IDLE_SECONDS, Connection
 from vyrec.server.engine_thread import EngineThread
+from vyrec.server.log import logging_to_stderr
 from vyrec.server.settings import Settings
 from vyrec.text.language_model import tokenizer_of
 
@@ -59,7 +60,7 @@ def server_for(model: Model, engine: EngineThread, settings: Settings) -> uvicor
 def serve(model: Model, listener: socket.socket, settings: Settings) -> None:
     """Until SIGTERM or Ctrl-C, and then until the requests that were accepted have their answers."""
     tokenizer_of(model)
-    with EngineThread(model, settings) as engine:
+    with logging_to_stderr(), EngineThread(model, settings) as engine:
         server = server_for(model, engine, settings)
         # Uvicorn raises the signal again once it has stopped, which would skip the model's closing.
         signal.signal(signal.SIGTERM, server.handle_exit)

@@ -1,7 +1,7 @@
 """Refuses a schema with a number that lost digits when the body was parsed."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal, InvalidOperation
@@ -15,10 +15,10 @@ class Rounded:
     text: str
 
 
-def check_none_rounded(content: bytes) -> None:
-    """`content` is a body that has been found valid."""
+def check_none_rounded(content: bytes, params: Iterable[str]) -> None:
+    """`content` is a body that has been found valid, and `params` are its fields that hold schemas."""
     body = json.loads(content, parse_float=if_rounded, parse_int=lambda text: None)
-    for param in ("tools", "response_format"):
+    for param in params:
         for number in rounded_in(body.get(param)):
             fault = f"{param} has the number {number.text:.60}, which would be rounded to {float(number.text)!r}."
             raise Refusal(f"{fault} Write that, or give it as a string.", param, "invalid_value")

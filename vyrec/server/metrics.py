@@ -1,6 +1,5 @@
 """What `/metrics` reports."""
 
-import logging
 from time import monotonic
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
@@ -8,9 +7,9 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from vyrec.engine.observer import Observer
 from vyrec.engine.requests import EngineRequest
 from vyrec.errors import Error
+from vyrec.server.log import log
 
 SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 150, 600)
-log = logging.getLogger("vyrec.server")
 
 
 class Metrics(Observer):

@@ -1,10 +1,23 @@
 """What an operator chooses about a server."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from vyrec.errors import ConfigError
 
-LEAST = {"parallel": 1, "queue": 0, "prompt_piece": 1, "kept_tokens": 0, "max_body": 1, "max_logprobs": 0}
+LEAST = {
+    "parallel": 1,
+    "queue": 0,
+    "prompt_piece": 1,
+    "kept_tokens": 0,
+    "max_body": 1,
+    "max_logprobs": 0,
+    "max_stored": 0,
+}
+ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[a-z0-9_.:\[\]-]+")
+USUAL_PORT = re.compile(r"(?:(http://.*):80|(https://.*):443)\Z")
+HOST = re.compile(r"[a-z0-9_.-]+")
 
 
 @dataclass(frozen=True)
@@ -19,6 +32,17 @@ class Settings:
     kept_tokens: int = 65_536
     max_body: int = 8 << 20
     max_logprobs: int = 1 << 20
+    max_stored: int = 64 << 20
+    max_tokens: int | None = None
+    """No answer is longer, whatever its request asks for."""
+    sampling: Mapping[str, float] = field(default_factory=dict)
+    """For the options that a request leaves out. They come before the checkpoint's."""
+    cors_origins: tuple[str, ...] = ()
+    """Each as `checked_origin` gives it."""
+    hosts: tuple[str, ...] = ()
+    """Further names by which clients reach a server that has no key."""
+    quiet: bool = False
+    log_prompts: bool = False
 
     def __post_init__(self) -> None:
         check_key("api_key", self.api_key)
@@ -34,3 +58,18 @@ def check_key(name: str, key: str | None) -> None:
         raise ConfigError(f"{name} is empty. Give it a key, or leave it out for a server that asks for none.")
     if key != key.strip() or not key.isprintable():
         raise ConfigError(f"{name} has a space at an end, or a control character. No client could send it.")
+
+
+def checked_origin(text: str) -> str:
+    """As browsers send it."""
+    if not ORIGIN.fullmatch(origin := text.lower().removesuffix("/")):
+        raise ConfigError(
+            f"{text!r} is no origin. Give a scheme and a host with no path, as http://localhost:3000, or *."
+        )
+    return USUAL_PORT.sub(r"\1\2", origin)
+
+
+def checked_host(text: str) -> str:
+    if not HOST.fullmatch(name := text.lower().removesuffix(".")):
+        raise ConfigError(f"{text!r} is no host name. Give one with no scheme and no port, as llm.example.org.")
+    return name

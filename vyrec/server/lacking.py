@@ -1,0 +1,55 @@
+"""Fields that ask for what vyrec cannot do. Clients send many of them switched off, so each has those values."""
+
+from typing import Any
+
+OPENAI: dict[str, tuple[Any, ...]] = {
+    "audio": (),
+    "function_call": ("none", "auto"),
+    "functions": ([],),
+    "moderation": (),
+    "web_search_options": (),
+}
+LLAMA_CPP: dict[str, tuple[Any, ...]] = {
+    "dry_multiplier": (0,),
+    "dynatemp_range": (0,),
+    "grammar": ("",),
+    "lora": ([],),
+    "mirostat": (0,),
+    "n_indent": (0,),
+    "post_sampling_probs": (False,),
+    "reasoning_budget": (-1,),
+    "reasoning_format": ("auto", "deepseek"),
+    "response_fields": ([],),
+    "return_tokens": (False,),
+    "t_max_predict_ms": (0, -1),
+    "tfs_z": (1,),
+    "top_n_sigma": (0, -1),
+    "typical_p": (1,),
+    "xtc_probability": (0,),
+}
+VLLM: dict[str, tuple[Any, ...]] = {
+    "allowed_token_ids": (),
+    "bad_words": ([],),
+    "cache_salt": (),
+    "chat_template": (),
+    "echo": (False,),
+    "guided_choice": ([],),
+    "guided_grammar": ("",),
+    "guided_regex": ("",),
+    "include_reasoning": (True,),
+    "include_stop_str_in_output": (False,),
+    "kv_transfer_params": ({},),
+    "logits_processors": ([],),
+    "logprob_token_ids": (),
+    "min_tokens": (0,),
+    "prompt_embeds": (),
+    "prompt_logprobs": (),
+    "repetition_detection": (),
+    "return_prompt_text": (False,),
+    "return_token_ids": (False,),
+    "return_tokens_as_token_ids": (False,),
+    "structural_tag": (),
+    "thinking_token_budget": (-1,),
+    "truncate_prompt_tokens": (),
+    "use_beam_search": (False,),
+}
