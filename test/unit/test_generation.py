@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -202,10 +203,11 @@ def test_model_and_tokenizer_must_fit(name, value, message):
         generate(model, "a")
 
 
-def test_a_chat_drops_the_reasoning_of_earlier_turns(capsys):
+def test_a_chat_drops_the_reasoning_of_earlier_turns(capsys, monkeypatch):
     model = ScriptedModel("why</think>yes", family="deepseek_v4")
     model.context = 256
-    run.chat(model, [], {"thinking": True}, iter(["one", "two"]), is_person=False)
+    monkeypatch.setattr(run, "piped_lines", lambda: ["one", "two"])
+    run.chat_from_pipe(lambda: nullcontext(model), None, {"thinking": True})
     assert capsys.readouterr().out == "why</think>yes\n\n"
     assert model.tokenizer.decode(model.sequences[0].tokens) == (
         "<｜begin▁of▁sentence｜><｜User｜>one<｜Assistant｜></think>yes<｜end▁of▁sentence｜><｜User｜>two<｜Assistant｜><think>"

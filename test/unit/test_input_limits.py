@@ -219,15 +219,12 @@ def test_paths_may_hold_a_tilde_spaces_accents_and_brackets(tiny, cli, tmp_path,
 
 def test_a_prompt_file_is_utf8_with_or_without_a_mark(tiny, cli, monkeypatch):
     asked = []
-    monkeypatch.setattr("vyrec.cli.run.answer", lambda *_: None)
-    monkeypatch.setattr(
-        "vyrec.engine.conversation.Conversation.remember", lambda _, question, answer: asked.append(question["content"])
-    )
+    monkeypatch.setattr("vyrec.engine.conversation.Conversation.remember", lambda _, text, answer: asked.append(text))
     for encoding in ("utf-8", "utf-8-sig"):
-        cli("run", tiny, stdin="Größe\r\n".encode(encoding))
+        cli("run", tiny, "--max-tokens", 1, stdin="Größe\r\n".encode(encoding))
     for encoding in ("cp1252", "utf-16"):
         assert "Save it as UTF-8" in cli("run", tiny, stdin="Größe\r\n".encode(encoding), code=1).stderr
-    cli("run", tiny, stdin="Größe\rGröße\r".encode())
+    cli("run", tiny, "--max-tokens", 1, stdin="Größe\rGröße\r".encode())
     assert asked == ["Größe"] * 4
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import vyrec
 from vyrec.cli import input as piped
-from vyrec.cli import keyboard, run
+from vyrec.cli import keyboard
 from vyrec.engine.conversation import Conversation
 
 GREEDY = ("--temperature", 0, "--max-tokens", 6)
@@ -91,7 +91,7 @@ def test_a_long_paste_arrives_whole_even_before_the_prompt(monkeypatch):
         monkeypatch.setattr(sys, "stdin", stdin)
         monkeypatch.setattr(os, "ttyname", lambda _: os.devnull)  # Nobody reads the screen.
         usual = termios.tcgetattr(stdin)
-        with keyboard.typed_lines() as lines:
+        with keyboard.typed_lines(keeps_history=False) as lines:
             keys = f"{paste}\r\x1b[200~one\rtwo\x1b[201~\r\x04".encode()
             Thread(target=lambda: terminal.write(keys) and terminal.flush(), daemon=True).start()
             assert list(lines) == [paste, "one\ntwo"]
@@ -104,7 +104,7 @@ def test_what_was_typed_before_the_command_started_counts(monkeypatch, capsys):
         monkeypatch.setattr(sys, "stdin", stdin)
         monkeypatch.setattr(keyboard, "is_readable", lambda _: piped.is_readable(60))
         terminal.write(b"a" * 5000 + b"\none\n\x04")
-        with keyboard.typed_lines() as lines:
+        with keyboard.typed_lines(keeps_history=False) as lines:
             assert list(lines) == ["one"] and "Paste it again" in capsys.readouterr().err
 
 
@@ -115,13 +115,12 @@ def model(tiny):
 
 
 def answers(model, questions, **options):
-    forgotten = []
-    conversation = Conversation(model, [], forgotten.append, temperature=0, **options)
-    for question in map(user, questions):
+    conversation = Conversation(model, temperature=0, **options)
+    for question in questions:
         generation = conversation.ask(question)
         list(generation)
         conversation.remember(question, generation.message)
-        yield generation, sum(forgotten)
+        yield generation, conversation.take_forgotten()
 
 
 @pytest.mark.parametrize(("max_tokens", "length"), [(20, 20), (60, 60), (1000, 82), (None, 82)])
@@ -130,22 +129,13 @@ def test_old_turns_give_way_to_the_answer(model, max_tokens, length):
 
 
 def test_no_turn_is_forgotten_without_need(model):
-    assert [count for _, count in answers(model, "abcdef", max_tokens=5)] == [0, 0, 0, 0, 1, 2]
+    assert [count for _, count in answers(model, "abcdef", max_tokens=5)] == [0, 0, 0, 0, 1, 1]
 
 
 def test_an_answer_that_outgrows_its_room_goes_on_from_the_shorter_prompt(model):
-    conversation = Conversation(model, [], lambda _: None, temperature=0)
-    conversation.remember(user("a" * 30), {"role": "assistant", "content": "b"})
-    generation = conversation.ask(user("c"))
+    conversation = Conversation(model, temperature=0)
+    conversation.remember("a" * 30, {"role": "assistant", "content": "b"})
+    generation = conversation.ask("c")
     room = model.context - len(generation.prompt_tokens)
     text = "".join(generation)
     assert text[room:] == "".join(model.generate(f"user: c\nassistant:{text[:room]}", temperature=0)) != ""
-
-
-def test_a_turn_that_is_too_long_costs_a_person_nothing(model, capsys):
-    def said(*lines):
-        run.chat(model, [], {"temperature": 0, "max_tokens": 6}, iter(lines), is_person=True)
-        return capsys.readouterr()
-
-    interrupted = said("one", "x" * 200, "two")
-    assert interrupted.out == said("one", "two").out and "error: The prompt" in interrupted.err

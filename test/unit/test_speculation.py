@@ -195,9 +195,9 @@ def test_a_draft_does_not_pass_the_end_of_the_text(model, monkeypatch):
 
 def test_a_chat_forgets_its_turns_at_the_same_token(model):
     def said():
-        conversation = Conversation(model, [], lambda _: None, temperature=0)
-        conversation.remember({"role": "user", "content": "a" * 60}, {"role": "assistant", "content": "b"})
-        return list(answer := conversation.ask({"role": "user", "content": "c"})), answer
+        conversation = Conversation(model, temperature=0)
+        conversation.remember("a" * 60, {"role": "assistant", "content": "b"})
+        return list(answer := conversation.ask("c")), answer
 
     with drafting(model):
         pieces, _ = said()

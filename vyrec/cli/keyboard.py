@@ -5,19 +5,19 @@ import sys
 import termios
 import tty
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from itertools import chain
 
 import click
 
 from vyrec.cli.input import is_readable
+from vyrec.cli.line_editor import PROMPT, LineEditor
 
-PROMPT = "> "
 LONGEST_EDITED = 4095
 
 
 @contextmanager
-def typed_lines() -> Iterator[Iterator[str]]:
+def typed_lines(keeps_history: bool) -> Iterator[Iterator[str]]:
     """A terminal's own line editing drops all past 4,095 bytes. It is off throughout, since a paste may come while
     the model loads or answers.
     """
@@ -25,7 +25,12 @@ def typed_lines() -> Iterator[Iterator[str]]:
     early, has_ended = typed_ahead() if usual[tty.LFLAG] & termios.ICANON else ([], False)
     tty.setcbreak(sys.stdin, termios.TCSANOW)
     try:
-        yield chain(early, () if has_ended else prompted())
+        # What is typed must show even if standard error is redirected.
+        with (
+            nullcontext(sys.stderr) if sys.stderr.isatty() else open(os.ttyname(sys.stdin.fileno()), "w") as screen,
+            closing(LineEditor(screen, keeps_history)) as editor,
+        ):
+            yield chain(early, () if has_ended else prompted(editor))
     finally:
         with suppress(termios.error):  # The terminal has hung up.
             termios.tcsetattr(sys.stdin, termios.TCSANOW, usual)
@@ -44,33 +49,12 @@ def typed_ahead() -> tuple[list[str], bool]:
     return lines, False
 
 
-def prompted() -> Iterator[str]:
-    from prompt_toolkit import PromptSession
-    from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
-    from prompt_toolkit.keys import Keys
-    from prompt_toolkit.output.vt100 import Vt100_Output
-
-    keys = KeyBindings()
-
-    @keys.add("tab")  # It would be lost to completion.
-    @keys.add("<any>")
-    def insert(event: KeyPressEvent) -> None:
-        """With the text that is waiting: a key at a time, a long paste would take seconds."""
-        pieces, waiting = [event.data], event.app.key_processor.input_queue
-        while waiting and not isinstance(waiting[0].key, Keys):
-            pieces.append(waiting.popleft().data)
-        event.current_buffer.insert_text("".join(pieces))
-
-    click.echo("Type a message. Ctrl-D ends the chat.", err=True)
-    # What is typed must show even if standard error is redirected.
-    with (
-        nullcontext(sys.stderr) if sys.stderr.isatty() else open(os.ttyname(sys.stdin.fileno()), "w") as screen,
-        suppress(EOFError),
-    ):
-        output = Vt100_Output.from_pty(screen, os.environ.get("TERM"))
-        output.enable_cpr = False  # A terminal that does not report its cursor would get a warning and a delay.
-        session = PromptSession[str]([("ansidefault", PROMPT)], output=output, key_bindings=keys)
-        while True:
-            if not sys.stderr.isatty():
-                click.echo(PROMPT, nl=False, err=True)
-            yield session.prompt()
+def prompted(editor: LineEditor) -> Iterator[str]:
+    click.echo("Type a message, or /help. Ctrl-D ends the chat.", err=True)
+    while True:
+        if not sys.stderr.isatty():
+            click.echo(PROMPT, nl=False, err=True)
+        try:
+            yield editor.read()
+        except EOFError:
+            return

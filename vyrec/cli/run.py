@@ -2,8 +2,7 @@
 
 import io
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -11,19 +10,18 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from vyrec.cli.input import PipedText, piped_lines
-from vyrec.cli.keyboard import typed_lines
 from vyrec.cli.models import leading, loaded
 from vyrec.cli.options import Command, decorated, source_and_options
 from vyrec.driver.options import Options
-from vyrec.errors import ConfigError, InputError
+from vyrec.errors import ConfigError
 from vyrec.text.efforts import EFFORT_CHOICES, is_effort
 from vyrec.text.sampling import Sampling
 
 if TYPE_CHECKING:
     from vyrec.driver.loading.model import Model
-    from vyrec.engine.generation import Generation
     from vyrec.text.tokenizer import Tokenizer
 
+Loader = Callable[[], "Model"]
 SAMPLING_HELP = {
     "temperature": "0 always takes the likeliest token.",
     "top_k": "Keep this many of the likeliest tokens; 0 keeps all.",
@@ -68,7 +66,7 @@ def effort(text: str) -> str | int:
 @source_and_options
 @click.option(
     "--prompt",
-    help="Answer this, after any piped text, and exit. Without it, each line of standard input is a turn of a chat.",
+    help="Answer this, after any piped text, and exit. Without it, chat; from a pipe, each line is a turn.",
 )
 @click.option("--system", help="A system message to start with.")
 @click.option("--raw", is_flag=True, help="Continue the prompt as it is, without the chat template.")
@@ -82,8 +80,11 @@ def effort(text: str) -> str | int:
 )
 @click.option("--max-tokens", type=click.IntRange(0), metavar="N", help="The longest answer. Default: no limit.")
 @click.option("--stop", multiple=True, help="End the answer before this text. May repeat.")
+@click.option("--no-history", is_flag=True, help="In a terminal, neither read nor write the file of earlier messages.")
 @sampling_options
-def run(source: str, options: Options, prompt: str | None, system: str | None, raw: bool, **request: Any) -> None:
+def run(
+    source: str, options: Options, prompt: str | None, system: str | None, raw: bool, no_history: bool, **request: Any
+) -> None:
     """Answer a prompt, or chat. Only answers go to standard output."""
     if raw and (prompt is None or system is not None):
         raise click.UsageError("--raw continues the text of --prompt. Give one, and no --system.")
@@ -95,71 +96,58 @@ def run(source: str, options: Options, prompt: str | None, system: str | None, r
         raise click.UsageError("--stop is empty. Give some text, or leave it out.")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A model can write what the locale cannot.
-    opening = [] if system is None else [message("system", system)]
-    load = partial(loaded, source, options, trial=partial(try_request, None if raw else opening, request))
+    load = partial(loaded, source, options, trial=partial(try_request, raw, system, request))
     with leading(source, options):
-        if prompt is None:
-            is_person = bool(sys.stdin and sys.stdin.isatty())
-            with typed_lines() if is_person else nullcontext(piped_lines()) as lines, load() as model:
-                return chat(model, opening, request, lines, is_person)
-        piped = PipedText()
-        with load() as model:
-            text = piped.read()
-            question = f"{text.rstrip()}\n\n{prompt}" if text else prompt
-            asked = text + prompt if raw else [*opening, message("user", question)]
-            answer(model, partial(model.generate, asked, **request))
-        piped.check_none_came_late()
+        if prompt is not None:
+            answer_once(load, prompt, raw, system, request)
+        elif sys.stdin and sys.stdin.isatty():
+            chat_in_terminal(load, system, request, keeps_history=not no_history)
+        else:
+            chat_from_pipe(load, system, request)
 
 
-def try_request(opening: list[dict[str, str]] | None, request: dict[str, Any], tokenizer: "Tokenizer") -> None:
+def try_request(raw: bool, system: str | None, request: dict[str, Any], tokenizer: "Tokenizer") -> None:
     """Raise what would otherwise be raised after the download."""
+    from vyrec.engine.conversation import messages_of
+
     tokenizer.sampling_defaults.sampling({field.name: request[field.name] for field in fields(Sampling)}, Sampling())
-    if opening is not None:
+    if not raw:
         mode = {name: request[name] for name in ("thinking", "reasoning_effort")}
-        tokenizer.encode_chat([*opening, message("user", "Hello")], **mode)
+        tokenizer.encode_chat(messages_of(system, [], "Hello"), **mode)
 
 
-def message(role: str, content: str) -> dict[str, str]:
-    return {"role": role, "content": content}
+def answer_once(load: Loader, prompt: str, raw: bool, system: str | None, request: dict[str, Any]) -> None:
+    from vyrec.cli.answers import remark_on_context, remark_on_drafts, write_answer
+    from vyrec.engine.conversation import messages_of
+
+    piped = PipedText()
+    with load() as model:
+        text = piped.read()
+        asked = text + prompt if raw else messages_of(system, [], f"{text.rstrip()}\n\n{prompt}" if text else prompt)
+        answer = write_answer(model, partial(model.generate, asked, **request)).answer
+        remark_on_drafts(answer)
+        remark_on_context(model, answer)
+    piped.check_none_came_late()
 
 
-def answer(model: "Model", ask: Callable[..., "Generation"]) -> dict[str, str]:
-    from vyrec.driver.terminal import notify, progress_bar
-
-    with progress_bar("reading the prompt", unit=" tokens") as bar:
-        generation = ask(progress=bar.update)
-        bar.total = len(generation.prompt_tokens)
-        for piece in generation:
-            bar.close()
-            print(piece, end="", flush=True)
-    print(flush=True)
-    if generation.drafted:
-        notify(
-            f"{generation.accepted:,} of the answer's {len(generation.tokens):,} tokens came from drafts, "
-            f"of {generation.drafted:,} that were verified."
-        )
-    if len(generation.prompt_tokens) + len(generation.tokens) == model.context:
-        notify(f"the answer ends here because the context of {model.context:,} tokens is full (--context).")
-    return generation.message
-
-
-def chat(
-    model: "Model", opening: list[dict[str, str]], request: dict[str, Any], lines: Iterator[str], is_person: bool
-) -> None:
-    from vyrec.driver.terminal import notify
+def chat_from_pipe(load: Loader, system: str | None, request: dict[str, Any]) -> None:
+    """There are no commands, and an error ends it: later answers would pass for the missing one."""
+    from vyrec.cli.answers import remark_on_context, remark_on_drafts, write_answer
     from vyrec.engine.conversation import Conversation
 
-    forgotten: list[int] = []
-    conversation = Conversation(model, opening, forgotten.append, **request)
-    for question in (message("user", line) for line in lines if line.strip()):
-        try:
-            conversation.remember(question, answer(model, partial(conversation.ask, question)))
-        except InputError as error:
-            if not is_person:  # Later answers would pass for this one's.
-                raise
-            click.echo(f"error: {error} The chat goes on without this message.", err=True)
-        if count := sum(forgotten):  # Only now, so as not to break into the answer.
-            notify(
-                f"the context was full, so the oldest {'turn is' if count == 1 else f'{count} turns are'} forgotten."
-            )
-            forgotten.clear()
+    with load() as model:
+        conversation = Conversation(model, system, **request)
+        for question in filter(str.strip, piped_lines()):
+            answer = write_answer(model, partial(conversation.ask, question)).answer
+            conversation.remember(question, answer.message)
+            remark_on_drafts(answer)
+            remark_on_context(model, answer, conversation.take_forgotten())
+
+
+def chat_in_terminal(load: Loader, system: str | None, request: dict[str, Any], keeps_history: bool) -> None:
+    from vyrec.cli.chat import Chat
+    from vyrec.cli.keyboard import typed_lines
+    from vyrec.engine.conversation import Conversation
+
+    with typed_lines(keeps_history) as lines, load() as model:
+        Chat(model, Conversation(model, system, **request)).run(lines)

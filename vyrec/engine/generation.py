@@ -60,5 +60,11 @@ class Generation(Answer, Iterator[str]):
                 return piece
         raise StopIteration
 
+    def updates(self) -> Iterator[Update]:
+        """What is left, a token at a time, with reasoning apart from content."""
+        for update in self._updates:
+            self.add(update)
+            yield update
+
     def close(self) -> None:
         self._updates.close()
