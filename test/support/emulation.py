@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 from pytest import MonkeyPatch
 
-from vyrec.runtime.abi import FIRST_ARGUMENT
+from vyrec.driver.options import MOST_THREADS
+from vyrec.runtime.abi import CONTROL_BYTES, COUNTERS, FIRST_ARGUMENT, counter_bytes
 from vyrec.runtime.cpu import device, executable
 from vyrec.runtime.cpu.executable import CpuExecutable
 from vyrec.runtime.cpu.mapped import MappedFiles
@@ -39,12 +40,15 @@ def harness_for(code):
     """A folder that holds the program, for as long as it is kept."""
     folder = tempfile.TemporaryDirectory()
     (path := Path(folder.name) / "code.o").write_bytes(code)
-    link(path.with_name("harness"), HARNESS, path)
+    layout = {"CONTROL_BYTES": CONTROL_BYTES, "COUNTERS": COUNTERS, "COUNTER_BYTES": counter_bytes(MOST_THREADS)}
+    link(path.with_name("harness"), HARNESS, path, *(f"-D{name}={value}" for name, value in layout.items()))
     return folder
 
 
 class Emulator:
     """One harness, and the memory that it shares with this process."""
+
+    nodes = ()
 
     def __init__(self, core, code, threads):
         harness = Path(harness_for(code).name) / "harness"

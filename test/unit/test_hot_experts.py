@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from support import write_hub
 from support.drafter_files import write_small
+from support.placing import planned_step
 from support.tiny_runs import VOCAB
 from unit.test_gpu_memory import GIB, SMALL_STACKS, TARGET, WIDE, gpu
 
@@ -51,6 +52,17 @@ def test_a_budget_and_counts_place_single_experts(tmp_path, monkeypatch, host):
     kept = {weight.picks for weight in step.weights if weight.is_held and weight.picks}
     assert kept in [{tuple(range(64 - hot, 64))} for hot in range(12, 20)] if host == 512 else not kept
     assert device.memory_for(step) < 4.3 * GIB
+
+
+def test_hot_experts_and_slices_together_cost_what_their_stack_does(tmp_path):
+    def prefill(*passes):
+        step = planned_step(source, target=TARGET, passes=passes, disable_passes="hoist-take-rows")
+        costs = [each.cost for each in step.dispatches if each.operations]
+        return sum(cost.row_operations for cost in costs), sum(cost.weight_bytes(2) for cost in costs)
+
+    source = write_hub(tmp_path, "granitemoe", num_hidden_layers=1, num_local_experts=8, intermediate_size=256)
+    sliced = prefill("place-experts{host=0 stream_from=16 hot=1,4}", "slice-experts{most_bytes=1 most_slices=3}")
+    assert sliced == pytest.approx(prefill(), rel=0.01)
 
 
 @pytest.mark.parametrize(("cache", "fits"), [(None, True), ("fixed", False), ("adaptive", True)])

@@ -46,16 +46,18 @@ def cost_of(op: exec.DispatchOp, summary: exec.KernelSummary, module: ModuleOp) 
     for buffer, access in zip(op.operands, summary.accesses, strict=True):
         accesses.setdefault(buffer, access)
     weights = [(layout_of(weight), fraction) for weight, fraction in weight_fractions(accesses).items() if fraction]
-    parameters = (fraction * math.prod(weight.shape) for weight, fraction in weights if not weight.format.is_integer)
+    share = min(map(picked_share, accesses), default=1)
+    row_bytes = sum(activation_bytes(layout_of(buffer), how, summary.rows) for buffer, how in accesses.items())
+    parameters = sum(fraction * math.prod(each.shape) for each, fraction in weights if not each.format.is_integer)
     return Cost(
         condition=condition_of(op),  # Of the kernels for decode and for prefill, only one runs.
         rows=summary.rows,
-        row_bytes=sum(activation_bytes(layout_of(buffer), how, summary.rows) for buffer, how in accesses.items()),
-        row_operations=summary.operations,
+        row_bytes=round(share * row_bytes),
+        row_operations=summary.operations if share == 1 else round(2 * parameters),
         arithmetic=arithmetic_of(op, module),
         weights=tuple(WeightUse(weight.size({}), fraction) for weight, fraction in weights),
         kv_reads=tuple(kv_reads(accesses, summary.kv_operations)),
-        row_parameters=round(sum(parameters)),
+        row_parameters=round(parameters),
         state_bytes=sum(state_bytes(layout_of(buffer), how) for buffer, how in accesses.items()),
     )
 
@@ -63,7 +65,19 @@ def cost_of(op: exec.DispatchOp, summary: exec.KernelSummary, module: ModuleOp) 
 def weight_fractions(accesses: Mapping[SSAValue, nn.Access]) -> dict[SSAValue, float]:
     """The fraction of each weight that one row reads."""
     roots = ((exec.root_of(buffer)[0], layout_of(buffer), access) for buffer, access in accesses.items())
-    return {root: how.fraction(view.shape[0]) for root, view, how in roots if isinstance(root.owner, exec.WeightOp)}
+    weights = ((root, root.owner, view, how) for root, view, how in roots if isinstance(root.owner, exec.WeightOp))
+    return {root: how.fraction(weight.whole_shape(view.shape)[0]) for root, weight, view, how in weights}
+
+
+def picked_share(buffer: SSAValue) -> float:
+    """A weight that holds only some of a layer's experts, as a slice does, gets their share of the routes.
+
+    Its kernel cannot tell, and states the cost of them all.
+    """
+    weight = exec.root_of(buffer)[0].owner
+    if not (isinstance(weight, exec.WeightOp) and weight.picks):
+        return 1
+    return len(weight.picks.data) / int(weight.whole_shape(layout_of(weight.result).shape)[0])
 
 
 def activation_bytes(layout: Layout, access: nn.Access, rows: str) -> int:
