@@ -1,6 +1,7 @@
 """Routing counts: recording and reading them, and the experts that a GPU keeps by them."""
 
 import json
+import os
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -113,12 +114,13 @@ def test_counts_may_be_saved_on_windows(tmp_path, encoding):
 def test_the_command_counts_every_token_in_every_layer(cli, tiny, tmp_path):
     source = write_hub(tmp_path / "moe", "granitemoe", vocab_size=VOCAB)
     shutil.copy(tiny / "tokenizer.json", source)
-    (text := tmp_path / "text").write_text("the quick brown fox " * 3)
+    (text := tmp_path / "text").write_text(words := "the quick brown fox\n" * 3, "utf-8-sig", newline="\r\n")
     Path("m.toml").write_text(f'[model]\nsource = "{source}"\n[compile]\nrouting_counts = "counts.json"')
     assert "wrote counts.json" in cli("routing", "m.toml", "--file", text, "-o", "counts.json").stdout
     with vyrec.load(source, passes="output-routing", disable_passes="hoist-take-rows") as model:
-        chosen = model.sequence().feed(model.tokenizer.encode_prompt(text.read_text()), outputs=model.outputs)
+        chosen = model.sequence().feed(model.tokenizer.encode_prompt(words), outputs=model.outputs)
     experts = json.loads((source / "config.json").read_text())["num_local_experts"]
     expected = {n: np.bincount(chosen[f"layers.{n}.moe"].ravel(), minlength=experts).tolist() for n in (0, 1)}
     assert read_counts("counts.json", dict.fromkeys(expected, experts)) == expected
     assert "holds no counts" in cli("routing", source, "--file", text, "-o", source / "config.json", code=1).stderr
+    assert "has no text" in cli("routing", source, "--file", os.devnull, "-o", "counts.json", code=1).stderr

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from vyrec.errors import DeviceError, Error
+from vyrec.errors import Error
 from vyrec.formats.open_files import LostFile
 from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.gpu.arguments import Arguments, Room, Slot, Way, bytes_of, needs_of, record_copies
@@ -213,8 +213,9 @@ class GpuExecutable:
         if offloading.host:
             offloading.host.check_files()
         end = time.perf_counter_ns()
-        if recording.handover and recording.handover.mailbox.gave_up:
-            return self._run_again(arguments, sizes)
+        if recording.handover and recording.handover.mailbox.gave_up:  # The host was held up, as by Ctrl-Z or a disk.
+            self._set_quick(False)
+            return self._run(arguments, sizes)
         if offloading.mailbox and last.tokens <= SMALL_BATCH:
             self._set_quick((end - start) / 1e9 <= SUBMISSION_SECONDS * (1 + self._is_quick))
         if recording.count_experts:
@@ -231,13 +232,6 @@ class GpuExecutable:
                 spans = np.stack([np.zeros_like(ends), np.array(recording.dispatches), ends - lasted, ends], axis=1)
                 self.timeline.known_tick = 1.0
                 self.timeline.add(Call(named, start, end, int(lasted.sum()), spans), len(spans))
-
-    def _run_again(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
-        """The host was held up, as by Ctrl-Z or a disk. Only a recurrent state is changed in place, and so is lost."""
-        self._set_quick(False)
-        if self._entry.state_pages:
-            raise DeviceError("The GPU waited over a second for the CPU, and gave up the step. Feed its tokens again.")
-        self._run(arguments, sizes)
 
     def _set_quick(self, is_quick: bool) -> None:
         if is_quick != self._is_quick:
