@@ -280,3 +280,8 @@ def test_a_silent_stream_has_events_that_the_client_takes(served, monkeypatch):
         assert any(event.type == "response.in_progress" for event in stream)
         gate.release(9)
         assert stream.get_final_response().output_text == "Fine."
+
+
+def test_a_client_that_asks_for_a_websocket_is_sent_to_http(served):
+    error_of(served.fetch(RESPONSES, headers={"Connection": "Upgrade", "Upgrade": "websocket"}), 426)
+    error_of(served.fetch(RESPONSES), 405)

@@ -106,6 +106,7 @@ def routes_of(model: LanguageModel, engine: EngineThread, settings: Settings) ->
         choosing("/v1/chat/completions", ChatBody, chat_choices),
         choosing("/v1/completions", CompletionBody, completion_choices),
         generating("/v1/responses", ResponseBody, responses.create),
+        Route("/v1/responses", no_websocket),
         computing("/v1/responses/input_tokens", ResponseBody, responses.count),
         Route("/v1/responses/resp_{id}", responses.stored, methods=["GET", "DELETE"]),
         generating("/v1/messages", MessageBody, messages.create),
@@ -117,6 +118,13 @@ def routes_of(model: LanguageModel, engine: EngineThread, settings: Settings) ->
         Route("/health", health),
         Route("/metrics", metrics),
     ]
+
+
+async def no_websocket(request: Request) -> Response:
+    """Codex turns to HTTP at once after this status, and only after many tries after any other."""
+    if request.headers.get("upgrade", "").lower() != "websocket":
+        raise HTTPException(HTTPStatus.METHOD_NOT_ALLOWED, headers={"Allow": "POST"})
+    raise Refusal("This server has no WebSocket. POST the request instead.", status=HTTPStatus.UPGRADE_REQUIRED)
 
 
 async def refuse(request: Request, error: Exception) -> Response:

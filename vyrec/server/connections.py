@@ -35,6 +35,9 @@ class Connection(H11Protocol):
         self._is_stopping = True
         super().shutdown()
 
+    def _unsupported_upgrade_warning(self) -> None:
+        """Uvicorn's advises a library for WebSockets, which would change nothing."""
+
     def _forgive(self) -> None:
         if not self._is_stopping:
             self._waited = 0

@@ -92,9 +92,9 @@ class RecordRequests:
             await self.app({**scope, KEY: entry}, receive, watching)
         finally:
             if not self.settings.quiet and (path not in POLLED or entry.refusal):
-                client, _ = scope.get("client") or ("-", 0)
+                client = (scope.get("client") or ["-"])[0].partition(" ")[0]  # A local proxy can name any.
                 # The raw path has no spaces, so it cannot pass for the facts that follow.
-                request = f"{client} {scope['method']:.16} {scope['raw_path'].decode('latin-1'):.{LONGEST_PATH}}"
+                request = f"{client:.46} {scope['method']:.16} {scope['raw_path'].decode('latin-1'):.{LONGEST_PATH}}"
                 facts = " ".join(entry.facts(self.settings.log_prompts))
                 log.info("%s", printable(f"{request} {entry.status} {facts}"))
             entry.refusal, entry.requests = None, ()  # A traceback and the entry would keep each other.

@@ -23,7 +23,7 @@ def uninvited_page(settings: Settings, scope: Scope) -> Refusal | None:
     if host and not is_own and ipaddress.ip_address(scope["server"][0]).is_loopback:
         message = f"This server is not known as {name!r:.80}. Start it with --allow-host for that name, or --api-key."
         return Refusal(message, None, "host_not_allowed", HTTPStatus.FORBIDDEN)
-    if origin is None or {origin, "*"} & {*settings.cors_origins} or (is_own and origin == f"http://{host}"):
+    if origin is None or {origin, "*"} & {*settings.cors_origins} or (is_own and origin.partition("://")[2] == host):
         return None
     message = f"Pages from {origin!r:.80} may not use this server. Start it with --cors-origin for that origin."
     return Refusal(message, None, "origin_not_allowed", HTTPStatus.FORBIDDEN)

@@ -1,5 +1,6 @@
 """Anthropic's request, as a chat's."""
 
+import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, ClassVar, Literal, Self
 
@@ -11,8 +12,8 @@ from vyrec.server.messages.content import BLOCKS, Block, ToolChange, ToolResult,
 from vyrec.server.options import AnswerOptions, Count, Effort, Stops, TemplateOptions
 from vyrec.server.turns import in_turns
 
-BILLING = "x-anthropic-billing-header:"
-"""Claude Code begins the system text with such a block. It differs between sessions, so they would share no prefix."""
+BILLING = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
+"""Claude Code begins the system text with such a line. It differs between sessions, so they would share no prefix."""
 
 
 class Message(Item):
@@ -79,8 +80,7 @@ class CountBody(AnswerOptions):
 
     def as_chat(self) -> ChatBody:
         blocks = [(each.role, *pair) for n, each in enumerate(self.messages) for pair in each.blocks(f"messages[{n}]")]
-        system = [block for block in self.system if not str(block.get("text")).startswith(BILLING)]
-        messages = [{"role": "system", "content": text_of(system, "system")}]
+        messages = [{"role": "system", "content": BILLING.sub("", text_of(self.system, "system"))}]
         messages += (message for role, block, place in blocks for message in block.messages(role, place))
         turns = in_turns(messages)
         thinks = self.thinking.type != "disabled" if self.thinking else self.chat_template_kwargs.thinks
