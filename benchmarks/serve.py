@@ -94,7 +94,7 @@ def serving(arguments: list[str]) -> Iterator[tuple[Client, psutil.Process]]:
             for line in server.stderr:
                 sys.stderr.write(line)
                 if address := re.search(r"http://127\.0\.0\.1:(\d+)", line):
-                    reader.submit(sys.stderr.writelines, server.stderr)
+                    reader.submit(sys.stderr.writelines, (line for line in server.stderr if " 200 " not in line))
                     yield Client(int(address[1])), psutil.Process(server.pid)
                     return
             sys.exit("The server did not start.")

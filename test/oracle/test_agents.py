@@ -5,14 +5,13 @@ import json
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import agents
 import pytest
 from support.apis import AgentModel, call, prompt_of
+from support.doc_pages import blocks_of
 from support.serving import PATIENCE, serving
 
-CLIENTS = (Path(__file__).parents[2] / "docs" / "clients.md").read_text()
 OFFLINE = ["check_for_update_on_startup", "analytics.enabled", "feedback.enabled", "features.plugins", "features.apps"]
 
 
@@ -24,7 +23,7 @@ def served():
 
 def codex(served, home, *arguments):
     """What it says last. It has the config that the docs give."""
-    config = re.search(r"```toml\n(.*?)```", CLIENTS, re.DOTALL)[1]
+    (config,) = (block["text"] for block in blocks_of("clients.md") if block["language"] == "toml")
     (home / "config.toml").write_text(config.replace(":8000", f":{served.port}"))
     (home / "note.txt").write_text("It is 21 degrees.")
     # Its sandbox cannot start in every container, and the script only reads that note.

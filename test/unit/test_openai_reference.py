@@ -19,6 +19,11 @@ from vyrec.server.bodies import ChatBody, CompletionBody
 from vyrec.server.chat_completions import chat_choices
 from vyrec.server.completions import completion_choices
 from vyrec.server.failures import Refusal
+from vyrec.server.messages.api import Messages
+from vyrec.server.messages.body import MessageBody
+from vyrec.server.responses.api import Responses
+from vyrec.server.responses.body import ResponseBody
+from vyrec.server.settings import Settings
 
 CASES = 10
 HINTS = {"store", "service_tier", "verbosity", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"}
@@ -134,6 +139,75 @@ def test_a_damaged_body_is_taken_or_gets_400(tmp_path, family):
             assert refusal.status == 400
             refused += 1
     assert 0 < refused < 4 * CASES
+
+
+TEXT_PART = {"type": "text", "text": "a"}
+FUNCTION = {"type": "function", "name": "time", "description": "b", "parameters": SCHEMA, "strict": True}
+CUSTOM = {"type": "custom", "name": "run", "format": {"type": "grammar", "syntax": "regex", "definition": "a"}}
+FULL_RESPONSE = {
+    "instructions": "a",
+    "input": [
+        {
+            "type": "additional_tools",
+            "tools": [{"type": "namespace", "name": "n", "description": "c", "tools": [CUSTOM]}],
+        },
+        {"role": "user", "content": [TEXT_PART]},
+        {"type": "reasoning", "summary": [TEXT_PART], "encrypted_content": "vyrec:YQ=="},
+        {"type": "function_call", "call_id": "c", "name": "time", "arguments": "{}"},
+        {"type": "custom_tool_call", "call_id": "d", "namespace": "n", "name": "run", "input": "a"},
+        {"type": "function_call_output", "call_id": "c", "output": [TEXT_PART, {"type": "input_image"}]},
+    ],
+    "tools": [FUNCTION, {"type": "web_search"}],
+    "tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "custom", "name": "run"}]},
+    "reasoning": {"effort": "low", "context": "all_turns"},
+    "text": {"format": {"type": "json_schema", "name": "a", "schema": {"type": "object"}}},
+    "logit_bias": [[1, False]],
+}
+DEFINED = {"name": "time", "input_schema": {"type": "object"}}
+DOCUMENT = {"type": "document", "source": {"type": "content", "content": [TEXT_PART]}}
+FULL_MESSAGE = {
+    "max_tokens": 2,
+    "system": [TEXT_PART],
+    "messages": [
+        {"role": "user", "content": [DOCUMENT]},
+        {
+            "role": "system",
+            "content": [{"type": "tool_addition", "tool": {"type": "tool_definition", "definition": DEFINED}}],
+        },
+        {
+            "role": "assistant",
+            "content": [
+                {"type": "thinking", "thinking": "a"},
+                {"type": "tool_use", "id": "c", "name": "time", "input": {}},
+            ],
+        },
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "c", "content": [TEXT_PART, DOCUMENT]}]},
+    ],
+    "tools": [DEFINED],
+    "tool_choice": {"type": "tool", "name": "time"},
+    "thinking": {"type": "adaptive"},
+    "output_config": {"effort": "low", "format": {"type": "json_schema", "schema": {"type": "object"}}},
+}
+
+
+@pytest.mark.parametrize("family", ["v4", "hermes"])
+def test_a_damaged_response_or_message_is_taken_or_gets_400(tmp_path, family):
+    chance, model = random.Random(family), ScriptedModel()
+    model.says("", chat_tokenizer(tmp_path, family))
+    routes = [
+        (ResponseBody, Responses(model, Settings()), FULL_RESPONSE),
+        (MessageBody, Messages(model, "a"), FULL_MESSAGE),
+    ]
+    for kind, api, body in routes:
+        api.create(kind.parsed(json.dumps(body).encode()))
+        refused = 0
+        for _ in range(8 * CASES):
+            try:
+                api.create(kind.parsed(damaged(body, chance))).opening()
+            except Refusal as refusal:
+                assert refusal.status == 400
+                refused += 1
+        assert 0 < refused < 8 * CASES
 
 
 @pytest.mark.filterwarnings("ignore::SyntaxWarning", "ignore::DeprecationWarning")

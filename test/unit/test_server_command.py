@@ -109,6 +109,9 @@ def test_the_operators_flags_steer_the_answers(cli, tiny, monkeypatch):
 @pytest.mark.parametrize(
     ("flag", "code", "cause"),
     [
+        ("--cache-size=1GB", 2, "limits the folder of --cache-dir"),
+        ("--cache-dir=", 2, "is empty"),
+        ("--cache-dir=empty.jinja", 1, "is not a folder"),
         ("--top-p=2", 2, "from 0 to 1"),
         ("--cors-origin=localhost:3000", 2, "is no origin"),
         ("--cors-origin=https://a.example/chat", 2, "is no origin"),

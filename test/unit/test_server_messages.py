@@ -7,7 +7,17 @@ import anthropic
 import pytest
 from anthropic.types import ErrorResponse, Message, ModelInfo, RawMessageStreamEvent, message_create_params
 from pydantic import BaseModel, TypeAdapter
-from support.apis import CITY, MESSAGES, anthropic_client, call, calling_tokenizer, events_in, ignored_fields, prompt_of
+from support.apis import (
+    CITY,
+    MESSAGES,
+    AgentModel,
+    anthropic_client,
+    call,
+    calling_tokenizer,
+    events_in,
+    ignored_fields,
+    prompt_of,
+)
 from support.serving import ScriptedModel, serving
 
 from vyrec.errors import DeviceError
@@ -94,6 +104,20 @@ def test_a_round_of_calls_with_thinking(served, ask):
     assert prompt_of(served).endswith(f"{expected}[user]And?[assistant]<think>")
     counted = served.anthropic.messages.count_tokens(model="any", messages=messages, **options)
     assert counted.input_tokens == len(served.model.prompt)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_tool_runner_completes_a_round(stream):
+    @anthropic.beta_tool
+    def weather(city: str) -> str:
+        """The weather in a city."""
+        return f"21 degrees in {city}"
+
+    with serving(AgentModel()) as served, anthropic_client(served.port) as client:
+        served.model.acts(call("weather", city="Oslo"), "Warm.")
+        runner = client.beta.messages.tool_runner(**ASKING, tools=[weather], stream=stream, max_iterations=3)
+        assert runner.until_done().content[0].text == "Warm."
+        assert prompt_of(served).endswith("]21 degrees in Oslo[assistant]")
 
 
 def test_every_event_has_anthropics_type_and_place(served):

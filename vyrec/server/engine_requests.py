@@ -8,12 +8,11 @@ from vyrec.engine.requests import EngineRequest
 from vyrec.server.bodies import Body
 from vyrec.server.failures import Refusal
 from vyrec.server.forms import TextForm
+from vyrec.server.settings import OPENAI_SAMPLING
 from vyrec.text.completion import Completion
 from vyrec.text.language_model import LanguageModel, tokenizer_of
 from vyrec.text.prompts import Prompt, token_limit
 from vyrec.text.sampling import Sampler, Sampling
-
-OPENAI_SAMPLING = Sampling(temperature=1, top_k=0, top_p=1)
 
 
 def engine_requests(

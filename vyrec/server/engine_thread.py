@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from threading import Thread
 from typing import Self
 
+from vyrec.driver.loading.disk_cache import open_disk_cache
 from vyrec.driver.loading.model import Model
 from vyrec.engine.engine import Engine, Limits
 from vyrec.engine.requests import EngineRequest
@@ -24,7 +25,8 @@ class EngineThread:
         self._model, self._places = model, settings.parallel + settings.queue
         self.metrics = Metrics()
         limits = Limits(settings.parallel, settings.prompt_piece, settings.kept_tokens)
-        self._engine = engine = Engine(model, limits, self.metrics)
+        self._disk = open_disk_cache(model, settings.cache_dir, settings.cache_size) if settings.cache_dir else None
+        self._engine = engine = Engine(model, limits, self.metrics, disk=self._disk)
         self._is_closing = False
         self._death: Error | None = None
         self.metrics.running.set_function(lambda: len(engine.running))
@@ -60,6 +62,8 @@ class EngineThread:
             self._is_closing = True
             self._engine.changed.notify()
         self._thread.join()
+        if self._disk:
+            self._disk.close()
 
     def __enter__(self) -> Self:
         return self

@@ -68,10 +68,12 @@ class Refusal(Exception):
         return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
 
     def for_anthropic(self) -> dict[str, Any]:
-        """It has no codes. Claude Code knows by the first words when to compact its history."""
+        """Claude Code knows by the first words when to compact its history."""
         message = f"prompt is too long: {self}" if self.code == TOO_LONG else str(self)
-        kind = ANTHROPIC_TYPES.get(self.status, "invalid_request_error")
-        return {"type": "error", "error": {"type": kind, "message": message}}
+        error: dict[str, Any] = {"type": ANTHROPIC_TYPES.get(self.status, "invalid_request_error"), "message": message}
+        if self.param == "thread":  # The SDK's tool runner asks for one, and after this sends whole conversations.
+            error["details"] = {"error_code": "thread_unsupported_request", "unsupported": ["thread"]}
+        return {"type": "error", "error": error}
 
 
 @contextmanager

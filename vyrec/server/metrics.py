@@ -30,6 +30,7 @@ class Metrics(Observer):
         self.completions = counter("answers", "Completions that have ended.", "reason")
         self.prompt_tokens = counter("prompt_tokens", "Tokens of the prompts that have been read.")
         self.cached_tokens = counter("cached_tokens", "Those of them that were not computed again.")
+        self.restored_tokens = counter("restored_tokens", "Those of them that came from --cache-dir.")
         self.generated_tokens = counter("generated_tokens", "Tokens of completions.")
         self.drafted_tokens = counter("drafted_tokens", "Draft tokens that steps have verified.")
         self.accepted_tokens = counter("accepted_tokens", "Those of them that were kept.")
@@ -44,6 +45,7 @@ class Metrics(Observer):
         self.first_token.observe(monotonic() - request.arrived)
         self.prompt_tokens.inc(len(request.completion.prompt))
         self.cached_tokens.inc(request.cached_tokens)
+        self.restored_tokens.inc(request.restored_tokens)
 
     def advanced(self, tokens: int, drafted: int, accepted: int) -> None:
         self.generated_tokens.inc(tokens)

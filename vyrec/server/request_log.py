@@ -39,6 +39,8 @@ class LogEntry:
         yield f"time={monotonic() - self.arrived:.2f}s"
         if usage := self.usage:
             yield f"prompt_tokens={usage.prompt} cached_tokens={usage.cached} completion_tokens={usage.generated}"
+            if restored := sum(request.restored_tokens for request in self.requests):
+                yield f"restored_tokens={restored}"
             yield from self._speeds(usage)
             is_cut = len(self.endings) < len(self.requests)
             endings = {"error" if self.refusal else "cancelled"} if is_cut else set(self.endings)

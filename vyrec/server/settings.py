@@ -3,9 +3,13 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from vyrec.errors import ConfigError
+from vyrec.text.sampling import Sampling
 
+OPENAI_SAMPLING = Sampling(temperature=1, top_k=0, top_p=1)
+"""For the options that no request, flag or checkpoint gives."""
 LEAST = {
     "parallel": 1,
     "queue": 0,
@@ -30,6 +34,8 @@ class Settings:
     queue: int = 64
     prompt_piece: int = 128
     kept_tokens: int = 65_536
+    cache_dir: Path | None = None
+    cache_size: int = 20 * 10**9
     max_body: int = 8 << 20
     max_logprobs: int = 1 << 20
     max_stored: int = 64 << 20

@@ -61,7 +61,7 @@ class OutputConfig(Fields):
 class CountBody(AnswerOptions):
     lacking: ClassVar[Mapping[str, tuple[Any, ...]]] = {
         **AnswerOptions.lacking,
-        **dict.fromkeys(["container", "compaction", "resumption", "thread"], ()),
+        **dict.fromkeys(["container", "compaction", "thread"], ()),
         "mcp_servers": ([],),
     }
     labels: ClassVar[Collection[str]] = ("model", "metadata")
