@@ -150,15 +150,21 @@ def test_a_kill_in_mid_write_loses_nothing_else_and_leaves_nothing(model, tmp_pa
     assert not list(tmp_path.rglob(f"{UNFINISHED}*"))
 
 
-def test_a_disk_that_refuses_writes_harms_no_request(model, expected, tmp_path, monkeypatch, caplog):
-    def refuse(*_):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+def refuse(*_):
+    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
+
+def test_a_disk_that_refuses_writes_harms_no_request(model, expected, tmp_path, monkeypatch, caplog):
     after_restart(model, tmp_path, PROMPT[:BLOCK])
     monkeypatch.setattr(os, "replace", refuse)
     found = after_restart(model, tmp_path, PROMPT)
     assert (found.restored_tokens, found.updates) == (BLOCK, expected)
     assert caplog.text.count("No space left on device") == 1 and not list(tmp_path.rglob(f"{UNFINISHED}*"))
+
+
+def test_a_disk_with_no_room_for_the_folder_harms_no_request(model, expected, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr(os, "mkdir", refuse)
+    assert after_restart(model, tmp_path / "new", PROMPT).updates == expected and "No space left" in caplog.text
 
 
 def test_on_a_full_disk_new_prefixes_replace_old_ones(model, tmp_path, monkeypatch):

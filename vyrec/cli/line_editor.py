@@ -9,6 +9,7 @@ from prompt_toolkit.application import create_app_session
 from prompt_toolkit.history import InMemoryHistory
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.keys import Keys
+from prompt_toolkit.layout.processors import TabsProcessor
 from prompt_toolkit.output.vt100 import Vt100_Output
 from prompt_toolkit.utils import is_dumb_terminal
 
@@ -54,7 +55,8 @@ class LineEditor:
                 [("bold", PROMPT)],
                 prompt_continuation=" " * len(PROMPT),
                 history=PrivateHistory() if keeps_history else InMemoryHistory(),
-                key_bindings=keys,
+                key_bindings=None if is_dumb_terminal() else keys,  # It would echo only the last of several.
+                input_processors=[TabsProcessor(char1=" ", char2=" ")],
                 enable_open_in_editor=True,
                 enable_suspend=True,
             )

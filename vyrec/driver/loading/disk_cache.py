@@ -1,5 +1,6 @@
 """Gives a loaded model its prefixes on disk, under a key of all that decides their bits."""
 
+import errno
 import os
 from pathlib import Path
 
@@ -28,6 +29,8 @@ def check_cache_dir(folder: Path, ranks: int | None = None) -> None:
     try:
         make_private(folder)
     except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # The writer warns of that, and room may come.
+            return
         cause = "It is not a folder" if isinstance(error, FileExistsError) else error.strerror
         raise ConfigError(f"{folder} cannot hold prefixes: {cause}. Use another --cache-dir.") from None
 

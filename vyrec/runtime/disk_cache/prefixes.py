@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from vyrec.errors import ArtifactError, ContextError
+from vyrec.errors import ArtifactError, ContextError, Error
 from vyrec.runtime.disk_cache.caches import FullAttention, hybrid_caches
 from vyrec.runtime.disk_cache.parts import Blocks
 from vyrec.runtime.disk_cache.restoration import Restoration
@@ -65,8 +65,8 @@ class DiskCache:
             try:
                 blank = sequence._blank(match.kept, match.tokens, match.lengths, match.first_result)
                 return search.shared, Restoration(blocks.folder, match, blank)
-            except ContextError:
-                if not make_room():
+            except Error as error:  # The request's own feed will meet it again, or else do without.
+                if not (isinstance(error, ContextError) and make_room()):
                     break
         return search.shared, None
 
