@@ -2,15 +2,16 @@
 
 import json
 from dataclasses import asdict, replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 import click
 
 from vyrec.cli.models import leading, loaded
 from vyrec.cli.options import source_and_options, user_path
+from vyrec.cli.text_file import text_in
 from vyrec.driver.options import Options
-from vyrec.errors import ConfigError, InputError
+from vyrec.errors import ConfigError
 
 FILE = click.Path(dir_okay=False, path_type=Path, readable=False)
 
@@ -26,19 +27,15 @@ def perplexity(source: str, options: Options, text_file: Path, most: int | None,
     The text is cut into chunks of --context tokens, by default 512, and the second half of each is scored.
     """
     from vyrec.driver.terminal import progress_bar
-    from vyrec.formats.files import read_text
-    from vyrec.text.language_model import tokenizer_of
-    from vyrec.tools.perplexity import CONTEXT, LEAST_CONTEXT, chunks_of, measure_perplexity
+    from vyrec.tools.perplexity import CONTEXT, LEAST_CONTEXT, chunks_of, codec_for, measure_perplexity
 
     if (size := options.context or CONTEXT) < LEAST_CONTEXT:
         raise ConfigError(f"--context is {size}, which leaves too little to score. Give at least {LEAST_CONTEXT}.")
     text_file, options = user_path(text_file), replace(options, context=size, speculate="off")
     with leading(source, options):
-        is_empty = text_file.is_file() and not text_file.stat().st_size
-        text = "" if is_empty else read_text(text_file, InputError)
-        chunked = cache(partial(chunks_of, text=text, size=size, most=most, place=str(text_file)))
-        with loaded(source, options, trial=chunked) as model:
-            chunks = chunked(tokenizer_of(model))
+        chunked = partial(chunks_of, text=text_in(text_file), size=size, place=str(text_file))
+        with loaded(source, options, trial=partial(chunked, most=1)) as model:
+            chunks = chunked(codec_for(model), most=most)
             with progress_bar("scoring", total=len(chunks), unit=" chunks") as bar:
                 found = measure_perplexity(model, chunks, bar.update)
     basis = f"{found.scored_tokens:,} tokens of {found.chunks:,} chunks of {found.context:,}"

@@ -125,9 +125,6 @@ class AnswerForm:
             enforced[None] = exact_schema(checked_schema(self._schema, place_of(None)), place_of(None), self._strict)
         return enforced
 
-    def call_id(self, index: int) -> str:
-        return self._syntax.call_id(index)
-
     def reader(self, prompt_tokens: list[int], keeps_tags: bool = False) -> ReplyReader:
         return ReplyReader(
             self._syntax.prompt_end(prompt_tokens),

@@ -46,7 +46,8 @@ TEXT_ENDS = ("<|end_of_text|>", "<|endoftext|>", "<｜end▁of▁sentence｜>", 
 USE_THE_FOLDER = "Use the model's Hugging Face folder or hub id instead."
 
 
-def read_gguf_vocabulary(checkpoint: Checkpoint) -> Vocabulary | None:
+def read_gguf_vocabulary(checkpoint: Checkpoint, *, as_labelled: bool = False) -> Vocabulary | None:
+    """`as_labelled` cuts words as llama.cpp does, also where the model was trained otherwise."""
     path, metadata = checkpoint.path, checkpoint.metadata
     model = metadata.get("tokenizer.ggml.model", "none")
     if model in ("none", "no_vocab"):
@@ -59,7 +60,10 @@ def read_gguf_vocabulary(checkpoint: Checkpoint) -> Vocabulary | None:
     tokens = array(checkpoint, "tokens", str)
     try:
         kinds = metadata.get("tokenizer.ggml.token_type", [Kind.NORMAL] * len(tokens))
-        backend = (byte_level_backend if model == "gpt2" else sentence_piece_backend)(checkpoint, tokens, kinds)
+        if model == "gpt2":
+            backend = byte_level_backend(checkpoint, tokens, kinds, word_rule(checkpoint, as_labelled))
+        else:
+            backend = sentence_piece_backend(checkpoint, tokens, kinds)
     except CheckpointError:
         raise
     except Exception as error:  # The tokenizers library raises nothing narrower.
@@ -95,10 +99,12 @@ def read_gguf_vocabulary(checkpoint: Checkpoint) -> Vocabulary | None:
     )
 
 
-def byte_level_backend(checkpoint: Checkpoint, tokens: list[str], kinds: Sequence[int]) -> tokenizers.Tokenizer:
+def byte_level_backend(
+    checkpoint: Checkpoint, tokens: list[str], kinds: Sequence[int], rule: WordRule
+) -> tokenizers.Tokenizer:
     # The converter makes up names, such as [PAD151700], for the rows that pad a model's head. They have no text.
     count = next((index + 1 for index in reversed(range(len(kinds))) if kinds[index] != Kind.UNUSED), 0)
-    rule, ids = word_rule(checkpoint), {token: index for index, token in enumerate(tokens[:count])}
+    ids = {token: index for index, token in enumerate(tokens[:count])}
     added = [
         (token, kind == Kind.CONTROL)
         for token, kind in zip(tokens, kinds, strict=True)
@@ -126,9 +132,10 @@ def sentence_piece_backend(checkpoint: Checkpoint, tokens: list[str], kinds: Seq
     return sentence_piece_bpe(pieces, merges_by_score(pieces) if is_scored else merges_of(checkpoint), prefix)
 
 
-def word_rule(checkpoint: Checkpoint) -> WordRule:
+def word_rule(checkpoint: Checkpoint, as_labelled: bool) -> WordRule:
     name = checkpoint.metadata.get("tokenizer.ggml.pre")
-    if name == "refact" and checkpoint.metadata.get("general.architecture") in ("granite", "granitemoe"):
+    is_granite = checkpoint.metadata.get("general.architecture") in ("granite", "granitemoe")
+    if name == "refact" and is_granite and not as_labelled:
         return byte_level.GPT2  # Granite 3 gets this label, but was trained without the cut between digits.
     if not isinstance(name, str) or name not in WORD_RULES:
         raise CheckpointError(

@@ -12,8 +12,10 @@ import numpy as np
 
 from vyrec.errors import Error, InputError
 from vyrec.runtime.device import Progress
+from vyrec.text.codec import Codec
+from vyrec.text.gguf_vocabulary import read_gguf_vocabulary
+from vyrec.text.language_model import tokenizer_of
 from vyrec.text.logprobs import score
-from vyrec.text.tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from vyrec.driver.loading.model import Model
@@ -36,22 +38,29 @@ class Perplexity:
     scored_tokens: int
 
 
-def chunks_of(tokenizer: Tokenizer, text: str, size: int, most: int | None, place: str) -> list[list[int]]:
+def codec_for(model: "Model") -> Codec:
+    """A GGUF file's text is cut as llama.cpp cuts it. A few other tokens would shift all later chunks."""
+    file = model.checkpoint
+    vocabulary = read_gguf_vocabulary(file, as_labelled=True) if file and file.kind == "gguf" else None
+    return Codec(vocabulary) if vocabulary else tokenizer_of(model)
+
+
+def chunks_of(codec: Codec, text: str, size: int, most: int | None, place: str) -> list[list[int]]:
     """A BOS takes the place of each one's first token. What is left after the last whole one is dropped."""
-    bos = [] if tokenizer.automatic_bos is None else [tokenizer.automatic_bos]
-    tokens = list(islice(chain(bos, tokens_of(tokenizer, text)), most and most * size))
+    bos = [] if codec.automatic_bos is None else [codec.automatic_bos]
+    tokens = list(islice(chain(bos, tokens_of(codec, text)), most and most * size))
     if len(tokens) < size:
         cure = "Give a longer text, or a smaller --context."
         raise InputError(f"{place} has {len(tokens):,} tokens, but a chunk takes {size:,}. {cure}")
     return [bos + tokens[start + len(bos) : start + size] for start in range(0, len(tokens) - size + 1, size)]
 
 
-def tokens_of(tokenizer: Tokenizer, text: str) -> Iterator[int]:
+def tokens_of(codec: Codec, text: str) -> Iterator[int]:
     """A slice at a time, since encoding takes hundreds of times a text's size in memory."""
-    text, start = text.replace("\r\n", "\n").removesuffix("\n"), 0
+    text, start = text.removesuffix("\n"), 0
     while start < len(text):
         end = found.start() if (found := WORD_START.search(text, start + SLICE)) else len(text)
-        yield from tokenizer.encode_text(text[start:end], begins=not start)
+        yield from codec.encode_text(text[start:end], begins=not start)
         start = end
 
 
