@@ -45,7 +45,7 @@ class RequestMaker:
 
     def __init__(self, model: LanguageModel, keywords: Mapping[str, Any]) -> None:
         self._model, self._tokenizer = model, tokenizer_of(model)
-        own, self._chat, sampling = sorted_keywords(keywords)
+        own, self._chat, sampling = split_keywords(keywords)
         self._given = given = Keywords(**own)
         if given.max_tokens is not None:
             check_count("max_tokens", given.max_tokens)
@@ -85,7 +85,7 @@ class RequestMaker:
         return EngineRequest(completion, self._alternatives, given.prompt_logprobs, prediction=self._prediction)
 
 
-def sorted_keywords(keywords: Mapping[str, Any]) -> list[dict[str, Any]]:
+def split_keywords(keywords: Mapping[str, Any]) -> list[dict[str, Any]]:
     """Those of `Keywords`, of a chat and of `Sampling`. None stands for the default."""
     groups = [[each.name for each in fields(Keywords)], CHAT_KEYWORDS, [each.name for each in fields(Sampling)]]
     known = [name for group in groups for name in group]
