@@ -1,11 +1,10 @@
 """The search, in rounds of three stages.
 
-Screening times many candidates once each. A trial changes many kernels, as the profile tells their times apart. Finals
+Screening times many candidates briefly. A trial changes many kernels, as the profile tells their times apart. Finals
 time the best few again and again, at every size of step. The winners are then confirmed together, on whole steps
 against the untuned model, and only that makes them the result.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -46,9 +45,12 @@ class Speeds(NamedTuple):
 
 
 class Change(NamedTuple):
-    kernel: HotKernel
     settings: Settings
     gains: Mapping[Workload, Gain]
+
+    @property
+    def total(self) -> float:
+        return total_of(self.gains).mean
 
 
 @dataclass
@@ -78,6 +80,8 @@ class Search:
         self.tunables, self.best, self.random = tunables, testbed.untuned, random or np.random.default_rng()
         self.costs, self.compile_seconds = dict[Workload, float](), 0.0
         """Of timing each workload once, and of the last compile."""
+        self.pending = dict[HotKernel, Change]()
+        """Winners of finals that gain too little to be confirmed yet."""
 
     def run(self, stored: Choices) -> None:
         """`stored` may come from another model, so it must prove itself too."""
@@ -87,32 +91,36 @@ class Search:
         if stored and self.confirm(stored, must_gain=False):
             self.keep({})
         while not all(kernel.explorer.is_exhausted for kernel in self.kernels):
-            closing = 2 * self.race_seconds(3) + 3 * self.compile_seconds
-            rounds = min(max(self.budget.left // (2.5 * closing), 1), MOST_ROUNDS)
-            if self.outcome.candidates and self.budget.left < closing:
+            rounds = min(max(self.budget.left // (3 * self.closing_seconds), 1), MOST_ROUNDS)
+            if self.outcome.candidates and self.budget.left < self.closing_seconds:
                 return
             self.screen(1 / rounds)
-            self.settle(self.finals())
+            if self.finals():
+                self.settle()
 
     def close(self) -> None:
         self.best.code.free()
 
-    def race_seconds(self, trials: int) -> float:
-        return max(FEWEST_PAIRS * trials * sum(self.costs.values()), RACE_SHARE * self.budget.seconds)
+    @property
+    def closing_seconds(self) -> float:
+        """What finals and a confirmation take, with some to spare."""
+        race = max(FEWEST_PAIRS * (1 + FINALISTS) * sum(self.costs.values()), RACE_SHARE * self.budget.seconds)
+        return 2.5 * race + 3 * self.compile_seconds
 
     def screen(self, share: float) -> None:
         """Takes that share of the time left, less what the other stages will need."""
         self.outcome.stage, end = "screening", self.budget.spent + share * self.budget.left
         most, is_first = max(self.compilers.count, FEWEST_TRIALS), True
         while True:
-            spare = end - self.budget.spent - 2 * self.race_seconds(3) - 4 * self.compile_seconds
+            spare = end - self.budget.spent - self.closing_seconds - self.compile_seconds
             count = min(int(spare / (2 * sum(self.costs[each] for each in covering(self.kernels)))), most)
             count = max(count, FEWEST_TRIALS) if is_first else count * (count >= FEWEST_TRIALS)
             if not (drawn := list(filter(None, (self.draw() for _ in range(count))))):
                 return
             with self.trials(drawn) as trials:
                 for start in range(0, len(trials), TRIALS_A_REFERENCE):
-                    self.time_once(trials[start : start + TRIALS_A_REFERENCE])
+                    seconds = self.compile_seconds / 2 * TRIALS_A_REFERENCE / len(trials)
+                    self.time_briefly(trials[start : start + TRIALS_A_REFERENCE], seconds)
             is_first = False
 
     def draw(self) -> Choices:
@@ -126,28 +134,28 @@ class Search:
                     break
         return choices
 
-    def time_once(self, trials: Sequence[Trial]) -> None:
+    def time_briefly(self, trials: Sequence[Trial], seconds: float) -> None:
         """The untuned model runs in their midst, so that a drift of the machine's speed moves both."""
         untuned, half = self.testbed.untuned, len(trials) // 2
         changed = {trial: [kernel for kernel in self.kernels if kernel.key in trial.choices] for trial in trials}
         workloads = covering([kernel for kernels in changed.values() for kernel in kernels])
-        race = self.race([*trials[:half], untuned, *trials[half:]], workloads, True, seconds=0, fewest=1)
+        race = self.race([*trials[:half], untuned, *trials[half:]], workloads, True, seconds, fewest=1)
         for trial, kernels in changed.items():
             self.outcome.candidates += len(kernels)
             for kernel in kernels if self.is_right(trial, workloads) else ():
                 own = [each for each in workloads if each in kernel.shares]
                 before, after = (
-                    np.array([race[each][which][0].dispatches[kernel.dispatches].sum() for each in own])
-                    for which in (untuned, trial)
+                    np.array([time_in(race[each][which], kernel) for each in own]) for which in (untuned, trial)
                 )
                 ratios = after.clip(1e-12) / before.clip(1e-12)
                 usual = np.average(ratios, weights=[each.weight * kernel.shares[each] for each in own])
                 kernel.explorer.record(trial.choices[kernel.key], max(usual, ratios.max() - PARDONED))
 
-    def finals(self) -> list[Change]:
+    def finals(self) -> bool:
+        """Whether any schedule is newly `pending`."""
         self.outcome.stage, heats = "finals", self.heats()
         workloads = [each for each in self.costs if any(each in kernel.shares for heat in heats for kernel in heat)]
-        winners = defaultdict[HotKernel, list[Change]](list)
+        earlier = dict(self.pending)
         with self.trials([self.changed(heat.items()) for heat in heats]) as trials:
             race = self.race([self.best, *trials], workloads, True) if trials else {}
             for heat, trial in zip(heats, trials, strict=True):
@@ -158,9 +166,10 @@ class Search:
                         gains = {each: self.gain_in(race[each], trial, kernel.affected) for each in kernel.shares}
                         total, loses = total_of(gains), any(gain.is_loss(LEAST_GAIN) for gain in gains.values())
                         if is_won := not loses and total.mean > max(total.margin / 2, LEAST_GAIN):
-                            winners[kernel].append(Change(kernel, settings, gains))
+                            rivals = filter(None, (self.pending.get(kernel), Change(settings, gains)))
+                            self.pending[kernel] = max(rivals, key=lambda change: change.total)
                     kernel.explorer.judge(settings, is_rejected=not is_won)
-        return [max(changes, key=lambda change: total_of(change.gains).mean) for changes in winners.values()]
+        return self.pending != earlier
 
     def heats(self) -> list[dict[HotKernel, Settings]]:
         """The finalists, in as few trials as time each apart from the others."""
@@ -185,14 +194,18 @@ class Search:
             [(old.dispatches - new.dispatches)[dispatches].sum() / old.dispatches.sum() for old, new in pairs]
         )
 
-    def settle(self, changes: list[Change]) -> None:
+    def settle(self) -> None:
         """Where they lose together, it tries again without the worse half of those that run there."""
-        while changes and (lost := self.confirm(self.changed(change[:2] for change in changes))):
-            suspects = [change for change in changes if lost in change.gains] or changes
-            suspects.sort(key=lambda change: change.gains.get(lost, total_of(change.gains)).mean)
-            for change in suspects[: (len(suspects) + 1) // 2]:
-                change.kernel.explorer.judge(change.settings, is_rejected=True)
-                changes.remove(change)
+        pending, former = self.pending, self.best
+        while sum(change.total for change in pending.values()) > NEGLIGIBLE:
+            if not (lost := self.confirm(self.changed((kernel, each.settings) for kernel, each in pending.items()))):
+                break
+            gains = {kernel: each.gains[lost].mean for kernel, each in pending.items() if lost in each.gains}
+            gains = gains or {kernel: each.total for kernel, each in pending.items()}
+            for kernel in sorted(gains, key=gains.__getitem__)[: (len(gains) + 1) // 2]:
+                kernel.explorer.judge(pending.pop(kernel).settings, is_rejected=True)
+        if self.best is not former:
+            pending.clear()
 
     def confirm(self, choices: Choices, must_gain: bool = True) -> Workload | None:
         """Makes them the result if they win. Gives the workload in which they lose most, if they lose."""
@@ -246,15 +259,17 @@ class Search:
         race = {workload: {trial: list[Timing]() for trial in trials} for workload in workloads}
         seconds = min(RACE_SHARE * self.budget.seconds, self.budget.left / 3) if seconds is None else seconds
         for workload, timings in race.items():
-            count = int(seconds / len(race) / len(trials) / self.costs[workload])
-            for number in range(max(min(count, MOST_PAIRS), fewest)):
+            end = self.budget.spent + seconds / len(race)
+            for number in range(MOST_PAIRS):
+                if number >= fewest and self.budget.spent + len(trials) * self.costs[workload] > end:
+                    break
                 for trial in trials[:: -1 if number % 2 else 1]:
                     timings[trial].append(self.time(trial, workload, profiled))
         return race
 
     def time(self, trial: Trial, workload: Workload, profiled: bool) -> Timing:
         start, timing = self.budget.spent, self.testbed.time(trial, workload, profiled)
-        self.costs[workload] = min(self.budget.spent - start, 1.1 * self.costs.get(workload, np.inf))  # Not warm-ups.
+        self.costs[workload] = min(self.budget.spent - start, 1.25 * self.costs.get(workload, np.inf))  # Not warm-ups.
         return timing
 
     def is_right(self, trial: Trial, workloads: Sequence[Workload], in_batches: bool = False) -> bool:
@@ -280,6 +295,11 @@ class Search:
 
     def keeps_bits(self, choices: Choices) -> bool:
         return all(from_text(each.target).is_batch_invariant for each in self.tunables if each.key in choices)
+
+
+def time_in(timings: Sequence[Timing], kernel: HotKernel) -> float:
+    """The least, as a disturbance only adds."""
+    return min(timing.dispatches[kernel.dispatches].sum() for timing in timings)
 
 
 def speed_up(timings: Mapping[Trial, list[Timing]], old: Trial, new: Trial) -> Gain:

@@ -40,7 +40,6 @@ class Trial:
     keeps_bits: bool = True
     """Whether its logits must be those of the untuned model."""
     is_wrong: bool = False
-    warmed: set[tuple[Workload, bool]] = field(default_factory=set)
     digests: dict[Workload, int] = field(default_factory=dict)
 
 
@@ -58,6 +57,8 @@ class Testbed:
         self.model, self.untuned, self._budget, self._clock = model, Trial({}), budget, clock
         self._last: Trial | None = None
         """That ran. It is None after a pause."""
+        self._warmed: dict[tuple[Workload, bool], set[Trial]] = {}
+        """For the latest kind of step only, since a GPU keeps few recordings."""
         self._steps, self._expected = dict[Workload, int](), dict[Workload, np.ndarray]()
         self._empty, self._deep = model.sequence(), model.sequence()
         largest = max(min(model.step_tokens, model.context // 2), 1)
@@ -67,7 +68,7 @@ class Testbed:
 
     def link(self, compiled: Sequence[Compiled], keeps_bits: Callable[[Choices], bool]) -> list[Trial]:
         """A GPU's driver compiles them side by side."""
-        self._last = None
+        self._last, self._warmed = None, {}
         with ThreadPoolExecutor(max(len(compiled), 1), "vyrec-link") as threads:
             codes = threads.map(self.model.link, (each.artifact for each in compiled))
             return [
@@ -77,10 +78,11 @@ class Testbed:
     def time(self, trial: Trial, workload: Workload, profiled: bool) -> Timing:
         """The median of a few steps. Their logits must repeat, or the trial `is_wrong`."""
         with self._running(trial):
-            if (workload, profiled) not in trial.warmed and (is_gpu(self.model) or workload not in self._steps):
+            self._warmed = {(workload, profiled): (warmed := self._warmed.get((workload, profiled), set()))}
+            if trial not in warmed and (is_gpu(self.model) or workload not in self._steps):
                 for _ in range(1 + is_gpu(self.model)):  # A GPU records a step, and then makes a graph of it.
                     seconds = self._burst(workload, 1, profiled)[0].seconds
-                trial.warmed.add((workload, profiled))
+                warmed.add(trial)
                 most = min(MOST_STEPS, (self.model.context - workload.depth) // workload.tokens)
                 self._steps.setdefault(workload, max(min(round(BURST_SECONDS / seconds), most), 1))
             timing, digest = self._burst(workload, self._steps[workload], profiled)
