@@ -33,6 +33,7 @@ FORMATS = ("q8_0", "q4_k", "q6_k", "mxfp4", "iq2_xxs", "bf16")
 PRODUCTS = Suite(
     {format: partial(dense, format=format) for format in FORMATS}
     | {
+        "five-groups": partial(dense, format="q4_1", depth=160),
         "extreme": partial(dense, format="q8_0", data=extreme_codes("q8_0")),
         "gated": partial(gated, format="q4_0", outputs=96, result="a8_32"),
         "per-head": partial(per_head, format="q8_0"),
@@ -44,12 +45,12 @@ PRODUCTS = Suite(
 )
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", [*FORMATS, "five-groups"])
 def test_a_row_has_the_same_bits_in_any_batch(format):
     """Few rows of quants are multiplied in vectors, and more in one tile, in several, or in several tall blocks."""
     with PRODUCTS.load(format, "amx") as program:
         rows = program.check(n=139)
-        for n in (1, 2, 6, 7, 16, 17, 37, 64, 67):
+        for n in (1, 2, 6, 7, 9, 12, 13, 16, 17, 37, 49, 64, 67):
             assert_array_equal(program.run(x=rows["x"][-n:])["y"], rows["y"][-n:])
 
 

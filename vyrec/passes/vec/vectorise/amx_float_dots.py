@@ -15,7 +15,7 @@ from vyrec.passes.vec.vectorise.amx_tiles import (
     SUMS,
     Rows,
     by_two_vectors,
-    configured,
+    configure,
     in_memory,
 )
 from vyrec.passes.vec.vectorise.memory import Position
@@ -115,16 +115,17 @@ def in_bf16(p: Product, sums: Accumulators) -> None:
     for top in range(0, len(p.rows), most := 2 * amx.ROWS):
         strip = replace(p, rows=p.rows[top : top + most])
         heights = min(len(strip.rows), amx.ROWS), max(len(strip.rows) - amx.ROWS, 1)
-        with configured(p.e, heights, amx.ROW_BYTES):
-            for narrow, totals in by_two_vectors(strip, sums[top : top + most]):
-                with in_memory(p.e, totals) as rows:
-                    tiles = {
-                        SUMS[row // amx.ROWS][vector]: rows.at(row, vector * amx.ROW_BYTES)
-                        for row in range(0, len(totals), amx.ROWS)
-                        for vector in range(len(narrow.vectors))
-                    }
-                    for tile, place in tiles.items():
-                        place.to_tile(tile)
-                    Operands(narrow).add_to_tiles()
-                    for tile, place in tiles.items():
-                        place.from_tile(tile)
+        configure(p.e, heights, amx.ROW_BYTES)
+        for narrow, totals in by_two_vectors(strip, sums[top : top + most]):
+            with in_memory(p.e, totals) as rows:
+                tiles = {
+                    SUMS[row // amx.ROWS][vector]: rows.at(row, vector * amx.ROW_BYTES)
+                    for row in range(0, len(totals), amx.ROWS)
+                    for vector in range(len(narrow.vectors))
+                }
+                for tile, place in tiles.items():
+                    place.to_tile(tile)
+                Operands(narrow).add_to_tiles()
+                for tile, place in tiles.items():
+                    place.from_tile(tile)
+    p.e.emit(amx.ReleaseOp, None)

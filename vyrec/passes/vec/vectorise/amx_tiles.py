@@ -74,14 +74,11 @@ class RowTable:
         return Rows(e, self.a.base, e.affine(self.table.at(row).read(e.index)), 0)
 
 
-@contextmanager
-def configured(e: IndexEmitter, heights: Sequence[int], depth_bytes: int) -> Iterator[None]:
+def configure(e: IndexEmitter, heights: Sequence[int], depth_bytes: int) -> None:
     """For two tiles of rows with these heights, which each meet two vectors of columns."""
     sums = [(height, amx.ROW_BYTES) for height in heights for _ in COLUMN_TILES]
     operands = [(height, depth_bytes) for height in heights] + [(depth_bytes // 4, amx.ROW_BYTES)] * 2
     e.emit(amx.ConfigureOp, None, shapes=(*sums, *operands))
-    yield
-    e.emit(amx.ReleaseOp, None)
 
 
 @contextmanager
