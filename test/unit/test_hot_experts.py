@@ -40,6 +40,11 @@ def test_even_routing_keeps_whole_layers():
     assert hot_experts(LAYERS, dict.fromkeys(LAYERS, [5] * 4), 4 * GIB, 1) == ((3,), ())
 
 
+def test_layers_that_no_allocation_holds_keep_what_one_does():
+    counts = dict.fromkeys(LAYERS, [1, 9, 9, 1])
+    assert hot_experts(LAYERS, counts, GIB, 0.5, oversized=set(LAYERS)) == ((1, 2, 3), (1, 2) * 3)
+
+
 @pytest.mark.parametrize("host", [512, 11.5], ids=["ample", "would-map"])
 def test_a_budget_and_counts_place_single_experts(tmp_path, monkeypatch, host):
     monkeypatch.setattr(machine, "available_memory", lambda: int(host * GIB))

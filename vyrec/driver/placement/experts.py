@@ -169,7 +169,7 @@ def beside_gpu(needs: Needs, device: Device, oversized: set[int], excess: int, b
     def leaving(excess: int, with_hot: bool = False) -> Placement:
         offloaded, hot = offloading(sizes, oversized, excess), tuple[int, ...]()
         left = min(host.available_memory(), free - device.taken_from_host(whole - offloaded.total()))
-        if with_hot and (found := hot_among(needs, device, excess)) and oversized <= set(found.host):
+        if with_hot and (found := hot_among(needs, device, oversized, excess)):
             offloaded, hot = Counter({layer: sizes[layer] for layer in found.host}), found.hot
         mapped = mapped_among(offloaded, host, left - needs.arena(stream or batch))
         rows = rows_worth_streaming(needs.step, device, MAPPED_BYTES) if mapped and stream else stream
@@ -185,7 +185,7 @@ def beside_gpu(needs: Needs, device: Device, oversized: set[int], excess: int, b
     return single if single.hot and (layers.mapped or not single.mapped) else layers
 
 
-def hot_among(needs: Needs, device: Device, excess: int) -> HotExperts | None:
+def hot_among(needs: Needs, device: Device, oversized: set[int], excess: int) -> HotExperts | None:
     """None without counts, and for experts in act-order, each of which wants its input in another order."""
     stacks, sizes = dict(held_experts(needs.step)), expert_bytes(needs.step)
     scales = (weight.scales for _, weight in held_experts(needs.step))
@@ -194,7 +194,7 @@ def hot_among(needs: Needs, device: Device, excess: int) -> HotExperts | None:
     uses = (use for each in needs.step.dispatches if each.layer.endswith(".moe") for use in each.cost.weights)
     fraction, largest = max(uses).fraction, max(weight.size for weight in stacks.values())
     layers = {layer: Layer(stacks[layer].matrices, size, size * fraction) for layer, size in sizes.items()}
-    return hot_experts(layers, needs.counts, excess, device.largest_buffer / largest)
+    return hot_experts(layers, needs.counts, excess, device.largest_buffer / largest, oversized)
 
 
 def placements(needs: Needs, device: Device, room: int, can_map: bool) -> Iterator[Placement]:

@@ -1,6 +1,6 @@
 """Chooses the experts that stay on a GPU, from how often each is used."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 import numpy as np
@@ -33,10 +33,13 @@ def shares_of(layer: Layer, counts: Counts, number: int) -> np.ndarray:
     return uses / uses.sum() if uses.any() else np.full(layer.experts, 1 / layer.experts)
 
 
-def hot_experts(layers: Mapping[int, Layer], counts: Counts, excess: int, largest_share: float) -> HotExperts | None:
+def hot_experts(
+    layers: Mapping[int, Layer], counts: Counts, excess: int, largest_share: float, oversized: Set[int] = frozenset()
+) -> HotExperts | None:
     """Frees `excess` bytes in the last layers, and in so many that the CPU has the least to read for a token.
 
-    Each keeps equally many experts, which lets them share kernels, and at most `largest_share` of its own.
+    Each keeps equally many experts, which lets them share kernels, and at most `largest_share` of its own. The
+    `oversized` layers are among them.
     """
     shares = {number: shares_of(layer, counts, number) for number, layer in layers.items()}
     ranked = {number: np.argsort(-own, kind="stable") for number, own in shares.items()}
@@ -44,7 +47,7 @@ def hot_experts(layers: Mapping[int, Layer], counts: Counts, excess: int, larges
     for first in range(len(layers)):
         host = {number: layers[number] for number in sorted(layers)[first:]}
         spare = sum(layer.size for layer in host.values()) - excess
-        if spare >= 0:
+        if spare >= 0 and oversized <= host.keys():
             count = spare / sum(layer.size / layer.experts for layer in host.values())
             count = int(min(count, fewest - 1, fewest * largest_share))
             read = sum(HANDOVER_BYTES + layer.read * shares[n][ranked[n][count:]].sum() for n, layer in host.items())

@@ -5,9 +5,7 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
 
-from vyrec.runtime.abi import SEND_KERNEL
 from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.budget import check_host
 from vyrec.runtime.cpu import CpuDevice
@@ -15,16 +13,12 @@ from vyrec.runtime.cpu.executable import CpuExecutable
 from vyrec.runtime.device import Progress
 from vyrec.runtime.gpu.context import Context, GpuAdapter
 from vyrec.runtime.gpu.executable import GpuExecutable
-from vyrec.runtime.gpu.expert_cache import ExpertCache
-from vyrec.runtime.gpu.handover import Mailbox
-from vyrec.runtime.gpu.host_calls import Stagings, host_calls
-from vyrec.runtime.gpu.offloading import Offloading
+from vyrec.runtime.gpu.offloading import Offloading, streamed_by
 from vyrec.runtime.gpu.plan import Plan
 from vyrec.runtime.gpu.regions import parting_bytes, place_regions
-from vyrec.runtime.gpu.streaming import slices_of, twins_for
-from vyrec.runtime.gpu.upload import STREAMING_DEPTH, Upload, upload_constants
+from vyrec.runtime.gpu.upload import Upload, upload_constants
 from vyrec.runtime.manifest import Entry
-from vyrec.runtime.weights import StoredWeights, WeightSource
+from vyrec.runtime.weights import WeightSource
 from vyrec.targets import Cpu, from_text
 
 DRIVER_BYTES = 512 << 20
@@ -100,10 +94,8 @@ class GpuDevice:
         programs = artifact.manifest.programs
         entry = programs[program]
         entries = [entry, *artifact.manifest.sharing(entry)]
-        streamed = [weight for each in entries for weight in each.weights if weight.streamed_for]
         held = [weight for weight in entry.weights if weight.is_held and not weight.picks]
-        hot = [weight for weight in entry.weights if weight.is_held and weight.picks]
-        needed = [*entry.weights, *streamed]
+        needed = [*entry.weights, *streamed_by(entries)]
         if weights:
             weights.check(needed)
         loaders = {weight.loader: programs[weight.loader] for weight in needed if weights and weight.loader}
@@ -111,36 +103,20 @@ class GpuDevice:
         with ExitStack() as owned:
             context = owned.enter_context(closing(self.open()))
             context.load_kernels(artifact, [*entries, *loaders.values()])
-            plan, offloading = prepare(context, artifact, entry), Offloading()
+            plan = prepare(context, artifact, entry)
             plans = {name: prepare(context, artifact, loader) for name, loader in loaders.items()}
             uploader = partial(Upload, context, plans, plan.regions, self._quarter_of_reserve)
             if weights:
                 with closing(uploader(held, weights)) as upload:
                     upload.run(upload.batches_of(held), progress)
-            offloaded, stagings = self._load_offloaded(artifact, entry, weights, progress), Stagings(context)
+            offloaded = self._load_offloaded(artifact, entry, weights, progress)
             for executable in offloaded.values():
                 owned.callback(executable.close)
-                executable.checks_files, offloading.host = False, executable
-            offloading.calls = {each.name: list(host_calls(each, offloaded, stagings)) for each in entries}
-            if offloaded and context.fit_one_launch([SEND_KERNEL]):
-                offloading.mailbox = Mailbox(context, artifact.manifest.kernels)
-            if weights and (hot or streamed):
-                adapts = self.adapts and any(constant.ranks_of for constant in entry.constants)
-                moving, moves_again = [*hot, *streamed], bool(streamed) or adapts
-                twins = twins_for(moving, offloaded.values(), context.pinned if moves_again else None)
-                if isinstance(weights, StoredWeights):  # An adaptive cache may come to read any mapped expert.
-                    mapped = (weight for each in offloaded.values() for weight in each.entry.weights if weight.mapped)
-                    weights = weights.holding([*moving, *(mapped if adapts else ())])
-                with ExitStack() as rings:
-                    upload = rings.enter_context(closing(uploader(moving, weights, twins, STREAMING_DEPTH)))
-                    upload.run(upload.batches_of(hot), progress)
-                    if moves_again:
-                        offloading.upload = upload
-                        owned.enter_context(rings.pop_all())
-                offloading.slices = {each.name: slices_of(each) for each in entries}
-                if adapts:
-                    slices = chain(*offloading.slices.values())
-                    offloading.cache = ExpertCache(context, upload, entry, plan.regions["weights"], slices)
+            offloading = owned.enter_context(
+                closing(Offloading(context, entries, offloaded, artifact.manifest.kernels))
+            )
+            if weights:
+                offloading.load_experts(uploader, weights, plan.regions["weights"], self.adapts, progress)
             return GpuExecutable(context, entry, plan, most_cache, offloading, owned)
 
     def _load_offloaded(

@@ -239,7 +239,7 @@ class GpuExecutable:
 
     def close(self) -> None:
         # Their arrays are about to lose their memory.
-        for held in (self._slots, self._offloading, self._recordings, self._sharers):
+        for held in (self._slots, self._recordings, self._sharers):
             held.clear()
         self._last = None
         self._owned.close()
