@@ -24,7 +24,7 @@ def served():
 def codex(served, home, *arguments):
     """What it says last. It has the config that the docs give."""
     (config,) = (block["text"] for block in blocks_of("clients.md") if block["language"] == "toml")
-    (home / "config.toml").write_text(config.replace(":8000", f":{served.port}"))
+    (home / "config.toml").write_text(config.replace(":8000", f":{served.port}").replace("# env_key", "env_key"))
     (home / "note.txt").write_text("It is 21 degrees.")
     # Its sandbox cannot start in every container, and the script only reads that note.
     command = ["codex", "exec", "--skip-git-repo-check", "--sandbox", "danger-full-access", *arguments]

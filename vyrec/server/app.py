@@ -21,10 +21,11 @@ from vyrec.server.choices import Choice, ChoicesWriter
 from vyrec.server.completions import completion_choices
 from vyrec.server.connections import PATIENCE_SECONDS
 from vyrec.server.engine_thread import EngineThread, QueueFull
+from vyrec.server.error_replies import refuse
 from vyrec.server.exchange import Exchange
 from vyrec.server.failures import Refusal
 from vyrec.server.fields import Fields, Json
-from vyrec.server.guards import Guard, refused, without_key
+from vyrec.server.guards import Guard, without_key
 from vyrec.server.intake import Intake
 from vyrec.server.messages.api import Messages
 from vyrec.server.messages.body import CountBody, MessageBody
@@ -42,8 +43,6 @@ from vyrec.text.language_model import LanguageModel
 SomeFields = TypeVar("SomeFields", bound=Fields)
 SomeOptions = TypeVar("SomeOptions", bound=AnswerOptions)
 SomeBody = TypeVar("SomeBody", bound=Body)
-
-MAIN_ROUTES = "POST to /v1/chat/completions, /v1/completions, /v1/responses or /v1/messages, or GET /v1/models."
 
 
 def create_app(model: LanguageModel, engine: EngineThread, settings: Settings) -> ASGIApp:
@@ -125,10 +124,3 @@ async def no_websocket(request: Request) -> Response:
     if request.headers.get("upgrade", "").lower() != "websocket":
         raise HTTPException(HTTPStatus.METHOD_NOT_ALLOWED, headers={"Allow": "POST"})
     raise Refusal("This server has no WebSocket. POST the request instead.", status=HTTPStatus.UPGRADE_REQUIRED)
-
-
-async def refuse(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        message = f"{error.detail}: {request.method:.16} {request.scope['path']!r:.80}. {MAIN_ROUTES}"
-        error = Refusal(message, status=error.status_code, headers=error.headers)
-    return refused(request.scope, Refusal.of(error))

@@ -29,7 +29,7 @@ def completion_choices(model: LanguageModel, body: CompletionBody) -> list[Choic
     form = TextForm(tokenizer, body)
     if body.suffix:
         with blaming("suffix", tokenizer.folder):
-            assert tokenizer.infill
+            _ = tokenizer.infill  # It raises for a model that has no such tokens.
     for given in prompts_of(body.prompt, body.n):
         with blaming("prompt"):
             prompt = prompt_of(model, body, given)

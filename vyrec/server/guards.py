@@ -1,4 +1,4 @@
-"""Who may use the server, and the response that the others get."""
+"""Turns requests away before their routes, such as those without the key."""
 
 import os
 from collections.abc import Callable
@@ -7,25 +7,10 @@ from http import HTTPStatus
 from secrets import compare_digest
 
 from starlette.datastructures import Headers
-from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from vyrec.server.error_replies import refused
 from vyrec.server.failures import Refusal
-from vyrec.server.request_log import log_entry
-
-
-def is_anthropic(scope: Scope) -> bool:
-    """Both APIs have /v1/models."""
-    path = scope["path"]
-    return path.startswith("/v1/messages") or (
-        path.startswith("/v1/models") and "anthropic-version" in Headers(scope=scope)
-    )
-
-
-def refused(scope: Scope, refusal: Refusal) -> Response:
-    log_entry(scope).refusal = refusal
-    body = refusal.for_anthropic() if is_anthropic(scope) else refusal.for_openai()
-    return JSONResponse(body, refusal.status, refusal.headers)
 
 
 @dataclass

@@ -8,9 +8,9 @@ from http import HTTPStatus
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from vyrec.server.error_replies import is_anthropic
 from vyrec.server.failures import Refusal
 from vyrec.server.fields import Json
-from vyrec.server.guards import is_anthropic
 
 
 @dataclass
