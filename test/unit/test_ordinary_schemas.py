@@ -120,6 +120,7 @@ def test_strict_schemas_are_followed_exactly(tokenizers, schema, valid, invalid)
         ("const", WHOLE | {"const": 1234567890123456789}, 1, ""),
         ("uniqueItems", SET | {"minItems": 2}, [1, 1], [1]),
         ("uniqueItems", {"anyOf": [SET, {"type": "array"}]}, [1, 1], 1),
+        ("uniqueItems", {"anyOf": [SET, {"const": [1, 1]}]}, [1, 1], 1),
     ],
 )
 def test_what_cannot_be_enforced_is_skipped_or_else_refused(tokenizers, keyword, schema, valid, invalid):

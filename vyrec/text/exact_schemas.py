@@ -70,7 +70,7 @@ def define_targets(root: Schema) -> None:
 def drop_unsupported(part: Schema, skips: Skips) -> None:
     for keyword in UNSUPPORTED:
         if keyword in part:
-            skips.skip(part, keyword, f"the keyword {keyword} is unsupported", "Leave it out")
+            skips.skip(part, keyword, f"the keyword {keyword} is unsupported")
     # The rest restrict nothing. But `$schema` makes llguidance skip newer keywords in silence, and others, such as
     # `discriminator`, keep it from following a recursive `$ref`.
     for keyword in part.keys() - SUPPORTED - (NOTES - {"$schema"}):

@@ -1,7 +1,7 @@
 """Puts the rules for an object's names in terms that llguidance follows."""
 
 from vyrec.text.raw_values import FORMATS
-from vyrec.text.schema_parts import JOINS, Skips, defined, entries
+from vyrec.text.schema_parts import JOINS, Skips, defined, entries, listed_in
 from vyrec.text.schema_probes import Probe
 from vyrec.text.schema_strings import FREE_FORMATS
 from vyrec.text.schemas import NOTES, Schema, resolved
@@ -23,11 +23,10 @@ def fix_names(part: Schema, root: Schema, skips: Skips) -> None:
         del rules["format"]
     if not rules:
         return
-    listed = [rules["const"]] if rules.keys() == {"const"} else rules["enum"] if rules.keys() == {"enum"} else None
-    if isinstance(listed, list) and not part.get("patternProperties"):
+    if rules.keys() in ({"const"}, {"enum"}) and not part.get("patternProperties"):
         named = entries(part, "properties", dict)
         rest = defined(rest, root) if isinstance(rest, dict) else rest  # Nested copies would multiply.
-        part["properties"] = {name: named.get(name, rest) for name in listed if isinstance(name, str)}
+        part["properties"] = {name: named.get(name, rest) for name in listed_in(rules) if isinstance(name, str)}
     elif (pattern := name_pattern(rules)) and not part.get("patternProperties") and not part.get("properties"):
         part["patternProperties"] = {pattern: rest}
     else:

@@ -19,7 +19,7 @@ class Skips:
         self.place, self.strict = place, strict
         self.notes: list[str] = []
 
-    def skip(self, part: Schema, keyword: str, fault: str, cure: str) -> None:
+    def skip(self, part: Schema, keyword: str, fault: str, cure: str = "Leave it out") -> None:
         if self.strict:
             raise InputError(f"{self.place} cannot be enforced: {fault}. {cure}, or turn strict off.")
         part.pop(keyword, None)
@@ -74,6 +74,11 @@ def add_layer(part: Schema, layer: Schema) -> None:
 def entries(part: Schema, keyword: str, kind: type) -> Any:
     """Empty if the keyword is missing, or so malformed that llguidance will refuse it."""
     return value if isinstance(value := part.get(keyword), kind) else kind()
+
+
+def listed_in(part: Any) -> list[Any]:
+    """The values of its `const` or `enum`."""
+    return [] if not isinstance(part, dict) else [part["const"]] if "const" in part else entries(part, "enum", list)
 
 
 def comparable(value: Any) -> Hashable:

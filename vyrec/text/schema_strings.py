@@ -44,18 +44,16 @@ MOST_LOOKAHEADS = 6
 
 
 def fix_format(part: Schema, skips: Skips) -> None:
-    types = part.get("type", "string")
-    if not isinstance(name := part.get("format"), str):
+    if not isinstance(part.get("format"), str):
         return
-    part["format"] = name = NARROWER_FORMATS.get(name, name)
-    is_spelt_out = "pattern" in part or "allOf" in part  # As zod writes each of its own formats.
-    if "string" not in (types if isinstance(types, list) else [types]) or name in FREE_FORMATS:
-        del part["format"]
-    elif name in OWN_FORMATS or name in FORMAT_RULES or is_spelt_out:
-        if name not in OWN_FORMATS:
-            del part["format"]
-        add_layer(part, deepcopy(FORMAT_RULES.get(name, {})))
-    else:
+    name, types = part.pop("format"), part.get("type", "string")
+    if name in FREE_FORMATS or "string" not in (types if isinstance(types, list) else [types]):
+        return
+    if (name := NARROWER_FORMATS.get(name, name)) in OWN_FORMATS:
+        part["format"] = name
+    if name in FORMAT_RULES:
+        add_layer(part, deepcopy(FORMAT_RULES[name]))
+    elif not part.keys() & {"format", "pattern", "allOf"}:  # zod spells each of its own formats out in patterns.
         skips.skip(part, "format", f"the format {name!r:.40} is unknown", "Give a pattern beside it")
 
 
@@ -68,28 +66,27 @@ def fix_pattern(part: Schema, skips: Skips) -> None:
         for layer in layers:
             add_layer(part, layer)
     elif not skips.strict:  # Otherwise llguidance will name the cause.
-        skips.skip(part, "pattern", "one is invalid, or has lookarounds, backreferences or word boundaries", "")
+        skips.skip(part, "pattern", "one is invalid, or has lookarounds, backreferences or word boundaries")
 
 
 def without_lookaheads(pattern: str) -> list[str]:
     """Patterns that match together where `pattern` does. One that looks ahead from its start is two of them."""
     found, rest = list[str](), pattern.removeprefix("^")
-    while pattern.startswith("^") and len(found) < MOST_LOOKAHEADS and (ends := group_ends(rest)):
-        head = rest[: ends[0]]
+    while pattern.startswith("^") and len(found) < MOST_LOOKAHEADS and (head := first_group(rest)):
         if not (head in NEGATIONS or head.startswith("(?=")):
             break
         found.append(NEGATIONS.get(head) or f"^(?:{head[3:]}")
-        rest = rest[ends[0] :]
+        rest = rest.removeprefix(head)
     return [*found, f"^{rest}" if found else pattern]
 
 
-def group_ends(pattern: str) -> list[int]:
-    """Where its outermost groups end. Empty if it is a choice at its top, which a lookahead would not span."""
-    ends, depth = [], 0
+def first_group(pattern: str) -> str:
+    """Up to the end of that. Empty if it is a choice at its top, which a lookahead would not span."""
+    end = depth = 0
     for found in BRACKETS.finditer(pattern):
         depth += (found[0] == "(") - (found[0] == ")")
         if not depth and found[0] == "|":
-            return []
+            return ""
         if not depth and found[0] == ")":
-            ends.append(found.end())
-    return ends
+            end = end or found.end()
+    return pattern[:end]

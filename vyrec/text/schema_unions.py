@@ -5,7 +5,7 @@ from itertools import permutations, product
 from typing import Any, NamedTuple
 
 from vyrec.text.raw_values import ALL_TYPES, TYPES
-from vyrec.text.schema_parts import Skips, add_layer, comparable, entries
+from vyrec.text.schema_parts import Skips, add_layer, comparable, entries, listed_in
 from vyrec.text.schemas import Schema, resolved
 
 MOST_WORK = 200_000
@@ -35,7 +35,7 @@ class Unions:
         if (changes := self._separation(part, options)) is None:
             if skips.strict:
                 return  # llguidance may yet tell the options apart, and else refuses them.
-            skips.skip(part, "oneOf", "its options may overlap, so it counts as anyOf", "")
+            skips.skip(part, "oneOf", "its options may overlap, so it counts as anyOf")
         for option, name, is_required in changes or ():
             if not is_required:
                 option["properties"] = entries(option, "properties", dict) | {name: False}
@@ -87,10 +87,6 @@ class Unions:
             required = frozenset(map(str, entries(part, "required", list)))
             self._options[id(part)] = Option(part, types_of(part), values_of(part), required, tags)
         return self._options[id(part)]
-
-
-def listed_in(part: Any) -> list[Any]:
-    return [] if not isinstance(part, dict) else [part["const"]] if "const" in part else entries(part, "enum", list)
 
 
 def values_of(part: Any) -> frozenset[Hashable] | None:

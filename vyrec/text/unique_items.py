@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import Any
 
-from vyrec.text.schema_parts import JOINS, Skips, anchors_of, comparable, entries, parts_of
+from vyrec.text.schema_parts import JOINS, Skips, anchors_of, comparable, entries, listed_in, parts_of
 from vyrec.text.schemas import Schema, pointed_at
 
 MOST_VISITS = 200_000
@@ -80,7 +80,7 @@ class SetFinder:
     def _is_set(self, parts: list[Schema]) -> bool:
         if not any(part.get("uniqueItems") for part in parts):
             return False
-        if any(not part.get("uniqueItems") and ("items" in part or "array" in str(part.get("type"))) for part in parts):
+        if any(not part.get("uniqueItems") and describes_list(part) for part in parts):
             fault, cure = "only some of the lists that may stand in one place have uniqueItems", "Give it to all"
         elif any("prefixItems" in part or part.get("minItems", 0) not in (0, 1) for part in parts):
             fault, cure = "uniqueItems stands beside prefixItems, or a minItems over 1", "Leave one of them out"
@@ -88,6 +88,11 @@ class SetFinder:
             return True
         self._skips.skip({}, "uniqueItems", fault, cure)
         return False
+
+
+def describes_list(part: Schema) -> bool:
+    lists_one = any(isinstance(value, list) for value in listed_in(part))
+    return lists_one or "items" in part or "array" in str(part.get("type"))
 
 
 def member_schemas(part: Schema, key: str | None) -> list[Any]:
