@@ -15,7 +15,7 @@ from support.tiny_runs import write_tiny
 
 import vyrec
 from vyrec.driver.loading.disk_cache import open_disk_cache
-from vyrec.runtime.disk_cache import caches
+from vyrec.runtime.disk_cache import caches, prefixes
 from vyrec.runtime.disk_cache.parts import BLOCK
 from vyrec.runtime.step import step_of
 
@@ -84,6 +84,15 @@ def test_a_next_turn_writes_only_its_last_block(model, tmp_path):
     )
 
 
+def test_a_short_prefix_is_not_worth_its_recurrent_state(tmp_path, monkeypatch):
+    with vyrec.load(WRITERS["qwen3.5"](write_tiny(tmp_path / "model")), precision="exact") as model:
+        step = step_of(model.manifest)
+        monkeypatch.setattr(prefixes, "STATE_BYTES_A_TOKEN", step.state_pages * step.page_bytes // 100)
+        for length in (90, 110):
+            after_restart(model, tmp_path / "cache", TEXT[:length])
+            assert bool(files_in(tmp_path)) == (length > 100)
+
+
 def test_quantised_pages_and_windows(tmp_path):
     sizes = {"num_hidden_layers": 1, "head_dim": 64}
     for name, write in (("llama", write_hub), ("mistral", gqa_variants.write_hub)):
@@ -118,13 +127,15 @@ def test_rows_of_layers_that_a_long_prompt_skipped_are_not_trusted(tmp_path):
 def test_a_models_own_drafter_drafts_as_in_a_cold_run(family, tmp_path):
     with vyrec.load(write_small(tmp_path, family).target, precision="exact") as model:
         first, real = after_restart(model, tmp_path / "cache", TEXT[:560]), own_drafter(model)
-        for prompt in (TEXT[:560], parting(2 * BLOCK), parting(2 * BLOCK + 1), first.tokens[:-1] + [1, 2]):
+        restored = []
+        for prompt in (TEXT[:560], parting(2 * BLOCK + 1), first.tokens[:-1] + [1, 2], parting(2 * BLOCK)):
             # A new one remembers no hidden state of an earlier answer.
             with drafting(model, watched := Watched(type(real)(model), [], [(2, 0)])):
                 found = after_restart(model, tmp_path / "cache", prompt, tokens=4)
             watched.check(model)
             assert found.updates == cold(model, prompt, 4)
-            assert found.restored_tokens >= (480 if prompt != parting(2 * BLOCK) else 0)
+            restored.append(found.restored_tokens)
+        assert min(restored[:-1]) >= 2 * BLOCK  # The last has another token after the state checkpoint.
 
 
 def test_a_smaller_model_does_not_read_the_prompt_again(tiny, tmp_path):

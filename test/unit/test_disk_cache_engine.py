@@ -4,8 +4,8 @@ from contextlib import contextmanager
 from threading import Event
 
 import pytest
-from support.restarts import OTHER, TEXT, after_restart, asking, cold, files_in, started
-from support.serving import PATIENCE
+from support.restarts import OTHER, TEXT, after_restart, asking, cold, files_in, scrub, started
+from support.serving import PATIENCE, serving
 from support.speculation import served
 
 import vyrec
@@ -36,6 +36,17 @@ def hanging_disk(monkeypatch):
 
 def pages_in_use(model):
     return model._pages.made - len(model._pages._free)
+
+
+def test_a_server_reports_what_an_earlier_one_computed(model, tmp_path):
+    def ask():
+        with serving(model, cache_dir=tmp_path) as server:
+            reply = server.complete(PROMPT, max_tokens=3, temperature=0, logprobs=5)
+        return reply.choices, reply.usage.prompt_tokens_details.cached_tokens, server.metric("restored_tokens_total")
+
+    choices, *counts = ask()
+    scrub(model)
+    assert counts == [0, 0] and ask() == (choices, 899, 899)
 
 
 def test_requests_are_answered_while_the_disk_hangs_and_closing_waits_for_it(model, tmp_path, monkeypatch):

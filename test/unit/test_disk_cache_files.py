@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import stat
 import subprocess
 import sys
@@ -14,10 +15,12 @@ from support.restarts import OTHER, TEXT, after_restart, cold, files_in, size_of
 
 import vyrec
 from vyrec.driver.loading.disk_cache import check_cache_dir
-from vyrec.runtime.disk_cache import folder as files
 from vyrec.runtime.disk_cache import parts
-from vyrec.runtime.disk_cache.folder import PRIVATE_FOLDER, UNFINISHED, Address, Folder
+from vyrec.runtime.disk_cache.eviction import room_for
+from vyrec.runtime.disk_cache.folder import Folder
+from vyrec.runtime.disk_cache.layout import PRIVATE_FOLDER, UNFINISHED, Address
 from vyrec.runtime.disk_cache.parts import BLOCK
+from vyrec.runtime.publishing import locked
 
 PROMPT = TEXT[: 3 * BLOCK + 40]
 
@@ -103,7 +106,7 @@ def test_a_bad_file_costs_the_prefix_from_its_block_on_and_only_once(model, expe
 def test_the_least_recently_used_give_way_from_their_ends(model, tmp_path):
     prompts = [[token, *TEXT[: 2 * BLOCK - 4]] for token in (1, 2, 3)]
     after_restart(model, tmp_path, prompts[0])
-    limit = int(2.95 * sum(files.room_for(path.stat().st_size) for path in files_in(tmp_path)))
+    limit = int(2.95 * sum(room_for(path.stat().st_size) for path in files_in(tmp_path)))
     for number in (1, 0, 2):
         after_restart(model, tmp_path, prompts[number], tokens=1, size=limit)
         assert size_of(tmp_path) <= limit
@@ -113,7 +116,7 @@ def test_the_least_recently_used_give_way_from_their_ends(model, tmp_path):
 
 def test_a_prompt_beyond_the_limit_keeps_its_start_and_a_lower_limit_holds_at_once(model, expected, tmp_path, caplog):
     after_restart(model, tmp_path, PROMPT)
-    limit = int(2.5 * files.room_for(in_order(tmp_path)[0].stat().st_size))
+    limit = int(2.5 * room_for(in_order(tmp_path)[0].stat().st_size))
     after_restart(model, tmp_path, [1], size=limit)
     assert size_of(tmp_path) <= limit
     for _ in range(2):
@@ -169,7 +172,7 @@ def test_a_disk_with_no_room_for_the_folder_harms_no_request(model, expected, tm
 
 def test_on_a_full_disk_new_prefixes_replace_old_ones(model, tmp_path, monkeypatch):
     after_restart(model, tmp_path, PROMPT)
-    monkeypatch.setattr(files.shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(disk - size_of(tmp_path)))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(disk - size_of(tmp_path)))
     disk = size_of(tmp_path)
     after_restart(model, tmp_path, OTHER[:300])
     assert size_of(tmp_path) <= disk and after_restart(model, tmp_path, OTHER[:300]).restored_tokens == 299
@@ -183,7 +186,7 @@ def test_writers_that_share_a_folder_keep_one_limit_and_readers_see_whole_files(
             folder.write(own, np.full(9000, number, np.uint8), number)
             found += (content := folder.read(other, 9000)) is not None
             assert content is None or set(content) == {number}
-            with files.locked(folder.path):
+            with locked(folder.path):
                 assert size_of(tmp_path) <= 200_000
         return found
 

@@ -10,7 +10,8 @@ from vyrec.errors import ConfigError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.runtime.artifact import checksum
 from vyrec.runtime.device import Device
-from vyrec.runtime.disk_cache.folder import Folder, make_private
+from vyrec.runtime.disk_cache.folder import Folder
+from vyrec.runtime.disk_cache.layout import make_private
 from vyrec.runtime.disk_cache.prefixes import DiskCache
 from vyrec.runtime.disk_cache.writer import Writer
 from vyrec.runtime.gpu.device import GpuDevice

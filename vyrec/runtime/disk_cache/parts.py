@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vyrec.runtime.disk_cache.folder import Address, Folder, label_of
+from vyrec.runtime.disk_cache.folder import Folder
+from vyrec.runtime.disk_cache.layout import Address, label_of
 
 BLOCK = 256
 LABEL_TOKENS = 16
@@ -39,6 +40,10 @@ class Part(NamedTuple):
     def block(self) -> int:
         return self.start // BLOCK
 
+    @property
+    def positions(self) -> range:
+        return range(self.start, self.end)
+
     def covers(self, other: "Part") -> bool:
         """Whether it serves every prompt that `other`, of the same group, serves."""
         return (
@@ -61,6 +66,7 @@ class Blocks:
 
     def __init__(self, folder: Folder, key: str, tokens: np.ndarray) -> None:
         self.folder, self.tokens, self._groups = folder, tokens, list[str]()
+        self._listed: dict[int, list[Stored]] = {}
         digest = hashlib.sha256(key.encode())
         for start in range(0, len(tokens), BLOCK):
             self._groups.append(digest.hexdigest()[:32])
@@ -71,7 +77,12 @@ class Blocks:
         return Address(self._groups[part.block], label, json.dumps(part, separators=(",", ":")).encode())
 
     def stored_in(self, block: int) -> list[Stored]:
-        """The parts whose tokens begin these, and those that go on like them for longest."""
+        """The parts whose tokens begin these, and those that go on like them for longest, as first listed."""
+        if block not in self._listed:
+            self._listed[block] = self._list(block)
+        return self._listed[block]
+
+    def _list(self, block: int) -> list[Stored]:
         group, own = self._groups[block], self._label(block, BLOCK)
         names = self.folder.names(group)
         chosen = {name for name in names if own.startswith(label_of(name))}

@@ -17,6 +17,8 @@ from vyrec.runtime.step import step_of
 
 MOST_UNWRITTEN = 64
 """Sequences that wait for a slow disk hold on to their KV cache."""
+STATE_BYTES_A_TOKEN = 256 << 10
+"""Reading so many takes about as long as computing a token, so a short sequence is not worth its recurrent state."""
 
 
 class DiskCache:
@@ -32,11 +34,12 @@ class DiskCache:
             )
         self._pages, self._hybrids = FullAttention(step, others), list(hybrid_caches([step, *others]))
         self._warm_up = step.warm_up
+        self._shortest = max(WORTH_READING, step.state_pages * step.page_bytes // STATE_BYTES_A_TOKEN)
         self._unwritten = deque[Sequence]()
 
     def save(self, sequence: Sequence) -> None:
         """As it is now. Only what the disk lacks is written, and after this has returned."""
-        if len(sequence) >= WORTH_READING:
+        if len(sequence) >= self._shortest:
             self._unwritten = deque(fork for fork in self._unwritten if len(fork))
             if len(self._unwritten) >= MOST_UNWRITTEN:
                 self.give_up_oldest()

@@ -28,7 +28,7 @@ class Restoration:
 
     def _read(self, read: Read) -> int:
         cache, (part, address), positions = read
-        content = self._folder.read(address, size := cache.size(range(part.start, part.end)))
+        content = self._folder.read(address, size := cache.size(part.positions))
         if content is None:
             self.is_whole = False
         elif self.is_whole:

@@ -1,7 +1,6 @@
 """Finds the latest position of a prompt from which the files on disk let a sequence go on."""
 
 from collections.abc import Iterator
-from functools import cache
 from typing import NamedTuple
 
 from vyrec.runtime.abi import CHECKPOINT_INTERVAL
@@ -35,9 +34,10 @@ class Match(NamedTuple):
 class Search:
     """For the tokens of `blocks`, of which `sequence` holds the first."""
 
-    def __init__(self, blocks: Blocks, pages: FullAttention, hybrids: list[Cache], warm_up: int, sequence: Sequence):
+    def __init__(
+        self, blocks: Blocks, pages: FullAttention, hybrids: list[Cache], warm_up: int, sequence: Sequence
+    ) -> None:
         self._blocks, self._pages, self._hybrids, self._warm_up = blocks, pages, hybrids, warm_up
-        self._stored_in = cache(blocks.stored_in)
         self._least = len(sequence) + WORTH_READING
         self.shared = self._kept = max(len(sequence) - 1, 0) // BLOCK * BLOCK
         """The tokens that the pages on disk have in common with these."""
@@ -82,19 +82,20 @@ class Search:
         return min(part.end, self._matched(part) - (cache.program != STEP))
 
     def _holding(self, cache: Cache, position: int) -> list[Stored]:
-        own = (stored for stored in self._stored_in(position // BLOCK) if stored.part.cache == cache.name)
+        own = (stored for stored in self._blocks.stored_in(position // BLOCK) if stored.part.cache == cache.name)
         return [stored for stored in own if stored.part.start <= position < self._end_of(cache, stored.part)]
 
     def _candidates(self, most: int) -> Iterator[int]:
         """From the latest back."""
         for block in reversed(range(self._kept // BLOCK, -(-most // BLOCK))):
             ends = {most, self.shared - 1, *self._filled.values()}
-            ends.update(min(part.end, self._matched(part)) for part, _ in self._stored_in(block))
+            ends.update(min(part.end, self._matched(part)) for part, _ in self._blocks.stored_in(block))
             yield from sorted((end for end in ends if end <= most and (end - 1) // BLOCK == block), reverse=True)
 
     def _match_at(self, length: int, most: int) -> Match | None:
         if (reads := self._reads_of(STEP, length)) is None:
             return None
+        # As after a rewind, skipped layers are right again once a warm-up has gone through them.
         first_result = min(max((read.stored.part.first_result for read in reads), default=0), length + self._warm_up)
         if first_result > max(min(self.shared - 1, most), length):
             return None
@@ -110,12 +111,12 @@ class Search:
     def _reads_of(self, program: str, length: int) -> list[Read] | None:
         """The rows of windows and the state with which it goes on from `length`. None if any are missing."""
         reads = []
-        for each in (each for each in self._hybrids if each.program == program and length):
-            position = each.first_read(length)
+        for cache in (cache for cache in self._hybrids if cache.program == program and length):
+            position = cache.first_read(length)
             while position < length:
-                if not (found := self._holding(each, position)):
+                if not (found := self._holding(cache, position)):
                     return None
                 stored = min(found, key=lambda other: (max(other.part.first_result, length), -other.part.end))
-                reads.append(Read(each, stored, range(position, min(self._end_of(each, stored.part), length))))
+                reads.append(Read(cache, stored, range(position, min(self._end_of(cache, stored.part), length))))
                 position = reads[-1].positions.stop
         return reads

@@ -3,14 +3,14 @@
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 
 from vyrec.errors import Error, InputError
 from vyrec.runtime.disk_cache.caches import Cache
 from vyrec.runtime.disk_cache.folder import Folder, log
-from vyrec.runtime.disk_cache.parts import BLOCK, Blocks, Part
+from vyrec.runtime.disk_cache.parts import BLOCK, Blocks, Part, Stored
 from vyrec.runtime.sequence import Sequence
 
 NANOSECONDS_A_POSITION = 1000
@@ -23,7 +23,7 @@ class Writer:
     def __init__(self, folder: Folder) -> None:
         self.folder, self._thread = folder, ThreadPoolExecutor(1, "vyrec-disk-cache")
         self._is_closed, self._complaint = False, ""
-        self._thread.submit(self._attempt, folder.evict)
+        self._thread.submit(self._attempt, folder.tidy)
 
     def submit(self, key: str, caches: list[Cache], sequence: Sequence) -> None:
         """It takes `sequence` over. Whoever closes that sooner ends its writing."""
@@ -53,28 +53,33 @@ class Writer:
             log.warning("Not all prefixes are kept in %s: %s", self.folder.path, cause)
 
     def _save(self, key: str, caches: list[Cache], sequence: Sequence) -> None:
+        """From its start on, so that whatever ends it leaves a prefix."""
         with sequence:
             with sequence._in_turn():
-                tokens, held = sequence.tokens, [(each, each.held_by(sequence)) for each in caches]
+                tokens, held = sequence.tokens, [(cache, cache.held_by(sequence)) for cache in caches]
             blocks, now = Blocks(self.folder, key, np.array(tokens, np.uint32)), time.time_ns()
-            stored_in = cache(blocks.stored_in)
-            pieces = [(each, positions) for each, runs in held for run in runs for positions in in_blocks(run)]
-            for each, positions in sorted(pieces, key=lambda piece: piece[1].stop):
-                read = tokens[positions.start // BLOCK * BLOCK : positions.stop + each.look_ahead]
-                part = Part(each.name, positions.start, positions.stop, read, **each.details(sequence, positions))
-                address, used = blocks.address_of(part), now - part.end * NANOSECONDS_A_POSITION
-                if self.folder.touch(address, each.size(positions), used):
-                    continue
-                others = [stored for stored in stored_in(part.block) if stored.address != address]
-                if any(
-                    other.covers(part) and self.folder.touch(its, each.size(range(other.start, other.end)), used)
-                    for other, its in others
-                ):
-                    continue
-                if not self.folder.write(address, each.read(sequence, positions), used):
+            pieces = [(cache, positions) for cache, runs in held for run in runs for positions in in_blocks(run)]
+            for cache, positions in sorted(pieces, key=lambda piece: piece[1].stop):
+                read = tokens[positions.start // BLOCK * BLOCK : positions.stop + cache.look_ahead]
+                part = Part(cache.name, positions.start, positions.stop, read, **cache.details(sequence, positions))
+                if not self._store(blocks, cache, part, sequence, now - part.end * NANOSECONDS_A_POSITION):
                     return self._complain("one does not fit within --cache-size, or on the disk.")
-                for _, its in (stored for stored in others if part.covers(stored.part)):
-                    self.folder.remove(its.group, its.name)
+
+    def _store(self, blocks: Blocks, cache: Cache, part: Part, sequence: Sequence, used: int) -> bool:
+        """Unless a file covers it. It replaces those that it covers. False if there is no room."""
+
+        def touch(stored: Stored) -> bool:
+            return self.folder.touch(stored.address, cache.size(stored.part.positions), used)
+
+        if touch(own := Stored(part, blocks.address_of(part))):
+            return True
+        others = [other for other in blocks.stored_in(part.block) if other != own]
+        if any(other.part.covers(part) and touch(other) for other in others):
+            return True
+        if is_written := self.folder.write(own.address, cache.read(sequence, part.positions), used):
+            for address in (other.address for other in others if part.covers(other.part)):
+                self.folder.remove(address.group, address.name)
+        return is_written
 
 
 def in_blocks(positions: range) -> Iterator[range]:
