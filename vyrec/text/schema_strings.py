@@ -44,9 +44,10 @@ MOST_LOOKAHEADS = 6
 
 
 def fix_format(part: Schema, skips: Skips) -> None:
-    if not isinstance(part.get("format"), str):
+    if not isinstance(name := part.get("format"), str):
         return
-    name, types = part.pop("format"), part.get("type", "string")
+    del part["format"]
+    types = part.get("type", "string")
     if name in FREE_FORMATS or "string" not in (types if isinstance(types, list) else [types]):
         return
     if (name := NARROWER_FORMATS.get(name, name)) in OWN_FORMATS:
