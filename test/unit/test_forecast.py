@@ -128,6 +128,24 @@ def test_offloaded_experts_are_read_by_the_cpu_and_streamed_for_long_prompts(pla
     assert seconds(long, "prefill", "pcie_bandwidth") == pytest.approx(ALL_EXPERTS / LAYERS / 10e9, rel=0.01)
 
 
+def test_the_cpu_reads_only_the_routes_that_miss_the_hot_experts(plan, efficiency, tmp_path):
+    efficiency(overlap=0)
+    counts = [1] * (EXPERTS - 16) + [45] * 16  # Three quarters of the routes go to 16 experts.
+    (file := tmp_path / "counts.json").write_text(json.dumps({"routing_counts": {"0": counts, "1": counts}}))
+    options = ("--target", "cuda", "--gpu-memory", "2GB", "--memory", "64GB", "--context", 512, "--decode", 1, *CPU)
+    made = plan(*options, "--routing-counts", file)
+    hot = made["placement"]["shares"][0]["hot_experts"]
+    cold = (EXPERTS - hot) / sum(counts)
+    assert 16 <= hot < EXPERTS / 2
+    assert seconds(made, "decode", "bandwidth") == pytest.approx(cold * LAYERS * CHOSEN * EXPERT_BYTES / 50e9, rel=0.05)
+
+
+def test_mapped_experts_stream_no_faster_than_threads_stage_them(plan):
+    options = ("--target", "cuda", "--pass", "place-experts{host=0,1 mapped=0,1 stream_from=256 batch=1024}")
+    made = plan(*options, "--gpu-memory", "6GB", "--memory", "64GB", *CPU, "--pcie-bandwidth", "50GB/s")
+    assert seconds(made, "prefill", "pcie_bandwidth") == pytest.approx(ALL_EXPERTS / LAYERS / 12e9, rel=0.01)
+
+
 def test_ranks_add_memory_and_speed_up_only_what_overlaps(plan, efficiency):
     efficiency()
     whole, parted, both = (

@@ -27,10 +27,10 @@ class HotExperts(NamedTuple):
     hot: tuple[int, ...]
 
 
-def shares_of(layer: Layer, counts: Counts, number: int) -> np.ndarray:
+def shares_of(experts: int, counts: Counts, number: int) -> np.ndarray:
     """Of the routes. Without counts, a cache that adapts is taken to find a usual skew."""
-    uses = np.array(counts[number], float) if number in counts else 1 / np.sqrt(np.arange(layer.experts) + 1)
-    return uses / uses.sum() if uses.any() else np.full(layer.experts, 1 / layer.experts)
+    uses = np.array(counts[number], float) if number in counts else 1 / np.sqrt(np.arange(experts) + 1)
+    return uses / uses.sum() if uses.any() else np.full(experts, 1 / experts)
 
 
 def hot_experts(
@@ -41,7 +41,7 @@ def hot_experts(
     Each keeps equally many experts, which lets them share kernels, and at most `largest_share` of its own. The
     `oversized` layers are among them.
     """
-    shares = {number: shares_of(layer, counts, number) for number, layer in layers.items()}
+    shares = {number: shares_of(layer.experts, counts, number) for number, layer in layers.items()}
     ranked = {number: np.argsort(-own, kind="stable") for number, own in shares.items()}
     fewest, options = min(layer.experts for layer in layers.values()), list[tuple[float, HotExperts]]()
     for first in range(len(layers)):

@@ -61,7 +61,7 @@ class Cost(NamedTuple):
         """The mean size of a weight, scales included."""
         return 8 * self.weight_bytes(1) / max(self.row_parameters, 1)
 
-    def weight_bytes(self, rows: int) -> float:
+    def weight_bytes(self, rows: float) -> float:
         """Of experts, those that `rows` rows are expected to touch, if each chooses evenly."""
         return sum(use.size * (1 - (1 - use.fraction) ** rows) for use in self.weights)
 

@@ -38,7 +38,7 @@ class Efficiency:
 CPU = Efficiency(
     reading=0.85, products=0.55, attention=0.5, overlap=0.5, activations=0.5, extra_rows=1, step=1e-4, hand_over=1e-4
 )
-GPU = Efficiency(reading=0.85, overlap=0.55, activations=2, extra_rows=22, step=1.5e-4, hand_over=1e-4, streaming=0.2)
+GPU = Efficiency(reading=0.85, overlap=0.55, activations=2, extra_rows=22, step=1.5e-4, hand_over=1e-4, streaming=0.95)
 
 
 def efficiency_of(target: Target, threads: int) -> Efficiency:

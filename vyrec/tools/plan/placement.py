@@ -6,6 +6,7 @@ from functools import partial
 from vyrec.driver.loading.artifacts import manifest_for
 from vyrec.driver.loading.load import fitted
 from vyrec.driver.options import Options
+from vyrec.driver.placement.experts import counts_for
 from vyrec.driver.placement.layers import split, starts_for
 from vyrec.driver.placement.residency import Residency
 from vyrec.driver.sources.kinds import Source
@@ -43,7 +44,8 @@ def stages_for(source: Source, options: Options, whole: Manifest, machine: Machi
         manifest = manifest_for(
             source, fitted(source, options, parted, machine.device, own_step=partial(step_at, rank))
         )
-        stages.append(Stage(manifest, step_at(rank, manifest), machine))
+        counts = counts_for(options, (parted, step_at(rank, parted)))
+        stages.append(Stage(manifest, step_at(rank, manifest), machine, counts))
     return stages
 
 

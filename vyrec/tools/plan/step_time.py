@@ -7,7 +7,10 @@ from functools import cached_property
 
 import numpy as np
 
+from vyrec.driver.placement.experts import MAPPED_BYTES
+from vyrec.driver.placement.hot_experts import shares_of
 from vyrec.driver.placement.residency import Residency
+from vyrec.driver.placement.routing_counts import Counts
 from vyrec.runtime.abi import LOGITS, PAGE_POSITIONS, REMAINING, SEGMENTS
 from vyrec.runtime.context_sizes import context_sizes
 from vyrec.runtime.manifest import Cost, Dispatch, Entry, Manifest
@@ -59,7 +62,7 @@ class Processor:
     peaks: Peaks
     efficiency: Efficiency
 
-    def seconds(self, cost: Cost, rows: int, runs: list[range]) -> Iterator[tuple[str, float]]:
+    def seconds(self, cost: Cost, rows: float, runs: list[range]) -> Iterator[tuple[str, float]]:
         """Of a dispatch."""
         peaks, share = self.peaks, self.efficiency
         size = cost.weight_bytes(rows) + len(runs) * cost.state_bytes + share.activations * rows * cost.row_bytes
@@ -84,6 +87,21 @@ class Stage:
     manifest: Manifest
     step: Entry
     machine: Machine
+    counts: Counts | None = None
+    """Without them, all experts are chosen equally often."""
+
+    @cached_property
+    def cold_shares(self) -> dict[str, float]:
+        """For each program of the host whose layer has hot experts, the share of the routes that miss them."""
+        found = {}
+        for weight in (each for each in self.step.weights if each.is_held and each.picks and self.manifest.host):
+            assert self.manifest.host and weight.layer_number is not None
+            experts = max(each.matrices for each in self.manifest.host.programs[weight.host_program].weights)
+            shares = np.full(experts, 1 / experts)
+            if self.counts is not None:
+                shares = shares_of(experts, self.counts, weight.layer_number)
+            found[weight.host_program] = 1 - shares[list(weight.picks)].sum()
+        return found
 
     @cached_property
     def residency(self) -> Residency:
@@ -107,17 +125,19 @@ class Stage:
         for call in (each for each in running.values() if each.on_host):
             parts += self._on_host(call, sizes.get(call.cost.rows, 1), is_ideal)
             parts.append(("hand_overs", own.efficiency.hand_over))
-        if streamed := sum(each.size for each in self.step.weights if not running.keys().isdisjoint(each.streamed_for)):
-            parts.append(("pcie_bandwidth", streamed / self.machine.pcie_bandwidth / own.efficiency.streaming))
+        for weight in (each for each in self.step.weights if not running.keys().isdisjoint(each.streamed_for)):
+            rate = self.machine.pcie_bandwidth * own.efficiency.streaming
+            is_staged = weight.layer_number in self.residency.mapped_layers and not is_ideal
+            parts.append(("pcie_bandwidth", weight.size / (min(rate, MAPPED_BYTES) if is_staged else rate)))
         if disk := self.disk_bytes(sizes["tokens"]):
             parts.append(("disk_bandwidth", disk / self.machine.disk_bandwidth))
         return summed(parts)
 
     def _on_host(self, call: Dispatch, rows: int, is_ideal: bool) -> Iterator[tuple[str, float]]:
         assert self.manifest.host
-        host = self._processor(True, is_ideal)
+        host, cold = self._processor(True, is_ideal), self.cold_shares.get(call.kernel, 1)
         for dispatch in self.manifest.host.programs[call.kernel].dispatches:
-            yield from host.seconds(dispatch.cost, rows, [])
+            yield from host.seconds(dispatch.cost, rows * cold, [])
 
     def _processor(self, is_cpu: bool, is_ideal: bool) -> Processor:
         machine = self.machine
