@@ -89,6 +89,16 @@ def test_time_is_reading_arithmetic_and_a_cost_for_each_step(plan, efficiency):
     assert experts < seconds(made, "prefill", "arithmetic") < 1.6 * experts
 
 
+def test_the_vector_units_bound_what_amx_gains(plan):
+    def prefill(target, *more):
+        options = ("--memory", "16GB", "--cores", 8, "--bandwidth", "1TB/s", "--weights", "q8_0", "--target", target)
+        return plan(*options, *more)["forecast"]["prefill"]["tokens_per_second"]
+
+    assert prefill("avx512-vnni") < prefill("amx") < 1.5 * prefill("avx512-vnni")
+    assert prefill("amx", "--tops", 100) == pytest.approx(prefill("amx"), rel=0.05)
+    assert prefill("amx", "--tops", 1) == pytest.approx(prefill("avx512-vnni", "--tops", 1), rel=0.1)
+
+
 def test_a_deep_cache_and_more_sequences_are_read_too(plan, efficiency):
     efficiency(overlap=0)
     alone, deep, four = (

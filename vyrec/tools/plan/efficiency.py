@@ -19,6 +19,10 @@ class Efficiency:
     """The share of the arithmetic peak in products with weights, whose unpacking and scaling take the rest."""
     attention: float = 1
     """The same in attention, which also takes a softmax."""
+    most_products: float = math.inf
+    """The most that products reach, as a multiple of the float32 peak, where vector units must scale what tiles sum."""
+    most_attention: float = math.inf
+    """The same in attention, whose softmax they take."""
     overlap: float = 1
     """How much of the shorter of a dispatch's reading and arithmetic hides behind the longer."""
     activations: float = 0
@@ -38,13 +42,14 @@ class Efficiency:
 CPU = Efficiency(
     reading=0.85, products=0.55, attention=0.5, overlap=0.5, activations=0.5, extra_rows=1, step=1e-4, hand_over=1e-4
 )
-GPU = Efficiency(reading=0.85, overlap=0.55, activations=2, extra_rows=22, step=1.5e-4, hand_over=1e-4, streaming=0.95)
+GPU = Efficiency(reading=0.85, overlap=0.55, activations=2, extra_rows=22, step=1.5e-4, streaming=0.95)
 
 
 def efficiency_of(target: Target, threads: int) -> Efficiency:
     if target.is_host:
-        return replace(CPU, dispatch=1e-6 * math.log2(2 * threads))
+        own = replace(CPU, most_products=2.7, most_attention=1.2) if target.has_amx else CPU
+        return replace(own, dispatch=1e-6 * math.log2(2 * threads))
     # Operands that reach tensor cores from registers spare shared memory, and a persistent kernel has no barriers.
     products, attention = (0.48, 0.57) if target.has_fragment_layout else (0.26, 0.22)
-    dispatch = 1.1e-6 if target.has_resident_workgroups else 2e-6
-    return replace(GPU, products=products, attention=attention, dispatch=dispatch)
+    dispatch, hand_over = (1.1e-6, 5e-6) if target.has_resident_workgroups else (2e-6, 6e-5)
+    return replace(GPU, products=products, attention=attention, dispatch=dispatch, hand_over=hand_over)

@@ -19,6 +19,8 @@ Origin = Literal["given", "measured", "assumed"]
 
 CORE_BANDWIDTH, CORE_INSTRUCTIONS = 5e9, 5e9
 """A second: a core's part of a usual machine's bandwidth, and its vector instructions, at two in each cycle."""
+AMX_GAIN = 6
+"""Of its peak over VNNI's."""
 GPU_BANDWIDTH, GPU_OPERATIONS_A_BYTE = 500e9, 120
 """Consumer cards differ far less in the second than in the first."""
 PCIE_BANDWIDTH, DISK_BANDWIDTH = 25e9, 3e9
@@ -34,6 +36,8 @@ class Figure:
 def usual_cpu(target: Target, cores: int) -> Peaks:
     floats = 2 * target.lanes * CORE_INSTRUCTIONS * cores
     products = (8 if target.has_mmla else 2 if target.byte_dot == "maddubs" else 4) * floats
+    if target.has_amx:
+        return Peaks(CORE_BANDWIDTH * cores, AMX_GAIN * products, floats, AMX_GAIN * products / 2, AMX_GAIN * products)
     narrow = 1.6 * products if target.byte_dot == "maddubs" else products
     return Peaks(CORE_BANDWIDTH * cores, products, floats, floats * (1 + target.has_bf16_dot), narrow)
 
@@ -80,7 +84,11 @@ class Machine:
             peaks = usual_cpu(self.cpu_target, threads)
         self._figure("bandwidth", given.bandwidth, peaks.bytes_per_second, origin)
         self._figure("arithmetic", given.arithmetic, peaks.operations_per_second, origin)
-        return with_given(peaks, given.bandwidth, given.arithmetic)
+        scaled = with_given(peaks, given.bandwidth, given.arithmetic)
+        if self.cpu_target.has_amx and given.arithmetic:  # It may be the tiles' rate, or that of a CPU without any.
+            floats = min(peaks.peak("f32"), given.arithmetic / 4)
+            return replace(scaled, float_operations_per_second=floats)
+        return scaled
 
     @cached_property
     def gpu(self) -> Peaks:

@@ -69,11 +69,13 @@ class Processor:
         # A small batch leaves tensor cores idle, and has no tiles to fill.
         is_small = cost.arithmetic == "matrices" and sum(map(len, runs)) <= SMALL_BATCH
         matrices = 0 if is_small else cost.weight_bytes(rows) / max(cost.weight_bytes(1), 1)
-        operations = (rows + share.extra_rows * matrices) * cost.row_operations / share.products
+        peak, floats = peaks.peak("f32" if is_small else cost.arithmetic, cost.weight_bits), peaks.peak("f32")
+        products = min(share.products * peak, share.most_products * floats)
+        attention = min(share.attention * peak, share.most_attention * floats)
+        computing = (rows + share.extra_rows * matrices) * cost.row_operations / products
         for read, (total, distinct) in ((read, rows_read(read, run)) for read in cost.kv_reads for run in runs):
-            size, operations = size + distinct * read.row_bytes, operations + total * read.operations / share.attention
+            size, computing = size + distinct * read.row_bytes, computing + total * read.operations / attention
         reading = size / peaks.bandwidth / share.reading
-        computing = operations / peaks.peak("f32" if is_small else cost.arithmetic, cost.weight_bits)
         (shorter, hidden), (longer, bound) = sorted([(reading, "bandwidth"), (computing, "arithmetic")])
         yield self.prefix + bound, longer
         yield self.prefix + hidden, shorter * (1 - share.overlap)
