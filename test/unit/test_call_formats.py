@@ -5,7 +5,7 @@ import re
 import shutil
 
 import pytest
-from support.chat_tokenizers import BOS, EOS, FORMATS, allows, chat_tokenizer, read_reply, tool
+from support.chat_tokenizers import BOS, EOS, FAMILIES, FORMATS, allows, chat_tokenizer, read_reply, tool
 from support.serving import ScriptedModel, asking, serving
 
 from vyrec.errors import ConfigError, InputError
@@ -167,6 +167,19 @@ def test_mistral_gets_ids_of_nine_characters(tmp_path):
         [ASK, {"role": "assistant", "tool_calls": calls}, *results]
     )
     assert re.findall(r"abcDEF123|call\w+", prompt) == ["abcDEF123", "call00001"] * 2
+
+
+ALTERNATION = """{% for m in messages if m.role != 'tool' and not m.tool_calls %}\
+{{ raise_exception('Roles must alternate.') if m.role != loop.cycle('user', 'assistant') or not m.content }}\
+{% endfor %}"""
+
+
+@pytest.mark.parametrize(("rule", "between"), [(ALTERNATION, f"[assistant]OK.{EOS}"), ("", "")], ids=["strict", "lax"])
+def test_a_user_may_speak_after_a_result_whatever_the_template(tmp_path, rule, between):
+    calling = {"role": "assistant", "tool_calls": [{"id": "c", "function": {"name": "f"}}]}
+    messages = [ASK, calling, {"role": "tool", "tool_call_id": "c", "content": "r"}, ASK]
+    prompt = chat_tokenizer(tmp_path, "mistral", rule + FAMILIES["mistral"][2]).render_chat(messages, tools=[tool("f")])
+    assert prompt.endswith(f"[tool]rcall00000{EOS}{between}[user]q{EOS}[assistant]")
 
 
 def test_mistral_reasons_between_its_own_tags(tmp_path):

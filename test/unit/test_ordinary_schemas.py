@@ -52,7 +52,8 @@ Size = Annotated[
 ]
 TYPES = [set[str], frozenset[Colour] | None, Path, SecretStr, UUID4, IPvAnyAddress, Fraction, Branch, Size]
 TYPES += [dict[Colour, set[bool]], dict[Literal["a", "b"], bool], dict[UUID, bool], dict[Path, bool]]
-TYPES += [dict[Annotated[str, Field(max_length=2)], bool]]
+TYPES += [dict[Annotated[str, Field(max_length=2)], bool], dict[UUID4, bool]]
+TYPES += [Annotated[dict[Colour, bool], Field(max_length=2)]]
 
 
 @pytest.mark.parametrize("kind", TYPES, ids=lambda kind: str(kind)[:30])
@@ -115,6 +116,9 @@ def test_strict_schemas_are_followed_exactly(tokenizers, schema, valid, invalid)
         ("propertyNames", {"type": "object", "propertyNames": {"pattern": "a", "maxLength": 1}}, {"bb": 1}, 1),
         ("patternProperties", {"type": "object", "propertyNames": {"pattern": r"\ba"}}, {"b": 1}, 1),
         ("minProperties", {"type": "object", "minProperties": 2}, {}, 1),
+        ("minProperties", {"properties": dict.fromkeys("abc", WHOLE), "minProperties": 1}, {}, {"a": ""}),
+        ("maxProperties", {"allOf": [{"properties": {"a": WHOLE}}, {"maxProperties": 2}]}, {"a": 1}, {"a": ""}),
+        ("patternProperties", {"allOf": [{"patternProperties": {name: WHOLE}} for name in "ab"]}, {"a": ""}, {"b": ""}),
         ("maximum", {"type": "number", "minimum": 0, "maximum": 1.7976931348623157e308}, 1, -1),
         ("multipleOf", WHOLE | {"multipleOf": 10**9}, 1, ""),
         ("const", WHOLE | {"const": 1234567890123456789}, 1, ""),
@@ -131,6 +135,14 @@ def test_what_cannot_be_enforced_is_skipped_or_else_refused(tokenizers, keyword,
     assert not allows(tokenizer, form.constraint([]), json.dumps(invalid))
     with pytest.raises(InputError, match="cannot be enforced"):
         AnswerForm(tokenizer.syntax, schema).constraint([])
+
+
+def test_a_keyword_is_skipped_only_where_it_conflicts(tokenizers):
+    few = {"type": "object", "maxProperties": 2}
+    schema = {"properties": {"free": few, "named": few | {"properties": dict.fromkeys("abc", WHOLE)}}}
+    form, three = AnswerForm((tokenizer := tokenizers["granite"]).syntax, schema, strict=False), dict.fromkeys("abc", 1)
+    assert allows(tokenizer, form.constraint([]), json.dumps({"named": three}))
+    assert not allows(tokenizer, form.constraint([]), json.dumps({"free": three}))
 
 
 @pytest.mark.parametrize(("family", "skipped"), [("granite", 0), ("v4", 1), ("qwen", 1)])

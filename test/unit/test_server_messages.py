@@ -214,6 +214,7 @@ def test_a_prompt_beyond_the_context_is_counted_but_not_answered(served):
 
 FAULTS = [
     ({"max_tokens": None}, "max_tokens is missing"),
+    ({"messages": [HI | {"content": [{"type": "tool_result", "tool_use_id": "c"}]}]}, "the call 'c'"),
     ({"messages": []}, "messages is []"),
     ({"messages": [{"role": "tool", "content": "a"}]}, "messages[0].role is 'tool'"),
     ({"messages": [HI | {"content": [{"type": "image"}]}]}, "messages[0].content[0] has the type 'image'"),

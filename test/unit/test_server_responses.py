@@ -236,6 +236,7 @@ FAULTS = [
     ({"input": [{"type": []}]}, "input[0].type", "not supported"),
     ({"input": [{"type": "function_call", "name": "a", "arguments": ""}]}, "input[0].call_id", "is missing"),
     ({"input": [HI | {"content": [{"type": "input_image"}]}]}, "input[0].content[0].type", "'input_image'"),
+    ({"input": [{"type": "function_call_output", "call_id": "c", "output": ""}]}, "input", "the call 'c'"),
     ({"max_output_tokens": 0}, "max_output_tokens", "equal to 1"),
     ({"background": True}, "background", "not supported"),
     ({"conversation": "conv_1"}, "conversation", "not supported"),

@@ -11,7 +11,7 @@ from vyrec.server.forms import ChatForm
 from vyrec.server.log import log_once
 from vyrec.text.chat import Chat
 from vyrec.text.language_model import LanguageModel, tokenizer_of
-from vyrec.text.prompts import Prompt, chat_prompt, predicted_tokens
+from vyrec.text.prompts import Prompt, chat_prompt, check_start, predicted_tokens
 from vyrec.text.tokenizer import Tokenizer
 
 
@@ -64,7 +64,5 @@ def check_continuation(body: ChatBody, chat: Chat) -> None:
         )
         cure = "Leave it out, and set continue_final_message to choose."
         raise Refusal(f"add_generation_prompt {fault}. {cure}", "add_generation_prompt", "invalid_value")
-    if chat.continues and chat.messages[-1]["content"] and chat.schema is not None:
-        param = body.asked_schema.param
-        fault = "A schema holds a whole completion to its form, so the last message cannot begin that completion."
-        raise Refusal(f"{fault} Leave one of them out.", param, "invalid_value")
+    with blaming(body.asked_schema.param):
+        check_start(chat)

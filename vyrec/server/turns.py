@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from itertools import dropwhile, groupby, takewhile
 from typing import Any
 
+from vyrec.server.failures import Refusal
 from vyrec.server.fields import Json
 from vyrec.server.log import log_once
 
@@ -28,7 +29,18 @@ def in_turns(messages: list[Json]) -> list[Json]:
     for role, run in groupby(dropwhile(is_system, messages), lambda each: "user" if is_system(each) else each["role"]):
         said = list(run)
         turns += said if role == "tool" else [merged(role, said)]
+    check_results(turns)
     return turns
+
+
+def check_results(turns: list[Json]) -> None:
+    """A client that sends a result without its call has lost the conversation. Both APIs refuse that."""
+    calls = set[str]()
+    for turn in turns:
+        calls.update(call["id"] for call in turn.get("tool_calls", ()))
+        if turn["role"] == "tool" and (id := turn["tool_call_id"]) not in calls:
+            message = f"A tool's result is for the call {id!r:.60}, which does not come before it. Send that call too."
+            raise Refusal(message, "messages", "invalid_value")
 
 
 def merged(role: str, run: list[Json]) -> Json:

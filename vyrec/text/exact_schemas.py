@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from vyrec.errors import InputError
 from vyrec.text.raw_values import TEXT_KEYWORDS
+from vyrec.text.schema_conflicts import skip_conflicts
 from vyrec.text.schema_numbers import BOUNDS, check_multiples, check_numbers, fix_open_bounds
-from vyrec.text.schema_objects import check_count, check_name_patterns, check_top, fix_names
+from vyrec.text.schema_objects import check_name_patterns, check_top, fix_counts, fix_names
 from vyrec.text.schema_parts import NAMED, NESTED, Skips, defined, entries, parts_of
 from vyrec.text.schema_strings import fix_format, fix_pattern
 from vyrec.text.schema_unions import Unions
@@ -43,7 +44,7 @@ def exact_schema(schema: Schema, place: str, strict: bool, *, apart: bool = Fals
         fix_items(part, place)
         fix_names(part, schema, skips)
         check_name_patterns(part, skips)
-        check_count(part, skips)
+        fix_counts(part, skips)
         fix_format(part, skips)
         fix_pattern(part, skips)
     parts = list(parts_of(schema))
@@ -54,7 +55,10 @@ def exact_schema(schema: Schema, place: str, strict: bool, *, apart: bool = Fals
         check_numbers(part, skips)
     if apart:
         check_top(schema, skips)
-    return ExactSchema(schema, take_sets(schema, skips), skips.notes)
+    sets = take_sets(schema, skips)
+    if not strict:  # Otherwise llguidance will name the cause.
+        skip_conflicts(schema, skips)
+    return ExactSchema(schema, sets, skips.notes)
 
 
 def define_targets(root: Schema) -> None:

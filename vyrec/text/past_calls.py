@@ -23,6 +23,16 @@ def with_own_ids(messages: list[Message], form: CallFormat | None) -> list[Messa
     return renamed
 
 
+def with_results_answered(messages: list[Message]) -> list[Message]:
+    """The assistant speaks between a tool's result and a user's message. Agents send their reminders there."""
+    answered: list[Message] = []
+    for message in messages:
+        if message["role"] == "user" and answered and answered[-1]["role"] == "tool":
+            answered.append({"role": "assistant", "content": "OK."})
+        answered.append(message)
+    return answered
+
+
 def one_call_per_turn(messages: list[Message]) -> list[Message]:
     """Each call of a message gets a turn of its own, which its result follows."""
     turns: list[list[Message]] = []

@@ -81,10 +81,14 @@ def text_prompt(model: LanguageModel, text: str) -> list[int]:
 
 
 def chat_prompt(model: LanguageModel, chat: Chat) -> list[int]:
+    check_start(chat)
+    return fitting_prompt(model, tokenizer_of(model).encode_checked(chat, model.context))
+
+
+def check_start(chat: Chat) -> None:
     if chat.continues and chat.messages[-1]["content"] and chat.schema is not None:
         fault = "A schema holds a whole completion to its form, so the last message cannot begin that completion."
         raise InputError(f"{fault} Leave one of them out.")
-    return fitting_prompt(model, tokenizer_of(model).encode_checked(chat, model.context))
 
 
 def predicted_tokens(model: LanguageModel, text: str) -> list[int]:

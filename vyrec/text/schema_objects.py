@@ -3,7 +3,7 @@
 from vyrec.text.raw_values import FORMATS
 from vyrec.text.schema_parts import JOINS, Skips, defined, entries, listed_in
 from vyrec.text.schema_probes import Probe
-from vyrec.text.schema_strings import FREE_FORMATS
+from vyrec.text.schema_strings import FORMAT_RULES, FREE_FORMATS, OWN_FORMATS
 from vyrec.text.schemas import NOTES, Schema, resolved
 
 WHOLE_OBJECT_KEYWORDS = {"$ref", *JOINS, "const", "enum", "patternProperties", "minProperties", "maxProperties"}
@@ -41,6 +41,8 @@ def name_pattern(rules: Schema) -> str | None:
             return pattern
         case [("format", str(name))] if name in FORMATS:
             return f"^({FORMATS[name]})$"
+        case [("format", str(name))] if name in FORMAT_RULES.keys() - OWN_FORMATS:
+            return FORMAT_RULES[name].get("pattern")
     if rules.keys() <= {"minLength", "maxLength"} and all(type(length) is int for length in rules.values()):
         return rf"^[\s\S]{{{rules.get('minLength', 0)},{rules.get('maxLength', '')}}}$"
     return None
@@ -50,14 +52,19 @@ def check_name_patterns(part: Schema, skips: Skips) -> None:
     patterns = dict.fromkeys(entries(part, "patternProperties", dict), True)
     if patterns and not Probe({"patternProperties": patterns}).compiles:
         fault = "the patterns of patternProperties or propertyNames overlap, or are unsupported"
-        skip_of_object(part, "patternProperties", skips, fault, "Simplify them")
+        skips.skip(part, "patternProperties", fault, "Simplify them")
 
 
-def check_count(part: Schema, skips: Skips) -> None:
-    """A grammar cannot keep the names that it leaves free from repeating."""
-    least = part.get("minProperties")
+def fix_counts(part: Schema, skips: Skips) -> None:
+    """Counts that always hold go, since llguidance refuses most beside optional properties."""
+    least, most = part.get("minProperties"), part.get("maxProperties")
+    required = len(set(map(str, entries(part, "required", list))))
     is_open = part.get("additionalProperties") is not False or part.get("patternProperties")
-    if is_open and isinstance(least, int) and least > 1 + len(entries(part, "required", list)):
+    if not is_open and isinstance(most, int) and most >= len(entries(part, "properties", dict)):
+        del part["maxProperties"]
+    if isinstance(least, int) and 0 <= least <= required:
+        del part["minProperties"]
+    elif is_open and isinstance(least, int) and least > 1 + required:  # A grammar lets free names repeat.
         skips.skip(part, "minProperties", f"minProperties is {least}, but the names are free", "List them in required")
 
 
@@ -66,10 +73,4 @@ def check_top(root: Schema, skips: Skips) -> None:
     top = resolved(root, root)
     for keyword in sorted(top.keys() & WHOLE_OBJECT_KEYWORDS):
         fault = f"it has {keyword} at its top, which is unsupported for this model's calls"
-        skip_of_object(top, keyword, skips, fault, "Use only properties, required and additionalProperties there")
-
-
-def skip_of_object(part: Schema, keyword: str, skips: Skips, fault: str, cure: str) -> None:
-    skips.skip(part, keyword, fault, cure)
-    if keyword == "patternProperties":
-        part.pop("additionalProperties", None)  # It would now apply to the names that the patterns matched.
+        skips.skip(top, keyword, fault, "Use only properties, required and additionalProperties there")

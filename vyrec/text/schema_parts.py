@@ -23,6 +23,8 @@ class Skips:
         if self.strict:
             raise InputError(f"{self.place} cannot be enforced: {fault}. {cure}, or turn strict off.")
         part.pop(keyword, None)
+        if keyword == "patternProperties":
+            part.pop("additionalProperties", None)  # It would now apply to the names that the patterns matched.
         if (note := f"{self.place} is enforced without {keyword}: {fault}.") not in self.notes:
             self.notes.append(note)
 

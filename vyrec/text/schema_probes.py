@@ -24,7 +24,8 @@ def byte_tokenizer() -> LLTokenizer:
 class Probe:
     def __init__(self, schema: Schema) -> None:
         self._matcher = LLMatcher(byte_tokenizer(), json.dumps({"grammars": [{"json_schema": schema}]}), log_level=0)
-        self.compiles = not self._matcher.is_error()
+        self.error = self._matcher.get_error()
+        self.compiles = not self.error
 
     def allows(self, text: str) -> bool:
         return self.compiles and self._matcher.validate_tokens([*text.encode(), Bytes.eos_token_id]) > len(text)

@@ -11,7 +11,7 @@ from vyrec.errors import InputError
 from vyrec.text.call_formats import CallFormat
 from vyrec.text.chat import Chat, Message
 from vyrec.text.efforts import EFFORTS, effort_name, nearest_effort
-from vyrec.text.past_calls import one_call_per_turn, with_own_ids
+from vyrec.text.past_calls import one_call_per_turn, with_own_ids, with_results_answered
 from vyrec.text.quoting import Markers, Quoter, unused_characters
 from vyrec.text.replies import MISTRAL_TAGS, USUAL_TAGS, ThinkTags
 from vyrec.text.template import Template
@@ -54,6 +54,8 @@ class TemplateChat:
     def _adapted(self, chat: Chat, quoter: Quoter) -> Chat:
         """`chat` in the form that the template expects, quoted."""
         messages = one_call_per_turn(chat.messages) if self._calls and self._calls.one_per_turn else chat.messages
+        if (answered := with_results_answered(messages)) != messages and self._wants_results_answered:
+            messages = answered
         messages = [self._with_known_fields(message) for message in with_own_ids(messages, self._calls)]
         variables = {
             name: quoter.quote(value) for name, value in chat.variables.items() if name in self._template.options
@@ -72,18 +74,29 @@ class TemplateChat:
         listing = quoter.join(tool_listing(self._calls, chat.tools))
         return replace(chat, messages=with_system_text(messages, listing), tools=())
 
+    @cached_property
+    def _wants_results_answered(self) -> bool:
+        """Mistral's templates refuse a user's message that follows a tool's result."""
+        question, call = {"role": "user", "content": PROBE}, {"id": "a" * 9, "function": {"name": PROBE}}
+        calling = with_calls({"role": "assistant", "content": "", "tool_calls": [call]}, [{}], "")
+        messages = [question, calling, {"role": "tool", "tool_call_id": call["id"], "content": PROBE}, question]
+        return not self._takes(Chat(messages)) and self._takes(Chat(with_results_answered(messages)))
+
+    def _takes(self, chat: Chat) -> bool:
+        try:
+            self._run(chat)
+        except InputError:
+            return False
+        return True
+
     def _known_effort(self, effort: str) -> str:
         return nearest_effort(effort, self._efforts or EFFORTS)
 
     @cached_property
     def _efforts(self) -> list[str]:
         """Those that the template takes. Qwen3.8's refuses all but three."""
-        taken = []
-        for effort in EFFORTS:
-            with suppress(InputError):
-                self._run(Chat([{"role": "user", "content": PROBE}], thinking=True, effort=effort))
-                taken.append(effort)
-        return taken
+        question = {"role": "user", "content": PROBE}
+        return [effort for effort in EFFORTS if self._takes(Chat([question], thinking=True, effort=effort))]
 
     def _with_known_fields(self, message: Message) -> Message:
         words = self._template.words
