@@ -138,6 +138,16 @@ def test_offloaded_experts_are_read_by_the_cpu_and_streamed_for_long_prompts(pla
     assert seconds(long, "prefill", "pcie_bandwidth") == pytest.approx(ALL_EXPERTS / LAYERS / 10e9, rel=0.01)
 
 
+def test_a_gpu_may_compute_while_experts_stream(plan, efficiency):
+    options = ("--target", "cuda", "--pass", "place-experts{host=0,1 stream_from=256 batch=1024}", "--prefill", 1024)
+    options += ("--gpu-memory", "6GB", "--memory", "64GB", *CPU, "--pcie-bandwidth", "10GB/s")
+    found = []
+    for share in (0, 0.75):
+        efficiency(copy_overlap=share)
+        found.append([seconds(plan(*options), "prefill", cause) for cause in ("pcie_bandwidth", "gpu_bandwidth")])
+    assert found[1] == pytest.approx([found[0][0], found[0][1] / 4]) and all(found[1])
+
+
 def test_the_cpu_reads_only_the_routes_that_miss_the_hot_experts(plan, efficiency, tmp_path):
     efficiency(overlap=0)
     counts = [1] * (EXPERTS - 16) + [45] * 16  # Three quarters of the routes go to 16 experts.

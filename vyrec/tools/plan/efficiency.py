@@ -37,6 +37,8 @@ class Efficiency:
     """Seconds to pass activations to the CPU or to the next rank, and to go on after it."""
     streaming: float = 1
     """The share of PCIe's bandwidth at which weights reach a GPU."""
+    copy_overlap: float = 1
+    """How much of the shorter of that streaming and the GPU's own work hides behind the longer."""
 
 
 CPU = Efficiency(
@@ -48,8 +50,10 @@ GPU = Efficiency(reading=0.85, overlap=0.55, activations=2, extra_rows=22, step=
 def efficiency_of(target: Target, threads: int) -> Efficiency:
     if target.is_host:
         own = replace(CPU, most_products=2.7, most_attention=1.2) if target.has_amx else CPU
-        return replace(own, dispatch=1e-6 * math.log2(2 * threads))
+        return replace(own, dispatch=5e-7 * math.log2(2 * threads))
     # Operands that reach tensor cores from registers spare shared memory, and a persistent kernel has no barriers.
     products, attention = (0.48, 0.57) if target.has_fragment_layout else (0.26, 0.22)
-    dispatch, hand_over = (1.1e-6, 5e-6) if target.has_resident_workgroups else (2e-6, 6e-5)
-    return replace(GPU, products=products, attention=attention, dispatch=dispatch, hand_over=hand_over)
+    own = replace(GPU, products=products, attention=attention)
+    if target.has_resident_workgroups:  # Such a runtime also hands over within a launch, and has a copy stream.
+        return replace(own, dispatch=1.1e-6, hand_over=5e-6, copy_overlap=0.55)
+    return replace(own, dispatch=2e-6, hand_over=6e-5, copy_overlap=0)

@@ -1,7 +1,7 @@
 """The seconds of one step, from the costs that its ops state, by what they are spent on."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -30,6 +30,12 @@ def summed(parts: Iterable[tuple[str, float]]) -> Seconds:
     for cause, seconds in parts:
         total[cause] += seconds
     return {cause: seconds for cause, seconds in total.items() if seconds > 0}
+
+
+def overlapped(first: Seconds, second: Seconds, share: float) -> list[tuple[str, float]]:
+    """So much of the shorter hides behind the longer."""
+    shorter, longer = sorted((first, second), key=lambda each: sum(each.values()))
+    return [*longer.items(), *((cause, seconds * (1 - share)) for cause, seconds in shorter.items())]
 
 
 @dataclass(frozen=True)
@@ -76,9 +82,9 @@ class Processor:
         for read, (total, distinct) in ((read, rows_read(read, run)) for read in cost.kv_reads for run in runs):
             size, computing = size + distinct * read.row_bytes, computing + total * read.operations / attention
         reading = size / peaks.bandwidth / share.reading
-        (shorter, hidden), (longer, bound) = sorted([(reading, "bandwidth"), (computing, "arithmetic")])
-        yield self.prefix + bound, longer
-        yield self.prefix + hidden, shorter * (1 - share.overlap)
+        yield from overlapped(
+            {self.prefix + "bandwidth": reading}, {self.prefix + "arithmetic": computing}, share.overlap
+        )
         yield "dispatches", share.dispatch
 
 
@@ -124,16 +130,19 @@ class Stage:
         parts = [("dispatches", own.efficiency.step)]
         for cost, count in Counter(each.cost for each in running.values() if not each.on_host).items():
             parts += ((cause, count * time) for cause, time in own.seconds(cost, sizes.get(cost.rows, 1), batch.runs))
+        parts = overlapped(summed(parts), summed(self._streamed(running, own, is_ideal)), own.efficiency.copy_overlap)
         for call in (each for each in running.values() if each.on_host):
             parts += self._on_host(call, sizes.get(call.cost.rows, 1), is_ideal)
             parts.append(("hand_overs", own.efficiency.hand_over))
-        for weight in (each for each in self.step.weights if not running.keys().isdisjoint(each.streamed_for)):
-            rate = self.machine.pcie_bandwidth * own.efficiency.streaming
-            is_staged = weight.layer_number in self.residency.mapped_layers and not is_ideal
-            parts.append(("pcie_bandwidth", weight.size / (min(rate, MAPPED_BYTES) if is_staged else rate)))
         if disk := self.disk_bytes(sizes["tokens"]):
             parts.append(("disk_bandwidth", disk / self.machine.disk_bandwidth))
         return summed(parts)
+
+    def _streamed(self, running: Collection[int], gpu: Processor, is_ideal: bool) -> Iterator[tuple[str, float]]:
+        for weight in (each for each in self.step.weights if any(number in running for number in each.streamed_for)):
+            rate = self.machine.pcie_bandwidth * gpu.efficiency.streaming
+            is_staged = weight.layer_number in self.residency.mapped_layers and not is_ideal
+            yield "pcie_bandwidth", weight.size / (min(rate, MAPPED_BYTES) if is_staged else rate)
 
     def _on_host(self, call: Dispatch, rows: int, is_ideal: bool) -> Iterator[tuple[str, float]]:
         assert self.manifest.host
