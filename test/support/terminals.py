@@ -1,7 +1,8 @@
 """`vyrec run` in a process of its own, on a pseudo-terminal. Run as a script, this is that process.
 
 Its model says what follows "say " in the last message, with `^|()` for an escape, a newline, `<` and `>`. It answers
-"forever" with dots, never begins to answer "hang", and says "ok" to all else. It notes each prompt in a file.
+"forever" with dots, never begins to answer "hang", and says "ok" to all else. At "background" it also gives the
+terminal to another job. It notes each prompt in a file.
 """
 
 import fcntl
@@ -100,6 +101,8 @@ def scripted(request, _):
     if asked == "hang":
         print("hanging", flush=True)
         time.sleep(PATIENCE)
+    if asked == "background" and not said:
+        os.tcsetpgrp(0, subprocess.Popen(["sleep", str(PATIENCE)], process_group=0).pid)  # The hang-up ends it.
     if asked == "forever":
         time.sleep(0.05)
     text = asked[4:].translate(str.maketrans("^|()", "\x1b\n<>")) if asked.startswith("say ") else "ok"

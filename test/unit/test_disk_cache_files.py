@@ -139,7 +139,8 @@ def test_the_users_own_files_stay(model, tmp_path):
 
 KILLED_WRITER = """
 import os, pathlib, sys, numpy
-from vyrec.runtime.disk_cache.folder import Address, Folder
+from vyrec.runtime.disk_cache.folder import Folder
+from vyrec.runtime.disk_cache.layout import Address
 os.replace = lambda *_: os.kill(os.getpid(), 9)
 Folder(pathlib.Path(sys.argv[1]), 1 << 30).write(Address("0" * 32, "", b"[]"), numpy.zeros(9, "u1"), 1)
 """

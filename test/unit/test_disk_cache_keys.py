@@ -24,12 +24,12 @@ def test_what_keeps_the_bits_keeps_the_key(tiny, tmp_path):
 
 
 def test_other_code_has_another_key(tiny, monkeypatch):
-    keys = [key(tiny), key(tiny, precision="exact")]
+    keys = [key(tiny), key(tiny, precision="exact"), key(tiny, kv_cache="q8_0"), key(tiny, weights="q8_0")]
     with vyrec.load(tiny) as model:
         model.code += b"\0"  # As after tuning, which may leave the manifest as it is.
         keys.append(key_of(model))
     monkeypatch.setattr(disk_cache, "compiler_digest", lambda: "newer")
-    assert len({*keys, key(tiny)}) == 4
+    assert len({*keys, key(tiny)}) == 6
 
 
 def test_weights_that_were_edited_in_place_get_no_old_prefix(tiny, tmp_path):
@@ -47,9 +47,12 @@ def test_weights_that_were_edited_in_place_get_no_old_prefix(tiny, tmp_path):
     assert [restored(), restored()] == [0, 99]
 
 
-def test_the_file_of_an_adapter_counts(tmp_path):
+def test_the_file_and_the_scale_of_an_adapter_count(tmp_path):
     source = write_tiny(tmp_path / "model")
-    folder = Lora(json.loads((source / "config.json").read_text())).adapt("k_proj").write(tmp_path / "lora")
-    with vyrec.load(source, lora=folder) as model:
-        files = [file for file, _ in disk_cache.describe_weights(model.checkpoint)[1]]
-    assert files == [str(folder / "adapter_model.safetensors"), str(source / "model.safetensors")]
+    lora = Lora(json.loads((source / "config.json").read_text())).adapt("k_proj")
+    keys = [key(source, lora=lora.write(folder := tmp_path / "lora")), key(source, lora=folder)]
+    (folder / "adapter_config.json").write_text(json.dumps(lora.entries | {"lora_alpha": 6}))
+    keys.append(key(source, lora=folder))
+    lora.tensors = {name: -values for name, values in lora.tensors.items()}
+    keys.append(key(source, lora=lora.write(folder)))
+    assert keys[0] == keys[1] and len(set(keys)) == 3

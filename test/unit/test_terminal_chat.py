@@ -73,7 +73,7 @@ def test_commands(chat):
     chat.turn("/system " + pasted("x" * 2000) + "\r", "error: The prompt")
     chat.turn("/system\r", "Be\r\nbrief")
     chat.turn(" /two\r")
-    chat.turn("/clear\r", "cleared")
+    chat.turn("/Clear\r", "cleared")
     chat.turn("three\r")
     system = {"system": "Be\nbrief."}
     expected = [prompt_of("one"), prompt_of("one", "ok", " /two", **system), prompt_of("three", **system)]
@@ -124,6 +124,13 @@ def test_history_outlasts_a_chat_and_the_terminal_is_left_as_it_was(source, tmp_
         second.type("/bye\r")
         assert second.process.communicate(timeout=PATIENCE)[0] == b"\x1b[31m\n" and second.process.returncode == 0
         assert second.expect(r"2004h(?s:.*)2004l$")
+
+
+def test_the_chat_ends_quietly_once_the_shell_has_taken_the_terminal_back(source, tmp_path):
+    with chatting(tmp_path, source, "--speculate", "off") as terminal:
+        terminal.expect(AT_PROMPT)
+        terminal.type("background\r")
+        assert terminal.process.wait(PATIENCE) == 0 and len(terminal.prompts) == 1
 
 
 def test_a_pipe_has_no_commands_and_no_history(cli, tiny, tmp_path, monkeypatch):

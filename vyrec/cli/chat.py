@@ -14,7 +14,7 @@ from vyrec.errors import InputError
 from vyrec.text.language_model import LanguageModel
 
 COMMANDS = ("/clear", "/system", "/help", "/bye")
-COMMAND = re.compile(r"/[a-z?]+(?=\s|$)")
+COMMAND = re.compile(r"/[A-Za-z?]+(?=\s|$)")
 HELP = """\
 /clear         Forget all turns. The system message stays.
 /system TEXT   Set the system message. /system shows it, and /system - removes it.
@@ -89,8 +89,8 @@ class Chat:
 
 def command_in(line: str) -> tuple[str, str] | None:
     """With its text. A path is none, nor is a paste of several lines, unless that is a system message."""
-    if (found := COMMAND.match(line)) and (found[0] == "/system" or "\n" not in line.strip()):
-        return found[0], line[found.end() :].strip()
+    if (found := COMMAND.match(line)) and (found[0].lower() == "/system" or "\n" not in line.strip()):
+        return found[0].lower(), line[found.end() :].strip()
     return None
 
 

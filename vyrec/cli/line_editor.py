@@ -1,6 +1,7 @@
 """The line in which a message is typed, and its keys."""
 
 import os
+import termios
 from contextlib import suppress
 from typing import TextIO
 
@@ -70,6 +71,8 @@ class LineEditor:
             if not self._session.default_buffer.text:
                 print("Ctrl-D or /bye ends the chat.", file=self._screen, flush=True)
             return ""
+        except termios.error:  # Ctrl-C has ended a wrapper script, and the shell has taken the terminal back.
+            raise EOFError from None
         finally:
             self._mark_pastes(True)
 

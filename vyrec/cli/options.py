@@ -27,6 +27,7 @@ from vyrec.formats.kv_cache import KV_CACHES
 from vyrec.targets.table import DEFAULT_GPU, TARGET_NAMES
 
 Command = Callable[..., None]
+FILE = click.Path(dir_okay=False, path_type=Path, readable=False)
 
 
 def user_path(text: str | Path) -> Path:

@@ -8,12 +8,10 @@ from pathlib import Path
 import click
 
 from vyrec.cli.models import leading, loaded
-from vyrec.cli.options import source_and_options, user_path
+from vyrec.cli.options import FILE, source_and_options, user_path
 from vyrec.cli.text_file import text_in
 from vyrec.driver.options import Options
 from vyrec.errors import ConfigError
-
-FILE = click.Path(dir_okay=False, path_type=Path, readable=False)
 
 
 @click.command()
