@@ -109,6 +109,8 @@ def test_no_prompts(model):
     [
         ("text", {}, InputError, "Give a list of prompts"),
         ([{"role": "user", "content": "Hi"}], {}, InputError, r"prompts\[0\]: A chat is a list"),
+        ([1, 2], {}, InputError, r"prompts\[0\]: The prompt is 1"),
+        (["a"], {"finished": True}, ConfigError, "finished is True"),
         (["a"], {"parallel": 0}, ConfigError, "parallel is 0"),
         ([], {"sequence": None}, ConfigError, "no option sequence"),
     ],

@@ -2,6 +2,7 @@
 
 import json
 import math
+import pickle
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ from support.chat_tokenizers import FORMATS, chat_tokenizer, tool
 from support.serving import ScriptedModel, byte_tokenizer
 
 import vyrec
+from vyrec.engine.batch import generate_batch
 from vyrec.engine.generation import generate
 from vyrec.errors import ConfigError, Error, InputError
 from vyrec.text.tools import Call
@@ -118,10 +120,23 @@ def test_calls_come_in_the_message_and_go_back_into_the_chat(tmp_path, choice):
     assert (unoffered.text, "tool_calls" in unoffered.message) == ("hm</think>", False)
 
 
+def test_a_batchs_answers_can_be_pickled(tmp_path):
+    call = "".join(FORMATS["v4"].write([Call(None, "rain", {"town": "Oslo"})]))
+    model = saying(f"hm</think>{call}", chat_tokenizer(tmp_path, "v4"))
+    answers = generate_batch(model, [ASK], tools=[RAIN], thinking=True, logprobs=2)
+    answers += generate_batch(saying('{"on": true}'), ["x"], schema=Flag)
+    called, flag = pickle.loads(pickle.dumps(answers))
+    assert (called.message, called.logprobs, flag.parsed) == (answers[0].message, answers[0].logprobs, Flag(True))
+    assert called.message["tool_calls"] and called.logprobs
+
+
 @pytest.mark.parametrize(
     ("prompt", "options", "error", "message"),
     [
         ([], {}, InputError, "empty"),
+        (b"a", {}, InputError, "Give a string, a list of token ids or"),
+        ("a", {"progress": True}, ConfigError, "progress is True"),
+        ("a", {"response_format": {}}, ConfigError, "Did you mean schema"),
         ([1, -1], {}, InputError, r"tokens\[1\] is -1"),
         ([1, 2.0], {}, InputError, r"tokens\[1\] is 2.0"),
         (np.ones((1, 2), int), {}, InputError, r"tokens\[0\] is \[1, 1\]"),

@@ -178,7 +178,7 @@ def test_abandoned_generation_frees_its_sequence():
     ("prompt", "options", "error", "message"),
     [
         ("", {}, InputError, "empty"),
-        (None, {}, InputError, "list of one or more messages"),
+        (None, {}, InputError, "Give a string, a list of token ids"),
         ("a" * 150_000, {}, ContextError, "150,001 tokens"),
         ("a", {"max_tokens": -1}, ConfigError, "max_tokens"),
         ("a", {"temperature": -1}, ConfigError, "temperature"),

@@ -17,10 +17,11 @@ class Answer:
     def __init__(self, request: EngineRequest, parse: Parser | None = None) -> None:
         """It is empty until `add` is given the request's updates, and does not keep the request."""
         completion = request.completion
-        self._syntax, self._counts, self._parse = completion.tokenizer.syntax, request.counts, parse
-        self._prompt_end = self._syntax.prompt_end(completion.prompt)
+        syntax, self._counts, self._parse = completion.tokenizer.syntax, request.counts, parse
+        self._prompt_end, self._tags = syntax.prompt_end(completion.prompt), syntax.formats.think_tags
         self._pieces: list[str] = []
-        self._called = AnswerMessage(self._syntax.call_id)
+        self._called = AnswerMessage(syntax.call_id)
+        self._calls = self._called.calls
         self.prompt_tokens = request.history or completion.prompt
         self.tokens: list[int] = []
         """Without the end-of-text token."""
@@ -50,11 +51,11 @@ class Answer:
     @property
     def message(self) -> dict[str, Any]:
         """As the chat's next message. Reasoning is apart, in `reasoning_content`, and calls are in `tool_calls`."""
-        reader = ReplyReader(self._prompt_end, tags=self._syntax.formats.think_tags)
-        message = AnswerMessage(self._syntax.call_id)
+        reader = ReplyReader(self._prompt_end, tags=self._tags)
+        message = AnswerMessage(call_id=str)  # The text has no calls.
         for delta in reader.push("".join(self._pieces)) + reader.finish():
             message.add(delta)
-        message.calls = self._called.calls
+        message.calls = self._calls
         return message.whole() | ({"reasoning_content": message.reasoning} if reader.has_reasoning else {})
 
     @property
@@ -63,7 +64,7 @@ class Answer:
         if not self._parse:
             raise InputError("This answer has no schema to be parsed by. Give schema=, or read its text.")
         text = self.text
-        if self._called.calls:
+        if self._calls:
             return None
         if self.finish_reason != "stop":
             raise Error(f"The answer was cut short at {text[-40:]!r}. Raise max_tokens or the context.")
@@ -81,6 +82,10 @@ class Answer:
     def accepted(self) -> int:
         """How many of those it has kept. Each spared it a step."""
         return self._counts.accepted
+
+    def __getstate__(self) -> dict[str, Any]:
+        """For `pickle` and `copy`. Only new calls need the tokenizer, for their ids."""
+        return {name: value for name, value in vars(self).items() if name != "_called"}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {''.join(self._pieces)!r:.200}, finish_reason={self.finish_reason!r}>"

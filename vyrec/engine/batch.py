@@ -9,10 +9,10 @@ from typing import Any
 
 from vyrec.engine.answers import Answer
 from vyrec.engine.engine import Engine, Limits
-from vyrec.engine.keywords import RequestMaker
+from vyrec.engine.keywords import RequestMaker, check_callback
 from vyrec.engine.model import EngineModel
 from vyrec.engine.requests import Update
-from vyrec.errors import ConfigError, Error, InputError
+from vyrec.errors import Error, InputError
 from vyrec.text.chat import Messages
 from vyrec.text.prompts import Prompt, TokenIds
 from vyrec.text.sampling import check_option
@@ -31,8 +31,7 @@ def generate_batch(
 ) -> list[Any]:
     """The answers that `generate` would give one after another. All prompts are checked before the first one runs."""
     check_option("parallel", parallel, Integral, lambda count: count > 0, "an integer from 1 up")
-    if not (finished is None or callable(finished)):
-        raise ConfigError(f"finished is {finished!r:.60}, but must be a function of an index and an answer.")
+    check_callback("finished", finished, "an index and an answer")
     if isinstance(prompts, str | bytes | Mapping | set) or not isinstance(prompts, Iterable):
         raise InputError(f"prompts is {prompts!r:.60}. Give a list of prompts, or use generate for one.")
     maker, checked = RequestMaker(model, keywords), dict[int, Prompt]()

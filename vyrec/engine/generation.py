@@ -6,7 +6,7 @@ from typing import Any
 
 from vyrec.engine.alone import run_alone
 from vyrec.engine.answers import Answer, Parser
-from vyrec.engine.keywords import RequestMaker
+from vyrec.engine.keywords import RequestMaker, check_callback
 from vyrec.engine.model import EngineModel
 from vyrec.engine.requests import EngineRequest, Update
 from vyrec.errors import InputError
@@ -29,6 +29,7 @@ def generate(
     The request is checked now; the model runs as the result is iterated. A `sequence` keeps the tokens that it
     shares with the prompt and is left open. `progress` gets counts of prompt tokens that add up to the whole prompt.
     """
+    check_callback("progress", progress, "a count of tokens")
     maker = RequestMaker(model, keywords)
     if sequence is not None and getattr(sequence, "model", None) is not model:
         raise InputError("sequence is not one of this model's. Give one from its own sequence().")

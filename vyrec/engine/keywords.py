@@ -8,7 +8,7 @@ from typing import Any
 
 from vyrec.engine.answers import Parser
 from vyrec.engine.requests import EngineRequest
-from vyrec.errors import ConfigError, did_you_mean
+from vyrec.errors import ConfigError, InputError, did_you_mean
 from vyrec.text.answer_forms import AnswerForm
 from vyrec.text.chat import Messages
 from vyrec.text.completion import Completion
@@ -19,6 +19,8 @@ from vyrec.text.tokenizer import Tokenizer
 from vyrec.text.tools import Tools, checked_tools
 
 CHAT_KEYWORDS = ("thinking", "reasoning_effort", "preserve_thinking", "continue_final_message", "variables")
+SERVER_NAMES = {"response_format": "schema", "max_completion_tokens": "max_tokens", "chat_template_kwargs": "variables"}
+"""Fields of a request to the server, and the keywords that an error suggests for them."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class RequestMaker:
         self._chat |= {"tools": offered} if declared else {}
 
     def prompt(self, given: str | TokenIds | Messages) -> Prompt:
+        if isinstance(given, bytes) or not isinstance(given, Iterable):
+            raise InputError(f"The prompt is {given!r:.60}. Give a string, a list of token ids or a list of messages.")
         prompt = checked_prompt(self._model, given, self._chat, self._given.suffix, self._schema)
         return prompt._replace(ends=prompt.ends.union(self._ends))
 
@@ -90,13 +94,18 @@ def split_keywords(keywords: Mapping[str, Any]) -> list[dict[str, Any]]:
     groups = [[each.name for each in fields(Keywords)], CHAT_KEYWORDS, [each.name for each in fields(Sampling)]]
     known = [name for group in groups for name in group]
     if unknown := sorted(keywords.keys() - known):
-        cure = did_you_mean(unknown[0], known) or f" Use any of {', '.join(known)}."
+        cure = did_you_mean(SERVER_NAMES.get(unknown[0], unknown[0]), known) or f" Use any of {', '.join(known)}."
         raise ConfigError(f"There is no option {unknown[0]}.{cure}")
     return [{name: keywords[name] for name in group if keywords.get(name) is not None} for group in groups]
 
 
 def checked_sampling(tokenizer: Tokenizer, options: Mapping[str, Any]) -> Sampling:
     return tokenizer.sampling_defaults.sampling(options, Sampling())
+
+
+def check_callback(name: str, given: Any, arguments: str) -> None:
+    if not (given is None or callable(given)):
+        raise ConfigError(f"{name} is {given!r:.60}, but must be a function of {arguments}.")
 
 
 def checked_stops(stop: str | Iterable[str] | None) -> list[str]:
