@@ -72,7 +72,7 @@ def config_of(folder, config):
         ("[model]\nsorce = '.'", "Did you mean source?"),
         ("[model]\nthreads = 2", "Move it to [compile]."),
         ("[model]\n[compile]\ngpu-memory = 1", "Did you mean gpu_memory?"),
-        ("[model]\n[compile]\nzzz = 1", "speculate, draft."),
+        ("[model]\n[compile]\nzzz = 1", "speculate, draft, tuned."),
     ],
 )
 def test_a_misspelt_toml_key_gets_the_nearest_right_one(tmp_path, content, cure):
