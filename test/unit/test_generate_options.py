@@ -147,6 +147,7 @@ def test_a_batchs_answers_can_be_pickled(tmp_path):
         ("a", {"logprobs": -1}, ConfigError, "logprobs is -1"),
         ("a", {"logit_bias": {999: 1}}, InputError, "logit_bias.* is 999"),
         ("a", {"logit_bias": {1: math.nan}}, ConfigError, "logit_bias.* is nan"),
+        ("a", {"logit_bias": dict.fromkeys(range(261), -math.inf)}, ConfigError, "rules out every token"),
         ("a", {"stop_token_ids": 5}, InputError, "stop_token_ids is 5"),
         (ASK, {"tool_choice": "rain"}, ConfigError, "tool_choice is 'rain'"),
         (ASK, {"tool_choice": "required"}, InputError, "no tools"),

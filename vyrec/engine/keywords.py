@@ -1,6 +1,7 @@
 """Checks the keywords of `generate` and `generate_batch`, and makes the engine's requests from them."""
 
 import json
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from numbers import Real
@@ -13,7 +14,7 @@ from vyrec.text.answer_forms import AnswerForm
 from vyrec.text.chat import Messages
 from vyrec.text.completion import Completion
 from vyrec.text.language_model import LanguageModel, tokenizer_of
-from vyrec.text.prompts import Prompt, TokenIds, checked_prompt, checked_tokens, predicted_tokens
+from vyrec.text.prompts import Prompt, TokenIds, checked_prompt, checked_tokens, predicted_tokens, token_limit
 from vyrec.text.sampling import Sampler, Sampling, check_count, check_option
 from vyrec.text.tokenizer import Tokenizer
 from vyrec.text.tools import Tools, checked_tools
@@ -128,7 +129,10 @@ def checked_bias(model: LanguageModel, bias: Mapping[int, float]) -> dict[int, f
         raise ConfigError(f"logit_bias is {bias!r:.60}, but must be a dict from token ids to numbers.")
     for token, amount in bias.items():
         check_option(f"logit_bias[{token!r}]", amount, Real, lambda x: x <= 100, "at most 100; -inf rules it out")
-    return dict(zip(checked_tokens(model, bias, "logit_bias"), bias.values(), strict=True))
+    tokens = checked_tokens(model, bias, "logit_bias")
+    if sum(amount == -math.inf for amount in bias.values()) == token_limit(model):
+        raise ConfigError("logit_bias rules out every token. Leave at least one.")
+    return dict(zip(tokens, bias.values(), strict=True))
 
 
 def alternatives_for(logprobs: bool | int | None, of_prompt: bool) -> int | None:
