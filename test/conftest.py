@@ -15,15 +15,13 @@ from vyrec.driver.loading.artifacts import DEFAULTS
 from vyrec.driver.sources.opening import open_source
 from vyrec.tools import roofline
 
-pytest_plugins = ["support.gpus"]
+pytest_plugins = ["support.gpus", "support.fuzzing.report"]
 
 
 def pytest_addoption(parser):
     parser.addoption("--no-validation", action="store_true", help="Run test/vulkan without Khronos' validation layer.")
     parser.addoption("--card", action="store_true", help="Run test/cuda on a GPU, not on the emulator.")
     parser.addoption("--thorough", action="store_true", help="Also run the slow tests of GPUs.")
-    parser.addoption("--fuzz", default="0:8", metavar="FIRST:END", help="The seeds of test/fuzz.")
-    parser.addoption("--fuzz-target", action="append", help="May repeat. Default: those that this CPU runs.")
     parser.addoption("--compile-cache", metavar="FOLDER", help="Share compiles with other runs. Default: a new folder.")
 
 

@@ -1,8 +1,9 @@
-"""The cases of test/fuzz, in this process, since a fork could not use the card."""
+"""The first seeds of test/fuzz, in this process, since a fork could not use the card."""
 
 import pytest
-from support.drawn_cases import draw_case
-from support.fuzzing import check_case, seeds_of
+from support.fuzzing.builds import draw_build
+from support.fuzzing.report import seeds_of
+from support.fuzzing.seeds import run_seed
 
 
 def pytest_generate_tests(metafunc):
@@ -10,5 +11,5 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.mark.thorough
-def test_a_drawn_case_gives_the_logits_of_the_reference(seed, tmp_path):
-    check_case(draw_case(seed, ["cuda"]), tmp_path)
+def test_a_seed_passes_its_cases(seed, tmp_path):
+    run_seed(draw_build(seed, ["cuda"]), tmp_path, is_emulated=False)

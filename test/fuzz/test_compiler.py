@@ -1,22 +1,28 @@
-"""Drawn models, compiled in drawn ways, against the reference.
+"""Drawn models and graphs, compiled in drawn ways, against the reference.
 
-pytest test/fuzz -n auto --fuzz 0:2000 --fuzz-target avx2 --fuzz-target cuda --fuzz-target vulkan
+pytest test/fuzz -n auto --fuzz 0:2000 --fuzz-target all
 """
 
+import gc
+import shutil
 import signal
-from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from support.cuda_emulator import Driver, emulating
-from support.drawn_cases import draw_case
-from support.fuzzing import check_case, seeds_of
+from support.fuzzing.builds import TARGETS, Tally, draw_build
+from support.fuzzing.graph_cases import GraphCases
+from support.fuzzing.report import command_for, seeds_of
+from support.fuzzing.seeds import run_seed
 from support.guard_pages import guarded
 from support.targets import RUNNABLE
 
+from vyrec.dialects.module import configure
+from vyrec.driver.compiler import compile_module
+from vyrec.driver.digests import compiler_digest
+from vyrec.targets import from_text
 from vyrec.tools.check.isolation import Crash, isolated
 
-PATIENCE = 600
+PATIENCE = 900
 
 
 def pytest_generate_tests(metafunc):
@@ -24,15 +30,36 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("seed", seeds_of(metafunc.config))
 
 
-def run(case, folder, has_card):
-    signal.alarm(PATIENCE)
-    with emulating(Driver()) if case.options["target"] == "cuda" and not has_card else nullcontext():
-        check_case(case, folder)
+@pytest.fixture(scope="module")
+def targets(pytestconfig):
+    named = pytestconfig.getoption("--fuzz-target") or (["cuda"] if pytestconfig.getoption("--card") else RUNNABLE)
+    return TARGETS if named == ["all"] else named
 
 
-def test_a_drawn_case_gives_the_logits_of_the_reference(seed, tmp_path, pytestconfig):
-    case = draw_case(seed, pytestconfig.getoption("--fuzz-target") or RUNNABLE)
-    isolated(lambda: run(case, tmp_path, pytestconfig.getoption("--card")))
+@pytest.fixture(scope="module")
+def warm():
+    """Each seed runs in a fork, which would pay for the first compile's imports, and for collecting this heap."""
+    module = GraphCases(draw_build(1, RUNNABLE), Tally()).suite.built[0]
+    configure(module, target=from_text("cpu"))
+    compile_module(module)
+    compiler_digest()
+    gc.freeze()
+    yield
+    gc.unfreeze()
+
+
+def test_a_seed_passes_its_cases(seed, targets, warm, tmp_path, request):
+    build, is_emulated = draw_build(seed, targets), not request.config.getoption("--card")
+    command = command_for(build, request.config)
+    request.node.user_properties += [("fuzz_seed", seed), ("fuzz_command", command)]
+    print(f"To repeat: {command}")
+
+    def run():
+        signal.alarm(PATIENCE)
+        return run_seed(build, tmp_path, is_emulated)
+
+    request.node.user_properties.append(("fuzz_counts", isolated(run)))
+    shutil.rmtree(tmp_path)  # A long run would fill the disk.
 
 
 def test_a_read_past_a_guarded_buffer_crashes():

@@ -103,10 +103,10 @@ class Graph:
         self.block.add_op(op := nn.MapOp.applying(function, tensor(type) if isinstance(type, list) else type, *inputs))
         return op.result
 
-    def finish(self, outputs):
+    def finish(self, outputs, bound=BOUND):
         self.block.add_op(nn.OutputOp.of(None, list(outputs.values())))
         sizes = {size for argument in self.block.args for size in nn.shape_of(argument) if isinstance(size, str)}
-        interface = {"inputs": self.inputs, "outputs": list(outputs), "bounds": [(s, BOUND) for s in sorted(sizes)]}
+        interface = {"inputs": self.inputs, "outputs": list(outputs), "bounds": [(s, bound) for s in sorted(sizes)]}
         return nn.ProgramOp.of(None, sym_name=self.name, body=self.block, **interface)
 
 
@@ -116,7 +116,8 @@ class Suite:
     Each is a function that fills a `Graph` and gives its result, or a dictionary of results.
     """
 
-    def __init__(self, builders, *, without=(), **settings):
+    def __init__(self, builders, *, without=(), bound=BOUND, **settings):
+        self.bound = bound
         self.builders, self.without, self.settings, self.compiled = builders, without, settings, {}
 
     @cached_property
@@ -126,15 +127,15 @@ class Suite:
         with path.open("wb") as file:
             for name, build in self.builders.items():
                 outputs = build(graph := Graph(name))
-                programs.append(graph.finish(outputs if isinstance(outputs, dict) else {"y": outputs}))
+                programs.append(graph.finish(outputs if isinstance(outputs, dict) else {"y": outputs}, self.bound))
                 for source, (stored, data) in graph.weights.items():
                     tensors[source] = StoredTensor(source, path, file.tell(), stored.shape, stored.format.name)
                     file.write(data)
         verify(module := ModuleOp(programs), "a test's programs")
         return module, Checkpoint("gguf", path, {}, tensors)
 
-    def load(self, name, target):
-        (module, checkpoint), options = self.built, Options(target=target, threads=1)
+    def load(self, name, target, threads=1):
+        (module, checkpoint), options = self.built, Options(target=target, threads=threads)
         if target not in self.compiled:
             configure(module := module.clone(), target=target_for(options), **self.settings)
             forms = (with_roundings(module, [*self.without, *without]) for without in ((), ["quantise-activations"]))

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from support.random_graphs import RandomGraph
+from support.fuzzing.graphs import RandomGraph
 from support.small_programs import Suite
 
 from vyrec.dialects import nn
@@ -43,17 +43,6 @@ def test_unusual_graphs(target, name):
 def test_unusual_graphs_compile_for_a_gpu(cli, name):
     Path("graph.mlir").write_text(str(CASES[name].built[0]))
     assert "loop.grid" in cli("compile", "graph.mlir", "--target", GPU, "--emit", "loop").stdout
-
-
-RANDOM = Suite({f"seed{seed}": lambda g, seed=seed: RandomGraph(g, seed).build(7) for seed in range(8)})
-
-
-def test_random_graphs():
-    """The tolerance allows for a rounding that falls the other way early in a graph."""
-    for name in RANDOM.builders:
-        with RANDOM.load(name, "cpu") as program:
-            for n in ROWS:
-                program.check(tolerance=1e-2, step=3e-2, n=n)
 
 
 PLUGIN = """
