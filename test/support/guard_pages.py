@@ -16,6 +16,7 @@ from vyrec.runtime.cpu.memory import address_of
 from vyrec.runtime.gpu.arguments import bytes_of
 
 PAGE = mmap.PAGESIZE
+SMALL_CACHE = 1 << 18
 libc = ctypes.CDLL(None)
 
 
@@ -34,16 +35,23 @@ def guarded(size, alignment=ALIGNMENT):
 
 class GuardedCache:
     def __init__(self):
-        self._memory = guarded(0)
+        self._memory, self._size = guarded(0), 0
 
     @property
     def address(self):
         return address_of(self._memory)
 
     def grow(self, size):
+        """A small one moves, to end at its guard. A large one has room to grow, behind a guard that moves."""
+        if size <= self._size:
+            return
         if size > len(old := self._memory):
-            self._memory = guarded(size)
-            self._memory[: len(old)] = old
+            self._memory = guarded(size if size < SMALL_CACHE else 4 * size - 4 * size % PAGE)
+            self._memory[: self._size] = old[: self._size]
+        if size >= SMALL_CACHE:
+            assert libc.mprotect(ctypes.c_void_p(self.address), size, mmap.PROT_READ | mmap.PROT_WRITE) == 0
+            forbid(self.address + size + -size % PAGE)
+        self._size = size
 
     def copy(self, source, destination, size):
         self._memory[destination : destination + size] = self._memory[source : source + size]

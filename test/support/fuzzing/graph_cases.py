@@ -13,7 +13,7 @@ from vyrec.targets.gpu import SMALL_BATCH
 
 USUAL_ERROR, GPU_FAST_ERROR, WORST_ERROR = 1e-4, 1e-2, 0.2
 """Of an output's largest value."""
-CASES_A_LOAD, RETRIES = 2, 8
+CASES_A_LOAD, RETRIES = 4, 8
 
 
 class GraphCases:
@@ -31,7 +31,7 @@ class GraphCases:
     def run(self):
         print(self.suite.built[0], flush=True)
         rows = [self.draw.randint(1, SMALL_BATCH), size(self.draw, 2, self.bound), self.bound]
-        rows += [self.draw.choice([1, self.draw.randint(1, self.bound)])]
+        rows += [1, *(self.draw.randint(2, most) for most in (SMALL_BATCH, 16, self.bound, self.bound))]
         with guarding(self.build):
             for load, threads in enumerate(self.draw.sample(THREADS, len(rows) // CASES_A_LOAD)):
                 with self.suite.load(*self.suite.builders, self.build.target, threads) as program:

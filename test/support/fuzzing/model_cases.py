@@ -23,6 +23,9 @@ from vyrec.driver.sources.opening import open_source
 from vyrec.models.families import FAMILY_KEYS
 from vyrec.passes.nn.convert_weights import ConvertWeights
 from vyrec.passes.nn.hoist_into_loaders import HoistIntoLoaders
+from vyrec.text.byte_level import GPT2, byte_level_bpe, spell
+from vyrec.text.tokenizer import Tokenizer
+from vyrec.text.vocabulary import Vocabulary
 from vyrec.tools.check.checker import check
 
 EXACT_ERROR, USUAL_FAST_ERROR, WORST_ERROR = 1e-4, 0.04, 0.3
@@ -33,6 +36,12 @@ WEIGHT_SETS, TEXTS, RETRIES = 2, 3, 3
 def errors_of(found, expected):
     assert np.isfinite(found).all() and np.isfinite(expected).all()
     return np.abs(found - expected).max(axis=-1) / np.abs(expected).max()
+
+
+def tokenizer_of(size, folder):
+    """The engine needs one. It has no end token, so no answer ends early."""
+    ids = {spell(f"{token},".encode()): token for token in range(size)}
+    return Tokenizer(Vocabulary(folder, byte_level_bpe(ids, [], GPT2, []), {}, None, frozenset(), None, folder, None))
 
 
 def draw_split(draw, length):
@@ -176,7 +185,7 @@ class ModelCases:
         prompts = [(self.text(self.draw.randint(1, 6)) * length)[:length] for length in lengths]
         sampling = {"max_tokens": count, "temperature": self.draw.choice([0, 1]), "seed": self.draw.randrange(99)}
         self.tally.case("speculation", f"prompts of {lengths} tokens, {sampling}")
-        answers = []
+        model.tokenizer, answers = tokenizer_of(model.vocab_size, self.folder), []
         for drafters in (model.speculator.drafters, ()):
             with drafting(model, *drafters):
                 answers.append(model.generate_batch(prompts, **sampling))

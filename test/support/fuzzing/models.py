@@ -83,6 +83,6 @@ def draw_model(build):
     if "hot=" in options["passes"][0]:
         options["expert_cache"] = draw.choice(EXPERT_CACHES)
     options |= {"target": build.target, "precision": build.precision, "disable_passes": build.disabled}
-    # The guards of spread buffers go by a program's name, which two models share.
-    build = replace(build, spreads=build.spreads and drafter != "model")
+    # Spread weights cannot be shared with a second program, and guards go by names that a second model has too.
+    build = replace(build, spreads=build.spreads and is_plain and drafter != "model")
     return DrawnModel(build, family, variant, formats, sizes, longest, has_lora, options)

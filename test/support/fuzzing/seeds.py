@@ -5,7 +5,7 @@ from support.fuzzing.graph_cases import GraphCases
 from support.fuzzing.model_cases import ModelCases
 from support.fuzzing.models import draw_model
 
-MODEL_EVERY = 4
+MODEL_EVERY = 5
 """The other seeds draw graphs, which compile several times as fast."""
 
 

@@ -108,7 +108,7 @@ def store_hub(source, folder, format, seed, draw):
 
 
 def store(source, folder, formats, seed, draw):
-    """The checkpoint, and one with equal values for the reference. `seed` changes only values, so one compile serves."""
+    """The checkpoint, and one with equal values for the reference. `seed` changes only the values."""
     if source.is_dir():
         return store_hub(source, folder, formats[0], seed, draw)
     return store_gguf(source, folder, formats, seed, draw)
