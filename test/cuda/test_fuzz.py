@@ -11,5 +11,5 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.mark.thorough
-def test_a_seed_passes_its_cases(seed, tmp_path):
-    run_seed(draw_build(seed, ["cuda"]), tmp_path, is_emulated=False)
+def test_a_seed_passes_its_cases(seed, tmp_path, pytestconfig):
+    run_seed(draw_build(seed, ["cuda"], pytestconfig.getoption("--card")), tmp_path)

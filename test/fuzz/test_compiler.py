@@ -9,7 +9,7 @@ import signal
 
 import numpy as np
 import pytest
-from support.fuzzing.builds import TARGETS, Tally, draw_build
+from support.fuzzing.builds import POSSIBLE, Tally, draw_build
 from support.fuzzing.graph_cases import GraphCases
 from support.fuzzing.report import command_for, seeds_of
 from support.fuzzing.seeds import run_seed
@@ -33,7 +33,7 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture(scope="module")
 def targets(pytestconfig):
     named = pytestconfig.getoption("--fuzz-target") or (["cuda"] if pytestconfig.getoption("--card") else RUNNABLE)
-    return TARGETS if named == ["all"] else named
+    return POSSIBLE if named == ["all"] else named
 
 
 @pytest.fixture(scope="module")
@@ -49,14 +49,14 @@ def warm():
 
 
 def test_a_seed_passes_its_cases(seed, targets, warm, tmp_path, request):
-    build, is_emulated = draw_build(seed, targets), not request.config.getoption("--card")
+    build = draw_build(seed, targets, request.config.getoption("--card"))
     command = command_for(build, request.config)
     request.node.user_properties += [("fuzz_seed", seed), ("fuzz_command", command)]
     print(f"To repeat: {command}")
 
     def run():
         signal.alarm(PATIENCE)
-        return run_seed(build, tmp_path, is_emulated)
+        return run_seed(build, tmp_path)
 
     request.node.user_properties.append(("fuzz_counts", isolated(run)))
     shutil.rmtree(tmp_path)  # A long run would fill the disk.

@@ -84,6 +84,9 @@ class FixedCache:
     def grow(self, size):
         assert size <= CACHE_BYTES
 
+    def copy(self, source, destination, size):
+        ctypes.memmove(self.address + destination, self.address + source, size)
+
 
 class SharedFiles(MappedFiles):
     """Copies each mapped matrix to where the harness sees it."""

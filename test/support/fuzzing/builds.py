@@ -21,6 +21,9 @@ from vyrec.targets.cuda import LEAST_SHARED, OLDEST
 from vyrec.targets.table import TARGET_NAMES
 
 TARGETS = [name for name in TARGET_NAMES if name != "cpu"]
+EMULATED = [name for name in (*emulation.CORES, "amx", "avx512-vnni") if name not in RUNNABLE]
+POSSIBLE = [name for name in TARGETS if name in (*RUNNABLE, *EMULATED) or is_on_device(name)]
+"""The emulator of AMX lacks the instructions that stand in for VNNI."""
 OPTIONAL = [step.name for steps in PIPELINE.values() for step in steps if step.name not in (*REQUIRED, *PLACING)]
 THREADS = (1, 2, 3, 5)
 CARDS = ({"sm": OLDEST, "shared": LEAST_SHARED}, {"sm": 89, "shared": 99 << 10}, {}, {})
@@ -38,19 +41,21 @@ class Build:
     spreads: bool
     """Whether each buffer gets guards of its own. If not, buffers share the arena as usual, and only that has them."""
     card: dict
+    is_emulated: bool
 
     @property
     def is_gpu(self):
         return is_on_device(self.target)
 
 
-def draw_build(seed, targets):
+def draw_build(seed, targets, has_card=False):
     """Only the target depends on `targets`, so a seed can be run again with just its own."""
     draw = Random(f"build {seed}")
     target = targets[int(draw.random() * len(targets))]
     disabled = draw.sample(OPTIONAL, draw.choice([0, 0, 0, 1, 2, 4, len(OPTIONAL) // 2]))
     schedules, spreads = draw.random() < 0.4, draw.random() < 0.6 and not is_on_device(target)
-    return Build(seed, target, draw.choice(PRECISIONS), disabled, schedules, spreads, draw.choice(CARDS))
+    is_emulated = target in EMULATED or (target == "cuda" and not has_card)
+    return Build(seed, target, draw.choice(PRECISIONS), disabled, schedules, spreads, draw.choice(CARDS), is_emulated)
 
 
 class Tally(Counter):
@@ -60,8 +65,8 @@ class Tally(Counter):
 
 
 @contextmanager
-def running(build, folder, tally, kind, is_emulated):
-    """Compiles stay in `folder`, and are counted. With `is_emulated`, CUDA needs no card."""
+def running(build, folder, tally, kind):
+    """Compiles stay in `folder`, and are counted."""
     lower = Toolchain.lower
 
     def counted(self, module, until="vec"):
@@ -75,11 +80,11 @@ def running(build, folder, tally, kind, is_emulated):
         patch.setattr(expert_cache, "DEVIATIONS", 0)  # Drawn routers choose too evenly to cause a swap.
         if build.draws_schedules:
             draw_schedules(patch, build.seed)
-        if build.target == "cuda" and is_emulated:
+        if build.is_emulated and build.is_gpu:
             stack.enter_context(emulating(Driver(**build.card)))
-        if build.target in emulation.CORES and build.target not in RUNNABLE:
+        elif build.is_emulated and build.target in emulation.CORES:
             emulation.emulate(patch)
-        elif not build.is_gpu and build.target not in (*RUNNABLE, "cpu"):
+        elif build.is_emulated:
             amx_emulator.emulate(patch, folder / "cache")
         yield
 
@@ -87,6 +92,6 @@ def running(build, folder, tally, kind, is_emulated):
 @contextmanager
 def guarding(build):
     with pytest.MonkeyPatch.context() as patch:
-        if build.target not in emulation.CORES or build.target in RUNNABLE:
+        if not (build.is_emulated and build.target in emulation.CORES):
             guard(patch, build.spreads)
         yield

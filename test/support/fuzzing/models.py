@@ -12,6 +12,8 @@ from vyrec.formats.kv_cache import KV_CACHES
 
 POPULAR = [("gguf", name) for name in ("deepseek2", "deepseek2", "deepseek32", "deepseek4", "deepseek4", "llama")]
 """These are drawn more often."""
+EMULATED_WORK = 6000
+"""Tokens times the hidden size, so that an emulator takes seconds."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,6 @@ def draw_placement(draw, config, is_gpu):
 
 
 def draw_model(build):
-    """The placement comes last, so the model is the same for any target."""
     draw = Random(f"model {build.seed}")
     variant = draw.choice(MEMBERS[family := draw.choice([*MEMBERS, *POPULAR])])
     if family[0] == "gguf":
@@ -66,6 +67,8 @@ def draw_model(build):
     block = max(map(block_of, formats))
     sizes = draw_sizes(draw, variant, block, is_strict=family[0] == "hub")
     longest = draw.choice([draw.randint(2, 20), draw.randint(20, 140), draw.randint(126, 140), draw.randint(250, 600)])
+    if build.is_emulated:
+        longest = min(longest, EMULATED_WORK // sizes["hidden_size"] + 10)
     drafter = draw.choice(["off", "lookup", "auto", *own_drafters(family, variant) * 2])
     drafter = "model" if drafter == "auto" and draw.random() < 0.2 else drafter
     if drafter in ("mtp", "dspark"):  # For the prompt of `draft_logits`.

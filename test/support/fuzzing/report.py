@@ -15,7 +15,7 @@ def seeds_of(config):
 
 def command_for(build, config):
     card = " --card" * config.getoption("--card")
-    return f"pytest test/fuzz -k seed_ --fuzz {build.seed}:{build.seed + 1} --fuzz-target {build.target}{card}"
+    return f"pytest test/fuzz -k seed_passes --fuzz {build.seed}:{build.seed + 1} --fuzz-target {build.target}{card}"
 
 
 def pytest_terminal_summary(terminalreporter, config):

@@ -13,10 +13,10 @@ def is_model(seed):
     return seed % MODEL_EVERY == 0
 
 
-def run_seed(build, folder, is_emulated):
+def run_seed(build, folder):
     """Gives its counts of compiles and cases."""
     tally, kind = Tally(), "models" if is_model(build.seed) else "graphs"
-    with running(build, folder, tally, kind, is_emulated):
+    with running(build, folder, tally, kind):
         if is_model(build.seed):
             print(drawn := draw_model(build), flush=True)
             ModelCases(drawn, folder, tally).run()
