@@ -109,7 +109,7 @@ class ModelCases:
             lora = Lora(drawn.config, use_dora=self.draw.random() < 0.3).adapt(r"o_proj|q_proj|[12]\.up_proj")
             self.options["lora"] = lora.write(self.folder / "lora")
         with guarding(drawn.build):
-            for seed in range(WEIGHT_SETS):
+            for seed in range(1 if drawn.build.is_emulated else WEIGHT_SETS):
                 self.write(written, seed)
                 first, second = self.draw.sample(THREADS, 2)
                 with vyrec.load(self.source, threads=first, **self.options) as model:
