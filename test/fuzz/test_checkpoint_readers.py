@@ -127,7 +127,7 @@ def test_an_adapter(tmp_path, file, mutate):
         "alpha_pattern": {"^model.*o_proj": 5},
         "target_modules": ["o_proj", "up_proj"],
     }
-    lora = Lora(VARIANTS["v3"] | ONE_LAYER, **settings).adapt(r"o_proj|2\.up_proj").replace("lm_head")
+    lora = Lora(VARIANTS["v3"] | ONE_LAYER, **settings).adapt("o_proj|up_proj").replace("lm_head")
     options = Options(lora=str(folder := lora.write(tmp_path / "lora")))
 
     def merge(base):

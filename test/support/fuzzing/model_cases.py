@@ -23,6 +23,7 @@ from vyrec.driver.sources.opening import open_source
 from vyrec.models.families import FAMILY_KEYS
 from vyrec.passes.nn.convert_weights import ConvertWeights
 from vyrec.passes.nn.hoist_into_loaders import HoistIntoLoaders
+from vyrec.runtime.sequence import shared_length
 from vyrec.text.byte_level import GPT2, byte_level_bpe, spell
 from vyrec.text.tokenizer import Tokenizer
 from vyrec.text.vocabulary import Vocabulary
@@ -63,14 +64,20 @@ def in_shared_steps(model, tokens, splits):
 
 def walk(model, texts, draw):
     """Feeds, forks, rewinds and drafts at random. Gives logits, each with its text's number and its position."""
+
+    def way_on(sequence):
+        return draw.choice([number for number, text in enumerate(texts) if text[: len(sequence)] == sequence.tokens])
+
     numbers = {model.sequence(): draw.randrange(len(texts)) for _ in range(draw.randint(1, 3))}
     for _ in range(8):
         chosen, luck = draw.choice(list(numbers)), draw.random()
-        length = draw.choice([draw.randint(0, len(chosen)), max(len(chosen) - draw.randint(0, 9), 0)])
+        parting = shared_length(chosen.tokens, draw.choice(texts))
+        length = draw.choice([draw.randint(0, len(chosen)), max(len(chosen) - draw.randint(0, 9), 0), parting])
         if luck < 0.3:
-            numbers[chosen.fork(length)] = numbers[chosen]
+            numbers[fork] = way_on(fork := chosen.fork(length))
         elif luck < 0.6:
             chosen.truncate(length)
+            numbers[chosen] = way_on(chosen)
         elif luck < 0.7 and len(numbers) > 1:
             del numbers[chosen]
             chosen.close()
@@ -106,14 +113,16 @@ class ModelCases:
         drawn, drafter = self.drawn, self.options["speculate"]
         written = write_family(self.folder / "f32", drawn.family, drawn.variant, drawn.sizes, drafter, self.draw)
         if drawn.has_lora:
-            lora = Lora(drawn.config, use_dora=self.draw.random() < 0.3).adapt(r"o_proj|q_proj|[12]\.up_proj")
+            lora = Lora(drawn.config, use_dora=(has_dora := self.draw.random() < 0.3))
+            lora.adapt("o_proj|q_proj|" + ("up_proj" if has_dora else r"[12]\.up_proj"))
             self.options["lora"] = lora.write(self.folder / "lora")
         with guarding(drawn.build):
             for seed in range(1 if drawn.build.is_emulated else WEIGHT_SETS):
                 self.write(written, seed)
                 first, second = self.draw.sample(THREADS, 2)
                 with vyrec.load(self.source, threads=first, **self.options) as model:
-                    texts, logits = zip(*(self.against_reference(model) for _ in range(TEXTS)), strict=True)
+                    start = self.text(self.draw.randrange(drawn.longest))
+                    texts, logits = zip(*(self.against_reference(model, start) for _ in range(TEXTS)), strict=True)
                     if written.kind:
                         self.own_drafts(model)
                 with vyrec.load(self.source, threads=second, **self.options) as model:
@@ -145,15 +154,16 @@ class ModelCases:
     def text(self, length):
         return self.draw.choices(range(self.drawn.config["vocab_size"]), k=length)
 
-    def against_reference(self, model):
-        """Gives the text and its logits."""
+    def against_reference(self, model, start):
+        """Gives the text and its logits. Texts begin with some of `start`, so that forks can part."""
         length = self.draw.choice([self.drawn.longest, self.draw.randint(1, self.drawn.longest)])
         splits = [draw_split(self.draw, length) for _ in range(self.draw.choice([1, 2, 2, 3]))]
         self.tally.case("models against the reference", f"feeds that end at {splits}")
         least = np.inf
         # A near tie in a router changes a row and all later ones. Unlike a fault, it does not recur with other tokens.
         for retry in range(1 + RETRIES):
-            found = in_shared_steps(model, tokens := self.text(length), splits)
+            shared = [] if retry else start[: self.draw.choice([len(start), self.draw.randint(0, len(start))])]
+            found = in_shared_steps(model, tokens := (shared + self.text(length))[:length], splits)
             for other in found[1:] if not self.is_gpu else ():
                 assert_array_equal(other, found[0])
             least = np.minimum(least, errors_of(found, reference.logits(self.step, self.checkpoint, tokens)))

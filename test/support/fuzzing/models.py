@@ -12,8 +12,8 @@ from vyrec.formats.kv_cache import KV_CACHES
 
 POPULAR = [("gguf", name) for name in ("deepseek2", "deepseek2", "deepseek32", "deepseek4", "deepseek4", "llama")]
 """These are drawn more often."""
-EMULATED_WORK = 6000
-"""Tokens times the hidden size, so that an emulator takes seconds."""
+MOST_WORK, EMULATED_WORK = 60_000, 8_000
+"""Tokens times layers times the hidden size, so that a case takes less time than a compile."""
 
 
 @dataclass(frozen=True)
@@ -67,8 +67,8 @@ def draw_model(build):
     block = max(map(block_of, formats))
     sizes = draw_sizes(draw, variant, block, is_strict=family[0] == "hub")
     longest = draw.choice([draw.randint(2, 20), draw.randint(20, 140), draw.randint(126, 140), draw.randint(250, 600)])
-    if build.is_emulated:
-        longest = min(longest, EMULATED_WORK // sizes["hidden_size"] + 10)
+    work = sizes["hidden_size"] * (CONFIGS[variant] | sizes)["num_hidden_layers"]
+    longest = min(longest, (EMULATED_WORK if build.is_emulated else MOST_WORK) // work + 10)
     drafter = draw.choice(["off", "lookup", "auto", *own_drafters(family, variant) * 2])
     drafter = "model" if drafter == "auto" and draw.random() < 0.2 else drafter
     if drafter in ("mtp", "dspark"):  # For the prompt of `draft_logits`.
