@@ -40,14 +40,14 @@ def in_whole_blocks(sizes, block):
     return {key: -(-sizes[key] // block) * block for key in widths if key in sizes}
 
 
-def draw_placement(draw, config, is_gpu):
+def draw_placement(draw, config, is_gpu, can_map):
     """Its passes. Often a small batch, so that steps fill their buffers up to the guards."""
     options = {"batch": draw.choice([16, 17, 33, 64, 100])} if draw.random() < 0.6 else {}
     layers, experts = routed_layers(config)
     if layers and draw.random() < 0.35:
         moved = sorted(draw.sample(layers, draw.randint(1, min(len(layers), 2))))
         options |= {"host": moved, "stream_from": draw.choice([0, 2, 9, 20])} if is_gpu else {}
-        options |= {"mapped": moved[: draw.randint(1, 2)]} if not is_gpu or draw.random() < 0.3 else {}
+        options |= {"mapped": moved[: draw.randint(1, 2)]} if can_map and (not is_gpu or draw.random() < 0.3) else {}
         if is_gpu and (count := draw.randrange(experts) * (draw.random() < 0.7)):
             options["hot"] = [expert for _ in moved for expert in draw.sample(range(experts), count)]
     spelt = (
@@ -82,7 +82,7 @@ def draw_model(build):
     if is_plain and draw.random() < 0.15:
         options["weights"] = draw.choice(CONVERSIONS)
     has_lora = is_plain and variant in VARIANTS and variant != "v4" and draw.random() < 0.2
-    options["passes"] = draw_placement(draw, CONFIGS[variant] | sizes, build.is_gpu)
+    options["passes"] = draw_placement(draw, CONFIGS[variant] | sizes, build.is_gpu, can_map=not has_lora)
     if "hot=" in options["passes"][0]:
         options["expert_cache"] = draw.choice(EXPERT_CACHES)
     options |= {"target": build.target, "precision": build.precision, "disable_passes": build.disabled}
