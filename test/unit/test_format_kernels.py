@@ -68,6 +68,15 @@ def test_integer_products_give_the_same_bits_for_any_count_of_rows(cpu, format):
         program.check(x=[np.resize(signs, rows["x"].shape[1]) for signs in ([1], [-1], [1, 1, -1, -1])])
 
 
+@pytest.mark.parametrize("outputs", [531, 1043], ids=["two streams", "four"])
+def test_one_row_reads_several_panels_with_the_same_bits(outputs):
+    suite = Suite({"wide": partial(dense, format="q8_0", depth=544, outputs=outputs)}, precision="fast")
+    with suite.load("wide", RUNNABLE[0]) as program:
+        rows = program.check(n=8)
+        for n in (1, 5):
+            assert_array_equal(program.run(x=rows["x"][:n])["y"], rows["y"][:n])
+
+
 def gated_experts(g):
     order, runs = sort_by_expert(g, 7).values()
     x, weights = g.input("x", ["n", 256]), (g.weight([7, 37, 256], format) for format in ("iq2_xxs", "iq2_xxs", "q3_k"))

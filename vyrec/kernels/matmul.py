@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 from vyrec.dialects import nn
+from vyrec.dialects.block import broadcast
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.errors import CompileError
 from vyrec.kernels.language import DEPTH, At, Columns, Kernel, Ref, Size, ceil_div
@@ -132,7 +133,8 @@ def product(k: Kernel, op: nn.ProductOp, at: At, x: Ref, weight: Ref, **routing:
         return k.dot(*sides, x.shape[-1], **changes)
 
     if (tall := at.within) is None:
-        return dot(at)
+        is_one_row = broadcast(index.type for index in at[:-1])[0] == 1
+        return dot(at, columns=k.tiling.row_columns, prefetch=0) if is_one_row and k.tiling.row_columns else dot(at)
     with tall.before():
         sums, columns = k.local(k.tiling.dot_rows, k.tiling.columns), k.columns(0, k.tiling.columns)
         sums[k.rows(k.tiling.dot_rows), columns] = dot(tall.tile, height=tall.height)

@@ -12,6 +12,32 @@ builtin.module attributes {vyrec.target = "avx2"} {
     exec.write %2, %y
   }
 
+  // One row reads four panels of 8-bit weights side by side, or two where four would leave too few tasks.
+  // CHECK: @streams {schedule = #exec.schedule<columns = 64, {{.*}}dot_columns = 16, {{.*}}row_columns = 64>
+  exec.kernel @streams (%x: !exec.buffer<[n, 512], a8_pairs>, %w: !exec.buffer<[1024, 512], q8_0, panels [16, 4]>, %y: !exec.buffer<[n, 1024], f32>) {
+    %0 = exec.read %x : !nn.tensor<[n, 512], a8_pairs>
+    %1 = exec.read %w : !nn.tensor<[1024, 512], q8_0>
+    %2 = nn.matmul %0, %1 : !nn.tensor<[n, 1024], f32>
+    exec.write %2, %y
+  }
+
+  // CHECK: @few_columns {schedule = #exec.schedule<columns = 32, {{.*}}row_columns = 32>
+  exec.kernel @few_columns (%x: !exec.buffer<[n, 512], a8_pairs>, %w: !exec.buffer<[576, 512], q8_0, panels [16, 4]>, %y: !exec.buffer<[n, 576], f32>) {
+    %0 = exec.read %x : !nn.tensor<[n, 512], a8_pairs>
+    %1 = exec.read %w : !nn.tensor<[576, 512], q8_0>
+    %2 = nn.matmul %0, %1 : !nn.tensor<[n, 576], f32>
+    exec.write %2, %y
+  }
+
+  // Weights that must be unpacked gain more from a software prefetch.
+  // CHECK: @four_bits {schedule = #exec.schedule<columns = 16, {{.*}}prefetch = {{[0-9]+}}>
+  exec.kernel @four_bits (%x: !exec.buffer<[n, 1024], a8_32>, %w: !exec.buffer<[1024, 1024], q4_0, panels [16, 4]>, %y: !exec.buffer<[n, 1024], f32>) {
+    %0 = exec.read %x : !nn.tensor<[n, 1024], a8_32>
+    %1 = exec.read %w : !nn.tensor<[1024, 1024], q4_0>
+    %2 = nn.matmul %0, %1 : !nn.tensor<[n, 1024], f32>
+    exec.write %2, %y
+  }
+
   // CHECK: @stores_whole_groups {schedule = #exec.schedule<columns = {{(32|64)[,>]}}
   exec.kernel @stores_whole_groups (%x: !b, %y: !exec.buffer<[n, 64], a8_32>) {
     %0 = exec.read %x : !t

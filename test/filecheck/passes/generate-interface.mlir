@@ -7,7 +7,7 @@
 
 // The runtime's entries are no longer exported.
 // CHECK: vec.function @vyrec_run (
-// CHECK: vec.function @vyrec_help (
+// CHECK: vec.function @vyrec_join (
 
 // The check runs on any CPU, and reads XCR0 only where CPUID says that it can.
 // CHECK-LABEL: vec.function @tiny_check_cpu {role = "entry", baseline = true}

@@ -18,6 +18,8 @@ from vyrec.passes.spaces import Space
 from vyrec.targets import Cpu
 
 PREFETCH_BYTES = 6144
+STREAM_BYTES, FEWEST_TASKS = 8192, 16
+"""The shortest panel that a hardware prefetcher gets ahead in, and the tasks that wider ones must leave a token."""
 BLOCKS_A_SPLIT = 4
 """Of heads that meet one KV split while it is in the CPU's cache."""
 INDEXER_TASKS = 32
@@ -66,10 +68,30 @@ def for_product(op: nn.ProductOp, target: Cpu) -> Tiling:
         unroll=1 if x.format.is_quantised else 8 if nn.format_of(op.weight).is_quantised else 2,
         prefetch=PREFETCH_BYTES,
     )
+    if wide := streamed_columns(op, target):
+        return replace(tiling, columns=wide, dot_columns=vectors * target.lanes, row_columns=wide)
     if not (tallest := rows_in_tiles(op, target)):
         return tiling
     rows = tiling.rows if x.format.is_quantised else (4, 1)
     return replace(tiling, rows=rows, dot_rows=tallest, task_rows=math.ceil(tiling.task_rows / tallest) * tallest)
+
+
+def streamed_columns(op: nn.ProductOp, target: Cpu) -> int:
+    """How many one row reads as several streams, or 0. That needs long panels of weights that cost no unpacking."""
+    if not (
+        target.favours_streams and isinstance(op, nn.MatmulOp) and isinstance(read := op.weight.owner, exec.ReadOp)
+    ):
+        return 0
+    weight, (_, *matrices, outputs) = layout_of(read.buffer), nn.shape_of(op.result)
+    size = weight.format.row_bytes(depth := nn.shape_of(op.x)[-1])
+    if (
+        not (weight.panels and nn.format_of(op.x).is_quantised)
+        or size < depth
+        or size * weight.panels.rows < STREAM_BYTES
+    ):
+        return 0
+    widths = (streams * weight.panels.rows for streams in (4, 2))
+    return next((wide for wide in widths if math.prod(matrices) * (outputs // wide) >= FEWEST_TASKS), 0)
 
 
 def rows_in_tiles(op: nn.ProductOp, target: Cpu) -> int:

@@ -23,13 +23,15 @@ def for_product(op: nn.MatmulOp, target: Cpu, default: Tiling) -> Space:
     """A block keeps `sums` vectors in registers. The more `vectors` a row of it has, the lower it is."""
     (tallest, *lower), vectors = default.rows, (default.dot_columns or default.columns) // target.lanes
     least_columns = WIDEST_GROUP if exec.stored_format(op).is_quantised else target.lanes
+    outputs, panel = nn.shape_of(op.result)[-1], 2 * target.lanes
+    streamed = [0, *(n * panel for n in (2, 4) if n * panel <= outputs)] if nn.format_of(op.x).is_quantised else []
 
     def build(sums: int, vectors: int, tail: int, task_rows: int, dot_rows: int, **fields: Any) -> Tiling | None:
         height, width = sums // vectors if lower else tallest, vectors * target.lanes
-        if lower and not 1 < tail < height or width > nn.shape_of(op.result)[-1] + default.columns:
+        if lower and not 1 < tail < height or width > outputs + default.columns:
             return None
         rows = (height, *(each for each in lower[:-2] if tail < each < height), tail, 1) if lower else default.rows
-        columns, block = max(width, least_columns), dot_rows or height
+        columns, block = max(width, least_columns, fields["row_columns"]), dot_rows or height
         fields |= {"task_rows": max(task_rows // block, 1) * block, "dot_rows": dot_rows}
         return replace(default, columns=columns, rows=rows, dot_columns=width * (columns > width), **fields)
 
@@ -42,6 +44,7 @@ def for_product(op: nn.MatmulOp, target: Cpu, default: Tiling) -> Space:
         dot_rows=[*around(default.dot_rows, 1 / 2, 3 / 4, unit=amx.ROWS), 0] if default.dot_rows else [0],
         unroll=around(default.unroll, 1 / 2, 2, 4, most=LONGEST_UNROLL),
         prefetch=prefetches(default),
+        row_columns=[default.row_columns, *streamed],
         **({"run_tasks": [default.run_tasks, 2]} if op.order else {"rows_inner": [default.rows_inner, 1]}),
     )
 

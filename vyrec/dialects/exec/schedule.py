@@ -54,6 +54,8 @@ class Tiling:
     """Workgroups that should fit on a GPU's processor at once. On CUDA this caps a lane's registers."""
     dot_rows: int = 0
     """If not 0, a matmul multiplies up to so many rows at once while more than `rows[0]` remain, as AMX needs."""
+    row_columns: int = 0
+    """If not 0, a matmul's single row takes so many at once, and leaves their panels to the hardware prefetcher."""
 
 
 @irdl_attr_definition
@@ -79,7 +81,14 @@ class Schedule(Data[Tiling]):
             *tiling.rows,
             *tiling.ways,
         )
-        optional = (tiling.dot_columns, tiling.keys, tiling.key_dot_columns, tiling.prefetch, tiling.staged)
+        optional = (
+            tiling.dot_columns,
+            tiling.keys,
+            tiling.key_dot_columns,
+            tiling.prefetch,
+            tiling.staged,
+            tiling.row_columns,
+        )
         others = tiling.staged_values, tiling.resident, tiling.rows_inner, tiling.task_columns, tiling.dot_rows
         if any(type(size) is not int or size < 0 for size in (*counts, *optional, *others)) or 0 in counts:
             raise VerifyException("a schedule's sizes are positive integers")

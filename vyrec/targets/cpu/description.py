@@ -78,6 +78,11 @@ class Cpu(Target):
         return self.lanes == 8
 
     @property
+    def favours_streams(self) -> bool:
+        """Whether a core reads several streams by its hardware prefetcher faster than one that software prefetches."""
+        return self.lanes == 8
+
+    @property
     def has_amx(self) -> bool:
         return self.features >= AVX512_VNNI | AMX
 

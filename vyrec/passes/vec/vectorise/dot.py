@@ -2,8 +2,10 @@
 
 import math
 import operator
+from collections.abc import Iterator
 from dataclasses import replace
 
+from vyrec.dialects import vec
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.errors import CompileError
 from vyrec.passes.vec.vectorise import float_dots, matrix_dots, resident_dots
@@ -16,6 +18,7 @@ from vyrec.passes.vec.vectorise.product import (
     flat,
     has_whole_vectors,
     is_padded,
+    moved,
     within,
 )
 from vyrec.targets import Target
@@ -30,14 +33,48 @@ def accumulate(p: Product, sums: Accumulators, limit: Index | None, columns: int
         accumulate_along(p, sums, axis, limit, columns, method)
         return
     together = max(columns // p.e.lanes, 1) if columns else len(p.vectors)
-    for first in range(0, len(p.vectors), together):
-        part = slice(first, first + together)
-        narrow, totals = replace(p, vectors=p.vectors[part], masks=p.masks[part]), [row[part] for row in sums]
+    parts = in_a_loop if target.is_host and has_equal_parts(p, axis, together) else unrolled
+    for narrow, totals in parts(p, sums, together):
         if step := staged_step(narrow, target, limit):
             matrix_dots.add_to_vectors(narrow, totals, target, step, axis, limit)
         else:
             narrow = narrow if limit is None else within(narrow, axis, limit)
             divided(narrow, totals, method, target)
+
+
+def unrolled(p: Product, sums: Accumulators, together: int) -> Iterator[tuple[Product, Accumulators]]:
+    """The product with `together` vectors of columns at a time, and their sums."""
+    for first in range(0, len(p.vectors), together):
+        part = slice(first, first + together)
+        yield replace(p, vectors=p.vectors[part], masks=p.masks[part]), [row[part] for row in sums]
+
+
+def has_equal_parts(p: Product, axis: int, together: int) -> bool:
+    """Whether there are several, which differ only in the panels that they read."""
+    panels, first = p.b.layout.panels, p.vectors[0][axis]
+    if not (panels and has_whole_vectors(p)) or len(p.vectors) % together or together * p.e.lanes % panels.rows:
+        return False
+    adjoin = all((vector[axis] - first).known == number * p.e.lanes for number, vector in enumerate(p.vectors))
+    return adjoin and len(p.vectors) > together
+
+
+def in_a_loop(p: Product, sums: Accumulators, together: int) -> Iterator[tuple[Product, Accumulators]]:
+    """As `unrolled`, but their code is emitted once. The sums wait on the stack, where they would spill anyway."""
+    e, axis, size = p.e, column_axis(p), 4 * p.e.lanes
+    by_column = [total for column in zip(*sums, strict=True) for total in column]
+    stack = e.emit(vec.LocalOp, vec.pointer, size=size * len(by_column))
+    for number, total in enumerate(by_column):
+        e.store(total.value, stack, plus=number * size)
+    count, type = together * len(sums), by_column[0].value.type
+    for part in p.count(len(p.vectors) // together, []):
+        start = (part * (count * size)).value()
+        own = [Variable(e.load(type, stack, start, plus=number * size)) for number in range(count)]
+        vectors = [moved(vector, axis, part * (together * e.lanes)) for vector in p.vectors[:together]]
+        yield replace(p, vectors=vectors, masks=p.masks[:together]), [own[row :: len(sums)] for row in range(len(sums))]
+        for number, total in enumerate(own):
+            e.store(total.value, stack, start, plus=number * size)
+    for number, total in enumerate(by_column):
+        total.value = e.load(type, stack, plus=number * size)
 
 
 def accumulate_tiles(p: Product, tiles: Accumulators, limit: Index | None, target: Target) -> None:
