@@ -34,3 +34,15 @@ nn.program @another_reader_needs_the_weight {inputs = ["x"], outputs = ["y", "h"
   %y = nn.matmul %h, %w : !y
   nn.output[%y, %h]
 }
+
+// CHECK-LABEL: @the_router_has_another_input
+// CHECK:       nn.rms_norm %x gain %g
+// CHECK-NEXT:  nn.moe %h, %r, %w
+nn.program @the_router_has_another_input {inputs = ["x"], outputs = ["y"], bounds = [["n", 4]]} (%x: !x) {
+  %g = nn.weight {source = "g", stored = !vector} : !vector
+  %r = nn.weight {source = "r", stored = !nn.tensor<[2, 32], f32>} : !nn.tensor<[2, 32], f32>
+  %w = nn.weight {source = "w", stored = !matrix, row_step = 32} : !nn.tensor<[2, 32, 32], q8_0>
+  %h = nn.rms_norm %x gain %g {eps = 1.0e-05} : !x
+  %y = nn.moe %h, %r, %w, %w, %w router_input %x {top_k = 1} : !x
+  nn.output[%y]
+}

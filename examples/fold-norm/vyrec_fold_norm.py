@@ -29,6 +29,8 @@ class FoldNormWeight(RewritePattern):
         if op.gain is None or not all(type(use.operation) in MATRICES and use.index == 0 for use in uses):
             return
         readers = [use.operation for use in uses]
+        if any(isinstance(reader, nn.MoeOp) and reader.router_input for reader in readers):
+            return  # Its router does not read this norm.
         matrices = [getattr(reader, name) for reader in readers for name in MATRICES[type(reader)]]
         if not all(isinstance(x.owner, nn.WeightOp) for x in (op.gain, *matrices)):
             return  # The product would be computed again in every forward pass.

@@ -330,7 +330,8 @@ def test_routed_matmul(target, name):
 # Experts
 
 
-def route(g, count, top_k, biased=False, **rule):
+def route(g, count, top_k, biased=False, scaled=False, **rule):
+    rule["expert_scales"] = g.input("expert_scales", [count]) if scaled else None
     logits, bias = g.input("logits", ["n", count]), g.input("bias", [count]) if biased else None
     types = tensor(["n", top_k]), tensor(["n", top_k], "u32")
     return dict(zip(("weights", "experts"), g.op(nn.RouteOp, types, logits, bias, top_k=top_k, **rule), strict=True))
@@ -340,6 +341,7 @@ V3 = {"scoring": "sigmoid", "biased": True, "normalise": True, "scale": 2.5}
 RULES = {
     "softmax": {"count": 7, "top_k": 3},
     "softmax-of-all": {"count": 19, "top_k": 19, "normalise": True},
+    "scaled-experts": {"count": 37, "top_k": 5, "normalise": True, "scaled": True},
     "one-expert": {"count": 1, "top_k": 1},
     "sigmoid": {"count": 37, "top_k": 5, "scoring": "sigmoid"},
     "groups-by-best": {"count": 35, "top_k": 6, "groups": 5, "kept_groups": 2, "scale": 16.0},

@@ -176,6 +176,21 @@ def test_a_family_exists_only_with_its_plugin(renamed, tiny_logits, plugin):
         vyrec.load(renamed)
 
 
+def test_a_family_may_have_several_names_and_its_step_reads_its_config(renamed, tiny_logits, plugin):
+    text = """
+class Scaling(HubLlama.step):
+    def head(self, h):
+        return self.map(lambda logit: logit * self.config.boost, super().head(h))
+
+@vyrec.register_family("my_llama_text")
+@vyrec.register_family("my_llama")
+class MyLlama(HubLlama):
+    step = Scaling
+    boost: float = 4.0
+"""
+    assert_array_equal(logits(renamed, plugins=plugin(text)), 4 * tiny_logits)
+
+
 def test_an_installed_plugin_offers_its_parts_but_changes_nothing_unasked(cli, renamed, tmp_path, monkeypatch):
     (info := tmp_path / "site" / "my_plugin-1.0.dist-info").mkdir(parents=True)
     (info / "METADATA").write_text("Name: my-plugin\nVersion: 1.0\n")

@@ -1,5 +1,7 @@
 """The reference interpreter: its caches, its roundings, and primitives against the layers that they make up."""
 
+import math
+
 import numpy as np
 import pytest
 from support import write_gguf, write_hub
@@ -91,6 +93,20 @@ def test_routed_primitives_make_up_moe():
     outputs = g.add(nn.MatmulOp, tensor(5, 3, 6), x=inner, weight=down, **routed)
     combined = g.add(nn.CombineOp, tensor(5, 6), outputs=outputs, weights=route.result)
     np.testing.assert_allclose(*g.run(g.map(lambda y, x: x + y * 0.5, combined, residual), layer))
+
+
+def test_a_moe_with_a_router_input_and_scaled_experts_sums_geglus():
+    g = Bench()
+    x, other, router, scales = g.random(5, 6), g.random(5, 6), g.random(9, 6), g.random(9)
+    stacks = {"gate": g.random(9, 4, 6), "up": g.random(9, 4, 6), "down": g.random(9, 6, 4)}
+    routing = {"router": router, "router_input": other, "expert_scales": scales, "top_k": 1, "normalise": True}
+    moe = g.add(nn.MoeOp, tensor(5, 6), x=x, **stacks, **routing, activation="gelu_tanh")
+    found, x, other, router, scales, *stacks = g.run(moe, x, other, router, scales, *stacks.values())
+    for row, token, expert in zip(found, x, (other @ router.T).argmax(1), strict=True):
+        gate, up, down = (stack[expert] for stack in stacks)
+        gelu = np.array([z * (1 + math.erf(z / 2**0.5)) / 2 for z in gate @ token])
+        bound = 5e-4 * abs(scales[expert]) * np.abs(down) @ np.abs(up @ token)  # What the approximation may add.
+        assert (np.abs(row - scales[expert] * down @ (gelu * (up @ token))) <= bound).all()
 
 
 def test_dense_primitives_make_up_mlp():

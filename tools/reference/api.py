@@ -11,7 +11,7 @@ from vyrec.dialects import emitter, exec, functions, graph, locations, nn, synta
 from vyrec.dialects.nn import tensor
 from vyrec.driver.plugins import registration
 from vyrec.kernels import elementwise, language, matmul, rows
-from vyrec.models import config, decoder, hub, step, streams_step, tensor_names, weights
+from vyrec.models import config, decoder, hub, rope, step, streams_step, tensor_names, validation, weights
 from vyrec.passes import patterns
 from vyrec.passes.nn import outputs
 from vyrec.speculation import drafter
@@ -80,7 +80,7 @@ class Class:
         yield f"In `{self.imported_from or self.kind.__module__}`. {doc_of(self.kind)}"
         # The fields of these are the arguments of a constructor or the keys of a config, so all of them are listed.
         is_record = is_dataclass(self.kind) and not issubclass(self.kind, syntax.Setting)
-        is_record |= issubclass(self.kind, config.Config)
+        is_record |= issubclass(self.kind, config.Config | rope.RopeParameters)
         yield listing([member for member in self.members() if member.doc or is_record])
 
 
@@ -136,6 +136,7 @@ REGISTERING = (
     "register_pass register_op register_format register_family register_schedule register_space register_drafter"
 )
 RECORDS = "Decoder Layer Attention Gqa Mla WindowAttention Rope Indexer Compression FeedForward Mlp Moe Routing Streams"
+KEY_TYPES = "Count CountOrZero HeadWidth Width Length Positive Fraction Theta only Absent Off On One ListOf"
 CHECKS = "check_sizes verify_slots verify_rotation"
 
 SECTIONS: dict[str, tuple[str, list[Class | Names | Roles]]] = {
@@ -197,6 +198,8 @@ SECTIONS: dict[str, tuple[str, list[Class | Names | Roles]]] = {
         [
             Class(config.Config, without="model_config read entries rotation layers"),
             Class(hub.HubConfig, without="tensor_names gqa_pairs read entries rotation assumed_format fp8"),
+            Names(validation, KEY_TYPES),
+            Class(rope.RopeParameters, "rope_type rope_theta partial_rotary_factor factor rope"),
             Roles(),
             Class(step.Step, inherits=True),
             Class(streams_step.StreamsStep, "connect whole_branch"),

@@ -1,5 +1,6 @@
 """Functions of `Value`s, for kernels and for the regions of `nn.map`."""
 
+import math
 import operator
 from collections.abc import Callable, Iterable
 from functools import reduce
@@ -59,6 +60,11 @@ def silu(x: Value) -> Value:
     return x / (1.0 + exp(-x))
 
 
+def gelu_tanh(x: Value) -> Value:
+    """GELU by its approximation, `0.5 * x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3)))`."""
+    return x * sigmoid(math.sqrt(8 / math.pi) * x * (1.0 + 0.044715 * x * x))
+
+
 def softplus(x: Value) -> Value:
     """`log(1 + exp(x))`"""
     # log(1 + e) is 2 atanh(e / (2 + e)), whose series keeps its precision however small e is.
@@ -70,9 +76,13 @@ def softplus(x: Value) -> Value:
     return ratio.fma(series * 2.0, x.max(0.0)) + (x - x)  # The last term keeps a NaN.
 
 
-def gated(gate: Value, up: Value, limit: Real | None) -> Value:
-    """SwiGLU, `silu(gate) * up`. `limit` clamps `gate` from above and `up` on both sides; a NaN passes it."""
+ACTIVATIONS = {"silu": silu, "gelu_tanh": gelu_tanh}
+"""By the names that the attribute `activation` of `nn.mlp` and `nn.moe` takes."""
+
+
+def gated(gate: Value, up: Value, limit: Real | None, activation: str = "silu") -> Value:
+    """`activation(gate) * up`. `limit` clamps `gate` from above and `up` on both sides; a NaN passes it."""
     if limit is not None:
         most = gate.emitter.scalar(limit.data, f32)
         gate, up = most.min(gate), (-most).max(most.min(up))
-    return silu(gate) * up
+    return ACTIVATIONS[activation](gate) * up

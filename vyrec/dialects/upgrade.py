@@ -7,7 +7,7 @@ else in the compiler sees one.
 from collections.abc import Callable
 from typing import Any, cast
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import DenseArrayBase, ModuleOp, StringAttr, i32
 from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, result_def
 from xdsl.rewriter import InsertPoint, Rewriter
@@ -17,7 +17,7 @@ from vyrec.dialects.emitter import Value
 from vyrec.dialects.functions import gated
 from vyrec.dialects.locations import inherit
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS
-from vyrec.dialects.shortcuts import SEGMENTS
+from vyrec.dialects.shortcuts import SEGMENTS, segment_sizes
 from vyrec.dialects.syntax import Flag, Int, Items, Op, Real
 from vyrec.formats.catalogue import FORMATS, U32
 
@@ -291,12 +291,21 @@ def is_generic_and_current(op: OldOp) -> bool:
     return len(op.properties.get(SEGMENTS, ())) != len(definition.operands)  # type: ignore[arg-type]
 
 
+def add_absent_operands(op: Op) -> None:
+    """The generic form of an earlier release has no count for the optional operands that came later."""
+    if isinstance(stored := op.properties.get(SEGMENTS), DenseArrayBase) and stored.elt_type == i32:
+        sizes = tuple(map(int, stored.iter_values()))
+        op.properties[SEGMENTS] = segment_sizes(sizes + (0,) * (len(op.get_irdl_definition().operands) - len(sizes)))
+
+
 def upgrade(module: ModuleOp) -> None:
     """Of one that was parsed with `OLD_OPS`."""
     ops = list(module.walk())
     for dot in (op for op in ops if isinstance(op, vec.DotOp)):
         if isinstance(kind_name := dot.properties.get("kind"), StringAttr) and kind_name.data in DOT_KINDS:
             dot.kind = StringAttr(DOT_KINDS[kind_name.data])
+    for op in (op for op in ops if isinstance(op, nn.MoeOp | nn.RouteOp)):
+        add_absent_operands(op)
     for old in (op for op in ops if isinstance(op, OldOp)):
         if old.name in CURRENT_OPS and is_generic_and_current(old):
             kind = CURRENT_OPS[old.name]

@@ -63,7 +63,7 @@ def score_experts(
     return Ranking(k, keys, columns, is_open, count), columns, scores
 
 
-def chosen_expert(k: Kernel, op: nn.RouteOp, at: At, logits: Ref, bias: Ref | None = None) -> Value:
+def chosen_expert(k: Kernel, op: nn.RouteOp, at: At, logits: Ref, bias: Ref | None = None, **unread: Ref) -> Value:
     """One of a token's `experts`, by itself."""
     token, slot = at
     ranking, expert = score_experts(k, op.rule, logits, bias, token)[0], Variable(k.scalar(0))
@@ -89,6 +89,8 @@ def route(k: Kernel, op: nn.RouteOp, logits: Ref, result: Ref, experts: Ref, **o
             weights.value = slots.equals(slot).select(weight, weights.value)
         if op.normalise.data:
             weights.value = weights.value / (k.reduce("add", weights.value) + 1e-20)
+        if op.expert_scales is not None:
+            weights.value = weights.value * optional["expert_scales"][chosen.value]
         experts[token, slots] = chosen.value
         result[token, slots] = weights.value * op.scale.data
 

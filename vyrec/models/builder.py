@@ -77,9 +77,12 @@ class Builder:
         """An `nn.map` in the shape of `x`, as `self.map(lambda y, b: y + b, y, bias)`. Of weights, it runs at load."""
         return self.graph.append(nn.MapOp.applying(function, nn.Tensor.of(nn.shape_of(x)), x, *others))
 
-    def norm(self, x: SSAValue, gain: SSAValue) -> SSAValue:
-        """The RMS norm, with the weight `gain`, before each part of a layer, before the head, and in `Gqa`'s heads."""
-        if offset := self.model.gain_offset:
+    def norm(self, x: SSAValue, gain: SSAValue | None = None) -> SSAValue:
+        """The RMS norm of the last axis, with the weight `gain` if there is one.
+
+        It comes before each part of a layer, before the head, and in `Gqa`'s heads.
+        """
+        if gain is not None and (offset := self.model.gain_offset):
             gain = self.map(lambda weight: weight + offset, gain)
         return self.apply(nn.RmsNormOp, x, gain=gain, eps=self.model.eps)
 
@@ -96,6 +99,21 @@ class Builder:
         """Of a value with a row for each token, the rows of the tokens that need logits, or those `back` before."""
         result = nn.Tensor.of(["outputs", *nn.shape_of(x)[1:]], nn.format_of(x))
         return self.graph.add(nn.TakeRowsOp, result, x=x, rows=self.inputs["rows"], back=back)
+
+    def split_heads(self, x: SSAValue, heads: int) -> SSAValue:
+        """`[tokens, heads * width]` as `[tokens, heads, width]`."""
+        tokens, whole = nn.shape_of(x)
+        return self.graph.add(nn.ReshapeOp, nn.Tensor.of([tokens, heads, whole // heads]), x=x)
+
+    def join_heads(self, x: SSAValue) -> SSAValue:
+        """The inverse of `split_heads`."""
+        tokens, heads, width = nn.shape_of(x)
+        return self.graph.add(nn.ReshapeOp, nn.Tensor.of([tokens, heads * width]), x=x)
+
+    def slice(self, x: SSAValue, start: int, width: int) -> SSAValue:
+        """`x[..., start : start + width]`. Nothing is copied."""
+        part = nn.Tensor.of([*nn.shape_of(x)[:-1], width], nn.format_of(x))
+        return self.graph.add(nn.SliceOp, part, x=x, start=start)
 
     def concat(self, *parts: SSAValue) -> SSAValue:
         """Their rows, side by side."""

@@ -8,6 +8,7 @@ from typing import ClassVar, Literal, Protocol
 from vyrec.errors import ConfigError
 
 Pairs = Literal["adjacent", "halves"]
+Activation = Literal["silu", "gelu_tanh"]
 Scoring = Literal["softmax", "sigmoid", "sqrt_softplus"]
 
 
@@ -163,13 +164,14 @@ class Streams:
 
 @dataclass(frozen=True)
 class Mlp:
-    """A dense SwiGLU."""
+    """A dense SwiGLU, or with another `activation` a GeGLU."""
 
     method: ClassVar[str] = "mlp"
 
     width: int
     limit: float | None = None
     """The SwiGLU clamp."""
+    activation: Activation = "silu"
 
 
 @dataclass(frozen=True)
@@ -207,6 +209,8 @@ class Moe:
     """That of the shared expert."""
     shared_gated: bool = False
     """Whether the shared expert is weighed by the sigmoid of one logit, from the role `shared_router`."""
+    activation: Activation = "silu"
+    """Of the routed experts and the shared one."""
 
 
 @dataclass(frozen=True)
@@ -228,7 +232,10 @@ class Engram:
 
 @dataclass(frozen=True)
 class Layer:
-    """One layer of a `Decoder`. Each of its parts reads the normalised residual stream, and adds to it."""
+    """One layer of a `Decoder`. Each of its parts reads the normalised residual stream, and adds to it.
+
+    A family that overrides `Step.layer` may describe its layers by a subclass with more fields.
+    """
 
     attention: Attention
     feed_forward: FeedForward

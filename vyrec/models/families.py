@@ -137,6 +137,8 @@ def build_model(checkpoint: Checkpoint, drafter: str | None = None, draft: Check
         decoder = config.decoder()
     tensors = index_of(checkpoint, config)
     step, *others = (builder(decoder, config.stored_names, tensors) for builder in (config.step, *config.programs))
+    for builder in (step, *others):
+        builder.config = config
     if drafter:
         others.append(program := drafter_for(step, drafter, draft or checkpoint, is_own=draft is None))
         step.tap = program.tap_into

@@ -36,6 +36,7 @@ class HubConfig(Config):
 
     A multimodal model's fields are the keys of its `text_config`, but for `architectures`, which is the wrapper's. Its
     `tensor_names` start with `model.` as usual, whatever prefix the checkpoint has. `skipped` lists its other tensors.
+    It and `skips` go by the names in the checkpoint.
     """
 
     tensor_names = HUB

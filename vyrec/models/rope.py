@@ -20,6 +20,8 @@ Kind = Annotated[Any, only("default", "linear", "yarn", "llama3")]
 
 
 class RopeParameters(BaseModel, extra="forbid"):
+    """The `rope_parameters` of a config. A family with other keys or types of RoPE declares them in a subclass."""
+
     model_config = STRICT
 
     rope_type: Kind = None
@@ -70,6 +72,7 @@ class RopeParameters(BaseModel, extra="forbid"):
         return self.gain(1)
 
     def rope(self, width: int, pairs: Pairs) -> Rope:
+        """The RoPE of `width` values. Set a frequency of the result to 0 for a pair that does not rotate."""
         exponents = np.arange(0, width, 2, dtype=np.float32) / width
         # NumPy's float32 power differs between CPUs; a rounded float64 one does not.
         periods = (np.float32(self.rope_theta) ** exponents.astype(np.float64)).astype(np.float32)

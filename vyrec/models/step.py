@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 from xdsl.ir import SSAValue
 
@@ -9,7 +10,7 @@ from vyrec.dialects import nn
 from vyrec.errors import ConfigError
 from vyrec.models.decoder import Attention, FeedForward, Layer, Mlp, Moe
 from vyrec.models.layers.delta_rule import DeltaRuleLayers
-from vyrec.models.layers.feed_forward import FeedForwardLayers
+from vyrec.models.layers.feed_forward import FeedForwardLayers, gating
 from vyrec.models.layers.nope_latent import NopeLatentLayers
 from vyrec.models.weights import Weights
 
@@ -22,6 +23,8 @@ class Step(NopeLatentLayers, DeltaRuleLayers, FeedForwardLayers):
     second program, for `Config.programs`.
     """
 
+    config: Any = None
+    """The family's `Config`, for keys that the `Decoder` has no field for. It is there from `build` on."""
     tap: "Callable[[Step, SSAValue], None] | None" = None
     """Adds what a drafter needs of the step, from the residual stream after the last layer."""
 
@@ -65,7 +68,7 @@ class Step(NopeLatentLayers, DeltaRuleLayers, FeedForwardLayers):
     def branch(self, x: SSAValue, weights: Weights, kind: Attention | FeedForward) -> SSAValue:
         """What one part of a layer adds to the residual stream, built by the method that `kind` names."""
         if isinstance(kind, Mlp) and kind.method == "mlp":
-            return self.mlp(x, weights, "mlp", kind.width, **{"limit": kind.limit} if kind.limit else {})
+            return self.mlp(x, weights, "mlp", kind.width, **gating(kind.limit, kind.activation))
         if (method := getattr(self, kind.method, None)) is None:
             raise ConfigError(
                 f"{type(self).__name__} has no method {kind.method} to build a {type(kind).__name__}. "

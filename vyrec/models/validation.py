@@ -13,19 +13,25 @@ STRICT = ConfigDict(strict=True, frozen=True, allow_inf_nan=False, defer_build=T
 Count = Annotated[int, Field(gt=0, le=1 << 12)]
 """Of layers, heads or experts."""
 CountOrZero = Annotated[int, Field(ge=0, le=1 << 12)]
+"""A `Count` that may be 0."""
 HeadWidth = Annotated[int, Field(gt=0, le=1 << 12)]
+"""Of an attention head."""
 Width = Annotated[int, Field(gt=0, le=1 << 20)]
+"""Of the residual stream or an MLP."""
 Length = Annotated[int, Field(gt=0, le=1 << 24)]
 """Of a vocabulary or a sequence. Larger positions are not exact in float32."""
 Positive = Annotated[float, Field(gt=0, le=1e30)]
+"""A scale or an epsilon."""
 Fraction = Annotated[float, Field(gt=0, le=1)]
+"""A part of a whole."""
 Factor = Annotated[float, Field(ge=1e-6, le=1e12)]
 """Something is divided by it."""
 PositiveOrZero = Annotated[float, Field(ge=0, le=1e30)]
 Theta = Annotated[float, Field(gt=1, le=1e30)]
+"""The base of RoPE."""
 Item = TypeVar("Item")
 ListOf = Annotated[list[Item], Field(fail_fast=True)]
-"""Only the first fault is reported, and a million would take long to collect."""
+"""A list. Only its first fault is reported, since a million would take long to collect."""
 
 
 def show(value: Any) -> str:
@@ -45,9 +51,13 @@ def only(*supported: Any) -> AfterValidator:
 
 
 Absent = Annotated[Any, only()]
+"""The key must be missing or null."""
 Off = Annotated[Any, only(False)]
+"""It must be missing, null or false."""
 On = Annotated[Any, only(True)]
+"""It must be missing, null or true."""
 One = Annotated[Any, only(1)]
+"""It must be missing, null or 1."""
 
 
 def explain(error: ValidationError, prefix_of: Callable[[str], str] = lambda key: "") -> str:

@@ -374,3 +374,27 @@ nn.program @p {inputs = ["h"], outputs = []} (%h: !nn.tensor<[4, 2, 12], f32>) {
   %0 = nn.rope %h, %h {pairs = "halves", hadamard = 8} : !nn.tensor<[4, 2, 12], f32>
   nn.output[]
 }
+
+// -----
+!x = !nn.tensor<[4, 4], f32>
+nn.program @p {inputs = ["x"], outputs = []} (%x: !x) {
+  // expected-error @+1 {{nn.mlp: activation}}
+  %0 = nn.mlp %x, %x, %x, %x {activation = "relu"} : !x
+  nn.output[]
+}
+
+// -----
+!x = !nn.tensor<[4, 4], f32>
+nn.program @p {inputs = ["x", "w", "v"], outputs = []} (%x: !x, %w: !nn.tensor<[4, 4, 4], f32>, %v: !nn.tensor<[3], f32>) {
+  // expected-error @+1 {{nn.moe: expert_scales has shape [3], expected [4]}}
+  %0 = nn.moe %x, %x, %w, %w, %w expert_scales %v {top_k = 1} : !x
+  nn.output[]
+}
+
+// -----
+!x = !nn.tensor<[4, 4], f32>
+nn.program @p {inputs = ["x", "w", "y"], outputs = []} (%x: !x, %w: !nn.tensor<[4, 4, 4], f32>, %y: !nn.tensor<[3, 4], f32>) {
+  // expected-error @+1 {{nn.moe: router_input has shape [3, 4], expected [4, 4]}}
+  %0 = nn.moe %x, %x, %w, %w, %w router_input %y {top_k = 1} : !x
+  nn.output[]
+}

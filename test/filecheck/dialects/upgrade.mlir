@@ -61,3 +61,12 @@ vec.function @renamed_instructions (%x: vector<8xi32>, %n: i64) {
   %2 = vec.fma_halves %0, %1, %x : vector<8xi32>
   vec.return %n
 }
+
+// CHECK-LABEL: nn.program @fewer_operand_counts
+// CHECK-NEXT: nn.route %x {top_k = 2} :
+// CHECK-NEXT: nn.moe %x, %router, %w, %w, %w {top_k = 2} :
+nn.program @fewer_operand_counts {inputs = ["x", "router", "w"], outputs = []} (%x: !t, %router: !w, %w: !nn.tensor<[4, 4, 4], f32>) {
+  %0, %1 = "nn.route"(%x) <{top_k = #setting.int<2>, operandSegmentSizes = array<i32: 1, 0, 0, 0>}> : (!t) -> (!nn.tensor<[2, 2], f32>, !nn.tensor<[2, 2], u32>)
+  %2 = "nn.moe"(%x, %router, %w, %w, %w) <{top_k = #setting.int<2>, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 0, 0, 0>}> : (!t, !w, !nn.tensor<[4, 4, 4], f32>, !nn.tensor<[4, 4, 4], f32>, !nn.tensor<[4, 4, 4], f32>) -> !t
+  nn.output[]
+}

@@ -39,6 +39,16 @@ nn.program @moe {inputs = ["x", "router", "gate", "up", "down", "b"], outputs = 
   nn.output[%y]
 }
 
+// CHECK-LABEL: @moe_with_a_router_input
+// CHECK-NEXT: %[[Z:.*]] = nn.matmul %other, %router {precise = true}
+// CHECK-NEXT: nn.route %[[Z]] expert_scales %b {top_k = 2}
+// CHECK: nn.matmul %x, %gate order
+// CHECK: alu.constant {{.*}}0.0447
+nn.program @moe_with_a_router_input {inputs = ["x", "other", "router", "gate", "b"], outputs = ["y"]} (%x: !x, %other: !x, %router: !w, %gate: !stack, %b: !b) {
+  %y = nn.moe %x, %router, %gate, %gate, %gate expert_scales %b router_input %other {top_k = 2, activation = "gelu_tanh"} : !x
+  nn.output[%y]
+}
+
 // CHECK-LABEL: @gqa_caches_halves
 // CHECK-COUNT-2: nn.rope {{.*}} {pairs = "halves"}
 // CHECK-NEXT: nn.cache : !nn.tensor<[cache_pages, 1, 64, 4], f16>

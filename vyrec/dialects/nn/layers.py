@@ -6,6 +6,7 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, traits_def
 
+from vyrec.dialects.functions import ACTIVATIONS
 from vyrec.dialects.nn.access import Access, Gathered, SameRow
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, PAIRINGS, Elementwise, NnOp, RowWise, StoresAnyFormat
 from vyrec.dialects.nn.domains import (
@@ -18,6 +19,7 @@ from vyrec.dialects.nn.tensor import Tensor, shape_of
 from vyrec.dialects.syntax import Flag, Int, Real
 
 ONE = Real(1.0)
+SILU = StringAttr("silu")
 SCORINGS = ("softmax", "sigmoid", "sqrt_softplus")
 
 
@@ -215,6 +217,8 @@ class RotaryAttentionOp(SelfAttentionOp):
 
     With a `window`, a token sees only so many positions. The cache is then a sliding-window one, in which token `t` has
     the slot `slots[places[t]]`, and the positions before it have the entries before that.
+
+    Layers that differ only in `x` and `scale` share one KV cache.
     """
 
     name = "nn.rotary_attention"
@@ -268,7 +272,9 @@ class AttendOp(NnOp):
 
 @irdl_op_definition
 class MlpOp(NnOp):
-    """`result = down (silu(gate x) * (up x))`, each product plus its bias if it has one.
+    """`result = down (activation(gate x) * (up x))`, each product plus its bias if it has one.
+
+    The `activation` is "silu", for a SwiGLU, or "gelu_tanh", for a GeGLU with GELU's tanh approximation.
 
     With a `limit` (the SwiGLU clamp), the gate's product is first cut to at most that, and the up product to
     within `±limit`.
@@ -283,6 +289,7 @@ class MlpOp(NnOp):
     up_bias = opt_operand_def(Tensor)
     down_bias = opt_operand_def(Tensor)
     limit = opt_prop_def(Real)
+    activation = prop_def(StringAttr, default_value=SILU)
     irdl_options = OPTIONAL_OPERANDS
     traits = traits_def(RowWise())
 
@@ -294,6 +301,7 @@ class MlpOp(NnOp):
         self.sizes("gate_bias", width)
         self.sizes("up_bias", width)
         self.sizes("down_bias", hidden)
+        self.choice("activation", *ACTIVATIONS)
         self.sizes("result", tokens, hidden)
 
 
@@ -320,7 +328,8 @@ class RoutingOp(NnOp):
     Scores `s` are `softmax(z)`, `sigmoid(z)` or `sqrt(softplus(z))`, by `scoring`. Experts rank by `s + bias`, and ties
     go to the lower index. They form `groups` consecutive runs, each ranked by the sum of its `group_top` best; only the
     `kept_groups` best runs compete. With a `table`, nothing is ranked: token `t` takes the experts `table[tokens[t]]`.
-    A chosen expert weighs `scale * s`, after division by `sum of chosen s + 1e-20` if `normalise`.
+    A chosen expert weighs `scale * s`, after division by `sum of chosen s + 1e-20` if `normalise`. With
+    `expert_scales`, its weight is then multiplied by its entry there.
     """
 
     top_k = prop_def(Int)
@@ -337,6 +346,7 @@ class RoutingOp(NnOp):
 
     def verify_routing(self, experts: int) -> None:
         self.sizes("bias", experts)
+        self.sizes("expert_scales", experts)
         if hasattr(self, "table"):
             self.together("table", "tokens")
             self.sizes("table", None, self.top_k.data, indices=True)
@@ -349,7 +359,10 @@ class RoutingOp(NnOp):
 
 @irdl_op_definition
 class MoeOp(RoutingOp):
-    """The weighted sum, best expert first, of the chosen experts' `nn.mlp`. Their matrices are stacked."""
+    """The weighted sum, best expert first, of the chosen experts' `nn.mlp`. Their matrices are stacked.
+
+    The router's logits are `router x`, or `router router_input` if it has an input of its own.
+    """
 
     name = "nn.moe"
     x = operand_def(Tensor)
@@ -360,7 +373,10 @@ class MoeOp(RoutingOp):
     bias = opt_operand_def(Tensor)
     table = opt_operand_def(Tensor)
     tokens = opt_operand_def(Tensor)
+    expert_scales = opt_operand_def(Tensor)
+    router_input = opt_operand_def(Tensor)
     limit = opt_prop_def(Real)
+    activation = prop_def(StringAttr, default_value=SILU)
     irdl_options = OPTIONAL_OPERANDS
     traits = traits_def(RowWise())
 
@@ -374,6 +390,8 @@ class MoeOp(RoutingOp):
         self.sizes("up", experts, width, hidden)
         self.sizes("down", experts, hidden, width)
         self.sizes("result", tokens, hidden)
+        self.sizes("router_input", tokens, hidden)
+        self.choice("activation", *ACTIVATIONS)
         self.verify_routing(experts)
 
     def accesses(self) -> dict[str, Access]:

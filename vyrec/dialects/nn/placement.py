@@ -1,10 +1,13 @@
 """The parts of an `nn.moe` whose experts run on two devices."""
 
+from xdsl.dialects.builtin import StringAttr
 from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, result_def, traits_def
 
+from vyrec.dialects.functions import ACTIVATIONS
 from vyrec.dialects.nn.access import Access, Gathered
 from vyrec.dialects.nn.base import NnOp, RowWise
 from vyrec.dialects.nn.domains import Domain, Index
+from vyrec.dialects.nn.layers import SILU
 from vyrec.dialects.nn.tensor import Tensor, shape_of
 from vyrec.dialects.syntax import Int, Real
 
@@ -20,6 +23,7 @@ class ExpertsOp(NnOp):
     up = operand_def(Tensor)
     down = operand_def(Tensor)
     limit = opt_prop_def(Real)
+    activation = prop_def(StringAttr, default_value=SILU)
     traits = traits_def(RowWise())
 
     def verify_(self) -> None:
@@ -27,6 +31,7 @@ class ExpertsOp(NnOp):
         count, width, _ = self.sizes("gate", None, None, hidden)
         self.sizes("up", count, width, hidden)
         self.sizes("down", count, hidden, width)
+        self.choice("activation", *ACTIVATIONS)
         self.sizes("result", *self.sizes("experts", tokens, None, indices=True), hidden)
 
     def accesses(self) -> dict[str, Access]:

@@ -306,6 +306,7 @@ class RouteOp(RoutingOp):
     bias = opt_operand_def(Tensor)
     table = opt_operand_def(Tensor)
     tokens = opt_operand_def(Tensor)
+    expert_scales = opt_operand_def(Tensor)
     experts = result_def(Tensor)
     traits = traits_def(RowWise())
     irdl_options = OPTIONAL_OPERANDS

@@ -17,7 +17,7 @@ from typing import Any
 from vyrec.driver.digests import digest, digest_files
 from vyrec.driver.plugins.dependencies import Dependencies, fingerprint
 from vyrec.driver.plugins.imports import Imports, imported_as, imports_of, watched
-from vyrec.driver.plugins.registration import Mark, mark_of
+from vyrec.driver.plugins.registration import Mark, marks_of
 from vyrec.errors import CompileError, ConfigError, Error, account_of
 
 ENTRY_POINTS = "vyrec.plugins"
@@ -40,7 +40,7 @@ class Plugin:
             cure = "Correct the plugin" if self.is_named else "Correct or uninstall it"
             raise ConfigError(f"The plugin {self.name} failed{explain(error)}. {cure}.") from error
         values = {id(value): value for module in modules for value in vars(module).values()}.values()
-        if not (marked := [(value, mark) for value in values if (mark := mark_of(value))]):
+        if not (marked := [(value, mark) for value in values for mark in marks_of(value)]):
             raise ConfigError(
                 f"The plugin {self.name} has no passes, ops, formats, families, schedules or drafters. "
                 'Mark each, as with @vyrec.register_pass(level="nn").'

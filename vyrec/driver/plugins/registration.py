@@ -8,7 +8,8 @@ from vyrec.errors import ConfigError
 from vyrec.formats.encoding import Format
 
 Marked = TypeVar("Marked")
-MARK = "vyrec_mark"
+MARK = "vyrec_marks"
+REPEATABLE = ("family", "schedule", "space")
 
 
 @dataclass(frozen=True)
@@ -18,15 +19,18 @@ class Mark:
 
 
 def marked(thing: Marked, kind: str, **details: Any) -> Marked:
+    # A family may have several names, and a schedule several ops. Otherwise the last mark counts.
+    mark = Mark(kind, details)
+    kept = [each for each in marks_of(thing) if each != mark and kind in REPEATABLE]
     # Formats are frozen, and classes refuse `object.__setattr__`.
-    (setattr if isinstance(thing, type) else object.__setattr__)(thing, MARK, Mark(kind, details))
+    (setattr if isinstance(thing, type) else object.__setattr__)(thing, MARK, (*kept, mark))
     return thing
 
 
-def mark_of(thing: Any) -> Mark | None:
-    """A subclass does not inherit it."""
-    mark = getattr(thing, "__dict__", {}).get(MARK)
-    return mark if isinstance(mark, Mark) else None
+def marks_of(thing: Any) -> tuple[Mark, ...]:
+    """A subclass does not inherit them."""
+    marks = getattr(thing, "__dict__", {}).get(MARK)
+    return marks if isinstance(marks, tuple) else ()
 
 
 def require_subclass(thing: Any, base: type, what: str) -> None:
@@ -102,7 +106,10 @@ def register_format(format: Format) -> Format:
 
 
 def register_family(name: str, *, files: str = "hub") -> Callable[[Marked], Marked]:
-    """Mark the config class of the models whose `model_type`, or with `files="gguf"` whose architecture, is `name`."""
+    """Mark the config class of the models whose `model_type`, or with `files="gguf"` whose architecture, is `name`.
+
+    Repeat it for each name. A multimodal checkpoint goes by the `model_type` outside its `text_config`.
+    """
     if not isinstance(name, str) or files not in ("hub", "gguf"):
         raise ConfigError('register_family takes a name, and files="hub" or "gguf", as in @register_family("qwen3").')
 

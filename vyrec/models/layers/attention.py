@@ -39,7 +39,11 @@ class AttentionLayers(Builder):
         }
 
     def attend(self, kind: type[Op], x: SSAValue, attention: Gqa | Mla, **named: Any) -> SSAValue:
-        """An op such as `nn.RotaryAttentionOp`, with `paging` and the RoPE, scale and window of `attention`."""
+        """An op such as `nn.RotaryAttentionOp`, with `paging` and the RoPE, scale and window of `attention`.
+
+        It takes the queries `x`, and `keys` and `values` by name, all before RoPE. Layers that hand it the same keys
+        and values, with the same RoPE and window, share one KV cache.
+        """
         angles = self.angles if attention.rope == self._first_rope else self.rope_angles(attention.rope)
         named |= {"angles": angles, "pairs": attention.rope.pairs, "scale": attention.scale}
         if isinstance(attention, Gqa) and attention.window:
@@ -57,19 +61,18 @@ class AttentionLayers(Builder):
         projected = {role: self.linear(x, matrix) for role, matrix in matrices.items()}
         for role, bias in self._biases(weights, rows).items() if gqa.biased else ():
             projected[role] = self.map(operator.add, projected[role], bias)
-        q = with_gates = self._split(projected["query"], gqa.heads)
-        k, v = (self._split(projected[role], gqa.key_heads) for role in ("key", "value"))
+        q = with_gates = self.split_heads(projected["query"], gqa.heads)
+        k, v = (self.split_heads(projected[role], gqa.key_heads) for role in ("key", "value"))
         if gqa.gated:
-            q = self._slice(with_gates, 0, gqa.width)
+            q = self.slice(with_gates, 0, gqa.width)
         if gqa.normed:
             q = self.norm(q, weights("query_head_gain", gqa.width))
             k = self.norm(k, weights("key_head_gain", gqa.width))
-        gates = self._slice(with_gates, gqa.width, gqa.width) if gqa.gated else None
+        gates = self.slice(with_gates, gqa.width, gqa.width) if gqa.gated else None
         attended = self.attend(nn.RotaryAttentionOp, q, gqa, keys=k, values=v)
         if gates is not None:
             attended = self.map(lambda y, gate: y * sigmoid(gate), attended, gates)
-        joined = self.graph.add(nn.ReshapeOp, nn.Tensor.of(["tokens", queries]), x=attended)
-        return self.linear(joined, weights("output", self.hidden, queries))
+        return self.linear(self.join_heads(attended), weights("output", self.hidden, queries))
 
     def _projections(self, weights: Weights, rows: dict[str, int]) -> dict[str, SSAValue]:
         if not weights.joins("query_key_value", "query"):
@@ -81,14 +84,7 @@ class AttentionLayers(Builder):
         if not weights.joins("query_key_value_bias", "query_bias"):
             return {role: weights(f"{role}_bias", count) for role, count in rows.items()}
         joined = weights("query_key_value_bias", sum(rows.values()))
-        return {role: self._slice(joined, first, rows[role]) for role, first in starts(rows)}
-
-    def _split(self, x: SSAValue, heads: int) -> SSAValue:
-        return self.graph.add(nn.ReshapeOp, nn.Tensor.of(["tokens", heads, nn.shape_of(x)[1] // heads]), x=x)
-
-    def _slice(self, x: SSAValue, start: int, width: int) -> SSAValue:
-        part = nn.Tensor.of([*nn.shape_of(x)[:-1], width], nn.format_of(x))
-        return self.graph.add(nn.SliceOp, part, x=x, start=start)
+        return {role: self.slice(joined, first, rows[role]) for role, first in starts(rows)}
 
 
 def starts(rows: dict[str, int]) -> Iterator[tuple[str, int]]:

@@ -126,7 +126,8 @@ class PartExperts(RewritePattern):
         if isinstance(op, nn.MoeOp) and op in self.layers:
             routing, (tokens, hidden) = route(rewriter, op), nn.shape_of(op.result)
             type = nn.Tensor.of([tokens, op.top_k.data, hidden])
-            experts = nn.ExpertsOp.of(type, op.x, routing.experts, op.gate, op.up, op.down, limit=op.limit)
+            gating = {"limit": op.limit, "activation": op.activation}
+            experts = nn.ExpertsOp.of(type, op.x, routing.experts, op.gate, op.up, op.down, **gating)
             self.found.append(experts)
             rewriter.replace(op, [experts, nn.CombineOp.of(op.result.type, experts.result, routing.result)])
 

@@ -40,8 +40,10 @@ def owners_of(ops: list[Operation], starts: tuple[int, ...]) -> dict[Operation, 
 
 
 def fills_whole_cache(op: Operation) -> bool:
-    """Whether it alone writes a paged cache, so that doing it again elsewhere gives an equal one."""
-    if not isinstance(op, nn.CacheWriteOp) or not (isinstance(op.cache.owner, nn.CacheOp) and op.cache.has_one_use()):
+    """Whether it alone writes a KV cache, so that doing it again elsewhere gives an equal one."""
+    if not isinstance(op, nn.CacheWriteOp | nn.SlidingWriteOp) or op.fills_shared_cache:
+        return False
+    if not (isinstance(op.cache.owner, nn.CacheOp) and op.cache.has_one_use()):
         return False
     return not any(isinstance(use.operation, nn.WritesCacheOp) for use in op.result.uses)
 

@@ -30,6 +30,7 @@ def route(
     scale: float,
     table: Array | None = None,
     tokens: Array | None = None,
+    expert_scales: Array | None = None,
 ) -> dict[str, Array]:
     scores = router_scores(logits, scoring)
     ranks = plus(scores, bias).reshape(len(logits), groups, -1).copy()
@@ -39,6 +40,8 @@ def route(
     weights = np.take_along_axis(scores, experts, 1)
     if normalise:
         weights /= weights.sum(1, keepdims=True) + 1e-20
+    if expert_scales is not None:
+        weights *= expert_scales[experts]
     return {"result": scale * weights, "experts": experts.astype(np.uint32)}
 
 
@@ -78,21 +81,29 @@ def combine_split(outputs: Array, others: Array, ranks: Array, weights: Array, h
 
 
 @implements(nn.ExpertsOp)
-def expert_outputs(x: Array, experts: Array, gate: Array, up: Array, down: Array, limit: float | None = None) -> Array:
+def expert_outputs(x: Array, experts: Array, gate: Array, up: Array, down: Array, **gating: Any) -> Array:
     outputs = np.full((*experts.shape, x.shape[1]), np.nan)
     for expert in np.unique(experts[experts < gate.shape[0]]):
         token, slot = np.nonzero(experts == expert)
-        outputs[token, slot] = mlp(x[token], gate[expert], up[expert], down[expert], limit=limit)
+        outputs[token, slot] = mlp(x[token], gate[expert], up[expert], down[expert], **gating)
     return outputs
 
 
 @implements(nn.MoeOp)
 def moe(
-    x: Array, router: Array, gate: Array, up: Array, down: Array, limit: float | None = None, **routing: Any
+    x: Array,
+    router: Array,
+    gate: Array,
+    up: Array,
+    down: Array,
+    router_input: Array | None = None,
+    limit: float | None = None,
+    activation: str = "silu",
+    **routing: Any,
 ) -> Array:
-    routed, total = route(linear(x, router), **routing), np.zeros_like(x)
+    routed, total = route(linear(x if router_input is None else router_input, router), **routing), np.zeros_like(x)
     for expert in np.unique(routed["experts"]):
         token, slot = np.nonzero(routed["experts"] == expert)
-        outputs = mlp(x[token], gate[expert], up[expert], down[expert], limit=limit)
+        outputs = mlp(x[token], gate[expert], up[expert], down[expert], limit=limit, activation=activation)
         np.add.at(total, token, routed["result"][token, slot, None] * outputs)  # A table may name an expert twice.
     return total

@@ -46,9 +46,12 @@ def layer_norm(x: Array, gain: Array, bias: Array, eps: float) -> Array:
     return bias + gain * (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + eps)
 
 
-def swiglu(gate: Array, up: Array, limit: float | None = None) -> Array:
+def swiglu(gate: Array, up: Array, limit: float | None = None, activation: str = "silu") -> Array:
+    """With "gelu_tanh", a GeGLU."""
     if limit is not None:
         gate, up = np.minimum(gate, limit), np.clip(up, -limit, limit)
+    if activation == "gelu_tanh":
+        return 0.5 * gate * (1 + np.tanh(np.sqrt(2 / np.pi) * (gate + 0.044715 * gate**3))) * up
     return gate * sigmoid(gate) * up
 
 
@@ -62,8 +65,9 @@ def mlp(
     up_bias: Array | None = None,
     down_bias: Array | None = None,
     limit: float | None = None,
+    activation: str = "silu",
 ) -> Array:
-    return linear(swiglu(linear(x, gate, gate_bias), linear(x, up, up_bias), limit), down, down_bias)
+    return linear(swiglu(linear(x, gate, gate_bias), linear(x, up, up_bias), limit, activation), down, down_bias)
 
 
 @implements(nn.LmHeadOp)

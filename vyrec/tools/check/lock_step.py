@@ -215,6 +215,7 @@ class LockStep:
         """Choose the compiled code's experts where a nudge to their scores makes them the best."""
         logits, bias = self.values[op.logits], self.values.get(op.bias, 0)  # type: ignore[arg-type]
         settings = {name: setting.data for name, setting in op.settings().items()}  # type: ignore[attr-defined]
+        settings["expert_scales"] = op.expert_scales and self.values[op.expert_scales]
         scores = router_scores(logits, settings["scoring"])
         own = self.values[op.experts]
         for written, rows in self.candidates(op.experts):

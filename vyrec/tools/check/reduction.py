@@ -48,10 +48,13 @@ class Narrower:
             [32, *(format.weights for op in weights for format in (op.stored.format, nn.format_of(op.result)))]
         )
         self.sizes = dict[int, int]()
+        sliced = {nn.shape_of(op.x)[1:] for op in self.ops if isinstance(op, nn.SliceOp)}
         for op in self.ops:
             if isinstance(op, nn.EmbedOp | nn.LmHeadOp):
                 vocabulary, hidden = nn.shape_of(op.table if isinstance(op, nn.EmbedOp) else op.weight)
-                self.sizes |= {vocabulary: self.width(vocabulary, VOCABULARY), hidden: self.width(hidden, HIDDEN)}
+                self.sizes[vocabulary] = self.width(vocabulary, VOCABULARY)
+                if isinstance(op, nn.LmHeadOp) or (hidden,) not in sliced:  # Or the table has a part for each layer.
+                    self.sizes[hidden] = self.width(hidden, HIDDEN)
             elif isinstance(op, nn.RepeatOp):
                 hidden, whole = nn.shape_of(op.x)[1], nn.shape_of(op.result)[1]
                 self.sizes[whole] = whole // hidden * self.sizes.get(hidden, hidden)
@@ -165,7 +168,7 @@ class Narrower:
                 a_group = max(EXPERTS // rule.groups, rule.top_k // rule.kept_groups + 1, rule.group_top + 1)
                 experts, width = min(experts, a_group * rule.groups), self.width(width, EXPERT)
                 stacks = dict.fromkeys(("gate", "up"), (experts, width, hidden)) | {"down": (experts, hidden, width)}
-                return {**stacks, "router": (experts, hidden), "bias": (experts,)}
+                return {**stacks, "router": (experts, hidden), "bias": (experts,), "expert_scales": (experts,)}
             case nn.GqaOp():
                 queries, keys = self.heads(op, nn.shape_of(op.query)[0], nn.shape_of(op.key)[0])
                 shapes = dict.fromkeys(("key", "value"), (keys, hidden))

@@ -1,7 +1,7 @@
 """Spell each layer in primitives. Later passes fuse them again, by rules that know nothing of layers."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 from xdsl.context import Context
@@ -43,10 +43,11 @@ DECOMPOSITIONS: dict[type[Operation], Callable[[Primitives, Any], SSAValue | tup
 class DecomposeLayer(RewritePattern):
     cache_formats: CacheFormats
     context: int = 0
+    kv_caches: dict[Hashable, tuple[SSAValue, SSAValue]] = field(default_factory=dict)
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         if decomposition := DECOMPOSITIONS.get(type(op)):
-            made = decomposition(Primitives(rewriter, self.cache_formats, self.context), op)
+            made = decomposition(Primitives(rewriter, self.cache_formats, self.kv_caches, self.context), op)
             result, *others = made if isinstance(made, tuple) else (made,)
             if result.type != op.results[0].type:
                 result = rewriter.replace_value_with_new_type(result, op.results[0].type)

@@ -1,6 +1,5 @@
 """Attention over a whole KV context, MLPs, experts and the head."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from xdsl.ir import SSAValue
@@ -20,42 +19,52 @@ def rotated(p: Primitives, op: nn.SelfAttentionOp, x: SSAValue) -> SSAValue:
     return p.rope_for_scores(x, op, leading=leading)
 
 
-def attend(p: Primitives, op: nn.SelfAttentionOp, q: SSAValue, k: SSAValue, v: SSAValue) -> SSAValue:
-    sliding: dict[str, Any] = {}
+def sliding(op: nn.SelfAttentionOp) -> dict[str, Any]:
     if isinstance(op, nn.RotaryAttentionOp) and op.window:
-        sliding = {"places": op.places, "slots": op.slots, "window": op.window.data}
+        return {"places": op.places, "slots": op.slots, "window": op.window.data}
+    return {}
+
+
+def in_heads(p: Primitives, op: nn.SelfAttentionOp, x: SSAValue) -> SSAValue:
+    return x if len(nn.shape_of(x)) == 3 else p.split_heads(x, nn.shape_of(op.angles)[-1])
+
+
+def attend(p: Primitives, op: nn.SelfAttentionOp, q: SSAValue, k: SSAValue, v: SSAValue) -> SSAValue:
+    window = sliding(op)
 
     def cached(x: SSAValue) -> SSAValue:
-        return p.sliding_cache(x, op, 1, sliding["window"] - 1) if sliding else p.cached(x, op)
+        return p.sliding_cache(x, op, 1, window["window"] - 1) if window else p.cached(x, op)
 
-    operands = {"query": rotated(p, op, q), "keys": cached(rotated(p, op, k)), "values": cached(v), **sliding}
-    return p.add(nn.AttentionOp, *nn.shape_of(q), **operands, **paging(op), scale=op.scale)
-
-
-def attend_flat(p: Primitives, op: nn.SelfAttentionOp, projected: Iterable[SSAValue]) -> SSAValue:
-    return p.join_heads(attend(p, op, *(p.split_heads(x, nn.shape_of(op.angles)[-1]) for x in projected)))
+    contents = k, v, op.angles, op.pairs, *paging(op).values(), *window.values()
+    query = rotated(p, op, in_heads(p, op, q))
+    if contents not in p.kv_caches:
+        p.kv_caches[contents] = cached(rotated(p, op, in_heads(p, op, k))), cached(in_heads(p, op, v))
+    keys, values = p.kv_caches[contents]
+    operands = {"query": query, "keys": keys, "values": values, **window, **paging(op)}
+    attended = p.add(nn.AttentionOp, *nn.shape_of(query), **operands, scale=op.scale)
+    return attended if len(nn.shape_of(q)) == 3 else p.join_heads(attended)
 
 
 def rotary_attention(p: Primitives, op: nn.RotaryAttentionOp) -> SSAValue:
-    projected = op.x, op.keys, op.values
-    return attend(p, op, *projected) if len(nn.shape_of(op.x)) == 3 else attend_flat(p, op, projected)
+    return attend(p, op, op.x, op.keys, op.values)
 
 
 def gqa(p: Primitives, op: nn.GqaOp) -> SSAValue:
-    projected = (p.matmul(op.x, weight) for weight in (op.query, op.key, op.value))
-    return p.matmul(attend_flat(p, op, projected), op.output)
+    projected = (in_heads(p, op, p.matmul(op.x, weight)) for weight in (op.query, op.key, op.value))
+    return p.matmul(p.join_heads(attend(p, op, *projected)), op.output)
 
 
 def mlp(p: Primitives, op: nn.MlpOp) -> SSAValue:
-    hidden = p.swiglu(p.linear(op.x, op.gate, op.gate_bias), p.linear(op.x, op.up, op.up_bias), op.limit)
+    hidden = p.gated(p.linear(op.x, op.gate, op.gate_bias), p.linear(op.x, op.up, op.up_bias), op)
     return p.linear(hidden, op.down, op.down_bias)
 
 
 def route(rewriter: PatternRewriter, op: nn.MoeOp) -> nn.RouteOp:
     weights = nn.Tensor.of([nn.shape_of(op.x)[0], op.top_k.data])
     scores = nn.Tensor.of([weights.shape[0], nn.shape_of(op.router)[0]])
-    logits = emit(rewriter, nn.MatmulOp, scores, x=op.x, weight=op.router, precise=True)
-    routing = op.settings() | {"limit": None, "bias": op.bias, "table": op.table, "tokens": op.tokens}
+    logits = emit(rewriter, nn.MatmulOp, scores, x=op.router_input or op.x, weight=op.router, precise=True)
+    routing: dict[str, Any] = op.settings() | {"limit": None, "activation": None}
+    routing |= {"bias": op.bias, "table": op.table, "tokens": op.tokens, "expert_scales": op.expert_scales}
     return rewriter.insert(nn.RouteOp.of([weights, weights.stored_as(U32)], logits=logits, **routing))
 
 
@@ -66,7 +75,7 @@ def experts(p: Primitives, op: nn.MoeOp | nn.ExpertsOp, chosen: SSAValue) -> SSA
     def routed(x: SSAValue, stack: SSAValue) -> SSAValue:
         return p.matmul(x, stack, order=sort.result, runs=sort.runs)
 
-    return routed(p.swiglu(routed(op.x, op.gate), routed(op.x, op.up), op.limit), op.down)
+    return routed(p.gated(routed(op.x, op.gate), routed(op.x, op.up), op), op.down)
 
 
 def moe(p: Primitives, op: nn.MoeOp) -> SSAValue:

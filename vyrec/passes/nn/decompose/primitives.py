@@ -1,7 +1,7 @@
 """The words in which layers are spelt."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,6 @@ from xdsl.pattern_rewriter import PatternRewriter
 from vyrec.dialects import nn
 from vyrec.dialects.emitter import Value
 from vyrec.dialects.functions import gated
-from vyrec.dialects.syntax import Real
 from vyrec.formats.encoding import Format
 from vyrec.passes.nn.decompose.caches import CacheFormats, Rows
 from vyrec.passes.patterns import emit
@@ -23,6 +22,8 @@ class Primitives:
 
     rewriter: PatternRewriter
     cache_formats: CacheFormats
+    kv_caches: dict[Hashable, tuple[SSAValue, SSAValue]]
+    """The written keys and values of the layers so far, by all that decides their contents."""
     context: int = 0
     """The longest sequence that the module is compiled for, if it says."""
 
@@ -40,8 +41,8 @@ class Primitives:
         product = self.matmul(x, weight)
         return product if bias is None else self.map(operator.add, product, bias)
 
-    def swiglu(self, gate: SSAValue, up: SSAValue, limit: Real | None) -> SSAValue:
-        return self.map(lambda gate, up: gated(gate, up, limit), gate, up)
+    def gated(self, gate: SSAValue, up: SSAValue, layer: nn.MlpOp | nn.MoeOp | nn.ExpertsOp) -> SSAValue:
+        return self.map(lambda gate, up: gated(gate, up, layer.limit, layer.activation.data), gate, up)
 
     def norm(self, x: SSAValue, gain: SSAValue | None, layer: nn.MlaLike) -> SSAValue:
         return self.add(nn.RmsNormOp, *nn.shape_of(x), x=x, gain=gain, eps=layer.eps)
