@@ -35,7 +35,8 @@ def own_site(tmp_path):
 def examples_site(tmp_path_factory):
     site, sources = tmp_path_factory.mktemp("site"), tmp_path_factory.mktemp("sources")
     # A build leaves files beside its sources.
-    copies = [shutil.copytree(file.parent, sources / file.parent.name) for file in EXAMPLES.glob("*/pyproject.toml")]
+    projects = [*EXAMPLES.glob("*/pyproject.toml"), *Path(__file__).parent.glob("*/pyproject.toml")]
+    copies = [shutil.copytree(file.parent, sources / file.parent.name) for file in projects]
     subprocess.run(
         [sys.executable, "-m", "pip", "install", *copies], env=os.environ | offline_environment(site), check=True
     )

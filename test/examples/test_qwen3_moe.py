@@ -1,6 +1,9 @@
-"""The Qwen3-MoE example against transformers in float32."""
+"""A family with an op of its own, in place of vyrec's. It was an earlier release's example, and must keep working."""
 
 import json
+import shutil
+import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +18,7 @@ from vyrec.driver.options import Options
 from vyrec.formats.sources import open_checkpoint
 from vyrec.models import build_model
 
+FOLDER = Path(__file__).parent / "qwen3-moe"
 PLUGINS = ["qwen3-moe"]
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 64}
 ALL_SPARSE = {"num_hidden_layers": 2, "decoder_sparse_step": 1, "mlp_only_layers": []}
@@ -30,7 +34,7 @@ CHANGES = {
 
 @pytest.fixture
 def config(examples):
-    return json.loads((examples / "qwen3-moe/tiny.json").read_text())
+    return json.loads((FOLDER / "tiny.json").read_text())
 
 
 def save_random(folder, config, *, stacked=False):
@@ -77,6 +81,12 @@ def test_missing_keys_take_transformers_defaults(examples, tmp_path):
             for config in ({"model_type": "qwen3_moe"}, transformers.Qwen3MoeConfig().to_dict())
         )
     assert bare.is_structurally_equivalent(full)
+
+
+def test_filecheck(examples, tmp_path):
+    shutil.copy(examples / "lit.cfg.py", folder := shutil.copytree(FOLDER, tmp_path / "plugin"))
+    run = subprocess.run(["lit", "-v", f"-Dscratch={tmp_path}", folder], capture_output=True, text=True)
+    assert run.returncode == 0 and "PASS: " in run.stdout, run.stdout + run.stderr
 
 
 def test_compiles_for_vulkan(config, cli, tmp_path):

@@ -11,7 +11,7 @@ from vyrec_qwen3_moe.head_norm import HeadNormOp
 
 class Qwen3Step(Step):
     def gqa(self, x: SSAValue, weights: Weights, gqa: Gqa) -> SSAValue:
-        head, hidden = gqa.width, self.hidden
+        head, hidden = gqa.rope.width, self.hidden
         q = self.linear(x, weights("query", gqa.heads * head, hidden))
         k = self.linear(x, weights("key", gqa.key_heads * head, hidden))
         v = self.linear(x, weights("value", gqa.key_heads * head, hidden))

@@ -1,4 +1,4 @@
-"""An op of the plugin's own, with its meaning and its kernel."""
+"""The one op that vyrec lacks, with its meaning and its kernel."""
 
 import numpy as np
 from xdsl.irdl import irdl_op_definition, operand_def, prop_def, traits_def
