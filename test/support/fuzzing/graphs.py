@@ -93,8 +93,12 @@ class RandomGraph:
         return self.product(x, shape, self.width(), self.format(shape[-1]))
 
     def gated(self, x, shape):
+        """Two products that one task can compute, or that differ in one way so that it cannot."""
         outputs, format = self.width(), self.format(shape[-1])
-        pair, result = [self.product(x, shape, outputs, format) for _ in range(2)], [*shape[:-1], outputs]
+        other = self.random.choice([lambda: x, lambda: x, lambda: self.other(shape), lambda: self.input(shape)])()
+        formats = format, self.random.choice([format, format, self.format(shape[-1])])
+        pair = [self.product(each, shape, outputs, own) for each, own in zip((x, other), formats, strict=True)]
+        result = [*shape[:-1], outputs]
         pair = [self.random.choice([self.unary, self.norm, lambda y, _: y, lambda y, _: y])(y, result) for y in pair]
         return self.g.map(lambda up, gate: up * tanh(gate), result, *pair)
 

@@ -31,6 +31,8 @@ from vyrec.tools.check.checker import check
 
 EXACT_ERROR, USUAL_FAST_ERROR, WORST_ERROR = 1e-4, 0.04, 0.3
 """Of the largest logit."""
+CHECKED_SHARE = 0.2
+"""Of models with roundings, among which a small fault would hide. `check` sees it, but compiles again."""
 WEIGHT_SETS, TEXTS, RETRIES = 2, 3, 3
 
 
@@ -107,7 +109,8 @@ class ModelCases:
         self.drawn, self.folder, self.tally, self.options = drawn, folder, tally, dict(drawn.options)
         self.draw = Random(f"cases {drawn.build.seed}")
         self.is_exact = drawn.build.precision == "exact" and "kv_cache" not in drawn.options
-        self.is_gpu, self.needs_check = drawn.build.is_gpu, False
+        self.is_gpu = drawn.build.is_gpu
+        self.needs_check = not self.is_exact and Random(f"check {drawn.build.seed}").random() < CHECKED_SHARE
 
     def run(self):
         drawn, drafter = self.drawn, self.options["speculate"]
@@ -203,8 +206,8 @@ class ModelCases:
         self.tally["tokens drafted"] += sum(answer.drafted for answer in answers[0])
 
     def in_lock_step(self):
-        """Roundings have added up to too much to tell. `check` follows the code's roundings and choices."""
-        self.tally.case("vyrec check", "after logits that are far from the reference")
+        """`check` follows the code's roundings and choices, so it can judge logits that are far off."""
+        self.tally.case("vyrec check", "each kernel against the reference")
         options = Options.checked(**self.options | {"speculate": "off", "draft": None})
         report = check(str(self.source), options, path=self.folder / "reproducer.mlir")
         assert report.ok, (report.difference, report.verdict)
