@@ -26,7 +26,7 @@ class GraphCases:
 
     def fill(self, g):
         self.graph = RandomGraph(g, self.build.seed)
-        return self.graph.build(self.draw.randint(2, 6))
+        return self.graph.build(self.draw.randint(2, 5))
 
     def run(self):
         print(self.suite.built[0], flush=True)

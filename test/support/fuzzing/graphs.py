@@ -37,6 +37,8 @@ class RandomGraph:
         for _ in range(count):
             x = pick(self.values) if self.random.random() < 0.25 else self.values[-1]
             self.values.append(pick(anywhere + by_rank[len(nn.shape_of(x))])(x, list(nn.shape_of(x))))
+            if self.random.random() < 0.3:  # Its rounding for a product is a consumer with rules of its own.
+                self.values.append(self.matmul(y := self.values[-1], list(nn.shape_of(y))))
         outputs = [value for value in self.values[1:] if not value.uses or self.random.random() < 0.1]
         return {f"y{number}": value for number, value in enumerate(outputs)}
 
