@@ -4,7 +4,8 @@ from collections import Counter
 
 
 def pytest_addoption(parser):
-    parser.addoption("--fuzz", default="0:15", metavar="FIRST:END", help="The seeds of test/fuzz.")
+    # These have a few quick models of DeepSeek's families, in both precisions.
+    parser.addoption("--fuzz", default="55:70", metavar="FIRST:END", help="The seeds of test/fuzz.")
     about = "May repeat, or be `all`. Default: those that this CPU runs, or with --card, cuda."
     parser.addoption("--fuzz-target", action="append", help=about)
 
