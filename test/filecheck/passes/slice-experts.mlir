@@ -1,6 +1,5 @@
-// DEFINE: %{formed} = decompose,choose-layouts,form-kernels,form-loaders,choose-devices,fuse-kernels
-// RUN: vyrec-opt %s -p 'place-experts{host=1 cpu=avx2 stream_from=32},%{formed},slice-experts{most_bytes=3300}' | filecheck %s
-// RUN: vyrec-opt %s -p 'place-experts{host=1 cpu=avx2 stream_from=32},%{formed},slice-experts' | filecheck %s --check-prefix SMALL
+// RUN: vyrec-opt %s -p 'place-experts{host=1 cpu=avx2 stream_from=32},decompose,choose-layouts,form-kernels,form-loaders,choose-devices,fuse-kernels,slice-experts{most_bytes=3300}' | filecheck %s
+// RUN: vyrec-opt %s -p 'place-experts{host=1 cpu=avx2 stream_from=32},decompose,choose-layouts,form-kernels,form-loaders,choose-devices,fuse-kernels,slice-experts' | filecheck %s --check-prefix SMALL
 !x = !nn.tensor<[tokens, 32], f32>
 !r = !nn.tensor<[5, 32], f32>
 !w = !nn.tensor<[5, 32, 32], q8_0>
