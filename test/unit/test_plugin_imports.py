@@ -48,7 +48,7 @@ WAYS = {
 def compiled(tmp_path, monkeypatch):
     """The value that the plugin's pass gave, and whether it ran. The rest of the compile is left out."""
 
-    def run_pass(source, options, instruments):
+    def run_pass(source, options, *_):
         toolchain = Toolchain(options)
         with toolchain.active():
             runs.append(toolchain.extra_passes[0].pass_.apply(None, None))

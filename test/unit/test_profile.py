@@ -49,11 +49,14 @@ def test_attention_costs_follow_the_depth_across_steps(model):
     report = measure(model, prefill=560, depth=70, sequences=3)
     heads, latent = setting(model, "attention.head_count"), setting(model, "attention.kv_lora_rank")
     key = latent + setting(model, "rope.dimension_count")
-    prefill, decode = kernel(report.prefill, "attention_a8"), kernel(report.decode, "attention_splits")
+    prefill, decode = (
+        kernel(report.prefill, ("attention_a8", "attention_f32")),
+        kernel(report.decode, "attention_splits"),
+    )
     assert prefill.operations == sum(range(71, 631)) * 2 * heads * (key + latent)
     assert decode.operations == 3 * 71.5 * 2 * heads * (key + latent)
     assert decode.bytes - kernel(measure(model, sequences=3).decode, "attention_splits").bytes == 3 * 70 * 2 * key
-    peak = PEAKS.peak("bf16" if host().has_bf16_dot else "f32")
+    peak = PEAKS.peak("bf16" if host().has_bf16_dot or host().has_int16_dot else "f32")
     assert (prefill.bound, prefill.limit) == ("arithmetic", peak)
     assert prefill.share_of_limit == pytest.approx(prefill.operations / prefill.microseconds / peak * 1e6)
     assert report.decode.tokens == 6

@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 from support import qwen3_5, write_gguf, write_hub
 from support.drafter_files import write_small
 from support.drawn_schedules import draw_settings
+from support.targets import RUNNABLE
 
 from vyrec.dialects import nn
 from vyrec.driver.compiler import build_module, compile_module
@@ -61,19 +62,19 @@ def results(module, tunable, settings):
 
 
 @pytest.mark.parametrize(
-    ("model", "kind", "name"),
+    ("model", "kind", "name", "target"),
     [
-        ("v3", nn.MatmulOp, "moe_matmul_q8_0"),
-        ("v4", nn.MatmulOp, "head"),
-        ("v3", nn.AttentionOp, ""),
-        ("v4", nn.IndexerScoresOp, ""),
-        ("v4", nn.StreamLogitsOp, ""),
-        ("qwen3.5", nn.DeltaRuleOp, ""),
+        ("v3", nn.MatmulOp, "moe_matmul_q8_0", "cpu"),
+        ("v4", nn.MatmulOp, "head", "cpu"),
+        *(("v3", nn.AttentionOp, "", target) for target in dict.fromkeys((RUNNABLE[0], RUNNABLE[-1]))),
+        ("v4", nn.IndexerScoresOp, "", "cpu"),
+        ("v4", nn.StreamLogitsOp, "", "cpu"),
+        ("qwen3.5", nn.DeltaRuleOp, "", "cpu"),
     ],
 )
-def test_stated_schedules_keep_the_bits(tmp_path, pytestconfig, model, kind, name):
+def test_stated_schedules_keep_the_bits(tmp_path, pytestconfig, model, kind, name, target):
     """It tries all of a small space, and with --thorough of any."""
-    module, tunables = lowered(MODELS[model](tmp_path), "cpu")
+    module, tunables = lowered(MODELS[model](tmp_path), target)
     tunable = next(t for t in tunables if type(t.first.root) is kind and t.first.sym_name.data.startswith(name))
     every = {tunable.tilings(each): each for each in tunable.space.all_settings() if each and tunable.tilings(each)}
     expected = results(module, tunable, {})

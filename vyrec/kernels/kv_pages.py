@@ -83,8 +83,9 @@ class FixedPointPages(Pages):
 
     def __init__(self, k: Kernel, queries: Queries) -> None:
         latent, *others = queries.views
-        squares = Variable(k.full(0.0, k.tiling.rows[0], k.tiling.columns))
-        for columns in k.column_blocks(latent.ref.shape[-1], [squares]):
+        width = k.tiling.keys or k.tiling.columns  # Schedules that differ in `columns` must give the same bits.
+        squares = Variable(k.full(0.0, k.tiling.rows[0], width))
+        for columns in k.column_blocks(latent.ref.shape[-1], [squares], width):
             block = columns.outside(latent.ref[*latent.indices[:-1], columns], 0.0)
             squares.value = block.fma(block, squares.value)
         unit = unit_for(k.reduce("add", squares.value).apply(alu.SqrtOp))

@@ -1,6 +1,6 @@
 """GPUs, described by the few properties that change the generated code."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from vyrec.errors import ConfigError
@@ -72,6 +72,9 @@ class Gpu(Target):
     @property
     def matrix(self) -> tuple[int, int, int]:
         return self.matrix_rows, self.matrix_columns, self.matrix_depth
+
+    def with_matrices(self, size: int) -> "Gpu":
+        return self if self.has_mma else replace(self, matrix_rows=size, matrix_columns=size, matrix_depth=size)
 
     def __str__(self) -> str:
         unsaid = dict.fromkeys(SETTINGS, 0) | {"processors": USUAL_PROCESSORS}

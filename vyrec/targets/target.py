@@ -119,6 +119,10 @@ class Target:
     def has_mma(self) -> bool:
         return any(self.matrix)
 
+    def with_matrices(self, size: int) -> "Target":
+        """The same with cooperative matrices of that M, N and K, if it could have some and has none."""
+        return self
+
     @property
     def has_fragment_layout(self) -> bool:
         """Whether it has `matrix.pack` and `simt.permute`, so that operands reach tensor cores from registers."""

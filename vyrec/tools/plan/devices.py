@@ -13,7 +13,7 @@ from vyrec.runtime.cpu import CpuDevice
 from vyrec.runtime.device import Device
 from vyrec.runtime.devices import open_device
 from vyrec.runtime.gpu.device import GpuDevice
-from vyrec.targets import Gpu, Target, from_text
+from vyrec.targets import Target, from_text
 from vyrec.targets.table import DEFAULT_GPU
 
 USUAL_GPU_MEMORY = 16 * 10**9
@@ -90,9 +90,7 @@ def with_profile(options: Options, given: Given) -> Options:
     with suppress(DeviceError):
         if not given.has_gpu and is_meant(device_for(options), options, given):
             return options
-    assert isinstance(usual := from_text(backend.name), Gpu)
-    matrix = dict.fromkeys(("matrix_rows", "matrix_columns", "matrix_depth"), USUAL_MATRIX)
-    return replace(options, target=str(usual if usual.has_mma else replace(usual, **matrix)))  # type: ignore[arg-type]
+    return replace(options, target=str(from_text(backend.name).with_matrices(USUAL_MATRIX)))
 
 
 def host_for(options: Options, given: Given, is_other: bool) -> CpuDevice:
@@ -107,7 +105,7 @@ def host_for(options: Options, given: Given, is_other: bool) -> CpuDevice:
 def device_here(target: Target, options: Options, given: Given) -> Device | None:
     """The one whose rates stand for those that are not given. It raises if none is here, and none is described."""
     if target.is_host and (given.has_gpu or given.pcie_bandwidth):
-        raise ConfigError("A GPU's rates are given, but the target is a CPU. Use --target cuda or vulkan.")
+        raise ConfigError("A GPU's rates are given, but the target is a CPU. Give a GPU's --target, or none.")
     if given.cores if target.is_host else given.has_gpu:
         return None
     try:
