@@ -49,11 +49,10 @@ def test_attention_costs_follow_the_depth_across_steps(model):
     report = measure(model, prefill=560, depth=70, sequences=3)
     heads, latent = setting(model, "attention.head_count"), setting(model, "attention.kv_lora_rank")
     key = latent + setting(model, "rope.dimension_count")
-    prefill, decode = (
-        kernel(report.prefill, ("attention_a8", "attention_f32")),
-        kernel(report.decode, "attention_splits"),
-    )
-    assert prefill.operations == sum(range(71, 631)) * 2 * heads * (key + latent)
+    prefill = kernel(report.prefill, ("attention_a8", "attention_f32"))
+    decode = kernel(report.decode, "attention_splits")
+    # With only AVX2, the norm's gain is fused in too. A position more would add three times this margin.
+    assert prefill.operations == pytest.approx(sum(range(71, 631)) * 2 * heads * (key + latent), rel=1e-3)
     assert decode.operations == 3 * 71.5 * 2 * heads * (key + latent)
     assert decode.bytes - kernel(measure(model, sequences=3).decode, "attention_splits").bytes == 3 * 70 * 2 * key
     peak = PEAKS.peak("bf16" if host().has_bf16_dot or host().has_int16_dot else "f32")
@@ -122,7 +121,8 @@ def test_a_timeline_is_bounded_and_recorded_only_when_asked(model):
             sequence.feed([1])
         sequence.feed([1])
     assert [len(call.spans) for call in cut.calls] == [5, 0]
-    assert cut.dropped == 2 * len(whole.calls[0].spans) - 5 and not whole.dropped
+    # Each dispatch has a span, and more if workers happen to share it.
+    assert cut.dropped >= 2 * len(set(whole.calls[0].spans[:, 1])) - 5 > 0 and not whole.dropped
 
 
 def test_code_of_format_1_gives_shares_but_no_trace(cli, tmp_path, monkeypatch):
