@@ -8,36 +8,27 @@ tokens shows what that costs a stream. The second then takes a next turn, to sho
 """
 
 import argparse
-import json
 import os
 import random
 import statistics
 import sys
 import time
-from contextlib import closing
-from http.client import HTTPConnection
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from serve import Client, Json, passage, serving
+from serve_client import Client, Json, events, passage, serving
 
 ANSWER, NEXT_TURN, LEAST_GAIN = 32, 100, 10
-
-
-def tokens_of(client: Client, text: str) -> list[int]:
-    with closing(HTTPConnection("127.0.0.1", client.port)) as connection:
-        connection.request("POST", "/tokenize", json.dumps({"prompt": text}))
-        return json.load(connection.getresponse())["tokens"]
 
 
 def streamed(client: Client, prompt: list[int]) -> Json:
     body = {"prompt": prompt, "max_tokens": ANSWER, "ignore_eos": True, "temperature": 0, "logprobs": 5, "stream": True}
     start, times, scores = time.perf_counter(), [], []
-    with client.post(body, "completions") as response:
-        for line in (line for line in response if line.startswith(b"data: {")):
+    with client.send("/v1/completions", body) as response:
+        for event in events(response):
             times.append(time.perf_counter())
-            scores += [choice["logprobs"] for choice in json.loads(line[6:])["choices"]]
+            scores += [choice["logprobs"] for choice in event["choices"]]
     gaps = [later - earlier for earlier, later in pairwise(times)]
     return {"first": times[0] - start, "longest": max(gaps), "answer": sum(gaps), "scores": scores}
 
@@ -55,12 +46,12 @@ def drop_from_page_cache(path: Path) -> None:
 def measure(arguments: list[str], count: int, rng: random.Random, parent: str | None) -> Json:
     with TemporaryDirectory(dir=parent) as name:
         folder, arguments = Path(name), [*arguments, "--cache-dir", name]
-        with serving(arguments) as (client, _):
-            tokens = tokens_of(client, passage(rng, count + NEXT_TURN))
+        with serving(arguments) as client:
+            tokens = client.ask("/tokenize", {"prompt": passage(rng, count + NEXT_TURN)})[1]["tokens"]
             cold = streamed(client, tokens[:count])
         for path in (stored := files_in(folder)):
             drop_from_page_cache(path)
-        with serving(arguments) as (client, _):
+        with serving(arguments) as client:
             warm = streamed(client, tokens[:count])
             streamed(client, tokens[: count + NEXT_TURN])
         added = sum(size for path, size in files_in(folder).items() if path not in stored)
