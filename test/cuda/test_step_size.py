@@ -5,7 +5,7 @@ from support import write_hub
 
 import vyrec
 from vyrec.driver import compiler
-from vyrec.driver.loading.load import for_artifact
+from vyrec.driver.loading.fitting import for_artifact
 from vyrec.driver.options import Options
 from vyrec.driver.sources.opening import open_source
 from vyrec.runtime.step import step_of

@@ -9,21 +9,24 @@ from support.placing import planned_step
 from support.variants import VARIANTS
 
 import vyrec
-from vyrec.driver.loading import load as loading
+from vyrec.driver import devices
+from vyrec.driver.loading import fitting
 from vyrec.driver.loading.artifacts import manifest_for
-from vyrec.driver.loading.load import fitted
+from vyrec.driver.loading.fitting import fitted
 from vyrec.driver.options import Options
 from vyrec.driver.placement.experts import Needs, expert_bytes
 from vyrec.driver.placement.residency import Residency
 from vyrec.driver.placement.step_size import MARGIN
 from vyrec.driver.sources.opening import open_source
 from vyrec.runtime import machine
+from vyrec.runtime.artifact import read_artifact
 from vyrec.runtime.budget import largest_context, plan_budget
 from vyrec.runtime.cpu import CpuDevice
 from vyrec.runtime.gpu.device import GpuDevice
 from vyrec.runtime.manifest import Allocation
 from vyrec.runtime.step import step_of
 from vyrec.runtime.vulkan import heaps
+from vyrec.targets import describe_cpu
 
 GIB, TARGET = 2**30, "vulkan lanes=32"
 WIDE = VARIANTS["granitemoe"] | {"hidden_size": 4096, "num_attention_heads": 32, "torch_dtype": "bfloat16"}
@@ -158,7 +161,7 @@ def test_a_software_device_keeps_small_steps(config, host_has):
 def test_cached_code_is_kept_while_the_free_memory_changes_little(config, monkeypatch, cached, margins):
     device = with_room(folder := config(FEW_EXPERTS), 4096, 2**17, margins)
     assert place(folder, device)[0].batch != cached
-    monkeypatch.setattr(loading, "is_cached", lambda _, options: f"place-experts{{batch={cached}}}" in options.passes)
+    monkeypatch.setattr(fitting, "is_cached", lambda _, options: f"place-experts{{batch={cached}}}" in options.passes)
     assert place(folder, device)[0].batch == cached
     assert place(folder, gpu(64))[0].batch == 4096
     assert place(folder, with_room(folder, 1024, 2**17, 1.1))[0].batch == 1024
@@ -180,3 +183,58 @@ def test_plain_mla_takes_only_spare_memory(tmp_path):
         return step.bounds["tokens"], "expanded_pages" in step.bounds, expert_bytes(step).total() > 0
 
     assert [step_on(gpu(size)) for size in (1, 8)] == [(512, False, True), (4096, True, True)]
+
+
+@pytest.fixture
+def no_device(monkeypatch):
+    def refuse(*_):
+        raise vyrec.DeviceError("There is no driver.")
+
+    monkeypatch.setattr(devices, "open_device", refuse)
+
+
+def compiled_for(folder, **given):
+    """What `vyrec compile` would put where."""
+    source, options = open_source(folder, Options.checked(**given), download=False)
+    manifest = manifest_for(source, fitting.for_artifact(source, options))
+    return Residency.of(manifest, step_of(manifest))
+
+
+@pytest.mark.parametrize("target", ["cuda sm=86", TARGET])
+def test_a_profile_is_placed_in_its_budgets_with_no_gpu(config, host_has, no_device, target):
+    host_has(1)
+    given = {"target": target, "gpu_memory": "12GB", "context": 512}
+    roomy, tight = (compiled_for(config(SMALL_STACKS), memory=memory, **given) for memory in ("64GB", "2GB"))
+    assert roomy.host_layers == tight.host_layers == [3] == tight.mapped_layers
+    assert not roomy.mapped_layers and 9 * GIB < roomy.device_bytes < 12e9
+
+
+def test_a_profile_keeps_its_budget_beside_a_smaller_gpu(config, host_has, monkeypatch):
+    host_has(512)
+    monkeypatch.setattr(devices, "open_device", lambda *_: gpu(8))
+    monkeypatch.setattr(devices, "adapter_for", lambda _: SimpleNamespace(memory=8 * GIB))
+    given = {"target": TARGET, "gpu_memory": "24GB", "context": 512}
+    assert not compiled_for(config(SMALL_STACKS), **given).host_layers
+    assert compiled_for(config(SMALL_STACKS), device=0, **given).host_layers
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [({"memory": "64GB"}, "no driver. .*give its --gpu-memory"), ({"gpu_memory": "8GB", "device": 0}, r"no driver\.$")],
+)
+def test_a_gpu_that_is_named_or_has_no_stated_size_must_be_here(config, no_device, given, message):
+    with pytest.raises(vyrec.DeviceError, match=message):
+        compiled_for(config(FEW_EXPERTS), target=TARGET, **given)
+
+
+def test_another_cpu_is_placed_in_its_budget(config, host_has):
+    host_has(1)
+    other = "avx2" if describe_cpu("cpu").architecture == "aarch64" else "aarch64"
+    assert compiled_for(config(SMALL_STACKS), target=other, memory="9GB", context=512).mapped_layers == [2, 3]
+
+
+@pytest.mark.parametrize("target", ["cuda sm=86", TARGET])
+def test_the_command_writes_such_an_artifact(cli, tmp_path, no_device, target):
+    (tmp_path / "config.json").write_text(json.dumps(VARIANTS["llama"] | {"num_hidden_layers": 1}))
+    cli("compile", tmp_path / "config.json", "--target", target, "--gpu-memory", "8GB", "-o", tmp_path / "out")
+    assert read_artifact(tmp_path / "out").manifest.target.startswith(target)

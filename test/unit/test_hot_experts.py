@@ -16,7 +16,7 @@ from unit.test_gpu_memory import GIB, SMALL_STACKS, TARGET, WIDE, gpu
 
 import vyrec
 from vyrec.driver.loading.artifacts import manifest_for
-from vyrec.driver.loading.load import fitted
+from vyrec.driver.loading.fitting import fitted
 from vyrec.driver.loading.own_drafter import fits_on
 from vyrec.driver.options import Options
 from vyrec.driver.placement.experts import Needs, expert_bytes
@@ -80,7 +80,7 @@ def test_a_drafter_comes_along_unless_it_moves_fixed_experts(tmp_path, cache, fi
     source, options = with_asked_drafter(*open_source(folder, options, download=False), download=False)
     step = step_of(whole := manifest_for(source, replace(options, context=None)))
     device = gpu((Needs(step, 64, True).whole(512) - 1.6 * expert_bytes(step)[0]) / GIB)
-    assert fits_on(device, source, options, whole, fitted) == fits
+    assert fits_on(device, source, options, whole) == fits
 
 
 @pytest.mark.parametrize(

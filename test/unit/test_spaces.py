@@ -13,7 +13,7 @@ from support.targets import RUNNABLE
 from vyrec.dialects import nn
 from vyrec.driver.compiler import build_module, compile_module
 from vyrec.driver.compiler.toolchain import Toolchain
-from vyrec.driver.loading.load import with_drafter_in_budget
+from vyrec.driver.loading.own_drafter import with_drafter_in_budget
 from vyrec.driver.options import Options
 from vyrec.driver.sources.opening import open_source
 from vyrec.passes.target import target_of

@@ -26,6 +26,9 @@ STAGES = ("nn", "exec", "loop", "vec", *BACKEND_STAGES, "dot")
 STAGES_OF_KERNELS = tuple(stage for backend in BACKENDS if backend.has_devices for stage in backend.stages)
 """These have a module for each kernel."""
 PREFIX = "model"
+COLUMNS = ("kernels", "dispatches", "weights", "scratch", "KV cache/token")
+STATE_COLUMNS = ("checkpoints/token", "windows and state")
+"""For a model with sliding windows or recurrent state."""
 
 
 @click.command("compile")
@@ -85,7 +88,8 @@ def compile_(
 
 
 def open_for_emitting(name: str, options: Options) -> tuple["Compilable", Options]:
-    from vyrec.driver.loading.load import for_artifact, with_drafter_in_budget
+    from vyrec.driver.loading.fitting import for_artifact
+    from vyrec.driver.loading.own_drafter import with_drafter_in_budget
     from vyrec.driver.sources.kinds import ArtifactSource
     from vyrec.driver.sources.opening import open_source
 
@@ -121,7 +125,8 @@ def write_kernels(name: str, options: Options, stage: str, folder: Path, instrum
 def write(name: str, options: Options, folder: Path | None, instruments: "Instruments") -> None:
     started = time.perf_counter()
     from vyrec.driver.loading.artifacts import artifact_for
-    from vyrec.driver.loading.load import for_artifact, with_drafter_in_budget
+    from vyrec.driver.loading.fitting import for_artifact
+    from vyrec.driver.loading.own_drafter import with_drafter_in_budget
     from vyrec.driver.sources.opening import default_artifact_name, open_source
     from vyrec.driver.targets import backend_to_ask, gpu_for
     from vyrec.runtime.artifact import check_destination, is_artifact, write_artifact
@@ -169,13 +174,16 @@ def summary(artifact: "Artifact") -> str:
     programs = [entry for name, entry in manifest.programs.items() if name not in loaders]
     width = max(map(len, ["program", *(entry.name for entry in programs)]))
 
-    def row(name: str, *cells: object) -> str:
-        return name.ljust(width) + "".join(f"{cell:>13}" for cell in cells)
+    has_state = any(entry.sliding_caches or entry.state_pages for entry in programs)
+    headings = COLUMNS + STATE_COLUMNS * has_state
 
-    sliding = ("saved/token", "trails") if any(entry.sliding_caches or entry.state_pages for entry in programs) else ()
-    lines = [row("program", "kernels", "dispatches", "weights", "scratch", "cache/token", *sliding)]
+    def row(name: str, *cells: object) -> str:
+        padded = (str(cell).rjust(max(len(heading), 10) + 3) for cell, heading in zip(cells, headings, strict=True))
+        return name.ljust(width) + "".join(padded)
+
+    lines = [row("program", *headings)]
     for entry in programs:
-        pages = (entry.pages_a_position, *((checkpoint_pages(entry), window_pages(entry)) if sliding else ()))
+        pages = (entry.pages_a_position, *((checkpoint_pages(entry), window_pages(entry)) if has_state else ()))
         sizes = (entry.weight_bytes, entry.arena_bytes, *(count * entry.page_bytes for count in pages))
         kernels = {dispatch.kernel for dispatch in entry.dispatches}
         lines.append(

@@ -91,7 +91,7 @@ def plan(source: str, options: Options, ranks: int, workload: Workload, as_json:
 
 
 def show(plan: "Plan") -> str:
-    from vyrec.tools.plan.devices import OtherAdapter
+    from vyrec.driver.devices import OtherAdapter
 
     place = plan.target if plan.device in (None, "cpu", OtherAdapter.name) else plan.device
     heading = f"{place}; precision {plan.precision}; weights {plan.weights or 'as stored'}; context {plan.context:,}"

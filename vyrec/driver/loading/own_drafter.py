@@ -2,17 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
+from vyrec.driver.devices import device_of, device_to_compile_for
 from vyrec.driver.loading.artifacts import manifest_for
-from vyrec.driver.loading.drafters import smaller_model_in
+from vyrec.driver.loading.drafters import remark_on_smaller_model, smaller_model_in
+from vyrec.driver.loading.fitting import fitted
 from vyrec.driver.options import Options
 from vyrec.driver.placement.experts import LEAST_CONTEXT
 from vyrec.driver.placement.residency import Residency
 from vyrec.driver.sources.kinds import CheckpointSource, Source
 from vyrec.driver.sources.own_drafter import is_optional, with_asked_drafter, without_drafter
 from vyrec.driver.terminal import notify
-from vyrec.errors import ConfigError, Error
+from vyrec.errors import ArtifactError, ConfigError, DeviceError, Error
 from vyrec.formats.draft_tensors import KINDS
 from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.budget import check_host, largest_context, pages_for
@@ -23,7 +26,6 @@ from vyrec.runtime.step import step_of
 Opened = TypeVar("Opened", bound=Source)
 Fits = Callable[[CheckpointSource, Options, Manifest], bool]
 """Takes a source with its drafter, and the manifest of the whole."""
-Fitted = Callable[[Source, Options, Manifest, Device], Options]
 
 
 def with_own_drafter(
@@ -48,6 +50,32 @@ def with_own_drafter(
     return plain, options
 
 
+def has_room_for_drafter(
+    source: CheckpointSource,
+    options: Options,
+    whole: Manifest,
+    ranks: int = 1,
+    device_of: Callable[[Source, Manifest, Options], Device] = device_of,
+) -> bool:
+    """On so many machines with such a device. It has if there is no device to ask."""
+    try:
+        device = device_of(source, whole, options)
+    except (ArtifactError, DeviceError):
+        return True
+    if ranks > 1:
+        return fits_among([device.available_memory()] * ranks, options, whole)
+    return fits_on(device, source, options, whole)
+
+
+def with_drafter_in_budget(source: Source, options: Options) -> tuple[Source, Options]:
+    """Without a stated budget, what is compiled does not depend on the memory that is free now."""
+    has_room = partial(has_room_for_drafter, device_of=device_to_compile_for)
+    has_budget = options.memory or options.gpu_memory
+    source, options = with_own_drafter(source, options, has_room if has_budget else lambda *_: True)
+    remark_on_smaller_model(options, notify)
+    return source, options
+
+
 def without_unused_drafter(artifact: Artifact, options: Options) -> Artifact:
     """One that was compiled in need not be loaded."""
     is_unused = options.speculate in ("off", "lookup") or smaller_model_in(options)
@@ -58,7 +86,7 @@ def wanted_context(manifest: Manifest, options: Options) -> int:
     return options.context or manifest.context or LEAST_CONTEXT
 
 
-def fits_on(device: Device, source: CheckpointSource, options: Options, whole: Manifest, fitted: Fitted) -> bool:
+def fits_on(device: Device, source: CheckpointSource, options: Options, whole: Manifest) -> bool:
     """The model must keep its context, the places of its experts and the size of its steps, and so its answers."""
     wanted = wanted_context(whole, options)
 

@@ -7,10 +7,12 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from vyrec.driver.devices import device_of
 from vyrec.driver.digests import compiler_digest, digest, digest_config, digest_index, digest_sample
 from vyrec.driver.loading.artifacts import artifact_for, manifest_for
 from vyrec.driver.loading.drafters import Drafters
-from vyrec.driver.loading.load import PathName, check_fits, device_of, fitted, load_model, opened
+from vyrec.driver.loading.fitting import check_fits, fitted
+from vyrec.driver.loading.load import PathName, load_model, opened
 from vyrec.driver.loading.model import Model
 from vyrec.driver.loading.own_drafter import fits_among, with_own_drafter
 from vyrec.driver.loading.pending_weights import PendingWeights

@@ -12,7 +12,8 @@ from vyrec.dialects.text import show
 from vyrec.driver.compiler import checked_sizes, is_lowered, module_from
 from vyrec.driver.compiler.manifest.programs import build_manifest
 from vyrec.driver.compiler.toolchain import Toolchain
-from vyrec.driver.loading.load import with_drafter_in_budget, within_budget
+from vyrec.driver.loading.fitting import within_budget
+from vyrec.driver.loading.own_drafter import with_drafter_in_budget
 from vyrec.driver.options import Options
 from vyrec.driver.sources.kinds import ArtifactSource, CheckpointSource, Compilable, SizesSource
 from vyrec.driver.sources.opening import default_artifact_name, open_source

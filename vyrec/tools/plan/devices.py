@@ -1,10 +1,9 @@
-"""The devices that a plan is for: this machine's, or stand-ins for those of another, which hold and run nothing."""
+"""The devices that a plan is for: this machine's, or stand-ins for those that the user describes."""
 
-import sys
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
-from typing import NoReturn
 
+from vyrec.driver.devices import OtherCpu, other_gpu
 from vyrec.driver.options import Implied, Options
 from vyrec.driver.targets import backend_to_ask, device_for
 from vyrec.errors import ArtifactError, ConfigError, DeviceError
@@ -47,29 +46,6 @@ class Given:
     def implying_target(self, options: Options) -> Options:
         wants_gpu = (self.has_gpu or self.pcie_bandwidth) and options.target is None
         return replace(options, target=Implied(DEFAULT_GPU.name)) if wants_gpu else options
-
-
-@dataclass(frozen=True)
-class OtherCpu(CpuDevice):
-    memory: int = 0
-
-    def free_memory(self) -> int:
-        return self.memory
-
-
-@dataclass(frozen=True)
-class OtherAdapter:
-    memory: int
-    name = "another GPU"
-    kind = "discrete"
-    largest_buffer = sys.maxsize
-    driver_version = 0
-
-    def free_memory(self) -> int:
-        return self.memory
-
-    def open(self) -> NoReturn:
-        raise DeviceError("A GPU that was only described cannot run anything.")
 
 
 def is_other_host(options: Options, given: Given) -> bool:
@@ -124,5 +100,4 @@ def planned_device(target: Target, options: Options, given: Given) -> Device:
         return host
     if isinstance(here, GpuDevice):
         return replace(here, host=host, budget=options.gpu_memory)
-    adapter = OtherAdapter(options.gpu_memory or USUAL_GPU_MEMORY)
-    return GpuDevice(adapter, adapter.open, host, adapter.memory)
+    return other_gpu(options.gpu_memory or USUAL_GPU_MEMORY, host)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
+from vyrec.driver.devices import OtherAdapter
 from vyrec.driver.options import Options
 from vyrec.driver.terminal import status
 from vyrec.runtime import machine
@@ -12,7 +13,7 @@ from vyrec.runtime.device import Device
 from vyrec.runtime.gpu.device import GpuDevice
 from vyrec.targets import Target, describe_cpu
 from vyrec.tools import roofline
-from vyrec.tools.plan.devices import Given, OtherAdapter, device_here
+from vyrec.tools.plan.devices import Given, device_here
 from vyrec.tools.roofline import Peaks
 
 Origin = Literal["given", "measured", "assumed"]

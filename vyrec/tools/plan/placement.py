@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from vyrec.driver.loading.artifacts import manifest_for
-from vyrec.driver.loading.load import fitted
+from vyrec.driver.loading.fitting import fitted
 from vyrec.driver.options import Options
 from vyrec.driver.placement.experts import counts_for
 from vyrec.driver.placement.layers import split, starts_for

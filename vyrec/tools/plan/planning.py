@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING
 
 from vyrec.driver.loading.artifacts import DEFAULTS, artifact_for, manifest_for
 from vyrec.driver.loading.drafters import remark_on_smaller_model
-from vyrec.driver.loading.load import has_room_for_drafter
-from vyrec.driver.loading.own_drafter import with_own_drafter
+from vyrec.driver.loading.own_drafter import has_room_for_drafter, with_own_drafter
 from vyrec.driver.options import Options
 from vyrec.driver.placement.experts import LEAST_CONTEXT
 from vyrec.driver.sources.kinds import ArtifactSource, CheckpointSource, Compilable, IrSource, Source
