@@ -8,7 +8,7 @@ import pytest
 from support.chat_tokenizers import FORMATS, read_reply
 from support.mutations import CASES
 
-from vyrec.text.known_calls import SIGNS
+from vyrec.text.calls.detection import SIGNS
 from vyrec.text.replies import ReplyReader
 from vyrec.text.tools import Call
 

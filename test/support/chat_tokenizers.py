@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from vyrec.formats.checkpoint import Checkpoint
-from vyrec.text import call_formats, json_calls, xml_calls
-from vyrec.text.byte_level import GPT2, byte_level_bpe, spell
+from vyrec.text.calls import dsml, json_calls, marked, xml_calls
 from vyrec.text.replies import CallArguments, CallStart, Content, Reasoning
 from vyrec.text.tokenizer import Tokenizer, load_tokenizer
+from vyrec.text.vocabularies.byte_level import GPT2, byte_level_bpe, spell
 
 BOS, EOS = "<｜begin▁of▁sentence｜>", "<｜end▁of▁sentence｜>"
 DEEPSEEK = ["<｜User｜>", "<｜Assistant｜>", "<think>", "</think>", "｜DSML｜", "<｜tool▁sep｜>"]
@@ -60,7 +60,7 @@ FAMILIES = {
     "plain": ("llama", [], TURNS.replace("CALLS", "")),
 }
 CALLERS = [family for family in FAMILIES if family != "plain"]
-KNOWN = vars(call_formats) | vars(json_calls) | vars(xml_calls)
+KNOWN = vars(dsml) | vars(marked) | vars(json_calls) | vars(xml_calls)
 FORMATS = {family: KNOWN[f"{family.upper()}_CALLS"] for family in CALLERS}
 CLOSER = "\n</parameter>"
 

@@ -15,8 +15,8 @@ from vyrec.runtime.model import Fed
 from vyrec.server.engine_thread import EngineThread
 from vyrec.server.listening import listen, server_for
 from vyrec.server.settings import Settings
-from vyrec.text.byte_level import GPT2, byte_level_bpe, spell
 from vyrec.text.tokenizer import Tokenizer
+from vyrec.text.vocabularies.byte_level import GPT2, byte_level_bpe, spell
 from vyrec.text.vocabulary import Vocabulary
 
 PATIENCE = 60

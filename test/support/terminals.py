@@ -22,7 +22,7 @@ import numpy as np
 
 from vyrec.cli import main
 from vyrec.engine.requests import EngineRequest
-from vyrec.text.byte_level import GPT2, byte_level_bpe, spell
+from vyrec.text.vocabularies.byte_level import GPT2, byte_level_bpe, spell
 
 PATIENCE = 60
 AT_PROMPT = r"\x1b\[\?25h"

@@ -5,7 +5,7 @@ import subprocess
 import sys
 
 from support.hub_folder import write_hub
-from vyrec.text.byte_level import GPT2, byte_level_bpe, spell
+from vyrec.text.vocabularies.byte_level import GPT2, byte_level_bpe, spell
 
 VOCAB = 101
 TEMPLATE = "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}assistant:"

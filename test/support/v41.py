@@ -13,7 +13,7 @@ from support.gguf_file import encode, metadata_of
 from support.scaled import E2M1, in_nibbles, quantised, save
 from support.tensors import generator, random_tensor
 from support.variants import V4
-from vyrec.text.byte_level import GPT2, byte_level_bpe, spell
+from vyrec.text.vocabularies.byte_level import GPT2, byte_level_bpe, spell
 
 LOGITS = Path(__file__).with_name("v41_logits.npy")
 """The first of llama.cpp's logits after each of `LONG_TOKENS`. `test/oracle/record_v41_logits.py` makes them."""

@@ -9,7 +9,7 @@ from support.chat_tokenizers import BOS, EOS, FAMILIES, FORMATS, allows, chat_to
 from support.serving import ScriptedModel, asking, serving
 
 from vyrec.errors import ConfigError, InputError
-from vyrec.text.known_calls import format_for
+from vyrec.text.calls.detection import format_for
 from vyrec.text.replies import Content, ReplyReader
 from vyrec.text.tools import Call
 

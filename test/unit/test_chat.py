@@ -5,8 +5,8 @@ import pytest
 
 from vyrec.errors import CheckpointError, InputError
 from vyrec.formats.checkpoint import Checkpoint
-from vyrec.text.byte_level import GPT2, byte_level_bpe, spell
 from vyrec.text.tokenizer import load_tokenizer
+from vyrec.text.vocabularies.byte_level import GPT2, byte_level_bpe, spell
 
 ADDED = {"<s>": True, "</s>": True, "<｜User｜>": False, "</think>": False, "<b>": False}
 BOS, EOS, USER, END_THINK, BOLD = range(256, 261)

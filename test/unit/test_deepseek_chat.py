@@ -8,9 +8,9 @@ from support.chat_tokenizers import chat_tokenizer, tool
 
 from vyrec.errors import ConfigError, InputError
 from vyrec.formats.checkpoint import Checkpoint
-from vyrec.text.byte_level import DEEPSEEK_V3, byte_level_bpe, spell
-from vyrec.text.gguf_vocabulary import WORD_RULES
 from vyrec.text.tokenizer import load_tokenizer
+from vyrec.text.vocabularies.byte_level import DEEPSEEK_V3, byte_level_bpe, spell
+from vyrec.text.vocabularies.gguf_metadata import WORD_RULES
 
 MARKERS = {
     "[B]": "<｜begin▁of▁sentence｜>",

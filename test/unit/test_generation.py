@@ -8,8 +8,8 @@ from vyrec.cli import run
 from vyrec.engine.generation import generate
 from vyrec.errors import CheckpointError, ConfigError, ContextError, InputError
 from vyrec.runtime.model import Fed
-from vyrec.text.byte_level import GPT2, byte_level_bpe, spell
 from vyrec.text.tokenizer import Tokenizer
+from vyrec.text.vocabularies.byte_level import GPT2, byte_level_bpe, spell
 from vyrec.text.vocabulary import Vocabulary
 
 BOS, EOS, PADDING = 256, 257, 258

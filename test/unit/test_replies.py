@@ -10,8 +10,8 @@ import pytest
 from support.chat_tokenizers import chat_tokenizer, read_reply, tool
 
 from vyrec.text.answer_forms import AnswerForm
-from vyrec.text.call_formats import KIMI_CALLS, V3_CALLS, V4_CALLS, V31_CALLS, V32_CALLS, V41_CALLS
-from vyrec.text.json_calls import (
+from vyrec.text.calls.dsml import V4_CALLS, V32_CALLS, V41_CALLS
+from vyrec.text.calls.json_calls import (
     GRANITE_CALLS,
     HERMES_CALLS,
     LLAMA_CALLS,
@@ -19,9 +19,10 @@ from vyrec.text.json_calls import (
     MISTRAL_V3_CALLS,
     MISTRAL_V11_CALLS,
 )
+from vyrec.text.calls.marked import KIMI_CALLS, V3_CALLS, V31_CALLS
+from vyrec.text.calls.xml_calls import GLM_CALLS, QWEN_CALLS
 from vyrec.text.replies import CallArguments, CallStart, Content, ReplyReader
 from vyrec.text.tools import Call
-from vyrec.text.xml_calls import GLM_CALLS, QWEN_CALLS
 
 ARGUMENTS = '{"s": "é\\"}]\\\\\\n```", "n": [1, {"k": null}]}'
 CALLS = [("f", ARGUMENTS), ("g", "{}")]

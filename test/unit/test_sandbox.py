@@ -4,7 +4,7 @@ import pytest
 from support.chat_tokenizers import chat_tokenizer
 
 from vyrec.errors import Error, InputError
-from vyrec.text import sandbox
+from vyrec.text.chats import sandbox
 
 HELLO = [{"role": "user", "content": "Hello"}]
 BIG = "{% set big = 'a' * 10000 %}"

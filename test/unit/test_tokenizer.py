@@ -12,10 +12,10 @@ from tokenizers import decoders, models, pre_tokenizers, processors
 from vyrec.errors import CheckpointError, ContextError, InputError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.text import codec
-from vyrec.text.byte_level import GPT2, byte_level_bpe, spell
-from vyrec.text.gguf_vocabulary import WORD_RULES
 from vyrec.text.streaming import StreamDecoder
 from vyrec.text.tokenizer import load_tokenizer
+from vyrec.text.vocabularies.byte_level import GPT2, byte_level_bpe, spell
+from vyrec.text.vocabularies.gguf_metadata import WORD_RULES
 
 PIECES = [*(bytes([byte]) for byte in range(256)), b"hi", b" hi", b"12", b"a\xe4"]
 TOKENS = [*map(spell, PIECES), "<s>", "</s>", "<|im_end|>"]

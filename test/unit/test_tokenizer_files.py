@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.server.completions import added_length
-from vyrec.text.byte_level import TEKKEN, byte_level_bpe, spell
-from vyrec.text.gguf_vocabulary import WORD_RULES
 from vyrec.text.streaming import StreamDecoder
 from vyrec.text.tokenizer import load_tokenizer
+from vyrec.text.vocabularies.byte_level import TEKKEN, byte_level_bpe, spell
+from vyrec.text.vocabularies.gguf_metadata import WORD_RULES
 
 WORDS = {"▁▁": -1e9, "▁▁▁": -1e9, "ab": -3.0, "bc": -1.0, "▁a": -2.0, "<s": -4.0, '{"': -5.0}
 PIECES = [

@@ -13,7 +13,7 @@ from vyrec.engine.keywords import RequestMaker, check_callback
 from vyrec.engine.model import EngineModel
 from vyrec.engine.requests import Update
 from vyrec.errors import Error, InputError
-from vyrec.text.chat import Messages
+from vyrec.text.chats.chat import Messages
 from vyrec.text.prompts import Prompt, TokenIds
 from vyrec.text.sampling import check_option
 

@@ -12,7 +12,7 @@ from vyrec.engine.requests import EngineRequest, Update
 from vyrec.errors import InputError
 from vyrec.runtime.device import Progress
 from vyrec.runtime.sequence import Sequence
-from vyrec.text.chat import Messages
+from vyrec.text.chats.chat import Messages
 from vyrec.text.prompts import TokenIds
 
 

@@ -11,7 +11,7 @@ from vyrec.engine.answers import Parser
 from vyrec.engine.requests import EngineRequest
 from vyrec.errors import ConfigError, InputError, did_you_mean
 from vyrec.text.answer_forms import AnswerForm
-from vyrec.text.chat import Messages
+from vyrec.text.chats.chat import Messages
 from vyrec.text.completion import Completion
 from vyrec.text.language_model import LanguageModel, tokenizer_of
 from vyrec.text.prompts import Prompt, TokenIds, checked_prompt, checked_tokens, predicted_tokens, token_limit
@@ -155,6 +155,6 @@ def required_call(choice: Any) -> bool | str:
 def schema_and_parser(given: Any) -> tuple[dict[str, Any] | None, Parser | None]:
     if given is None or isinstance(given, dict):
         return given, None if given is None else json.loads
-    from vyrec.text.typed_schemas import typed_schema  # Only a class needs Pydantic.
+    from vyrec.text.schemas.typed import typed_schema  # Only a class needs Pydantic.
 
     return typed_schema(given)

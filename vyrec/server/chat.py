@@ -9,7 +9,7 @@ from vyrec.server.failures import Refusal, blaming
 from vyrec.server.fields import MOST_LOGGED
 from vyrec.server.forms import ChatForm
 from vyrec.server.log import log_once
-from vyrec.text.chat import Chat
+from vyrec.text.chats.chat import Chat
 from vyrec.text.language_model import LanguageModel, tokenizer_of
 from vyrec.text.prompts import Prompt, chat_prompt, check_start, predicted_tokens
 from vyrec.text.tokenizer import Tokenizer

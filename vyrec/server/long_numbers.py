@@ -8,6 +8,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 from vyrec.server.failures import Refusal
+from vyrec.text.schemas.parts import children
 
 
 @dataclass(frozen=True)
@@ -35,5 +36,5 @@ def if_rounded(text: str) -> Rounded | None:
 def rounded_in(value: Any) -> Iterator[Rounded]:
     if isinstance(value, Rounded):
         yield value
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
+    for item in children(value):
         yield from rounded_in(item)

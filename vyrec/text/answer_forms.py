@@ -7,15 +7,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from vyrec.errors import InputError
-from vyrec.text.chat_formats import ChatFormats
+from vyrec.text.chats.formats import ChatFormats
 from vyrec.text.codec import Codec
 from vyrec.text.replies import CallReader, ReplyReader, thinking_after
-from vyrec.text.schemas import arguments_schema, checked_schema, place_of
+from vyrec.text.schemas.limits import checked_schema, place_of
+from vyrec.text.schemas.parameters import arguments_schema
 from vyrec.text.tools import Tools, checked_tools
 
 if TYPE_CHECKING:
     from vyrec.text.constraints import Constraint, ConstraintCompiler
-    from vyrec.text.exact_schemas import ExactSchema
+    from vyrec.text.schemas.exact import ExactSchema
 
 PROMPT_TAIL = 32  # Tokens: enough for `</think>` and line breaks, a byte at a time.
 
@@ -111,7 +112,7 @@ class AnswerForm:
         functions = [function for function in self._functions if function.get("strict") or not is_free]
         if is_free and not functions:
             return {}
-        from vyrec.text.exact_schemas import exact_schema  # Only constrained answers need llguidance.
+        from vyrec.text.schemas.exact import exact_schema  # Only constrained answers need llguidance.
 
         enforced: dict[str | None, ExactSchema] = {}
         for function in functions:

@@ -8,9 +8,9 @@ from functools import cached_property
 import tokenizers
 
 from vyrec.errors import ContextError, InputError
-from vyrec.text.call_formats import DSML
+from vyrec.text.calls.dsml import DSML
 from vyrec.text.quoting import Quoter, any_of
-from vyrec.text.token_bytes import token_bytes
+from vyrec.text.vocabularies.token_bytes import token_bytes
 from vyrec.text.vocabulary import Vocabulary
 
 # DeepSeek and Kimi flag some markers of roles and tool calls as ordinary tokens, so their form counts too.

@@ -7,10 +7,11 @@ import numpy as np
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer, TokenizerWrapper
 
 from vyrec.errors import CheckpointError, InputError
-from vyrec.text.call_formats import CallFormat
+from vyrec.text.calls.format import CallFormat
 from vyrec.text.grammar import Grammar
 from vyrec.text.replies import ThinkTags
-from vyrec.text.schemas import Schema, place_of
+from vyrec.text.schemas.limits import place_of
+from vyrec.text.schemas.parts import Schema
 from vyrec.text.unique_keys import KeyEndings, UniqueKeys
 
 LIMITS = LLParserLimits(verbose_errors=False)

@@ -8,7 +8,7 @@ from typing import Any
 from vyrec.errors import InputError
 from vyrec.text.quoting import any_of
 from vyrec.text.replies import USUAL_TAGS, ThinkTags
-from vyrec.text.schema_parts import NAMED, parts_of
+from vyrec.text.schemas.parts import NAMED, parts_of
 
 MAX_SIZE = 1024 * 1024
 ANY_TEXT = "/(?s:.*)/"

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from vyrec.errors import CheckpointError, ConfigError, ContextError, InputError
-from vyrec.text.chat import Chat, Messages
+from vyrec.text.chats.chat import Chat, Messages
 from vyrec.text.codec import CONTEXT_CURE
 from vyrec.text.language_model import LanguageModel, tokenizer_of
-from vyrec.text.schemas import Schema
+from vyrec.text.schemas.parts import Schema
 
 TokenIds = Sequence[int] | np.ndarray
 

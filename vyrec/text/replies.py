@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from vyrec.text.scanner import Parse, Scanner
-from vyrec.text.schemas import parameter_types
-from vyrec.text.unique_items import Place, RepeatFilter
+from vyrec.text.schemas.parameters import parameter_types
+from vyrec.text.schemas.unique_items import Place, RepeatFilter
 
 THINK, END_THINK = "<think>", "</think>"
 

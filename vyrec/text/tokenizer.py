@@ -8,16 +8,16 @@ from typing import TYPE_CHECKING, Any
 from vyrec.errors import InputError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.text.answer_forms import AnswerForm, AnswerSyntax
-from vyrec.text.chat import Chat, Messages, checked_chat
-from vyrec.text.chat_formats import ChatFormats
+from vyrec.text.chats.chat import Chat, Messages, checked_chat
+from vyrec.text.chats.formats import ChatFormats
+from vyrec.text.chats.template import Template
 from vyrec.text.codec import Codec
-from vyrec.text.gguf_vocabulary import read_gguf_vocabulary
-from vyrec.text.hub_vocabulary import read_hub_vocabulary
 from vyrec.text.infill import Infill
 from vyrec.text.replies import ReplyReader
 from vyrec.text.sampling_defaults import SamplingDefaults, read_sampling_defaults
-from vyrec.text.template import Template
 from vyrec.text.tools import Tools
+from vyrec.text.vocabularies.gguf_metadata import read_gguf_vocabulary
+from vyrec.text.vocabularies.hub_files import read_hub_vocabulary
 from vyrec.text.vocabulary import Vocabulary, turn_ends
 
 if TYPE_CHECKING:

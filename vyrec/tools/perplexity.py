@@ -13,9 +13,9 @@ import numpy as np
 from vyrec.errors import Error, InputError
 from vyrec.runtime.device import Progress
 from vyrec.text.codec import Codec
-from vyrec.text.gguf_vocabulary import read_gguf_vocabulary
 from vyrec.text.language_model import tokenizer_of
 from vyrec.text.logprobs import score
+from vyrec.text.vocabularies.gguf_metadata import read_gguf_vocabulary
 
 if TYPE_CHECKING:
     from vyrec.driver.loading.model import Model

@@ -24,8 +24,8 @@ from vyrec.models.families import FAMILY_KEYS
 from vyrec.passes.nn.convert_weights import ConvertWeights
 from vyrec.passes.nn.hoist_into_loaders import HoistIntoLoaders
 from vyrec.runtime.sequence import shared_length
-from vyrec.text.byte_level import GPT2, byte_level_bpe, spell
 from vyrec.text.tokenizer import Tokenizer
+from vyrec.text.vocabularies.byte_level import GPT2, byte_level_bpe, spell
 from vyrec.text.vocabulary import Vocabulary
 from vyrec.tools.check.checker import check
 

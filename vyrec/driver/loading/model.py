@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from vyrec.engine.answers import Answer
     from vyrec.engine.generation import Generation
     from vyrec.speculation.speculator import Speculator
-    from vyrec.text.chat import Messages
+    from vyrec.text.chats.chat import Messages
     from vyrec.text.prompts import TokenIds
     from vyrec.text.tokenizer import Tokenizer
 

@@ -1,0 +1,1 @@
+"""From messages to a prompt: a checkpoint's Jinja template, or DeepSeek's own formats."""

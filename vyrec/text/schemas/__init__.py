@@ -1,0 +1,1 @@
+"""JSON schemas: their limits, and what llguidance needs to enforce them exactly."""

@@ -1,0 +1,1 @@
+"""Reads each kind of tokenizer file into a `Vocabulary`."""
