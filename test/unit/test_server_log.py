@@ -72,6 +72,12 @@ def test_a_stream_that_fails_and_a_client_that_leaves(served):
     assert re.search(' 200 .* finish=error cause="The GPU has gone."$', served.lines(2)[1])
 
 
+def test_a_client_that_leaves_in_the_middle_of_its_body_was_not_late(served):
+    served.send(CHAT, b"{", headers={"Content-Length": "100"}).close()
+    assert re.search(' 499 .* cause="The client left before', served.lines()[0])
+    assert served.metric("responses_total", route=CHAT, status="408") == 0
+
+
 @pytest.mark.parametrize("served", [{"log_prompts": True}], indirect=True)
 def test_prompts_are_logged_on_request_and_stay_on_their_line(served):
     served.fetch(TEXT, {"prompt": (prompt := 'a\n"b"\x1b[2J\x9b\u2028é'), "n": 2})

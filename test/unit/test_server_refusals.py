@@ -203,6 +203,15 @@ def test_a_failure_of_the_model_reaches_the_client(served):
     assert error_of(served.fetch(CHAT, asking()), 400)["message"] == "No token fits."
 
 
+def test_a_request_that_cannot_start_is_logged_and_counted(served, monkeypatch, caplog):
+    errors = served.metric("answers_total", reason="error")
+    with monkeypatch.context() as patched:
+        patched.setattr(served.model, "sequence", lambda: {}["no sequence"])
+        assert "log has the cause" in error_of(served.fetch(CHAT, asking()), 500)["message"]
+    assert "no sequence" in caplog.text
+    assert served.metric("answers_total", reason="error") == errors + 1
+
+
 def test_the_key_guards_every_route_but_health():
     with serving(ScriptedModel(), api_key="secret") as served:
         routes = [(CHAT, asking()), (TEXT, {"prompt": "Hi"}), ("/v1/models",), ("/v1/models/vyrec",), ("/metrics",)]

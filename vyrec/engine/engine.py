@@ -125,6 +125,8 @@ class Engine:
             request.start(self._model.sequence() if request.lent is None else request.lent, self._model.speculator)
             self.running.append(request)
         except Exception as error:
+            self._observer.failed(error)
+            self._observer.ended("error")
             request.deliver(error)
 
     def _resting(self) -> list[EngineRequest]:

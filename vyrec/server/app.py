@@ -9,7 +9,7 @@ from prometheus_client.exposition import choose_encoder
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
@@ -48,7 +48,7 @@ SomeBody = TypeVar("SomeBody", bound=Body)
 def create_app(model: LanguageModel, engine: EngineThread, settings: Settings) -> ASGIApp:
     """An ASGI application for HTTP alone: run it without lifespan events or websockets."""
     routes = routes_of(model, engine, settings)
-    handlers = dict.fromkeys([Refusal, QueueFull, HTTPException, Exception], refuse)
+    handlers = dict.fromkeys([Refusal, QueueFull, HTTPException, ClientDisconnect, Exception], refuse)
     # From the inside out. A page must be able to read a refusal, and its preflight has no key.
     app: ASGIApp = Starlette(routes=routes, exception_handlers=handlers)
     if settings.api_key is not None:

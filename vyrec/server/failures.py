@@ -7,11 +7,15 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
+from starlette.requests import ClientDisconnect
+
 from vyrec.engine.engine import CacheFull
 from vyrec.errors import ContextError, Error, InputError
 from vyrec.server.engine_thread import QueueFull
 
 TOO_LONG = "context_length_exceeded"
+CLIENT_LEFT = 499
+"""As nginx logs it."""
 OPENAI_TYPES = {429: "rate_limit_error", 500: "server_error", 503: "server_error"}
 ANTHROPIC_TYPES = {
     401: "authentication_error",
@@ -48,6 +52,8 @@ class Refusal(Exception):
         match error:
             case Refusal():
                 return error
+            case ClientDisconnect():
+                return cls("The client left before it had sent the whole body.", status=CLIENT_LEFT)
             case QueueFull():
                 return cls(str(error), None, "queue_full", HTTPStatus.TOO_MANY_REQUESTS, {"Retry-After": "1"})
             case CacheFull():

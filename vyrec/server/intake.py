@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TypeVar
 
 from starlette.concurrency import run_in_threadpool
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import Request
 
 from vyrec.server.engine_thread import QueueFull
 from vyrec.server.failures import Refusal
@@ -58,7 +58,7 @@ class Intake:
                         is_queued = False
                     content += piece
             return bytes(content)
-        except (TimeoutError, ClientDisconnect):
+        except TimeoutError:
             if is_queued:
                 raise QueueFull("Too many large requests are arriving. Try again in a moment.") from None
             message = f"The whole body did not arrive within {seconds} seconds."

@@ -8,15 +8,13 @@ from time import monotonic
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from vyrec.engine.requests import EngineRequest
-from vyrec.server.failures import Refusal
+from vyrec.server.failures import CLIENT_LEFT, Refusal
 from vyrec.server.log import log, printable
 from vyrec.server.metrics import Metrics
 from vyrec.server.settings import Settings
 from vyrec.server.writers import Usage
 
 KEY = "vyrec.log_entry"
-CLIENT_LEFT = 499
-"""As nginx logs it."""
 POLLED = ("/health", "/metrics")
 LONGEST_PATH = 100
 
