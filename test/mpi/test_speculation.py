@@ -13,7 +13,7 @@ if model := vyrec.load_on_ranks(sys.argv[1], draft=sys.argv[1], threads=1):
         def new_requests():
             return drawn_batch(model, 0, [60, 5, 120, 62, 300], 40)
 
-        options = {"arrivals": [2, 5], "prompt_piece": 48}
+        options = {"arrivals": [2, 5], "prefill_chunk": 48}
         own = model.speculator.drafters
         for new_drafters in (lambda texts: [Rigged(texts, every_round(6))], lambda _: own):
             print(model.depth, totals(check_same(model, new_requests, new_drafters, **options))[1] > 0)

@@ -5,7 +5,7 @@ import random
 from contextlib import contextmanager
 from itertools import cycle
 
-from vyrec.engine.engine import Engine, Limits
+from vyrec.engine.engine import Engine, SchedulerConfig
 from vyrec.engine.requests import EngineRequest
 from vyrec.speculation.drafter import Draft, Drafter
 from vyrec.speculation.policy import Policy
@@ -83,9 +83,10 @@ def drawn_batch(model, seed, lengths, tokens):
     ]
 
 
-def served(model, requests, arrivals=(), disk=None, **limits):
+def served(model, requests, arrivals=(), disk=None, **config):
     """The updates of each request. One arrives after each of so many steps, and the others are there at the start."""
-    engine, updates = Engine(model, Limits(**{"parallel": 8, "kept_tokens": 4096} | limits), disk=disk), []
+    config = {"parallel": 8, "prefix_cache_tokens": 4096} | config
+    engine, updates = Engine(model, SchedulerConfig(**config), disk=disk), []
     for each in requests:
         updates.append(own := [])
         each.deliver = own.append
@@ -97,7 +98,7 @@ def served(model, requests, arrivals=(), disk=None, **limits):
         engine.submit([each])
     while engine.admit():
         engine.step()
-    while engine.prefix_cache.forget_oldest():
+    while engine.prefix_cache.evict_oldest():
         pass
     assert all(own[-1].finish_reason for own in updates)
     return updates

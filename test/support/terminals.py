@@ -93,7 +93,7 @@ def chatting(home, *arguments, **streams):
 
 def scripted(request, _):
     tokenizer, said = request.completion.tokenizer, request.completion.tokens
-    prompt = tokenizer.decode(request.history)
+    prompt = tokenizer.decode(request.full_prompt)
     if not said:
         with open(LOG, "a") as log:
             print(json.dumps(prompt), file=log)

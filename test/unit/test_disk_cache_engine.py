@@ -9,7 +9,7 @@ from support.serving import PATIENCE, serving
 from support.speculation import served
 
 import vyrec
-from vyrec.engine.engine import Engine, Limits
+from vyrec.engine.engine import Engine, SchedulerConfig
 from vyrec.runtime.disk_cache import restoration
 from vyrec.runtime.disk_cache.folder import Folder
 from vyrec.runtime.step import step_of
@@ -51,7 +51,7 @@ def test_a_server_reports_what_an_earlier_one_computed(model, tmp_path):
 
 def test_requests_are_answered_while_the_disk_hangs_and_closing_waits_for_it(model, tmp_path, monkeypatch):
     with started(model, tmp_path) as disk, hanging_disk(monkeypatch):
-        served(model, [asking(model, PROMPT), asking(model, OTHER[:300], 20)], disk=disk, kept_tokens=0)
+        served(model, [asking(model, PROMPT), asking(model, OTHER[:300], 20)], disk=disk, prefix_cache_tokens=0)
         assert not files_in(tmp_path)
     assert pages_in_use(model) == 0
     assert [after_restart(model, tmp_path, each).restored_tokens for each in (PROMPT, OTHER[:300])] == [899, 299]
@@ -76,7 +76,7 @@ def test_prefixes_in_memory_give_way_to_one_from_disk(model, tmp_path):
 def test_a_stream_gets_a_token_in_each_step_of_a_restoration_which_may_be_cancelled(model, tmp_path):
     after_restart(model, tmp_path, PROMPT)
     with started(model, tmp_path) as disk:
-        engine = Engine(model, Limits(parallel=2), disk=disk)
+        engine = Engine(model, SchedulerConfig(parallel=2), disk=disk)
         for request in (stream := asking(model, OTHER[:9], 9), restoring := asking(model, PROMPT)):
             engine.submit([request])
             for _ in range(3):

@@ -22,7 +22,7 @@ from vyrec.driver.options import Options
 from vyrec.driver.sources.opening import open_source
 from vyrec.driver.sources.own_drafter import with_asked_drafter
 from vyrec.engine.alone import run_alone
-from vyrec.engine.engine import Engine, Limits
+from vyrec.engine.engine import Engine, SchedulerConfig
 from vyrec.runtime.budget import pages_for
 from vyrec.runtime.step import step_of
 
@@ -76,7 +76,7 @@ def test_drafts_do_not_depend_on_what_was_accepted_or_on_chunks(model, length):
     def new_requests():
         return [request(model, PROMPT[-1:], 12, seed=0), request(model, PROMPT[:length], 21, seed=1)]
 
-    watched(model, new_requests, arrivals=[2], prompt_piece=23)
+    watched(model, new_requests, arrivals=[2], prefill_chunk=23)
 
 
 def test_drafts_do_not_depend_on_the_batch_or_on_idle_rounds(model):
@@ -132,7 +132,8 @@ def test_a_prefix_hit_is_as_long_after_drafts(model, count, rounds):
             free.append([sequence.resumable(length) for length in range(len(sequence) + 1)])
             assert free[-1][-1] == len(sequence)
     with drafting(model, Rigged(texts, rounds)):
-        (engine := Engine(model, Limits(kept_tokens=999))).submit([request(model, PROMPT[:30], count, seed=1)])
+        engine = Engine(model, SchedulerConfig(prefix_cache_tokens=999))
+        engine.submit([request(model, PROMPT[:30], count, seed=1)])
         while engine.admit():
             engine.step()
     *_, (kept, _) = engine.prefix_cache

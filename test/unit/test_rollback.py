@@ -12,7 +12,7 @@ from support.speculation import Rigged, drafting, request
 from support.tiny_runs import write_tiny
 
 import vyrec
-from vyrec.engine.engine import Engine, Limits
+from vyrec.engine.engine import Engine, SchedulerConfig
 from vyrec.runtime import budget, machine
 from vyrec.runtime.sliding_caches import SLACK
 from vyrec.runtime.step import step_of
@@ -147,7 +147,7 @@ def test_cached_prefixes_make_way_for_drafts(source, model, monkeypatch):
     write_tiny(folder := source.with_name("with-tokenizer"))
     shutil.copytree(source, folder, dirs_exist_ok=True)
     with load_within(folder, model, 512, monkeypatch) as small, drafting(small, Rigged([], [(4, 0)])):
-        engine = Engine(small, Limits(kept_tokens=4096))
+        engine = Engine(small, SchedulerConfig(prefix_cache_tokens=4096))
         with pytest.raises(vyrec.ContextError):
             for token in range(96):
                 (cached := small.sequence()).feed([token])

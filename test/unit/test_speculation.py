@@ -71,7 +71,7 @@ def test_every_accepted_length_across_an_edge(family, edge):
         def answer(length):
             own = request(family, PROMPT[:length], 12, seed=length)
             own.lent = prefix.fork()
-            return served(family, [own], kept_tokens=0), own
+            return served(family, [own], prefix_cache_tokens=0), own
 
         for length in range(edge - 5, edge, 2):
             with drafting(family):
@@ -88,7 +88,7 @@ def test_drawn_batches_with_drawn_drafts(family, seed):
     chance = random.Random(seed)
     lengths = chance.sample([1, 5, 59, 62, 100, 124, 127, 300, 505], chance.randint(2, 5))
     rounds = chance.sample(every_round(9), 30) + [(40, 37), (64, 2)]
-    options = {"arrivals": [chance.randint(0, 4), 2], "prompt_piece": 48, "parallel": chance.randint(2, 4)}
+    options = {"arrivals": [chance.randint(0, 4), 2], "prefill_chunk": 48, "parallel": chance.randint(2, 4)}
     new = partial(drawn_batch, family, seed, lengths, 60)
     drafted, accepted = totals(check_same(family, new, rigged(rounds), **options))
     assert drafted > accepted > 0
@@ -319,7 +319,7 @@ def test_a_drafter_reads_the_outputs_of_each_verified_position_once(tapped):
         drafters.append(Reader(texts, every_round(4)))
         return drafters
 
-    requests = check_same(tapped, new, new_drafters, arrivals=[3, 3], prompt_piece=48)
+    requests = check_same(tapped, new, new_drafters, arrivals=[3, 3], prefill_chunk=48)
     assert requests[2].cached_tokens == 399
     for each in requests:
         (parts,) = (parts for context, parts in drafters[0].read.items() if context.tokens is each.tokens)

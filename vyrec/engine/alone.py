@@ -4,14 +4,14 @@ from collections import deque
 from collections.abc import Callable, Generator
 from dataclasses import replace
 
-from vyrec.engine.engine import Engine, Limits
+from vyrec.engine.engine import Engine, SchedulerConfig
 from vyrec.engine.model import EngineModel
 from vyrec.engine.requests import EngineRequest, Update
 from vyrec.errors import InputError
 from vyrec.runtime.device import Progress
 from vyrec.runtime.sequence import Sequence, shared_length
 
-ALONE = Limits(idle_piece=8192)
+ALONE = SchedulerConfig(idle_prefill_chunk=8192)
 """No request can come meanwhile, so only the size of a drafter's outputs bounds a feed."""
 
 
@@ -20,7 +20,7 @@ def run_alone(
 ) -> Generator[Update, None, None]:
     """The model takes a step only when the updates of the last have been read.
 
-    If the answer can outgrow the context, `shorten` must then make the request's `history` shorter.
+    If the answer can outgrow the context, `shorten` must then make the request's `full_prompt` shorter.
     """
     completion = request.completion
     if completion.is_complete and request.scores_prompt:
@@ -40,7 +40,7 @@ def until_context_is_full(
     """A lent sequence never shows more than it would without drafts: it gains a token as each update is read."""
     completion, lent, outcomes = request.completion, request.lent, deque[Update | Exception]()
     if lent is not None:
-        tokens = (request.history or completion.prompt) + completion.tokens
+        tokens = (request.full_prompt or completion.prompt) + completion.tokens
         cut_to_prefix(model, lent, tokens[:1] if request.scores_prompt else tokens, progress)
     engine, request.deliver = Engine(model, ALONE, progress=progress), outcomes.append
     engine.submit([request])

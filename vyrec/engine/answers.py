@@ -22,7 +22,7 @@ class Answer:
         self._pieces: list[str] = []
         self._called = AnswerMessage(syntax.call_id)
         self._calls = self._called.calls
-        self.prompt_tokens = request.history or completion.prompt
+        self.prompt_tokens = request.full_prompt or completion.prompt
         self.tokens: list[int] = []
         """Without the end-of-text token."""
         self.logprobs: list[Score] = []

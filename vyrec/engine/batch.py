@@ -8,7 +8,7 @@ from numbers import Integral
 from typing import Any
 
 from vyrec.engine.answers import Answer
-from vyrec.engine.engine import Engine, Limits
+from vyrec.engine.engine import Engine, SchedulerConfig
 from vyrec.engine.keywords import RequestMaker, check_callback
 from vyrec.engine.model import EngineModel
 from vyrec.engine.requests import Update
@@ -60,7 +60,7 @@ def run_together(
 ) -> Generator[tuple[int, Answer | Exception], None, None]:
     """Gives each answer as it ends. A request is made only when its turn nears, since a constraint's state is large."""
     # The last sequence is kept, so that a prefix which the prompts share outlives those that end in one step.
-    engine = Engine(model, Limits(parallel, kept_tokens=1))
+    engine = Engine(model, SchedulerConfig(parallel, prefix_cache_tokens=1))
     unstarted, ended = deque(prompts.items()), deque[tuple[int, Answer | Exception]]()
 
     def receive(index: int, answer: Answer, outcome: Update | Exception) -> None:
@@ -84,7 +84,7 @@ def run_together(
                 yield ended.popleft()
     finally:
         engine.abandon()
-        while engine.prefix_cache.forget_oldest():
+        while engine.prefix_cache.evict_oldest():
             pass
 
 

@@ -6,54 +6,35 @@ from typing import Any
 
 from vyrec.engine.alone import run_alone
 from vyrec.engine.generation import Generation
-from vyrec.engine.keywords import checked_sampling, checked_stops
+from vyrec.engine.keywords import RequestMaker
 from vyrec.engine.model import EngineModel
-from vyrec.engine.requests import EngineRequest
 from vyrec.errors import ContextError
 from vyrec.runtime.device import Progress
+from vyrec.text.chats.chat import Message
 from vyrec.text.completion import Completion
-from vyrec.text.language_model import tokenizer_of
-from vyrec.text.prompts import checked_prompt
-from vyrec.text.sampling import Sampler
-
-Message = dict[str, Any]
+from vyrec.text.prompts import Prompt
 
 
 class Conversation:
     """An answer gets as much room as it would with no earlier turn."""
 
-    def __init__(
-        self,
-        model: EngineModel,
-        system: str | None = None,
-        *,
-        max_tokens: int | None = None,
-        stop: tuple[str, ...] = (),
-        thinking: bool | None = None,
-        reasoning_effort: str | int | None = None,
-        **sampling: Any,
-    ) -> None:
-        self._model, self.system, self._forgotten = model, system, 0
-        self._max_tokens, self._stops = max_tokens, checked_stops(stop)
-        self._sampling = checked_sampling(tokenizer_of(model), sampling)
-        mode = {"thinking": thinking, "reasoning_effort": reasoning_effort}
-        self._mode = {name: value for name, value in mode.items() if value is not None}
+    def __init__(self, model: EngineModel, system: str | None = None, **keywords: Any) -> None:
+        """The `keywords` are those of `generate`."""
+        self._model, self._maker, self.system, self._forgotten = model, RequestMaker(model, keywords), system, 0
         self._sequence = model.sequence()  # It keeps the earlier turns, so only new ones are read.
         self._turns: list[tuple[str, Message]] = []
         # Room for a far limit would cost turns that most answers do not need.
+        max_tokens = keywords.get("max_tokens")
         is_near = max_tokens is not None and max_tokens <= model.context // 2
-        self._reserve = max_tokens or 0 if is_near else model.context // 8 + 1
+        self._reserve = keywords["max_tokens"] if is_near else model.context // 8 + 1
 
     def ask(self, question: str, progress: Progress | None = None) -> Generation:
         """Give `remember` the answer once it is read. A question that is refused changes nothing."""
         alone = self._prompt(question, len(self._turns))
-        prompt = self._make_room(question, self._reserve)
-        sampler, tokenizer = Sampler(self._sampling, prompt), tokenizer_of(self._model)
-        answer = Completion.to(self._model, alone, sampler, self._max_tokens, self._stops, continues=False)
-        answer.reader = tokenizer.syntax.reasoning_reader(alone, keeps_tags=True)
-        request = EngineRequest(answer, history=prompt, lent=self._sequence)
-        updates = run_alone(self._model, request, progress, partial(self._shorten, question, answer, prompt))
-        return Generation(updates, request)
+        request = self._maker.request(alone, full_prompt := self._make_room(question, self._reserve))
+        request.lent = self._sequence
+        shorten = partial(self._shorten, question, request.completion, full_prompt)
+        return Generation(run_alone(self._model, request, progress, shorten), request)
 
     def remember(self, question: str, answer: Message) -> None:
         self._turns.append((question, answer))
@@ -68,7 +49,7 @@ class Conversation:
 
     def set_system(self, system: str | None) -> None:
         """The turns stay. One that the chat format refuses, or that leaves no room, changes nothing."""
-        checked_prompt(self._model, messages_of(system, [], "Hello"), self._mode)
+        self._maker.prompt(messages_of(system, [], "Hello"))
         self.system = system
 
     def _shorten(self, question: str, answer: Completion, prompt: list[int]) -> None:
@@ -80,7 +61,7 @@ class Conversation:
 
         def fits(forgotten: int) -> bool:
             try:
-                return len(self._prompt(question, forgotten)) + room <= self._model.context
+                return len(self._prompt(question, forgotten).tokens) + room <= self._model.context
             except ContextError:
                 return False
 
@@ -88,10 +69,10 @@ class Conversation:
             count = bisect_left(range(len(self._turns)), True, lo=1, key=fits)
             del self._turns[:count]
             self._forgotten += count
-        return self._prompt(question, 0)
+        return self._prompt(question, 0).tokens
 
-    def _prompt(self, question: str, forgotten: int) -> list[int]:
-        return checked_prompt(self._model, messages_of(self.system, self._turns[forgotten:], question), self._mode)[0]
+    def _prompt(self, question: str, forgotten: int) -> Prompt:
+        return self._maker.prompt(messages_of(self.system, self._turns[forgotten:], question))
 
 
 def messages_of(system: str | None, turns: list[tuple[str, Message]], question: str) -> list[Message]:

@@ -27,14 +27,14 @@ class CacheFull(ContextError):
 
 
 @dataclass(frozen=True)
-class Limits:
+class SchedulerConfig:
     parallel: int = 1
     """The most requests in a batch."""
-    prompt_piece: int = 128
+    prefill_chunk: int = 128
     """The prompt tokens in a step while completions are running."""
-    kept_tokens: int = 0
+    prefix_cache_tokens: int = 0
     """The tokens of ended requests in the prefix cache."""
-    idle_piece: int = 512
+    idle_prefill_chunk: int = 512
     """The prompt tokens in a feed while no completion is waiting for it, unless the model's steps are larger."""
 
 
@@ -47,24 +47,24 @@ class Engine:
     def __init__(
         self,
         model: EngineModel,
-        limits: Limits,
+        config: SchedulerConfig,
         observer: Observer | None = None,
         progress: Progress | None = None,
         disk: DiskCache | None = None,
     ) -> None:
         """`progress` counts the tokens of the steps that only prefill."""
-        self._model, self._limits, self._observer, self._progress = model, limits, observer or Observer(), progress
-        self.prefix_cache = PrefixCache(limits.kept_tokens)
-        self._disk, self._keeps = disk, bool(disk or limits.kept_tokens)
-        self._disk_reads = DiskReads(disk, model.speculator, self._free_some) if disk else None
+        self._model, self._config, self._observer, self._progress = model, config, observer or Observer(), progress
+        self.prefix_cache = PrefixCache(config.prefix_cache_tokens)
+        self._disk, self._caches_prefixes = disk, bool(disk or config.prefix_cache_tokens)
+        self._disk_reads = DiskReads(disk, model.speculator, self._evict_some) if disk else None
         self.changed = Condition()
         """It guards the queue, and tells of new requests."""
         self.waiting = deque[EngineRequest]()
         self.running: list[EngineRequest] = []
         """The oldest first."""
         self._depth = depth = model.depth
-        self._full_chunk = depth * max(limits.idle_piece * depth, model.step_tokens)
-        self._started = deque[Feed]()
+        self._full_chunk = depth * max(config.idle_prefill_chunk * depth, model.step_tokens)
+        self._in_flight = deque[Feed]()
         """With several ranks, a feed is at work on each."""
         self._is_cache_full = False
 
@@ -84,11 +84,11 @@ class Engine:
     def admit(self) -> bool:
         """Give the slots of cancelled requests, and all free ones, to those that wait. Whether any is running."""
         with self.changed:
-            for request in [request for request in self._resting() if request.is_cancelled]:
+            for request in [request for request in self._schedulable() if request.is_cancelled]:
                 if self._model.speculator and request.speculation:
                     self._model.speculator.catch_up([request.speculation])
                 self._end(request, "cancelled")
-            while self.waiting and len(self.running) < self._limits.parallel and not self._is_cache_full:
+            while self.waiting and len(self.running) < self._config.parallel and not self._is_cache_full:
                 self._start_request(self.waiting.popleft())
             return bool(self.running)
 
@@ -96,27 +96,27 @@ class Engine:
         """An `Error` ends the requests that are to blame for it. After any other exception, abandon or fail all."""
         try:
             for chunks in self._next_chunks():
-                (feed := Feed(self._model, chunks)).add_drafts(self._free_some)
+                (feed := Feed(self._model, chunks)).add_drafts(self._evict_some)
                 self._start(feed)
-                while len(self._started) >= self._depth:
-                    self._finish(self._started.popleft())
-            if self._started and not self._resting():
-                self._finish(self._started.popleft())
+                while len(self._in_flight) >= self._depth:
+                    self._finish(self._in_flight.popleft())
+            if self._in_flight and not self._schedulable():
+                self._finish(self._in_flight.popleft())
         except ContextError as error:
             busy = self.running.copy()
-            while self._started:
-                self._finish(self._started.popleft())
+            while self._in_flight:
+                self._finish(self._in_flight.popleft())
             if self.running == busy:  # One that has ended may have left room.
                 self._make_room(error)
 
     def fail_running(self, error: Exception) -> None:
-        self._started.clear()
+        self._in_flight.clear()
         for request in self.running.copy():
             self._fail(request, error)
 
     def abandon(self) -> None:
         """Let go of the running requests, and tell nobody. The garbage collector may call this."""
-        self._started.clear()
+        self._in_flight.clear()
         while self.running:
             self.running.pop().release()
 
@@ -129,19 +129,20 @@ class Engine:
             self._observer.ended("error")
             request.deliver(error)
 
-    def _resting(self) -> list[EngineRequest]:
-        if not self._started:
+    def _schedulable(self) -> list[EngineRequest]:
+        """The running requests that are in no feed in flight."""
+        if not self._in_flight:
             return self.running
-        return [request for request in self.running if not any(request in feed.chunks for feed in self._started)]
+        return [request for request in self.running if not any(request in feed.chunks for feed in self._in_flight)]
 
     def _next_chunks(self) -> Iterable[Chunks]:
         """Those of each feed. Requests that score their prompts have their own, since it gives all logits."""
         chunks: Chunks = {}
-        prefilling, share = [], len(self.running) / self._depth
-        for request in self._resting():
-            if request.lacking:
+        prefilling, per_feed = [], len(self.running) / self._depth
+        for request in self._schedulable():
+            if request.tokens_to_prefill:
                 prefilling.append(request)
-            elif len(chunks) < share:
+            elif len(chunks) < per_feed:
                 chunks[request] = request.tokens[-1:]
         if not prefilling or not all(map(self._has_read_disk, prefilling)):
             return [chunks] if chunks else []
@@ -151,8 +152,8 @@ class Engine:
         return groups.values()
 
     def _prefill_budget(self) -> int:
-        if any(request.wants_all_logits or not request.lacking for request in self.running):
-            return self._limits.prompt_piece
+        if any(request.wants_all_logits or not request.tokens_to_prefill for request in self.running):
+            return self._config.prefill_chunk
         return self._full_chunk
 
     def _prefill_chunks(self, prefilling: list[EngineRequest]) -> Chunks:
@@ -160,11 +161,11 @@ class Engine:
         for request in prefilling:
             self._reuse(request)
         oldest, budget = prefilling[0], self._prefill_budget()
-        counts = {oldest: min(oldest.to_next_stop, (budget + 1) // 2)}
-        for request in sorted(prefilling, key=lambda request: request.lacking):
+        counts = {oldest: min(oldest.tokens_to_checkpoint, (budget + 1) // 2)}
+        for request in sorted(prefilling, key=lambda request: request.tokens_to_prefill):
             left = budget - sum(counts.values())
             if left and (request is oldest or not any(repeats(request, other) for other in counts)):
-                counts[request] = min(request.to_next_stop, counts.get(request, 0) + left)
+                counts[request] = min(request.tokens_to_checkpoint, counts.get(request, 0) + left)
         return {request: request.next_tokens(count) for request, count in counts.items()}
 
     def _has_read_disk(self, request: EngineRequest) -> bool:
@@ -184,7 +185,7 @@ class Engine:
         if prefix and length > len(request.sequence) and request.lent is None:
             request.adopt(prefix.sequence.fork(length), self._model.speculator)
         branch = max(last_branch(prefixes, request.reusable), request.known_on_disk)
-        if self._keeps and branch >= len(request.sequence) + WORTH_A_CHECKPOINT:
+        if self._caches_prefixes and branch >= len(request.sequence) + WORTH_A_CHECKPOINT:
             request.branch = branch
 
     def _start(self, feed: Feed) -> None:
@@ -193,7 +194,7 @@ class Engine:
         except Error as error:
             self._recover(feed, error)
         else:
-            self._started.append(feed)
+            self._in_flight.append(feed)
 
     def _finish(self, feed: Feed) -> None:
         new = [request for request in feed.prefilling if not request.is_prefilled]
@@ -236,7 +237,7 @@ class Engine:
     def _report(self, request: EngineRequest, updates: list[Update], drafted: int, is_new: bool) -> None:
         is_first = is_new and bool(updates)
         # The next turn may part from this one where the completion begins, and a window will have moved on by then.
-        if self._keeps and (is_first or len(request.sequence) == request.branch):
+        if self._caches_prefixes and (is_first or len(request.sequence) == request.branch):
             self._keep(request.sequence.fork())
         if not updates:
             return
@@ -253,13 +254,13 @@ class Engine:
             self._disk.save(sequence)
         self.prefix_cache.keep(sequence)
 
-    def _free_some(self) -> bool:
+    def _evict_some(self) -> bool:
         """Of the KV cache that no request holds. False if there is none."""
-        return self.prefix_cache.forget_oldest() or bool(self._disk and self._disk.give_up_oldest())
+        return self.prefix_cache.evict_oldest() or bool(self._disk and self._disk.give_up_oldest())
 
     def _make_room(self, error: ContextError) -> None:
         """The youngest request is preempted, and prefills its prompt and completion again later."""
-        if self._free_some():
+        if self._evict_some():
             return
         if len(self.running) == 1:
             self._fail(self.running[0], CacheFull(str(error)))

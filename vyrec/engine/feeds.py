@@ -18,7 +18,7 @@ class Feed:
     def __init__(self, model: EngineModel, chunks: Chunks) -> None:
         self._model, self._speculator, self.chunks = model, model.speculator, chunks
         self._clock = model.speculator.policy.clock if model.speculator else float
-        self.prefilling = [request for request in chunks if request.lacking]
+        self.prefilling = [request for request in chunks if request.tokens_to_prefill]
         self.drafts: Chunks = {}
         self.updates: dict[EngineRequest, list[Update]] = {}
         self.failures: dict[EngineRequest, Exception] = {}
@@ -48,7 +48,7 @@ class Feed:
             if request.wants_all_logits:
                 all_logits = True
             else:
-                remaining[request.sequence] = request.to_next_stop - len(self.chunks[request])
+                remaining[request.sequence] = request.tokens_to_checkpoint - len(self.chunks[request])
         self._seconds = -self._clock()
         self._result = self._model.submit(
             tokens,

@@ -16,7 +16,6 @@ from vyrec.text.completion import Completion
 from vyrec.text.language_model import LanguageModel, tokenizer_of
 from vyrec.text.prompts import Prompt, TokenIds, checked_prompt, checked_tokens, predicted_tokens, token_limit
 from vyrec.text.sampling import Sampler, Sampling, check_count, check_option
-from vyrec.text.tokenizer import Tokenizer
 from vyrec.text.tools import Tools, checked_tools
 
 CHAT_KEYWORDS = ("thinking", "reasoning_effort", "preserve_thinking", "continue_final_message", "variables")
@@ -55,7 +54,8 @@ class RequestMaker:
         for name in ("strict", "parallel_tool_calls", "prompt_logprobs"):
             if not isinstance(switch := getattr(given, name), bool):
                 raise ConfigError(f"{name} is {switch!r:.60}, but must be True or False.")
-        self._stops, self._sampling = checked_stops(given.stop), checked_sampling(self._tokenizer, sampling)
+        self._stops = checked_stops(given.stop)
+        self._sampling = self._tokenizer.sampling_defaults.sampling(sampling, Sampling())
         self._ends = checked_tokens(model, given.stop_token_ids, "stop_token_ids")
         self._bias = checked_bias(model, given.logit_bias or {})
         self._alternatives = alternatives_for(given.logprobs, given.prompt_logprobs)
@@ -77,9 +77,10 @@ class RequestMaker:
         prompt = checked_prompt(self._model, given, self._chat, self._given.suffix, self._schema)
         return prompt._replace(ends=prompt.ends.union(self._ends))
 
-    def request(self, prompt: Prompt) -> EngineRequest:
+    def request(self, prompt: Prompt, full_prompt: list[int] | None = None) -> EngineRequest:
+        """The model reads a `full_prompt`, which has earlier turns too, but the answer has the room after `prompt`."""
         tokens, given = prompt.tokens, self._given
-        sampler = Sampler(self._sampling, tokens, self._bias)
+        sampler = Sampler(self._sampling, full_prompt or tokens, self._bias)
         completion = Completion.to(
             self._model, tokens, sampler, given.max_tokens, self._stops, continues=prompt.continues, ends=prompt.ends
         )
@@ -87,7 +88,9 @@ class RequestMaker:
             completion.follow(self._form, keeps_tags=True)
         elif prompt.is_chat:
             completion.reader = self._tokenizer.syntax.reasoning_reader(tokens, keeps_tags=True)
-        return EngineRequest(completion, self._alternatives, given.prompt_logprobs, prediction=self._prediction)
+        return EngineRequest(
+            completion, self._alternatives, given.prompt_logprobs, prediction=self._prediction, full_prompt=full_prompt
+        )
 
 
 def split_keywords(keywords: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -98,10 +101,6 @@ def split_keywords(keywords: Mapping[str, Any]) -> list[dict[str, Any]]:
         cure = did_you_mean(SERVER_NAMES.get(unknown[0], unknown[0]), known) or f" Use any of {', '.join(known)}."
         raise ConfigError(f"There is no option {unknown[0]}.{cure}")
     return [{name: keywords[name] for name in group if keywords.get(name) is not None} for group in groups]
-
-
-def checked_sampling(tokenizer: Tokenizer, options: Mapping[str, Any]) -> Sampling:
-    return tokenizer.sampling_defaults.sampling(options, Sampling())
 
 
 def check_callback(name: str, given: Any, arguments: str) -> None:

@@ -35,7 +35,7 @@ def last_branch(prefixes: Iterable[Prefix], wanted: np.ndarray) -> int:
 
 
 class PrefixCache:
-    """Holds about `most_tokens`, and forgets the oldest first. The newest stays, however long it is."""
+    """Holds about `most_tokens`, and evicts the oldest first. The newest stays, however long it is."""
 
     def __init__(self, most_tokens: int) -> None:
         self._most_tokens = most_tokens
@@ -54,7 +54,7 @@ class PrefixCache:
             return
         for index in reversed(range(len(self._prefixes))):
             if new.covers(self._prefixes[index]):
-                self._forget(index)
+                self._evict(index)
         for index, old in enumerate(self._prefixes):
             if old.covers(new):
                 self._prefixes.append(self._prefixes.pop(index))
@@ -63,15 +63,15 @@ class PrefixCache:
         self._prefixes.append(new)
         self.tokens += len(new.tokens)
         while len(self._prefixes) > MOST_PREFIXES or (self.tokens > self._most_tokens and len(self._prefixes) > 1):
-            self._forget(0)
+            self._evict(0)
 
-    def forget_oldest(self) -> bool:
+    def evict_oldest(self) -> bool:
         """False if there was none."""
         if was_any := bool(self._prefixes):
-            self._forget(0)
+            self._evict(0)
         return was_any
 
-    def _forget(self, index: int) -> None:
+    def _evict(self, index: int) -> None:
         sequence, tokens = self._prefixes.pop(index)
         self.tokens -= len(tokens)
         sequence.close()

@@ -55,7 +55,7 @@ class EngineRequest:
     """Called during a step. An exception, or an update with a reason, is the last."""
     prediction: list[int] = field(default_factory=list)
     """What the completion is expected to resemble."""
-    history: list[int] | None = None
+    full_prompt: list[int] | None = None
     """What the model reads before the completion, if that is not its prompt."""
     lent: Sequence | None = None
     """A sequence to work on, which holds a prefix of what the model reads. It stays the lender's."""
@@ -87,7 +87,7 @@ class EngineRequest:
 
     def start(self, sequence: Sequence, speculator: Speculator | None) -> None:
         """A request that had to give up its KV cache starts again, with its completion so far."""
-        self.tokens = (self.history or self.completion.prompt) + self.completion.tokens
+        self.tokens = (self.full_prompt or self.completion.prompt) + self.completion.tokens
         self.wanted, self.searches = np.array(self.tokens, np.uint32), 0
         self._work_on(sequence, speculator)
 
@@ -112,14 +112,14 @@ class EngineRequest:
             self.sequence.close()
 
     @property
-    def lacking(self) -> int:
+    def tokens_to_prefill(self) -> int:
         """How many tokens of its prompt are still to be fed."""
         return max(len(self.wanted) - len(self.sequence), 0)
 
     @property
-    def to_next_stop(self) -> int:
+    def tokens_to_checkpoint(self) -> int:
         """How many of those come before its branch, or else all."""
-        return max(self.branch - len(self.sequence), 0) or self.lacking
+        return max(self.branch - len(self.sequence), 0) or self.tokens_to_prefill
 
     @property
     def room_for_drafts(self) -> int:
@@ -160,7 +160,7 @@ class EngineRequest:
             self._score_prompt([whole_row(row) for row in rows])
             rows = rows[-1:]
         accepted = 0
-        for row in () if self.lacking else rows:
+        for row in () if self.tokens_to_prefill else rows:
             yield (update := self.choose(row))
             if update.finish_reason or draft[accepted : accepted + 1] != [update.token]:
                 break

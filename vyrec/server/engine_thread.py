@@ -6,7 +6,7 @@ from typing import Self
 
 from vyrec.driver.loading.disk_cache import open_disk_cache
 from vyrec.driver.loading.model import Model
-from vyrec.engine.engine import Engine, Limits
+from vyrec.engine.engine import Engine, SchedulerConfig
 from vyrec.engine.requests import EngineRequest
 from vyrec.errors import Error
 from vyrec.server.log import log
@@ -24,9 +24,9 @@ class EngineThread:
     def __init__(self, model: Model, settings: Settings) -> None:
         self._model, self._places = model, settings.parallel + settings.queue
         self.metrics = Metrics()
-        limits = Limits(settings.parallel, settings.prompt_piece, settings.kept_tokens)
+        config = SchedulerConfig(settings.parallel, settings.prompt_piece, settings.kept_tokens)
         self._disk = open_disk_cache(model, settings.cache_dir, settings.cache_size) if settings.cache_dir else None
-        self._engine = engine = Engine(model, limits, self.metrics, disk=self._disk)
+        self._engine = engine = Engine(model, config, self.metrics, disk=self._disk)
         self._is_closing = False
         self._death: Error | None = None
         self.metrics.running.set_function(lambda: len(engine.running))
