@@ -65,7 +65,7 @@ def test_tools_and_calls_are_left_to_a_template_that_knows_them(tmp_path, body):
         ("{% set _ = m.update(content='') %}", "'update' of a dict is unsafe"),
         ("{{ 'x' if m.pop }}", "'pop' of a dict is unsafe"),
         ("{% set a = [] %}{% set b = [a, a] %}{% set _ = a.append(1) %}", "a list that another list or dict holds"),
-        ("{% set a = [1] %}{% for _ in range(30) %}{% do a.extend(a) %}{% endfor %}", "a value longer than"),
+        ("{% set a = ['a' * 999] %}{% for _ in range(30) %}{% do a.extend(a) %}{% endfor %}", "a value longer than"),
         ("{{ m.tool_calls[0].function.arguments | from_json }}", "from_json"),
     ],
 )

@@ -1,6 +1,7 @@
 """The bodies of OpenAI's chat and text completions. The other APIs are translated into the first."""
 
 import json
+from abc import abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
@@ -102,6 +103,11 @@ class Body(AnswerOptions):
     json_schema: Schema | None = None
     guided_json: Schema | None = None
     structured_outputs: StructuredOutputs = StructuredOutputs()
+
+    @property
+    @abstractmethod
+    def alternatives(self) -> int | None:
+        """How many of the likeliest tokens each log-probability lists. None asks for no log-probabilities."""
 
     @property
     def asked_schema(self) -> AskedSchema:

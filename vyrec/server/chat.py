@@ -7,7 +7,7 @@ from vyrec.server.bodies import ChatBody
 from vyrec.server.engine_requests import engine_requests
 from vyrec.server.failures import Refusal, blaming
 from vyrec.server.fields import MOST_LOGGED
-from vyrec.server.forms import ChatForm
+from vyrec.server.forms import RequestForm, chat_form
 from vyrec.server.log import log_once
 from vyrec.text.chats.chat import Chat
 from vyrec.text.language_model import LanguageModel, tokenizer_of
@@ -18,19 +18,19 @@ from vyrec.text.tokenizer import Tokenizer
 def chat_requests(model: LanguageModel, body: ChatBody) -> list[EngineRequest]:
     check_together(body)
     tokenizer = tokenizer_of(model)
-    form = ChatForm(tokenizer, body)
+    form = chat_form(tokenizer, body)
     with blaming("messages", tokenizer.folder):
         chat = chat_of(tokenizer, body, form)
         prompt = Prompt(chat_prompt(model, chat), chat.continues, is_chat=True)
     with blaming("prediction"):
         prediction = predicted_tokens(model, body.prediction.text) if body.prediction else []
-    requests = list(engine_requests(model, body, prompt, form, body.alternatives))
+    requests = list(engine_requests(model, body, prompt, form))
     for request in requests:
         request.prediction = prediction
     return requests
 
 
-def chat_of(tokenizer: Tokenizer, body: ChatBody, form: ChatForm) -> Chat:
+def chat_of(tokenizer: Tokenizer, body: ChatBody, form: RequestForm) -> Chat:
     # It is OpenAI's newer name for the role. Most templates would drop the message, or write a role never trained on.
     messages = [each | {"role": "system"} if each.get("role") == "developer" else each for each in body.messages]
     variables = body.template_variables

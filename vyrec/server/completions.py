@@ -10,7 +10,7 @@ from vyrec.server.choices import Choice
 from vyrec.server.engine_requests import engine_requests
 from vyrec.server.failures import Refusal, blaming
 from vyrec.server.fields import Json
-from vyrec.server.forms import TextForm
+from vyrec.server.forms import text_form
 from vyrec.text.language_model import LanguageModel, tokenizer_of
 from vyrec.text.logprobs import Score
 from vyrec.text.prompts import Prompt, checked_prompt
@@ -26,7 +26,7 @@ def completion_choices(model: LanguageModel, body: CompletionBody) -> list[Choic
     if body.suffix and body.echo:
         raise Refusal("echo cannot go with suffix. Leave one of them out.", "echo", "invalid_value")
     tokenizer, choices = tokenizer_of(model), list[Choice]()
-    form = TextForm(tokenizer, body)
+    form = text_form(tokenizer, body)
     if body.suffix:
         with blaming("suffix", tokenizer.folder):
             _ = tokenizer.infill  # It raises for a model that has no such tokens.
@@ -34,7 +34,7 @@ def completion_choices(model: LanguageModel, body: CompletionBody) -> list[Choic
         with blaming("prompt"):
             prompt = prompt_of(model, body, given)
         text = given if isinstance(given, str) else tokenizer.decode(prompt.tokens)
-        for request in engine_requests(model, body, prompt, form, body.alternatives):
+        for request in engine_requests(model, body, prompt, form):
             request.scores_prompt = body.echo and body.alternatives is not None
             choices.append(TextChoice(request, text, body.echo))
     return choices

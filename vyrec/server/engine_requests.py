@@ -7,7 +7,7 @@ from dataclasses import fields
 from vyrec.engine.requests import EngineRequest
 from vyrec.server.bodies import Body
 from vyrec.server.failures import Refusal
-from vyrec.server.forms import TextForm
+from vyrec.server.forms import RequestForm
 from vyrec.server.settings import OPENAI_SAMPLING
 from vyrec.text.completion import Completion
 from vyrec.text.language_model import LanguageModel, tokenizer_of
@@ -16,7 +16,7 @@ from vyrec.text.sampling import Sampler, Sampling
 
 
 def engine_requests(
-    model: LanguageModel, body: Body, prompt: Prompt, form: TextForm, alternatives: int | None
+    model: LanguageModel, body: Body, prompt: Prompt, form: RequestForm | None
 ) -> Iterator[EngineRequest]:
     """The `n` choices for a prompt. Each has a seed of its own."""
     check_ids(model, body.stop_token_ids, "stop_token_ids")
@@ -29,8 +29,11 @@ def engine_requests(
         completion = Completion.to(
             model, prompt.tokens, sampler, body.max_tokens, body.stop, continues=prompt.continues, ends=ends
         )
-        form.constrain(completion)
-        yield EngineRequest(completion, alternatives, reuses_prefix=body.cache_prompt)
+        if form:
+            form.constrain(completion)
+        if completion.constraint and body.ignore_eos:
+            raise Refusal("ignore_eos cannot go with a form that the answer must take.", "ignore_eos", "invalid_value")
+        yield EngineRequest(completion, body.alternatives, reuses_prefix=body.cache_prompt)
 
 
 def bias_of(model: LanguageModel, body: Body, prompt: Prompt) -> dict[int, float]:

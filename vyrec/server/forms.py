@@ -1,5 +1,7 @@
 """The form that a request gives its answers. It is compiled once, and each choice gets a copy."""
 
+from dataclasses import dataclass
+
 from vyrec.server.bodies import Body, ChatBody
 from vyrec.server.failures import Refusal, blaming
 from vyrec.server.fields import Json
@@ -10,39 +12,40 @@ from vyrec.text.tokenizer import Tokenizer
 from vyrec.text.tools import checked_tools
 
 
-class TextForm:
-    def __init__(self, tokenizer: Tokenizer, body: Body) -> None:
-        schema = body.asked_schema
-        self._body, self._param = body, schema.param
-        self._form = AnswerForm(tokenizer.syntax, schema.definition, strict=schema.strict)
-        self._is_read, self._keeps_tags = schema.definition is not None, True
+@dataclass(frozen=True)
+class RequestForm:
+    answer: AnswerForm
+    param: str
+    """The field to blame if it cannot be enforced."""
+    keeps_tags: bool = False
+    tools: list[Json] | None = None
+    """Those of which the model is told."""
 
     def constrain(self, completion: Completion) -> None:
-        if not self._is_read:
-            return
-        with blaming(self._param):
-            completion.follow(self._form, keeps_tags=self._keeps_tags)
-        if completion.constraint and self._body.ignore_eos:
-            raise Refusal("ignore_eos cannot go with a form that the answer must take.", "ignore_eos", "invalid_value")
-        for note in self._form.skipped:
+        with blaming(self.param):
+            completion.follow(self.answer, keeps_tags=self.keeps_tags)
+        for note in self.answer.skipped:
             log_once(note)
 
 
-class ChatForm(TextForm):
-    def __init__(self, tokenizer: Tokenizer, body: ChatBody) -> None:
-        required, schema = body.tool_choice.required, body.asked_schema
-        self._body, self._param = body, "tools" if required or schema.definition is None else schema.param
-        self._is_read, self._keeps_tags = True, False
-        with blaming("tools", tokenizer.folder):
-            self.tools = offered_tools(body) or None
-            tools = (self.tools or []) if body.tools else None
-            self._form = AnswerForm(
-                tokenizer.syntax, schema.definition, tools, required, body.parallel_tool_calls, schema.strict
-            )
+def text_form(tokenizer: Tokenizer, body: Body) -> RequestForm | None:
+    """Without a schema, a text is passed on as it is."""
+    if (schema := body.asked_schema).definition is None:
+        return None
+    answer = AnswerForm(tokenizer.syntax, schema.definition, strict=schema.strict)
+    return RequestForm(answer, schema.param, keeps_tags=True)
+
+
+def chat_form(tokenizer: Tokenizer, body: ChatBody) -> RequestForm:
+    required, (schema, param, strict) = body.tool_choice.required, body.asked_schema
+    with blaming("tools", tokenizer.folder):
+        offered = offered_tools(body)
+        tools = offered if body.tools else None
+        answer = AnswerForm(tokenizer.syntax, schema, tools, required, body.parallel_tool_calls, strict)
+    return RequestForm(answer, "tools" if required or schema is None else param, tools=offered or None)
 
 
 def offered_tools(body: ChatBody) -> list[Json]:
-    """Those of which the model is told."""
     if body.tool_choice.type == "none":
         return []
     tools = {tool["function"]["name"]: tool for tool in checked_tools(body.tools)}

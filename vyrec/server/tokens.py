@@ -10,7 +10,7 @@ from vyrec.server.bodies import ChatBody
 from vyrec.server.chat import chat_of
 from vyrec.server.failures import TOO_LONG, Refusal, blaming
 from vyrec.server.fields import Fields, Json
-from vyrec.server.forms import ChatForm
+from vyrec.server.forms import chat_form
 from vyrec.text.language_model import LanguageModel, tokenizer_of
 from vyrec.text.prompts import checked_tokens
 from vyrec.text.tokenizer import Tokenizer
@@ -71,7 +71,7 @@ def detokenized(model: LanguageModel, body: DetokenizeBody) -> Json:
 def chat_tokens(model: LanguageModel, body: ChatBody) -> list[int]:
     """Its prompt, which need not fit the context."""
     tokenizer = tokenizer_of(model)
-    form = ChatForm(tokenizer, body)
+    form = chat_form(tokenizer, body)
     with blaming("messages", tokenizer.folder):
         try:
             return tokenizer.encode_checked(chat_of(tokenizer, body, form), most_tokens(model))

@@ -1,18 +1,12 @@
 """Builds a chat's messages and tools from the items or blocks of another API."""
 
-from collections.abc import Iterable
 from itertools import dropwhile, groupby, takewhile
 from typing import Any
 
 from vyrec.server.failures import Refusal
 from vyrec.server.fields import Json
 from vyrec.server.log import log_once
-
-BLANK_LINE = "\n\n"
-
-
-def joined(texts: Iterable[str]) -> str:
-    return BLANK_LINE.join(filter(None, texts))
+from vyrec.text.chats.chat import joined
 
 
 def in_turns(messages: list[Json]) -> list[Json]:

@@ -116,11 +116,8 @@ class AnswerForm:
 
         enforced: dict[str | None, ExactSchema] = {}
         for function in functions:
-            name, strict, apart = (
-                function["name"],
-                bool(function.get("strict")),
-                self._syntax.formats.known_calls().arguments_apart,
-            )
+            name, strict = function["name"], bool(function.get("strict"))
+            apart = self._syntax.formats.known_calls().arguments_apart
             enforced[name] = exact_schema(arguments_schema(function), place_of(name), strict, apart=apart)
         if self._schema is not None:
             enforced[None] = exact_schema(checked_schema(self._schema, place_of(None)), place_of(None), self._strict)

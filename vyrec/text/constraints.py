@@ -133,10 +133,8 @@ class ConstraintCompiler:
         try:
             matcher = self._matcher(grammar.source(start), place_of(None))
         except InputError:
-            for name, part in [
-                *functions.items(),
-                (None, schema or {}),
-            ]:  # Each alone, so that the error can name its place.
+            # Each alone, so that the error can name its place.
+            for name, part in [*functions.items(), (None, schema or {})]:
                 alone = Grammar({})
                 self._matcher(alone.source(alone.json(part)), place_of(name))
             raise

@@ -86,9 +86,8 @@ class Grammar:
         """Any text in which each key of `blocks` is followed by its value, and none of `tags` stands elsewhere."""
         spelt = [opening for opening in blocks if not self._any_marker.search(opening)]
         banned = [tag for tag in tags if not any(tag in opening for opening in spelt)]
-        lead = self._marked_texts(
-            [*tags, self._think_tags.begin], banned
-        )  # llguidance follows only one rule for a marker.
+        # llguidance follows only one rule for a marker.
+        lead = self._marked_texts([*tags, self._think_tags.begin], banned)
         opened = self.choice([f"{self.text_through(opening, banned)} {rest}" for opening, rest in blocks.items()])
         return f"({lead} {opened})* {lead} {self._text_without(banned)}"
 

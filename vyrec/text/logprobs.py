@@ -15,7 +15,7 @@ class Score(NamedTuple):
 
 
 def score(logits: np.ndarray, token: int, alternatives: int) -> Score:
-    peak = float(logits.max())
-    log_total = peak + float(np.log(np.exp(logits - peak).sum(dtype=np.float64)))
+    maximum = float(logits.max())
+    log_total = maximum + float(np.log(np.exp(logits - maximum).sum(dtype=np.float64)))
     best = largest(logits, min(alternatives, len(logits))).tolist() if alternatives else []
     return Score(token, float(logits[token]) - log_total, {other: float(logits[other]) - log_total for other in best})

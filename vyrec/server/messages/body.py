@@ -22,8 +22,8 @@ class Message(Item):
 
     def blocks(self, place: str) -> list[tuple[Block, str]]:
         """With their places. Results must follow their calls, so they come first."""
-        places = (f"{place}.content[{n}]" for n in range(len(self.content)))
-        blocks = [(item_of(BLOCKS[self.role], *pair), pair[1]) for pair in zip(self.content, places, strict=True)]
+        placed = ((given, f"{place}.content[{n}]") for n, given in enumerate(self.content))
+        blocks = [(item_of(BLOCKS[self.role], given, own_place), own_place) for given, own_place in placed]
         return sorted(blocks, key=lambda pair: not isinstance(pair[0], ToolResult))
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Literal
 
 from vyrec.server.fields import Item, Json, Parts, item_of
-from vyrec.server.turns import call_result, function_tool, joined, left_out, past_call, past_reasoning
+from vyrec.server.turns import call_result, function_tool, left_out, past_call, past_reasoning
+from vyrec.text.chats.chat import joined
 
 
 class Tool(Item):

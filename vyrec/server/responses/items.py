@@ -10,7 +10,8 @@ from pydantic import AliasChoices, Field
 from vyrec.server.bodies import MOST_TOOLS
 from vyrec.server.fields import Item, Json, Parts, item_of
 from vyrec.server.responses.tools import INPUT, Target
-from vyrec.server.turns import call_result, joined, left_out, past_call, past_reasoning
+from vyrec.server.turns import call_result, left_out, past_call, past_reasoning
+from vyrec.text.chats.chat import joined
 
 ENCODED = "vyrec:"
 """Begins an `encrypted_content` of this server's. It hides nothing: some clients send only that field back."""

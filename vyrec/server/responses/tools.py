@@ -9,7 +9,8 @@ from pydantic import Field
 from vyrec.server.bodies import MOST_TOOLS
 from vyrec.server.fields import Item, Json, item_of
 from vyrec.server.log import log_once
-from vyrec.server.turns import function_tool, joined
+from vyrec.server.turns import function_tool
+from vyrec.text.chats.chat import joined
 from vyrec.text.tools import arguments_of
 
 DEFAULT_NAMESPACE = "functions"
@@ -91,9 +92,8 @@ def functions_of(tools: list[Json], place: str) -> Iterator[tuple[Target, Json]]
         if has_own and is_optional(given):
             log_once(f"The tool {given['type']!r:.60} is left out, since this server cannot run it.")
         else:
-            yield from item_of(CALLABLE | {"namespace": Namespace}, given, f"{place}[{n}]").functions(
-                None, f"{place}[{n}]"
-            )
+            tool = item_of(CALLABLE | {"namespace": Namespace}, given, own_place := f"{place}[{n}]")
+            yield from tool.functions(None, own_place)
 
 
 def is_optional(tool: Json) -> bool:

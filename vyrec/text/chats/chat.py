@@ -1,7 +1,7 @@
 """A chat to be answered, checked and in one shape for every chat format."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Protocol
@@ -16,6 +16,7 @@ Message = dict[str, Any]
 
 ROLES = ("system", "developer", "user", "assistant", "tool")
 PREFIX_FLAGS = ("prefix", "partial")  # DeepSeek's and Moonshot's.
+BLANK_LINE = "\n\n"
 EXAMPLE = '{"role": "user", "content": "Hello"}'
 
 
@@ -83,6 +84,10 @@ def checked_chat(
     return Chat(checked, checked_tools(tools), thinking, effort, continues, schema, preserve_thinking, given)
 
 
+def joined(texts: Iterable[str]) -> str:
+    return BLANK_LINE.join(filter(None, texts))
+
+
 def plain_data(fields: Mapping[str, Any], place: str) -> dict[str, Any]:
     try:
         return dict(json.loads(json.dumps({key: value for key, value in fields.items() if value is not None})))
@@ -119,9 +124,7 @@ def with_thinking_apart(message: Message, place: str) -> Message:
             case _:
                 parts.append(part)
     reasoning = "".join(text_of(thought, place) for thought in thoughts)
-    return (
-        {"reasoning_content": reasoning} | message | {"content": parts} if reasoning else message | {"content": parts}
-    )
+    return ({"reasoning_content": reasoning} if reasoning else {}) | message | {"content": parts}
 
 
 def text_of(part: Any, place: str) -> str:

@@ -2,13 +2,13 @@
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from vyrec.errors import InputError
 from vyrec.text.calls.dsml import V4_CALLS, V32_CALLS, V41_CALLS, DsmlCalls
-from vyrec.text.chats.chat import Chat, Message
+from vyrec.text.chats.chat import BLANK_LINE, Chat, Message, joined
 from vyrec.text.chats.deepseek_passages import Passages, V41Passages
 from vyrec.text.quoting import Markers, Markup, Quoter
 from vyrec.text.replies import END_THINK, THINK
@@ -18,7 +18,6 @@ from vyrec.text.vocabulary import Vocabulary
 BOS, EOS = Markup("<｜begin▁of▁sentence｜>"), Markup("<｜end▁of▁sentence｜>")
 USER, ASSISTANT = Markup("<｜User｜>"), Markup("<｜Assistant｜>")
 SYSTEM = Markup("<｜System｜>")
-BLANK_LINE = "\n\n"
 
 
 @dataclass(frozen=True)
@@ -226,10 +225,6 @@ CHATS: dict[str, type[DeepSeekChat]] = {
     "deepseek41": V41Chat,
 }
 """By a config's `model_type`, or a GGUF file's architecture."""
-
-
-def joined(texts: Iterable[str]) -> str:
-    return BLANK_LINE.join(filter(None, texts))
 
 
 def turns_of(chat: Chat) -> list[Turn]:

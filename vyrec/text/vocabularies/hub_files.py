@@ -15,6 +15,8 @@ from vyrec.text.vocabularies.ranked_tokens import read_tiktoken, tekken_backend
 from vyrec.text.vocabularies.sentence_piece_file import read_sentence_pieces
 from vyrec.text.vocabulary import Vocabulary, turn_ends
 
+FILES = ("tokenizer.json", "tiktoken.model", "tekken.json", "tokenizer.model")
+"""The first that the folder has counts."""
 SETTINGS = "tokenizer_config.json"
 TOKEN_NAMES = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token")
 USUAL_TOKENS = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
@@ -27,23 +29,12 @@ def read_hub_vocabulary(checkpoint: Checkpoint) -> Vocabulary | None:
     folder = checkpoint.path.parent
     settings = optional_json(folder / SETTINGS)
     template, template_path = read_template(folder, settings)
-    implied = {}
-    if os.path.lexists(path := folder / "tokenizer.json"):
-        backend = read_tokenizer_json(path)
-    elif os.path.lexists(path := folder / "tiktoken.model"):
-        backend = read_tiktoken(path, settings)
-    elif os.path.lexists(path := folder / "tekken.json"):
-        backend, implied = tekken_backend(path, tekken := read_json(path)), USUAL_TOKENS
-        if not template:
-            template, template_path = mistral_template(f"mistral-{tekken['config'].get('version')}-tekken"), path
-    elif os.path.lexists(path := folder / "tokenizer.model"):
-        backend, implied = (
-            read_sentence_pieces(path, settings, optional_json(folder / "added_tokens.json")),
-            USUAL_TOKENS,
-        )
-    else:
+    if not (path := next((folder / name for name in FILES if os.path.lexists(folder / name)), None)):
         return None
-
+    backend, own_template = read_backend(path, settings)
+    if own_template and not template:
+        template, template_path = own_template, path
+    implied = USUAL_TOKENS if path.name in ("tekken.json", "tokenizer.model") else {}
     named = implied | named_tokens(optional_json(folder / "special_tokens_map.json")) | named_tokens(settings)
 
     def token_ids(name: str, *configs: Mapping[str, Any]) -> list[int]:
@@ -74,6 +65,19 @@ def read_hub_vocabulary(checkpoint: Checkpoint) -> Vocabulary | None:
         family=str(checkpoint.metadata.get("model_type", "")),
         tool_template=read_tool_template(folder, settings),
     )
+
+
+def read_backend(path: Path, settings: Mapping[str, Any]) -> tuple[tokenizers.Tokenizer, str | None]:
+    """From one of `FILES`, with the chat template that it implies."""
+    match path.name:
+        case "tiktoken.model":
+            return read_tiktoken(path, settings), None
+        case "tekken.json":
+            backend = tekken_backend(path, tekken := read_json(path))
+            return backend, mistral_template(f"mistral-{tekken['config'].get('version')}-tekken")
+        case "tokenizer.model":
+            return read_sentence_pieces(path, settings, optional_json(path.with_name("added_tokens.json"))), None
+    return read_tokenizer_json(path), None
 
 
 def optional_json(path: Path) -> dict[str, Any]:
