@@ -11,7 +11,7 @@ from support.variants import VARIANTS
 from support.wrong_passes import plugin
 
 from vyrec.dialects.module import symbols
-from vyrec.dialects.rules.sizes import dispatches_of, runs_at
+from vyrec.dialects.rules.sizes import dispatches_of, holds
 from vyrec.dialects.text import parse
 from vyrec.driver.compiler import build_module
 from vyrec.driver.compiler.toolchain import Toolchain
@@ -119,4 +119,4 @@ def test_every_form_of_attention_is_reached(tmp_path):
     inputs, planner = Subject(module, None, 0).planner_for(reference, program, Thresholds())
     sizes = [dict.fromkeys(program.largest, 1) | call.sizes for call in inputs.calls(planner.steps(), 0)]
     forms = [op for op in dispatches_of(program) if re.search("splits|expand_latents", op.callee.data)]
-    assert len(forms) == 9 and all(any(runs_at(op, each) for each in sizes) for op in forms)
+    assert len(forms) == 9 and all(any(holds(op.when.data, each) for each in sizes) for op in forms)

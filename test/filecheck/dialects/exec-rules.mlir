@@ -57,6 +57,32 @@ exec.program @p {inputs = [], outputs = ["y"], bounds = [["n", 99]]} (%y: !b) {
 }
 
 // -----
+// Every combination of predicates counts, however late it comes.
+!b = !exec.buffer<[4, 8], f32>
+exec.kernel @k (%y: !b) {}
+exec.kernel @idle () {}
+exec.program @p {inputs = [], outputs = ["y"], bounds = [["n", 99], ["a", 9], ["b", 9], ["c", 9]]} (%y: !b) {
+  exec.dispatch @idle[][] {when = [["n", 1, 8], ["a", 2, 2], ["b", 4, 4], ["c", 6, 6]]}
+  exec.dispatch @idle[][] {when = [["n", 1, 8], ["a", 4, 4], ["b", 6, 6], ["c", 2, 2]]}
+  exec.dispatch @k[][%y] {when = [["n", 9, 99]]}
+  // expected-error @+1 {{no barrier makes it wait for @k, whose result it overwrites}}
+  exec.dispatch @k[][%y] {when = [["n", 9, 99]]}
+}
+
+// -----
+// A set of dispatches counts at the largest sizes for which it runs, although more run at smaller ones.
+!b = !exec.buffer<[n, 8], f32>
+exec.kernel @k (%x: !b, %y: !b) {}
+exec.kernel @idle () {}
+exec.program @p {inputs = [], outputs = [], bounds = [["n", 9]]} () {
+  %x = exec.alloc {offset = 0} : !b
+  %y = exec.alloc {offset = 256} : !b
+  exec.dispatch @idle[][] {when = [["n", 1, 8]]}
+  // expected-error @+1 {{%y (bytes 256 to 544) in the arena overlaps %x (bytes 0 to 288)}}
+  exec.dispatch @k[%x][%y]
+}
+
+// -----
 // Slices of columns race only if they share one.
 !half = !exec.buffer<[4, 4], f32, strides [32, 4]>
 exec.kernel @k (%y: !half) {}

@@ -1,20 +1,17 @@
 """Dispatches between two barriers must not race, and buffers that are live together must not share memory."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from itertools import islice, product
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
 from vyrec.dialects import exec
 from vyrec.dialects.buffer import layout_of
-from vyrec.dialects.rules.sizes import divided, predicate_edges, runs_at
+from vyrec.dialects.rules.cases import maximal_cases
 from vyrec.dialects.shortcuts import operands_of, ops_of
 from vyrec.dialects.violation import Violation, name_of
 
-MOST_CASES = 64
-"""Of the combinations of predicates. A model has fewer than ten."""
 Stages = list[list[exec.DispatchOp]]
 
 
@@ -69,13 +66,6 @@ def stages_of(program: exec.ProgramOp) -> Stages:
         elif isinstance(op, exec.DispatchOp):
             stages[-1].append(op)
     return stages
-
-
-def cases_of(program: exec.ProgramOp) -> Iterator[dict[str, int]]:
-    """The largest sizes for each set of dispatches that run together."""
-    edges, bounds = predicate_edges(program), program.largest
-    ends = [[each[-1] for each in divided(bound, edges.get(name, ()))] for name, bound in bounds.items()]
-    return (dict(zip(bounds, sizes, strict=True)) for sizes in islice(product(*ends), MOST_CASES))
 
 
 def race_between(earlier: Access, later: Access) -> str | None:
@@ -163,8 +153,8 @@ def described(lifetime: Lifetime) -> str:
 
 def verify_hazards(program: exec.ProgramOp) -> None:
     stages = stages_of(program)
-    for sizes in cases_of(program):
-        running = [[op for op in stage if runs_at(op, sizes)] for stage in stages]
+    for predicates, sizes in maximal_cases(program):
+        running = [[op for op in stage if op.when.data in predicates] for stage in stages]
         for stage in running:
             verify_races(stage, sizes)
         verify_overlaps(running, sizes)

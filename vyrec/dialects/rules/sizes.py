@@ -8,6 +8,8 @@ from vyrec.dialects import exec
 from vyrec.dialects.shortcuts import ops_of
 
 Ranges = dict[str, range]
+Predicate = tuple[tuple[str, int, int], ...]
+"""A dispatch's `when`: named sizes, each with its least and its largest value."""
 UNBOUNDED = 2**31 - 1
 """A program with this bound leaves the size to its caller, as a loader does."""
 
@@ -29,8 +31,9 @@ def ranges_of(dispatch: exec.DispatchOp, bounds: Mapping[str, int]) -> Ranges | 
     return ranges if all(ranges.values()) else None
 
 
-def runs_at(dispatch: exec.DispatchOp, sizes: Mapping[str, int]) -> bool:
-    return all(least <= sizes.get(name, least) <= most for name, least, most in dispatch.when.data)
+def holds(when: Predicate, sizes: Mapping[str, int]) -> bool:
+    """As far as the given sizes decide."""
+    return all(least <= sizes.get(name, least) <= most for name, least, most in when)
 
 
 def predicate_edges(program: exec.ProgramOp) -> dict[str, set[int]]:
