@@ -54,6 +54,13 @@ def test_a_dump_keeps_what_was_edited_copied_linked_or_added():
         assert now.items() >= mine.items() and now.keys() - mine.keys() == {"000-input.2.mlir", "001-cse.2.mlir"}
 
 
+@pytest.mark.parametrize("target", ["avx2", "vulkan lanes=32", "cuda sm=86"])
+def test_a_dump_replaces_all_files_of_the_last(cli, target):
+    cli("compile", "norm.mlir", "--target", target, "-o", "out", "--dump-ir", "d")
+    vyrec_opt("norm.mlir", "--dump-ir", "d")
+    assert contents("d").keys() == {"000-input.mlir", "001-cse.mlir"}
+
+
 @pytest.mark.parametrize("source", ["d/002-dce.mlir", "link.mlir", "config.toml"])
 def test_a_dump_keeps_its_own_source(cli, source):
     vyrec_opt("norm.mlir", "--dce", "--dump-ir", "d")

@@ -9,7 +9,7 @@ from pathlib import Path
 from vyrec.errors import ConfigError
 from vyrec.formats.stamps import is_unedited, stamped
 
-DUMP_NAME = re.compile(r"\d{3,}-[\w.-]+\.(mlir|ll|s|spvasm)")
+DUMP_NAME = re.compile(r"\d{3,}-[\w.-]+")
 
 
 class Dump:
