@@ -122,6 +122,7 @@ def test_the_list_describes_every_pass():
     assert [line.split()[0] for line in lines[::2]] == list(PASSES)
     assert all(line.strip().endswith(".") for line in lines[1::2])
     assert "tile (loop, required)" in lines and "fuse-kernels (exec, optional)" in lines
+    assert "output-routing (exec, optional)" in lines and "canonicalize (vec, optional)" in lines
 
 
 @pytest.mark.parametrize(

@@ -143,7 +143,9 @@ XDSL_SUMMARIES = {"cse": "Compute equal values once."}
 
 
 def level_of(name: str) -> str:
-    return next((level for level, passes in PIPELINE.items() for pass_ in passes if pass_.name == name), "vec")
+    """Of one that runs only on request, that of the pass which it follows."""
+    name = ON_REQUEST.get(PASSES[name], name)
+    return next(level for level, passes in PIPELINE.items() for pass_ in passes if pass_.name == name)
 
 
 def summary_of(kind: type[ModulePass]) -> str:
