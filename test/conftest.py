@@ -34,8 +34,8 @@ def session_cache(pytestconfig, tmp_path_factory):
     folder.mkdir(parents=True, exist_ok=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VYREC_CACHE", str(folder))
-        # Different sources, such as the levels of one model, often end in the same LLVM text.
-        patch.setattr(machine_code, "object_code", lru_cache(32)(machine_code.object_code))
+        # Different models share most of their kernels, down to the LLVM text.
+        patch.setattr(machine_code, "function_code", lru_cache(2048)(machine_code.function_code))
         yield folder
 
 

@@ -83,5 +83,6 @@ def undefined_symbols(code):
 @pytest.mark.parametrize("cpu", NAMED_CPUS.values(), ids=list(NAMED_CPUS))
 def test_objects_need_no_runtime_library(source, cpu):
     """Converting to bfloat16 beside a half-precision cache tempts LLVM most to call one."""
-    needed = undefined_symbols(machine_code.object_code(llvm_of(module_of(source, cpu, weights="bf16")), cpu))
+    lower(module := module_of(source, cpu, weights="bf16"))
+    needed = undefined_symbols(machine_code.object_code(module))
     assert "sched_yield" in needed and needed <= LIBC

@@ -46,7 +46,7 @@ def emulated(text):
 def emulate(patch, cache_folder):
     """While `patch` lasts, this process takes code for AMX. What it compiles must stay out of the usual cache."""
     instructions()
-    real = machine_code.object_code
+    real = machine_code.function_code
     patch.setenv("VYREC_CACHE", str(cache_folder))
-    patch.setattr(machine_code, "object_code", lambda text, cpu: real(emulated(text), host()))
+    patch.setattr(machine_code, "function_code", lambda text, cpu: real(emulated(text), host()))
     patch.setattr(device, "describe_cpu", lambda _: NAMED_CPUS["amx"])

@@ -1,6 +1,6 @@
 """`vec` to LLVM IR text for a CPU, with a vector in a SIMD register."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
@@ -11,6 +11,7 @@ from vyrec.backends.cpu.llvm_runs import load_words
 from vyrec.backends.cpu.llvm_targets import BASELINES, WILL_NEED, dot_instruction, probe_call, system_call, triple
 from vyrec.backends.cpu.llvm_tiles import TILE_RULES
 from vyrec.backends.llvm.builder import spell, suffix
+from vyrec.backends.llvm.code_generation import STAND_IN
 from vyrec.backends.llvm.function import SHARED_RULES, Rules, symbol
 from vyrec.dialects import alu, exec, vec
 from vyrec.dialects.module import setting
@@ -19,13 +20,13 @@ from vyrec.targets import Cpu, from_text
 
 
 class CpuFunction(CpuBuilder):
-    def text(self) -> str:
+    def text(self, name: str, is_exported: bool) -> str:
         block = self.op.body.block
         self.names |= {argument: self.fresh() for argument in block.args}
         self.translate(block)
-        linkage = "" if self.op.role.data == "entry" else "internal "
+        linkage = "" if is_exported else "internal "
         features = f' "target-features"="{BASELINES[self.cpu.architecture]}"' if self.op.baseline.data else ""
-        head = f"define {linkage}i64 {symbol(self.op.sym_name.data)}({self.typed(*block.args)}) nounwind{features} {{"
+        head = f"define {linkage}i64 {symbol(name)}({self.typed(*block.args)}) nounwind{features} {{"
         return "\n".join([head, "entry:", *self.allocas, *self.lines, "}"])
 
     def splat(self, op: vec.SplatOp) -> str:
@@ -59,6 +60,9 @@ class CpuFunction(CpuBuilder):
         if field is None:
             return registers
         return self.let(f"zext i32 {self.let(f'extractvalue {result} {registers}, {field}')} to i64")
+
+    def call_outside(self, op: vec.CallOp) -> str:
+        return self.call("i64", symbol(op.callee.data)[1:], *map(self.argument, op.arguments))
 
     # Memory
 
@@ -150,6 +154,7 @@ RULES: Rules = {
     vec.DotOp: CpuFunction.dot,
     vec.LookupOp: look_up,
 }
+RULES_APART: Rules = {**RULES, vec.CallOp: CpuFunction.call_outside}
 
 
 def cpu_of(module: ModuleOp) -> Cpu:
@@ -159,13 +164,31 @@ def cpu_of(module: ModuleOp) -> Cpu:
     return cpu
 
 
-def translate(module: ModuleOp) -> str:
-    cpu = cpu_of(module)
-    globals: dict[str, str] = {}
-    functions = []
+def functions_of(module: ModuleOp) -> Iterator[vec.FunctionOp]:
     for op in module.ops:
         if isinstance(op, vec.FunctionOp):
-            functions.append(CpuFunction(op, cpu, RULES, globals).text())
+            yield op
         elif not isinstance(op, exec.ProgramOp):
             raise CompileError(f"{op.name} has no form in LLVM; lower the module to vec first")
+
+
+def module_text(cpu: Cpu, functions: Sequence[str], globals: dict[str, str]) -> str:
     return "\n\n".join([f'target triple = "{triple(cpu)}"', *functions, "\n".join(globals.values())]) + "\n"
+
+
+def translate(module: ModuleOp) -> str:
+    cpu, globals = cpu_of(module), dict[str, str]()
+    functions = [
+        CpuFunction(op, cpu, RULES, globals).text(op.sym_name.data, is_exported=op.role.data == "entry")
+        for op in functions_of(module)
+    ]
+    return module_text(cpu, functions, globals)
+
+
+def translate_apart(module: ModuleOp) -> Iterator[tuple[str, str]]:
+    """Each function's name, and a module that holds only that function."""
+    cpu = cpu_of(module)
+    for op in functions_of(module):
+        globals = dict[str, str]()
+        function = CpuFunction(op, cpu, RULES_APART, globals).text(STAND_IN, is_exported=True)
+        yield op.sym_name.data, module_text(cpu, [function], globals)

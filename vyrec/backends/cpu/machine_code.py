@@ -1,16 +1,20 @@
-"""LLVM IR text to object code and assembly."""
+"""`vec` to object code and assembly, through LLVM."""
 
 import re
+from functools import partial
 
 from llvmlite import binding
+from xdsl.dialects.builtin import ModuleOp
 
+from vyrec.backends.cpu.linking import link
+from vyrec.backends.cpu.llvm import cpu_of, functions_of, translate, translate_apart
 from vyrec.backends.cpu.llvm_targets import triple
-from vyrec.backends.llvm.tidying import tidied
+from vyrec.backends.llvm.code_generation import generate, generate_all
 from vyrec.errors import CompileError
 from vyrec.targets import Cpu
 
 
-def prepared(text: str, cpu: Cpu) -> tuple[binding.TargetMachine, binding.ModuleRef]:
+def machine_for(text: str, cpu: Cpu) -> binding.TargetMachine:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     if re.search(r' asm sideeffect "\w', text):
@@ -20,15 +24,19 @@ def prepared(text: str, cpu: Cpu) -> tuple[binding.TargetMachine, binding.Module
         binding.initialize_native_asmparser()
     features = ",".join(f"+{feature}" for feature in sorted(cpu.features))
     target = binding.Target.from_triple(triple(cpu))
-    machine = target.create_target_machine(features=features, opt=2, reloc="pic", codemodel="small")
-    return machine, tidied(text, machine)
+    return target.create_target_machine(features=features, opt=2, reloc="pic", codemodel="small")
 
 
-def object_code(text: str, cpu: Cpu) -> bytes:
-    machine, module = prepared(text, cpu)
-    return machine.emit_object(module)
+def function_code(text: str, cpu: Cpu) -> bytes:
+    return generate(text, machine_for(text, cpu), as_object=True)
 
 
-def assembly(text: str, cpu: Cpu) -> str:
-    machine, module = prepared(text, cpu)
-    return machine.emit_assembly(module)
+def object_code(module: ModuleOp) -> bytes:
+    """LLVM inlines nothing, so functions that are compiled apart get the instructions that `assembly` shows."""
+    objects = generate_all(translate_apart(module), partial(function_code, cpu=cpu_of(module)))
+    return link(objects, exported={op.sym_name.data for op in functions_of(module) if op.role.data == "entry"})
+
+
+def assembly(module: ModuleOp) -> str:
+    text = translate(module)
+    return generate(text, machine_for(text, cpu_of(module)), as_object=False).decode()

@@ -10,15 +10,11 @@ from vyrec.passes.instruments import Instruments
 class CpuTranslator(Translator):
     def compile(self, module: ModuleOp, instruments: Instruments) -> Translation:
         with instruments.timing("LLVM"):
-            text, cpu = llvm.translate(module), llvm.cpu_of(module)
-            code = machine_code.object_code(text, cpu)
+            code = machine_code.object_code(module)
         if instruments.folder:
-            instruments.dump("llvm.ll", text)
-            instruments.dump("asm.s", machine_code.assembly(text, cpu))
+            instruments.dump("llvm.ll", llvm.translate(module))
+            instruments.dump("asm.s", machine_code.assembly(module))
         return Translation(code)
 
     def emit(self, module: ModuleOp, stage: str) -> dict[str, str]:
-        text = llvm.translate(module)
-        return (
-            {"module.ll": text} if stage == "llvm" else {"module.s": machine_code.assembly(text, llvm.cpu_of(module))}
-        )
+        return {"module.ll": llvm.translate(module)} if stage == "llvm" else {"module.s": machine_code.assembly(module)}

@@ -12,7 +12,7 @@ from xdsl.ir import Operation
 from vyrec.backends.cuda.lanes import LaneFunction
 from vyrec.backends.cuda.rules import RULES
 from vyrec.backends.gpu.workgroups import check_launch
-from vyrec.backends.llvm.assembly import assemblies
+from vyrec.backends.llvm.code_generation import STAND_IN, generate, generate_all
 from vyrec.backends.translator import Translation, Translator
 from vyrec.dialects import exec, vec
 from vyrec.dialects.module import setting, symbols
@@ -26,8 +26,6 @@ from vyrec.targets.cuda import HOPPER, OLDEST, CudaGpu
 TRIPLE = "nvptx64-nvidia-cuda"
 PTX_VERSION, WGMMA_VERSION = 78, 80
 """Those of CUDA 11.8, the first for Hopper, and of 12.0. Newer drivers compile it for newer cards."""
-STAND_IN = "vyrec$entry"
-"""For a function's name, until its PTX is made. Kernels that differ only in their names then compile once."""
 
 
 def with_helpers(function: vec.FunctionOp, known: Mapping[str, Operation]) -> list[vec.FunctionOp]:
@@ -76,8 +74,9 @@ def translate(module: ModuleOp) -> dict[str, str]:
     architecture = f"sm_{HOPPER if gpu.sm >= HOPPER else OLDEST}{'a' * gpu.has_warpgroup_mma}"
     version = WGMMA_VERSION if gpu.has_warpgroup_mma else PTX_VERSION
     machine = partial(binding.Target.from_triple(TRIPLE).create_target_machine, architecture, f"+ptx{version}", opt=1)
-    texts, names = assemblies(llvm_texts(module, gpu), machine), [op.sym_name.data for op in launched(module)]
-    return {name: texts[name].replace(STAND_IN, entry_name(name)) for name in names}
+    texts = generate_all(llvm_texts(module, gpu), lambda text: generate(text, machine(), as_object=False))
+    names = [op.sym_name.data for op in launched(module)]
+    return {name: texts[name].decode().replace(STAND_IN, entry_name(name)) for name in names}
 
 
 def as_files(texts: Mapping[str, str]) -> dict[str, str]:

@@ -79,8 +79,7 @@ def emit_library(name: str, options: Options, stage: str, prefix: str, instrumen
     if stage == "vec":
         return show(library.module)
     with toolchain.translating():
-        text = llvm.translate(library.module)
-        return text if stage == "llvm" else machine_code.assembly(text, library.interface.cpu)
+        return llvm.translate(library.module) if stage == "llvm" else machine_code.assembly(library.module)
 
 
 def open_for_library(name: str, options: Options, *, download: bool) -> tuple[Compilable, Options]:

@@ -10,7 +10,7 @@ from typing import BinaryIO
 import numpy as np
 from xdsl.dialects.builtin import ModuleOp
 
-from vyrec.backends.cpu import llvm, machine_code
+from vyrec.backends.cpu import machine_code
 from vyrec.backends.cpu.generate_interface.interface import (
     MAGIC,
     ORIGIN_AT,
@@ -51,7 +51,7 @@ def loaders_for_host(module: ModuleOp, names: set[str]) -> Artifact:
     loaders = ModuleOp([known[name].clone() for name in needed])
     configure(loaders, target=host())
     GenerateWorkers().apply(new_context(), loaders)
-    return Artifact(build_manifest(loaders), machine_code.object_code(llvm.translate(loaders), host()))
+    return Artifact(build_manifest(loaders), machine_code.object_code(loaders))
 
 
 def pack(

@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 from llvmlite import binding
 
-from vyrec.backends.llvm import assembly
+from vyrec.backends.llvm.code_generation import generate, generate_all
 from vyrec.backends.llvm.tidying import tidied
 from vyrec.errors import CompileError
 
@@ -21,14 +21,16 @@ def storing(number):
     return f"define void @store(ptr %to) {{\n store i32 {number}, ptr %to\n ret void\n}}"
 
 
-def test_each_name_gets_its_code_and_equal_modules_compile_once(new_machine, monkeypatch):
+def test_each_name_gets_its_code_and_equal_modules_compile_once(new_machine):
     texts, seen, machine = {f"kernel{n}": storing(n % 20) for n in range(30)}, [], new_machine()
-    monkeypatch.setattr(assembly, "tidied", lambda text, machine: seen.append(text) or tidied(text, machine))
-    found = assembly.assemblies(texts.items(), new_machine)
-    assert found == {name: machine.emit_assembly(tidied(text, machine)) for name, text in texts.items()}
+    found = generate_all(
+        texts.items(), lambda text: seen.append(text) or generate(text, new_machine(), as_object=False)
+    )
+    assert found == {name: machine.emit_assembly(tidied(text, machine)).encode() for name, text in texts.items()}
     assert len(seen) == 20
 
 
 def test_an_error_names_its_module(new_machine):
+    modules = [("right", storing(1)), ("wrong", storing("%unknown"))]
     with pytest.raises(CompileError, match="@wrong: LLVM refuses"):
-        assembly.assemblies([("right", storing(1)), ("wrong", storing("%unknown"))], new_machine)
+        generate_all(modules, lambda text: generate(text, new_machine(), as_object=False))
