@@ -1,4 +1,4 @@
-"""Misspelt keys, headers that break their specification, and the limits of docs/limits.md."""
+"""Misspelt keys, headers that break their specification, and the limits of docs/spec/limits.md."""
 
 import json
 import os

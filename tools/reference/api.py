@@ -20,7 +20,8 @@ OPENING = """\
 # API for plugins
 
 `python tools/generate_reference.py` writes this page from signatures and docstrings. [Plugins](plugins.md),
-[Kernels](kernels.md) and [Models](models.md) show these names in use, and the [reference](reference.md) has the ops.
+[Kernels](kernels.md) and [Adding a model family](adding-a-family.md) show these names in use, and the
+[reference](reference.md) has the ops.
 """
 
 

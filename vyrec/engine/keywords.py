@@ -25,7 +25,7 @@ SERVER_NAMES = {"response_format": "schema", "max_completion_tokens": "max_token
 
 @dataclass(frozen=True)
 class Keywords:
-    """Besides those of a chat and of `Sampling`. docs/python.md has their meanings."""
+    """Besides those of a chat and of `Sampling`. docs/spec/python.md has their meanings."""
 
     max_tokens: int | None = None
     stop: str | Iterable[str] | None = None

@@ -45,7 +45,7 @@ class Model(TokenModel):
         return tokenizer
 
     def generate(self, prompt: "str | TokenIds | Messages", **options: Any) -> "Generation":
-        """Continue a string or token ids, or answer messages, piece by piece. The options are in docs/python.md."""
+        """Continue a string or token ids, or answer messages, piece by piece. docs/spec/python.md has the options."""
         from vyrec.engine.generation import generate
 
         self._check_open()
