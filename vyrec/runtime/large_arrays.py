@@ -5,12 +5,12 @@ import os
 import weakref
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any
 
 import numpy as np
 
+from vyrec.runtime.helper_threads import HelperThreads
 from vyrec.runtime.machine import usable_cores
 
 LEAST_PART, MOST_THREADS = 1 << 20, 8
@@ -18,8 +18,8 @@ LEAST_RECYCLED, MOST_RECYCLED, MOST_KEPT = 1 << 18, 1 << 27, 2
 
 
 @cache
-def threads() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(MOST_THREADS, "vyrec-arrays")
+def threads() -> HelperThreads:
+    return HelperThreads(MOST_THREADS, "vyrec-arrays")
 
 
 os.register_at_fork(after_in_child=threads.cache_clear)

@@ -1,7 +1,6 @@
 """Has the driver compile kernels. It keeps what it makes of their PTX in a cache of its own."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from ctypes import addressof, c_int, c_void_p, create_string_buffer
 
 from vyrec.errors import DeviceError
@@ -10,6 +9,7 @@ from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.cuda import api as cu
 from vyrec.runtime.cuda.objects import Objects
 from vyrec.runtime.cuda.task_table import TaskKernel
+from vyrec.runtime.helper_threads import HelperThreads
 from vyrec.runtime.machine import usable_cores
 from vyrec.runtime.manifest import Entry, Kernel
 from vyrec.targets.cuda import HOPPER, CudaGpu
@@ -51,7 +51,7 @@ class Functions:
 
     def require(self, names: Iterable[str]) -> None:
         if missing := [name for name in dict.fromkeys(names) if name not in self.handles]:
-            with ThreadPoolExecutor(usable_cores(), "vyrec-ptx") as threads:  # ctypes releases the GIL.
+            with HelperThreads(usable_cores(), "vyrec-ptx") as threads:  # ctypes releases the GIL.
                 self.handles |= zip(missing, threads.map(self._compile, missing), strict=True)
 
     def _compile(self, name: str) -> int:

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from itertools import chain
 from typing import NamedTuple
@@ -15,6 +15,7 @@ from vyrec.runtime.gpu.context import Context
 from vyrec.runtime.gpu.memory import Place
 from vyrec.runtime.gpu.plan import Plan
 from vyrec.runtime.gpu.queue import Commands, CopiesAhead, Copy
+from vyrec.runtime.helper_threads import HelperThreads
 from vyrec.runtime.machine import usable_cores
 from vyrec.runtime.manifest import Entry, Weight
 from vyrec.runtime.weights import PIECE_BYTES, WeightSource
@@ -73,7 +74,7 @@ class Upload:
         self._stagings = [context.host_buffer("Loading weights", size) for _ in range(depth * (False in are_pinned))]
         # Loaders would read the host slowly.
         self._stored = [context.device_buffer("Loading weights", size) for _ in range(slots)]
-        self._threads = ThreadPoolExecutor(usable_cores(), "vyrec-upload")  # One cannot copy as fast as a bus.
+        self._threads = HelperThreads(usable_cores(), "vyrec-upload")  # One cannot copy as fast as a bus.
         self._counts, self._waiting, self._started = deque[int](), deque[tuple[int, Batch]](), deque[Started]()
         self._submitted = deque[tuple[int, Commands]]()
 

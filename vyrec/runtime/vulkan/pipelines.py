@@ -1,12 +1,12 @@
 """Has the driver compile kernels."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from ctypes import c_uint32
 
 from vyrec.errors import DeviceError
 from vyrec.runtime.artifact import Artifact
+from vyrec.runtime.helper_threads import HelperThreads
 from vyrec.runtime.machine import usable_cores
 from vyrec.runtime.manifest import Entry
 from vyrec.runtime.vulkan import binding as vk
@@ -54,7 +54,7 @@ class Pipelines:
         self._owned.close()
 
     def _compile_all(self, names: list[str]) -> None:
-        with ThreadPoolExecutor(usable_cores(), "vyrec-pipelines") as threads:  # ctypes releases the GIL.
+        with HelperThreads(usable_cores(), "vyrec-pipelines") as threads:  # ctypes releases the GIL.
             self.handles |= zip(names, threads.map(self._compile, names), strict=True)
 
     def _compile(self, name: str) -> int:
