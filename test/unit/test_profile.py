@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from support import write_gguf
 
 import vyrec
+from vyrec.cli.bench import show
 from vyrec.runtime.manifest import KvRead
 from vyrec.runtime.timeline import Timeline
 from vyrec.targets.cpu import host
@@ -133,3 +135,16 @@ def test_code_of_format_1_gives_shares_but_no_trace(cli, tmp_path, monkeypatch):
     assert "no folder" in cli(*bench, "--trace", "nowhere/trace.json", code=1).stderr
     decode = json.loads(cli(*bench, "--profile", "--json", "--sequences", 2).stdout)["decode"]
     assert decode["kernels"] and decode["profile"] is None
+
+
+@pytest.mark.parametrize(
+    ("target", "products"),
+    [
+        ("vulkan lanes=32", "8-bit"),
+        ("vulkan matrix_rows=16 matrix_columns=16 matrix_depth=16", "float16"),
+        ("cuda sm=86", "float16"),
+    ],
+)
+def test_the_arithmetic_peak_is_named_for_what_was_timed(model, target, products):
+    report = replace(measure(model, profile=False), target=target)
+    assert f"8 billion {products} operations a second" in show(report)

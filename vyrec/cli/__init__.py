@@ -9,7 +9,7 @@ from vyrec.cli.failures import TRACEBACK, ReportsFailures
 COMMANDS = {
     "compile": "Compile SOURCE to an artifact or a library for C.",
     "run": "Answer a prompt, or chat.",
-    "serve": "Answer OpenAI's chat and completion requests over HTTP.",
+    "serve": "Answer requests in OpenAI's and Anthropic's APIs over HTTP.",
     "bench": "Measure the speed of prefill and decode.",
     "perplexity": "Measure the perplexity on a text, as llama.cpp does.",
     "tune": "Search for faster schedules on this machine.",

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 import click
 
 from vyrec.cli.models import leading, loaded
-from vyrec.cli.options import source_and_options, user_path
+from vyrec.cli.options import JSON, source_and_options, user_path
 from vyrec.cli.workload import with_workload
 from vyrec.driver.options import Options
 from vyrec.errors import ConfigError
 from vyrec.formats.kv_cache import DEFAULT_KV_CACHE
 from vyrec.runtime.machine import show_bytes
 from vyrec.runtime.ranks.ring import launched_ranks
+from vyrec.targets import from_text
 from vyrec.tools.bench.workload import Workload
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     type=click.Path(dir_okay=False, writable=True, readable=False, path_type=Path),
     help="Write what each worker did and when, for Perfetto.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@JSON
 def bench(
     source: str,
     options: Options,
@@ -69,7 +70,7 @@ def show(report: "Report") -> str:
     weights = f"{'random ' * report.random_weights}weights {report.weights or 'as stored'}"
     weights += "" if report.kv_cache == DEFAULT_KV_CACHE else f"; KV cache {report.kv_cache}"
     workers = f"{report.threads} threads" if report.device == "cpu" else report.device
-    products = "float16" if "matrix_rows" in report.target else "8-bit"
+    products = "float16" if from_text(report.target).has_mma else "8-bit"
     lines = [
         f"{report.target}; {workers}; precision {report.precision}; {weights}",
         f"a token reads {show_bytes(report.bytes_per_token)} and takes {report.operations_per_token:,} operations",

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from vyrec.cli.options import source_and_options, user_path
+from vyrec.cli.options import JSON, source_and_options, user_path
 from vyrec.driver.options import Options
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @click.option("--full-size", is_flag=True, help="Do not scale down a huge model, or shorten a slow step.")
 @click.option("--against", metavar="SOURCE", help="What lowered text came from. Default: the checkpoint that it names.")
 @click.option("--reproducer", type=user_path, metavar="FILE", help="Where it goes. Default: <source>.reproducer.mlir.")
-@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@JSON
 def check(
     source: str,
     options: Options,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from vyrec.cli.input import piped_ir
-from vyrec.cli.options import source_and_options, user_path
+from vyrec.cli.options import JSON, source_and_options, user_path
 from vyrec.driver.options import LONGEST_CONTEXT, Options
 from vyrec.errors import CompileError, ConfigError
 
@@ -30,7 +30,7 @@ def read_sizes(ctx: click.Context, option: click.Parameter, texts: tuple[str, ..
 @click.argument("name", required=False)
 @click.option("--size", "sizes", multiple=True, callback=read_sizes, metavar="NAME=N", help="As tokens=64. May repeat.")
 @click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="Of the inputs.")
-@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@JSON
 def kernel(source: str, options: Options, name: str | None, sizes: dict[str, int], seed: int, as_json: bool) -> None:
     """Run and time the kernel NAME alone, or list the kernels.
 

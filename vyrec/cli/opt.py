@@ -84,12 +84,7 @@ def main(
     toolchain = Toolchain(Options.checked(**shared), instruments)
     if list_passes:
         return click.echo(pass_list(toolchain))
-    flags = [
-        argument.lstrip("-").partition("=") for argument in arguments if argument.startswith("-") and argument != "-"
-    ]
-    file, *others = [argument for argument in arguments if argument == "-" or not argument.startswith("-")] or ["-"]
-    if others:
-        raise click.UsageError(f"Give one file, not {file} and {others[0]}. Passes go after -p.")
+    file, flagged_passes = file_and_passes(arguments)
     source: Path | int = STANDARD_INPUT if file == "-" else user_path(file)
     instruments.spare(source)
     instruments.locations = print_debuginfo
@@ -99,11 +94,7 @@ def main(
         check_output(user_path(output), "-o", unless_plain_text, [source, *plugins])
     for name in toolchain.options.disable_passes:
         toolchain.registered_pass(name)
-    opt = Opt(
-        toolchain,
-        [*pipelines, *(f"{name}{{{given}}}" if given else name for name, _, given in flags)],
-        generic=print_op_generic,
-    )
+    opt = Opt(toolchain, [*pipelines, *flagged_passes], generic=print_op_generic)
     text = piped_ir() if file == "-" else read_text(user_path(file), CompileError)
     result, failures = opt.run(
         text.replace("\r\n", "\n"),
@@ -115,6 +106,20 @@ def main(
         write(result, output)
     if failures:
         raise CompileError("\nerror: ".join(map(str, failures))) from failures[0].__cause__
+
+
+def file_and_passes(arguments: tuple[str, ...]) -> tuple[str, list[str]]:
+    """Of what click did not take. A flag `--name=options` is the pass `name{options}`."""
+    files, passes = [], []
+    for argument in arguments:
+        if argument == "-" or not argument.startswith("-"):
+            files.append(argument)
+        else:
+            name, _, given = argument.lstrip("-").partition("=")
+            passes.append(f"{name}{{{given}}}" if given else name)
+    if len(files) > 1:
+        raise click.UsageError(f"Give one file, not {files[0]} and {files[1]}. Passes go after -p.")
+    return files[0] if files else "-", passes
 
 
 def write(text: str, output: str) -> None:

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import fields
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +27,7 @@ from vyrec.formats.kv_cache import KV_CACHES
 from vyrec.targets.table import DEFAULT_GPU, TARGET_NAMES
 
 Command = Callable[..., None]
+JSON = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
 FILE = click.Path(dir_okay=False, path_type=Path, readable=False)
 
 
@@ -35,25 +36,20 @@ def user_path(text: str | Path) -> Path:
     return Path(os.path.expanduser(text))
 
 
-def check_target(ctx: click.Context, option: click.Parameter, value: str | None) -> str | None:
-    try:
-        return target_name(value)
-    except ConfigError as error:
-        raise click.BadParameter(str(error)) from None
+def checked_by(check: Callable[[Any], Any]) -> Callable[[click.Context, click.Parameter, Any], Any]:
+    """An option's callback. Its value is what `check` makes of it, and a refusal is wrong usage."""
+
+    def callback(ctx: click.Context, option: click.Parameter, given: Any) -> Any:
+        try:
+            return tuple(map(check, given)) if option.multiple else check(given)
+        except ConfigError as error:
+            raise click.BadParameter(str(error)) from None
+
+    return callback
 
 
-def check_size(ctx: click.Context, option: click.Parameter, value: str | None) -> int | None:
-    try:
-        return size("it", value)
-    except ConfigError as error:
-        raise click.BadParameter(str(error)) from None
-
-
-def check_revision(ctx: click.Context, option: click.Parameter, value: str | None) -> str | None:
-    try:
-        return checked_revision(value, "it")
-    except ConfigError as error:
-        raise click.BadParameter(str(error)) from None
+def size_option(name: str, help: str) -> Callable[[Command], Command]:
+    return click.option(name, metavar="SIZE", callback=checked_by(partial(size, "it")), help=help)
 
 
 def check_drafter(options: Options, source: str) -> None:
@@ -80,12 +76,15 @@ DISABLE_PASS = click.option(
 SHARED = (
     click.argument("source"),
     click.option(
-        "--revision", metavar="REV", callback=check_revision, help="A hub model's branch or commit. Default: main."
+        "--revision",
+        metavar="REV",
+        callback=checked_by(lambda given: checked_revision(given, "it")),
+        help="A hub model's branch or commit. Default: main.",
     ),
     click.option(
         "--target",
         metavar="TARGET",
-        callback=check_target,
+        callback=checked_by(target_name),
         help=f"{', '.join(TARGET_NAMES)}, or a profile as `vyrec devices` prints it. Default: cpu.",
     ),
     click.option("--device", metavar="GPU", help="A number or a part of a name. Default: a discrete GPU."),
@@ -108,15 +107,8 @@ SHARED = (
         help="The longest sequence. Default: what fits the model and the memory.",
     ),
     click.option("--threads", type=click.IntRange(1, MOST_THREADS), metavar="N", help="Default: one a physical core."),
-    click.option(
-        "--memory", metavar="SIZE", callback=check_size, help="The most to hold, as 48GB. Default: what is free."
-    ),
-    click.option(
-        "--gpu-memory",
-        metavar="SIZE",
-        callback=check_size,
-        help=f"The same for a GPU. The default target is then {DEFAULT_GPU.name}.",
-    ),
+    size_option("--memory", "The most to hold, as 48GB. Default: what is free."),
+    size_option("--gpu-memory", f"The same for a GPU. The default target is then {DEFAULT_GPU.name}."),
     click.option(
         "--routing-counts",
         metavar="FILE",

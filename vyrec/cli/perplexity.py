@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from vyrec.cli.models import leading, loaded
-from vyrec.cli.options import FILE, source_and_options, user_path
+from vyrec.cli.options import FILE, JSON, source_and_options, user_path
 from vyrec.cli.text_file import text_in
 from vyrec.driver.options import Options
 from vyrec.errors import ConfigError
@@ -18,7 +18,7 @@ from vyrec.errors import ConfigError
 @source_and_options
 @click.option("--file", "text_file", type=FILE, required=True, help="The text, in UTF-8.")
 @click.option("--chunks", "most", type=click.IntRange(1), metavar="N", help="Score only the first N chunks.")
-@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@JSON
 def perplexity(source: str, options: Options, text_file: Path, most: int | None, as_json: bool) -> None:
     """Measure the perplexity on a text, as llama.cpp does.
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from vyrec.cli.options import Command, source_and_options
+from vyrec.cli.options import JSON, Command, source_and_options
 from vyrec.cli.workload import with_workload
 from vyrec.driver.options import MOST_THREADS, Options, size
 from vyrec.errors import ConfigError
@@ -71,7 +71,7 @@ def arithmetic_option(name: str, figure: str, meaning: str) -> Callable[[Command
 @bandwidth_option("--disk-bandwidth", "Of the disk that holds the checkpoint.")
 @click.option("--ranks", type=click.IntRange(1), default=1, metavar="N", help="Split it among N such machines.")
 @with_workload
-@click.option("--json", "as_json", is_flag=True, help="Print the plan as JSON.")
+@JSON
 def plan(source: str, options: Options, ranks: int, workload: Workload, as_json: bool, **figures: Any) -> None:
     """Print a model's size, the memory that it needs, and its speed on this machine or another.
 

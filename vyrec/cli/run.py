@@ -11,9 +11,9 @@ import click
 
 from vyrec.cli.input import PipedText, piped_lines
 from vyrec.cli.models import leading, loaded
-from vyrec.cli.options import Command, decorated, source_and_options
+from vyrec.cli.options import source_and_options
+from vyrec.cli.sampling import sampling_options
 from vyrec.driver.options import Options
-from vyrec.errors import ConfigError
 from vyrec.text.efforts import EFFORT_CHOICES, is_effort
 from vyrec.text.sampling import Sampling
 
@@ -22,38 +22,6 @@ if TYPE_CHECKING:
     from vyrec.text.tokenizer import Tokenizer
 
 Loader = Callable[[], "Model"]
-SAMPLING_HELP = {
-    "temperature": "0 always takes the likeliest token.",
-    "top_k": "Keep this many of the likeliest tokens; 0 keeps all.",
-    "top_p": "Keep the fewest tokens that reach this probability.",
-    "min_p": "Drop tokens below this fraction of the likeliest.",
-    "repetition_penalty": "Weakens tokens of the prompt and the answer.",
-    "presence_penalty": "Subtracted from tokens that are in the answer.",
-    "frequency_penalty": "Subtracted each time that a token is in the answer.",
-    "seed": "Makes the answer repeatable.",
-}
-
-
-def check_sampling(ctx: click.Context, option: click.Parameter, value: Any) -> Any:
-    try:
-        Sampling(**{} if value is None else {str(option.name): value})
-    except ConfigError as error:
-        raise click.BadParameter(str(error)) from None
-    return value
-
-
-def sampling_options(command: Command) -> Command:
-    options = (
-        click.option(
-            f"--{field.name.replace('_', '-')}",
-            type=float if field.type is float else int,
-            callback=check_sampling,
-            help=SAMPLING_HELP[field.name]
-            + f" Default: the checkpoint's, or {field.default}." * (field.default is not None),
-        )
-        for field in fields(Sampling)
-    )
-    return decorated(command, *options)
 
 
 def effort(text: str) -> str | int:
@@ -81,7 +49,7 @@ def effort(text: str) -> str | int:
 @click.option("--max-tokens", type=click.IntRange(0), metavar="N", help="The longest answer. Default: no limit.")
 @click.option("--stop", multiple=True, help="End the answer before this text. May repeat.")
 @click.option("--no-history", is_flag=True, help="In a terminal, neither read nor write the file of earlier messages.")
-@sampling_options
+@sampling_options(vars(Sampling()))
 def run(
     source: str, options: Options, prompt: str | None, system: str | None, raw: bool, no_history: bool, **request: Any
 ) -> None:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 import click
 
-from vyrec.cli.options import Command, decorated
-from vyrec.errors import ConfigError
+from vyrec.cli.options import Command, checked_by, decorated
 from vyrec.text.sampling import Sampling
 
 SAMPLING_HELP = {
@@ -22,11 +22,9 @@ SAMPLING_HELP = {
 }
 
 
-def check_sampling(ctx: click.Context, option: click.Parameter, value: Any) -> Any:
-    try:
-        Sampling(**{} if value is None else {str(option.name): value})
-    except ConfigError as error:
-        raise click.BadParameter(str(error)) from None
+def checked_setting(name: str, value: Any) -> Any:
+    if value is not None:
+        Sampling(**{name: value})
     return value
 
 
@@ -36,7 +34,7 @@ def sampling_options(defaults: Mapping[str, Any]) -> Callable[[Command], Command
         click.option(
             f"--{field.name.replace('_', '-')}",
             type=float if field.type is float else int,
-            callback=check_sampling,
+            callback=checked_by(partial(checked_setting, field.name)),
             help=SAMPLING_HELP[field.name]
             + f" Default: the checkpoint's, or {defaults[field.name]}." * (defaults[field.name] is not None),
         )

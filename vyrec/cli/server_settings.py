@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from vyrec.cli.options import Command, check_size, decorated, user_path
+from vyrec.cli.options import Command, checked_by, decorated, size_option, user_path
 from vyrec.cli.sampling import sampling_options
 from vyrec.errors import ConfigError
 from vyrec.server.settings import LEAST, OPENAI_SAMPLING, Settings, check_key, checked_host, checked_origin
@@ -40,16 +40,6 @@ def read_key(ctx: click.Context, option: click.Parameter, given: str | None) -> 
     return key
 
 
-def each(checked: Callable[[str], str]) -> Callable[[click.Context, click.Parameter, tuple[str, ...]], tuple[str, ...]]:
-    def callback(ctx: click.Context, option: click.Parameter, given: tuple[str, ...]) -> tuple[str, ...]:
-        try:
-            return tuple(map(checked, given))
-        except ConfigError as error:
-            raise click.BadParameter(str(error)) from None
-
-    return callback
-
-
 def read_folder(ctx: click.Context, option: click.Parameter, given: str | None) -> Path | None:
     if given is not None and not given.strip():  # As from an unset variable.
         raise click.BadParameter("it is empty. Give a folder, or leave it out.")
@@ -67,7 +57,7 @@ FLAGS = (
     click.option(
         "--cache-dir", metavar="DIR", callback=read_folder, help="Keep prompts' prefixes there, across restarts."
     ),
-    click.option("--cache-size", metavar="SIZE", callback=check_size, help="The most that they take. Default: 20GB."),
+    size_option("--cache-size", "The most that they take. Default: 20GB."),
     count("max-body", "Bytes in a request. More get 413."),
     count("max-logprobs", "Log-probabilities that unsent replies may hold together."),
     count("max-stored", "Bytes of responses to keep in memory for previous_response_id. 0 keeps none."),
@@ -80,7 +70,7 @@ FLAGS = (
         "cors_origins",
         multiple=True,
         metavar="ORIGIN",
-        callback=each(checked_origin),
+        callback=checked_by(checked_origin),
         help="Let web pages from there use the server, as http://localhost:3000, or * for all. May repeat.",
     ),
     click.option(
@@ -88,7 +78,7 @@ FLAGS = (
         "hosts",
         multiple=True,
         metavar="NAME",
-        callback=each(checked_host),
+        callback=checked_by(checked_host),
         help="Another name by which local clients or a proxy reach a server that has no key. May repeat.",
     ),
     click.option("--log-prompts", is_flag=True, help="Put each request's prompt in its log line."),

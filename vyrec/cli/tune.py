@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from vyrec.cli.failures import SIGNALLED
-from vyrec.cli.options import source_and_options
+from vyrec.cli.options import JSON, source_and_options
 from vyrec.driver.options import Options
 from vyrec.errors import ConfigError
 from vyrec.runtime.ranks.ring import launched_ranks
@@ -38,13 +38,13 @@ def list_stored(ctx: click.Context, option: click.Parameter, is_given: bool) -> 
 
 
 def clear_stored(ctx: click.Context, option: click.Parameter, is_given: bool) -> None:
-    if is_given:
-        from vyrec.driver import tuned
+    if not is_given:
+        return
+    from vyrec.driver import tuned
 
-        click.echo(
-            f"Removed the schedules in {tuned.folder()}." if tuned.clear() else f"{tuned.folder()} holds no schedules."
-        )
-        ctx.exit()
+    folder = tuned.folder()
+    click.echo(f"Removed the schedules in {folder}." if tuned.clear() else f"{folder} holds no schedules.")
+    ctx.exit()
 
 
 @click.command()
@@ -57,7 +57,7 @@ def clear_stored(ctx: click.Context, option: click.Parameter, is_given: bool) ->
     metavar="N",
     help="The time to search for, once the model is loaded.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print the report as JSON.")
+@JSON
 @click.option(
     "--list", is_flag=True, is_eager=True, expose_value=False, callback=list_stored, help="Only list what is stored."
 )
@@ -115,6 +115,5 @@ def lines(report: "Report") -> Iterator[str]:
         yield ""
         yield f"{'tokens a second':30}{'before':>11}{'after':>11}{'ratio':>8}"
     for workload, (before, after, margin) in outcome.speeds.items():
-        yield f"{workload.name:30}{before:11,.1f}{after:11,.1f}{after / before:8.3f}" + f" +-{margin:.3f}" * bool(
-            margin
-        )
+        spread = f" +-{margin:.3f}" if margin else ""
+        yield f"{workload.name:30}{before:11,.1f}{after:11,.1f}{after / before:8.3f}{spread}"
