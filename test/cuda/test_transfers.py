@@ -88,6 +88,6 @@ def test_a_size_that_only_prefill_takes_does_not_make_decoding_record_again(mode
     name = next(each.kernel for each in entry.launches if each.condition.holds(prefill) > each.condition.holds(decode))
     own = [launch for launch in entry.launches if launch.kernel != name or not launch.condition.holds(decode)]
     taking = kernels | {name: kernels[name].model_copy(update={"sizes": ("page_entries",)})}
-    plan = Plan(entry.model_copy(update={"launches": own}), taking, model._executable._plan.regions)
+    plan = Plan(entry.model_copy(update={"launches": own}), taking, model._executable._recordings.plan.regions)
     taken = [plan.taken_sizes([each.holds(sizes) for each in plan.conditions]) for sizes in (decode, prefill)]
     assert ["page_entries" in sizes for sizes in taken] == [False, True]

@@ -8,6 +8,7 @@ import sys
 from vyrec.driver.loading.artifacts import artifact_for
 from vyrec.driver.options import Options
 from vyrec.driver.sources.opening import open_source
+from vyrec.runtime.gpu import kernels
 from vyrec.runtime.vulkan import pipelines
 from vyrec.runtime.vulkan.choice import choose_adapter
 from vyrec.runtime.vulkan.logical_device import LogicalDevice
@@ -24,7 +25,7 @@ if __name__ == "__main__":
     print(adapter.profile)
     options = Options.checked(target=str(adapter.profile), weights=sys.argv[2])
     artifact = artifact_for(*open_source(sys.argv[1], options, download=False))
-    pipelines.usable_cores = lambda: 1
+    kernels.usable_cores = lambda: 1
     device = LogicalDevice(adapter, adapter.profile, lambda: True)
     Announced(device).load(artifact, artifact.manifest.programs.values())
     device.destroy()

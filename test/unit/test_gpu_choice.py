@@ -14,14 +14,14 @@ from vyrec.runtime.cuda import api as cu
 from vyrec.runtime.gpu.regions import windows
 from vyrec.runtime.manifest import Allocation
 from vyrec.runtime.vulkan import api, choice
-from vyrec.runtime.vulkan.adapter import Adapter
+from vyrec.runtime.vulkan.adapter import VulkanAdapter
 from vyrec.runtime.vulkan.choice import choose_adapter
 from vyrec.runtime.vulkan.commands import fold
 from vyrec.targets import Gpu
 
 
 def made_up(name, kind, lanes, **others):
-    return replace(Adapter(0, 0, name, kind, 8 * 10**9, (), (), frozenset(), lanes, 1024, None, 32768), **others)
+    return replace(VulkanAdapter(0, 0, name, kind, 8 * 10**9, (), (), frozenset(), lanes, 1024, None, 32768), **others)
 
 
 SOFTWARE = made_up("llvmpipe", "software", (8,))

@@ -23,7 +23,7 @@ import vyrec
 from vyrec.dialects import nn
 from vyrec.driver.options import Options
 from vyrec.driver.targets import device_for
-from vyrec.runtime.gpu import executable, pacing, queue, upload
+from vyrec.runtime.gpu import executable, pacing, queue, recordings, upload
 from vyrec.runtime.vulkan import binding as vk
 from vyrec.runtime.vulkan import choice
 from vyrec.runtime.vulkan.api import open_api
@@ -145,7 +145,7 @@ def test_a_decode_step_is_one_submission_of_the_same_recording(model, calls):
 
 def test_old_recordings_are_dropped(model, calls, monkeypatch):
     expected = model.sequence().feed(range(9))
-    monkeypatch.setattr(executable, "MOST_RECORDINGS", 1)
+    monkeypatch.setattr(recordings, "MOST_RECORDINGS", 1)
     model.sequence().feed(range(10))
     calls.clear()
     assert_array_equal(model.sequence().feed(range(9)), expected)
@@ -180,7 +180,7 @@ def test_decoding_at_a_known_speed_is_not_planned_again(slow_at_first, calls, mo
     step = {slow_at_first.sequence(): [1] for _ in range(tokens)}
     for _ in range(5):
         slow_at_first.feed(step)
-    monkeypatch.setattr(executable.GpuExecutable, "_prepare", None)
+    monkeypatch.setattr(recordings.Recordings, "_prepare", None)
     calls.clear()
     for _ in range(10):
         slow_at_first.feed(step)

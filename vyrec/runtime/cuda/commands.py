@@ -56,7 +56,7 @@ class CudaCommands:
         functions, pointers, follows = self._functions, self._pointers_to(binding.words), False
         functions.require(call.kernel for call in calls)
         for phase in (list(group) for _, group in groupby(calls, attrgetter("phase"))):
-            overlaps = functions.can_overlap and all(functions.kernels[call.kernel].awaits_inputs for call in phase)
+            overlaps = functions.can_overlap and all(functions.specs[call.kernel].awaits_inputs for call in phase)
             attribute = cu.PROGRAMMATIC if overlaps and follows else None
             launches = ((call.kernel, binding.tasks[call.expression], pointers + 8 * call.first_word) for call in phase)
             self._phases.append([self._launch(*launch, attribute) for launch in launches])
@@ -115,7 +115,7 @@ class CudaCommands:
         return pointers.ctypes.data
 
     def _launch(self, name: str, workgroups: int, arguments: int, attribute: int | None) -> Command:
-        functions, kernel = self._functions, self._functions.kernels[name]
+        functions, kernel = self._functions, self._functions.specs[name]
         threads = functions.lanes * kernel.subgroups
         config = cu.LaunchConfig((workgroups, 1, 1), (threads, 1, 1), kernel.shared, self._stream)
         if attribute:

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 
 from vyrec.errors import DeviceError
-from vyrec.runtime.artifact import Artifact
 from vyrec.runtime.cuda.adapter import CudaAdapter
 from vyrec.runtime.cuda.functions import Functions
 from vyrec.runtime.cuda.memory import CudaPinner, GlobalBuffer, PinnedBuffer
@@ -12,19 +11,18 @@ from vyrec.runtime.cuda.queue import CudaQueue
 from vyrec.runtime.cuda.timer import CudaTimer
 from vyrec.runtime.gpu.context import Context
 from vyrec.runtime.gpu.pinned import PinnedArrays
-from vyrec.runtime.manifest import Entry
-from vyrec.runtime.relinking import Linked, swapping
 from vyrec.targets.cuda import CudaGpu
 
 
 class CudaContext(Context):
     queue: CudaQueue
+    kernels: Functions
 
     def __init__(self, adapter: CudaAdapter, gpu: CudaGpu) -> None:
         super().__init__(adapter, "CUDA", adapter.api.process)
         self._objects = Objects(adapter, lambda: self.is_usable)
-        self._functions = Functions(self._objects, gpu)
-        self.queue = CudaQueue(self._objects, self._functions)
+        self.kernels = Functions(self._objects, gpu)
+        self.queue = CudaQueue(self._objects, self.kernels)
         self._objects.on_loss = lambda message: setattr(self.queue, "failure", DeviceError(message))
         self.pinned = PinnedArrays(CudaPinner(self._objects))
 
@@ -34,15 +32,8 @@ class CudaContext(Context):
     def host_buffer(self, name: str, size: int) -> PinnedBuffer:
         return PinnedBuffer(self._objects, name, size)
 
-    def load_kernels(self, artifact: Artifact, programs: Iterable[Entry]) -> None:
-        self._functions.load(artifact, programs)
-
-    def link_kernels(self, artifact: Artifact, program: Entry) -> Linked:
-        others = self._functions.others(artifact, program)
-        return Linked(lambda: swapping(self.queue, "functions", others), others.free)
-
     def fit_one_launch(self, kernels: Iterable[str]) -> bool:
-        return self.queue.functions.tasks.keys() >= set(kernels)
+        return self.queue.kernels.tasks.keys() >= set(kernels)
 
     def timer(self, marks: int) -> CudaTimer:
         return CudaTimer(self._objects)

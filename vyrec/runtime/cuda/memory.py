@@ -10,7 +10,7 @@ import numpy as np
 from vyrec.errors import DeviceError
 from vyrec.runtime.cuda.api import Api
 from vyrec.runtime.cuda.objects import Objects
-from vyrec.runtime.gpu.memory import OVERREAD, DeviceBuffer, HostBuffer, Place
+from vyrec.runtime.gpu.memory import OVERREAD, DeviceBuffer, HostBuffer, Place, freed_on_failure
 from vyrec.runtime.gpu.pinned import Download
 from vyrec.runtime.machine import show_bytes
 
@@ -32,7 +32,7 @@ class GlobalBuffer(Allocation):
 
     def __init__(self, objects: Objects, name: str, size: int) -> None:
         super().__init__(objects, name, size, "cuMemAlloc_v2", "cuMemFree_v2")
-        with self.freed_on_failure(), objects.adapter.current() as api:
+        with freed_on_failure(self), objects.adapter.current() as api:
             api.call("cuMemsetD8Async", self.start.address, 0, size + OVERREAD, objects.stream)
 
 

@@ -2,8 +2,8 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, suppress
 
 from vyrec.errors import DeviceError
 from vyrec.runtime.cuda.branches import Branches
@@ -11,26 +11,23 @@ from vyrec.runtime.cuda.commands import CudaCommands
 from vyrec.runtime.cuda.functions import Functions
 from vyrec.runtime.cuda.memory import Downloads
 from vyrec.runtime.cuda.objects import Objects
+from vyrec.runtime.gpu.memory import freed_on_failure
 from vyrec.runtime.gpu.queue import Copy, Queue
 
 NAP_SECONDS = 1e-4
 
 
 class CudaQueue(Queue[CudaCommands]):
+    kernels: Functions
+
     def __init__(self, objects: Objects, functions: Functions) -> None:
         super().__init__(objects.adapter.name, spins=True)
-        self._objects, self.functions, self._branches = objects, functions, Branches(objects)
+        self._objects, self.kernels, self._branches = objects, functions, Branches(objects)
         self._pending, self._spare = deque[tuple[int, int]](), list[int]()
         self._copy_stream = objects.new_stream()
 
-    @contextmanager
-    def recording(self) -> Iterator[CudaCommands]:
-        commands = CudaCommands(self._objects, self.functions, self._branches)
-        try:
-            yield commands
-        except BaseException:
-            commands.free()
-            raise
+    def recording(self) -> AbstractContextManager[CudaCommands]:
+        return freed_on_failure(CudaCommands(self._objects, self.kernels, self._branches))
 
     def wait_until_idle(self) -> None:
         if self._objects.is_usable():

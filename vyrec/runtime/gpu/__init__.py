@@ -1,1 +1,1 @@
-"""Runs programs on any GPU. A back end implements `context.py` and `queue.py` for its driver."""
+"""Runs programs on any GPU. A back end implements `context.py`, `kernels.py` and `queue.py` for its driver."""

@@ -8,7 +8,7 @@ import numpy as np
 from vyrec.errors import ContextError, DeviceError
 from vyrec.runtime.gpu.arguments import Room
 from vyrec.runtime.gpu.context import Context
-from vyrec.runtime.gpu.memory import DeviceBuffer, OutOfMemory
+from vyrec.runtime.gpu.memory import DeviceBuffer, OutOfMemory, freed_on_failure
 
 
 class CacheFull(ContextError, DeviceError):
@@ -52,7 +52,7 @@ class Cache:
         context, old = self._context, self._buffer
         roomy = min(2 * old.size, self._most, context.adapter.free_memory() * 3 // 4)
         new = self._allocate(size, roomy)
-        with new.freed_on_failure(), self._queue.at_once() as commands:
+        with freed_on_failure(new), self._queue.at_once() as commands:
             commands.copy(old.start, new.start, old.size)
         self._buffer = new
         old.free()

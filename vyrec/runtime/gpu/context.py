@@ -9,13 +9,14 @@ import numpy as np
 
 from vyrec.errors import DeviceError
 from vyrec.runtime.artifact import Artifact
+from vyrec.runtime.gpu.kernels import Kernels
 from vyrec.runtime.gpu.memory import DeviceBuffer, HostBuffer
 from vyrec.runtime.gpu.pinned import PinnedArrays
 from vyrec.runtime.gpu.plan import Binding, Call
 from vyrec.runtime.gpu.queue import Queue
 from vyrec.runtime.machine import show_bytes
 from vyrec.runtime.manifest import Entry
-from vyrec.runtime.relinking import Linked
+from vyrec.runtime.relinking import Linked, swapping
 
 
 def check_process(api_name: str, process: int) -> None:
@@ -62,6 +63,7 @@ class Context(ABC):
     """An open GPU, which owns all that is made on it."""
 
     queue: Queue
+    kernels: Kernels
 
     def __init__(self, adapter: GpuAdapter, api_name: str, process: int) -> None:
         """`process` is the one that started the driver."""
@@ -79,18 +81,15 @@ class Context(ABC):
     def host_buffer(self, name: str, size: int) -> HostBuffer: ...
 
     @abstractmethod
-    def load_kernels(self, artifact: Artifact, programs: Iterable[Entry]) -> None:
-        """Has the driver compile those that the programs dispatch."""
-
-    @abstractmethod
-    def link_kernels(self, artifact: Artifact, program: Entry) -> Linked:
-        """Others of the same names, for what is recorded while they run. The driver compiles only those that differ."""
-
-    @abstractmethod
     def timer(self, marks: int) -> Timer: ...
 
     @abstractmethod
     def _destroy(self) -> None: ...
+
+    def link_kernels(self, artifact: Artifact, program: Entry) -> Linked:
+        """Others of the same names, for what is recorded while they run. The driver compiles only those that differ."""
+        others = self.kernels.relinked(artifact, program)
+        return Linked(lambda: swapping(self.queue, "kernels", others), others.free)
 
     def fit_one_launch(self, kernels: Iterable[str]) -> bool:
         """Whether a persistent kernel can run them all."""

@@ -102,7 +102,7 @@ class GpuDevice:
         most_cache = self.largest_cache(self.available_memory() - self.memory_for(entry))
         with ExitStack() as owned:
             context = owned.enter_context(closing(self.open()))
-            context.load_kernels(artifact, [*entries, *loaders.values()])
+            context.kernels.load(artifact, [*entries, *loaders.values()])
             plan = prepare(context, artifact, entry)
             plans = {name: prepare(context, artifact, loader) for name, loader in loaders.items()}
             uploader = partial(Upload, context, plans, plan.regions, self._quarter_of_reserve)

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -34,20 +34,28 @@ class Place(NamedTuple):
         return Place(self.buffer, self.offset + distance, self.address + distance)
 
 
+class Freeable(Protocol):
+    def free(self) -> None: ...
+
+
+Made = TypeVar("Made", bound=Freeable)
+
+
+@contextmanager
+def freed_on_failure(made: Made) -> Iterator[Made]:
+    try:
+        yield made
+    except BaseException:
+        made.free()
+        raise
+
+
 class DeviceBuffer(ABC):
     start: Place
     size: int
 
     @abstractmethod
     def free(self) -> None: ...
-
-    @contextmanager
-    def freed_on_failure(self) -> Iterator[None]:
-        try:
-            yield
-        except BaseException:
-            self.free()
-            raise
 
 
 class HostBuffer(DeviceBuffer):

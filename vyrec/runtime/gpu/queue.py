@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Generic, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from vyrec.errors import DeviceError
+from vyrec.runtime.gpu.kernels import Kernels
 from vyrec.runtime.gpu.memory import Place
 from vyrec.runtime.gpu.plan import Binding, Call
 
@@ -68,6 +69,9 @@ class CopiesAhead(Protocol):
 
 class Queue(ABC, Generic[Own]):
     """Submissions are numbered from 1. Once one has failed, every later one is refused."""
+
+    kernels: Kernels
+    """Those that new commands launch."""
 
     def __init__(self, name: str, spins: bool) -> None:
         self._name, self._spin_seconds, self._submitted = name, SPIN_SECONDS * spins, 0

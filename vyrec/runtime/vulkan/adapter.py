@@ -17,7 +17,7 @@ SLACK = 2 * ALIGNMENT + OVERREAD
 
 
 @dataclass(frozen=True)
-class Adapter:
+class VulkanAdapter:
     handle: int
     number: int
     name: str

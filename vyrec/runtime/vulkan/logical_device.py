@@ -6,7 +6,7 @@ from typing import Any
 
 from vyrec.runtime.vulkan import binding as vk
 from vyrec.runtime.vulkan import features
-from vyrec.runtime.vulkan.adapter import Adapter
+from vyrec.runtime.vulkan.adapter import VulkanAdapter
 from vyrec.runtime.vulkan.api import array_of, chained, made_by, open_api
 from vyrec.targets import Gpu
 
@@ -14,7 +14,7 @@ Command = Callable[..., Any]
 
 
 class LogicalDevice:
-    def __init__(self, adapter: Adapter, gpu: Gpu, is_usable: Callable[[], bool]) -> None:
+    def __init__(self, adapter: VulkanAdapter, gpu: Gpu, is_usable: Callable[[], bool]) -> None:
         self.api, self.adapter, self.gpu, self.is_usable = open_api(), adapter, gpu, is_usable
         self._owned: list[tuple[int, Command]] = []
         used = {features.MATRIX_EXTENSION: any(gpu.matrix), features.IMPORT_EXTENSION: adapter.import_alignment}

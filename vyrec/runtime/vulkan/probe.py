@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from vyrec.runtime.vulkan import binding as vk
 from vyrec.runtime.vulkan import features
-from vyrec.runtime.vulkan.adapter import Adapter, Shape
+from vyrec.runtime.vulkan.adapter import Shape, VulkanAdapter
 from vyrec.runtime.vulkan.api import VERSION, Api, chained, listed
 from vyrec.runtime.vulkan.heaps import dedicated_bytes, local_heap, memory_properties
 from vyrec.targets.gpu import LANE_COUNTS, MATRIX_SIZES
@@ -20,16 +20,16 @@ COMPUTE = vk.SHADER_STAGE_COMPUTE_BIT
 IMPORTERS = (vk.DRIVER_ID_NVIDIA_PROPRIETARY, vk.DRIVER_ID_MESA_LLVMPIPE)
 
 
-def probe(api: Api, handle: int, number: int) -> Adapter:
+def probe(api: Api, handle: int, number: int) -> VulkanAdapter:
     api.vkGetPhysicalDeviceProperties(handle, basics := vk.PhysicalDeviceProperties())
     memory, name = memory_properties(api, handle), basics.deviceName.decode(errors="replace")
     size, kind = memory.memoryHeaps[local_heap(memory)].size, KINDS.get(basics.deviceType, "other")
-    adapter = Adapter(handle, number, name, kind, size, lacks=("Vulkan 1.3",), dedicated=dedicated_bytes(memory))
+    adapter = VulkanAdapter(handle, number, name, kind, size, lacks=("Vulkan 1.3",), dedicated=dedicated_bytes(memory))
     adapter = replace(adapter, driver_version=basics.driverVersion)
     return adapter if basics.apiVersion < VERSION else with_abilities(api, adapter, basics.limits)
 
 
-def with_abilities(api: Api, adapter: Adapter, limits: vk.PhysicalDeviceLimits) -> Adapter:
+def with_abilities(api: Api, adapter: VulkanAdapter, limits: vk.PhysicalDeviceLimits) -> VulkanAdapter:
     handle = adapter.handle
     v11, v12 = vk.PhysicalDeviceVulkan11Properties(), vk.PhysicalDeviceVulkan12Properties()
     v13 = vk.PhysicalDeviceVulkan13Properties()

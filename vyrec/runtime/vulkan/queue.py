@@ -5,6 +5,7 @@ from contextlib import contextmanager, suppress
 from ctypes import c_uint64, pointer
 
 from vyrec.errors import DeviceError
+from vyrec.runtime.gpu.memory import freed_on_failure
 from vyrec.runtime.gpu.queue import Queue
 from vyrec.runtime.vulkan import binding as vk
 from vyrec.runtime.vulkan.api import chained, made_by
@@ -16,9 +17,11 @@ NAP_NANOSECONDS = 100_000_000
 
 
 class VulkanQueue(Queue[VulkanCommands]):
+    kernels: Pipelines
+
     def __init__(self, device: LogicalDevice, pipelines: Pipelines) -> None:
         super().__init__(device.adapter.name, spins=device.adapter.kind != "software")
-        self._device, self.pipelines, family = device, pipelines, device.adapter.queue_family
+        self._device, self.kernels, family = device, pipelines, device.adapter.queue_family
         self._api = api = device.api
         self._handle = made_by(api.vkGetDeviceQueue, device.handle, family, 0)
         pool = vk.CommandPoolCreateInfo(queueFamilyIndex=family)
@@ -43,14 +46,10 @@ class VulkanQueue(Queue[VulkanCommands]):
 
     @contextmanager
     def recording(self) -> Iterator[VulkanCommands]:
-        commands = VulkanCommands(self._device, self._pool, self.pipelines)
-        self._api.vkBeginCommandBuffer(commands.handle, vk.CommandBufferBeginInfo())
-        try:
+        with freed_on_failure(VulkanCommands(self._device, self._pool, self.kernels)) as commands:
+            self._api.vkBeginCommandBuffer(commands.handle, vk.CommandBufferBeginInfo())
             yield commands
-        except BaseException:
-            commands.free()
-            raise
-        self._api.vkEndCommandBuffer(commands.handle)
+            self._api.vkEndCommandBuffer(commands.handle)
 
     def wait_until_idle(self) -> None:
         if self._device.is_usable():

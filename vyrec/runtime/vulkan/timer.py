@@ -11,7 +11,7 @@ from vyrec.runtime.vulkan.commands import BETWEEN_PHASES, COMPUTE, VulkanCommand
 from vyrec.runtime.vulkan.logical_device import LogicalDevice
 
 
-class Timestamps:
+class VulkanTimer:
     def __init__(self, device: LogicalDevice, marks: int) -> None:
         if not device.adapter.timestamp_bits:
             raise DeviceError(
