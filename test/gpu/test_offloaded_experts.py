@@ -155,7 +155,7 @@ def test_held_experts_are_streamed_without_their_file(target, tmp_path):
 
 def test_the_hosts_work_keeps_its_place_among_short_submissions(target, adapter, tmp_path, monkeypatch):
     monkeypatch.setitem(pacing.SLOWEST_RATES, adapter.kind, (1e5,) * 3)
-    monkeypatch.setattr(pacing.Speed, "learn", lambda *_: None)
+    monkeypatch.setattr(pacing.Throughput, "learn", lambda *_: None)
     source, tokens = write_hub(tmp_path, "granitemoe"), tokens_for("granitemoe")
     with vyrec.load(source, passes="place-experts{host=0,1 stream_from=8}", target=target, **EXACT) as model:
         assert_close(in_pieces(model, tokens), reference_logits(source, tokens))

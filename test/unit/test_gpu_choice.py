@@ -11,7 +11,7 @@ from vyrec.cli import main
 from vyrec.dialects.module import LEVELS
 from vyrec.runtime.artifact import read_artifact
 from vyrec.runtime.cuda import api as cu
-from vyrec.runtime.gpu.regions import windows
+from vyrec.runtime.gpu.regions import split_region
 from vyrec.runtime.manifest import Allocation
 from vyrec.runtime.vulkan import api, choice
 from vyrec.runtime.vulkan.adapter import VulkanAdapter
@@ -203,7 +203,7 @@ def test_each_span_lies_whole_in_one_allocation():
     spans = [
         Allocation("", offset, size) for offset, size in [(0, 600), (640, 384), (700, 900), (1600, 50), (4000, 10)]
     ]
-    assert windows(spans, 1024) == [(0, spans[:2]), (640, spans[2:4]), (3968, spans[4:])]
+    assert split_region(spans, 1024) == [(0, spans[:2]), (640, spans[2:4]), (3968, spans[4:])]
 
 
 @pytest.mark.parametrize("tasks", [1, 65535, 65536, 70001, 10**7])

@@ -7,7 +7,7 @@ import pytest
 from support.placing import planned_step
 from support.variants import VARIANTS
 
-from vyrec.runtime.gpu.pacing import UNCUT, Speed, Workload
+from vyrec.runtime.gpu.pacing import UNCUT, Throughput, Workload
 from vyrec.runtime.gpu.queue import MOST_AHEAD, Queue
 
 WATCHDOG = 2.0
@@ -27,7 +27,7 @@ def step(tmp_path_factory):
 
 class Simulated:
     def __init__(self, step, kind, rates):
-        self.step, self.workload, self.speed, self.rates = step, Workload(step), Speed(kind), np.array(rates)
+        self.step, self.workload, self.speed, self.rates = step, Workload(step), Throughput(kind), np.array(rates)
 
     def work(self, positions):
         positions = np.array(positions, np.uint32)

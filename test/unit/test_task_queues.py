@@ -9,7 +9,7 @@ import pytest
 
 from vyrec.runtime.cuda.dependencies import Accesses, Waits, waits_of
 from vyrec.runtime.cuda.list_scheduling import Work, assign
-from vyrec.runtime.cuda.timer import shares
+from vyrec.runtime.cuda.timer import exclusive_times
 from vyrec.runtime.manifest import Operand
 
 
@@ -71,4 +71,4 @@ def test_the_critical_path_gets_the_idle_workgroups():
 def test_a_profile_gives_overlapping_time_to_the_dispatch_that_reads_more():
     calls = [SimpleNamespace(phase=phase, weight_bytes=size) for phase, size in ((0, 0), (1, 5), (1, 50), (2, 0))]
     noted = np.array([[[10, 20], [0, 0]], [[0, 0], [10, 68]], [[20, 70], [0, 0]], [[70, 75], [68, 80]]])
-    assert shares(noted, calls).tolist() == [10, 1, 50, 10]
+    assert exclusive_times(noted, calls).tolist() == [10, 1, 50, 10]

@@ -7,7 +7,7 @@ from vyrec.driver.options import Options
 from vyrec.driver.placement.experts import BATCHES, Compiled, Needs, Placement, is_placed
 from vyrec.runtime.budget import tokens_in
 from vyrec.runtime.device import Device
-from vyrec.runtime.gpu.regions import parting_bytes
+from vyrec.runtime.gpu.regions import split_overhead
 from vyrec.runtime.manifest import Entry, Manifest
 
 MARGIN = 1 / 32
@@ -40,7 +40,7 @@ class Enlarging:
             return True
         # Buffers of other sizes leave other gaps, so a close case needs its own plan of memory.
         step = self.compiled(self.to(batch))[1]
-        return Needs(step, self.context, is_gpu=True).whole(batch) + parting_bytes(step, self.cap) <= room
+        return Needs(step, self.context, is_gpu=True).whole(batch) + split_overhead(step, self.cap) <= room
 
 
 def with_large_steps(

@@ -46,11 +46,11 @@ class CudaQueue(Queue[CudaCommands]):
             api.call("cuEventRecordWithFlags", event, stream, 0)
         return event
 
-    def await_copies(self, ticket: int) -> None:
+    def await_copies(self, event: int) -> None:
         """A wait is for the event as it was last recorded, so that can be used again at once."""
         with self._objects.adapter.current() as api:
-            api.call("cuStreamWaitEvent", self._objects.stream, ticket, 0)
-        self._spare.append(ticket)
+            api.call("cuStreamWaitEvent", self._objects.stream, event, 0)
+        self._spare.append(event)
 
     def _event(self) -> int:
         return self._spare.pop() if self._spare else self._objects.new_event()

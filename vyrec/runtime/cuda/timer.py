@@ -46,7 +46,7 @@ class CudaTimer:
         with self._objects.adapter.current() as api:
             for start, end in pairwise(self._events):
                 if end in self._noted:
-                    lasted.extend(shares(*self._noted[end]))
+                    lasted.extend(exclusive_times(*self._noted[end]))
                 else:
                     lasted.append(round(api.made_by("cuEventElapsedTime", start, end, type=c_float) * 1e6))
         return np.array(lasted, np.int64)
@@ -55,7 +55,7 @@ class CudaTimer:
         self._owned.close()
 
 
-def shares(noted: np.ndarray, calls: Sequence[Call]) -> np.ndarray:
+def exclusive_times(noted: np.ndarray, calls: Sequence[Call]) -> np.ndarray:
     """Dispatches overlap, so each gets the time by which it ends after all earlier ones. That is 1 ns or more.
 
     In a phase, those that read the most count as earlier, since the others wait for the memory behind them.

@@ -1,4 +1,4 @@
-"""A program's arguments: the buffers that kernels use, and the ways between those and the caller's arrays."""
+"""A program's arguments: the buffers that kernels use, and the copies between those and the caller's arrays."""
 
 from collections.abc import Mapping, Sequence
 from enum import IntEnum
@@ -17,16 +17,16 @@ PACKED_BYTES = 2 * LEAST_RECYCLED
 """Small inputs share so many, and one copy. So do small outputs."""
 
 
-class Way(IntEnum):
-    """How an array travels."""
+class CopyMode(IntEnum):
+    """How an array is copied between the host and the device."""
 
-    NOT_AT_ALL = 0
+    SKIPPED = 0
     STAGED = 1
     DIRECT = 2
     """An output that is pinned. Its address changes, so its copy is not recorded."""
 
 
-class Room:
+class StagedBuffer:
     """A buffer on the device, and a staging buffer. Each grows with use, as a batch's logits are large."""
 
     def __init__(self, context: Context, name: str) -> None:
@@ -60,48 +60,48 @@ class Slot(NamedTuple):
     """Where an argument lies in one recording."""
 
     buffer: Buffer
-    way: Way
-    room: Room
+    mode: CopyMode
+    memory: StagedBuffer
     offset: int
     size: int
 
     @property
     def place(self) -> Place:
-        assert self.room.device
-        return self.room.device.start.plus(self.offset)
+        assert self.memory.device
+        return self.memory.device.start.plus(self.offset)
 
     def staging(self, length: int) -> np.ndarray:
-        assert self.room.host
-        return self.room.host.bytes[self.offset : self.offset + length]
+        assert self.memory.host
+        return self.memory.host.bytes[self.offset : self.offset + length]
 
 
 class Arguments:
     def __init__(self, context: Context, buffers: Sequence[Buffer]) -> None:
-        self._buffers, self._own = buffers, [Room(context, buffer.name) for buffer in buffers]
-        self._shared = {role: Room(context, f"The small {role}s") for role in ("input", "output")}
+        self._buffers, self._own = buffers, [StagedBuffer(context, buffer.name) for buffer in buffers]
+        self._shared = {role: StagedBuffer(context, f"The small {role}s") for role in ("input", "output")}
 
-    def lay_out(self, sizes: Mapping[str, int], ways: Sequence[Way]) -> list[Slot]:
+    def lay_out(self, sizes: Mapping[str, int], modes: Sequence[CopyMode]) -> list[Slot]:
         slots, ends = [], dict.fromkeys(self._shared, 0)
-        for buffer, own, way in zip(self._buffers, self._own, ways, strict=True):
+        for buffer, own, mode in zip(self._buffers, self._own, modes, strict=True):
             size, start = buffer.size(sizes), ends.get(buffer.role, PACKED_BYTES)
-            if way is Way.STAGED and size < min(LEAST_RECYCLED, PACKED_BYTES - start):
-                slots.append(Slot(buffer, way, self._shared[buffer.role], start, size))
+            if mode is CopyMode.STAGED and size < min(LEAST_RECYCLED, PACKED_BYTES - start):
+                slots.append(Slot(buffer, mode, self._shared[buffer.role], start, size))
                 ends[buffer.role] = aligned(start + size + OVERREAD)
             else:
-                slots.append(Slot(buffer, way, own, 0, size))
+                slots.append(Slot(buffer, mode, own, 0, size))
         return slots
 
 
-def needs_of(slots: Sequence[Slot]) -> dict[Room, tuple[int, bool]]:
-    """The bytes that each room must have, and whether they are staged."""
-    return {slot.room: (slot.offset + slot.size, slot.way is Way.STAGED) for slot in slots}
+def needs_of(slots: Sequence[Slot]) -> dict[StagedBuffer, tuple[int, bool]]:
+    """The bytes that each must have, and whether they are staged."""
+    return {slot.memory: (slot.offset + slot.size, slot.mode is CopyMode.STAGED) for slot in slots}
 
 
 def record_copies(commands: Commands, slots: Sequence[Slot], role: str) -> None:
-    staged = [slot for slot in slots if slot.way is Way.STAGED and slot.buffer.role in (role, "both")]
-    for room, (size, _) in needs_of(staged).items():
-        assert room.device and room.host
-        source, destination = (room.host, room.device) if role == "input" else (room.device, room.host)
+    staged = [slot for slot in slots if slot.mode is CopyMode.STAGED and slot.buffer.role in (role, "both")]
+    for memory, (size, _) in needs_of(staged).items():
+        assert memory.device and memory.host
+        source, destination = (memory.host, memory.device) if role == "input" else (memory.device, memory.host)
         commands.copy(source.start, destination.start, size)
 
 

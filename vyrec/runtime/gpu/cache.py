@@ -6,7 +6,7 @@ from contextlib import suppress
 import numpy as np
 
 from vyrec.errors import ContextError, DeviceError
-from vyrec.runtime.gpu.arguments import Room
+from vyrec.runtime.gpu.arguments import StagedBuffer
 from vyrec.runtime.gpu.context import Context
 from vyrec.runtime.gpu.memory import DeviceBuffer, OutOfMemory, freed_on_failure
 
@@ -19,7 +19,7 @@ class Cache:
     def __init__(self, context: Context, most: int) -> None:
         self._context, self._queue, self._most = context, context.queue, most
         self._buffer = context.device_buffer("The KV cache", 0)
-        self._room = Room(context, "A copy of the KV cache")
+        self._staged = StagedBuffer(context, "A copy of the KV cache")
 
     @property
     def address(self) -> int:
@@ -34,14 +34,14 @@ class Cache:
             commands.copy(self._buffer.start.plus(source), self._buffer.start.plus(destination), size)
 
     def read(self, pages: Sequence[int], rows: np.ndarray) -> None:
-        staging, size = self._room.staging(rows.nbytes), rows.shape[1]
+        staging, size = self._staged.staging(rows.nbytes), rows.shape[1]
         with self._queue.at_once() as commands:
             for row, page in enumerate(pages):
                 commands.copy(self._buffer.start.plus(page * size), staging.start.plus(row * size), size)
         rows[:] = staging.bytes[: rows.nbytes].reshape(rows.shape)
 
     def write(self, pages: Sequence[int], rows: np.ndarray) -> None:
-        staging, size = self._room.staging(rows.nbytes), rows.shape[1]
+        staging, size = self._staged.staging(rows.nbytes), rows.shape[1]
         staging.bytes[: rows.nbytes] = rows.ravel()
         with self._queue.at_once() as commands:
             for row, page in enumerate(pages):

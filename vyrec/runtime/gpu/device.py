@@ -15,7 +15,7 @@ from vyrec.runtime.gpu.context import Context, GpuAdapter
 from vyrec.runtime.gpu.executable import GpuExecutable
 from vyrec.runtime.gpu.offloading import Offloading, streamed_by
 from vyrec.runtime.gpu.plan import Plan
-from vyrec.runtime.gpu.regions import parting_bytes, place_regions
+from vyrec.runtime.gpu.regions import place_regions, split_overhead
 from vyrec.runtime.gpu.upload import Upload, upload_constants
 from vyrec.runtime.manifest import Entry
 from vyrec.runtime.weights import WeightSource
@@ -79,7 +79,7 @@ class GpuDevice:
         return min(free, self.dedicated + self.host.free_memory()) if self._shares_memory else free
 
     def memory_for(self, entry: Entry) -> int:
-        return entry.weight_bytes + entry.arena_bytes + parting_bytes(entry, self.largest_buffer)
+        return entry.weight_bytes + entry.arena_bytes + split_overhead(entry, self.largest_buffer)
 
     def taken_from_host(self, size: int) -> int:
         return max(size - self.dedicated, 0) if self._shares_memory else 0

@@ -12,11 +12,11 @@ import numpy as np
 from vyrec.errors import Error
 from vyrec.formats.open_files import LostFile
 from vyrec.runtime.artifact import Artifact
-from vyrec.runtime.gpu.arguments import Room, Slot, Way, bytes_of
+from vyrec.runtime.gpu.arguments import CopyMode, Slot, StagedBuffer, bytes_of
 from vyrec.runtime.gpu.cache import Cache
 from vyrec.runtime.gpu.context import Context
 from vyrec.runtime.gpu.offloading import Offloading
-from vyrec.runtime.gpu.pacing import SUBMISSION_SECONDS, Speed
+from vyrec.runtime.gpu.pacing import SUBMISSION_SECONDS, Throughput
 from vyrec.runtime.gpu.pinned import Download
 from vyrec.runtime.gpu.plan import Plan
 from vyrec.runtime.gpu.recorder import Recording
@@ -28,7 +28,7 @@ from vyrec.runtime.steady_time import one_off
 from vyrec.runtime.timeline import Call, Timeline
 from vyrec.targets.gpu import SMALL_BATCH
 
-STAGED, NOT_AT_ALL = Way.STAGED, Way.NOT_AT_ALL
+STAGED, SKIPPED = CopyMode.STAGED, CopyMode.SKIPPED
 
 
 class GpuExecutable:
@@ -47,15 +47,15 @@ class GpuExecutable:
         self._lost_files: list[LostFile] = []
         """One list for all programs that share its memory."""
         self._context, self._queue, self._cache = context, context.queue, Cache(context, most_cache)
-        self._fetched = Room(context, "An output")
-        self._speed = Speed(context.adapter.kind)
+        self._fetched = StagedBuffer(context, "An output")
+        self._throughput = Throughput(context.adapter.kind)
         self._take_program(entry, plan)
         weakref.finalize(self, context.close)
         self._owned = owned.pop_all()
 
     def _take_program(self, entry: Entry, plan: Plan) -> None:
         self._entry = entry
-        self._recordings = Recordings(self._context, entry, plan, self._cache, self._offloading, self._speed)
+        self._recordings = Recordings(self._context, entry, plan, self._cache, self._offloading, self._throughput)
         self._outputs = [number for number, buffer in enumerate(entry.buffers) if buffer.role == "output"]
         self._slots: list[Slot] = []
         """Of the last run."""
@@ -164,12 +164,12 @@ class GpuExecutable:
 
     def _run(self, arguments: Sequence[np.ndarray], sizes: Sequence[int]) -> None:
         pinned, addresses = self._context.pinned, {}
-        ways = [STAGED if array.size else NOT_AT_ALL for array in arguments]  # An empty output is not wanted.
+        modes = [STAGED if array.size else SKIPPED for array in arguments]  # An empty output is not wanted.
         for number in self._outputs:
             if arguments[number].nbytes >= LEAST_RECYCLED and (address := pinned.address_of(arguments[number])):
-                ways[number], addresses[number] = Way.DIRECT, address
+                modes[number], addresses[number] = CopyMode.DIRECT, address
         recordings = self._recordings
-        prepared = recordings.for_run(arguments, sizes, ways, self.profile is not None)
+        prepared = recordings.for_run(arguments, sizes, modes, self.profile is not None)
         _, tokens, recording, self._slots, sent, received, direct, learn = prepared
         for number, staging in sent:
             content = bytes_of(arguments[number])[: len(staging)]

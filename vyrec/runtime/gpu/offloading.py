@@ -76,8 +76,8 @@ class Offloading:
         elif not streamed:
             self._close_upload()
 
-    def stops_of(self, entry: Entry, sizes: Sizes) -> tuple[list[HostCall], list[Slice]]:
-        """Those of a run with these sizes."""
+    def sync_points_of(self, entry: Entry, sizes: Sizes) -> tuple[list[HostCall], list[Slice]]:
+        """Where a run with these sizes waits for its host."""
         calls = [call for call in self.calls[entry.name] if call.condition.holds(sizes)]
         return calls, [each for each in self._slices.get(entry.name, ()) if each.condition.holds(sizes)]
 

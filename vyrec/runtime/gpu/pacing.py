@@ -70,7 +70,7 @@ def cuts_of(loads: np.ndarray) -> Cuts:
     return Cuts(tuple(starts), tuple(parts)) if starts else UNCUT
 
 
-class Speed:
+class Throughput:
     """A run that did some work in some time shows that the device is at least that fast, in each measure."""
 
     def __init__(self, kind: str) -> None:

@@ -61,9 +61,9 @@ class CopiesAhead(Protocol):
     """A queue whose device can copy from pinned memory while it computes."""
 
     def copy_ahead(self, copies: Sequence[Copy]) -> int:
-        """They start after all earlier submissions, and run beside later ones. It gives a ticket."""
+        """They start after all earlier submissions, and run beside later ones. An event marks their end."""
 
-    def await_copies(self, ticket: int) -> None:
+    def await_copies(self, event: int) -> None:
         """Makes later submissions wait for them."""
 
 

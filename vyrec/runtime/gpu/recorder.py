@@ -84,19 +84,19 @@ class Recorder:
         return self._commands
 
     def record(
-        self, stops: Sequence[HostCall | Slice], sizes: Sizes, locate: Locate, bring_slice: Callable[[], object]
+        self, sync_points: Sequence[HostCall | Slice], sizes: Sizes, locate: Locate, bring_slice: Callable[[], object]
     ) -> None:
         if self._timer:
             self._timer.start(self.commands)
-        stops = sorted(stops, key=lambda stop: (stop.phase, isinstance(stop, HostCall)))
-        for stop, following in zip_longest(stops, stops[1:]):
-            self._calls_before(stop.phase)
-            if isinstance(stop, HostCall):
-                self._call_host(stop, sizes, locate, following.phase if following else None)
+        sync_points = sorted(sync_points, key=lambda point: (point.phase, isinstance(point, HostCall)))
+        for point, following in zip_longest(sync_points, sync_points[1:]):
+            self._calls_before(point.phase)
+            if isinstance(point, HostCall):
+                self._call_host(point, sizes, locate, following.phase if following else None)
             else:
                 self._cut()
                 self._recording.submissions.append(Pause(bring_slice))
-                self._recording.slices.append(stop)
+                self._recording.slices.append(point)
         self._calls_before(None)
         self.commands.barrier()
 

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from vyrec.runtime.gpu.arguments import Arguments, Slot, Way, needs_of, record_copies
+from vyrec.runtime.gpu.arguments import Arguments, CopyMode, Slot, needs_of, record_copies
 from vyrec.runtime.gpu.cache import Cache
 from vyrec.runtime.gpu.context import Context
 from vyrec.runtime.gpu.handover import Handover, can_hand_over
 from vyrec.runtime.gpu.memory import Place
 from vyrec.runtime.gpu.offloading import Offloading
-from vyrec.runtime.gpu.pacing import SUBMISSION_SECONDS, UNCUT, Cuts, Speed, Workload
+from vyrec.runtime.gpu.pacing import SUBMISSION_SECONDS, UNCUT, Cuts, Throughput, Workload
 from vyrec.runtime.gpu.plan import Plan
 from vyrec.runtime.gpu.recorder import Recorder, Recording
 from vyrec.runtime.manifest import Entry, Operand
@@ -45,9 +45,9 @@ class Prepared(NamedTuple):
 
 class Recordings:
     def __init__(
-        self, context: Context, entry: Entry, plan: Plan, cache: Cache, offloading: Offloading, speed: Speed
+        self, context: Context, entry: Entry, plan: Plan, cache: Cache, offloading: Offloading, throughput: Throughput
     ) -> None:
-        self._context, self._cache, self._offloading, self._speed = context, cache, offloading, speed
+        self._context, self._cache, self._offloading, self._throughput = context, cache, offloading, throughput
         self._entry, self.plan, self._workload = entry, plan, Workload(entry)
         self._arguments = Arguments(context, entry.buffers)
         paged = (n for n, buffer in enumerate(entry.buffers) if (buffer.name, buffer.format) == ("positions", "u32"))
@@ -61,15 +61,15 @@ class Recordings:
         """Whether a small step, with its host's work, is short enough for one launch. A disk may make it long."""
 
     def for_run(
-        self, arguments: Sequence[np.ndarray], sizes: Sequence[int], ways: list[Way], is_profiled: bool
+        self, arguments: Sequence[np.ndarray], sizes: Sequence[int], modes: list[CopyMode], is_profiled: bool
     ) -> Prepared:
         last = self._last
         if (
             last is None
-            or last.repeats != (sizes, ways, is_profiled)
+            or last.repeats != (sizes, modes, is_profiled)
             or (last.tokens > FEW_TOKENS and self._depth_of(arguments, last.tokens) > last.recording.safe_depth)
         ):
-            last = self._last = self._prepare(arguments, sizes, ways, is_profiled)
+            last = self._last = self._prepare(arguments, sizes, modes, is_profiled)
         return last
 
     def set_quick(self, is_quick: bool) -> None:
@@ -92,7 +92,7 @@ class Recordings:
         self._recordings.clear()
 
     def _prepare(
-        self, arguments: Sequence[np.ndarray], values: Sequence[int], ways: list[Way], is_profiled: bool
+        self, arguments: Sequence[np.ndarray], values: Sequence[int], modes: list[CopyMode], is_profiled: bool
     ) -> Prepared:
         sizes = dict(zip(self._entry.bounds, values, strict=True))
         lengths = [buffer.size(sizes) for buffer in self._entry.buffers]
@@ -101,14 +101,14 @@ class Recordings:
         exact = self.plan.taken_sizes(holds) | self._output_sizes
         copied = {name: size if name in exact else self._rounded(name, size) for name, size in sizes.items()}
         may_hand_over = self.is_quick and len(positions) <= SMALL_BATCH
-        key = (self.plan, *copied.values(), *holds, *ways, is_profiled, may_hand_over)
-        recording, slots = self._recordings.get(key) or (None, self._arguments.lay_out(copied, ways))
+        key = (self.plan, *copied.values(), *holds, *modes, is_profiled, may_hand_over)
+        recording, slots = self._recordings.get(key) or (None, self._arguments.lay_out(copied, modes))
         depth, repeats, learn = sum(positions.tolist()), None, None
         if recording and depth <= recording.safe_depth:
-            repeats = (list(values), ways, is_profiled)
+            repeats = (list(values), modes, is_profiled)
         else:
             work = self._workload.of(sizes, positions)
-            cuts = self._speed.cuts_for(work, recording.cuts if recording else None)
+            cuts = self._throughput.cuts_for(work, recording.cuts if recording else None)
             if recording is None or recording.cuts != cuts:
                 self._last = None
                 if recording:
@@ -116,11 +116,11 @@ class Recordings:
                 recording = self._record(sizes, slots, cuts, is_profiled, may_hand_over)
                 self.forget(keep=MOST_RECORDINGS - 1)
                 self._recordings[key] = recording, slots
-            learn = partial(learn_from, recording, work, depth, self._speed)
+            learn = partial(learn_from, recording, work, depth, self._throughput)
         self._recordings.move_to_end(key)
-        staged = [(n, slot.staging(lengths[n])) for n, slot in enumerate(slots) if slot.way is Way.STAGED]
+        staged = [(n, slot.staging(lengths[n])) for n, slot in enumerate(slots) if slot.mode is CopyMode.STAGED]
         sent, received = ([each for each in staged if slots[each[0]].buffer.role != r] for r in ("output", "input"))
-        direct = [(n, slot.place, lengths[n]) for n, slot in enumerate(slots) if slot.way is Way.DIRECT]
+        direct = [(n, slot.place, lengths[n]) for n, slot in enumerate(slots) if slot.mode is CopyMode.DIRECT]
         return Prepared(repeats, len(positions), recording, slots, sent, received, direct, learn)
 
     def _depth_of(self, arguments: Sequence[np.ndarray], tokens: int) -> int:
@@ -134,14 +134,14 @@ class Recordings:
     def _record(
         self, sizes: Mapping[str, int], slots: list[Slot], cuts: Cuts, is_profiled: bool, may_hand_over: bool
     ) -> Recording:
-        for room, need in needs_of(slots).items():
-            if room.must_move_for(*need):
+        for memory, need in needs_of(slots).items():
+            if memory.must_move_for(*need):
                 self.forget()
-            room.grow(*need)
+            memory.grow(*need)
         context, offloading = self._context, self._offloading
         binding = self.plan.bind(sizes, [slot.place.address for slot in slots], self._cache.address)
         timer = context.timer(len(self._entry.launches)) if is_profiled else None
-        calls, slices = offloading.stops_of(self._entry, sizes)
+        calls, slices = offloading.sync_points_of(self._entry, sizes)
         mailbox, locate = offloading.mailbox, partial(self._place_of, slots)
         is_whole = cuts == UNCUT and not (timer or slices)
         with Recorder(context.queue, binding, cuts, timer) as recorder:
@@ -162,7 +162,7 @@ class Recordings:
         return self.plan.regions[operand.region][operand.start].plus(operand.offset)
 
 
-def learn_from(recording: Recording, work: np.ndarray, depth: int, speed: Speed, seconds: float) -> None:
-    speed.learn(work, seconds, len(recording.on_device))
+def learn_from(recording: Recording, work: np.ndarray, depth: int, throughput: Throughput, seconds: float) -> None:
+    throughput.learn(work, seconds, len(recording.on_device))
     if recording.cuts == UNCUT and seconds <= SUBMISSION_SECONDS:
         recording.safe_depth = 2 * depth  # It can take no more than twice as long there.

@@ -7,10 +7,10 @@ from vyrec.runtime.gpu.memory import ALIGNMENT, Place
 from vyrec.runtime.manifest import Allocation, Entry
 
 
-def windows(allocations: Iterable[Allocation], limit: int) -> list[tuple[int, list[Allocation]]]:
+def split_region(allocations: Iterable[Allocation], limit: int) -> list[tuple[int, list[Allocation]]]:
     """Where each allocation starts in the region, and the spans that it holds whole.
 
-    Allocations in the arena overlap only to save memory, never to share values, so any two may be parted.
+    Allocations in the arena overlap only to save memory, never to share values, so any two may be split apart.
     """
     found: list[tuple[int, list[Allocation]]] = []
     for each in sorted(allocations, key=lambda each: each.offset):
@@ -20,9 +20,9 @@ def windows(allocations: Iterable[Allocation], limit: int) -> list[tuple[int, li
     return found
 
 
-def parting_bytes(entry: Entry, limit: int) -> int:
+def split_overhead(entry: Entry, limit: int) -> int:
     """What the arena takes beyond its size, since spans in different allocations no longer overlap."""
-    parts = windows(entry.scratch, limit)
+    parts = split_region(entry.scratch, limit)
     return max(sum(max(each.end for each in members) - start for start, members in parts) - entry.arena_bytes, 0)
 
 
@@ -32,7 +32,7 @@ def place(context: Context, region: str, allocations: Iterable[Allocation]) -> d
     for each in longest:
         context.check_fits(each.name, each.size)
     places: dict[int, Place] = {}
-    for start, members in windows(longest, context.adapter.largest_buffer):
+    for start, members in split_region(longest, context.adapter.largest_buffer):
         buffer = context.device_buffer(f"A part of the {region}", max(each.end for each in members) - start)
         places |= {each.offset: buffer.start.plus(each.offset - start) for each in members}
     return places

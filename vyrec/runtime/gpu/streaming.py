@@ -48,6 +48,6 @@ def twins_for(
             or max(weight.held_matrices) >= host.matrices
         ):
             raise ArtifactError(
-                f"The host holds no twin {weight.twin} that fits {weight.source}. Compile the model again."
+                f"The host holds no copy {weight.twin} that fits {weight.source}. Compile the model again."
             )
     return twins

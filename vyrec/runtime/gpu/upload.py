@@ -39,7 +39,7 @@ class Started(NamedTuple):
     batch: Batch
     slot: int
     fills: list[Future[object]]
-    ticket: int | None
+    event: int | None
     """Of copies that run ahead."""
 
 
@@ -128,7 +128,7 @@ class Upload:
                 staging = self._stagings[slot].bytes
                 started.fills.extend(self._threads.submit(fill, staging[start:]) for start, fill in batch.fills)
             elif self._ahead:
-                self._started[-1] = started._replace(ticket=self._ahead.copy_ahead(self._copies_of(started)))
+                self._started[-1] = started._replace(event=self._ahead.copy_ahead(self._copies_of(started)))
 
     def _await_all_but(self, count: int) -> None:
         while len(self._submitted) > count:
@@ -137,8 +137,8 @@ class Upload:
 
     def _prepare(self, started: Started) -> Commands:
         with self._queue.recording() as commands:
-            if self._ahead and started.ticket is not None:
-                self._ahead.await_copies(started.ticket)
+            if self._ahead and started.event is not None:
+                self._ahead.await_copies(started.event)
             else:
                 for copy in self._copies_of(started):
                     commands.copy(*copy)
