@@ -8,17 +8,12 @@ from unittest.mock import Mock
 import pytest
 from openai import BadRequestError
 from pydantic import BaseModel
+from support.apis import CITY, prompt_of
 from support.serving import ASSISTANT, END, TEMPLATE, ScriptedModel, asking, byte_tokenizer, serving
 
 from vyrec.text import constraints
 
-SCHEMA = {
-    "type": "object",
-    "properties": {"city": {"enum": ["Köln", "Rome"]}},
-    "required": ["city"],
-    "additionalProperties": False,
-}
-TOOLS = [{"type": "function", "function": {"name": name, "parameters": SCHEMA}} for name in ("weather", "time")]
+TOOLS = [{"type": "function", "function": {"name": name, "parameters": CITY}} for name in ("weather", "time")]
 CALLS = [("weather", {"city": "Köln"}), ("time", {"city": "Rome"})]
 MARKERS = [f"<｜tool▁{name}｜>" for name in ("calls▁begin", "call▁begin", "sep", "call▁end", "calls▁end")]
 BEGIN, CALL, SEP, END_CALL, END_CALLS = MARKERS
@@ -79,10 +74,6 @@ def family(request, tmp_path):
 
 def calls_in(choice):
     return [(call.function.name, json.loads(call.function.arguments)) for call in choice.message.tool_calls or ()]
-
-
-def prompt_of(served):
-    return served.model.tokenizer.decode(served.model.prompt)
 
 
 def test_a_stream_never_breaks_a_character(served):
@@ -269,7 +260,7 @@ def test_a_schema_overrules_the_model(served):
     "form",
     [
         {"type": "json_object"},
-        {"type": "json_schema", "json_schema": {"name": "trip", "schema": SCHEMA}},
+        {"type": "json_schema", "json_schema": {"name": "trip", "schema": CITY}},
         {"type": "json_schema", "json_schema": {"name": "anything"}},
     ],
 )
