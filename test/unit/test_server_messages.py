@@ -1,6 +1,7 @@
 """`/v1/messages`, through the `anthropic` package and against its types."""
 
 import json
+import sys
 from typing import Literal
 
 import anthropic
@@ -172,6 +173,12 @@ def test_tool_choices(served, ask):
     reply = ask(tool_choice={"type": "auto", "disable_parallel_tool_use": True}, **options)
     assert [block.name for block in reply.content] == ["weather"]
     assert ask(tool_choice={"type": "none"}, **options).stop_reason == "end_turn"
+
+
+def test_a_number_beyond_a_double_leaves_the_reply_valid_json(served):
+    served.says(call("time", city=[1.5, -1.5]).replace("1.5", "1e999"))
+    reply = json.loads(served.fetch(MESSAGES, ASKING | {"tools": [TIME]}).text)
+    assert reply["content"][0]["input"] == {"city": [sys.float_info.max, -sys.float_info.max]}
 
 
 def test_a_schema_overrules_the_model(served):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -88,7 +89,12 @@ def arguments_of(given: dict[str, Any] | str | None) -> dict[str, Any]:
     if not given or not isinstance(given, str):
         return given or {}
     try:
-        decoded = json.loads(given)
+        decoded = json.loads(given, parse_float=nearest_double)
     except (ValueError, RecursionError):
         decoded = None
     return decoded if isinstance(decoded, dict) else {"arguments": given}
+
+
+def nearest_double(text: str) -> float:
+    """`float` makes 1e999 infinite, which JSON could not write again."""
+    return max(-sys.float_info.max, min(float(text), sys.float_info.max))
