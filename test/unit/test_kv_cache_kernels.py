@@ -12,6 +12,7 @@ from unit.test_sparse_kernels import Sequences, attention, only, paging, rank, s
 from vyrec.dialects import nn
 from vyrec.formats.catalogue import CACHE_FORMATS, FORMATS
 from vyrec.reference.numbers import round_to, rounding_error
+from vyrec.targets.cpu import NAMED_CPUS
 
 
 def read_back(g, format, width):
@@ -106,10 +107,33 @@ STEPS = ((1, 2), (66, 1), (3, 0), (70, 17), (1, 1))
 
 @pytest.mark.parametrize("name", READERS.builders)
 def test_attention(target, name):
+    """Beside quantised queries, a CPU rounds the softmax's weights to 15 bits."""
+    in_integers = target in NAMED_CPUS and name in ("grouped", "latents", "fp4-rows")
     with READERS.load(name, target) as program:
         program.executable.grow_cache(Sequences.PAGES)
         for inputs in map(Sequences().extend, STEPS):
-            program.check(**inputs, tolerance=3e-3 if program.uses_matrices else 3e-6)
+            program.check(**inputs, tolerance=3e-3 if program.uses_matrices else 2**-12 if in_integers else 3e-6)
+
+
+EXACT_READERS = Suite({name: READERS.builders[name] for name in ("grouped", "fp4-rows")}, precision="exact")
+
+
+@pytest.mark.parametrize("name", EXACT_READERS.builders)
+def test_exact_attention_rounds_only_the_cache(target, name):
+    with EXACT_READERS.load(name, target) as program:
+        program.executable.grow_cache(Sequences.PAGES)
+        for inputs in map(Sequences().extend, STEPS):
+            program.check(**inputs)
+
+
+@pytest.mark.parametrize("stale", [np.nan, 1e4])
+def test_rows_past_the_last_change_no_bit(target, stale):
+    with READERS.load("grouped", target) as program:
+        program.executable.grow_cache(Sequences.PAGES)
+        expected = program.run(**Sequences().extend((67, 0)))["y"]
+        rows = np.full((2 * nn.PAGE, 2, 64), stale)
+        program.run(keys=rows, values=rows, **Sequences().extend((len(rows), 0)))
+        assert_array_equal(program.run(**Sequences().extend((67, 0)))["y"], expected)
 
 
 def test_ranks(target):

@@ -25,13 +25,14 @@ from vyrec.tools.check.operands import fill
 ONE_MOE_LAYER = {"num_hidden_layers": 1, "first_k_dense_replace": 0}
 MODELS = {
     "v3": lambda folder: write_gguf(folder / "m.gguf", "v3", format="q8_0", **ONE_MOE_LAYER),
+    "q8_0-cache": lambda folder: write_hub(folder, "llama", num_hidden_layers=1, head_dim=64),
     "v4": lambda folder: write_hub(folder, "v4", num_hidden_layers=1, compress_ratios=[4]),
     "qwen3.5": lambda folder: qwen3_5.write_hub(folder, next(iter(qwen3_5.VARIANTS))),
 }
 
 
-def lowered(path, target, speculate="off"):
-    options = Options.checked(target=target, speculate=speculate)
+def lowered(path, target, speculate="off", kv_cache="auto"):
+    options = Options.checked(target=target, speculate=speculate, kv_cache=kv_cache)
     source, options = with_drafter_in_budget(*open_source(path, options, download=False))
     toolchain = Toolchain(options, tuned=(tunables := []).append)
     toolchain.lower(module := build_module(source, toolchain), "exec")
@@ -67,6 +68,7 @@ def results(module, tunable, settings):
         ("v3", nn.MatmulOp, "moe_matmul_q8_0", "cpu"),
         ("v4", nn.MatmulOp, "head", "cpu"),
         *(("v3", nn.AttentionOp, "", target) for target in dict.fromkeys((RUNNABLE[0], RUNNABLE[-1]))),
+        ("q8_0-cache", nn.AttentionSplitsOp, "", "cpu"),
         ("v4", nn.IndexerScoresOp, "", "cpu"),
         ("v4", nn.StreamLogitsOp, "", "cpu"),
         ("qwen3.5", nn.DeltaRuleOp, "", "cpu"),
@@ -74,7 +76,7 @@ def results(module, tunable, settings):
 )
 def test_stated_schedules_keep_the_bits(tmp_path, pytestconfig, model, kind, name, target):
     """It tries all of a small space, and with --thorough of any."""
-    module, tunables = lowered(MODELS[model](tmp_path), target)
+    module, tunables = lowered(MODELS[model](tmp_path), target, kv_cache="q8_0" if model == "q8_0-cache" else "auto")
     tunable = next(t for t in tunables if type(t.first.root) is kind and t.first.sym_name.data.startswith(name))
     every = {tunable.tilings(each): each for each in tunable.space.all_settings() if each and tunable.tilings(each)}
     expected = results(module, tunable, {})

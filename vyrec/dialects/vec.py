@@ -37,7 +37,7 @@ from vyrec.dialects.shortcuts import IsolatedFromAbove, cached_by_identity
 from vyrec.dialects.syntax import Flag, Int, Items, Op, ops_in
 
 QUESTIONS, REQUESTS = ("clock", "task", "subgroup"), ("pause", "yield", "barrier")
-DOTS = ("dot4", "signed_dot4", "maddubs", "add_pairs", "widen_pairs", "bf16_pairs", "mmla")
+DOTS = ("dot4", "signed_dot4", "maddubs", "add_pairs", "scale_pairs", "widen_pairs", "bf16_pairs", "mmla")
 
 
 @irdl_attr_definition
@@ -442,6 +442,7 @@ class DotOp(LaneOp):
     | "mmla" | sum, a, b | the same in lane `2i + j` of four, over half `i` of `a` and half `j` of `b` |
     | "maddubs" | u, s | those products added in pairs, as two 16-bit sums that saturate |
     | "add_pairs" | a, b | the 16-bit halves of `a` and `b`, added |
+    | "scale_pairs" | a, b | the products of the signed 16-bit halves over 32,768, rounded |
     | "widen_pairs" | a, b | the two products of the signed 16-bit halves, added |
     | "bf16_pairs" | sum, a, b | the f32 `sum` plus the two products of the bfloat16 halves |
     """

@@ -15,7 +15,15 @@ from vyrec.dialects.functions import exp
 from vyrec.errors import CompileError
 from vyrec.formats.catalogue import FIXED16
 from vyrec.kernels.kv_context import Attends, sources
-from vyrec.kernels.kv_pages import FixedPointPages, Pages, QuantisedPages, Queries, ResidentPages, prefetch_pages
+from vyrec.kernels.kv_pages import (
+    FixedPointPages,
+    IntegerPages,
+    Pages,
+    QuantisedPages,
+    Queries,
+    ResidentPages,
+    prefetch_pages,
+)
 from vyrec.kernels.language import DEPTH, Kernel, Ref, ceil_div
 from vyrec.kernels.softmax import KvSplit, Softmax
 
@@ -37,7 +45,9 @@ def attend(k: Kernel, op: Attends, operands: dict[str, Ref], task: Task, split: 
     """Pages start at fixed positions, and a token sees no row past its own: its sums do not depend on the batch."""
     values = operands.get("values") or operands.get("rows") or operands["recent"]
     queries = Queries.of(operands, task.token, task.heads, op.scale.data)
-    in_place = FixedPointPages if values.format is FIXED16 else Pages
+    # The rounding of a page's weights follows its largest scale, in which a later token must have no say.
+    in_integers = values.format.is_quantised and operands["query"].format.is_quantised and task.first is task.last
+    in_place = FixedPointPages if values.format is FIXED16 else IntegerPages if in_integers else Pages
     in_shared = QuantisedPages if k.tiling.resident > 1 else ResidentPages
     pages = in_shared(k, queries, values.shape[-1]) if k.tiling.resident else in_place(k, queries)
     softmax = Softmax(k, pages, values, task.head_tile)

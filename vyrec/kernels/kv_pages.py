@@ -1,6 +1,6 @@
 """Where attention's two products find their operands for a page: in the caches, or in copies in shared memory."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
@@ -70,16 +70,37 @@ class Pages:
     def take_weights(self, weights: Ref) -> None:
         """Those of the current page are complete."""
 
-    def add_values(self, weights: Ref, columns: Columns, sums: Value) -> Value:
+    def add_values(self, weights: Ref, columns: Columns, sums: Callable[[], Value]) -> Value:
+        """`sums` reads those so far. That is put off, since they would be spilt while a product runs."""
+        start = sums()
         sides = weights.at(self.k.rows(weights.shape[0]), DEPTH), *self.values(weights, columns)
-        return self.k.dot(*sides, start=sums, staged=self.k.tiling.staged_values)
+        return self.k.dot(*sides, start=start, staged=self.k.tiling.staged_values)
 
 
-class FixedPointPages(Pages):
-    """For normalised latents in `fixed16`. What meets them is scaled as far up as no sum can overflow.
+class IntegerPages(Pages):
+    """For integer values. A page's weights meet them in `fixed16`, scaled as far up as no sum can overflow."""
 
-    So a query gets the length, and a page's weights the sum, of the format's largest value.
-    """
+    def __init__(self, k: Kernel, queries: Queries) -> None:
+        super().__init__(k, queries)
+        self.weights = k.local(k.tiling.rows[0], nn.PAGE, format=FIXED16)
+
+    def take_weights(self, weights: Ref) -> None:
+        """Beside quants each may reach the format's largest value. Beside `fixed16`, only their sum may."""
+        rows, slots = self.k.rows(weights.shape[0]), self.k.columns(0, self.count, nn.PAGE)
+        block = slots.outside(weights[rows, slots.whole], 0.0)
+        self.unit = unit_for(self.k.reduce("max" if self.source.values.format.is_quantised else "add", block))
+        self.weights[rows, slots.whole] = block * (1.0 / self.unit)
+
+    def add_values(self, weights: Ref, columns: Columns, sums: Callable[[], Value]) -> Value:
+        """An odd count takes one more row, which weighs nothing. No integer is a NaN, but a scale may be."""
+        values, count = self.values(weights, columns)
+        count = count if values.ref.format.is_quantised else (count + 1) // 2 * 2
+        product = self.k.dot(self.weights.at(self.k.rows(weights.shape[0]), DEPTH), values, count)
+        return product.fma(self.unit, sums())
+
+
+class FixedPointPages(IntegerPages):
+    """For normalised latents in `fixed16`. A query gets the length of the format's largest value."""
 
     def __init__(self, k: Kernel, queries: Queries) -> None:
         latent, *others = queries.views
@@ -91,19 +112,6 @@ class FixedPointPages(Pages):
         unit = unit_for(k.reduce("add", squares.value).apply(alu.SqrtOp))
         views = [shrunk(k, latent, unit, FIXED16), *(shrunk(k, view, unit, F32) for view in others)]
         super().__init__(k, Queries(views, queries.rope_keys, unit * queries.scale))
-        self.weights = k.local(k.tiling.rows[0], nn.PAGE, format=FIXED16)
-
-    def take_weights(self, weights: Ref) -> None:
-        rows, slots = self.k.rows(weights.shape[0]), self.k.columns(0, self.count, nn.PAGE)
-        block = slots.outside(weights[rows, slots.whole], 0.0)
-        self.unit = unit_for(self.k.reduce("add", block))
-        self.weights[rows, slots.whole] = block * (1.0 / self.unit)
-
-    def add_values(self, weights: Ref, columns: Columns, sums: Value) -> Value:
-        """An odd count takes one more row, which weighs nothing. No integer is a NaN."""
-        values, count = self.values(weights, columns)
-        product = self.k.dot(self.weights.at(self.k.rows(weights.shape[0]), DEPTH), values, (count + 1) // 2 * 2)
-        return product.fma(self.unit, sums)
 
 
 def unit_for(size: Value) -> Value:

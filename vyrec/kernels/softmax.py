@@ -1,6 +1,7 @@
 """The online softmax under every kind of attention."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 from vyrec.dialects import nn
@@ -34,6 +35,9 @@ class Accumulators:
 
     def __getitem__(self, columns: Columns) -> Value:
         return self.scratch[self.rows, columns] if self.scratch else self.carry[0].value
+
+    def rescaled(self, columns: Columns, factor: Value) -> Value:
+        return self.k.scale_rows(self[columns], factor)
 
     def keep(self, columns: Columns, value: Value) -> None:
         if self.scratch:
@@ -101,7 +105,7 @@ class Softmax:
             self.weights[rows, slots.whole], running_sum.value = block, running_sum.value + block
         self.pages.take_weights(self.weights)
         for columns in self.sums.columns():
-            rescaled = k.scale_rows(self.sums[columns], rescale)
+            rescaled = partial(self.sums.rescaled, columns, rescale)
             self.sums.keep(columns, self.pages.add_values(self.weights, columns, rescaled))
 
     def add_split(self, source: Source, split: KvSplit) -> None:

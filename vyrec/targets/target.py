@@ -101,6 +101,11 @@ class Target:
         return False
 
     @property
+    def has_pair_dot(self) -> bool:
+        """Whether an instruction multiplies two 16-bit integers in each lane, and adds the products."""
+        return False
+
+    @property
     def has_int16_dot(self) -> bool:
         """Whether products of 16-bit integers are faster than those of float32."""
         return False

@@ -23,6 +23,25 @@ builtin.module attributes {vyrec.target = "avx512-vnni"} {
     }
   }
 
+  // CHECK-LABEL: @cached_values_meet_in_pairs
+  // CHECK: loop.dot {{.*}} method = "int16_values"
+  // ARM-LABEL: @cached_values_meet_in_pairs
+  // ARM: loop.dot {{.*}} method = "fma_values"
+  // CODE-LABEL: @cached_values_meet_in_pairs
+  // CODE: kind = "scale_pairs"
+  // CODE: kind = "widen_pairs"
+  exec.kernel @cached_values_meet_in_pairs (%a: !exec.buffer<[2, 64], fixed16>, %b: !exec.buffer<[64, 64], kv_q8_0_64>) {
+    loop.grid[] () {
+      %zero = alu.constant {value = 0} : index
+      %depth = alu.constant {value = 63} : index
+      %none = alu.constant {value = 0.0} : f32
+      %rows = loop.range : !loop.block<2x1xindex>
+      %columns = loop.range : !loop.block<1x16xindex>
+      %0 = loop.broadcast %none : !loop.block<2x16xf32>
+      %1 = loop.dot %0, %depth, %a[%rows, %zero], %b[%zero, %columns] {b_axis = 0} : !loop.block<2x16xf32>
+    }
+  }
+
   // CHECK-LABEL: @a_given_method_stays
   // CHECK: loop.dot {{.*}} method = "fma"
   // CODE-LABEL: @a_given_method_stays

@@ -39,8 +39,9 @@ class CpuFunction(CpuBuilder):
         return self.let(f"shufflevector {self.typed(op.x, op.x)}, <{len(picks)} x i32> {numbers(picks)}")
 
     def pin(self, op: vec.PinOp) -> str:
-        """Assembly with no text. "x" is a vector register on both architectures."""
-        return self.let(f'call {spell(op.x.type)} asm sideeffect "", "=x,0"({self.typed(op.x)})')
+        """Assembly with no text. "x" is a vector register on both architectures, and "v" any of AVX-512's 32."""
+        kind = "v" if self.cpu.lanes == 16 else "x"
+        return self.let(f'call {spell(op.x.type)} asm sideeffect "", "={kind},0"({self.typed(op.x)})')
 
     def dot(self, op: vec.DotOp) -> str:
         name, result, *types = dot_instruction(self.cpu, op.kind.data, alu.lanes_of(op.result.type))

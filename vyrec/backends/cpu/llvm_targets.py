@@ -27,6 +27,7 @@ def dot_instruction(cpu: Cpu, kind: str, lanes: int) -> tuple[str, ...]:
         "mmla": (cpu.has_mmla, "llvm.aarch64.neon.smmla.v4i32.v16i8", words, words, bytes_, bytes_),
         "maddubs": (is_x86, packed.format("pmaddubs.w" if lanes == 16 else "pmadd.ub.sw"), shorts, bytes_, bytes_),
         "add_pairs": (True, "add", shorts, shorts, shorts),
+        "scale_pairs": (is_x86, packed.format("pmul.hr.sw"), shorts, shorts, shorts),
         "widen_pairs": (is_x86, packed.format("pmaddw.d" if lanes == 16 else "pmadd.wd"), words, shorts, shorts),
         "bf16_pairs": (cpu.has_bf16_dot, f"llvm.x86.avx512bf16.dpbf16ps.{bits}", floats, floats, bfloats, bfloats),
     }[kind]

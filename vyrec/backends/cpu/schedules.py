@@ -107,12 +107,16 @@ def rows_in_tiles(op: nn.ProductOp, target: Cpu) -> int:
 def for_attention(op: nn.HeadsAttendOp | nn.SparseAttentionOp, target: Cpu) -> Tiling:
     (_, heads, *_, width), budget = nn.shape_of(op.result), sums_in_registers(target)
     group = heads // nn.shape_of(op.keys)[1]
-    height = math.ceil(group / math.ceil(group / (budget // 3)))
+    # Each block of heads transposes a quantised cache's keys and scales again, so there should be few.
+    in_integers = target.has_pair_dot and nn.format_of(op.query).is_quantised
+    height = math.ceil(group / math.ceil(group / (budget if in_integers else budget // 3)))
     vectors = 1 << (budget // height).bit_length() - 1
     if target.has_amx and isinstance(op, nn.HeadsAttendOp) and nn.format_of(op.keys) is BF16:
         height, vectors = math.ceil(group / math.ceil(group / (2 * amx.ROWS))), 2
     columns = math.gcd(vectors * target.lanes, math.ceil(width / target.lanes) * target.lanes)
     whole = max(columns, WIDEST_GROUP) if exec.stored_format(op).is_quantised else columns
+    if in_integers:
+        whole = max(whole, math.gcd(width, 2 * WIDEST_GROUP))
     keys = min(target.lanes, nn.PAGE)
     blocks = BLOCKS_A_SPLIT if isinstance(op, nn.AttentionOp) and op.parts.data > 1 else 1
     tiling = Tiling(whole, (height,), blocks, dot_columns=columns, keys=keys, key_dot_columns=min(vectors, 4))

@@ -30,11 +30,15 @@ from vyrec.passes.patterns import can_vanish, emit, rewrite_graphs
 from vyrec.passes.target import target_of
 
 
+def bytes_to_meet(quants: Format, target: targets.Target) -> Format:
+    saturates = target.byte_dot == "maddubs" and len(quants.quant_range) > 0x80 and not quants.multiplier
+    return A8_PAIRS if saturates and quants.group == A8_PAIRS.group else ACTIVATIONS[quants.group]
+
+
 def format_to_meet(weight: SSAValue, target: targets.Target) -> Format:
     format, inputs = nn.format_of(weight), nn.shape_of(weight)[-1]
     if format.is_quantised and not format.has_float_quants:
-        saturates = target.byte_dot == "maddubs" and len(format.quant_range) > 0x80 and not format.multiplier
-        return A8_PAIRS if saturates and format.group == A8_PAIRS.group else ACTIVATIONS[format.group]
+        return bytes_to_meet(format, target)
     fits_bf16 = format is BF16 or format.has_float_quants
     return BF16 if fits_bf16 and target.has_bf16_dot and inputs % 2 == 0 else F32  # The instruction takes pairs.
 
@@ -73,8 +77,11 @@ class RoundQuery(RewritePattern):
             rewriter.replace(op, op.but(query=query))
 
 
+@dataclass
 class QuantiseQuery(RewritePattern):
     """A CPU multiplies a quantised KV cache's keys as integers, as it does weights."""
+
+    target: targets.Target
 
     @op_type_rewrite_pattern
     def match_and_rewrite(
@@ -82,15 +89,15 @@ class QuantiseQuery(RewritePattern):
     ) -> None:
         named, rounded = op.named_operands(), {}
         for query, caches in (("query", ("keys", "rows", "recent")), ("rope_query", ("rope_keys",))):
-            formats = {query_format(nn.format_of(named[name])) for name in caches if named.get(name)}
+            formats = {query_format(nn.format_of(named[name]), self.target) for name in caches if named.get(name)}
             if len(formats) == 1 and (format := formats.pop()) is not F32 and nn.format_of(x := named[query]) is F32:
                 rounded[query] = emit(rewriter, nn.ConvertOp, nn.tensor_of(x).stored_as(format), x=x)
         if rounded:
             rewriter.replace(op, op.but(**rounded))
 
 
-def query_format(keys: Format) -> Format:
-    return ACTIVATIONS[keys.group] if is_in_words(keys) and not keys.has_float_quants else F32
+def query_format(keys: Format, target: targets.Target) -> Format:
+    return bytes_to_meet(keys, target) if is_in_words(keys) and not keys.has_float_quants else F32
 
 
 class RoundLatents(RewritePattern):
@@ -169,7 +176,7 @@ class QuantiseActivations(ModulePass):
             return
         rewrite_graphs(op, RoundInput(target := target_of(op)))
         if target.is_host:
-            rewrite_graphs(op, QuantiseQuery())
+            rewrite_graphs(op, QuantiseQuery(target))
         if target.has_mma:
             rewrite_graphs(op, RoundQuery())
         elif target.has_bf16_dot:

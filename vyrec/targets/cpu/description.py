@@ -73,6 +73,10 @@ class Cpu(Target):
         return self.lanes == 16 and "avx512bf16" in self.features
 
     @property
+    def has_pair_dot(self) -> bool:
+        return self.architecture == "x86_64"
+
+    @property
     def has_int16_dot(self) -> bool:
         """`vpmaddwd` needs an addition beside it, and with 256 bits other ports take that."""
         return self.lanes == 8

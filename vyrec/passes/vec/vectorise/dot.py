@@ -10,7 +10,7 @@ from vyrec.dialects.emitter import Value, Variable
 from vyrec.errors import CompileError
 from vyrec.passes.vec.vectorise import float_dots, matrix_dots, resident_dots
 from vyrec.passes.vec.vectorise.affine import Index
-from vyrec.passes.vec.vectorise.methods import Across, Along, method_for
+from vyrec.passes.vec.vectorise.methods import Across, Along, InParts, method_for
 from vyrec.passes.vec.vectorise.product import (
     Accumulators,
     Product,
@@ -33,6 +33,9 @@ def accumulate(p: Product, sums: Accumulators, limit: Index | None, columns: int
         accumulate_along(p, sums, axis, limit, columns, method)
         return
     together = max(columns // p.e.lanes, 1) if columns else len(p.vectors)
+    if isinstance(method, InParts):
+        method.add(p if limit is None else within(p, axis, limit), sums, together)
+        return
     parts = in_a_loop if target.is_host and has_equal_parts(p, axis, together) else unrolled
     for narrow, totals in parts(p, sums, together):
         if step := staged_step(narrow, target, limit):

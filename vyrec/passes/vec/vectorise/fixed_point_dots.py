@@ -22,11 +22,15 @@ def zeros(p: Product, columns: int) -> Accumulators:
     return [[Variable(p.e.constant(0, p.e.vector(i32))) for _ in range(columns)] for _ in p.rows]
 
 
+def add_pair(p: Product, total: Variable, a: Value, b: Value) -> None:
+    total.value = in_order(p, total.value + p.e.dot("widen_pairs", a, b))
+
+
 def add_pairs(p: Product, sums: Accumulators, k: Index, weights: Sequence[Value]) -> None:
     a = p.a.reader()
     for row, at in zip(sums, p.a_at(k), strict=True):
         for total, weight in zip(row, weights, strict=True):
-            total.value = in_order(p, total.value + p.e.dot("widen_pairs", a.word("value", at), weight))
+            add_pair(p, total, a.word("value", at), weight)
 
 
 def along(p: Product, columns: Sequence[Position]) -> list[list[Value]]:

@@ -8,7 +8,7 @@ from vyrec.dialects import amx
 from vyrec.dialects.buffer import Layout
 from vyrec.dialects.emitter import Value
 from vyrec.errors import CompileError
-from vyrec.formats.catalogue import A8_PAIRS, ACTIVATIONS, BF16, F32, FIXED16, can_meet
+from vyrec.formats.catalogue import A8_PAIRS, BF16, F32, FIXED16, can_meet
 from vyrec.passes.vec.vectorise import (
     amx_float_dots,
     amx_integer_dots,
@@ -54,6 +54,13 @@ class Across(Method):
 
 
 @dataclass(frozen=True)
+class InParts(Method):
+    """As `Across`, but it takes a whole block, whose parts share some work. Each has so many vectors of columns."""
+
+    add: Callable[[Product, Accumulators, int], None]
+
+
+@dataclass(frozen=True)
 class Along(Method):
     """Lanes run along K, and are summed at the end."""
 
@@ -69,22 +76,31 @@ def is_packed(d: Problem) -> bool:
     return d.b.panels is not None and is_contiguous(d.a)
 
 
-def suits_int8(d: Problem) -> bool:
+def meets_as_bytes(d: Problem) -> bool:
     format = d.b.format
     has_integers = format.is_quantised and not format.has_float_quants and can_meet(d.a.format, format)
     has_instruction = d.a.format is not A8_PAIRS or d.target.byte_dot == "maddubs"
-    return has_integers and has_instruction and bool(d.b.mapped or d.b.panels) and is_contiguous(d.a)
+    return has_integers and has_instruction and is_contiguous(d.a)
+
+
+def suits_int8(d: Problem) -> bool:
+    return meets_as_bytes(d) and bool(d.b.mapped or d.b.panels)
 
 
 def suits_quantised_keys(d: Problem) -> bool:
-    is_rounded = d.a.format is ACTIVATIONS.get(d.b.format.group) and is_contiguous(d.a)
-    fits = cache_dots.can_transpose(d.b, d.target) and not d.b.format.has_float_quants
-    return fits and is_rounded and d.b_axis == len(d.b.shape) - 1
+    return meets_as_bytes(d) and cache_dots.can_transpose(d.b, d.target) and d.b_axis == len(d.b.shape) - 1
 
 
 def suits_quantised_values(d: Problem) -> bool:
     fits = cache_dots.can_transpose(d.b, d.target) and d.b.format.group >= d.target.lanes
-    return fits and d.a.format is F32 and d.a.shape[-1] == d.b.shape[-2] and d.b_axis == len(d.b.shape) - 2
+    is_across_rows = d.a.shape[-1] == d.b.shape[-2] and d.b_axis == len(d.b.shape) - 2
+    return fits and is_across_rows and d.a.format in (F32, FIXED16)
+
+
+def suits_values_in_pairs(d: Problem) -> bool:
+    are_integers = d.a.format is FIXED16 and not d.b.format.has_float_quants
+    fits = suits_quantised_values(d) and is_contiguous(d.a) and int(d.a.shape[-1]) % (2 * d.target.lanes) == 0
+    return are_integers and fits and d.target.has_pair_dot
 
 
 def suits_bf16(d: Problem) -> bool:
@@ -136,7 +152,7 @@ def always(_: object) -> bool:
     return True
 
 
-METHODS: dict[str, Across | Along] = {
+METHODS: dict[str, Across | InParts | Along] = {
     "int8_amx": Across(
         suits=lambda d: d.target.has_amx and d.rows >= amx.ROWS and suits_int8(d),
         is_aligned=in_whole_blocks,
@@ -153,6 +169,7 @@ METHODS: dict[str, Across | Along] = {
         add=lambda p, sums, target: integer_dots.by_groups(p, sums, target),
     ),
     "int8_keys": Across(suits_quantised_keys, cache_dots.has_whole_keys, cache_dots.with_keys),
+    "int16_values": InParts(suits_values_in_pairs, cache_dots.has_whole_values, cache_dots.with_values_in_pairs),
     "fma_values": Across(
         suits=suits_quantised_values,
         is_aligned=cache_dots.has_whole_values,
@@ -207,7 +224,7 @@ def suitable(problem: Problem) -> Iterator[str]:
     return (name for name, method in METHODS.items() if method.suits(problem))
 
 
-def method_for(p: Product, target: Target) -> Across | Along:
+def method_for(p: Product, target: Target) -> Across | InParts | Along:
     """The one that the IR names, or the next that suits if the indices are not aligned for it."""
     problem = Problem(p.a.layout, p.b.layout, p.b_axis, len(p.rows), target)
     if p.method and not (p.method in METHODS and METHODS[p.method].suits(problem)):
