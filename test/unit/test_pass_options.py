@@ -13,6 +13,8 @@ from xdsl.passes import ModulePass
 
 import vyrec
 from vyrec.cli import opt
+from vyrec.driver.options import Options
+from vyrec.driver.placement.experts import is_placed
 from vyrec.driver.plugins.pass_specs import RegisteredPass, read_pipeline
 from vyrec.passes.pipeline import PASSES, PIPELINE, REQUIRED
 
@@ -50,6 +52,28 @@ def test_the_file_and_the_command_line_add_up(cli, tiny, tmp_path):
     assert {"licm", "fuse-kernels"}.isdisjoint(ran) and "fold-convert" in ran
     expected = ["cse", "verifying", *ORDER[: ORDER.index("decompose")], "dce", "decompose"]
     assert ran[: len(expected)] == expected
+
+
+@pytest.mark.parametrize(
+    ("in_file", "as_flag", "expected"),
+    [
+        ("a{n=1},b", "a{n=2}", ("b", "a{n=2}")),
+        ("b, a{n=1,3}@nn", "a{n=2}", ("b@nn", "a{n=2}")),
+        ("b{n=1}", "builtin.module(a,b{n=2})@after:c", ("a@after:c", "b{n=2}@after:c")),
+        ('a{text="}, b"}', "b", ('a{text="}, b"}', "b")),
+    ],
+)
+def test_a_flag_replaces_only_its_own_pass_in_the_files_pipeline(in_file, as_flag, expected):
+    assert Options.checked(passes=as_flag).over(Options.checked(passes=in_file)).passes == expected
+
+
+def test_a_placement_by_hand_counts_anywhere_in_a_pipeline():
+    assert is_placed(Options.checked(passes="cse,place-experts{host=1,2}"))
+
+
+def test_a_quoted_option_keeps_its_spaces():
+    first, second = read_pipeline('a{text="x, y"} , b')
+    assert (first.parameters, second.name) == ({"text": ("x, y",)}, "b")
 
 
 @pytest.mark.parametrize(

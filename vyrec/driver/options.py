@@ -9,6 +9,7 @@ from decimal import Decimal
 from numbers import Integral
 from typing import Any, Self
 
+from vyrec.driver.pipelines import name_of, single_passes
 from vyrec.errors import ConfigError, did_you_mean
 from vyrec.formats.hub.names import checked_revision
 from vyrec.formats.kv_cache import KV_CACHES
@@ -25,7 +26,7 @@ MOST_THREADS = 1024
 SIZE = re.compile(r"(?P<number>\d{1,16}(\.\d{1,9})?) ?((?P<prefix>[kmgt])(?P<binary>i)?)?b?", re.IGNORECASE | re.ASCII)
 
 
-class Entry(str):
+class ConfigItem(str):
     """An item of a config file's list that only the compiler can check, with the place to report."""
 
     place: str
@@ -40,7 +41,7 @@ def pointing_at(item: str) -> Iterator[None]:
     try:
         yield
     except ConfigError as error:
-        if isinstance(item, Entry):
+        if isinstance(item, ConfigItem):
             raise ConfigError(f"{item.place}: {error}") from None
         raise
 
@@ -62,6 +63,7 @@ class Options:
     threads: int | None = None
     plugins: tuple[str, ...] = ()
     passes: tuple[str, ...] = ()
+    """One pass each, with its options and its insertion point."""
     disable_passes: tuple[str, ...] = ()
     memory: int | None = None
     gpu_memory: int | None = None
@@ -106,7 +108,9 @@ class Options:
             context=count("context", given.get("context"), LONGEST_CONTEXT),
             threads=count("threads", given.get("threads"), MOST_THREADS),
             plugins=names("plugins", given.get("plugins"), "Python files or module names"),
-            passes=names("passes", given.get("passes"), "passes' names"),
+            passes=tuple(
+                each for text in names("passes", given.get("passes"), "passes' names") for each in single_passes(text)
+            ),
             disable_passes=tuple(
                 name.strip()
                 for text in names("disable_passes", given.get("disable_passes"), "passes' names")
@@ -117,12 +121,12 @@ class Options:
     def stated_in(self, file: str) -> "Options":
         """The same, but errors about their passes name the file and the key."""
 
-        def entries(key: str) -> Iterator[Entry]:
-            for entry in map(Entry, getattr(self, key)):
-                entry.place = f"{file}: {key}"
-                yield entry
+        def items(key: str) -> Iterator[ConfigItem]:
+            for item in map(ConfigItem, getattr(self, key)):
+                item.place = f"{file}: {key}"
+                yield item
 
-        return replace(self, passes=tuple(entries("passes")), disable_passes=tuple(entries("disable_passes")))
+        return replace(self, passes=tuple(items("passes")), disable_passes=tuple(items("disable_passes")))
 
     def preferring(self, target: str | None) -> "Options":
         """A GPU's target that a config file, IR text or an artifact states comes before an implied one."""
@@ -132,8 +136,8 @@ class Options:
         """These options, and `defaults` for those not given. Plugins and passes add up."""
         given = {name: value for name, value in vars(self.preferring(defaults.target)).items() if value is not None}
         given |= {name: getattr(defaults, name) + getattr(self, name) for name in ("plugins", "disable_passes")}
-        mine = {re.split(r"[{@]", text)[0] for text in self.passes}
-        given["passes"] = (*(text for text in defaults.passes if re.split(r"[{@]", text)[0] not in mine), *self.passes)
+        mine = set(map(name_of, self.passes))
+        given["passes"] = (*(text for text in defaults.passes if name_of(text) not in mine), *self.passes)
         return replace(defaults, **given)
 
 

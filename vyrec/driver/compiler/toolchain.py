@@ -13,9 +13,10 @@ from vyrec.dialects import upgrade
 from vyrec.dialects.diagnostics import blaming_text
 from vyrec.dialects.module import LEVELS, setting
 from vyrec.driver.options import Options, pointing_at
+from vyrec.driver.pipelines import split_insertion_point
 from vyrec.driver.plugins.extensions import extensions_of, registry_entries
 from vyrec.driver.plugins.imports import watched
-from vyrec.driver.plugins.pass_specs import RegisteredPass, read_pipeline, split_insertion_point
+from vyrec.driver.plugins.pass_specs import RegisteredPass, read_pipeline
 from vyrec.driver.plugins.plugin import Plugin, plugins_for
 from vyrec.driver.terminal import notify
 from vyrec.driver.tuned import tuned_for

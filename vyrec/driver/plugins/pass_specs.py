@@ -1,4 +1,4 @@
-"""Passes as users ask for them: `name{option=1}@after:other`."""
+"""From the text of a pipeline to passes with their options."""
 
 import re
 from dataclasses import dataclass
@@ -8,11 +8,10 @@ from xdsl.passes import ModulePass
 from xdsl.utils.arg_spec import ArgSpec, parse_pipeline
 from xdsl.utils.exceptions import ArgSpecParseError
 
+from vyrec.driver.pipelines import bare_pipeline
 from vyrec.driver.plugins.plugin import Plugin
 from vyrec.errors import ConfigError
 from vyrec.passes.insertion import ExtraPass
-
-INSERTION_POINT = re.compile(r"@(?:(before|after):)?([\w.-]+)\s*$")
 
 
 @dataclass(frozen=True)
@@ -48,16 +47,9 @@ def types_in(hint: Any) -> list[Any]:
 
 def read_pipeline(text: str) -> list[ArgSpec]:
     """`a,b{option=1}`, which may stand in `builtin.module(...)` as it does for mlir-opt."""
-    nested = re.fullmatch(r"\s*(?:builtin\.module|any)\((.*)\)\s*", text, re.DOTALL)
-    if inner := re.search(r"(?:^|,)\s*(\w+\.\w+)\(", nested[1] if nested else text):
+    if inner := re.search(r"(?:^|,)(\w+\.\w+)\(", text := bare_pipeline(text)):
         raise ConfigError(f"cannot read the pipeline: every pass runs on the whole module. Leave out {inner[1]}(...).")
     try:
-        return list(parse_pipeline(re.sub(r"\s*,\s*", ",", nested[1] if nested else text).strip()))
+        return list(parse_pipeline(text))
     except ArgSpecParseError as error:
         raise ConfigError(f"cannot read the pipeline: {str(error).rstrip()}") from None
-
-
-def split_insertion_point(text: str) -> tuple[str, dict[str, str]]:
-    """The pipeline of one --pass, and where it goes."""
-    place = INSERTION_POINT.search(text)
-    return INSERTION_POINT.sub("", text), {place[1] or "level": place[2]} if place else {}
