@@ -52,9 +52,10 @@ def test_every_pass_keeps_the_rules(cli, tmp_path, changes, target):
     assert "vec.function" in cli("compile", tmp_path, "--target", target, "--verify-each", "--emit", "vec").stdout
 
 
-def test_verify_each_names_one_of_vyrecs_own_passes(cli, tiny, monkeypatch):
+@pytest.mark.parametrize("stage", ["exec", "dot"])
+def test_verify_each_names_one_of_vyrecs_own_passes(cli, tiny, monkeypatch, stage):
     monkeypatch.setattr(OverlapDispatches, "apply", lambda self, ctx, module: drop_barriers(module))
-    said = cli("compile", tiny, "--verify-each", "--emit", "exec", code=1).stderr
+    said = cli("compile", tiny, "--verify-each", "--emit", stage, code=1).stderr
     assert "after overlap-dispatches: exec.dispatch: no barrier" in said
 
 

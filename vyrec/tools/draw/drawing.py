@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields
 from itertools import count
 
 from xdsl.dialects.builtin import ModuleOp
@@ -46,15 +46,10 @@ class UnfusedGraphs(Instruments):
 
 @without_collection()
 def draw_source(source: Compilable, options: Options, instruments: Instruments) -> str:
-    toolchain = Toolchain(options, instruments)
-    return draw(build_module(source, toolchain), toolchain)
-
-
-def draw(module: ModuleOp, toolchain: Toolchain) -> str:
-    """Lowers `module` in place. IR that is past fusion already has only the second half."""
-    given = toolchain.instruments
-    unfused = UnfusedGraphs(given.before, given.after, given.folder, given.times)
-    replace(toolchain, instruments=unfused).lower(module, "exec")
+    """IR that is past fusion already has only the second half."""
+    unfused = UnfusedGraphs(**{each.name: getattr(instruments, each.name) for each in fields(instruments) if each.init})
+    toolchain = Toolchain(options, unfused)
+    toolchain.lower(module := build_module(source, toolchain), "exec")
     panels = {"before fusion": unfused.panel} if unfused.panel else {}
     loaders = {op.loader.data for op in module.walk() if isinstance(op, exec.WeightOp) and op.loader}
     for program in module.ops:
