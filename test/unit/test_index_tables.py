@@ -8,7 +8,8 @@ from support.small_programs import Suite, tensor
 
 from vyrec.dialects import nn
 from vyrec.errors import CheckpointError
-from vyrec.formats.indices import INDEX_DTYPES, INDEX_FORMATS, made_up_indices
+from vyrec.formats.indices import INDEX_DTYPES, INDEX_FORMATS
+from vyrec.tools.random_values import made_up_indices
 
 ROWS = np.arange(37) * 5 % 19
 

@@ -14,12 +14,13 @@ from vyrec.formats.catalogue import E2M1, E8M0, WEIGHT_FORMATS
 from vyrec.formats.encoding import Format
 from vyrec.formats.files import LONGEST_TEXT, check_within_file
 from vyrec.formats.gguf.tensor_types import origin_of
+from vyrec.formats.model_folders import CONFIG, GENERATION_CONFIG
 from vyrec.formats.open_files import OpenFile, Version, changed
 from vyrec.formats.scaled import QUANT_FORMATS
 
 COMPANIONS = (
-    "config.json",
-    "generation_config.json",
+    CONFIG,
+    GENERATION_CONFIG,
     "tokenizer.json",
     "tokenizer_config.json",
     "special_tokens_map.json",
@@ -29,8 +30,8 @@ COMPANIONS = (
     "added_tokens.json",
     "chat_template.json",
     "chat_template.jinja",
-    "additional_chat_templates/*.jinja",
-    "encoding/*.py",
+    "additional_chat_templates/tool_use.jinja",
+    "encoding/*.py",  # Read as data, for the passage that introduces tools to DeepSeek V3.2 and V4.
 )
 """The files of a Hugging Face folder that say what its weights mean. Most are read long after its index."""
 
@@ -115,7 +116,7 @@ class Checkpoint:
 
     def _checksums(self) -> dict[Path, int]:
         checksums: dict[Path, int] = {}
-        if self.kind == "hub" and self.path.name == COMPANIONS[0]:
+        if self.kind == "hub" and self.path.name == CONFIG:
             for path in (path for pattern in COMPANIONS for path in self.path.parent.glob(pattern)):
                 with suppress(CheckpointError), OpenFile(path) as file:  # Its reader reports what is wrong with it.
                     checksums[path] = zlib.crc32(file[:]) if len(file) <= LONGEST_TEXT else 0

@@ -20,11 +20,3 @@ def checked_indices(data: np.ndarray, format: Format, below: int, place: str) ->
                 "Use the config that came with these weights, or fetch them again."
             )
     return values
-
-
-def made_up_indices(seed: int, format: Format, below: int, rows: range, width: int) -> np.ndarray:
-    """The bytes of some rows of a table. A row has no value twice, where there are enough of them."""
-    below = below or width
-    firsts = (np.arange(rows.start, rows.stop) + seed % 2**20) * 2654435761 >> 16
-    values = (firsts[:, None] + np.arange(width) * max(below // width, 1)) % below
-    return values.astype(INDEX_DTYPES[format]).ravel().view(np.uint8)

@@ -8,14 +8,11 @@ from typing import Any
 import numpy as np
 
 from vyrec.formats.catalogue import BF16, E2M1, E4M3, E8M0, F16, F32, FP8_RUNS, MXFP4, NVFP4, NVFP4_BLOCKS
-from vyrec.formats.dtypes import dtype_of
 from vyrec.formats.encoding import Format
 from vyrec.formats.grouped import INT4, INT8
 
 SCALE_FORMATS = {format.name: format for format in (F32, BF16, F16, E8M0, E4M3)}
-QUANT_DEVIATIONS = {E4M3: 100.0, E2M1: 3.0, INT4: 4.6, INT8: 74.0}
-"""The formats of quants, each with the usual spread of those in a block."""
-QUANT_FORMATS = {format.name: format for format in QUANT_DEVIATIONS}
+QUANT_FORMATS = {format.name: format for format in (E4M3, E2M1, INT4, INT8)}
 SCALED_FORMATS = QUANT_FORMATS | {NVFP4.name: NVFP4}
 """Those that may have scales in another tensor."""
 FP4_BLOCK = (1, MXFP4.weights)
@@ -74,19 +71,3 @@ class Scales:
 
 ONE = np.ones(4, np.float32).view(np.uint8)[:4]
 """The bytes of the scale that no tensor holds. A kernel may read 16 bytes there."""
-
-
-def made_up_quants(random: np.random.Generator, format: Format, count: int) -> np.ndarray:
-    """`count` bytes."""
-    if format is not E4M3:
-        return random.integers(0, 256, count, np.uint8)
-    values = random.normal(0, QUANT_DEVIATIONS[format], count).clip(-448, 448)
-    return values.astype(dtype_of(E4M3.name)).view(np.uint8)
-
-
-def made_up_scales(seed: int, scales: Scales, quants: Format, stored: tuple[int, ...], rows: range) -> np.ndarray:
-    """The bytes of some rows of scales. They differ from block to block, and let the matrix keep a vector's size."""
-    across, usual = scales.shape(stored)[-1], 1.0 if quants is NVFP4 else stored[-1] ** -0.5 / QUANT_DEVIATIONS[quants]
-    choices = np.geomspace(usual / 2, usual * 1.5, 16).astype(np.float32)
-    blocks = np.arange(rows.start * across, rows.stop * across, dtype=np.uint32) + np.uint32(seed % 2**32)
-    return choices.astype(dtype_of(scales.format))[blocks * 2654435761 >> 28].view(np.uint8)

@@ -7,6 +7,7 @@ from pathlib import Path
 from vyrec.errors import CheckpointError
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.files import DOWNLOAD_AGAIN, read_text
+from vyrec.formats.model_folders import CONFIG
 
 TOKENIZER = "tokenizer.json"
 
@@ -19,7 +20,7 @@ def token_map_checksum(checkpoint: Checkpoint) -> int | None:
 
 def token_map_of(checkpoint: Checkpoint) -> tuple[int, ...] | None:
     """None without a tokenizer. A config under another name has none: its neighbours may belong to any model."""
-    if checkpoint.path.name != "config.json" or not os.path.lexists(path := checkpoint.path.with_name(TOKENIZER)):
+    if checkpoint.path.name != CONFIG or not os.path.lexists(path := checkpoint.path.with_name(TOKENIZER)):
         return None
     ids = read_token_map(path, token_map_checksum(checkpoint))
     checkpoint.check_companions()

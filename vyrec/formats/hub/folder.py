@@ -1,14 +1,13 @@
 """A hub repository of safetensors files. Only its data is fetched, and nothing that is run or unpickled."""
 
-import json
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from huggingface_hub import constants
 
 from vyrec.errors import CheckpointError, ConfigError
-from vyrec.formats.checkpoint import Checkpoint, StoredTensor
-from vyrec.formats.files import DOWNLOAD_AGAIN, check_apart, check_json_size, read_config
+from vyrec.formats.checkpoint import COMPANIONS, Checkpoint, StoredTensor
+from vyrec.formats.files import read_config
 from vyrec.formats.gguf.tags import labels, models_among
 from vyrec.formats.hub.model import HubModel
 from vyrec.formats.hub.repository import each_at_once
@@ -17,33 +16,16 @@ from vyrec.formats.model_folders import CONFIG, GENERATION_CONFIG
 from vyrec.formats.multimodal import unwrapped
 from vyrec.formats.safetensors.index import (
     LENGTH_BYTES,
-    LONGEST_HEADER,
     SHARD_INDEX,
     SINGLE_FILE,
+    header_end,
     homes_in,
     index_file,
-    locate,
-    without_repeats,
+    index_header,
 )
 from vyrec.formats.safetensors.quantisation import SETTINGS_FILES, refuse_stored_quantisation
 
-SMALL_FILES = (
-    CONFIG,
-    GENERATION_CONFIG,
-    "tokenizer.json",
-    "tiktoken.model",
-    "tokenizer.model",
-    "tekken.json",
-    "added_tokens.json",
-    "chat_template.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "chat_template.jinja",
-    "additional_chat_templates/tool_use.jinja",
-    "encoding/*.py",  # Read as data, for the passage that introduces tools to DeepSeek V3.2 and V4.
-    SHARD_INDEX,
-    *SETTINGS_FILES,
-)
+SMALL_FILES = (*COMPANIONS, SHARD_INDEX, *SETTINGS_FILES)
 
 
 class HubFolder(HubModel):
@@ -156,20 +138,7 @@ class HubFolder(HubModel):
         """Of a file that the cache lacks, no byte past its header is asked for."""
         if (path := self.snapshot.folder / file).is_file():
             return index_file(path)
-        damaged = f"{self.snapshot.name}: {file} has no valid safetensors header. {DOWNLOAD_AGAIN}"
         data, file_size = self.snapshot.start_of(file, LENGTH_BYTES)
-        start = LENGTH_BYTES + int.from_bytes(data[:LENGTH_BYTES], "little")
-        if start > min(file_size, LENGTH_BYTES + LONGEST_HEADER):
-            raise CheckpointError(damaged)
-        data = data if len(data) >= start else self.snapshot.start_of(file, start)[0]
-        try:
-            check_json_size(text := data[LENGTH_BYTES:start].decode(), path)
-            header = json.loads(text, object_pairs_hook=without_repeats)
-        except (ValueError, RecursionError) as error:
-            raise CheckpointError(damaged) from error
-        if not isinstance(header, dict):
-            raise CheckpointError(damaged)
-        header.pop("__metadata__", None)
-        tensors = {name: locate(path, name, entry, start, file_size) for name, entry in header.items()}
-        check_apart(path, ((*entry["data_offsets"], name) for name, entry in header.items()))
-        return tensors
+        if len(data) < (end := header_end(path, data, file_size)):
+            data = self.snapshot.start_of(file, end)[0]
+        return index_header(path, data[LENGTH_BYTES:end], file_size)

@@ -1,6 +1,5 @@
 """One commit of a repository on the Hugging Face hub, and what the hub's cache holds of it."""
 
-import glob
 import json
 import os
 import shutil
@@ -8,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import TypeVar
@@ -20,15 +20,12 @@ from huggingface_hub import (
     get_session,
     hf_hub_download,
     hf_hub_url,
-    snapshot_download,
 )
 from huggingface_hub.errors import (
     CachedRepoTreeNotFoundError,
     GatedRepoError,
     HFValidationError,
-    LocalEntryNotFoundError,
     RepositoryNotFoundError,
-    RevisionNotFoundError,
 )
 from huggingface_hub.utils import build_hf_headers, hf_raise_for_status
 
@@ -85,14 +82,9 @@ class Snapshot:
 
     def fetch(self, files: Sequence[str]) -> None:
         """It also stores the commit's listing, by which a cache is later known to be complete."""
-        repository = self.name.repository
         if self.is_online and (missing := self.missing(files)):
             with explaining_failures(self.name):
-                # This has one bar for all files, but needs the route that lists a tree, which a mirror may lack.
-                with suppress(LocalEntryNotFoundError, RepositoryNotFoundError, RevisionNotFoundError):
-                    snapshot_download(repository, revision=self.commit, allow_patterns=[*map(glob.escape, missing)])
-                for file in self.missing(files):
-                    hf_hub_download(repository, file, revision=self.commit)
+                each_at_once(partial(hf_hub_download, self.name.repository, revision=self.commit), missing)
         if missing := self.missing(files):
             raise HubError(
                 f"{self.name}: {missing[0]} did not arrive", "a file did not arrive", "Check the connection."

@@ -4,13 +4,14 @@ import math
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import SchemaError, SchemaValidator, core_schema
+from pydantic_core import SchemaError
 
 from vyrec.errors import ConfigError
+from vyrec.formats.patterns import matcher
 
 MERGE_FIRST = "Merge the adapter with PEFT's merge_and_unload, and use the model that it saves."
 MOST_PATTERNS = 256
@@ -75,12 +76,6 @@ OBEYED: dict[str, tuple[Callable[[Any], bool], str]] = {
     **dict.fromkeys(("target_modules", "exclude_modules", "target_parameters", "modules_to_save"), NAMES),
     "layers_pattern": NAMES,
 }
-
-
-@lru_cache(4 * MOST_PATTERNS)
-def matcher(pattern: str) -> Callable[[str], bool]:
-    """Rust's engine takes linear time, where a stranger's pattern could keep Python's busy for ever."""
-    return SchemaValidator(core_schema.str_schema(pattern=f"^(?:{pattern})$")).isinstance_python
 
 
 def suffixes(name: str) -> list[str]:

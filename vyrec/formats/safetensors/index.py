@@ -109,22 +109,30 @@ def index_unlisted_shards(folder: Path) -> dict[str, StoredTensor]:
 
 def index_file(path: Path) -> dict[str, StoredTensor]:
     with opened(path) as data:
-        file_size = len(data)
-        length = int.from_bytes(data[:LENGTH_BYTES], "little")
-        start = LENGTH_BYTES + length
-        if length > LONGEST_HEADER or start > file_size:
-            raise CheckpointError(
-                f"{path} claims a safetensors header of {length:,} bytes, in a file of {file_size:,}. {DOWNLOAD_AGAIN}"
-            )
-        try:
-            check_json_size(text := data[LENGTH_BYTES:start].decode(), path)
-            header = json.loads(text, object_pairs_hook=without_repeats)
-        except (ValueError, RecursionError) as error:
-            raise CheckpointError(f"{path}: the header is not valid JSON: {error}. {DOWNLOAD_AGAIN}") from error
+        start = header_end(path, data[:LENGTH_BYTES], len(data))
+        return index_header(path, data[LENGTH_BYTES:start], len(data), data.version)
+
+
+def header_end(path: Path, opening: bytes, file_size: int) -> int:
+    length = int.from_bytes(opening[:LENGTH_BYTES], "little")
+    if length > LONGEST_HEADER or LENGTH_BYTES + length > file_size:
+        raise CheckpointError(
+            f"{path} claims a safetensors header of {length:,} bytes, in a file of {file_size:,}. {DOWNLOAD_AGAIN}"
+        )
+    return LENGTH_BYTES + length
+
+
+def index_header(path: Path, content: bytes, file_size: int, version: Version | None = None) -> dict[str, StoredTensor]:
+    try:
+        check_json_size(text := content.decode(), path)
+        header = json.loads(text, object_pairs_hook=without_repeats)
+    except (ValueError, RecursionError) as error:
+        raise CheckpointError(f"{path}: the header is not valid JSON: {error}. {DOWNLOAD_AGAIN}") from error
     if not isinstance(header, dict):
         raise CheckpointError(f"{path}: the header is not a JSON object. {DOWNLOAD_AGAIN}")
     header.pop("__metadata__", None)
-    tensors = {name: locate(path, name, entry, start, file_size, data.version) for name, entry in header.items()}
+    start = LENGTH_BYTES + len(content)
+    tensors = {name: locate(path, name, entry, start, file_size, version) for name, entry in header.items()}
     check_apart(path, ((*entry["data_offsets"], name) for name, entry in header.items()))
     return tensors
 
@@ -136,14 +144,10 @@ def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return entries
 
 
-def locate(
-    path: Path, name: str, entry: Any, start: int, file_size: int, version: Version | None = None
-) -> StoredTensor:
+def locate(path: Path, name: str, entry: Any, start: int, file_size: int, version: Version | None) -> StoredTensor:
     """The tensor that a header's `entry` describes. Its offsets count from `start`."""
     match entry:
-        case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [begin, end]} if len(
-            shape
-        ) <= MOST_AXES and all(type(number) is int and 0 <= number < 2**64 for number in (*shape, begin, end)):
+        case {"dtype": str(dtype), "shape": list(shape), "data_offsets": [begin, end]} if are_sizes(shape, begin, end):
             if (bits := DTYPE_BITS.get(dtype)) and math.prod(shape) * bits != 8 * (end - begin):
                 raise CheckpointError(
                     f"{path}: {name} takes {end - begin:,} bytes, which does not fit {dtype} of shape {shape}. "
@@ -154,3 +158,7 @@ def locate(
             encoding = dtype.lower() if bits else f"dtype {dtype:.32}"
             return StoredTensor(name, path, start + begin, tuple(shape), encoding, version)
     raise CheckpointError(f"{path}: {name} has no valid dtype, shape and data_offsets. {DOWNLOAD_AGAIN}")
+
+
+def are_sizes(shape: list[Any], *offsets: Any) -> bool:
+    return len(shape) <= MOST_AXES and all(type(number) is int and 0 <= number < 2**64 for number in (*shape, *offsets))

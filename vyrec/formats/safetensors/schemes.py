@@ -12,7 +12,7 @@ from vyrec.formats.catalogue import E2M1
 from vyrec.formats.encoding import Format
 from vyrec.formats.grouped import INT4, INT8, NVFP4_GROUP
 from vyrec.formats.packings import PACKINGS
-from vyrec.formats.peft.config import matcher
+from vyrec.formats.patterns import matcher
 
 INTEGERS = {4: INT4, 8: INT8}
 NVFP4_NAMES = ("NVFP4", "W4A16_NVFP4")

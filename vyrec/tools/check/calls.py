@@ -15,7 +15,7 @@ from vyrec.tools.check.paths import Thresholds
 from vyrec.tools.check.samples import concrete, distribution, indices
 from vyrec.tools.check.sequences import KvContext, Reach, Sequences
 from vyrec.tools.check.steps import LONG, Paths, Planner, Segment, Step
-from vyrec.tools.seeded_weights import random_blocks
+from vyrec.tools.random_values import random_blocks
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import numpy as np
 from vyrec.dialects import nn
 from vyrec.dialects.buffer import FACTOR_AT, Layout
 from vyrec.formats.catalogue import E4M3
-from vyrec.formats.scaled import Scales, made_up_scales
+from vyrec.formats.scaled import Scales
 from vyrec.reference.numbers import Array, decode, float_bits, read_field
 from vyrec.tools.check.memory import blocks_in, values_in, zeros
 from vyrec.tools.check.samples import concrete, distribution, indices
-from vyrec.tools.seeded_weights import random_blocks
+from vyrec.tools.random_values import made_up_scales, random_blocks
 
 DISTINCT_PANELS, DISTINCT_BLOCKS = 7, 200_003
 """Larger buffers repeat these."""
