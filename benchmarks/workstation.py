@@ -25,8 +25,8 @@ from routing import tables_from, write_tables
 import vyrec
 from vyrec.driver.loading.artifacts import manifest_for
 from vyrec.driver.options import Options, size
-from vyrec.driver.placement.experts import expert_bytes
-from vyrec.driver.placement.routing_counts import routed_layers, write_counts
+from vyrec.driver.placement.moe_layers import expert_bytes, routed_layers
+from vyrec.driver.placement.routing_counts import write_counts
 from vyrec.driver.sources.opening import open_source
 from vyrec.runtime.step import step_of
 

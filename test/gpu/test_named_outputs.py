@@ -4,7 +4,7 @@ import pytest
 from support.named_outputs import check_outputs, check_second_programs, expected_of, write_family
 
 import vyrec
-from vyrec.driver.placement.experts import expert_bytes
+from vyrec.driver.placement.moe_layers import expert_bytes
 from vyrec.runtime.step import step_of
 
 pytestmark = pytest.mark.thorough

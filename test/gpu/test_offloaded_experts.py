@@ -16,7 +16,7 @@ from support.placing import MOE_FAMILIES, budget_for, in_pieces, planned_step
 from unit.test_fast_models import QUANTISED_ERROR
 
 import vyrec
-from vyrec.driver.placement.experts import expert_bytes
+from vyrec.driver.placement.moe_layers import expert_bytes
 from vyrec.driver.placement.residency import Residency
 from vyrec.runtime.cpu.executable import CpuExecutable
 from vyrec.runtime.cpu.mapped import MappedFiles

@@ -4,7 +4,8 @@ import numpy as np
 
 from vyrec.driver.loading.artifacts import manifest_for
 from vyrec.driver.options import Options
-from vyrec.driver.placement.experts import Needs, expert_bytes
+from vyrec.driver.placement.experts import Needs
+from vyrec.driver.placement.moe_layers import expert_bytes
 from vyrec.driver.sources.opening import open_source
 from vyrec.runtime.step import step_of
 from vyrec.targets.table import is_on_device

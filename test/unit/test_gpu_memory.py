@@ -14,7 +14,8 @@ from vyrec.driver.loading import fitting
 from vyrec.driver.loading.artifacts import manifest_for
 from vyrec.driver.loading.fitting import fitted
 from vyrec.driver.options import Options
-from vyrec.driver.placement.experts import Needs, expert_bytes
+from vyrec.driver.placement.experts import Needs
+from vyrec.driver.placement.moe_layers import expert_bytes
 from vyrec.driver.placement.residency import Residency
 from vyrec.driver.placement.step_size import MARGIN
 from vyrec.driver.sources.opening import open_source

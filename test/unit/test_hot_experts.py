@@ -19,8 +19,9 @@ from vyrec.driver.loading.artifacts import manifest_for
 from vyrec.driver.loading.fitting import fitted
 from vyrec.driver.loading.own_drafter import fits_on
 from vyrec.driver.options import Options
-from vyrec.driver.placement.experts import Needs, expert_bytes
+from vyrec.driver.placement.experts import Needs
 from vyrec.driver.placement.hot_experts import Layer, hot_experts
+from vyrec.driver.placement.moe_layers import expert_bytes
 from vyrec.driver.placement.routing_counts import read_counts, write_counts
 from vyrec.driver.sources.opening import open_source
 from vyrec.driver.sources.own_drafter import with_asked_drafter

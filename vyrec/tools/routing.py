@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from vyrec.driver.options import Options
-from vyrec.driver.placement.routing_counts import Counts, routed_layers
+from vyrec.driver.placement.moe_layers import routed_layers
+from vyrec.driver.placement.routing_counts import Counts
 from vyrec.runtime.device import Progress
 from vyrec.runtime.model import TokenModel
 from vyrec.runtime.step import step_of

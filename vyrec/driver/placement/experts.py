@@ -7,7 +7,15 @@ from dataclasses import dataclass, replace
 
 from vyrec.driver.options import Options
 from vyrec.driver.placement.hot_experts import HotExperts, Layer, hot_experts
-from vyrec.driver.placement.routing_counts import Counts, read_counts, routed_layers
+from vyrec.driver.placement.moe_layers import (
+    expert_bytes,
+    expert_stacks,
+    held_experts,
+    moe_dispatches,
+    routed_fraction,
+    routed_layers,
+)
+from vyrec.driver.placement.routing_counts import Counts, read_counts
 from vyrec.errors import ConfigError
 from vyrec.formats.packings import PackedScales
 from vyrec.runtime.abi import EXPANDED_PAGES
@@ -15,7 +23,7 @@ from vyrec.runtime.budget import largest_context, pages_for, tokens_in
 from vyrec.runtime.cpu import CpuDevice
 from vyrec.runtime.device import Device, Host
 from vyrec.runtime.machine import show_bytes
-from vyrec.runtime.manifest import Allocation, Entry, Manifest, Weight
+from vyrec.runtime.manifest import Allocation, Entry, Manifest
 from vyrec.targets import describe_cpu
 from vyrec.targets.gpu import MOST_SLICES, SLICE_BYTES
 
@@ -56,21 +64,6 @@ def is_placed(options: Options) -> bool:
     return any(text.startswith("place-experts") for text in options.passes)
 
 
-def held_experts(step: Entry) -> Iterator[tuple[int, Weight]]:
-    """Each stack of routed experts that it holds, after its layer."""
-    for weight in step.weights:
-        if weight.is_held and weight.matrices > 1 and weight.layer.endswith(".moe") and weight.layer_number is not None:
-            yield weight.layer_number, weight
-
-
-def expert_bytes(step: Entry) -> Counter[int]:
-    """Of the routed experts that it holds, by layer."""
-    sizes = Counter[int]()
-    for layer, weight in held_experts(step):
-        sizes[layer] += weight.size
-    return sizes
-
-
 def last_layers(sizes: Counter[int], excess: float) -> tuple[int, ...]:
     """The fewest that hold `excess` bytes. The very last costs a prompt least, as only rows with logits reach it."""
     layers = []
@@ -93,7 +86,7 @@ def rows_worth_streaming(step: Entry, device: Device, bus: float = PINNED_BYTES)
         return 0
     cpu, sizes = describe_cpu("cpu"), expert_bytes(step)
     size = sum(sizes[layer] for layer in routed_layers(step))  # A drafter's must not move the threshold.
-    operations = sum(dispatch.operations for dispatch in step.dispatches if dispatch.layer.endswith(".moe"))
+    operations = sum(dispatch.operations for dispatch in moe_dispatches(step))
     rate = device.host.threads * cpu.lanes * LANE_OPERATIONS / (2 if cpu.byte_dot == "maddubs" else 1)
     return 32 * math.ceil(size / bus / (operations / rate) / 32)
 
@@ -107,7 +100,7 @@ def covered(spans: Iterable[Allocation]) -> int:
 
 
 def expansion_crowds_out(options: Options, whole: tuple[Manifest, Entry], device: Device) -> bool:
-    """Whether the scratch memory of plain MLA would take that of experts, or of an ordinary context's KV cache."""
+    """Whether the scratch memory of expanded MLA would take that of experts, or of an ordinary context's KV cache."""
     manifest, step = whole
     if EXPANDED_PAGES not in step.bounds:
         return False
@@ -191,8 +184,7 @@ def hot_among(needs: Needs, device: Device, oversized: set[int], excess: int) ->
     scales = (weight.scales for _, weight in held_experts(needs.step))
     if needs.counts is None or any(isinstance(each, PackedScales) and each.g_idx == "sorted" for each in scales):
         return None
-    uses = (use for each in needs.step.dispatches if each.layer.endswith(".moe") for use in each.cost.weights)
-    fraction, largest = max(uses).fraction, max(weight.size for weight in stacks.values())
+    fraction, largest = routed_fraction(needs.step), max(weight.size for weight in stacks.values())
     layers = {layer: Layer(stacks[layer].matrices, size, size * fraction) for layer, size in sizes.items()}
     return hot_experts(layers, needs.counts, excess, device.largest_buffer / largest, oversized)
 
@@ -239,11 +231,7 @@ def placed(
         return options
     available = device.available_memory()
     if not isinstance(device, CpuDevice):  # Its host may still hold experts that cannot be read in place.
-        can_map &= all(
-            weight.scales.can_be_mapped
-            for weight in step.weights
-            if weight.scales and weight.matrices > 1 and weight.layer.endswith(".moe")
-        )
+        can_map &= all(weight.scales.can_be_mapped for _, weight in expert_stacks(step) if weight.scales)
     for context in [options.context] if options.context else dict.fromkeys(min(size, longest) for size in CONTEXTS):
         sized, room = replace(options, context=context), available
         own = compiled(sized)[1] if step.limit_of("positions") else step

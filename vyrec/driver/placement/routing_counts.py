@@ -10,20 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from vyrec.errors import ConfigError
-from vyrec.runtime.manifest import Entry
 from vyrec.runtime.publishing import replacing
 
 KEY = "routing_counts"
 CURE = "Record it for this model with `vyrec routing`."
 LONGEST_FILE = 4 << 20
 Counts = Mapping[int, Sequence[int]]
-
-
-def routed_layers(step: Entry) -> dict[int, int]:
-    """How many experts each has, of those that the step itself runs and holds or maps."""
-    own = {dispatch.layer for dispatch in step.dispatches}
-    stacks = (weight for weight in step.weights if weight.matrices > 1 and weight.layer.endswith(".moe"))
-    return {w.layer_number: w.matrices for w in stacks if w.layer in own and w.layer_number is not None}
 
 
 def write_counts(path: Path, counts: Counts) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from vyrec.driver.placement.experts import MAPPED_BYTES
 from vyrec.driver.placement.hot_experts import shares_of
+from vyrec.driver.placement.moe_layers import routed_fraction
 from vyrec.driver.placement.residency import Residency
 from vyrec.driver.placement.routing_counts import Counts
 from vyrec.runtime.abi import LOGITS, PAGE_POSITIONS, REMAINING, SEGMENTS
@@ -121,8 +122,7 @@ class Stage:
         held = own.host_bytes + device.taken_from_host(own.device_bytes) if own.host_layers else own.device_bytes
         if not (uncached := max(own.mapped_bytes - max(device.host.free_memory() - held, 0), 0)):
             return 0
-        stack = max(use for each in self.step.dispatches if each.layer.endswith(".moe") for use in each.cost.weights)
-        return uncached * (1 - (1 - stack.fraction) ** rows)
+        return uncached * (1 - (1 - routed_fraction(self.step)) ** rows)
 
     def seconds(self, batch: Batch, is_ideal: bool = False) -> Seconds:
         sizes, own = batch.sizes(self.step), self._processor(self.machine.target.is_host, is_ideal)
