@@ -20,10 +20,11 @@ from vyrec.kernels import KERNELS
 from vyrec.passes.exec.fuse_kernels import FuseKernels
 from vyrec.passes.nn.decompose import Decompose
 from vyrec.reference import round_to
-from vyrec.tools.check import checker, reduction
+from vyrec.tools.check import reduction
 from vyrec.tools.check.bisection import bisect_passes
 from vyrec.tools.check.difference import error_of
 from vyrec.tools.check.reference_ir import programs_of
+from vyrec.tools.check.scaling import is_huge
 from vyrec.tools.check.trial import Subject
 
 
@@ -160,7 +161,7 @@ def test_scaling_down_keeps_every_op_and_setting(tmp_path, variant):
     (tmp_path / "config.json").write_text(json.dumps(VARIANTS[variant] | large | {"num_key_value_heads": 32}))
     module = module_of(tmp_path)
     verify(narrow := reduction.narrowed(module))
-    assert checker.is_huge(module) and not checker.is_huge(narrow)
+    assert is_huge(module) and not is_huge(narrow)
     before, after = (
         [(op.name, op.properties, op.attributes) for op in programs_of(each)["step"].walk() if op.operands]
         for each in (module, narrow)

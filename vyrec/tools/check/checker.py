@@ -5,23 +5,21 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.rewriter import Rewriter
 
 from vyrec.dialects.module import LEVELS, setting
 from vyrec.dialects.text import show
-from vyrec.driver.compiler import checked_sizes, is_lowered, module_from
+from vyrec.driver.compiler import is_lowered, module_from
 from vyrec.driver.compiler.manifest.programs import build_manifest
 from vyrec.driver.compiler.toolchain import Toolchain
 from vyrec.driver.loading.fitting import within_budget
 from vyrec.driver.loading.own_drafter import with_drafter_in_budget
 from vyrec.driver.options import Options
-from vyrec.driver.sources.kinds import ArtifactSource, CheckpointSource, Compilable, SizesSource
+from vyrec.driver.sources.kinds import ArtifactSource, CheckpointSource, Compilable
 from vyrec.driver.sources.opening import default_artifact_name, open_source
 from vyrec.driver.terminal import status
 from vyrec.errors import ArtifactError, CompileError, ConfigError, Error
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.sources import open_checkpoint
-from vyrec.models import router_program, seed_programs
 from vyrec.passes.insertion import ExtraPass, changes_results
 from vyrec.passes.pipeline import REQUIRED
 from vyrec.passes.target import target_of
@@ -39,15 +37,13 @@ from vyrec.tools.check.reference_ir import (
     steps_for,
     wrong_decomposition,
 )
+from vyrec.tools.check.scaling import is_huge, scaled_down
 from vyrec.tools.check.trial import Subject
 from vyrec.tools.reproducers import check_place, write_reproducer
 
-HUGE = 20_000_000
-"""A program without weights that needs more values than this is scaled down."""
 HUGE_TEXT = 2_000_000_000
 UNCOMPARED = "with it the model must load, run and give finite results, and the others are compared without it"
 NO_PROGRAM = "Give a whole module as --emit prints it, or run one kernel with `vyrec kernel`."
-SMALL_SIZES = {"vocab_size": 256, "hidden_dim": 96, "num_heads": 4, "kv_lora_rank": 64, "shared_expert_hidden_dim": 160}
 
 
 @dataclass
@@ -115,7 +111,7 @@ def check(
                 )
             report.notes.append(f"The text is held against {model.name}.")
         elif not checkpoint and not full_size and is_huge(module):
-            module = scaled_down(source, module, report)
+            module, report.scaled_down = scaled_down(source, module, report.notes), True
         report.programs = list(programs_of(module))
         if text or (path is None and source.name.endswith(reproducer.SUFFIX)):  # These are their own reproducers.
             path = None
@@ -148,38 +144,6 @@ def checkpoint_of(source: Compilable, module: ModuleOp) -> Checkpoint | None:
         return None
     checkpoint = open_checkpoint(place)
     return checkpoint if checkpoint.tensors else None
-
-
-def is_huge(module: ModuleOp, limit: int = HUGE) -> bool:
-    return any(reduction.size_of(program) > limit for program in programs_of(module).values())
-
-
-def scaled_down(source: Compilable, module: ModuleOp, report: Report) -> ModuleOp:
-    small = reduction.narrowed(module)
-    if isinstance(source, SizesSource):
-        config = checked_sizes(source)
-        config = replace(config, **{key: min(getattr(config, key), size) for key, size in SMALL_SIZES.items()})
-        for program in (*seed_programs(config), router_program(config)):
-            Rewriter.replace_op(programs_of(small)[program.sym_name.data], program)
-    before, after = (
-        {name: reduction.size_of(op) for name, op in programs_of(each).items()} for each in (module, small)
-    )
-    if stuck := [name for name in after if after[name] == before[name] > HUGE]:
-        if "step" in stuck or len(stuck) == len(after):
-            raise ConfigError(
-                f"{source.name}: @{stuck[-1]} is huge, and cannot be scaled down. Make it smaller, or use --full-size."
-            )
-        report.notes.append(f"Not checked, being huge and not scalable: {', '.join(stuck)}. --full-size includes them.")
-        for name in stuck:
-            Rewriter.erase_op(programs_of(small)[name])
-    name = "step" if "step" in before else max(before.keys() - stuck, key=lambda name: before[name])
-    report.scaled_down = True
-    report.notes.insert(
-        0,
-        f"The model is scaled down from {before[name]:,} parameters to {after[name]:,}: every layer stays, but "
-        "narrower and with fewer heads and experts.",
-    )
-    return small
 
 
 class Checker:

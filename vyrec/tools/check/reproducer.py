@@ -45,7 +45,6 @@ def command_for(path: Path, options: Options, seed: int, full_size: bool) -> str
     repeated = {"--plugin": plugins, "--pass": options.passes, "--disable-pass": options.disable_passes}
     repeated |= {"--device": [options.device] if options.device else [], "--seed": [str(seed)] if seed else []}
     repeated |= {"--threads": [str(options.threads)] if options.threads else []}
-    repeated |= {"--lora": [str(options.lora)] if options.lora else []}
     flags = [word for flag, values in repeated.items() for value in values for word in (flag, value)]
     return shlex.join(["vyrec", "check", str(path), *flags, *["--full-size"] * full_size])
 

@@ -17,9 +17,10 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from vyrec.backends.cpu.generate_workers.emitting import function
 from vyrec.backends.cpu.generate_workers.table import choose_table, table_of
+from vyrec.backends.dispatch_table import offset_of
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, Layout, aligned, layout_of
-from vyrec.driver.compiler.manifest.launches import condition_of, functions_of, offset_of
+from vyrec.driver.compiler.manifest.launches import condition_of, functions_of
 from vyrec.formats.catalogue import U32
 from vyrec.passes.exec.kernel_library import Names
 from vyrec.passes.exec.plan_memory import plan_weights
@@ -33,6 +34,8 @@ from vyrec.tools.check.memory import values_in, zeros
 
 STAGE_BYTES = 16 << 20
 """Layers smaller than this share a stage, since loading one takes a GPU a while."""
+Contents = dict[SSAValue, Array]
+"""The bytes of buffers, between stages."""
 
 
 @dataclass(eq=False)
@@ -84,6 +87,7 @@ class Tracer:
         for op in (op for op in self.ops if isinstance(op, exec.DispatchOp)):
             self.depths[op] = max(depths.of(op), 0, *(last_written.get(root(buffer), 0) for buffer in op.operands))
             last_written |= {root(buffer): self.depths[op] for buffer in op.writes}
+        self.order = {dispatch: number for number, dispatch in enumerate(self.depths)}
         self.stages: list[Stage] = []
         self.ran, self.outputs = set[exec.DispatchOp](), [dict[str, Written]() for _ in calls]
 
@@ -158,7 +162,6 @@ class Tracer:
 
     def run(self, artifact: Artifact, device: Device, weights: WeightSource) -> Iterator[list[list[Written]]]:
         """For each stage in turn, what it wrote in each call."""
-        order = {dispatch: number for number, dispatch in enumerate(self.depths)}
         last_stage = {buffer: stage for stage in self.stages for buffer in (*stage.given, *stage.made)}
         contents = [
             {b: call.stored[name] for b, name in self.names.items() if name in call.stored} for call in self.calls
@@ -168,35 +171,37 @@ class Tracer:
         for stage in self.stages:
             results = list[list[Written]]()
             with closing(device.load(keeping_contents(artifact, stage.name), stage.name, weights)) as executable:
-                for call, content, writer in zip(self.calls, contents, writers, strict=True):
-                    given, made = zeros(extent(stage.given)), zeros(extent(stage.made))
-                    for memory, places in ((given, stage.given), (made, stage.made)):
-                        for buffer in places.keys() & content.keys():
-                            memory[places[buffer]][: len(content[buffer])] = content[buffer]
-                    sizes = self.sizes_in(call)
+                for sizes, content, writer in zip(map(self.sizes_in, self.calls), contents, writers, strict=True):
+                    given, made = gathered(stage.given, content), gathered(stage.made, content)
                     executable.run([given, made, cache], [sizes[size] for size in self.sizes])
                     content |= {buffer: made[place] for buffer, place in stage.made.items()}
-                    results.append([])
-                    for op in (op for op in stage.dispatches if condition_of(op).holds(sizes)):
-                        sources = [writer[root(buffer)] for buffer in op.reads if root(buffer) in writer]
-                        for buffer in op.writes:
-                            whole, offset = exec.root_of(buffer)
-                            memory = (
-                                cache[offset_of(whole.owner) :]
-                                if isinstance(whole.owner, exec.CacheOp)
-                                else content[whole]
-                            )
-                            values = values_in(memory[offset:], layout := layout_of(buffer), sizes)
-                            writer[whole] = Written(
-                                op, self.depths[op], order[op], layout, values, self.names.get(whole), sources
-                            )
-                            results[-1].append(writer[whole])
+                    results.append(list(self.read_back(stage, sizes, content, cache, writer)))
                     for buffer in [buffer for buffer in content if last_stage.get(buffer) is stage]:
                         del content[buffer]
             for outputs, written in zip(self.outputs, results, strict=True):
                 outputs |= {each.output: each for each in written if each.output}
                 self.ran.update(each.dispatch for each in written)
             yield results
+
+    def read_back(
+        self, stage: Stage, sizes: dict[str, int], content: Contents, cache: Array, writer: dict[SSAValue, Written]
+    ) -> Iterator[Written]:
+        """`writer` has the latest write of each buffer, and is kept up to date."""
+        for op in (op for op in stage.dispatches if condition_of(op).holds(sizes)):
+            sources = [writer[root(buffer)] for buffer in op.reads if root(buffer) in writer]
+            for buffer in op.writes:
+                (whole, offset), layout = exec.root_of(buffer), layout_of(buffer)
+                memory = cache[offset_of(whole.owner) :] if isinstance(whole.owner, exec.CacheOp) else content[whole]
+                values, output = values_in(memory[offset:], layout, sizes), self.names.get(whole)
+                writer[whole] = Written(op, self.depths[op], self.order[op], layout, values, output, sources)
+                yield writer[whole]
+
+
+def gathered(places: dict[SSAValue, slice], content: Contents) -> Array:
+    memory = zeros(extent(places))
+    for buffer in places.keys() & content.keys():
+        memory[places[buffer]][: len(content[buffer])] = content[buffer]
+    return memory
 
 
 def keeping_contents(artifact: Artifact, name: str) -> Artifact:

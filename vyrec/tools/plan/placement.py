@@ -6,11 +6,11 @@ from functools import partial
 from vyrec.driver.loading.artifacts import manifest_for
 from vyrec.driver.loading.fitting import fitted
 from vyrec.driver.options import Options
-from vyrec.driver.placement.experts import counts_for
+from vyrec.driver.placement.experts import LEAST_CONTEXT, counts_for
 from vyrec.driver.placement.layers import split, starts_for
 from vyrec.driver.placement.residency import Residency
 from vyrec.driver.sources.kinds import Source
-from vyrec.runtime.budget import check_host, plan_budget
+from vyrec.runtime.budget import check_host, check_pieces, plan_budget
 from vyrec.runtime.manifest import Entry, Manifest
 from vyrec.runtime.step import step_of
 from vyrec.tools.plan.figures import Machine
@@ -67,3 +67,18 @@ def placement_of(stages: list[Stage], context: int | None) -> Placement:
         prefill=1 / max(seconds(stage, min(stage.residency.batch, context)) for stage in stages),
         disk_bytes_per_token=sum(round(stage.disk_bytes(1)) for stage in stages),
     )
+
+
+def as_placed(
+    source: Source, options: Options, whole: Manifest, machine: Machine, ranks: int, largest: int, context: int
+) -> tuple[list[Stage], Placement | None]:
+    """There are no stages if the model cannot run. `largest` is the context that fits without a placement."""
+    stages = [Stage(whole, step_of(whole), machine)]
+    if ranks > 1 or largest < (options.context or LEAST_CONTEXT) or machine.device.is_accelerator:
+        stages = stages_for(source, options, whole, machine, ranks)
+    if len(stages) > 1 or stages[0].residency.remarks():
+        return stages, placement_of(stages, options.context)
+    if context <= largest:
+        return stages, None
+    check_pieces(step_of(whole), machine.device, None)
+    return [], None

@@ -1,7 +1,6 @@
 """What a model would need, and how fast it would run on some machine, without touching its weights."""
 
-import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,20 +10,18 @@ from vyrec.driver.loading.artifacts import DEFAULTS, artifact_for, manifest_for
 from vyrec.driver.loading.drafters import remark_on_smaller_model
 from vyrec.driver.loading.own_drafter import has_room_for_drafter, with_own_drafter
 from vyrec.driver.options import Options
-from vyrec.driver.placement.experts import LEAST_CONTEXT
 from vyrec.driver.sources.kinds import ArtifactSource, CheckpointSource, Compilable, IrSource, Source
 from vyrec.driver.sources.weights import has_drafter
 from vyrec.errors import ArtifactError, ConfigError, DeviceError
-from vyrec.formats.indices import INDEX_FORMATS
-from vyrec.runtime.budget import check_pieces, largest_context, pages_for, tokens_in, window_pages
+from vyrec.runtime.budget import largest_context, tokens_in
 from vyrec.runtime.device import Device
 from vyrec.runtime.machine import show_bytes
-from vyrec.runtime.manifest import Entry, Manifest, Weight
+from vyrec.runtime.manifest import Entry, Manifest
 from vyrec.runtime.step import step_of
-from vyrec.runtime.weights import pieces
-from vyrec.targets import from_text, is_on_device
+from vyrec.targets import Target, from_text, is_on_device
 from vyrec.tools.bench.workload import Workload
 from vyrec.tools.plan.devices import Given, planned_device, with_profile
+from vyrec.tools.plan.footprint import Memory, Traffic, count_parameters, memory_of, tables_of, traffic_of
 from vyrec.tools.plan.process_memory import ProcessMemory
 
 if TYPE_CHECKING:
@@ -35,37 +32,6 @@ if TYPE_CHECKING:
 
 DRAFT_LAYERS = "nextn_predict_layers", "mtp_num_hidden_layers"
 NOTHING_GIVEN, USUAL_WORKLOAD = Given(), Workload()
-
-
-@dataclass(frozen=True)
-class Memory:
-    """In bytes, with one sequence that fills the context."""
-
-    weights: int
-    cache: int
-    scratch: int
-    runtime: int
-    """Python and the libraries. Like the next two, they take none of a GPU's memory."""
-    tokenizer: int
-    compiler: int
-    """A run from an artifact or from the compile cache does without it."""
-    total: int
-    available: int | None
-    saved_states: int = 0
-    """State checkpoints of sliding windows and recurrent states, from which a sequence can be rewound."""
-    trails: int = 0
-    """Its windows, open blocks and recurrent states, as one step needs them. They do not grow with the context."""
-    tables_on_disk: int = 0
-    """Engram's, which are no part of the total: a token reads a few of their rows from the checkpoint."""
-
-
-@dataclass(frozen=True)
-class Traffic:
-    """The bytes that one decoded token reads, at the end of the context."""
-
-    weights: int
-    cache: int
-    total: int
 
 
 @dataclass(frozen=True)
@@ -124,48 +90,27 @@ def plan_for(
             source, options, manifest = as_compiled(source, options, ranks, given, remarks.append)
     remark_on_smaller_model(options, remarks.append)
     step, target, notes = step_of(manifest), from_text(manifest.target), notes_on(source, manifest, remarks)
-    try:
-        device = planned_device(target, options, given)
-    except (ArtifactError, DeviceError) as error:
-        device, cure = None, f"To plan for another machine, give its --{'gpu-' * (not target.is_host)}memory."
-        notes.append(f"Neither fit nor speed can be measured here. {str(error).partition('. ')[0]}. {cure}")
-    if device and not (target.is_host or device.is_accelerator):
-        notes.append(f"{device.name} is only software. To plan for a real GPU, give its --gpu-bandwidth.")
+    device = device_noted(target, options, given, notes.append)
     largest = largest_context(step, device, isinstance(source, ArtifactSource | IrSource)) if device else None
     context = options.context or min(filter(None, (manifest.context, largest)), default=step.page_positions)
-    if device and (most := tokens_in(step, device.largest_buffer)) < (options.context or manifest.context or 0):
-        cap = show_bytes(device.largest_buffer)
-        notes.append(f"The KV cache is one allocation, which the device caps at {cap}: at most {most:,} tokens.")
-    if manifest.context and context > manifest.context:
-        notes.append(f"The model was made for a context of {manifest.context:,}.")
-
+    notes += notes_on_context(manifest, device, options.context, context)
     traffic, tables = traffic_of(step, context), tables_of(manifest, step)
     # The measurement makes machine code, and so brings in the rest of the compiler.
     with nullcontext() if isinstance(source, ArtifactSource) else process.counting("compiler"):
         from vyrec.tools.plan.figures import Machine
         from vyrec.tools.plan.forecast import forecast_for
-        from vyrec.tools.plan.placement import placement_of, stages_for
+        from vyrec.tools.plan.placement import as_placed
         from vyrec.tools.plan.step_time import Stage
 
         machine = Machine(target, device, options, given, traffic.weights) if device else None
         speed = speed_of(step, traffic, machine.peaks) if machine else None
     fits, placement, stages = None if largest is None else context <= largest, None, list[Stage]()
     if machine:
-        is_tight = (largest or 0) < (options.context or LEAST_CONTEXT)
         try:
-            stages = [Stage(manifest, step, machine)]
-            if ranks > 1 or is_tight or machine.device.is_accelerator:
-                stages = stages_for(source, options, manifest, machine, ranks)
-            if len(stages) > 1 or stages[0].residency.remarks():
-                placement = placement_of(stages, options.context)
-            elif fits:
-                step = stages[0].step
-            else:
-                stages = []
-                check_pieces(step, machine.device, None)
+            stages, placement = as_placed(source, options, manifest, machine, ranks, largest or 0, context)
         except ConfigError as error:
-            stages = []
             notes.append(f"It cannot be placed. {error}")
+    step = stages[0].step if stages and not placement else step
     forecast = forecast_for(stages, workload, placement.context if placement else context) if stages else None
     memory = memory_of(step, context, process if target.is_host else None, device)
     return Plan(
@@ -193,6 +138,18 @@ def plan_for(
     )
 
 
+def device_noted(target: Target, options: Options, given: Given, note: Callable[[str], None]) -> Device | None:
+    try:
+        device = planned_device(target, options, given)
+    except (ArtifactError, DeviceError) as error:
+        cure = f"To plan for another machine, give its --{'gpu-' * (not target.is_host)}memory."
+        note(f"Neither fit nor speed can be measured here. {str(error).partition('. ')[0]}. {cure}")
+        return None
+    if not (target.is_host or device.is_accelerator):
+        note(f"{device.name} is only software. To plan for a real GPU, give its --gpu-bandwidth.")
+    return device
+
+
 def as_compiled(
     source: Compilable, options: Options, ranks: int, given: Given, remark: Callable[[str], None]
 ) -> tuple[Compilable, Options, Manifest]:
@@ -210,52 +167,6 @@ def as_compiled(
         return source, options, manifest_for(source, options)
     whole = options if isinstance(source, IrSource) else options.over(DEFAULTS)
     return source, options, compile_manifest(source, whole)
-
-
-def tables_of(manifest: Manifest, step: Entry) -> list[Weight]:
-    """Each once, though a GPU's host has two programs on it."""
-    weights = (weight for entry in (step, *manifest.offloaded_by(step)) for weight in entry.weights)
-    return list({(weight.source, weight.first_row): weight for weight in weights if weight.is_table}.values())
-
-
-def count_parameters(step: Entry, tables: Iterable[Weight] = ()) -> int:
-    """Each stored tensor counts once, however many weights are cut from it or tied to it. Tables of indices do not."""
-    return sum(
-        {
-            (weight.file, weight.source): math.prod(weight.stored_shape)
-            * (weight.matrices if "{}" in weight.source else 1)
-            for weight in (*step.weights, *tables)
-            if weight.stored_format not in INDEX_FORMATS
-        }.values()
-    )
-
-
-def traffic_of(step: Entry, context: int) -> Traffic:
-    weights = sum(dispatch.weight_bytes for dispatch in step.dispatches)
-    reads = [read for dispatch in step.dispatches for read in dispatch.cache_reads]
-    cache = sum(read.row_bytes * min(context // read.ratio, read.most or context) for read in reads)
-    if not (reads or step.state_pages):  # An older artifact does not list them, and reads its whole cache.
-        cache = context * step.page_bytes // step.page_positions
-    cache += sum(dispatch.state_bytes for dispatch in step.dispatches)
-    return Traffic(weights, cache, weights + cache)
-
-
-def memory_of(step: Entry, context: int, host: ProcessMemory | None, device: Device | None) -> Memory:
-    """`host` is None for a GPU, whose memory is its own."""
-    weights, cache = step.weight_bytes, math.ceil(context * step.pages_a_position) * step.page_bytes
-    paged, trails = (pages * step.page_bytes for pages in (pages_for(step, context), window_pages(step)))
-    scratch = max(step.arena_bytes, loading_peak(step) - weights - paged if host else 0)
-    held = {part: host.bytes[part] if host else 0 for part in ("runtime", "tokenizer", "compiler")}
-    process = sum(held.values())
-    available = device.available_memory() + process if device else None  # This process holds that much already.
-    parts = held | {"saved_states": paged - cache - trails, "trails": trails}
-    return Memory(weights, cache, scratch, **parts, total=weights + paged + scratch + process, available=available)
-
-
-def loading_peak(step: Entry) -> int:
-    """Weights are packed in order, each from a piece of the checkpoint at a time."""
-    read = (weight for weight in step.weights if not weight.mapped)
-    return max((weight.offset + weight.size + sum(next(pieces(weight)).input_bytes) for weight in read), default=0)
 
 
 def speed_of(step: Entry, traffic: Traffic, peaks: "Peaks") -> Speed:
@@ -282,3 +193,11 @@ def notes_on(source: Source, manifest: Manifest, remarks: list[str]) -> list[str
     if not (source.drafter or remarks) and any(key.endswith(DRAFT_LAYERS) and layers for key, layers in config.items()):
         notes.append("The layers that predict further tokens are neither loaded nor counted.")
     return notes
+
+
+def notes_on_context(manifest: Manifest, device: Device | None, asked: int | None, context: int) -> Iterator[str]:
+    if device and (most := tokens_in(step_of(manifest), device.largest_buffer)) < (asked or manifest.context or 0):
+        cap = show_bytes(device.largest_buffer)
+        yield f"The KV cache is one allocation, which the device caps at {cap}: at most {most:,} tokens."
+    if manifest.context and context > manifest.context:
+        yield f"The model was made for a context of {manifest.context:,}."

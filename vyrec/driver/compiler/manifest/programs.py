@@ -5,6 +5,7 @@ from typing import cast
 
 from xdsl.dialects.builtin import ModuleOp
 
+from vyrec.backends.dispatch_table import offset_of
 from vyrec.dialects import exec, nn, vec
 from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.module import host_of, setting
@@ -14,7 +15,6 @@ from vyrec.driver.compiler.manifest.launches import (
     describe_launches,
     describe_scratch,
     functions_of,
-    offset_of,
 )
 from vyrec.driver.compiler.manifest.sharing import with_shared_memory
 from vyrec.driver.compiler.manifest.weights import check_loaders, describe_weight

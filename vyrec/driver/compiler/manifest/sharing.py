@@ -3,9 +3,9 @@
 from collections.abc import Hashable, Iterable
 from itertools import pairwise
 
+from vyrec.backends.dispatch_table import offset_of
 from vyrec.dialects import exec
 from vyrec.dialects.buffer import layout_of
-from vyrec.driver.compiler.manifest.launches import offset_of
 from vyrec.passes.exec.sharing import content_of, held_by, sharing_with, steps_among
 from vyrec.runtime.manifest import Entry
 

@@ -4,10 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from vyrec.backends.dispatch_table import offset_of
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Layout, layout_of
 from vyrec.dialects.locations import layer_of
-from vyrec.driver.compiler.manifest.launches import offset_of
 from vyrec.errors import CompileError
 from vyrec.runtime.manifest import Entry, Manifest, Weight
 from vyrec.runtime.weights import pieces
