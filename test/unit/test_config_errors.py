@@ -37,7 +37,7 @@ def refusal(checkpoint, kind=ConfigError):
         ("v4", {"o_groups": 7}, "head_dim = 20 and o_groups = 7"),
         ("v4", {"qk_rope_head_dim": 7}, "even width, but qk_rope_head_dim = 7"),
         ("v4", {"qk_rope_head_dim": 22}, "head_dim = 20 and qk_rope_head_dim = 22"),
-        ("v4", {"index_head_dim": 8}, "RoPE turns 10 values of a head, but index_head_dim = 8"),
+        ("v4", {"index_head_dim": 8}, "RoPE rotates 10 values of a head, but index_head_dim = 8"),
         ("v4", {"scoring_func": "softmax"}, 'scoring_func is "softmax"'),
         ("v4", {"swiglu_limit": -1}, "swiglu_limit is -1"),
         ("v4", {"n_shared_experts": 2}, "n_shared_experts is 2"),

@@ -130,7 +130,7 @@ def test_rows_are_not_taken_before_an_op_that_reads_others(cli, plugin, source, 
 
 def test_a_tiled_kernel_keeps_the_domains_of_all_its_ops():
     before, after = (kernels_of(parse(show(lowered(EXPERTS, level)))) for level in ("exec", "loop"))
-    assert all(kernel.domains == after[name].domains for name, kernel in before.items() if kernel.work)
+    assert all(kernel.domains == after[name].domains for name, kernel in before.items() if kernel.root)
     assert any(nn.SortedPairs(5) in kernel.domains.values() for kernel in after.values())
 
 

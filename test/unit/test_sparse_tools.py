@@ -117,7 +117,7 @@ def test_each_sparse_kernel_runs_alone_with_work_to_do(monkeypatch):
     error_of, specified = kernel_runs.error_of, []
     monkeypatch.setattr(kernel_runs, "error_of", lambda *args: specified.append(args[1]) or error_of(*args))
     (toolchain := Toolchain(Options(threads=1))).lower(module := parse(ATTENTION), "exec")
-    kernels = {type(kernel.work): kernel for kernel in reversed(kernels_of(module).values())}
+    kernels = {type(kernel.root): kernel for kernel in reversed(kernels_of(module).values())}
     for kind in (nn.SlidingWriteOp, nn.PoolOp, nn.IndexerScoresOp, nn.TopKIndicesOp, nn.SparseAttentionOp):
         report = kernel_runs.run_kernel(kernels[kind], {"tokens": 3}, toolchain, 0)
         assert report.ok and report.compared and np.nansum(np.abs(specified[-1])) > 0

@@ -17,7 +17,7 @@ from vyrec.backends.vulkan.spirv.assembler import assemble
 from vyrec.cli import main
 from vyrec.dialects.module import configure
 from vyrec.formats.sources import open_checkpoint
-from vyrec.models import Ds4FlashConfig, build_model, router_program, seed_programs
+from vyrec.models import Ds4FlashConfig, build_model, per_layer_programs, router_program
 from vyrec.passes.runner import lower
 from vyrec.runtime.garbage import without_collection
 from vyrec.targets import from_text
@@ -93,7 +93,7 @@ def test_many_chosen_experts_fit_the_least_shared_memory(tmp_path):
 @pytest.mark.parametrize("lanes", [8, 32, 64])
 def test_the_seven_programs_and_the_router(lanes):
     config = Ds4FlashConfig(**ODD)
-    kernels = valid_kernels([*seed_programs(config), router_program(config)], f"lanes={lanes}", precision="exact")
+    kernels = valid_kernels([*per_layer_programs(config), router_program(config)], f"lanes={lanes}", precision="exact")
     assert {name.partition("_")[0] for name in kernels} >= {"embed", "attention", "combine", "matmul", "rms", "route"}
 
 

@@ -43,19 +43,19 @@ class Fp8Scheme:
     spared: Sequence[str] = ()
     """Names of modules that are not quantised."""
 
-    def block_of(self, codes: Format, source: str) -> tuple[int, int] | None:
-        return FP4_BLOCK if codes is E2M1 else TABLE_BLOCK if TABLE in source else self.block
+    def block_of(self, quants: Format, source: str) -> tuple[int, int] | None:
+        return FP4_BLOCK if quants is E2M1 else TABLE_BLOCK if TABLE in source else self.block
 
-    def assumed_codes(self, name: str, shape: Shape, role: str) -> Format | None:
+    def assumed_quants(self, name: str, shape: Shape, role: str) -> Format | None:
         is_spared = NEVER_QUANTISED.search(name) or any(f".{module}." in f".{name}" for module in self.spared)
         if len(shape) < 2 or is_spared or self.block is None:
             return None
         return E2M1 if self.fp4_experts and role.startswith("experts") and shape[-1] % 2 == 0 else E4M3
 
-    def assumed_scales(self, source: str, codes: Format) -> Scales:
-        format = E8M0 if self.exponent_scales or codes is E2M1 else F32
+    def assumed_scales(self, source: str, quants: Format) -> Scales:
+        format = E8M0 if self.exponent_scales or quants is E2M1 else F32
         return Scales(
-            scale_names(source)[self.exponent_scales], format.name, self.block_of(codes, source) or USUAL_BLOCK
+            scale_names(source)[self.exponent_scales], format.name, self.block_of(quants, source) or USUAL_BLOCK
         )
 
 
@@ -77,12 +77,12 @@ def find_gguf_scales(checkpoint: Checkpoint, matrix: StoredTensor) -> Scales:
 
 def find_scales(checkpoint: Checkpoint, scheme: Fp8Scheme, source: str, matrices: Sequence[StoredTensor]) -> Scales:
     """Those of `matrices`, the tensors that `source` names."""
-    first, codes = matrices[0], matrices[0].encoding.upper()
+    first, stored = matrices[0], matrices[0].encoding.upper()
     if len(first.shape) < 2:
-        raise CheckpointError(f"{first.file}: {first.name} is a vector, but is stored as {codes}. Save it as BF16.")
+        raise CheckpointError(f"{first.file}: {first.name} is a vector, but is stored as {stored}. Save it as BF16.")
     if (block := scheme.block_of(first.format, source)) is None:
         raise CheckpointError(
-            f"{first.file}: {first.name} is stored as {codes}, but weight_block_size in {checkpoint.path} is null. "
+            f"{first.file}: {first.name} is stored as {stored}, but weight_block_size in {checkpoint.path} is null. "
             "Use a checkpoint with block scales."
         )
     names = scale_names(source)
@@ -92,7 +92,7 @@ def find_scales(checkpoint: Checkpoint, scheme: Fp8Scheme, source: str, matrices
         if name is None or (tensor := checkpoint.tensors.get(name.format(number))) is None:
             wanted = " or ".join(each.format(number) for each in ([name] if name else names))
             raise CheckpointError(
-                f"{matrix.file}: {matrix.name} is stored as {codes}, but its scales, {wanted}, are not among the "
+                f"{matrix.file}: {matrix.name} is stored as {stored}, but its scales, {wanted}, are not among the "
                 "weights. Fetch the model again."
             )
         formats.append(format := tensor.seen_as(E8M0.name).encoding)

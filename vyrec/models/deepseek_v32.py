@@ -41,7 +41,7 @@ class Indexed(Config):
     index_topk: Width
 
     def indexer(self, rotated: int) -> Indexer:
-        self.require(rotated <= self.index_head_dim, f"RoPE turns {rotated} values of a head", "index_head_dim")
+        self.require(rotated <= self.index_head_dim, f"RoPE rotates {rotated} values of a head", "index_head_dim")
         return Indexer(self.index_n_heads, self.index_head_dim, self.index_topk, self.max_position_embeddings)
 
     def with_indexer(self, mla: Mla) -> Mla:

@@ -23,6 +23,7 @@ from vyrec.models.validation import (
     STRICT,
     Count,
     CountOrZero,
+    Fraction,
     HeadWidth,
     Length,
     ListOf,
@@ -44,7 +45,6 @@ EVEN = "RoPE needs an even width"
 
 Ratio = Annotated[int, only(*KINDS)]
 StreamCount = Annotated[int, Field(gt=0, le=64)]
-Fraction = Annotated[float, Field(gt=0, le=1)]
 
 
 class DeepSeekV4(Indexed):
@@ -253,7 +253,7 @@ class HubDeepSeekV4(HubConfig, DeepSeekV4):
         share = keys.pop("partial_rotary_factor", self.partial_rotary_factor)
         width = stated if stated and not share else int(self.head_dim * (share or 1 / 8))
         pairs = -(-width // 2)  # The product can fall just short of an even width. Transformers leaves it odd.
-        self.require(0 < 2 * pairs <= self.head_dim, "RoPE must turn some pairs, within a head", *sizes)
+        self.require(0 < 2 * pairs <= self.head_dim, "RoPE must rotate some pairs, within a head", *sizes)
         rotation = RopeParameters.model_validate(keys)
         return rotation.rope(2 * pairs if rotation.kind == "yarn" else width, "adjacent")
 

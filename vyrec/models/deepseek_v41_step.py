@@ -18,7 +18,7 @@ class V41Step(StreamsStep):
     def branch_input(self, h: SSAValue, logits: SSAValue) -> SSAValue:
         earlier, self._earlier_logits = self._earlier_logits, logits
         if earlier is None:
-            return self.graph.add(nn.SliceOp, nn.Tensor.of(["tokens", self.hidden]), x=h)
+            return self.slice(h, 0, self.hidden)
         return self.join(h, earlier)
 
     def head_input(self, h: SSAValue) -> SSAValue:

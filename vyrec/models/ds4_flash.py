@@ -16,7 +16,7 @@ WIDEST_DEFAULT_EXPERT = 2048
 
 @dataclass(frozen=True, kw_only=True, config={"strict": True, "extra": "forbid", "allow_inf_nan": False})
 class Ds4FlashConfig:
-    """The sizes of the seven forward-pass programs and of the model made of them. The defaults are DeepSeek-V3's."""
+    """The sizes of the per-layer programs and of the model made of them. The defaults are DeepSeek-V3's."""
 
     vocab_size: Length = 129280
     hidden_dim: Width = 7168
@@ -59,7 +59,7 @@ class Ds4FlashConfig:
         return config
 
     def decoder(self) -> Decoder:
-        """DeepSeek's layers, whose keys have `head_dim` plain values beside the rotated ones."""
+        """DeepSeek's layers, whose keys have `head_dim` NoPE dimensions beside the RoPE ones."""
         head, shared = self.head_dim, self.shared_expert_hidden_dim
         rotated = self.qk_rope_head_dim + self.qk_rope_head_dim % 2  # RoPE rotates whole pairs.
         rope = RopeParameters(rope_theta=self.rope_theta).rope(rotated, "adjacent")

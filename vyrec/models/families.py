@@ -10,7 +10,6 @@ from vyrec.formats.catalogue import BF16
 from vyrec.formats.checkpoint import Checkpoint
 from vyrec.formats.draft_tensors import MTP
 from vyrec.formats.safetensors.quantisation import stated_scheme
-from vyrec.models.building_blocks import router_program, seed_programs
 from vyrec.models.config import Config
 from vyrec.models.deepseek import GgufDeepSeek, HubDeepSeekV2, HubDeepSeekV3
 from vyrec.models.deepseek_v4 import GgufDeepSeekV4, HubDeepSeekV4
@@ -26,6 +25,7 @@ from vyrec.models.glm5_next import EarlyGgufGlm5Next, GgufGlm5Next, HubGlm5Next
 from vyrec.models.granite import GgufGranite, HubGranite
 from vyrec.models.kimi_k25 import HubKimiK25
 from vyrec.models.kimi_linear import GgufKimiLinear, HubKimiLinear
+from vyrec.models.layer_programs import per_layer_programs, router_program
 from vyrec.models.llama import GgufLlama, HubLlama
 from vyrec.models.mistral import HubMistral
 from vyrec.models.packed_tensors import AssumedPackedTensors, PackedTensors
@@ -149,6 +149,6 @@ def build_model(checkpoint: Checkpoint, drafter: str | None = None, draft: Check
 
 
 def build_default_model(config: Ds4FlashConfig) -> ModelGraph:
-    """The seven programs, the router, and the step of a whole model of those sizes."""
+    """The per-layer programs, the router, and the step of a whole model of those sizes."""
     step = Step(config.decoder(), HUB, AssumedTensors(BF16)).build()
-    return ModelGraph([*seed_programs(config), router_program(config), step], config.max_seq_len)
+    return ModelGraph([*per_layer_programs(config), router_program(config), step], config.max_seq_len)

@@ -96,9 +96,9 @@ class PackedTensors(StoredTensors):
             self.claimed.update(f"{module}.{end}" for end in NEEDLESS.get(kind.packing, ()))
         return kind.quants
 
-    def claim_scales(self, source: str, names: Sequence[str], codes: Format) -> Scales:
+    def claim_scales(self, source: str, names: Sequence[str], quants: Format) -> Scales:
         if (scales := self.found.get(names[0])) is None:
-            return super().claim_scales(source, names, codes)
+            return super().claim_scales(source, names, quants)
         return replace(scales, source=source.removesuffix(WEIGHT) + "." + PACKINGS[scales.packing].names["scales"])
 
     def refuse_unclaimed(self) -> None:
@@ -141,9 +141,9 @@ class AssumedPackedTensors(AssumedTensors):
         self.found[names[0]] = kind, shape[-1]
         return kind.quants
 
-    def claim_scales(self, source: str, names: Sequence[str], codes: Format) -> Scales:
+    def claim_scales(self, source: str, names: Sequence[str], quants: Format) -> Scales:
         if names[0] not in self.found:
-            return super().claim_scales(source, names, codes)
+            return super().claim_scales(source, names, quants)
         kind, width = self.found[names[0]]
         g_idx = "scattered" if kind.act_order else "ascending" if kind.packing.startswith("gptq") else ""
         return scales_of(

@@ -108,6 +108,6 @@ class RopeParameters(BaseModel, extra="forbid"):
         if high <= low:
             raise ConfigError(f"high_freq_factor = {high} must exceed low_freq_factor = {low}. Correct one of them.")
         wavelengths = 1 / frequencies * (2 * math.pi)
-        turns = 1 / wavelengths * self.needed("original_max_position_embeddings")
-        kept = np.clip((turns - low) / (high - low), 0, 1)
+        rotations = 1 / wavelengths * self.needed("original_max_position_embeddings")
+        kept = np.clip((rotations - low) / (high - low), 0, 1)
         return (1 - kept) * frequencies / self.needed("factor") + kept * frequencies

@@ -77,8 +77,8 @@ class StoredTensors:
         self.claimed.add(name)
         return INDEX_FORMATS[tensor.encoding]
 
-    def claim_scales(self, source: str, names: Sequence[str], codes: Format) -> Scales:
-        matrices = [self.checkpoint.tensors[name].seen_as(codes.name) for name in names]
+    def claim_scales(self, source: str, names: Sequence[str], quants: Format) -> Scales:
+        matrices = [self.checkpoint.tensors[name].seen_as(quants.name) for name in names]
         if self.checkpoint.kind == "gguf":
             scales = find_gguf_scales(self.checkpoint, *matrices)
         else:

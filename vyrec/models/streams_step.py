@@ -25,9 +25,7 @@ class StreamsStep(Step):
         return {}
 
     def each_stream(self, h: SSAValue) -> list[SSAValue]:
-        rows, width = nn.shape_of(h)
-        one = nn.Tensor.of([rows, self.hidden])
-        return [self.graph.add(nn.SliceOp, one, x=h, start=start) for start in range(0, width, self.hidden)]
+        return [self.slice(h, start, self.hidden) for start in range(0, nn.shape_of(h)[1], self.hidden)]
 
     def mean_of_streams(self, h: SSAValue) -> SSAValue:
         return self.map(lambda *values: total(values) * (1 / self.streams.count), *self.each_stream(h))

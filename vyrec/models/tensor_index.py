@@ -22,7 +22,7 @@ class TensorIndex(Protocol):
     def claim_indices(self, name: str, shape: Shape, role: str) -> Format:
         """The format of a table of integers."""
 
-    def claim_scales(self, source: str, names: Sequence[str], codes: Format) -> Scales:
+    def claim_scales(self, source: str, names: Sequence[str], quants: Format) -> Scales:
         """Those of the tensors of quants that `source` stands for."""
 
 
@@ -40,10 +40,10 @@ class AssumedTensors:
         return False
 
     def claim(self, names: Sequence[str], shape: Shape, role: str) -> Format:
-        return self.fp8 and self.fp8.assumed_codes(names[0], shape, role) or self.format
+        return self.fp8 and self.fp8.assumed_quants(names[0], shape, role) or self.format
 
-    def claim_scales(self, source: str, names: Sequence[str], codes: Format) -> Scales:
-        return (self.fp8 or Fp8Scheme()).assumed_scales(source, codes)
+    def claim_scales(self, source: str, names: Sequence[str], quants: Format) -> Scales:
+        return (self.fp8 or Fp8Scheme()).assumed_scales(source, quants)
 
     def claim_indices(self, name: str, shape: Shape, role: str) -> Format:
         return I64

@@ -15,7 +15,7 @@ from vyrec.driver.loading.load import PathName
 from vyrec.driver.options import Options
 from vyrec.driver.targets import device_for
 from vyrec.errors import CompileError, ConfigError
-from vyrec.models import Ds4FlashConfig, router_program, seed_programs
+from vyrec.models import Ds4FlashConfig, per_layer_programs, router_program
 from vyrec.runtime.manifest import ARRAY_FORMATS, Buffer
 from vyrec.runtime.program import CompiledProgram
 from vyrec.targets import Gpu
@@ -86,7 +86,7 @@ class Program:
 
 def build_forward_graph(config: Ds4FlashConfig) -> list[Program]:
     """embed, mla_prefill, mla_decode, moe_layer, shared_expert, rms_norm and lm_head."""
-    return [Program(ModuleOp([op])) for op in seed_programs(checked(config))]
+    return [Program(ModuleOp([op])) for op in per_layer_programs(checked(config))]
 
 
 def build_router(config: Ds4FlashConfig) -> Program:

@@ -52,7 +52,7 @@ class Model(TokenModel):
         return generate(self, prompt, **options)
 
     def generate_batch(self, prompts: "Iterable[str | TokenIds | Messages]", **options: Any) -> "list[Answer]":
-        """The finished answers to `prompts`, in their order. They share the model's steps, and come and go."""
+        """The finished answers to `prompts`, in their order, by continuous batching."""
         from vyrec.engine.batch import generate_batch
 
         self._check_open()

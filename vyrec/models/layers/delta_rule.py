@@ -102,10 +102,7 @@ class DeltaRuleLayers(Builder):
                 for part, width, start in parts
             ]
         joined = self._convolve(x, matrix, weights, delta, "taps", 0)
-        return [
-            self.graph.add(nn.SliceOp, nn.Tensor.of(["tokens", width]), x=joined, start=start)
-            for width, start in zip(delta.widths, starts, strict=False)
-        ]
+        return [self.slice(joined, start, width) for width, start in zip(delta.widths, starts, strict=False)]
 
     def _convolve(
         self, x: SSAValue, matrix: SSAValue, weights: Weights, delta: DeltaRule, taps: str, first: int

@@ -31,43 +31,43 @@ class Recording(NamedTuple):
     busy: np.ndarray
     """Each dispatch's ticks, summed over the workers."""
     timeline: Timeline
-    runs: list[range]
+    segments: list[range]
     """The positions that each sequence took in each feed, in order."""
 
 
-def rows_read(read: KvRead, run: range) -> tuple[int, int]:
-    """By all the tokens of a run together, and how many of them are distinct."""
-    each = read.rows_at(np.arange(run.start + 1, run.stop + 1))
+def rows_read(read: KvRead, segment: range) -> tuple[int, int]:
+    """By all the tokens of a segment together, and how many of them are distinct."""
+    each = read.rows_at(np.arange(segment.start + 1, segment.stop + 1))
     total, readers = int(each.sum()), np.flatnonzero(each)
     if read.slides and total:
         return total, int(each[readers[0]] + readers[-1] - readers[0])
-    return total, min(run.stop // read.ratio, total)
+    return total, min(segment.stop // read.ratio, total)
 
 
-def work_of(cost: Cost, sizes: dict[str, int], runs: list[range]) -> tuple[float, float]:
+def work_of(cost: Cost, sizes: dict[str, int], segments: list[range]) -> tuple[float, float]:
     """The bytes and operations of a dispatch in one step. Each byte counts once, however often it is read."""
     if not cost.condition.holds(sizes):
         return 0, 0
     rows = sizes.get(cost.rows, 1)
     size, operations = cost.weight_bytes(rows) + rows * cost.row_bytes, rows * cost.row_operations
-    size += len(runs) * cost.state_bytes
+    size += len(segments) * cost.state_bytes
     for read in cost.kv_reads:
-        for total, distinct in (rows_read(read, run) for run in runs):
+        for total, distinct in (rows_read(read, segment) for segment in segments):
             size, operations = size + distinct * read.row_bytes, operations + total * read.operations
     return size, operations
 
 
 def steps_of(recording: Recording) -> Iterator[tuple[dict[str, int], list[range]]]:
-    """Each step's sizes and runs. A long run is cut among steps."""
-    waiting = recording.runs[::-1]
+    """Each step's sizes and segments. A long segment is cut among steps."""
+    waiting = recording.segments[::-1]
     for call in recording.timeline.calls:
-        runs, room = [], call.sizes["tokens"]
+        segments, room = [], call.sizes["tokens"]
         while room:
-            run = waiting.pop()
-            runs.append(run[:room])
-            waiting += filter(None, [run[room:]])
-            room -= len(runs[-1])
-        yield call.sizes, runs
+            segment = waiting.pop()
+            segments.append(segment[:room])
+            waiting += filter(None, [segment[room:]])
+            room -= len(segments[-1])
+        yield call.sizes, segments
 
 
 def profile_kernels(

@@ -74,9 +74,9 @@ def feed_all(model: Model, feeds: Feeds) -> float:
 
 def record(model: Model, feeds: Feeds) -> tuple[Recording, float]:
     """With its seconds. A rewind may run steps of its own, which are left out."""
-    runs, ends = [], {sequence: len(sequence) for sequence in feeds[0]}
+    segments, ends = [], {sequence: len(sequence) for sequence in feeds[0]}
     for sequence, tokens in (item for feed in feeds for item in feed.items()):
-        runs.append(range(ends[sequence], ends[sequence] + len(tokens)))
+        segments.append(range(ends[sequence], ends[sequence] + len(tokens)))
         ends[sequence] += len(tokens)
     with rewinding(feeds), model.profiling(timeline := Timeline()) as busy:
-        return Recording(busy, timeline, runs), feed_all(model, feeds)
+        return Recording(busy, timeline, segments), feed_all(model, feeds)

@@ -87,11 +87,11 @@ def run_kernel(kernel: LoneKernel, given: dict[str, int], toolchain: Toolchain, 
             executable.profile = np.zeros(len(artifact.manifest.programs[program].dispatches), np.int64)
         times = timed(executable, list(memories.values()), list(sizes.values()))
     tolerance, error = tolerance_of(module), 0.0
-    work = kernel.work if max(map(math.prod, shapes.values())) <= LARGEST_COMPARED else None
-    if work:
+    root = kernel.root if max(map(math.prod, shapes.values())) <= LARGEST_COMPARED else None
+    if root:
         assert isinstance(kernel.op, exec.KernelOp)
-        rounds_inside = any(exec.is_produced(x) and nn.format_of(x).is_quantised for x in work.operands)
-        tolerance *= slack_of(work) * (FLIP_ALLOWANCE if rounds_inside else 1)
+        rounds_inside = any(exec.is_produced(x) and nn.format_of(x).is_quantised for x in root.operands)
+        tolerance *= slack_of(root) * (FLIP_ALLOWANCE if rounds_inside else 1)
         found = {name: values_in(memories[name], layouts[name], sizes) for name in layouts.keys() - inputs.keys()}
         error = error_against(kernel.op, inputs, found)
     return KernelReport(
@@ -104,8 +104,8 @@ def run_kernel(kernel: LoneKernel, given: dict[str, int], toolchain: Toolchain, 
         seconds=statistics.median(times),
         best_seconds=min(times),
         tolerance=tolerance,
-        compared=work is not None,
-        error=error if work and math.isfinite(error) else None,
+        compared=root is not None,
+        error=error if root and math.isfinite(error) else None,
         ok=error <= tolerance,
     )
 
@@ -124,7 +124,7 @@ def timed(executable: Executable, arguments: Sequence[Array], sizes: Sequence[in
 
 
 def error_against(kernel: exec.KernelOp, inputs: dict[str, Filled], found: dict[str, Array]) -> float:
-    names, work = {buffer: name for name, buffer in kernel.buffers().items()}, kernel.root
+    names, root = {buffer: name for name, buffer in kernel.buffers().items()}, kernel.root
     values, written = dict[SSAValue, Any](), dict[str, SSAValue]()
     for op in kernel.body.block.ops:
         if isinstance(op, exec.ReadOp):
@@ -140,11 +140,11 @@ def error_against(kernel: exec.KernelOp, inputs: dict[str, Filled], found: dict[
             is_last = op is kernel.ops[-1]
             values |= results_of(op, values, Cache(), rounds=not is_last)
     expected = {name: np.asarray(values[written[name]]) for name in found}
-    if isinstance(work, nn.RecurrentOp):  # Here the new state has a buffer of its own.
+    if isinstance(root, nn.RecurrentOp):  # Here the new state has a buffer of its own.
         expected["new_state"][expected["new_state"] == before] = np.nan
-    if isinstance(work, nn.SortByExpertOp):
+    if isinstance(root, nn.SortByExpertOp):
         found, expected = (in_any_order(sort["result"], sort["runs"]) for sort in (found, expected))
-    elif isinstance(work, nn.AttentionSplitsOp):  # Parts without a page are unspecified.
+    elif isinstance(root, nn.AttentionSplitsOp):  # KV splits without a page are unspecified.
         is_empty = expected["softmax"][:, :, 1] == 0
         expected["result"][is_empty] = expected["softmax"].swapaxes(2, 3)[is_empty] = np.nan
     return max(error_of(found[name][: len(each)], each, nn.format_of(written[name])) for name, each in expected.items())
@@ -156,9 +156,9 @@ def holding(data: Array) -> Cache:
     return cache
 
 
-def in_any_order(order: Array, runs: Array) -> dict[str, Array]:
-    """The expert that a sorting gives each slot, which is all that it promises."""
+def in_any_order(order: Array, offsets: Array) -> dict[str, Array]:
+    """The expert that a sorting gives each token-expert pair, which is all that it promises."""
     experts = np.full(order.size, -1)
-    for expert, start, end in runs[: order.size]:
+    for expert, start, end in offsets[: order.size]:
         experts[order.ravel()[start:end] % order.size] = expert
     return {"result": experts}

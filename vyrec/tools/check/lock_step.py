@@ -159,7 +159,7 @@ class LockStep:
         else:
             self.errors |= {each: min(error, self.errors.get(each, np.inf)) for error, each, _, _ in errors}
             if format in A8_FORMATS and self.call.sizes.get(QUERIES_A_KEY, 1) > 1:
-                format = A16  # Plain MLA has no such value, and rounds its own no further.
+                format = A16  # Expanded MLA has no such value, and rounds its own no further.
             if format in A8_FORMATS and could_flip(expected, format):
                 self.allowance = FLIP_ALLOWANCE
             self.allowance = max(self.allowance, slack)

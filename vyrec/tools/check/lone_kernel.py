@@ -49,8 +49,8 @@ class LoneKernel:
         return [op for op in ops if isinstance(op, exec.DispatchOp) and op.callee.data == self.name]
 
     @cached_property
-    def work(self) -> nn.NnOp | None:
-        """The root op, until tiling replaces it."""
+    def root(self) -> nn.NnOp | None:
+        """None once tiling has replaced it."""
         ops = self.op.ops if isinstance(self.op, exec.KernelOp) else []
         is_untiled = ops and all(isinstance(op, nn.NnOp) for op in ops)
         return cast(nn.NnOp, cast(exec.KernelOp, self.op).root) if is_untiled else None
@@ -62,7 +62,7 @@ class LoneKernel:
         names = dict[SSAValue, str]()
         if isinstance(self.op, exec.KernelOp):
             types = list(self.op.body.block.arg_types)
-            names = {value: name for name, value in self.op.buffers().items()} if self.work else {}
+            names = {value: name for name, value in self.op.buffers().items()} if self.root else {}
         elif isinstance(stated := self.op.attributes.get("buffers"), ArrayAttr):
             types = list(stated.data)
         else:

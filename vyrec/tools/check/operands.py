@@ -51,15 +51,15 @@ def fill_panels(layout: Layout, sizes: dict[str, int], random: np.random.Generat
 
 
 def fill_mapped(layout: Layout, random: np.random.Generator) -> Filled:
-    """The table comes first, then the codes of all matrices, and then their scales."""
+    """The table comes first, then the quants of all matrices, and then their scales."""
     assert layout.mapped
     (count, rows, width), block = (1, *concrete(layout.shape, {}))[-3:], layout.mapped.block
-    (codes, *apart), table_bytes = layout.mapped_parts, layout.held({})
-    blocks = random_blocks(random, codes.format, DISTINCT_BLOCKS, width**-0.5)
-    parts = [np.resize(blocks, (count, codes.size({})))]
+    (quants, *apart), table_bytes = layout.mapped_parts, layout.held({})
+    blocks = random_blocks(random, quants.format, DISTINCT_BLOCKS, width**-0.5)
+    parts = [np.resize(blocks, (count, quants.size({})))]
     for scales in apart:
         made, height = Scales("", scales.format.name, (block[0], block[1])), count * concrete(scales.shape, {})[0]
-        parts.append(made_up_scales(0, made, codes.format, (rows, width), range(height)).reshape(count, -1))
+        parts.append(made_up_scales(0, made, quants.format, (rows, width), range(height)).reshape(count, -1))
     memory, start = zeros(table_bytes + sum(part.size for part in parts)), table_bytes
     for addresses, part in zip(memory[:table_bytes].view(np.uint64).reshape(count, -1).T, parts, strict=False):
         addresses[:] = memory.ctypes.data + start + part.shape[1] * np.arange(count)
@@ -69,7 +69,7 @@ def fill_mapped(layout: Layout, random: np.random.Generator) -> Filled:
     factors[:] = random.uniform(0.5, 1.5, count) if layout.mapped.scales is E4M3 else 1
 
     def values() -> Array:
-        stack = decode(codes.format, parts[0].ravel()).reshape(count, rows, width)
+        stack = decode(quants.format, parts[0].ravel()).reshape(count, rows, width)
         for scales in apart:
             each = decode(scales.format, parts[1].ravel()).reshape(count, *concrete(scales.shape, {}))
             stack = stack * each.repeat(block[0], 1).repeat(block[1], 2)[:, :rows, :width]

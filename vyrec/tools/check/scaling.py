@@ -8,7 +8,7 @@ from xdsl.rewriter import Rewriter
 from vyrec.driver.compiler import checked_sizes
 from vyrec.driver.sources.kinds import Compilable, SizesSource
 from vyrec.errors import ConfigError
-from vyrec.models import router_program, seed_programs
+from vyrec.models import per_layer_programs, router_program
 from vyrec.tools.check import reduction
 from vyrec.tools.check.reference_ir import (
     programs_of,
@@ -29,7 +29,7 @@ def scaled_down(source: Compilable, module: ModuleOp, notes: list[str]) -> Modul
     if isinstance(source, SizesSource):
         config = checked_sizes(source)
         config = replace(config, **{key: min(getattr(config, key), size) for key, size in SMALL_SIZES.items()})
-        for program in (*seed_programs(config), router_program(config)):
+        for program in (*per_layer_programs(config), router_program(config)):
             Rewriter.replace_op(programs_of(small)[program.sym_name.data], program)
     before, after = (
         {name: reduction.size_of(op) for name, op in programs_of(each).items()} for each in (module, small)

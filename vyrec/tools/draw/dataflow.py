@@ -64,7 +64,7 @@ class Flow:
         self, op: Operation, ops: list[Op], reads: Mapping[str, SSAValue], writes: list[SSAValue], note: str
     ) -> None:
         numbered, part = NUMBERED.match(layer_of(op)), NUMBERED.sub("", layer_of(op))
-        operands = (operand for work in ops for operand in work.get_irdl_definition().operands)
+        operands = (operand for inner in ops for operand in inner.get_irdl_definition().operands)
         optional = {name for name, kind in operands if isinstance(kind, OptionalDef)}
         weights, shared, sources = [], [], []
         for name, value in reads.items():
@@ -78,8 +78,8 @@ class Flow:
                 sources += self.writers[root]
         extras = [name for name in reads if name in optional and name not in shared]
         lines = (
-            *wrap(f"{part}{': ' * bool(part)}" + " + ".join([*(work.name for work in ops), *extras]), WIDTH),
-            *dict.fromkeys(line for work in ops for line in show_attributes(work)),
+            *wrap(f"{part}{': ' * bool(part)}" + " + ".join([*(inner.name for inner in ops), *extras]), WIDTH),
+            *dict.fromkeys(line for inner in ops for line in show_attributes(inner)),
             *weights,
             *wrap(", ".join(shared), WIDTH),
             *(f"-> {show_type(value)}" for value in writes),
@@ -134,7 +134,7 @@ def dispatches_at(program: exec.ProgramOp, sizes: Mapping[str, int]) -> list[exe
 
 
 def token_counts(program: exec.ProgramOp) -> dict[str, Mapping[str, int]]:
-    """The sizes at which to draw a program, by a title. A GPU runs other kernels for few tokens than for many."""
+    """The sizes at which to draw a program, by a title. A GPU runs other kernels for a small batch than for prefill."""
     one, many = dict.fromkeys(program.largest, 1), program.largest
     one |= {size: most for size, most in many.items() if size == "page_entries"}  # An indexer needs a long context.
     if not set(dispatches_at(program, one)).isdisjoint(dispatches_at(program, many)):

@@ -49,9 +49,9 @@ def chunks_of(stages: list[Stage], start: int, end: int) -> Iterator[Batch]:
             most = min(chunk_size(left, toll_of(step), len(stages)), most)
         elif has_large_steps(step):
             most = PrefillChunks(step).next(most, left, None, start)
-        run = range(start, min(start + most, end))
-        yield Batch([run], end - run.stop)
-        start = run.stop
+        chunk = range(start, min(start + most, end))
+        yield Batch([chunk], end - chunk.stop)
+        start = chunk.stop
 
 
 def prefill_of(stages: list[Stage], depth: int, tokens: int) -> Phase:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 
@@ -43,20 +44,21 @@ def overlapped(first: Seconds, second: Seconds, share: float) -> list[tuple[str,
 class Batch:
     """What a step takes."""
 
-    runs: list[range]
+    segments: list[range]
     """The positions of each sequence's tokens."""
     remaining: int = 0
     """The tokens of a prompt that later steps bring."""
 
     def sizes(self, step: Entry) -> dict[str, int]:
         """As the runtime sets them."""
-        positions, entries = np.concatenate(self.runs), sum(-(-run.stop // PAGE_POSITIONS) for run in self.runs)
+        positions = np.concatenate(self.segments)
+        entries = sum(-(-segment.stop // PAGE_POSITIONS) for segment in self.segments)
         sizes = {name: int(not name.startswith(WANTS)) for name in step.bounds}
         sizes |= {
             "tokens": len(positions),
-            "outputs": len(self.runs),
+            "outputs": len(self.segments),
             "page_entries": entries,
-            SEGMENTS: len(self.runs),
+            SEGMENTS: len(self.segments),
         }
         sizes |= {WANTS + LOGITS: int(not self.remaining), REMAINING: min(self.remaining, step.warm_up) + 1}
         return sizes | dict(context_sizes(positions, entries, step.bounds))
@@ -69,18 +71,19 @@ class Processor:
     peaks: Peaks
     efficiency: Efficiency
 
-    def seconds(self, cost: Cost, rows: float, runs: list[range]) -> Iterator[tuple[str, float]]:
+    def seconds(self, cost: Cost, rows: float, segments: list[range]) -> Iterator[tuple[str, float]]:
         """Of a dispatch."""
         peaks, share = self.peaks, self.efficiency
-        size = cost.weight_bytes(rows) + len(runs) * cost.state_bytes + share.activations * rows * cost.row_bytes
+        size = cost.weight_bytes(rows) + len(segments) * cost.state_bytes + share.activations * rows * cost.row_bytes
         # A small batch leaves tensor cores idle, and has no tiles to fill.
-        is_small = cost.arithmetic == "matrices" and sum(map(len, runs)) <= SMALL_BATCH
+        is_small = cost.arithmetic == "matrices" and sum(map(len, segments)) <= SMALL_BATCH
         matrices = 0 if is_small else cost.weight_bytes(rows) / max(cost.weight_bytes(1), 1)
         peak, floats = peaks.peak("f32" if is_small else cost.arithmetic, cost.weight_bits), peaks.peak("f32")
         products = min(share.products * peak, share.most_products * floats)
         attention = min(share.attention * peak, share.most_attention * floats)
         computing = (rows + share.extra_rows * matrices) * cost.row_operations / products
-        for read, (total, distinct) in ((read, rows_read(read, run)) for read in cost.kv_reads for run in runs):
+        for read, segment in product(cost.kv_reads, segments):
+            total, distinct = rows_read(read, segment)
             size, computing = size + distinct * read.row_bytes, computing + total * read.operations / attention
         reading = size / peaks.bandwidth / share.reading
         yield from overlapped(
@@ -129,7 +132,8 @@ class Stage:
         running = {number: each for number, each in enumerate(self.step.dispatches) if each.cost.condition.holds(sizes)}
         parts = [("dispatches", own.efficiency.step)]
         for cost, count in Counter(each.cost for each in running.values() if not each.on_host).items():
-            parts += ((cause, count * time) for cause, time in own.seconds(cost, sizes.get(cost.rows, 1), batch.runs))
+            once = own.seconds(cost, sizes.get(cost.rows, 1), batch.segments)
+            parts += ((cause, count * time) for cause, time in once)
         parts = overlapped(summed(parts), summed(self._streamed(running, own, is_ideal)), own.efficiency.copy_overlap)
         for call in (each for each in running.values() if each.on_host):
             parts += self._on_host(call, sizes.get(call.cost.rows, 1), is_ideal)

@@ -65,10 +65,10 @@ class Explorer:
 
     def _near(self, centre: Settings, effects: Mapping[tuple[str, Any], float]) -> Iterator[Settings]:
         """With two knobs set anew, the most promising first."""
-        turns = [(name, value) for name, values in self._knobs.items() for value in values]
-        changes = np.array([effects.get(turn, 0) - effects.get((turn[0], centre.get(turn[0])), 0) for turn in turns])
+        moves = [(name, value) for name, values in self._knobs.items() for value in values]
+        changes = np.array([effects.get(move, 0) - effects.get((move[0], centre.get(move[0])), 0) for move in moves])
         for pair in np.add.outer(changes, changes).argsort(axis=None):
-            first, second = (turns[number] for number in divmod(pair, len(turns)))
+            first, second = (moves[number] for number in divmod(pair, len(moves)))
             if first[0] != second[0] or first == second and len(self._knobs) == 1:
                 moved = {**centre, **dict([first, second])}
                 yield {name: moved[name] for name, own in self._knobs.items() if moved.get(name, own[0]) != own[0]}

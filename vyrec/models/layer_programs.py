@@ -9,7 +9,7 @@ from vyrec.formats.encoding import Format
 from vyrec.models.ds4_flash import Ds4FlashConfig
 
 
-def seed_programs(config: Ds4FlashConfig) -> list[nn.ProgramOp]:
+def per_layer_programs(config: Ds4FlashConfig) -> list[nn.ProgramOp]:
     return [
         embed(config),
         mla(config, "mla_prefill", queries="tokens"),
