@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
+from xdsl.ir import SSAValue
 
 import vyrec
 from vyrec.dialects import nn
@@ -26,12 +27,14 @@ from vyrec.models.validation import (
     Width,
     only,
 )
+from vyrec.models.weights import Weights
 
 SLIDING, FULL = "sliding_attention", "full_attention"
 
 
 @dataclass(frozen=True)
 class GemmaLayer(Layer):
+    attention: Gqa
     kv_source: int = 0
     """The layer whose keys and values it attends to: itself, or an earlier one."""
     keys_are_values: bool = False
@@ -40,11 +43,11 @@ class GemmaLayer(Layer):
 
 
 class Gemma4Step(Step):
-    def build(self):
-        self.keys_and_values = {}
+    def build(self) -> nn.ProgramOp:
+        self.keys_and_values: dict[int, tuple[SSAValue, SSAValue]] = {}
         return super().build()
 
-    def embed(self):
+    def embed(self) -> SSAValue:
         """Also makes an input for each layer, from the embedding and from a table of its own."""
         h = super().embed()
         if width := self.config.hidden_size_per_layer_input:
@@ -53,15 +56,17 @@ class Gemma4Step(Step):
             projected = self.linear(h, weights("inputs_projection", layers * width, self.hidden))
             projected = self.split_heads(self.map(lambda y: y * self.hidden**-0.5, projected), layers)
             context = self.join_heads(self.norm(projected, weights("inputs_gain", width)))
-            own = self.graph.add(nn.EmbedOp, context.type, table=table, tokens=self.inputs["tokens"], scale=width**0.5)
+            rows, tokens = nn.tensor_of(context), self.inputs["tokens"]
+            own = self.graph.add(nn.EmbedOp, rows, table=table, tokens=tokens, scale=width**0.5)
             self.layer_inputs = self.map(lambda a, b: (a + b) * 0.5**0.5, context, own)
         return h
 
-    def layer(self, h, number):
+    def layer(self, h: SSAValue, number: int) -> SSAValue:
         """Each branch has a norm before it and one after it."""
         layer, weights = self.model.stack[number], self.weights.of_layer(number)
+        assert isinstance(layer, GemmaLayer)
 
-        def norm(x, role):
+        def norm(x: SSAValue, role: str) -> SSAValue:
             return self.norm(x, weights(f"{role}_gain", self.hidden))
 
         self.enter(number, "attention")
@@ -85,10 +90,10 @@ class Gemma4Step(Step):
             h = self.add(h, norm(self.linear(x, weights("input_up", self.hidden, width)), "after_input"))
         return self.map(lambda h, scale: h * scale, h, weights("layer_scale", 1))
 
-    def attention(self, x, weights, layer, number):
+    def attention(self, x: SSAValue, weights: Weights, layer: GemmaLayer, number: int) -> SSAValue:
         gqa = layer.attention
 
-        def project(role, heads):
+        def project(role: str, heads: int) -> SSAValue:
             return self.split_heads(self.linear(x, weights(role, heads * gqa.width, self.hidden)), heads)
 
         q = self.norm(project("query", gqa.heads), weights("query_head_gain", gqa.width))
@@ -100,13 +105,13 @@ class Gemma4Step(Step):
         attended = self.join_heads(self.attend(nn.RotaryAttentionOp, q, gqa, keys=k, values=v))
         return self.linear(attended, weights("output", self.hidden, gqa.heads * gqa.width))
 
-    def head(self, h):
+    def head(self, h: SSAValue) -> SSAValue:
         logits, cap = super().head(h), self.config.final_logit_softcapping
         return self.map(lambda logit: cap * tanh(logit / cap), logits) if cap else logits
 
 
 class GemmaRope(RopeParameters):
-    """`proportional` keeps the frequencies of a whole head, and stops all but the fastest pairs."""
+    """`proportional` keeps the frequencies of a whole head, but rotates only the fastest pairs."""
 
     rope_type: Annotated[str, only("default", "proportional")]
     rope_theta: Theta
@@ -116,8 +121,8 @@ class GemmaRope(RopeParameters):
 
     def of_head(self, width: int) -> Rope:
         whole = self.rope(width, "halves")
-        turning = int(self.partial_rotary_factor * width // 2) if self.rope_type == "proportional" else width // 2
-        return replace(whole, frequencies=whole.frequencies[:turning] + (0.0,) * (width // 2 - turning))
+        rotated = int(self.partial_rotary_factor * width // 2) if self.rope_type == "proportional" else width // 2
+        return replace(whole, frequencies=whole.frequencies[:rotated] + (0.0,) * (width // 2 - rotated))
 
 
 ROPES = {
@@ -182,7 +187,7 @@ class Gemma4(HubConfig):
     """By layer. transformers saves it in place of the two keys for global layers."""
     layer_types: list[Annotated[str, only(SLIDING, FULL)]] | None = None
     sliding_window: Length = 512
-    rope_parameters: dict[str, GemmaRope] | None = None
+    rope_parameters: dict[str, GemmaRope] | None = None  # type: ignore[assignment]
     attention_k_eq_v: bool = False
     num_kv_shared_layers: CountOrZero = 0
     use_double_wide_mlp: bool = False
@@ -238,9 +243,9 @@ class Gemma4(HubConfig):
     def moe(self) -> Moe | None:
         if not self.enable_moe_block:
             return None
-        experts, top_k, width = self.num_experts, self.top_k_experts, self.moe_intermediate_size
+        experts, top_k, width = self.num_experts or 0, self.top_k_experts or 0, self.moe_intermediate_size or 0
         rule = "experts need num_experts, top_k_experts and moe_intermediate_size"
-        self.require(None not in (experts, top_k, width), rule, "enable_moe_block")
+        self.require(0 not in (experts, top_k, width), rule, "enable_moe_block")
         self.require(top_k <= experts, "a token cannot use more experts than exist", "top_k_experts", "num_experts")
         return Moe(experts, width, Routing(top_k, normalise=True), activation="gelu_tanh")
 
@@ -250,4 +255,4 @@ class Gemma4(HubConfig):
     def skips(self, tensor: str) -> bool:
         """A layer that shares keys and values may still have weights for its own."""
         found = re.search(r"\.layers\.(\d+)\.self_attn\.[kv]_(proj|norm)\.", tensor)
-        return bool(found) and self.shares_kv(int(found[1]))
+        return found is not None and self.shares_kv(int(found[1]))

@@ -2,6 +2,7 @@
 
 import json
 
+import gguf
 import numpy as np
 import pytest
 import torch
@@ -34,6 +35,8 @@ CHANGES = {
 }
 LARGE = {"vocab_size": 2**18, "vocab_size_per_layer_input": 2**18, "hidden_size": 1536, "num_experts": 128}
 LARGE |= {"hidden_size_per_layer_input": 256}
+WHOLE_BLOCKS = dict.fromkeys(("hidden_size", "intermediate_size", "moe_intermediate_size", "global_head_dim"), 32)
+WHOLE_BLOCKS |= {"hidden_size_per_layer_input": 32, "head_dim": 16}
 ENCODERS = {
     "vision_config": {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "position_embedding_size": 4},
     "audio_config": {"hidden_size": 8, "num_hidden_layers": 1, "output_proj_dims": 8},
@@ -47,8 +50,8 @@ def config(examples):
         yield json.loads((examples / "gemma4/tiny.json").read_text())
 
 
-def save_random(folder, config):
-    """Save a model as transformers does, and give its logits."""
+def save_random(folder, config, rounded=lambda name, weight: weight):
+    """Save a model as transformers does, and give its logits with the weights `rounded`."""
     torch.manual_seed(0)
     kind = transformers.AutoModelForImageTextToText if "text_config" in config else transformers.AutoModelForCausalLM
     own = transformers.AutoConfig.for_model(**json.loads(json.dumps(config)))
@@ -59,6 +62,8 @@ def save_random(folder, config):
                 mean = 0.5 if "q_norm" in name else 1  # Scores are not scaled, and a sharp softmax magnifies rounding.
                 weight.normal_(*((mean, 0.2) if weight.ndim == 1 else (0, weight.shape[-1] ** -0.5)))
         model.save_pretrained(folder)
+        for name, weight in model.named_parameters():
+            weight.copy_(rounded(name, weight))
         return model(torch.tensor([TOKENS])).logits[0].numpy()
 
 
@@ -97,6 +102,20 @@ def test_compiled_in_prefill_chunks_and_decode(config, tmp_path):
             chunks = [sequence.feed(TOKENS[start : start + size], all_logits=True) for start in starts]
             np.testing.assert_array_equal(np.concatenate(chunks), whole)
         np.testing.assert_array_equal(model.sequence().feed(TOKENS), whole[-1])
+
+
+def in_q8_0(name, weight):
+    if weight.ndim < 2 or "router" in name:
+        return weight
+    kind = gguf.GGMLQuantizationType.Q8_0
+    return torch.from_numpy(gguf.dequantize(gguf.quantize(weight.numpy(), kind), kind))
+
+
+def test_converted_weights_give_transformers_logits_on_the_same_rounded_ones(config, tmp_path):
+    """The unrounded model is no measure: a random one's sharp attention and near ties move a row by tens of percent."""
+    expected = save_random(tmp_path, config | WHOLE_BLOCKS, in_q8_0)
+    with vyrec.load(tmp_path, precision="exact", weights="q8_0") as model:
+        assert_close(model.sequence().feed(TOKENS, all_logits=True), expected)
 
 
 def test_layers_that_share_keys_and_values_have_no_cache_of_their_own(config, cli, tmp_path):
