@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from operator import attrgetter
 from typing import Any
 
 from xdsl.dialects import scf
@@ -13,10 +14,11 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from vyrec.dialects import alu
 from vyrec.dialects.arithmetic import INDEX_ARITHMETIC, RIGHT_IDENTITIES
-from vyrec.dialects.shortcuts import append, build, type_of
+from vyrec.dialects.shortcuts import append, build, identity, type_of
 from vyrec.dialects.syntax import Op, form_of
 
 Number = int | float
+ssa_of: Callable[[Value], SSAValue] = attrgetter("ssa")
 
 
 def binary(kind: type[Op], reflected: bool = False) -> Callable[[Value, Any], Value]:
@@ -155,7 +157,7 @@ class Emitter:
         return next(iter(self.insert(op)), None)
 
     def pure(self, kind: type[Op], result: Attribute, /, *operands: Value, **settings: Any) -> Value:
-        key = (kind, id(result), *(values := [operand.ssa for operand in operands]), *settings.items())
+        key = (kind, identity(result), *(values := [*map(ssa_of, operands)]), *settings.items())
         for scope in self.scopes:
             if (known := scope.get(key)) is not None:
                 return known
@@ -172,7 +174,7 @@ class Emitter:
     def constant(self, number: Number, type: Attribute) -> Value:
         """Constants stand at the top of the function, where every loop can share them."""
         number = float(number) if alu.is_float(type) else int(number)
-        if (key := (repr(number), id(type))) not in self.scopes[0]:
+        if (key := (repr(number), identity(type))) not in self.scopes[0]:
             op = alu.ConstantOp.of(type, value=number)
             self.insert_first(op)
             self.scopes[0][key] = Value(self, op.result)

@@ -30,10 +30,12 @@ operands_of: Callable[[Operation], tuple[SSAValue, ...]] = attrgetter("_operands
 successors_of: Callable[[Operation], tuple[Block, ...]] = attrgetter("_successors")
 type_of: Callable[[SSAValue], Attribute] = attrgetter("_type")
 item = tuple.__getitem__  # SSAValues has its own, in Python.
+identity: Callable[[object], int] = object.__hash__
+"""Like `id`, which raises an audit event, and so takes ten times as long once a plugin's imports are watched."""
 
 
 def ops_of(block: Block) -> list[Operation]:
-    ops, op = [], block.first_op
+    ops, op = [], block._first_op
     while op is not None:
         ops.append(op)
         op = op._next_op
@@ -62,9 +64,10 @@ def append(block: Block, op: Operation) -> None:
 
 
 class Result(OpResult):
-    """Values are keys of many tables, and xDSL hashes them in Python."""
+    """Values are keys of many tables, and xDSL hashes them and reads their types in Python."""
 
     __hash__ = object.__hash__
+    type, owner = property(type_of), property(attrgetter("op"))
 
     def __init__(self, type: Attribute, op: Operation, index: int) -> None:
         self.first_use = self._name = None
@@ -75,7 +78,8 @@ def build(
     kind: type[AnyOp], operands: Iterable[SSAValue], results: Sequence[Attribute], properties: dict[str, Attribute]
 ) -> AnyOp:
     """`create`, for an op without regions whose `properties` are complete and its own."""
-    op, uses = object.__new__(kind), list[Use]()
+    op = object.__new__(kind)
+    uses: list[Use] = []
     op._operands = values = SSAValues(operands)
     for value in values:
         uses.append(use := Use(op, len(uses), None, first := value.first_use))
@@ -112,7 +116,7 @@ def clone_of(block: Block, values: dict[SSAValue, SSAValue] | None = None) -> Bl
 @cache
 def segment_sizes(sizes: tuple[int, ...]) -> Attribute:
     attribute = SEGMENT_SIZES.setdefault(sizes, DenseArrayBase.from_list(i32, sizes))  # Threads must agree on one.
-    SPANS[id(attribute)] = list(pairwise(accumulate(sizes, initial=0)))
+    SPANS[identity(attribute)] = list(pairwise(accumulate(sizes, initial=0)))
     return attribute
 
 
@@ -126,13 +130,15 @@ def reader(accessor: Any) -> Callable[[Any], Any] | None:
     if kind is irdl.BeforeVariadicSingleAccessor:
         return lambda op: item(op._operands, index)
 
+    is_variadic, is_single = kind is irdl.VariadicAttrAccessor, kind is irdl.SingleAttrAccessor
+
     def from_segments(op: Operation) -> Any:
-        if (spans := SPANS.get(id(op.properties.get(SEGMENTS)))) is None:
+        if (spans := SPANS.get(identity(op.properties.get(SEGMENTS)))) is None:
             return accessor.__get__(op)
         start, end = spans[index]
-        if kind is irdl.VariadicAttrAccessor:
+        if is_variadic:
             return SSAValues(item(op._operands, slice(start, end)))
-        return item(op._operands, start) if start < end or kind is irdl.SingleAttrAccessor else None
+        return item(op._operands, start) if start < end or is_single else None
 
     return from_segments if isinstance(accessor, irdl.BaseAttrAccessor) and accessor.option.as_property else None
 
@@ -204,10 +210,10 @@ def cached_by_identity(function: Callable[[Any], Answer]) -> Callable[[Any], Ans
 
     @wraps(function)
     def answer(argument: Any) -> Answer:
-        if (entry := known.get(id(argument))) is None:
+        if (entry := known.get(identity(argument))) is None:
             if len(known) > MOST_REMEMBERED:
                 known.clear()
-            entry = known[id(argument)] = function(argument), argument  # While it is held, nothing else has its id.
+            entry = known[identity(argument)] = function(argument), argument  # Held, so that no other takes its place.
         return entry[0]
 
     return answer

@@ -13,13 +13,17 @@ from typing import Any, ClassVar, Self
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute, Block, Data, Dialect, Operation, Region, SSAValue, TypeAttribute
-from xdsl.irdl import BaseAttr, IRDLOperation, OpDef, OptionalDef, VariadicDef, irdl_attr_definition
+from xdsl.irdl import BaseAttr, IRDLOperation, OptionalDef, VariadicDef, irdl_attr_definition
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from vyrec.dialects.locations import inherit
 from vyrec.dialects.shortcuts import MOST_REMEMBERED, SEGMENTS, OpClass, Result, build, is_op_field, segment_sizes
+
+PLAIN = frozenset({int, bool, str, float, tuple, list})
+MOST_SHARED_ITEMS = 64
+"""Enough for a shuffle's picks. A dispatch table is not worth keeping."""
 
 
 def print_literal(printer: Printer, value: Any) -> None:
@@ -125,32 +129,16 @@ class Items(Setting):
 
 
 @lru_cache(MOST_REMEMBERED, typed=True)
-def shared_setting(kind: type[Data[Any]], value: int | str) -> Attribute:
+def shared_setting(kind: type[Data[Any]], value: int | str | tuple[int, ...]) -> Attribute:
     """Equal settings are one object, so that verifying one op vouches for the others."""
     return kind.new(value)
 
 
-def as_property(definition: OpDef, name: str, value: Any) -> Attribute:
-    if isinstance(value, Attribute):
-        return value
-    if name not in definition.properties:
-        known = [
-            *(operand for operand, _ in definition.operands),
-            *(key for key in definition.properties if key != SEGMENTS),
-        ]
-        raise VerifyException(f"{definition.name} has no '{name}'. It takes {', '.join(known)}")
-    constraint = definition.properties[name].constr
-    if (
-        not isinstance(constraint, BaseAttr)
-        or not issubclass(constraint.attr, Data)
-        or issubclass(constraint.attr, TypeAttribute)
-    ):
-        raise VerifyException(f"{name} must be an attribute, got {value!r}")
-    if constraint.attr is StringAttr and not isinstance(value, str):
-        raise VerifyException(f"{name} must be a string, got {value!r}")
-    if type(value) in (int, bool, str):
-        return shared_setting(constraint.attr, value)
-    return constraint.attr.new(tuple(value) if isinstance(value, list) else value)
+def plain_kind(constraint: object) -> type[Data[Any]] | None:
+    """The attribute that wraps a plain value for a property with this constraint."""
+    if isinstance(constraint, BaseAttr) and issubclass(constraint.attr, Data):
+        return None if issubclass(constraint.attr, TypeAttribute) else constraint.attr
+    return None
 
 
 class Form:
@@ -161,9 +149,24 @@ class Form:
         self.operands = [name for name, _ in definition.operands]
         settings = definition.properties.items()
         self.defaults = {name: known.default_value for name, known in settings if known.default_value is not None}
+        self.kinds = {name: plain_kind(known.constr) for name, known in settings}
         self.has_segments = SEGMENTS in definition.properties
         has_own_setup = kind.__post_init__ is not IRDLOperation.__post_init__
         self.is_plain = not (definition.regions or definition.attributes or has_own_setup)
+
+    def as_property(self, name: str, value: Any) -> Attribute:
+        if type(value) not in PLAIN and isinstance(value, Attribute):
+            return value
+        if name not in self.kinds:
+            known = [*self.operands, *(key for key in self.kinds if key != SEGMENTS)]
+            raise VerifyException(f"{self.definition.name} has no '{name}'. It takes {', '.join(known)}")
+        if (kind := self.kinds[name]) is None:
+            raise VerifyException(f"{name} must be an attribute, got {value!r}")
+        if kind is StringAttr and not isinstance(value, str):
+            raise VerifyException(f"{name} must be a string, got {value!r}")
+        value = tuple(value) if isinstance(value, list) else value
+        is_few_integers = type(value) is tuple and len(value) <= MOST_SHARED_ITEMS and set(map(type, value)) <= {int}
+        return shared_setting(kind, value) if is_few_integers or type(value) in (int, bool, str) else kind.new(value)
 
 
 form_of = cache(Form)
@@ -189,17 +192,22 @@ class Op(IRDLOperation, metaclass=OpClass):
 
         Attributes are plain Python values, as in `nn.AddOp.of(type, h, y, scale=0.5)`. The op is not inserted anywhere.
         """
-        form, flat, sizes, properties = form_of(cls), list[SSAValue](), [], {}
-        definition = form.definition
-        for group in (*operands, *[named.pop(name, None) for name in form.operands[len(operands) :]]):
+        form, sizes, properties, regions = form_of(cls), [], {}, []
+        flat: list[SSAValue] = []
+        for name in form.operands[len(operands) :]:
+            operands += (named.pop(name, None),)
+        for group in operands:
             before = len(flat)
-            if group is not None:
-                flat += (group,) if type(group) is Result or isinstance(group, SSAValue) else group
+            if type(group) is Result:
+                flat.append(group)
+            elif group is not None:
+                flat += (group,) if type(group) is not list and isinstance(group, SSAValue) else group
             sizes.append(len(flat) - before)
-        regions = [Region(named.pop(name, None) or Block()) for name, _ in definition.regions]
+        for name, _ in form.definition.regions:
+            regions.append(Region(named.pop(name, None) or Block()))
         for name, value in named.items():
             if value is not None:
-                properties[name] = as_property(definition, name, value)
+                properties[name] = form.as_property(name, value)
         for name, default in form.defaults.items():
             properties.setdefault(name, default)
         if form.has_segments:
@@ -293,7 +301,7 @@ class Op(IRDLOperation, metaclass=OpClass):
                 parser.raise_error(f"{cls.name} has no setting '{name}'", start)
             parser.parse_punctuation("=")
             try:
-                named[name] = as_property(definition, name, parse_literal(parser))
+                named[name] = form_of(cls).as_property(name, parse_literal(parser))
             except VerifyException as error:
                 parser.raise_error(f"{cls.name} setting '{name}': {error}", start)
 

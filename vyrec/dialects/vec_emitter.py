@@ -29,6 +29,12 @@ class VecEmitter(Emitter):
         return vec.vector(self.lanes, element)
 
     def unify(self, element: Attribute, *values: Any) -> tuple[list[Value], Attribute]:
+        first = values[0]
+        for value in values:
+            if not isinstance(value, Value) or value.type is not first.type:
+                break
+        else:  # The usual case: they are of one type already.
+            return [*values], vec.vector(lanes_of(first.type) and self.lanes, element)
         lanes = [lanes_of(value.type) for value in values if isinstance(value, Value)]
         type = vec.vector(self.lanes if any(lanes) else 0, element)
         operands = [value if isinstance(value, Value) else self.constant(value, type) for value in values]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from vyrec.dialects.shortcuts import operands_of, ops_of, successors_of, type_of
+from vyrec.dialects.shortcuts import identity, operands_of, ops_of, successors_of, type_of
 
 
 class Verifier:
@@ -46,7 +46,7 @@ class Verifier:
                     return False
             else:
                 parts = (*map(type_of, operands), None, *map(type_of, op.results), *op.properties.values())
-                if (key := (type(op), *op.properties, *map(id, parts))) not in self.passed:
+                if (key := (type(op), *op.properties, *map(identity, parts))) not in self.passed:
                     op.verify()
                     self.passed[key] = parts
             defined.update(op.results)

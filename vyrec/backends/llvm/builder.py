@@ -55,7 +55,7 @@ class Builder:
         self.lines.append(f"  {instruction}")
 
     def let(self, instruction: str) -> str:
-        self.do(f"{(name := self.fresh())} = {instruction}")
+        self.lines.append(f"  {(name := self.fresh())} = {instruction}")
         return name
 
     def call(self, result: str, name: str, *arguments: tuple[str, str]) -> str:

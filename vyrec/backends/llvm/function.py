@@ -11,7 +11,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from vyrec.backends.llvm.builder import Builder, spell, suffix
 from vyrec.dialects import alu, vec
-from vyrec.dialects.shortcuts import operands_of, ops_of
+from vyrec.dialects.shortcuts import item, operands_of, ops_of
 from vyrec.errors import CompileError
 
 Rules = dict[type[Operation], Callable[[Any, Any], str | None]]
@@ -72,7 +72,7 @@ class Function(Builder):
             if type(op) not in self.rules:
                 raise CompileError(f"@{self.op.sym_name.data}: {op.name} has no form in LLVM; legalise it first")
             if (name := self.rules[type(op)](self, op)) is not None and op.results:
-                self.names[op.results[0]] = name
+                self.names[item(op.results, 0)] = name
 
     # Control
 

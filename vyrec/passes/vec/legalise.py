@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -51,7 +51,6 @@ def extreme_of_bits(e: VecEmitter, op: vec.ReduceOp, x: Value) -> Value:
     return ordered_bits(e.pure(vec.ReduceOp, i32, ordered_bits(x.bitcast(i32)), kind=op.kind.data)).bitcast(f32)
 
 
-@cache
 def functions_for(target: Target) -> dict[type, elementary.Function]:
     """A GPU's own sine is too coarse for the angles of long contexts, and its logarithm near 1."""
     spelt: dict[type, elementary.Function] = {} if target.has_exp else {alu.ExpOp: elementary.exp}
@@ -65,10 +64,12 @@ def functions_for(target: Target) -> dict[type, elementary.Function]:
     }
 
 
-def expansion(op: Operation, target: Target, tables: SharedTables | None = None) -> Callable[..., Value] | None:
+def expansion(
+    op: Operation, target: Target, functions: dict[type, elementary.Function], tables: SharedTables | None
+) -> Callable[..., Value] | None:
     if isinstance(op, vec.LookupOp) and tables:
         return tables.look_up
-    if function := functions_for(target).get(type(op)):
+    if function := functions.get(type(op)):
         return lambda e, op, x: function(x)
     if isinstance(op, alu.ExactDivOp) and not target.divides_exactly:
         return quotient
@@ -84,11 +85,12 @@ class Legalise(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = target_of(op)
+        functions = functions_for(target)
         for function in [function for function in op.ops if isinstance(function, vec.FunctionOp)]:
             e = VecEmitter(function.body.block, target.lanes)
             tables = None if target.looks_up_in_registers else SharedTables(function, target)
             for illegal in ops_inside(function):
-                if expand := expansion(illegal, target, tables):
+                if expand := expansion(illegal, target, functions, tables):
                     with e.inside(spelt := Block()):
                         result = expand(e, illegal, *(Value(e, operand) for operand in illegal.operands))
                     Rewriter.replace_op(illegal, [spelt.detach_op(new) for new in list(spelt.ops)], [result.ssa])

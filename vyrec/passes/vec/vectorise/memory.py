@@ -15,6 +15,7 @@ from vyrec.dialects.alu import lanes_of
 from vyrec.dialects.buffer import Layout
 from vyrec.dialects.emitter import Value
 from vyrec.dialects.matrix import SWIZZLED_BYTES
+from vyrec.dialects.shortcuts import identity
 from vyrec.errors import CompileError
 from vyrec.formats.catalogue import LARGEST_FIXED
 from vyrec.formats.encoding import trits
@@ -208,7 +209,7 @@ class Reader:
         self.word_of: dict[Any, int] = {}
 
     def load(self, address: Index, element: Attribute, mask: Value | None = None) -> Value:
-        key = address.symbols, address.constant, id(element), None if mask is None else mask.ssa
+        key = address.symbols, address.constant, identity(element), None if mask is None else mask.ssa
         if key not in self.loaded and mask is None and (value := self.load_widely(address, element)) is not None:
             return value
         if key not in self.loaded:
