@@ -17,7 +17,7 @@ from vyrec.reference.numbers import Array
 from vyrec.reference.paging import Cache
 from vyrec.reference.weights import TensorsOnDisk, read_weight
 
-READ_IN_BANDS = (nn.EmbedOp, nn.LookUpOp, nn.MatmulOp, nn.LmHeadOp, nn.MlpOp)
+READ_IN_CHUNKS = (nn.EmbedOp, nn.LookUpOp, nn.MatmulOp, nn.LmHeadOp, nn.MlpOp)
 """These never need the whole of a large matrix at once."""
 
 
@@ -66,7 +66,7 @@ class Interpreter:
             if self.weights is None:
                 raise CheckpointError(f"the program reads {op.source.data}. Give the interpreter its checkpoint.")
             weight, readers = read_weight(op, self.weights), [use.operation for use in op.result.uses]
-            stays_stored = all(isinstance(reader, READ_IN_BANDS) for reader in readers)
+            stays_stored = all(isinstance(reader, READ_IN_CHUNKS) for reader in readers)
             return {op.result: np.asarray(weight) if isinstance(weight, Matrix) and not stays_stored else weight}
         return results_of(op, values, self.caches[op], self.rounds)
 

@@ -12,10 +12,10 @@ from vyrec.formats.packings import Fields, PackedScales, Window
 from vyrec.formats.scaled import SCALE_FORMATS, Scales
 from vyrec.reference.numbers import Array, decode, round_to
 
-BAND = 1 << 17
+CHUNK_VALUES = 1 << 17
 """Values that are decoded at once."""
-PACKED_BAND = 256
-"""Rows. AWQ and GPTQ store matrices transposed, so a band of any height takes a read for each column."""
+PACKED_CHUNK_ROWS = 256
+"""Rows. AWQ and GPTQ store matrices transposed, so a chunk of any height takes a read for each column."""
 
 
 class Tensors(Protocol):
@@ -81,14 +81,14 @@ class Matrix:
             is_kept = format is op.stored.format and not op.transposed.data
         return rows if is_kept else round_to(format, rows)
 
-    def bands(self) -> Iterator[Array]:
+    def chunks(self) -> Iterator[Array]:
         rows, width = self.shape
-        height = rows if self.op.transposed.data else max(BAND // width, 1)
-        height = max(height, PACKED_BAND) if self.op.packing else height
+        height = rows if self.op.transposed.data else max(CHUNK_VALUES // width, 1)
+        height = max(height, PACKED_CHUNK_ROWS) if self.op.packing else height
         return (self.rows(start, min(height, rows - start)) for start in range(0, rows, height))
 
     def __getitem__(self, rows: Array) -> Array:
         return np.concatenate([self.rows(int(row), 1) for row in rows])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.concatenate(list(self.bands()))
+        return np.concatenate(list(self.chunks()))

@@ -111,12 +111,12 @@ def decode(format: Format, data: bytes | Array) -> NDArray[np.float32]:
 def steps_of(format: Format, values: Array) -> Array:
     """What a quant of 1 stands for at each of the values, in a format of 8-bit activations."""
     if format is not A8_PAIRS:
-        peaks = np.abs(values).reshape(-1, format.weights).max(1)
-        return round_to(F32, peaks / 127).repeat(format.weights).reshape(values.shape)
+        maxima = np.abs(values).reshape(-1, format.weights).max(1)
+        return round_to(F32, maxima / 127).repeat(format.weights).reshape(values.shape)
     pairs = values.reshape(-1, format.weights // 4, 2, 2)
-    peaks = np.maximum(np.abs(pairs), np.abs(pairs.sum(3, keepdims=True))).max((1, 3), keepdims=True)
-    unit = peaks.max(2, keepdims=True) / LARGEST_FACTOR
-    factors = np.minimum(np.floor(peaks / np.where(unit, unit, 1) + FACTOR_MARGIN) + 1, LARGEST_FACTOR)
+    maxima = np.maximum(np.abs(pairs), np.abs(pairs.sum(3, keepdims=True))).max((1, 3), keepdims=True)
+    unit = maxima.max(2, keepdims=True) / LARGEST_FACTOR
+    factors = np.minimum(np.floor(maxima / np.where(unit, unit, 1) + FACTOR_MARGIN) + 1, LARGEST_FACTOR)
     return np.broadcast_to(round_to(F32, unit / 127) * factors, pairs.shape).reshape(values.shape)
 
 

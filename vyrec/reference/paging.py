@@ -70,7 +70,7 @@ def rows_seen(position: Any, ratio: int) -> int:
     return (int(position) + 1) // ratio
 
 
-def rows_in_contest(seen: int, candidates: Array | None, token: int, block: int) -> Array:
+def candidate_rows(seen: int, candidates: Array | None, token: int, block: int) -> Array:
     """The numbers of the rows among which a token's indexer chooses."""
     if candidates is None or not seen:
         return np.arange(seen)

@@ -23,7 +23,7 @@ from vyrec.reference.numbers import Array, round_stochastically, round_to
 from vyrec.reference.paging import Cache
 
 LARGEST_WHOLE = 1 << 21
-"""A matrix of more values stays on disk, and is decoded a band of rows at a time."""
+"""A matrix of more values stays on disk, and is decoded a chunk of rows at a time."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ nn.program @p {inputs = ["x", "w", "w4", "g3", "a", "i"], outputs = []}
 // -----
 nn.program @p {inputs = ["x", "w", "w4", "g", "wide", "i"], outputs = []}
     (%x: !nn.tensor<[2, 8], f32>, %w: !nn.tensor<[8, 8], f32>, %w4: !nn.tensor<[4, 8], f32>, %g: !nn.tensor<[4], f32>, %wide: !nn.tensor<[2, 2, 6], f32>, %i: !nn.tensor<[2], u32>) {
-  // expected-error @+1 {{nn.compressor: angles turn 6 values, but a head has 4}}
+  // expected-error @+1 {{nn.compressor: angles rotate 6 values, but a head has 4}}
   %0 = nn.compressor %x, %w, %w, %w4, %g, %wide, %i, %i, %i {eps = 0.5} : !nn.tensor<[2, 1, 4], f32>
   nn.output[]
 }

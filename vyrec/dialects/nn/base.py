@@ -7,7 +7,12 @@ from typing import Any, Self
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute, OpTrait, SSAValue
-from xdsl.irdl import AttrSizedOperandSegments, result_def, traits_def, var_operand_def
+from xdsl.irdl import (
+    AttrSizedOperandSegments,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
 from xdsl.traits import Pure
 
 from vyrec.dialects.nn.access import Access, AllRows, Gathered, SameRow
@@ -23,12 +28,14 @@ from vyrec.dialects.nn.domains import (
     narrowest,
 )
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of, show_shape
-from vyrec.dialects.syntax import Op
+from vyrec.dialects.syntax import Op, Real
 from vyrec.formats.catalogue import A8_FORMATS, U32
 from vyrec.formats.encoding import Format
 
 OPTIONAL_OPERANDS = (AttrSizedOperandSegments(as_property=True),)
 PAIRINGS = ("adjacent", "halves")
+ONE = Real(1.0)
+SILU = StringAttr("silu")
 
 
 class RowWise(OpTrait):
@@ -222,7 +229,7 @@ class NnOp(Op):
 
     def verify_rotation(self, tokens: Any, width: int) -> None:
         for rotated in self.sizes("angles", tokens, 2, None)[2:]:
-            self.require(rotated <= width, f"angles turn {rotated} values, but a head has {width}")
+            self.require(rotated <= width, f"angles rotate {rotated} values, but a head has {width}")
         self.choice("pairs", *PAIRINGS)
 
 

@@ -34,7 +34,7 @@ class Fraction(Domain):
 
 @dataclass(frozen=True)
 class LogDecay(Domain):
-    """Numbers below 0: the logarithms of factors that let a state fade."""
+    """Numbers below 0: the logarithms of factors that let a state decay."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Elementwise work of any kind, as one op whose region says what it computes."""
+"""Elementwise work: a change of format, and one op for all else, whose region says what it computes."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -7,13 +7,18 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from xdsl.dialects.builtin import f32, i1
 from xdsl.ir import Attribute, Block, SSAValue
-from xdsl.irdl import irdl_op_definition, operand_def, region_def, traits_def
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    region_def,
+    traits_def,
+)
 from xdsl.traits import IsTerminator
 
 from vyrec.dialects import alu
 from vyrec.dialects.emitter import Emitter, Value
-from vyrec.dialects.nn.base import Elementwise, RowWise, StoresAnyFormat, VariadicOp
-from vyrec.dialects.nn.tensor import Shape, Tensor, shape_of, show_shape
+from vyrec.dialects.nn.base import Elementwise, NnOp, RowWise, StoresAnyFormat, VariadicOp
+from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of, show_shape
 from vyrec.dialects.syntax import Op
 
 T = TypeVar("T")
@@ -145,3 +150,16 @@ class MapOp(VariadicOp):
         own = {*block.args, *(result for op in block.ops for result in op.results)}
         kinds = all(isinstance(op, YieldOp if op is block.last_op else alu.AluOp) for op in block.ops)
         return kinds and block.last_op is not None and all(own.issuperset(op.operands) for op in block.ops)
+
+
+@irdl_op_definition
+class ConvertOp(NnOp):
+    """`x`, rounded to the result's format. Indices are only copied."""
+
+    name = "nn.convert"
+    x = operand_def(Tensor)
+    traits = traits_def(Elementwise(), StoresAnyFormat())
+
+    def verify_(self) -> None:
+        indices = format_of(self.x).is_integer
+        self.sizes("x", *self.sizes("result", *shape_of(self.x), indices=indices), indices=indices)

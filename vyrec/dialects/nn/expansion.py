@@ -4,8 +4,8 @@ from xdsl.irdl import irdl_op_definition, operand_def, result_def
 
 from vyrec.dialects.nn.base import NnOp
 from vyrec.dialects.nn.domains import BlockTable, Domain, Normal
+from vyrec.dialects.nn.kv_cache import PAGE
 from vyrec.dialects.nn.products import ProductOp
-from vyrec.dialects.nn.structure import PAGE
 from vyrec.dialects.nn.tensor import Tensor, shape_of
 
 

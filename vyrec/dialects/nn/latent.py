@@ -3,6 +3,7 @@
 from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, prop_def
 
+from vyrec.dialects.nn.attention import AttendOp, SelfAttentionOp
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp
 from vyrec.dialects.nn.domains import (
     Domain,
@@ -10,7 +11,6 @@ from vyrec.dialects.nn.domains import (
     Positive,
     TopKRows,
 )
-from vyrec.dialects.nn.layers import AttendOp, SelfAttentionOp
 from vyrec.dialects.nn.tensor import Tensor, shape_of
 from vyrec.dialects.syntax import Int, Real
 

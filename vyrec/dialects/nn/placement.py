@@ -1,13 +1,20 @@
-"""The parts of an `nn.moe` whose experts run on two devices."""
+"""Ops of a program that runs on two devices: a GPU's call of its host, and the parts of an `nn.moe` on both."""
 
 from xdsl.dialects.builtin import StringAttr
-from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, result_def, traits_def
+from xdsl.irdl import (
+    irdl_op_definition,
+    operand_def,
+    opt_operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+)
 
 from vyrec.dialects.functions import ACTIVATIONS
 from vyrec.dialects.nn.access import Access, Gathered
-from vyrec.dialects.nn.base import NnOp, RowWise
+from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, SILU, NnOp, RowWise
 from vyrec.dialects.nn.domains import Domain, Index
-from vyrec.dialects.nn.layers import SILU
 from vyrec.dialects.nn.tensor import Tensor, shape_of
 from vyrec.dialects.syntax import Int, Real
 
@@ -91,3 +98,21 @@ class CombineSplitOp(NnOp):
 
     def domains(self) -> dict[str, Domain]:
         return super().domains() | {"ranks": Index(2 * self.hot.data)}
+
+
+@irdl_op_definition
+class OffloadOp(NnOp):
+    """`y`. For up to `rows` rows, a program of the module `@host` computes it instead, from the other operands."""
+
+    name = "nn.offload"
+    callee = prop_def(StringAttr)
+    y = operand_def(Tensor)
+    x = operand_def(Tensor)
+    tokens = opt_operand_def(Tensor)
+    experts = opt_operand_def(Tensor)
+    rows = prop_def(Int)
+    irdl_options = OPTIONAL_OPERANDS
+
+    def verify_(self) -> None:
+        self.positive("rows")
+        self.require(self.y.type == self.result.type, "the result is y")

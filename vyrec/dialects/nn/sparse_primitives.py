@@ -4,43 +4,24 @@ from xdsl.ir import SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, traits_def
 
 from vyrec.dialects.nn.access import Access, KvRows, KvWindow, SameRow
+from vyrec.dialects.nn.attention import operations_of_heads
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp, StoresAnyFormat
 from vyrec.dialects.nn.domains import (
     Domain,
     Positions,
     TopKRows,
 )
-from vyrec.dialects.nn.primitives import WritesCacheOp, operations_of_heads
+from vyrec.dialects.nn.kv_cache import rows_in_page
 from vyrec.dialects.nn.sparse_layers import rows_in_blocks, verify_blocks
-from vyrec.dialects.nn.structure import CacheOp, rows_in_page
 from vyrec.dialects.nn.tensor import Tensor, shape_of
 from vyrec.dialects.syntax import Int, Real
 
 EVERY_POSITION = Int(1)
 
 
-def ranked_positions(ratio: Int, kept: int, room: int) -> Positions:
+def top_k_positions(ratio: Int, kept: int, room: int) -> Positions:
     """For an op that keeps so many rows, and has room for the scores of so many, or for any number."""
     return Positions(ratio.data, full=2 * kept * ratio.data, below=room and (room + 1) * ratio.data - 1)
-
-
-@irdl_op_definition
-class SlidingWriteOp(WritesCacheOp):
-    """Writes `x [tokens, heads, width]` to each token's slot of a sliding-window cache, much as `nn.cache_write`."""
-
-    name = "nn.sliding_write"
-    places = operand_def(Tensor)
-    slots = operand_def(Tensor)
-
-    def verify_(self) -> None:
-        self.verify_slots(self.verify_write(None))
-
-    @property
-    def fills_shared_cache(self) -> bool:
-        return isinstance(cache := self.cache.owner, CacheOp) and cache.shared.data
-
-    def domains(self) -> dict[str, Domain]:
-        return super().domains() | self.window_domains(self.cache)
 
 
 @irdl_op_definition
@@ -111,7 +92,7 @@ class IndexerScoresOp(NnOp):
         return operations_of_heads(self.query)
 
     def domains(self) -> dict[str, Domain]:
-        positions = ranked_positions(self.ratio, self.top_k.data, 0 if self.candidates else shape_of(self.result)[1])
+        positions = top_k_positions(self.ratio, self.top_k.data, 0 if self.candidates else shape_of(self.result)[1])
         return super().domains() | self.paged_domains(self.keys) | {"positions": positions, "candidates": TopKRows()}
 
     @property
@@ -142,11 +123,11 @@ class TopKIndicesOp(NnOp):
 
     def domains(self) -> dict[str, Domain]:
         room = 0 if self.candidates else shape_of(self.ranks)[1]
-        positions = ranked_positions(self.ratio, shape_of(self.result)[1], room)
+        positions = top_k_positions(self.ratio, shape_of(self.result)[1], room)
         return super().domains() | {"positions": positions, "candidates": TopKRows()}
 
 
-class RanksBlocksOp(NnOp):
+class BlockSelectionOp(NnOp):
     ranks = operand_def(Tensor)
     positions = operand_def(Tensor)
     block = prop_def(Int)
@@ -161,7 +142,7 @@ class RanksBlocksOp(NnOp):
 
 
 @irdl_op_definition
-class BlockScoresOp(RanksBlocksOp):
+class BlockScoresOp(BlockSelectionOp):
     """The highest of each `block` scores from `nn.indexer_scores`, among the rows that a token sees.
 
     The rest is unspecified. So is all of it for a token that sees at most `top_k` blocks.
@@ -178,7 +159,7 @@ class BlockScoresOp(RanksBlocksOp):
 
     def domains(self) -> dict[str, Domain]:
         kept, room = self.top_k.data * self.block.data, shape_of(self.ranks)[1]
-        return super().domains() | {"positions": ranked_positions(self.ratio, kept, room)}
+        return super().domains() | {"positions": top_k_positions(self.ratio, kept, room)}
 
     @property
     def writes_rows_partly(self) -> bool:
@@ -186,7 +167,7 @@ class BlockScoresOp(RanksBlocksOp):
 
 
 @irdl_op_definition
-class TopKBlocksOp(RanksBlocksOp):
+class TopKBlocksOp(BlockSelectionOp):
     """The candidate blocks that `nn.indexer` gives, from the result of `nn.block_scores`."""
 
     name = "nn.top_k_blocks"
@@ -197,7 +178,7 @@ class TopKBlocksOp(RanksBlocksOp):
 
     def domains(self) -> dict[str, Domain]:
         kept, room = (shape_of(blocks)[1] * self.block.data for blocks in (self.result, self.ranks))
-        return super().domains() | {"positions": ranked_positions(self.ratio, kept, room)}
+        return super().domains() | {"positions": top_k_positions(self.ratio, kept, room)}
 
 
 @irdl_op_definition

@@ -16,7 +16,7 @@ def softmax(z: Array) -> Array:
 
 
 def softmax_with(sinks: Array | None, z: Array) -> Array:
-    """Each row's sink takes a share, which is left out."""
+    """Each row's attention sink takes part of the probability, which is left out."""
     return softmax(z) if sinks is None else softmax(np.column_stack([z, sinks]))[:, :-1]
 
 
@@ -26,7 +26,7 @@ def plus(x: Array, addend: Array | None) -> Array:
 
 def linear(x: Array, weight: Array, bias: Array | None = None) -> Array:
     if isinstance(weight, Matrix):
-        return plus(np.concatenate([x @ band.T for band in weight.bands()], -1), bias)
+        return plus(np.concatenate([x @ chunk.T for chunk in weight.chunks()], -1), bias)
     return plus(x @ weight.T, bias)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from vyrec.dialects import nn
 from vyrec.reference.numbers import Array
 from vyrec.reference.ops.arithmetic import best_first, linear, softmax
-from vyrec.reference.ops.full_attention import attend, paging_if_given
-from vyrec.reference.ops.rotation import rope
+from vyrec.reference.ops.attention import attend, paging_if_given
+from vyrec.reference.ops.rope import rope
 from vyrec.reference.ops.rows import layer_norm, rms_norm
 from vyrec.reference.ops.table import implements
 from vyrec.reference.paging import Cache, Paging, SlotMapping, visible_rows
@@ -19,8 +19,8 @@ def attend_expanded(
     query: Array, latents: Array, rope_keys: Array, key_up: Array, value_up: Array, scale: float
 ) -> Array:
     """One token of MLA in the plain form: every row is first expanded to each head's key and value."""
-    plain_keys, values = (latents[:, 0] @ key_up).swapaxes(0, 1), (latents[:, 0] @ value_up.mT).swapaxes(0, 1)
-    return attend(query, np.concatenate([plain_keys, rope_keys.repeat(len(query), 1)], -1), values, scale)
+    nope_keys, values = (latents[:, 0] @ key_up).swapaxes(0, 1), (latents[:, 0] @ value_up.mT).swapaxes(0, 1)
+    return attend(query, np.concatenate([nope_keys, rope_keys.repeat(len(query), 1)], -1), values, scale)
 
 
 @implements(nn.TransposeWeightOp)
@@ -84,10 +84,10 @@ def latent_layer(
     pool: int = 1,
     **pages: Array,
 ) -> Array:
-    (heads, latent, plain), paging = key_up.shape, Paging(**pages)
+    (heads, latent, nope), paging = key_up.shape, Paging(**pages)
     if query_input is None:
         query_input = x if query_down is None else rms_norm(linear(x, query_down), query_gain, eps)
-    qn, qr = np.split(linear(query_input, query).reshape(len(x), heads, -1), [plain], -1)
+    qn, qr = np.split(linear(query_input, query).reshape(len(x), heads, -1), [nope], -1)
     c, kr = np.split(linear(x, kv_down)[:, None], [latent], -1)
     own_cache.write(np.concatenate([rms_norm(c, kv_gain, eps), rotate(kr)], -1), paging)
     queries, ups = np.concatenate([qn, rotate(qr)], -1), (np.asarray(key_up), np.asarray(value_up))

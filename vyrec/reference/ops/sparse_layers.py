@@ -5,10 +5,10 @@ import numpy as np
 from vyrec.dialects import nn
 from vyrec.reference.numbers import Array
 from vyrec.reference.ops.arithmetic import best_first, linear, softmax, softmax_with
-from vyrec.reference.ops.rotation import rope
+from vyrec.reference.ops.rope import rope
 from vyrec.reference.ops.rows import rms_norm
 from vyrec.reference.ops.table import implements
-from vyrec.reference.paging import Cache, Paging, SlotMapping, rows_in_contest, visible_rows
+from vyrec.reference.paging import Cache, Paging, SlotMapping, candidate_rows, visible_rows
 
 
 @implements(nn.CompressorOp)
@@ -69,7 +69,7 @@ def indexer(
     chosen = np.zeros((len(x), nn.shape_of(op.result)[1]), np.uint32)
     blocks = np.zeros((len(x), nn.shape_of(op.best_blocks)[1] if op.best_blocks else 0), np.uint32)
     for token, seen in enumerate(visible_rows(own_cache, len(x), paging, ratio)):
-        rows = rows_in_contest(len(seen), candidates, token, block)
+        rows = candidate_rows(len(seen), candidates, token, block)
         scores = np.maximum(seen[rows, 0] @ queries[token].T, 0) @ weights[token]
         best = best_first(scores)[: chosen.shape[1]]
         chosen[token, : len(best)] = rows[np.sort(best)]

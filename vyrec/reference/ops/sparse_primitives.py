@@ -6,7 +6,7 @@ from vyrec.dialects import nn
 from vyrec.reference.numbers import Array
 from vyrec.reference.ops.arithmetic import best_first, softmax, softmax_with
 from vyrec.reference.ops.table import implements
-from vyrec.reference.paging import Cache, Paging, SlotMapping, rows_in_contest, rows_seen, visible_rows
+from vyrec.reference.paging import Cache, Paging, SlotMapping, candidate_rows, rows_seen, visible_rows
 
 
 def rows_at(cache: Cache | Array, slots: Array) -> Array:
@@ -27,7 +27,7 @@ def pool(values: Array, gates: Array, offsets: Array, op: nn.PoolOp, **places: A
 
 
 @implements(nn.IndexerScoresOp)
-def rank(
+def indexer_scores(
     query: Array,
     weights: Array,
     keys: Array,
@@ -43,7 +43,7 @@ def rank(
     ranks = np.full((len(query), width if isinstance(width, int) else rows_seen(paging.positions.max(), ratio)), np.nan)
     for token, seen in enumerate(visible_rows(keys, len(query), paging, ratio)):
         if len(seen) > top_k:
-            rows = rows_in_contest(len(seen), candidates, token, block)
+            rows = candidate_rows(len(seen), candidates, token, block)
             ranks[token, : len(rows)] = weights[token] @ np.maximum(query[token] @ seen[rows, 0].T, 0)
     return ranks
 
@@ -57,7 +57,7 @@ def top_k_indices(
     for token, position in enumerate(positions):
         seen = rows_seen(position, ratio)
         if seen > top_k:
-            rows = rows_in_contest(seen, candidates, token, block)
+            rows = candidate_rows(seen, candidates, token, block)
             chosen[token] = rows[np.sort(best_first(ranks[token, : len(rows)])[:top_k])]
         else:
             chosen[token, :seen] = np.arange(seen)

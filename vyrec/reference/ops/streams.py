@@ -34,15 +34,15 @@ def join_streams(x: Array, logits: Array, eps: float, op: nn.JoinStreamsOp) -> A
 @implements(nn.SinkhornOp)
 def sinkhorn(logits: Array, iterations: int, eps: float, op: nn.SinkhornOp) -> Array:
     _, b, c = np.split(logits, [op.streams, 2 * op.streams], 1)
-    shares = eps + softmax(apart(c, op.streams))
+    weights = eps + softmax(apart(c, op.streams))
     for axis in (1, *(2, 1) * (iterations - 1)):
-        shares /= eps + shares.sum(axis, keepdims=True)
-    return np.concatenate([2 * sigmoid(b), shares.reshape(len(logits), -1)], 1)
+        weights /= eps + weights.sum(axis, keepdims=True)
+    return np.concatenate([2 * sigmoid(b), weights.reshape(len(logits), -1)], 1)
 
 
 @implements(nn.MixStreamsOp)
 def mix_streams(x: Array, branch: Array, mixing: Array) -> Array:
     streams = apart(x, branch.shape[1])
-    post, shares = np.split(mixing, [count := streams.shape[1]], 1)
-    mixed = post[..., None] * branch[:, None] + np.einsum("tij,tid->tjd", apart(shares, count), streams)
+    post, weights = np.split(mixing, [count := streams.shape[1]], 1)
+    mixed = post[..., None] * branch[:, None] + np.einsum("tij,tid->tjd", apart(weights, count), streams)
     return mixed.reshape(x.shape)

@@ -5,17 +5,11 @@ import numpy as np
 from vyrec.dialects import nn
 from vyrec.reference.numbers import Array
 from vyrec.reference.ops.table import implements
-from vyrec.reference.paging import Cache
 
 
 @implements(nn.ConstantOp)
 def constant(values: tuple[float, ...]) -> Array:
     return np.array(values, np.float32).astype(np.float64)
-
-
-@implements(nn.CacheOp)
-def cache(own_cache: Cache, sliding: tuple[int, ...] = (), recurrent: bool = False, shared: bool = False) -> Cache:
-    return own_cache
 
 
 @implements(nn.ReshapeOp)

@@ -22,8 +22,7 @@ from vyrec.passes.exec import form_kernels
 from vyrec.reference import Interpreter
 from vyrec.reference.matrix import Tensors
 from vyrec.reference.numbers import Array, round_result, steps_of
-from vyrec.reference.ops import route
-from vyrec.reference.ops.routing import router_scores
+from vyrec.reference.ops.experts import route, router_scores
 from vyrec.reference.paging import Cache, rows_seen
 from vyrec.runtime.abi import QUERIES_A_KEY
 from vyrec.tools.check.calls import Call

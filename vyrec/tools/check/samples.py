@@ -4,7 +4,7 @@ import numpy as np
 
 from vyrec.dialects import nn
 from vyrec.reference.numbers import Array
-from vyrec.reference.ops import sorted_slots
+from vyrec.reference.ops.experts import pairs_by_expert
 
 
 def concrete(shape: nn.Shape, sizes: dict[str, int]) -> tuple[int, ...]:
@@ -47,4 +47,4 @@ def below(limit: int, shape: nn.Shape, distinct: bool, random: np.random.Generat
 
 def sorted_pairs(shape: nn.Shape, experts: int) -> dict[str, Array]:
     """Seeded by the shape, so that the pairs and their offsets agree."""
-    return sorted_slots(below(experts, shape, True, np.random.default_rng(shape)), experts)
+    return pairs_by_expert(below(experts, shape, True, np.random.default_rng(shape)), experts)

@@ -39,7 +39,7 @@ def gated_pool(p: Primitives, op: nn.GatedPoolOp) -> SSAValue:
 def indexer(p: Primitives, op: nn.IndexerOp) -> SSAValue | tuple[SSAValue, SSAValue]:
     (tokens, top_k), ratio = nn.shape_of(op.result), op.ratio.data
     room = rows_in_blocks(op.candidates, op.block) or max((p.context or op.context.data) // ratio, 1)
-    contest = {"ratio": ratio, "candidates": op.candidates, "block": op.block if op.candidates else None}
+    selection = {"ratio": ratio, "candidates": op.candidates, "block": op.block if op.candidates else None}
     query = p.split_heads(p.matmul(op.query_input, op.query), nn.shape_of(op.keys)[-1])
     ranks = p.add(
         nn.IndexerScoresOp,
@@ -48,10 +48,12 @@ def indexer(p: Primitives, op: nn.IndexerOp) -> SSAValue | tuple[SSAValue, SSAVa
         weights=p.matmul(op.x, op.head_weights, precise=True),
         keys=p.cached(op.keys, op, ratio, "index"),
         top_k=top_k,
-        **contest,
+        **selection,
         **paging(op),
     )
-    chosen = emit(p.rewriter, nn.TopKIndicesOp, nn.tensor_of(op.result), ranks=ranks, positions=op.positions, **contest)
+    chosen = emit(
+        p.rewriter, nn.TopKIndicesOp, nn.tensor_of(op.result), ranks=ranks, positions=op.positions, **selection
+    )
     if op.best_blocks is None or op.block is None:
         return chosen
     blocks, kept = {"positions": op.positions, "ratio": ratio, "block": op.block}, nn.tensor_of(op.best_blocks)

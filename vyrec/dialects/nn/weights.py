@@ -1,100 +1,22 @@
-"""Programs, the data that they hold, and views that move no data."""
+"""Values that are known when a model loads: weights from a checkpoint, and constants from its config."""
 
 import math
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.irdl import (
     irdl_op_definition,
-    operand_def,
-    opt_operand_def,
     opt_prop_def,
     prop_def,
-    region_def,
-    result_def,
-    traits_def,
-    var_operand_def,
 )
-from xdsl.traits import IsTerminator, MemoryAllocEffect, SymbolOpInterface
 
-from vyrec.dialects.nn.base import OPTIONAL_OPERANDS, NnOp
+from vyrec.dialects.nn.base import NnOp
 from vyrec.dialects.nn.tensor import Shape, Tensor, format_of, shape_of, tensor_of
-from vyrec.dialects.shortcuts import IsolatedFromAbove
 from vyrec.dialects.syntax import Flag, Int, Items, Op
 from vyrec.formats.catalogue import E2M1, E4M3, F32, GROUPED, I32, MXFP4, NVFP4
 from vyrec.formats.checkpoint import OtherFile
 from vyrec.formats.encoding import Format
-from vyrec.formats.kv_cache import CacheFormat
 from vyrec.formats.packings import PackedScales
 from vyrec.formats.scaled import QUANT_FORMATS, SCALE_FORMATS, Scales
-
-PAGE = 64
-"""Positions in a page of the KV cache."""
-
-
-def rows_in_page(ratio: int) -> int:
-    """Of a cache that has a row for each `ratio` positions."""
-    return -(-PAGE // ratio)
-
-
-class ProgramLike(Op):
-    """An entry point. `bounds` lists each named size with its largest value, as in `[["tokens", 512]]`."""
-
-    sym_name = prop_def(StringAttr)
-    inputs = prop_def(Items)
-    outputs = prop_def(Items)
-    bounds = prop_def(Items, default_value=Items(()))
-    sliding_caches = prop_def(Items, default_value=Items(()))
-    state_pages = prop_def(Int, default_value=Int(0))
-    body = region_def("single_block")
-
-    @property
-    def largest(self) -> dict[str, int]:
-        return dict(self.bounds.data)
-
-    def verify_interface(self) -> None:
-        names = self.inputs.data + self.outputs.data
-        distinct = all(isinstance(name, str) for name in names) and len(set(names)) == len(names)
-        self.require(distinct, "`inputs` and `outputs` must be distinct strings")
-        pairs = all(isinstance(pair, tuple) and list(map(type, pair)) == [str, int] for pair in self.bounds.data)
-        self.require(pairs, 'bounds must look like [["tokens", 512]]')
-        self.require(self.state_pages.data >= 0, "state_pages cannot be negative")
-        for sliding in self.sliding_caches.data:
-            is_whole = isinstance(sliding, tuple) and list(map(type, sliding)) == [str, int, int, int]
-            fits = is_whole and sliding[0] in self.inputs.data and min(sliding[1], sliding[2] + 1, sliding[3]) > 0
-            self.require(
-                fits and sliding[3] <= PAGE, 'a sliding-window cache must look like ["window_slots", 1, 127, 10]'
-            )
-
-
-@irdl_op_definition
-class ProgramOp(ProgramLike):
-    """A graph of layers. `inputs` and `outputs` name the buffers of its arguments and of `nn.output`'s operands.
-
-    With `sliding_caches` or `state_pages`, as in `exec.program`, its pages keep those counts.
-    """
-
-    name = "nn.program"
-    traits = traits_def(IsolatedFromAbove(), SymbolOpInterface())
-
-    def verify_(self) -> None:
-        block = self.body.block
-        self.require(len(block.args) == len(self.inputs.data), "each argument needs a name in `inputs`")
-        self.require(isinstance(block.last_op, OutputOp), "the body must end in nn.output")
-        assert block.last_op is not None
-        self.require(len(block.last_op.operands) == len(self.outputs.data), "each output needs a name in `outputs`")
-        self.verify_interface()
-        for argument in block.args:
-            size = shape_of(argument)[0]
-            self.require(isinstance(size, int) or size in self.largest, f"the size '{size}' is not in `bounds`")
-
-
-@irdl_op_definition
-class OutputOp(Op):
-    """Ends a program with its results."""
-
-    name = "nn.output"
-    values = var_operand_def(Tensor)
-    traits = traits_def(IsTerminator())
 
 
 class WeightLike(Op):
@@ -265,24 +187,6 @@ class WeightOp(NnOp, WeightLike):
 
 
 @irdl_op_definition
-class OffloadOp(NnOp):
-    """`y`. For up to `rows` rows, a program of the module `@host` computes it instead, from the other operands."""
-
-    name = "nn.offload"
-    callee = prop_def(StringAttr)
-    y = operand_def(Tensor)
-    x = operand_def(Tensor)
-    tokens = opt_operand_def(Tensor)
-    experts = opt_operand_def(Tensor)
-    rows = prop_def(Int)
-    irdl_options = OPTIONAL_OPERANDS
-
-    def verify_(self) -> None:
-        self.positive("rows")
-        self.require(self.y.type == self.result.type, "the result is y")
-
-
-@irdl_op_definition
 class ConstantOp(NnOp):
     """A short float32 vector that comes from the config, not from the checkpoint.
 
@@ -296,92 +200,3 @@ class ConstantOp(NnOp):
     def verify_(self) -> None:
         self.require(all(type(value) in (int, float) for value in self.values.data), "values must be numbers")
         self.require(tensor_of(self.result) == Tensor.of([len(self.values.data)]), "the result must fit the values")
-
-
-@irdl_op_definition
-class CacheOp(Op):
-    """Memory that outlives a step, `[cache_pages, heads, rows, width]`. Each of these ops is a cache of its own.
-
-    With `sliding = [block, look_back]`, position `u` reads no row before that of `u - u % block - look_back`, so those
-    can be freed. A `recurrent` one holds the state of an op such as `nn.delta_rule`. Its rows fill any number of pages.
-
-    A `shared` sliding-window cache is one for all programs that have it in a layer of the same label. The step lays it
-    out, and fills it even if it never reads it.
-
-    Unless it is `recurrent`, it may have a quantised format whose name starts with `kv_`, such as `kv_q8_0_64`.
-    """
-
-    name = "nn.cache"
-    sliding = prop_def(Items, default_value=Items(()))
-    recurrent = prop_def(Flag, default_value=Flag(False))
-    shared = prop_def(Flag, default_value=Flag(False))
-    result = result_def(Tensor)
-    traits = traits_def(MemoryAllocEffect())
-
-    def verify_(self) -> None:
-        shape, sliding = shape_of(self.result), self.sliding.data
-        fits = len(shape) == 4 and all(isinstance(size, int) for size in shape[1:])
-        self.require(
-            fits and (self.recurrent.data or shape[2] <= PAGE), f"expected [cache_pages, heads, at most {PAGE}, width]"
-        )
-        self.require(not (sliding and self.recurrent.data), "a recurrent state has no sliding window")
-        self.require(sliding or not self.shared.data, "only a sliding-window cache takes `shared`")
-        is_pair = list(map(type, sliding)) == [int, int] and sliding[0] > 0 and sliding[1] >= 0
-        self.require(is_pair or not sliding, "a sliding-window cache must be [block, look_back]")
-        format = format_of(self.result)
-        is_storable = isinstance(format, CacheFormat) and not self.recurrent.data
-        self.require(is_storable or not format.is_quantised, f"this cache cannot be quantised as {format}")
-
-
-class ViewOp(NnOp):
-    """Another way to index the memory of `x`."""
-
-    x = operand_def(Tensor)
-
-    def verify_(self) -> None:
-        self.require(format_of(self.x) is format_of(self.result), "a view keeps its format")
-        self.require(
-            self.fits(shape_of(self.x), shape_of(self.result)), f"{self.result.type} is no view of {self.x.type}"
-        )
-
-    def fits(self, before: Shape, after: Shape) -> bool:
-        raise NotImplementedError
-
-
-@irdl_op_definition
-class ReshapeOp(ViewOp):
-    """Splits or joins axes. A first axis of a named size stays as it is."""
-
-    name = "nn.reshape"
-
-    def fits(self, before: Shape, after: Shape) -> bool:
-        fixed = all(isinstance(size, int) for size in before[1:] + after[1:])
-        if fixed and isinstance(before[0], int) and isinstance(after[0], int):
-            return math.prod(before) == math.prod(after)
-        return fixed and before[0] == after[0] and math.prod(before[1:]) == math.prod(after[1:])
-
-
-@irdl_op_definition
-class SliceOp(ViewOp):
-    """`x[..., start : start + width]`, where `width` is the result's last size."""
-
-    name = "nn.slice"
-    start = prop_def(Int, default_value=Int(0))
-
-    def fits(self, before: Shape, after: Shape) -> bool:
-        if before[:-1] != after[:-1] or not isinstance(before[-1], int) or not isinstance(after[-1], int):
-            return False
-        return 0 <= self.start.data <= before[-1] - after[-1] and self.start.data % format_of(self.x).weights == 0
-
-
-@irdl_op_definition
-class TransposeOp(ViewOp):
-    """Axis `i` of the result is axis `axes[i]` of `x`, which must not be quantised."""
-
-    name = "nn.transpose"
-    axes = prop_def(Items)
-
-    def fits(self, before: Shape, after: Shape) -> bool:
-        axes = self.axes.data
-        permutes = len(axes) == len(before) and set(axes) == set(range(len(before)))
-        return permutes and after == tuple(before[axis] for axis in axes) and not format_of(self.x).is_quantised

@@ -8,7 +8,7 @@ import numpy as np
 from vyrec.dialects import nn
 from vyrec.reference.numbers import Array
 from vyrec.reference.ops.arithmetic import linear, softmax
-from vyrec.reference.ops.rotation import rope
+from vyrec.reference.ops.rope import rope
 from vyrec.reference.ops.table import implements
 from vyrec.reference.paging import Cache, Paging, SlotMapping, visible_rows
 
@@ -73,20 +73,20 @@ def attention_splits(
     result, sums = np.zeros((len(query), heads, parts, width)), np.zeros((len(query), heads, 2, parts))
     seen = (seen_rows(rows, len(query), **paging) for rows in (keys, values))
     for token, (q, k, v) in enumerate(zip(query, *seen, strict=True)):
-        part_of = np.arange(len(k)) // (run * nn.PAGE) % parts
-        for part in np.unique(part_of):
-            result[token, :, part] = attend(q, k[part_of == part], v[part_of == part], scale)
-            scores = scale * np.einsum("hd,uhd->uh", q, k[part_of == part].repeat(heads // k.shape[1], 1))
-            sums[token, :, :, part] = np.stack([scores.max(0), np.exp(scores - scores.max(0)).sum(0)], 1)
+        split_of = np.arange(len(k)) // (run * nn.PAGE) % parts
+        for split in np.unique(split_of):
+            result[token, :, split] = attend(q, k[split_of == split], v[split_of == split], scale)
+            scores = scale * np.einsum("hd,uhd->uh", q, k[split_of == split].repeat(heads // k.shape[1], 1))
+            sums[token, :, :, split] = np.stack([scores.max(0), np.exp(scores - scores.max(0)).sum(0)], 1)
     return {"result": result, "softmax": sums}
 
 
 @implements(nn.MergeSplitsOp)
 def merge_splits(parts: Array, softmax: Array, positions: Array, run: int = 1) -> Array:
     used = (np.arange(parts.shape[2]) <= positions[:, None] // (run * nn.PAGE))[:, None]
-    peaks = np.where(used, softmax[:, :, 0], -np.inf)
-    masses = np.where(used, softmax[:, :, 1], 0) * np.exp(peaks - peaks.max(-1, keepdims=True))
-    return np.einsum("thp,thpw->thw", masses / masses.sum(-1, keepdims=True), np.where(used[..., None], parts, 0))
+    maxima = np.where(used, softmax[:, :, 0], -np.inf)
+    sums = np.where(used, softmax[:, :, 1], 0) * np.exp(maxima - maxima.max(-1, keepdims=True))
+    return np.einsum("thp,thpw->thw", sums / sums.sum(-1, keepdims=True), np.where(used[..., None], parts, 0))
 
 
 @implements(nn.RotaryAttentionOp)

@@ -48,14 +48,14 @@ def route(
 @implements(nn.SortByExpertOp)
 def sort_by_expert(experts: Array, op: nn.SortByExpertOp, period: int | None = None) -> dict[str, Array]:
     count = nn.shape_of(op.runs)[0]
-    found = sorted_slots(experts, count)
+    found = pairs_by_expert(experts, count)
     if period:
         ends = (sizes := np.bincount(experts.ravel(), minlength=count)[:count]).cumsum()
         found["runs"] = np.stack([np.arange(count) % period, ends - sizes, ends], 1).astype(np.uint32)
     return found
 
 
-def sorted_slots(experts: Array, choices: int) -> dict[str, Array]:
+def pairs_by_expert(experts: Array, choices: int) -> dict[str, Array]:
     used, counts = np.unique(experts[experts < choices], return_counts=True)
     runs = np.zeros((choices, 3), np.uint32)
     runs[: len(used)] = np.stack([used, counts.cumsum() - counts, counts.cumsum()], 1)
