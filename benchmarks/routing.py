@@ -27,7 +27,7 @@ import vyrec
 from vyrec.dialects import nn
 from vyrec.dialects.locations import inherit, layer_number
 from vyrec.formats.catalogue import I32, U32
-from vyrec.passes.nn.place_experts import step_in
+from vyrec.passes.exec.sharing import step_in
 from vyrec.tools.routing import experts_in, label_of
 
 PASSAGE_TOKENS = 512

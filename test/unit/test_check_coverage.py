@@ -10,8 +10,8 @@ from support.hub_folder import write_hub
 from support.variants import VARIANTS
 from support.wrong_passes import plugin
 
+from vyrec.dialects.exec.sizes import dispatches_of, holds
 from vyrec.dialects.module import symbols
-from vyrec.dialects.rules.sizes import dispatches_of, holds
 from vyrec.dialects.text import parse
 from vyrec.driver.compiler import build_module
 from vyrec.driver.compiler.toolchain import Toolchain

@@ -9,6 +9,7 @@ from xdsl.ir import Attribute, BlockArgument, SSAValue
 
 from vyrec.dialects import exec, vec
 from vyrec.dialects.buffer import layout_of
+from vyrec.dialects.diagnostics import in_symbol
 from vyrec.errors import CompileError
 
 
@@ -38,14 +39,12 @@ def rows_of(program: exec.ProgramOp, kernels: Mapping[str, vec.FunctionOp], scal
         barriers += isinstance(op, exec.BarrierOp)
         if not isinstance(op, exec.DispatchOp):
             continue
-        try:
+        with in_symbol(program.sym_name.data):
             if op.host_rows.data:
                 check_host_call(op, program)
             else:
                 check_dispatch(op, program, kernels.get(op.callee.data), scalars)
             row = Row(op, barriers, tuple(address_of(buffer, sizes) for buffer in op.operands))
-        except CompileError as error:
-            raise CompileError(f"@{program.sym_name.data}: {error}") from None
         yield row
 
 

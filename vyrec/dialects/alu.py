@@ -33,6 +33,11 @@ def lanes_of(type: Attribute) -> int:
     return type.shape.data[0].data if isinstance(type, VectorType) else 0
 
 
+def size_of(type: Attribute) -> int:
+    """The bytes of one element. A condition has none."""
+    return element_of(type).bitwidth // 8  # type: ignore[attr-defined]
+
+
 class AluOp(Op):
     result = result_def()
     traits = traits_def(Pure())
@@ -90,8 +95,8 @@ SubOp = define(BinaryOp, "sub", "`lhs - rhs`")
 MulOp = define(BinaryOp, "mul", "`lhs * rhs`")
 DivOp = define(BinaryOp, "div", "`lhs / rhs`, rounded down for integers. A GPU's floats may be off by 2.5 units.")
 ExactDivOp = define(BinaryOp, "exact_div", "`lhs / rhs`, rounded to the nearest float on every target.")
-MinOp = define(BinaryOp, "min", "`lhs` if it is the smaller, else `rhs`.")
-MaxOp = define(BinaryOp, "max", "`lhs` if it is the larger, else `rhs`.")
+MinOp = define(BinaryOp, "min", "`lhs` if it is the smaller, else `rhs`. Beside a NaN, a GPU gives the number.")
+MaxOp = define(BinaryOp, "max", "`lhs` if it is the larger, else `rhs`. Beside a NaN, a GPU gives the number.")
 RemOp = define(BitwiseOp, "rem", "The remainder of `lhs / rhs`.")
 AndOp = define(BitwiseOp, "and", "`lhs & rhs`")
 OrOp = define(BitwiseOp, "or", "`lhs | rhs`")

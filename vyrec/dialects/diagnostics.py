@@ -44,3 +44,12 @@ def blaming_text() -> Iterator[None]:
         if diagnostic.line is None:
             raise
         raise diagnostic from error
+
+
+@contextmanager
+def in_symbol(name: str) -> Iterator[None]:
+    """Puts the name of the kernel, function or program that is being compiled before an error's message."""
+    try:
+        yield
+    except CompileError as error:
+        raise CompileError(f"@{name}: {error}") from None

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.ir import Operation
 
+from vyrec.dialects.traversal import children
 from vyrec.errors import CompileError, ConfigError
 from vyrec.formats.kv_cache import DEFAULT_KV_CACHE, KV_CACHES
 
@@ -42,7 +44,7 @@ def kv_cache_of(module: ModuleOp) -> str:
 
 def host_of(module: ModuleOp) -> ModuleOp | None:
     """The nested module whose programs a GPU's step calls on the CPU."""
-    return next((op for op in module.ops if isinstance(op, ModuleOp) and op.sym_name == StringAttr(HOST)), None)
+    return next((op for op in children(module, ModuleOp) if op.sym_name == StringAttr(HOST)), None)
 
 
 @contextmanager
@@ -60,3 +62,15 @@ def without_host(module: ModuleOp) -> Iterator[ModuleOp | None]:
 def symbols(module: ModuleOp) -> dict[str, Operation]:
     """The module's programs, kernels and functions by name. xDSL's own lookup is linear."""
     return {name.data: op for op in module.ops if isinstance(name := op.properties.get("sym_name"), StringAttr)}
+
+
+class Names:
+    """Gives out symbol names that a module does not have yet."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.taken = set(symbols(module))
+
+    def fresh(self, stem: str) -> str:
+        numbered = (stem if number == 1 else f"{stem}_{number}" for number in count(1))
+        self.taken.add(name := next(name for name in numbered if name not in self.taken))
+        return name

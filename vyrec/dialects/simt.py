@@ -9,6 +9,7 @@ from vyrec.dialects import vec
 from vyrec.dialects.alu import lanes_of
 from vyrec.dialects.shortcuts import ops_inside
 from vyrec.dialects.syntax import Flag, Int, Items, Op, ops_in
+from vyrec.dialects.traversal import descendants
 
 MOST_PREFETCHED = 1 << 16
 
@@ -171,7 +172,7 @@ def awaits_inputs(function: vec.FunctionOp) -> bool:
 
 def early_inputs(function: vec.FunctionOp) -> set[int]:
     """The numbers of the arguments that it awaits ahead of the others."""
-    return {number for op in ops_inside(function) if isinstance(op, AwaitInputsOp) for number in op.only.data}
+    return {number for op in descendants(function, AwaitInputsOp) for number in op.only.data}
 
 
 Simt = Dialect("simt", ops_in(globals()), [])

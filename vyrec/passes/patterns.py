@@ -10,6 +10,7 @@ from xdsl.pattern_rewriter import PatternRewriter, PatternRewriteWalker, Rewrite
 from vyrec.dialects import nn
 from vyrec.dialects.locations import inherit
 from vyrec.dialects.syntax import Op
+from vyrec.dialects.traversal import children
 from vyrec.formats.catalogue import F32
 
 
@@ -30,9 +31,8 @@ class Inheriting(RewritePattern):
 
 def rewrite_graphs(module: ModuleOp, pattern: RewritePattern) -> None:
     """Apply the pattern to each op of each `nn.program` once, in order. The `nn` ops inside kernels are left alone."""
-    for program in module.ops:
-        if isinstance(program, nn.ProgramOp):
-            PatternRewriteWalker(Inheriting(pattern), apply_recursively=False).rewrite_region(program.body)
+    for program in children(module, nn.ProgramOp):
+        PatternRewriteWalker(Inheriting(pattern), apply_recursively=False).rewrite_region(program.body)
 
 
 def emit(rewriter: PatternRewriter, kind: type[Op], result: nn.Tensor, /, **named: Any) -> SSAValue:

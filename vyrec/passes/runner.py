@@ -12,6 +12,7 @@ from vyrec.dialects import exec, nn
 from vyrec.dialects.diagnostics import Diagnostic, diagnose
 from vyrec.dialects.module import LEVELS, configure, setting, without_host
 from vyrec.dialects.text import OPS, new_context, new_verifier, verify
+from vyrec.dialects.traversal import children
 from vyrec.errors import CompileError, ConfigError, Error, account_of
 from vyrec.passes.insertion import ExtraPass, level_number, plan_with
 from vyrec.passes.instruments import Instruments
@@ -109,6 +110,6 @@ def first_unfinished(module: ModuleOp) -> int:
     if any(isinstance(op, nn.ProgramOp) for op in module.ops):
         return 0
     dialects = {op.dialect_name() for op in module.walk()}
-    is_scheduled = all(op.schedule is not None for op in module.ops if isinstance(op, exec.KernelOp))
+    is_scheduled = all(op.schedule is not None for op in children(module, exec.KernelOp))
     finished = "vec" if "vec" in dialects else "loop" if "loop" in dialects else "exec" if is_scheduled else "nn"
     return LEVELS.index(finished) + 1

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp, i32, i64
 from xdsl.ir import Block
 
-from vyrec.dialects import exec, simt, vec
+from vyrec.dialects import simt, vec
 from vyrec.dialects.emitter import Value
+from vyrec.dialects.exec.sizes import all_dispatches
 from vyrec.dialects.module import symbols
-from vyrec.dialects.shortcuts import ops_inside
 from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.passes.backend import BackendPass
 from vyrec.passes.exec.predicates import is_small_batch
@@ -86,8 +86,6 @@ class GenerateHandover(BackendPass):
     name = "generate-handover"
 
     def rewrite(self, module: ModuleOp) -> None:
-        calls = (op for op in ops_inside(module) if isinstance(op, exec.DispatchOp) and op.host_rows.data)
-        if symbols(module).keys().isdisjoint((SEND_KERNEL, RECEIVE_KERNEL)) and any(
-            is_small_batch(op.when) for op in calls
-        ):
+        calls_host = any(op.host_rows.data and is_small_batch(op.when) for op in all_dispatches(module))
+        if calls_host and symbols(module).keys().isdisjoint((SEND_KERNEL, RECEIVE_KERNEL)):
             module.body.block.add_ops([kernel(Transfer(target_of(module))) for kernel in (send, receive)])

@@ -13,18 +13,18 @@ from xdsl.dialects.builtin import ModuleOp, i32, i64
 from xdsl.ir import Block, BlockArgument, Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from vyrec.backends.cuda.preload_weights import fixed_arguments
+from vyrec.backends.cuda.fixed_arguments import fixed_arguments
 from vyrec.backends.cuda.task_loop import LOOP_BYTES, Task, TaskLoop, wait_for
 from vyrec.backends.gpu.workgroups import place_locals
-from vyrec.dialects import exec, simt, vec
+from vyrec.dialects import simt, vec
 from vyrec.dialects.emitter import Value
+from vyrec.dialects.exec.sizes import all_dispatches
 from vyrec.dialects.matrix import SWIZZLE_PERIOD
-from vyrec.dialects.module import symbols
+from vyrec.dialects.module import Names, symbols
 from vyrec.dialects.shortcuts import clone_of, ops_inside
 from vyrec.dialects.syntax import Flag
 from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.passes.backend import BackendPass
-from vyrec.passes.exec.kernel_library import Names
 from vyrec.passes.exec.predicates import is_small_batch
 from vyrec.passes.target import target_of
 from vyrec.runtime.abi import RECEIVE_KERNEL, SEND_KERNEL, entry_name
@@ -77,10 +77,8 @@ class GeneratePersistentKernel(BackendPass):
         known, names, target = symbols(module), Names(module), target_of(module)
         if any(isinstance(op, vec.FunctionOp) and op.kernels.data for op in known.values()):
             return
-        programs = (op for op in module.ops if isinstance(op, exec.ProgramOp))
-        dispatches = (op for program in programs for op in program.body.block.ops if isinstance(op, exec.DispatchOp))
         tasks, fixed = [], fixed_arguments(module)
-        called = (op.callee.data for op in dispatches if is_small_batch(op.when))
+        called = (op.callee.data for op in all_dispatches(module) if is_small_batch(op.when))
         for name in dict.fromkeys((*called, SEND_KERNEL, RECEIVE_KERNEL)):
             if isinstance(kernel := known.get(name), vec.FunctionOp):
                 shared = -(-place_locals(kernel)[1] // SWIZZLE_PERIOD) * SWIZZLE_PERIOD

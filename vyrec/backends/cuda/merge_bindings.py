@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.dialects import exec
+from vyrec.dialects.exec.sizes import all_dispatches
 from vyrec.dialects.module import symbols
-from vyrec.dialects.shortcuts import ops_inside
 from vyrec.passes.backend import BackendPass
 
 
@@ -19,7 +19,7 @@ class MergeBindings(BackendPass):
 
     def rewrite(self, module: ModuleOp) -> None:
         twins, known = dict[str, set[tuple[int, int]]](), symbols(module)
-        for op in (op for op in ops_inside(module) if isinstance(op, exec.DispatchOp)):
+        for op in all_dispatches(module):
             reads = list(op.reads)
             own = {(reads.index(buffer), number) for number, buffer in enumerate(reads) if buffer in reads[:number]}
             twins[op.callee.data] = twins.get(op.callee.data, own) & own

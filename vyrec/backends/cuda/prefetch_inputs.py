@@ -13,13 +13,13 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import Pure
 
-from vyrec.backends.cuda.preload_weights import fixed_arguments, following
-from vyrec.backends.cuda.rules import size_of
-from vyrec.backends.gpu.hoist_loads import is_device_load
+from vyrec.backends.cuda.fixed_arguments import dispatched_functions
+from vyrec.backends.gpu.accesses import is_device_load
 from vyrec.backends.gpu.workgroups import SECTOR
 from vyrec.dialects import alu, simt, vec
-from vyrec.dialects.module import symbols
-from vyrec.dialects.shortcuts import operands_of, ops_inside
+from vyrec.dialects.alu import size_of
+from vyrec.dialects.shortcuts import operands_of
+from vyrec.dialects.traversal import descendants, following
 from vyrec.passes.backend import BackendPass
 
 Load = vec.LoadOp | vec.LoadWordsOp
@@ -31,9 +31,9 @@ def is_contiguous(op: Operation) -> TypeGuard[Load]:
     return isinstance(op, Load) and is_device_load(op) and len(op.operands) == 2
 
 
-def lacks_prefetches(op: Operation) -> TypeGuard[simt.AwaitInputsOp]:
+def lacks_prefetches(wait: simt.AwaitInputsOp) -> bool:
     """Whether it is the wait for all inputs, and this pass has not been there."""
-    return isinstance(op, simt.AwaitInputsOp) and not op.only.data and not isinstance(op.next_op, simt.PrefetchOp)
+    return not wait.only.data and not isinstance(wait.next_op, simt.PrefetchOp)
 
 
 def span_of(load: Load) -> range:
@@ -80,9 +80,6 @@ class PrefetchInputs(BackendPass):
     name = "prefetch-inputs"
 
     def rewrite(self, module: ModuleOp) -> None:
-        known = symbols(module)
-        for name, numbers in fixed_arguments(module).items():
-            if isinstance(function := known.get(name), vec.FunctionOp):
-                fixed: set[SSAValue] = {function.body.block.args[number] for number in numbers}
-                for wait in list(filter(lacks_prefetches, ops_inside(function))):
-                    prefetch_after(wait, fixed)
+        for function, fixed in dispatched_functions(module):
+            for wait in filter(lacks_prefetches, descendants(function, simt.AwaitInputsOp)):
+                prefetch_after(wait, fixed)

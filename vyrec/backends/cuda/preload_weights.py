@@ -3,7 +3,7 @@
 Where an input says which weights those are, as the routing does, the task first waits for that one alone.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from itertools import takewhile
@@ -15,31 +15,15 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import Pure
 
-from vyrec.backends.gpu.hoist_loads import is_device_access, is_device_load, is_device_store
-from vyrec.dialects import alu, exec, matrix, simt, vec
-from vyrec.dialects.module import symbols
+from vyrec.backends.cuda.fixed_arguments import dispatched_functions
+from vyrec.backends.gpu.accesses import is_device_access, is_device_load, is_device_store
+from vyrec.dialects import alu, matrix, simt, vec
 from vyrec.dialects.shortcuts import operands_of, ops_inside, ops_of
+from vyrec.dialects.traversal import following
 from vyrec.passes.backend import BackendPass
 
 MOST_REGISTERS = 80
 """Of a lane, for what it loads early."""
-
-
-def is_fixed(buffer: SSAValue, program: exec.ProgramOp) -> bool:
-    """Whether no dispatch writes it."""
-    root = exec.root_of(buffer)[0]
-    is_held = isinstance(root.owner, exec.WeightOp | exec.ConstantOp) and not exec.is_scratch(root.owner)
-    return is_held or root in program.body.block.args[: len(program.inputs.data)]
-
-
-def fixed_arguments(module: ModuleOp) -> dict[str, set[int]]:
-    """For each kernel, the numbers of the buffers that are fixed in all of its dispatches."""
-    fixed: dict[str, set[int]] = {}
-    for program in (op for op in module.ops if isinstance(op, exec.ProgramOp)):
-        for op in (op for op in program.body.block.ops if isinstance(op, exec.DispatchOp)):
-            own = {number for number, buffer in enumerate(operands_of(op)) if is_fixed(buffer, program)}
-            fixed[op.callee.data] = fixed.get(op.callee.data, own) & own
-    return fixed
 
 
 def needs_inputs(op: Operation, fixed: set[SSAValue]) -> bool:
@@ -95,7 +79,7 @@ def hoist_prefetches(block: Block) -> None:
 
 def decode_early(wait: simt.AwaitInputsOp, loaded: set[SSAValue]) -> None:
     """Moves arithmetic on what was `loaded` above the wait: all that registers have room for, or else the scales'."""
-    block, later = wait.parent_block(), list(following(wait))
+    block, later = wait.parent_block(), following(wait)
     assert block
     movable, known, unknown = dict[Operation, None](), set(loaded), set[SSAValue]()
     for op in later:
@@ -118,11 +102,6 @@ def decode_early(wait: simt.AwaitInputsOp, loaded: set[SSAValue]) -> None:
         if sum(any(use.operation not in moving for use in value.uses) for value in early) <= MOST_REGISTERS:
             Rewriter.insert_op([block.detach_op(op) for op in movable if op in moving], InsertPoint.before(wait))
             return
-
-
-def following(op: Operation) -> Iterator[Operation]:
-    while op.next_op:
-        yield (op := op.next_op)
 
 
 def preload(block: Block, fixed: set[SSAValue]) -> simt.AwaitInputsOp:
@@ -173,9 +152,6 @@ class PreloadWeights(BackendPass):
     name = "preload-weights"
 
     def rewrite(self, module: ModuleOp) -> None:
-        known = symbols(module)
-        for name, numbers in fixed_arguments(module).items():
-            function = known.get(name)
-            if isinstance(function, vec.FunctionOp) and not simt.awaits_inputs(function):
-                fixed: set[SSAValue] = {function.body.block.args[number] for number in numbers}
+        for function, fixed in dispatched_functions(module):
+            if not simt.awaits_inputs(function):
                 wait_for_selectors(function, fixed, selectors(function, fixed))

@@ -10,12 +10,9 @@ from vyrec.backends.cuda.lanes import ALL_LANES, GLOBAL, LaneFunction
 from vyrec.backends.gpu.workgroups import CACHE_LINE, SECTOR
 from vyrec.backends.llvm.function import SHARED_RULES, Rules, literal
 from vyrec.dialects import alu, simt, vec
+from vyrec.dialects.alu import size_of
 from vyrec.errors import CompileError
 from vyrec.targets.cuda import HOPPER
-
-
-def size_of(type: Any) -> int:
-    return alu.element_of(type).bitwidth // 8  # type: ignore[attr-defined]
 
 
 def mask_of(f: LaneFunction, op: vec.LoadOp | vec.StoreOp) -> str | None:

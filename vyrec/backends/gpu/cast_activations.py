@@ -12,10 +12,9 @@ from xdsl.rewriter import Rewriter
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, layout_of
-from vyrec.dialects.shortcuts import ops_inside
+from vyrec.dialects.traversal import descendants
 from vyrec.formats.catalogue import A16, ACTIVATIONS
 from vyrec.passes.backend import BackendPass
-from vyrec.passes.exec.erasing import erase_unused_kernels
 from vyrec.passes.exec.kernel_library import KernelLibrary
 from vyrec.passes.exec.sites import sites
 from vyrec.passes.target import target_of
@@ -37,7 +36,7 @@ class CastActivations(BackendPass):
         if not target_of(module).has_mma:
             return
         found, changed = {site.dispatch: site for site in sites(module, nn.NnOp)}, set[exec.DispatchOp]()
-        for alloc in [op for op in ops_inside(module) if isinstance(op, exec.AllocOp) and op.offset is None]:
+        for alloc in [op for op in descendants(module, exec.AllocOp) if op.offset is None]:
             if layout_of(alloc.result).format not in ACTIVATIONS.values():
                 continue
             buffers = list(with_views(alloc.result))
@@ -54,5 +53,4 @@ class CastActivations(BackendPass):
         library = KernelLibrary(module)
         for site in [site for site in sites(module, nn.NnOp) if site.dispatch in changed]:
             site.replace(library, site.settings, site.reads)
-        module.body.block.add_ops(library.unplaced())
-        erase_unused_kernels(module, {dispatch.callee.data for dispatch in changed})
+        library.commit(dispatch.callee.data for dispatch in changed)

@@ -9,13 +9,12 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from vyrec.backends.gpu.schedules import GpuSchedules
+from vyrec.backends.gpu.schedules import gpu_schedules
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer
 from vyrec.formats.catalogue import F32
 from vyrec.formats.encoding import Format
-from vyrec.passes.backend import BackendPass, schedules_of
-from vyrec.passes.exec.erasing import erase_unused_kernels
+from vyrec.passes.backend import BackendPass
 from vyrec.passes.exec.kernel_library import KernelLibrary
 from vyrec.passes.exec.sites import DispatchSite, sites
 
@@ -45,11 +44,9 @@ class ChunkDeltaRule(BackendPass):
     changes_results = True
 
     def rewrite(self, module: ModuleOp) -> None:
-        schedules, library = schedules_of(module), KernelLibrary(module)
-        assert isinstance(schedules, GpuSchedules)
+        schedules, library = gpu_schedules(module), KernelLibrary(module)
         found = [site for site in sites(module, nn.DeltaRuleOp) if site.is_prefill]
         for site in found:
             if chunks := schedules.delta_chunks(site.op):
                 chunk(site, library, *chunks)
-        module.body.block.add_ops(library.unplaced())
-        erase_unused_kernels(module, {site.dispatch.callee.data for site in found})
+        library.commit(site.dispatch.callee.data for site in found)

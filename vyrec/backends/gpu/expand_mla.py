@@ -6,7 +6,7 @@ memory is bounded, and steps with more pages stay absorbed.
 """
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeGuard
 
@@ -14,23 +14,23 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from vyrec.backends.gpu.schedules import GpuSchedules
+from vyrec.backends.gpu.expanded_pages import most_pages, most_queries_a_key
+from vyrec.backends.gpu.schedules import gpu_schedules
 from vyrec.backends.gpu.schedules.attention import suits_tensor_cores
 from vyrec.backends.gpu.schedules.sizes import narrowest
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, Panels, layout_of
-from vyrec.dialects.module import setting
+from vyrec.dialects.exec.sizes import UNBOUNDED
 from vyrec.dialects.syntax import Flag, Items
+from vyrec.dialects.traversal import children
 from vyrec.formats.catalogue import A16, F16, F32
-from vyrec.passes.backend import BackendPass, schedules_of
+from vyrec.passes.backend import BackendPass
 from vyrec.passes.exec.kernel_library import KernelLibrary
-from vyrec.passes.exec.predicates import LARGEST_SIZE, add_size, narrowed
+from vyrec.passes.exec.predicates import add_size, narrowed
 from vyrec.passes.exec.sites import DispatchSite, sites
-from vyrec.runtime.abi import EXPANDED_PAGES, LEAST_CACHED, LEAST_REUSE, QUERIES_A_KEY
+from vyrec.runtime.abi import EXPANDED_PAGES, LEAST_REUSE, QUERIES_A_KEY
 from vyrec.targets import Gpu
 
-MOST_BYTES, MOST_PAGES = 1 << 30, 512
-"""Of the expanded keys and values. All layers take turns in them."""
 OPERATIONS_A_BYTE = 128
 """What tensor cores do while a byte goes to memory or comes from it."""
 
@@ -112,7 +112,7 @@ class Expander:
 
         def run(kind: type[nn.NnOp], result: SSAValue, settings: Mapping = {}, **reads: SSAValue) -> SSAValue:
             dispatch = self.library.dispatch(kind, settings, reads, [result], attention.dispatch)
-            dispatch.when = Items((*when.data, (QUERIES_A_KEY, least, LARGEST_SIZE)))
+            dispatch.when = Items((*when.data, (QUERIES_A_KEY, least, UNBOUNDED)))
             ops.extend([dispatch, exec.BarrierOp.of(None)])
             return result
 
@@ -143,33 +143,21 @@ class Expander:
         Rewriter.insert_op([exec.BarrierOp.of(None), *ops[:-1]], InsertPoint.after(last))
 
 
-def most_pages(module: ModuleOp, page_bytes: Iterable[int]) -> int:
-    """That scratch memory holds, of each of these sizes."""
-    longest = math.ceil(int(context) / nn.PAGE) if (context := setting(module, "context")).isdecimal() else MOST_PAGES
-    return min([longest, MOST_PAGES, *(MOST_BYTES // size for size in page_bytes)])
-
-
-def most_queries_a_key(tokens: int) -> int:
-    """A step has the most where it starts a sequence, or follows its first few pages."""
-    return tokens * (tokens + 2 * LEAST_CACHED) // (2 * LEAST_CACHED)
-
-
 @dataclass(frozen=True)
 class ExpandMla(BackendPass):
     name = "expand-mla"
     changes_results = True
 
     def rewrite(self, module: ModuleOp) -> None:
-        schedules, library = schedules_of(module), KernelLibrary(module)
-        assert isinstance(schedules, GpuSchedules)
+        schedules, library = gpu_schedules(module), KernelLibrary(module)
         forms = list(absorbed_forms(module, schedules.target))
         pages = most_pages(module, (nn.PAGE * form.row_bytes for form in forms))
-        for program in (op for op in module.ops if isinstance(op, exec.ProgramOp)):
+        for program in children(module, exec.ProgramOp):
             expander, most = Expander(library, schedules.target), most_queries_a_key(program.largest.get("tokens", 0))
-            for form in (form for form in forms if form.attention.dispatch.parent_op() is program):
+            for form in (form for form in forms if form.attention.program is program):
                 if pages and (least := form.break_even()) <= most:
                     expander.expand(form, int(least))
             if expander.transposed:
-                add_size(program, QUERIES_A_KEY, LARGEST_SIZE)
+                add_size(program, QUERIES_A_KEY, UNBOUNDED)
                 add_size(program, EXPANDED_PAGES, pages)
-        module.body.block.add_ops(library.unplaced())
+        library.commit()

@@ -5,30 +5,16 @@ from dataclasses import dataclass
 from xdsl.dialects import scf
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Operation, OpResult
-from xdsl.traits import MemoryReadEffect, Pure
+from xdsl.traits import Pure
 
-from vyrec.dialects import simt, vec
+from vyrec.backends.gpu.accesses import is_barrier, is_device_load, is_device_store
+from vyrec.dialects import vec
 from vyrec.dialects.shortcuts import operands_of, ops_inside, ops_of
+from vyrec.dialects.traversal import children
 from vyrec.passes.backend import BackendPass
 
 CROSSED_IN_LOOPS, CROSSED_ELSEWHERE = 6, 2
 """Barriers. Further up, loads would hold too many registers, or delay the first ones that a task waits for."""
-
-
-def is_barrier(op: Operation) -> bool:
-    return isinstance(op, vec.SystemOp) and op.kind.data == "barrier"
-
-
-def is_device_access(op: Operation) -> bool:
-    return isinstance(op, vec.AccessOp) and not isinstance(op.base.owner, vec.LocalOp)
-
-
-def is_device_store(op: Operation) -> bool:
-    return is_device_access(op) and not is_device_load(op) and not isinstance(op, simt.PrefetchOp)
-
-
-def is_device_load(op: Operation) -> bool:
-    return is_device_access(op) and op.has_trait(MemoryReadEffect)
 
 
 def hoist(block: Block) -> None:
@@ -63,7 +49,7 @@ class HoistLoads(BackendPass):
     name = "hoist-loads"
 
     def rewrite(self, module: ModuleOp) -> None:
-        for function in [op for op in module.ops if isinstance(op, vec.FunctionOp)]:
+        for function in children(module, vec.FunctionOp):
             for region in [region for inner in (function, *ops_inside(function)) for region in inner.regions]:
                 for block in region.blocks:
                     hoist(block)

@@ -8,6 +8,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from vyrec.dialects import vec
 from vyrec.dialects.rules.barriers import separate
+from vyrec.dialects.traversal import children
 from vyrec.passes.backend import BackendPass
 
 
@@ -21,5 +22,5 @@ class InsertBarriers(BackendPass):
     is_required = True
 
     def rewrite(self, module: ModuleOp) -> None:
-        for function in [op for op in module.ops if isinstance(op, vec.FunctionOp)]:
+        for function in children(module, vec.FunctionOp):
             separate(function.body.block, set(), insert_before)

@@ -11,9 +11,10 @@ from xdsl.ir import Block, Operation, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import Pure
 
-from vyrec.backends.gpu.hoist_loads import is_barrier, is_device_load, is_device_store
+from vyrec.backends.gpu.accesses import is_barrier, is_device_load, is_device_store
 from vyrec.dialects import alu
-from vyrec.dialects.shortcuts import ops_inside, ops_of
+from vyrec.dialects.shortcuts import ops_of
+from vyrec.dialects.traversal import descendants
 from vyrec.passes.backend import BackendPass
 
 
@@ -78,5 +79,5 @@ class PipelineLoads(BackendPass):
     name = "pipeline-loads"
 
     def rewrite(self, module: ModuleOp) -> None:
-        for loop in [loop for loop in ops_inside(module) if isinstance(loop, scf.ForOp) and can_rotate(loop)]:
+        for loop in [loop for loop in descendants(module, scf.ForOp) if can_rotate(loop)]:
             rotate(loop)

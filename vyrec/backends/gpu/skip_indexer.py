@@ -6,8 +6,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import layout_of
+from vyrec.dialects.exec.sizes import UNBOUNDED
 from vyrec.passes.backend import BackendPass
-from vyrec.passes.exec.predicates import LARGEST_SIZE, narrowed
+from vyrec.passes.exec.predicates import narrowed
 from vyrec.passes.exec.sites import sites
 
 
@@ -34,4 +35,4 @@ class SkipIndexer(BackendPass):
             entries, short = layout_of(pages).shape[0], layout_of(chosen).shape[1] * ratio.data // nn.PAGE
             if short and isinstance(entries, str):
                 for dispatch in (scoring.dispatch, choice.dispatch):
-                    dispatch.when = narrowed(dispatch.when, entries, short + 1, LARGEST_SIZE) or dispatch.when
+                    dispatch.when = narrowed(dispatch.when, entries, short + 1, UNBOUNDED) or dispatch.when

@@ -10,17 +10,18 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from vyrec.dialects import exec
+from vyrec.dialects.exec.sizes import UNBOUNDED
 from vyrec.dialects.shortcuts import ops_of
 from vyrec.dialects.syntax import Items
+from vyrec.dialects.traversal import children
 from vyrec.passes.backend import BackendPass
-from vyrec.passes.exec.predicates import LARGEST_SIZE
 from vyrec.targets.gpu import SMALL_BATCH
 
 
 def specialise(program: exec.ProgramOp, size: str) -> None:
     """The two lists share weights and caches, but not scratch buffers."""
     body, twins = program.body.block, dict[SSAValue, SSAValue]()
-    prefill, decode = Items(((size, SMALL_BATCH + 1, LARGEST_SIZE),)), Items(((size, 1, SMALL_BATCH),))
+    prefill, decode = Items(((size, SMALL_BATCH + 1, UNBOUNDED),)), Items(((size, 1, SMALL_BATCH),))
     for op in ops_of(body):
         if isinstance(op, exec.AllocOp | exec.ViewOp | exec.DispatchOp | exec.BarrierOp):
             body.add_op(twin := op.clone_without_regions(twins))
@@ -33,7 +34,7 @@ class SpecialiseForDecode(BackendPass):
     name = "specialise-for-decode"
 
     def rewrite(self, module: ModuleOp) -> None:
-        for program in (program for program in module.ops if isinstance(program, exec.ProgramOp) and program.largest):
+        for program in (program for program in children(module, exec.ProgramOp) if program.largest):
             ops, size = list(program.body.block.ops), next(iter(program.largest))
             is_plain = not any(isinstance(op, exec.DispatchOp) and op.when.data for op in ops)
             if is_plain and any(isinstance(op, exec.WeightOp) for op in ops):

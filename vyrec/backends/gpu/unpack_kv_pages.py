@@ -12,19 +12,19 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from vyrec.backends.gpu.expand_mla import most_pages, most_queries_a_key
-from vyrec.backends.gpu.schedules import SEQUENCES_A_BATCH, GpuSchedules
+from vyrec.backends.gpu.expanded_pages import most_pages, most_queries_a_key
+from vyrec.backends.gpu.schedules import SEQUENCES_A_BATCH, gpu_schedules
 from vyrec.backends.gpu.schedules.attention import suits_tensor_cores
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, layout_of
+from vyrec.dialects.exec.sizes import UNBOUNDED
 from vyrec.dialects.syntax import Items
 from vyrec.formats.catalogue import F16, U32
-from vyrec.passes.backend import BackendPass, schedules_of
-from vyrec.passes.exec.erasing import erase_unused_kernels
+from vyrec.passes.backend import BackendPass
+from vyrec.passes.exec.attention_forms import AttentionForms
 from vyrec.passes.exec.kernel_library import KernelLibrary
-from vyrec.passes.exec.predicates import LARGEST_SIZE, add_size, narrowed
+from vyrec.passes.exec.predicates import add_size, narrowed
 from vyrec.passes.exec.sites import DispatchSite, sites
-from vyrec.passes.exec.split_attention import Maps, own_result, restrict
 from vyrec.runtime.abi import EXPANDED_PAGES, QUERIES_A_KEY
 from vyrec.targets import Gpu
 from vyrec.targets.gpu import SMALL_BATCH
@@ -51,12 +51,11 @@ def least_queries(site: DispatchSite) -> int:
 def readers(module: ModuleOp, gpu: Gpu) -> Iterator[DispatchSite]:
     """Of whole quantised caches, in steps that can have so many queries a key."""
     for site in sites(module, nn.NnOp):
-        op, program = site.op, site.dispatch.parent_op()
+        op, program = site.op, site.program
         is_whole = isinstance(op, nn.HeadsAttendOp) and op.window is None and suits_tensor_cores(op, gpu)
         if (is_whole or isinstance(op, nn.ExpandLatentsOp)) and site.is_prefill and quantised_caches(site):
-            assert isinstance(program, exec.ProgramOp)
             tokens, least = min(site.dispatch.when.data[0][2], program.largest.get("tokens", 0)), least_queries(site)
-            can_run = narrowed(site.dispatch.when, QUERIES_A_KEY, least, LARGEST_SIZE)
+            can_run = narrowed(site.dispatch.when, QUERIES_A_KEY, least, UNBOUNDED)
             if can_run and tokens > SEQUENCES_A_BATCH and least <= most_queries_a_key(tokens):
                 yield site
 
@@ -64,8 +63,8 @@ def readers(module: ModuleOp, gpu: Gpu) -> Iterator[DispatchSite]:
 class Unpacker:
     """Of one program, whose caches have been written by the time that the first of their readers runs."""
 
-    def __init__(self, found: list[DispatchSite], library: KernelLibrary, maps: Maps) -> None:
-        self.library, self.maps, self.least = library, maps, min(map(least_queries, found))
+    def __init__(self, found: list[DispatchSite], forms: AttentionForms) -> None:
+        self.forms, self.library, self.least = forms, forms.library, min(map(least_queries, found))
         self.unpacked = dict[tuple[SSAValue, SSAValue], list[SSAValue]]()
 
     def pages_of(self, cache: SSAValue, site: DispatchSite) -> list[SSAValue]:
@@ -75,8 +74,8 @@ class Unpacker:
             self.unpacked[key] = results = list[SSAValue](exec.AllocOp.of(type).result for type in types)
             reads = {"x": cache, "pages": site.reads["pages"]}
             dispatch = self.library.dispatch(nn.UnpackPagesOp, {}, reads, results, site.dispatch)
-            tokens = site.dispatch.when.data[0][0], SMALL_BATCH + 1, LARGEST_SIZE
-            dispatch.when = Items((tokens, (QUERIES_A_KEY, self.least, LARGEST_SIZE)))
+            tokens = site.dispatch.when.data[0][0], SMALL_BATCH + 1, UNBOUNDED
+            dispatch.when = Items((tokens, (QUERIES_A_KEY, self.least, UNBOUNDED)))
             ops = [*(result.owner for result in results), exec.BarrierOp.of(None), dispatch, exec.BarrierOp.of(None)]
             Rewriter.insert_op([op for op in ops if isinstance(op, Operation)], InsertPoint.before(site.dispatch))
         return self.unpacked[key]
@@ -86,15 +85,15 @@ class Unpacker:
         for cache in quantised_caches(site):
             buffers[cache], buffers[site.reads["pages"]] = self.pages_of(cache, site)
         reads = {name: buffers.get(buffer, buffer) for name, buffer in site.reads.items()}
-        many, few = (narrowed(when, QUERIES_A_KEY, *ends) for ends in ((least, LARGEST_SIZE), (1, least - 1)))
+        many, few = (narrowed(when, QUERIES_A_KEY, *ends) for ends in ((least, UNBOUNDED), (1, least - 1)))
         if not (many and few):
             site.replace(self.library, site.settings, reads)
             return
-        writes = [own_result(site, many, self.maps), *site.dispatch.writes[1:]]
+        writes = [self.forms.result_for(site, many), *site.dispatch.writes[1:]]
         twin = self.library.dispatch(type(site.op), site.settings, reads, writes, site.dispatch)
         twin.when = many
         Rewriter.insert_op(twin, InsertPoint.after(site.dispatch))
-        restrict(site, few, self.maps)
+        self.forms.restrict(site, few)
 
 
 @dataclass(frozen=True)
@@ -102,24 +101,18 @@ class UnpackKvPages(BackendPass):
     name = "unpack-kv-pages"
 
     def rewrite(self, module: ModuleOp) -> None:
-        schedules, library = schedules_of(module), KernelLibrary(module)
-        assert isinstance(schedules, GpuSchedules)
-        by_program, maps = (
-            defaultdict[object, list[DispatchSite]](list),
-            {each.dispatch for each in sites(module, nn.MapOp)},
-        )
+        schedules, library = gpu_schedules(module), KernelLibrary(module)
+        by_program, forms = defaultdict[exec.ProgramOp, list[DispatchSite]](list), AttentionForms(module, library)
         for site in (every := list(readers(module, schedules.target))):
-            by_program[site.dispatch.parent_op()].append(site)
+            by_program[site.program].append(site)
         sizes = (
             sum(unpacked_type(cache).data.byte_strides({})[0] for cache in quantised_caches(site)) for site in every
         )
         pages = most_pages(module, sizes)
         for program, found in by_program.items() if pages else ():
-            assert isinstance(program, exec.ProgramOp)
-            unpacker = Unpacker(found, library, maps)
+            unpacker = Unpacker(found, forms)
             for site in found:
                 unpacker.redirect(site)
-            add_size(program, QUERIES_A_KEY, LARGEST_SIZE)
+            add_size(program, QUERIES_A_KEY, UNBOUNDED)
             add_size(program, EXPANDED_PAGES, min(pages, program.largest.get(EXPANDED_PAGES, pages)))
-        module.body.block.add_ops(library.unplaced())
-        erase_unused_kernels(module, {site.dispatch.callee.data for site in every})
+        library.commit(site.dispatch.callee.data for site in every)

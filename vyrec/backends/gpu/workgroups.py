@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from vyrec.dialects import vec
 from vyrec.dialects.matrix import SWIZZLE_PERIOD
-from vyrec.dialects.shortcuts import ops_inside
+from vyrec.dialects.traversal import descendants
 from vyrec.errors import CompileError
 from vyrec.targets.gpu import MOST_ARGUMENTS, Gpu
 
@@ -17,7 +17,7 @@ def place_locals(function: vec.FunctionOp) -> tuple[dict[vec.LocalOp, int], int]
 
     Those of whole periods of a swizzle come first, and then those of whole cache lines, so each is aligned to them.
     """
-    arrays = [op for op in ops_inside(function) if isinstance(op, vec.LocalOp)]
+    arrays = descendants(function, vec.LocalOp)
     arrays.sort(key=lambda op: -math.gcd(op.size.data, SWIZZLE_PERIOD))
     unit = max([1, *(op.unit.data for op in arrays)])
     *starts, end = accumulate((op.size.data + -op.size.data % unit for op in arrays), initial=0)

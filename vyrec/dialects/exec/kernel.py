@@ -23,6 +23,7 @@ from vyrec.dialects.exec.schedule import Schedule
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS
 from vyrec.dialects.shortcuts import IsolatedFromAbove
 from vyrec.dialects.syntax import Flag, Int, Items, Op
+from vyrec.dialects.traversal import children
 from vyrec.formats.encoding import Format
 from vyrec.formats.packings import Grouping
 from vyrec.formats.scaled import QUANT_FORMATS
@@ -53,7 +54,7 @@ class KernelOp(Op):
     @property
     def ops(self) -> list[Op]:
         """Those that say what an untiled kernel computes."""
-        return [op for op in self.body.block.ops if isinstance(op, Op) and not isinstance(op, ReadOp | WriteOp)]
+        return [op for op in children(self, Op) if not isinstance(op, ReadOp | WriteOp)]
 
     @property
     def root(self) -> Op:
@@ -72,7 +73,7 @@ class KernelOp(Op):
                 buffer = value and buffer_of(value)
                 if isinstance(buffer, BlockArgument) and (op is root or buffer not in buffers.values()):
                     buffers[unique_name(name, buffers)] = buffer
-        for write in (op for op in self.body.block.ops if isinstance(op, WriteOp)):
+        for write in children(self, WriteOp):
             self.require(isinstance(write.value, OpResult), f"@{self.sym_name.data} must write results of its ops")
             assert isinstance(write.value, OpResult) and isinstance(write.value.op, Op)
             name, _ = write.value.op.get_irdl_definition().results[write.value.index]

@@ -10,7 +10,7 @@ from vyrec.dialects.rules.calls import verify_calls
 from vyrec.dialects.rules.extents import verify_extents
 from vyrec.dialects.rules.hazards import verify_hazards
 from vyrec.dialects.rules.task_races import verify_task_races
-from vyrec.dialects.shortcuts import ops_inside
+from vyrec.dialects.traversal import children, descendants
 
 
 def verify_rules(module: ModuleOp) -> None:
@@ -18,13 +18,11 @@ def verify_rules(module: ModuleOp) -> None:
     if host := host_of(module):
         verify_rules(host)
     verify_calls(module)
-    for program in module.ops:
-        if isinstance(program, exec.ProgramOp):
-            verify_extents(program)
-            verify_hazards(program)
+    for program in children(module, exec.ProgramOp):
+        verify_extents(program)
+        verify_hazards(program)
     verify_accesses(module)
     verify_task_races(module)
     verify_barriers(module)
-    for op in ops_inside(module):
-        if isinstance(op, matrix.GroupFmaOp):
-            verify_pending(op)
+    for op in descendants(module, matrix.GroupFmaOp):
+        verify_pending(op)

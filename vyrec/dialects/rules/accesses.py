@@ -15,9 +15,10 @@ from vyrec.dialects import alu, exec, loop, matrix, simt, vec
 from vyrec.dialects.arithmetic import width_of
 from vyrec.dialects.block import broadcast
 from vyrec.dialects.buffer import Buffer, Layout, layout_of
+from vyrec.dialects.exec.sizes import UNBOUNDED, Ranges, dispatches_of, extremes, ranges_of
 from vyrec.dialects.rules.calls import Kernel, effects_of, stated_buffers
 from vyrec.dialects.rules.sampling import Sample
-from vyrec.dialects.rules.sizes import UNBOUNDED, Ranges, dispatches_of, extremes, ranges_of
+from vyrec.dialects.traversal import children
 from vyrec.dialects.violation import Violation, name_of
 
 WIDEST_READ = 16
@@ -211,7 +212,7 @@ def verify_tiled_kernel(kernel: exec.KernelOp, dispatches: Sequence[Dispatched])
 
 def verify_accesses(module: ModuleOp) -> None:
     dispatched = defaultdict[str, list[Dispatched]](list)
-    for program in (op for op in module.ops if isinstance(op, exec.ProgramOp)):
+    for program in children(module, exec.ProgramOp):
         for op in {(op.callee.data, op.when.data, *op.operand_types): op for op in dispatches_of(program)}.values():
             if not op.host_rows.data and (ranges := ranges_of(op, program.largest)) is not None:
                 dispatched[op.callee.data].append(Dispatched(op, ranges))

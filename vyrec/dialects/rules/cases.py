@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from vyrec.dialects import exec
 from vyrec.dialects.buffer import Buffer
-from vyrec.dialects.rules.sizes import Predicate, dispatches_of, divided, holds, predicate_edges
+from vyrec.dialects.exec.sizes import Predicate, dispatches_of, divided, holds, predicate_edges
 from vyrec.dialects.shortcuts import ops_of
 from vyrec.dialects.violation import Violation
 

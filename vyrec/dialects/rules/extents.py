@@ -6,9 +6,9 @@ from itertools import islice, product
 
 from vyrec.dialects import exec
 from vyrec.dialects.buffer import layout_of
+from vyrec.dialects.exec.sizes import Ranges, extremes, ranges_of
 from vyrec.dialects.nn.tensor import show_shape
 from vyrec.dialects.rules.hazards import Footprint
-from vyrec.dialects.rules.sizes import Ranges, extremes, ranges_of
 from vyrec.dialects.shortcuts import ops_of
 from vyrec.dialects.violation import Violation, name_of
 

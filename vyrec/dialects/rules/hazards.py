@@ -8,11 +8,12 @@ from xdsl.ir import SSAValue
 
 from vyrec.dialects import exec
 from vyrec.dialects.buffer import layout_of
+from vyrec.dialects.nn.tensor import CACHE_PAGES
 from vyrec.dialects.rules.cases import maximal_cases
 from vyrec.dialects.shortcuts import operands_of, ops_of
 from vyrec.dialects.violation import Violation, name_of
 
-Stages = list[list[exec.DispatchOp]]
+Phases = list[list[exec.DispatchOp]]
 
 
 class Footprint(NamedTuple):
@@ -58,14 +59,14 @@ class Access(NamedTuple):
     writes: bool
 
 
-def stages_of(program: exec.ProgramOp) -> Stages:
-    stages: Stages = [[]]
+def phases_of(program: exec.ProgramOp) -> Phases:
+    phases: Phases = [[]]
     for op in ops_of(program.body.block):
         if isinstance(op, exec.BarrierOp):
-            stages.append([])
+            phases.append([])
         elif isinstance(op, exec.DispatchOp):
-            stages[-1].append(op)
-    return stages
+            phases[-1].append(op)
+    return phases
 
 
 def race_between(earlier: Access, later: Access) -> str | None:
@@ -80,9 +81,9 @@ def race_between(earlier: Access, later: Access) -> str | None:
     return f"no barrier makes it wait for @{earlier.dispatch.callee.data}, {relation}"
 
 
-def verify_races(stage: list[exec.DispatchOp], sizes: Mapping[str, int]) -> None:
+def verify_races(phase: list[exec.DispatchOp], sizes: Mapping[str, int]) -> None:
     reads, writes = (defaultdict[SSAValue, list[Access]](list) for _ in range(2))
-    for op in stage:
+    for op in phase:
         for buffers, is_write in ((op.reads, False), (op.writes, True)):
             for buffer in buffers:
                 root, offset = exec.root_of(buffer)
@@ -111,11 +112,11 @@ def pool_of(memory: exec.MemoryOp) -> tuple[str, str]:
     return "arena" if exec.is_scratch(memory) else "weights", ""
 
 
-def verify_overlaps(stages: Stages, sizes: Mapping[str, int]) -> None:
+def verify_overlaps(phases: Phases, sizes: Mapping[str, int]) -> None:
     """Scratch buffers live from their first use to their last, and the others always."""
     first, last = dict[exec.MemoryOp, tuple[int, exec.DispatchOp]](), dict[exec.MemoryOp, int]()
-    for number, stage in enumerate(stages):
-        for op in stage:
+    for number, phase in enumerate(phases):
+        for op in phase:
             for buffer in operands_of(op):
                 if isinstance(memory := exec.root_of(buffer)[0].owner, exec.MemoryOp) and memory.offset is not None:
                     first.setdefault(memory, (number, op))
@@ -124,7 +125,7 @@ def verify_overlaps(stages: Stages, sizes: Mapping[str, int]) -> None:
     for memory, (start, user) in first.items():
         assert memory.offset is not None
         # One page stands for all.
-        footprint = Footprint.of(memory.result, memory.offset.data, {**sizes, "cache_pages": 1})
+        footprint = Footprint.of(memory.result, memory.offset.data, {**sizes, CACHE_PAGES: 1})
         for moment in range(start, last[memory] + 1) if exec.is_scratch(memory) else [0]:
             live[*pool_of(memory), moment].append(Lifetime(memory, footprint, start, user))
     for (pool, _, _), lifetimes in sorted(live.items()):
@@ -152,9 +153,9 @@ def described(lifetime: Lifetime) -> str:
 
 
 def verify_hazards(program: exec.ProgramOp) -> None:
-    stages = stages_of(program)
+    phases = phases_of(program)
     for predicates, sizes in maximal_cases(program):
-        running = [[op for op in stage if op.when.data in predicates] for stage in stages]
-        for stage in running:
-            verify_races(stage, sizes)
+        running = [[op for op in phase if op.when.data in predicates] for phase in phases]
+        for phase in running:
+            verify_races(phase, sizes)
         verify_overlaps(running, sizes)

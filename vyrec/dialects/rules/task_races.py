@@ -6,8 +6,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import SSAValue
 
 from vyrec.dialects import alu, exec, loop, nn
+from vyrec.dialects.exec.sizes import dispatches_of
 from vyrec.dialects.module import symbols
-from vyrec.dialects.rules.sizes import dispatches_of
 from vyrec.dialects.shortcuts import operands_of, ops_of
 from vyrec.dialects.violation import Violation, name_of
 

@@ -21,7 +21,7 @@ from vyrec.driver.plugins.plugin import Plugin, plugins_for
 from vyrec.driver.terminal import notify
 from vyrec.driver.tuned import tuned_for
 from vyrec.errors import ConfigError
-from vyrec.passes.exec.choose_schedule import Tuner, tuning
+from vyrec.passes.exec.tuning import Tuner, tuning
 from vyrec.passes.insertion import ExtraPass, plan_with, usual_insertion_point
 from vyrec.passes.instruments import Instruments
 from vyrec.passes.pipeline import PASSES

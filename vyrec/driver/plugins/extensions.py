@@ -9,7 +9,7 @@ from vyrec.errors import ConfigError
 from vyrec.formats.catalogue import FORMATS, WEIGHT_FORMATS
 from vyrec.kernels import BLOCKS, KERNELS
 from vyrec.kernels.elementwise import on_every_block
-from vyrec.passes.exec.choose_schedule import OVERRIDES, SPACES
+from vyrec.passes.exec.tuning import OVERRIDES, SPACES
 
 
 def extensions_of(plugins: Sequence[Plugin], kind: str) -> Iterator[tuple[Plugin, Any, dict[str, Any]]]:

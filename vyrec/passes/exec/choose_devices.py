@@ -10,9 +10,11 @@ from xdsl.rewriter import Rewriter
 
 from vyrec.dialects import exec
 from vyrec.dialects.buffer import layout_of
+from vyrec.dialects.exec.sizes import UNBOUNDED, dispatches_of
 from vyrec.dialects.shortcuts import ops_of
+from vyrec.dialects.traversal import children
 from vyrec.passes.exec.erasing import erase_unused_kernels
-from vyrec.passes.exec.predicates import LARGEST_SIZE, is_small_batch, narrowed
+from vyrec.passes.exec.predicates import is_small_batch, narrowed
 from vyrec.targets.gpu import SMALL_BATCH
 
 
@@ -22,7 +24,7 @@ def writers_of(buffer: SSAValue) -> list[exec.DispatchOp]:
     return [user for user in users if any(exec.root_of(written)[0] is root for written in user.writes)]
 
 
-def rivals_of(call: exec.DispatchOp) -> list[exec.DispatchOp]:
+def gpu_counterparts(call: exec.DispatchOp) -> list[exec.DispatchOp]:
     """The GPU's dispatches that serve only to compute what the host's call does."""
     found = [writer for buffer in call.writes for writer in writers_of(buffer) if writer is not call]
     for dispatch in found:  # It grows, so a writer is looked at again after each of its readers.
@@ -40,14 +42,14 @@ class ChooseDevices(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         kernels = set[str]()
-        for program in [program for program in op.ops if isinstance(program, exec.ProgramOp)]:
-            dispatches = [dispatch for dispatch in ops_of(program.body.block) if isinstance(dispatch, exec.DispatchOp)]
+        for program in children(op, exec.ProgramOp):
+            dispatches = dispatches_of(program)
             for call in (calls := [dispatch for dispatch in dispatches if dispatch.host_rows.data]):
                 size, most = str(layout_of(call.operands[-1]).shape[0]), call.host_rows.data
                 # A small batch has no more outputs than tokens.
-                largest = min(program.largest[size], SMALL_BATCH if is_small_batch(call.when) else LARGEST_SIZE)
-                ranges = dict.fromkeys(rivals_of(call), (most + 1, LARGEST_SIZE * (most < largest)))
-                kernels.update(rival.callee.data for rival in ranges)
+                largest = min(program.largest[size], SMALL_BATCH if is_small_batch(call.when) else UNBOUNDED)
+                ranges = dict.fromkeys(gpu_counterparts(call), (most + 1, UNBOUNDED * (most < largest)))
+                kernels.update(dispatch.callee.data for dispatch in ranges)
                 for dispatch, limits in (ranges | {call: (1, most)}).items():
                     if when := narrowed(dispatch.when, size, *limits):
                         dispatch.when = when
@@ -56,5 +58,4 @@ class ChooseDevices(ModulePass):
             for buffer in reversed(ops_of(program.body.block)) if calls else ():
                 if isinstance(buffer, exec.MemoryOp | exec.ViewOp) and not buffer.result.uses:
                     Rewriter.erase_op(buffer)
-        if kernels:
-            erase_unused_kernels(op, kernels)
+        erase_unused_kernels(op, kernels)

@@ -4,56 +4,26 @@ A compile takes those that `vyrec tune` has stored for the device, where there a
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass, replace
-from itertools import pairwise, zip_longest
+from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
-from xdsl.utils.exceptions import VerifyException
 
 from vyrec.dialects import exec, loop, nn
 from vyrec.dialects.buffer import layout_of
+from vyrec.dialects.exec.sizes import UNBOUNDED, all_dispatches, ranges_of
 from vyrec.dialects.locations import layer_number
-from vyrec.dialects.rules.sizes import UNBOUNDED, ranges_of
-from vyrec.dialects.shortcuts import ops_inside
+from vyrec.dialects.module import Names
+from vyrec.dialects.traversal import children
 from vyrec.errors import CompileError
-from vyrec.passes.backend import Schedules, Variant, schedules_of
-from vyrec.passes.exec.kernel_library import Names
-from vyrec.passes.exec.predicates import LARGEST_SIZE, is_small_batch, narrowed
-from vyrec.passes.spaces import Space, Tunable
-from vyrec.registry import Registry
-from vyrec.targets import Target
+from vyrec.passes.backend import Variant, schedules_of
+from vyrec.passes.exec.predicates import is_small_batch, narrowed
+from vyrec.passes.exec.tuning import TUNER, overridden, tunables
 from vyrec.targets.gpu import SMALL_BATCH
-
-OVERRIDES = Registry[type, list[Callable[[Any, Target, exec.Tiling], exec.Tiling | None]]]({})
-"""Plugins' schedules, by the kind of op."""
-SPACES = Registry[type, Callable[[Any, Target, exec.Tiling], Mapping[str, Iterable[Any]] | None]]({})
-"""Plugins' legal values for the fields of a schedule, by the kind of op."""
-Tuner = Callable[[Tunable], object]
-TUNER = ContextVar[Tuner | None]("tuner", default=None)
-
-
-@contextmanager
-def tuning(tuner: Tuner) -> Iterator[None]:
-    """While it lasts, the pass gives `tuner` each kernel that has a space of schedules."""
-    token = TUNER.set(tuner)
-    try:
-        yield
-    finally:
-        TUNER.reset(token)
-
-
-def overridden(root: Any, target: Target, tiling: exec.Tiling) -> exec.Tiling:
-    for choose in OVERRIDES.get(type(root), ()):
-        if not isinstance(tiling := choose(root, target, tiling) or tiling, exec.Tiling):
-            raise CompileError(f"the schedule {choose.__name__} gave {tiling!r:.60}. Give a Tiling, or None.")
-    return tiling
 
 
 def check_row_offsets(kernel: exec.KernelOp, own: list[exec.DispatchOp]) -> None:
@@ -96,7 +66,7 @@ def add_variants(
     size, kernels = size_to_suit(kernel, own), list[exec.KernelOp | None]()
     starts = [1, *(variant.most_rows + 1 for variant in variants)]
     for least, variant in reversed(list(zip_longest(starts, variants))):
-        most, runs = variant.most_rows if variant else LARGEST_SIZE, []
+        most, runs = variant.most_rows if variant else UNBOUNDED, []
         for dispatch in own:
             is_small = is_small_batch(dispatch.when)  # Then its other sizes are small too.
             if is_small and least == 1 and most >= SMALL_BATCH:
@@ -119,42 +89,6 @@ def add_variants(
     return kernels
 
 
-def stated_space(root: Any, target: Target, tiling: exec.Tiling) -> Space | None:
-    if (stated := SPACES[type(root)](root, target, tiling)) is None:
-        return None
-    try:
-        space = Space.of_fields(tiling, **stated)
-        for name, values in space.knobs.items():
-            for value in values:
-                exec.Schedule(replace(tiling, **{name: value}))
-    except (AttributeError, TypeError, VerifyException) as error:
-        raise CompileError(
-            f"the space of {root.name} is {stated!r:.60}: {error}. Give lists of values by the fields of Tiling."
-        ) from None
-    return space
-
-
-def tunables(schedules: Schedules, variants: list[Variant], kernels: list[exec.KernelOp | None]) -> Iterator[Tunable]:
-    """A token's bits are the same in any small batch, so a GPU's variants for those change together."""
-    target, small = schedules.target, 1 + sum(variant.most_rows < SMALL_BATCH for variant in variants)
-    ends = range(1 if target.is_batch_invariant else small, len(variants) + 1)
-    for start, end in pairwise([0, *ends]):
-        if (kernel := next(filter(None, kernels[start:end]), None)) is None:
-            continue
-        root, defaults = kernel.root, tuple(variant.tiling for variant in variants[start:end])
-        if type(root) in SPACES:
-            space = stated_space(root, target, defaults[0]) if len(defaults) == 1 else None
-        elif type(root) in OVERRIDES and not {*defaults} <= {
-            schedules.tiling(root),
-            *(each.tiling for each in schedules.variants(root)),
-        }:
-            continue  # A schedule that a plugin chose stays.
-        else:
-            space = schedules.space(root, defaults, is_small=start < small)
-        if space:
-            yield Tunable(str(target), space, defaults, tuple(kernels[start:end]), variants[end - 1].most_rows)
-
-
 @dataclass(frozen=True)
 class ChooseSchedule(ModulePass):
     name = "choose-schedule"
@@ -162,9 +96,9 @@ class ChooseSchedule(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         schedules, names = schedules_of(op), Names(op)
         dispatches = defaultdict[str, list[exec.DispatchOp]](list)
-        for dispatch in (dispatch for dispatch in ops_inside(op) if isinstance(dispatch, exec.DispatchOp)):
+        for dispatch in all_dispatches(op):
             dispatches[dispatch.callee.data].append(dispatch)
-        for kernel in [kernel for kernel in op.ops if isinstance(kernel, exec.KernelOp) and kernel.schedule is None]:
+        for kernel in [kernel for kernel in children(op, exec.KernelOp) if kernel.schedule is None]:
             if isinstance(kernel.body.block.last_op, loop.GridOp):
                 continue
             root = kernel.root
@@ -175,7 +109,7 @@ class ChooseSchedule(ModulePass):
                 each._replace(tiling=overridden(root, schedules.target, each.tiling))
                 for each in schedules.variants(root)
             ]
-            usual = Variant(LARGEST_SIZE, "", kernel.schedule.data)
+            usual = Variant(UNBOUNDED, "", kernel.schedule.data)
             while chosen and chosen[-1].tiling == usual.tiling:
                 chosen.pop()
             if chosen and isinstance(nn.shape_of(root.results[0])[0], str):

@@ -11,6 +11,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, Layout, layout_of
+from vyrec.dialects.exec.sizes import UNBOUNDED
 from vyrec.dialects.syntax import Items
 from vyrec.formats.catalogue import F32
 from vyrec.formats.scaled import SCALE_FORMATS
@@ -79,7 +80,7 @@ class ComputationFormer:
         named = [size for argument in body.args for size in layout_of(argument).shape if isinstance(size, str)]
         program.sym_name, program.outputs = StringAttr(name), Items(("packed",))
         program.inputs = Items(("matrix", "row_numbers", *self.names(inputs, parts)))
-        program.bounds = Items(tuple((dict.fromkeys(named, 2**31 - 1) | {ROWS: piece_rows}).items()))
+        program.bounds = Items(tuple((dict.fromkeys(named, UNBOUNDED) | {ROWS: piece_rows}).items()))
         return Computation(program, parts, piece_rows)
 
     @staticmethod

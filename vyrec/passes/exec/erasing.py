@@ -4,15 +4,16 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import Rewriter
 
 from vyrec.dialects import exec
+from vyrec.dialects.exec.sizes import all_dispatches
 from vyrec.dialects.module import symbols
-from vyrec.dialects.shortcuts import ops_inside
 
 
 def erase_unused_kernels(module: ModuleOp, names: set[str]) -> None:
     """Those of the named ones that no dispatch starts any more."""
-    used = {dispatch.callee.data for dispatch in ops_inside(module) if isinstance(dispatch, exec.DispatchOp)}
-    for name in names - used:
-        Rewriter.erase_op(symbols(module)[name])
+    if names:
+        known, used = symbols(module), {op.callee.data for op in all_dispatches(module)}
+        for name in names - used:
+            Rewriter.erase_op(known[name])
 
 
 def starts_phase(dispatch: exec.DispatchOp) -> bool:

@@ -17,22 +17,13 @@ from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, layout_of
 from vyrec.dialects.locations import inherit
 from vyrec.dialects.syntax import Op
+from vyrec.dialects.traversal import children
 from vyrec.errors import CompileError
 from vyrec.kernels import KERNELS
 from vyrec.passes.exec.kernel_library import KernelLibrary, Settings
 from vyrec.passes.exec.pages import lay_out_pages
 from vyrec.passes.exec.views import view_of
-
-
-def live_ops(output: Operation) -> list[Operation]:
-    """The ops that a program's outputs and its shared caches depend on, in order."""
-    needed, live, op = set(output.operands), [], output.prev_op
-    while op is not None:
-        if not needed.isdisjoint(op.results) or isinstance(op, nn.NnOp) and op.fills_shared_cache:
-            needed.update(op.operands)
-            live.append(op)
-        op = op.prev_op
-    return live[::-1]
+from vyrec.passes.nn.liveness import live_ops
 
 
 def weight_buffer(op: nn.WeightOp) -> exec.WeightOp:
@@ -160,6 +151,6 @@ class FormKernels(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         library = KernelLibrary(op)
-        for graph in [graph for graph in op.ops if isinstance(graph, nn.ProgramOp)]:
+        for graph in children(op, nn.ProgramOp):
             program = ProgramFormer(graph, library).form()
             Rewriter.replace_op(graph, [*library.unplaced(), program], [])

@@ -16,18 +16,19 @@ from xdsl.passes import ModulePass
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, Layout, Panels, layout_of
-from vyrec.dialects.module import symbols, without_host
-from vyrec.dialects.shortcuts import ops_inside
+from vyrec.dialects.exec.sizes import UNBOUNDED
+from vyrec.dialects.module import Names, symbols, without_host
 from vyrec.dialects.syntax import Flag, Int, Items
+from vyrec.dialects.traversal import children, descendants
 from vyrec.formats.encoding import Format
 from vyrec.formats.packings import Grouping
 from vyrec.formats.scaled import SCALE_FORMATS
 from vyrec.passes.exec.computing_loaders import Computation, ComputationFormer, rounds
-from vyrec.passes.exec.kernel_library import KernelLibrary, Names
+from vyrec.passes.exec.kernel_library import KernelLibrary
 from vyrec.passes.exec.repacking import grouping_of, part_buffers, repack_kernel
 
-BOUNDS = (("rows", 2**31 - 1), ("width", 2**31 - 1))
-SCALED_BOUNDS = (*BOUNDS, *((size, 2**31 - 1) for size in ("stored_rows", "scale_rows", "scale_width")))
+BOUNDS = (("rows", UNBOUNDED), ("width", UNBOUNDED))
+SCALED_BOUNDS = (*BOUNDS, *((size, UNBOUNDED) for size in ("stored_rows", "scale_rows", "scale_width")))
 
 
 class Packing(NamedTuple):
@@ -92,7 +93,7 @@ def add_loader(module: ModuleOp, packing: Packing, names: Names) -> StringAttr:
     calls, inputs, bounds = packing.block(), packing.inputs, SCALED_BOUNDS if packing.scales else BOUNDS
     if packing.grouping:
         kernel = repack_kernel(packing.grouping, packing.transposed, calls.arg_types, names)
-        bounds = (*BOUNDS, *((size, 2**31 - 1) for part in calls.args[:-1] for size in layout_of(part).shape))
+        bounds = (*BOUNDS, *((size, UNBOUNDED) for part in calls.args[:-1] for size in layout_of(part).shape))
     else:
         kernel = pack_kernel(packing, packing.block(), names)
     dispatch = exec.DispatchOp.of(None, calls.args[:-1], calls.args[-1], callee=kernel.sym_name)
@@ -154,7 +155,7 @@ class ComputedWeights:
 
 
 def weights_in(module: ModuleOp) -> list[exec.WeightOp]:
-    return [op for op in ops_inside(module) if isinstance(op, exec.WeightOp)]
+    return descendants(module, exec.WeightOp)
 
 
 def packing_from_twin(weight: exec.WeightOp, twins: Mapping[StringAttr, Layout]) -> Packing | None:
@@ -177,7 +178,7 @@ def form_loaders(module: ModuleOp, twins: Mapping[StringAttr, Layout]) -> None:
             if packing not in loaders:
                 loaders[packing] = add_loader(module, packing, computed.library.names)
             weight.loader = loaders[packing]
-    for loader in [loader for loader in module.ops if isinstance(loader, exec.LoaderOp)]:
+    for loader in children(module, exec.LoaderOp):
         module.body.block.erase_op(loader)
 
 

@@ -16,11 +16,12 @@ from xdsl.rewriter import Rewriter
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import layout_of
+from vyrec.dialects.exec.sizes import dispatches_of
 from vyrec.dialects.module import symbols
 from vyrec.formats.catalogue import F32, WIDEST_GROUP
 from vyrec.kernels import ROWS
 from vyrec.kernels.composition import hands_on_blocks, only_multiplies_input
-from vyrec.passes.exec.erasing import erase_if_unread, erase_unused_kernels
+from vyrec.passes.exec.erasing import erase_if_unread
 from vyrec.passes.exec.kernel_library import KernelLibrary, Member, inputs_of
 from vyrec.passes.exec.sites import DispatchSite, sites
 from vyrec.passes.target import target_of
@@ -66,7 +67,7 @@ class Fuser:
 
     def __init__(self, program: exec.ProgramOp, found: list[DispatchSite], target: Target) -> None:
         self.target = target
-        dispatches = [op for op in program.body.block.ops if isinstance(op, exec.DispatchOp)]
+        dispatches = dispatches_of(program)
         self.places = {dispatch: place for place, dispatch in enumerate(dispatches)}
         self.writers = defaultdict[SSAValue, list[exec.DispatchOp]](list)
         for dispatch in dispatches:
@@ -218,11 +219,10 @@ class FuseKernels(ModulePass):
     name = "fuse-kernels"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        found, fusions = defaultdict[object, list[DispatchSite]](list), list[Fusion]()
+        found, fusions = defaultdict[exec.ProgramOp, list[DispatchSite]](list), list[Fusion]()
         for site in sites(op, nn.NnOp):
-            found[site.dispatch.parent_op()].append(site)
+            found[site.program].append(site)
         for program, own in found.items():
-            assert isinstance(program, exec.ProgramOp)
             fusions += Fuser(program, own, target_of(op)).run()
         fused = {site.dispatch for fusion in fusions for site in fusion.sites}
         replaced = {dispatch.callee.data for dispatch in fused}
@@ -236,5 +236,4 @@ class FuseKernels(ModulePass):
             rewrite(fusion, library)
         for kernel in [kernel for name, kernel in symbols(op).items() if name in reused]:
             Rewriter.erase_op(kernel)
-        erase_unused_kernels(op, replaced - reused)
-        op.body.block.add_ops(library.unplaced())
+        library.commit(replaced - reused)

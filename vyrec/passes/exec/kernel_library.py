@@ -1,8 +1,7 @@
 """The kernels of a module, each built once however many layers and programs dispatch it."""
 
 import re
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from itertools import count
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from xdsl.dialects.builtin import ModuleOp
@@ -11,22 +10,11 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from vyrec.dialects import exec
 from vyrec.dialects.buffer import Buffer, layout_of
 from vyrec.dialects.locations import inherit, layer_of
-from vyrec.dialects.module import symbols
+from vyrec.dialects.module import Names
 from vyrec.dialects.syntax import Op
+from vyrec.passes.exec.erasing import erase_unused_kernels
 
 Settings = Mapping[str, Attribute]
-
-
-class Names:
-    """Gives out symbol names that a module does not have yet."""
-
-    def __init__(self, module: ModuleOp) -> None:
-        self.taken = set(symbols(module))
-
-    def fresh(self, stem: str) -> str:
-        numbered = (stem if number == 1 else f"{stem}_{number}" for number in count(1))
-        self.taken.add(name := next(name for name in numbered if name not in self.taken))
-        return name
 
 
 class Member(NamedTuple):
@@ -40,7 +28,7 @@ class Member(NamedTuple):
 
 class KernelLibrary:
     def __init__(self, module: ModuleOp) -> None:
-        self.names = Names(module)
+        self.module, self.names = module, Names(module)
         self.kernels: dict[Hashable, exec.KernelOp] = {}
 
     def dispatch(
@@ -73,6 +61,11 @@ class KernelLibrary:
     def unplaced(self) -> list[exec.KernelOp]:
         """The kernels that are not in the module yet."""
         return [kernel for kernel in self.kernels.values() if kernel.parent is None]
+
+    def commit(self, replaced: Iterable[str] = ()) -> None:
+        """Add the new kernels to the module, and erase the `replaced` ones that nothing dispatches any more."""
+        self.module.body.block.add_ops(self.unplaced())
+        erase_unused_kernels(self.module, set(replaced))
 
 
 def inputs_of(members: Sequence[Member], root_at: int) -> list[tuple[str, SSAValue]]:

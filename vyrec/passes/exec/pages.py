@@ -17,6 +17,7 @@ from xdsl.ir import Attribute
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, Layout, aligned, layout_of
 from vyrec.dialects.syntax import Int, Items
+from vyrec.dialects.traversal import children
 from vyrec.errors import CompileError
 from vyrec.passes.exec.sharing import CacheName, named_caches, sharing_with
 
@@ -73,7 +74,7 @@ def windows_by_input(graph: nn.ProgramOp, caches: Iterable[nn.CacheOp]) -> dict[
 
 def has_only_windows(programs: Iterable[exec.ProgramOp]) -> bool:
     """Whether all their caches are sliding windows. Block tables then need no pages behind them."""
-    caches = [op for program in programs for op in program.body.block.ops if isinstance(op, exec.CacheOp)]
+    caches = [op for program in programs for op in children(program, exec.CacheOp)]
     return bool(caches) and all(cache.sliding is not None for cache in caches)
 
 
@@ -88,7 +89,7 @@ class Page:
 
     def keep(self, program: exec.ProgramOp) -> None:
         """The places of a program that is already formed."""
-        caches = [op for op in program.body.block.ops if isinstance(op, exec.CacheOp)]
+        caches = children(program, exec.CacheOp)
         self.size = max([self.size, *(layout_of(cache.result).byte_strides({})[0] for cache in caches)])
         for name, cache in named_caches(program, [cache for cache in caches if cache.is_full_attention]).items():
             layout = layout_of(cache.result)
@@ -167,7 +168,7 @@ def lay_out_pages(
         page.keep(formed)
     offsets = page.make_room(graph, caches)
     for later in (program for program in others if isinstance(program, nn.ProgramOp)):
-        page.make_room(later, [op for op in later.body.block.ops if isinstance(op, nn.CacheOp)])
+        page.make_room(later, children(later, nn.CacheOp))
     is_fixed = graph.sliding_caches.data or any(isinstance(program, exec.ProgramOp) for program in others)
     if not (is_fixed or page.offsets or page.state_pages):
         page.size *= nn.PAGE  # Nothing else sizes it, and attention reads a head's slots fastest where they adjoin.

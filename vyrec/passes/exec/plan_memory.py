@@ -9,24 +9,16 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from vyrec.dialects import exec
-from vyrec.dialects.buffer import aligned, layout_of
+from vyrec.dialects.exec.sizes import largest_size
 from vyrec.dialects.shortcuts import operands_of, ops_of
 from vyrec.dialects.syntax import Int
-from vyrec.errors import CompileError
+from vyrec.dialects.traversal import children
 from vyrec.passes.exec.predicates import is_small_batch
 from vyrec.passes.exec.sharing import content_of, held_by, sharing_with
 from vyrec.passes.target import target_of
 
 SLACK_PHASES = 4
 """A persistent kernel has no barriers, so a writer that took over memory at once would wait for its last readers."""
-
-
-def largest_size(op: exec.MemoryOp, program: exec.ProgramOp) -> int:
-    layout, bounds = layout_of(op.result), program.largest
-    for size in layout.shape:
-        if isinstance(size, str) and size not in bounds:
-            raise CompileError(f"@{program.sym_name.data}: {op.name} needs a limit for '{size}'. Add it to `bounds`.")
-    return aligned(layout.held(bounds))
 
 
 def lifetimes(program: exec.ProgramOp) -> dict[exec.MemoryOp, range]:
@@ -89,9 +81,8 @@ class PlanMemory(ModulePass):
     name = "plan-memory"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for program in op.ops:
-            if isinstance(program, exec.ProgramOp):
-                plan_arena(program, SLACK_PHASES * target_of(op).has_resident_workgroups)
-                sharers = [each for each in sharing_with(program) if isinstance(each, exec.ProgramOp)]
-                if program is sharers[0]:
-                    plan_weights(*sharers)
+        for program in children(op, exec.ProgramOp):
+            plan_arena(program, SLACK_PHASES if target_of(op).has_resident_workgroups else 0)
+            sharers = [each for each in sharing_with(program) if isinstance(each, exec.ProgramOp)]
+            if program is sharers[0]:
+                plan_weights(*sharers)

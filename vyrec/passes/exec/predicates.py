@@ -4,11 +4,14 @@ from functools import lru_cache
 
 from vyrec.dialects import exec
 from vyrec.dialects.syntax import Items
+from vyrec.dialects.traversal import children
+from vyrec.passes.exec.sharing import stage_of
 from vyrec.targets.gpu import SMALL_BATCH
 
-LARGEST_SIZE = 2**31 - 1
 REMAINING = "remaining"
 """The size that tells how far a step is from its prompt's end. It is 1 for the last step, however large that is."""
+WANTS = "wants_"
+"""Before an output's name, it names the size that is 1 in calls that want this output, and otherwise 0."""
 
 
 def is_small_batch(when: Items) -> bool:
@@ -27,7 +30,7 @@ def narrowed(when: Items, size: str, least: int, most: int) -> Items | None:
 
 def add_size(program: exec.ProgramOp, size: str, bound: int) -> None:
     """One that no buffer gives. The stages of a pipeline take the same sizes, so all get it."""
-    name, module = program.sym_name.data.partition(".")[0], program.parent_block()
-    for stage in module.ops if module else ():
-        if isinstance(stage, exec.ProgramOp) and stage.sym_name.data.partition(".")[0] == name:
+    assert (module := program.parent_op())
+    for stage in children(module, exec.ProgramOp):
+        if stage_of(stage)[0] == stage_of(program)[0]:
             stage.bounds = Items(tuple((stage.largest | {size: bound}).items()))

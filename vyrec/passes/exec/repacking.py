@@ -6,8 +6,8 @@ from xdsl.ir import Attribute, Block
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, layout_of
+from vyrec.dialects.module import Names
 from vyrec.formats.packings import Grouping, PackedScales
-from vyrec.passes.exec.kernel_library import Names
 
 
 def grouping_of(weight: nn.WeightLike) -> Grouping | None:

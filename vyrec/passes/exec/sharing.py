@@ -4,11 +4,14 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple, TypeVar
 
+from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
 from vyrec.dialects import exec, nn
 from vyrec.dialects.locations import layer_of
+from vyrec.dialects.module import symbols
 from vyrec.dialects.shortcuts import ops_of
+from vyrec.errors import CompileError
 
 STEP = "step"
 Cache = TypeVar("Cache", nn.CacheOp, exec.CacheOp)
@@ -79,3 +82,9 @@ def named_caches(program: nn.ProgramLike, caches: Iterable[Cache]) -> dict[Cache
         named[CacheName(layer, counts[layer])] = cache
         counts[layer] += 1
     return named
+
+
+def step_in(module: ModuleOp) -> nn.ProgramOp:
+    if not isinstance(step := symbols(module).get(STEP), nn.ProgramOp):
+        raise CompileError("only a whole model can be placed, and there is no nn.program @step")
+    return step

@@ -1,6 +1,6 @@
 """Lets passes on `exec` programs see a dispatch as the `nn` op that it computes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
@@ -9,8 +9,9 @@ from xdsl.ir import SSAValue
 from xdsl.rewriter import Rewriter
 
 from vyrec.dialects import exec, nn
-from vyrec.dialects.module import symbols
-from vyrec.dialects.shortcuts import operands_of, ops_inside
+from vyrec.dialects.exec.sizes import all_dispatches
+from vyrec.dialects.shortcuts import operands_of
+from vyrec.dialects.traversal import children
 from vyrec.passes.exec.kernel_library import KernelLibrary, Settings
 from vyrec.passes.exec.predicates import is_small_batch
 from vyrec.targets.gpu import SMALL_BATCH
@@ -28,6 +29,11 @@ class DispatchSite(Generic[Root]):
     """Both by their names in `op`."""
 
     @property
+    def program(self) -> exec.ProgramOp:
+        assert isinstance(program := self.dispatch.parent_op(), exec.ProgramOp)
+        return program
+
+    @property
     def is_small_batch(self) -> bool:
         return is_small_batch(self.dispatch.when)
 
@@ -43,22 +49,19 @@ class DispatchSite(Generic[Root]):
         Rewriter.replace_op(self.dispatch, dispatch)
 
 
-def sites(module: ModuleOp, kind: type[Root]) -> Iterator[DispatchSite[Root]]:
-    """The dispatches of the kernels that hold just one op, of that kind."""
-    kernels = {
-        name: (
-            root,
-            root.settings(),
-            {name: kernel.body.block.args.index(buffer) for name, buffer in kernel.buffers().items()},
-        )
-        for name, kernel in symbols(module).items()
-        if isinstance(kernel, exec.KernelOp)
-        for root in (kernel.ops if len(kernel.ops) == 1 else ())
-        if isinstance(root, kind)
-    }
-    for dispatch in [op for op in ops_inside(module) if isinstance(op, exec.DispatchOp) and op.callee.data in kernels]:
+def sites(module: ModuleOp, kind: type[Root]) -> list[DispatchSite[Root]]:
+    """The programs' dispatches of the kernels that hold just one op, of that kind."""
+    kernels = dict[str, tuple[Root, Settings, dict[str, int]]]()
+    for kernel in children(module, exec.KernelOp):
+        if len(ops := kernel.ops) == 1 and isinstance(root := ops[0], kind):
+            positions = {name: kernel.body.block.args.index(buffer) for name, buffer in kernel.buffers().items()}
+            kernels[kernel.sym_name.data] = root, root.settings(), positions
+
+    def site(dispatch: exec.DispatchOp) -> DispatchSite[Root]:
         root, settings, positions = kernels[dispatch.callee.data]
         buffers, count = operands_of(dispatch), len(dispatch.reads)
         reads = {name: buffers[at] for name, at in positions.items() if at < count}
-        writes = {name: buffers[at] for name, at in positions.items() if name not in reads}
-        yield DispatchSite(dispatch, root, settings, reads, writes)
+        writes = {name: buffers[at] for name, at in positions.items() if at >= count}
+        return DispatchSite(dispatch, root, settings, reads, writes)
+
+    return [site(op) for op in all_dispatches(module) if op.callee.data in kernels] if kernels else []

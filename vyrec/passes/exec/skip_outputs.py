@@ -12,11 +12,11 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from vyrec.dialects import exec
+from vyrec.dialects.exec.sizes import UNBOUNDED
 from vyrec.dialects.syntax import Items
-from vyrec.passes.exec.predicates import LARGEST_SIZE
+from vyrec.passes.exec.predicates import WANTS
 from vyrec.passes.exec.sharing import sharing_with, stage_of, steps_among
 
-WANTS = "wants_"
 ALWAYS = ""
 MADE_WITH = {"logits.best_tokens": "logits.best", "logits.best": "logits.maxima", "logits.maxima": "logits"}
 """Of the outputs that `find-candidates` adds: a call that wants one also wants that which it is made with."""
@@ -42,7 +42,7 @@ def skip_outputs(program: exec.ProgramOp) -> None:
     for dispatch, outputs in needs_of(program).items():
         needs = {name for name in outputs if MADE_WITH.get(name) not in outputs}
         if len(needs) == 1 and ALWAYS not in needs and (size := WANTS + min(needs)) not in program.largest:
-            dispatch.when = Items((*dispatch.when.data, (size, 1, LARGEST_SIZE)))
+            dispatch.when = Items((*dispatch.when.data, (size, 1, UNBOUNDED)))
             sizes.add(size)
     program.bounds = Items((*program.bounds.data, *((size, 1) for size in sorted(sizes))))
 

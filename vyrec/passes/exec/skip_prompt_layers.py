@@ -13,15 +13,15 @@ from functools import cache
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from vyrec.dialects import exec, nn
+from vyrec.dialects.exec.sizes import dispatches_of
 from vyrec.dialects.module import symbols
-from vyrec.dialects.rules.sizes import dispatches_of
 from vyrec.dialects.syntax import Items
 from vyrec.passes.exec.predicates import REMAINING
-from vyrec.passes.exec.sharing import STEP
+from vyrec.passes.exec.sharing import steps_among
 
 LONGEST_WARM_UP = 4096
 """A prefix hit computes this many tokens again at most. A dispatch that needs more always runs."""
@@ -29,12 +29,6 @@ LEAST_GAIN = 0.2
 """The fraction of a prompt's arithmetic that must be saved, since prefix hits get slower."""
 
 Summaries = Mapping[exec.DispatchOp, exec.KernelSummary | None]
-
-
-def stages_in(known: Mapping[str, Operation]) -> list[exec.ProgramOp]:
-    """The step, or its part on each rank."""
-    named = (op for name, op in known.items() if name.partition(".")[0] == STEP)
-    return [op for op in named if isinstance(op, exec.ProgramOp) and "positions" in op.inputs.data]
 
 
 def look_back(buffer: SSAValue, access: nn.Access) -> float:
@@ -74,7 +68,7 @@ class SkipPromptLayers(ModulePass):
     name = "skip-prompt-layers"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        stages = stages_in(known := symbols(op))
+        known, stages = symbols(op), [step for step in steps_among(op.ops) if "positions" in step.inputs.data]
         if any(REMAINING in stage.largest for stage in stages) or not any(s.sliding_caches.data for s in stages):
             return
         summary_of = cache(lambda name: exec.summary_of(known[name]) if name in known else None)

@@ -19,10 +19,10 @@ class SkipSorting(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         sorts = {site.writes["result"]: site for site in sites(op, nn.SortByExpertOp) if site.is_small_batch}
         library = KernelLibrary(op)
-        for site in list(sites(op, nn.MatmulOp)) if sorts else ():
+        for site in sites(op, nn.MatmulOp) if sorts else ():
             if site.op.order is None or (sort := sorts.get(site.reads["order"])) is None:
                 continue
             reads = {name: buffer for name, buffer in site.reads.items() if name not in ("order", "runs")}
             site.replace(library, site.op.settings(), {**reads, **sort.reads})
             erase_if_unread(sort.dispatch)
-        op.body.block.add_ops(library.unplaced())
+        library.commit()

@@ -97,7 +97,7 @@ class SliceExperts(ModulePass):
         if not any(isinstance(each, exec.WeightOp) and each.streamed.data for each in ops_inside(op)):
             return
         slicer = Slicer(op)
-        for sort in list(sites(op, nn.SortByExpertOp)):
+        for sort in sites(op, nn.SortByExpertOp):
             products = [each for each in exec.dispatches_on(sort.writes["runs"]) if each is not sort.dispatch]
             stacks = [stack for product in products for stack in stacks_of(product)]
             are_own = all(

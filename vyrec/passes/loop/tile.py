@@ -9,7 +9,9 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from vyrec.dialects import exec, loop
+from vyrec.dialects.diagnostics import in_symbol
 from vyrec.dialects.locations import inherit
+from vyrec.dialects.traversal import children
 from vyrec.errors import CompileError
 from vyrec.kernels.composition import Composition
 from vyrec.kernels.language import Kernel, Ref
@@ -34,9 +36,7 @@ class Tile(ModulePass):
     name = "tile"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for kernel in [kernel for kernel in op.ops if isinstance(kernel, exec.KernelOp)]:
+        for kernel in children(op, exec.KernelOp):
             if not isinstance(kernel.body.block.last_op, loop.GridOp):
-                try:
+                with in_symbol(kernel.sym_name.data):
                     Rewriter.replace_op(kernel, tiled(kernel))
-                except CompileError as error:
-                    raise CompileError(f"@{kernel.sym_name.data}: {error}") from None

@@ -7,8 +7,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from vyrec.dialects import nn
-from vyrec.dialects.shortcuts import ops_inside
 from vyrec.dialects.syntax import Items
+from vyrec.dialects.traversal import descendants
 from vyrec.formats.catalogue import BF16
 from vyrec.formats.encoding import Format
 from vyrec.passes.backend import schedules_of
@@ -26,7 +26,7 @@ class ChooseLayouts(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         schedules = schedules_of(op)
-        for matmul in [matmul for matmul in ops_inside(op) if isinstance(matmul, nn.ProductOp)]:
+        for matmul in descendants(op, nn.ProductOp):
             for matrix in matmul.matrices():
                 weight, format = matrix.owner, nn.format_of(matrix)
                 if not isinstance(weight, nn.WeightOp) or weight.panels.data or weight.place.data == "mapped":

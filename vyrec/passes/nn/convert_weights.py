@@ -14,20 +14,10 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern, op_type_rewri
 from vyrec.dialects import nn
 from vyrec.dialects.module import setting
 from vyrec.errors import ConfigError
-from vyrec.formats.catalogue import Q8_0, WEIGHT_FORMATS
+from vyrec.formats.catalogue import Q8_0
 from vyrec.formats.encoding import Format
-from vyrec.kernels.pack import QUANTISERS
+from vyrec.passes.nn.weight_formats import CONVERSIONS, must_keep_format
 from vyrec.passes.patterns import rewrite_graphs
-
-CONVERSIONS = {name: format for name, format in WEIGHT_FORMATS.items() if not format.is_quantised or name in QUANTISERS}
-
-
-def must_keep_format(weight: SSAValue) -> bool:
-    """Indices are exact, and a view has the format of what it views."""
-    return nn.format_of(weight).is_integer or any(
-        isinstance(reader, nn.ViewOp) or (isinstance(reader, nn.NnOp) and weight in reader.precise_operands())
-        for reader in (use.operation for use in weight.uses)
-    )
 
 
 def is_head(weight: SSAValue) -> bool:

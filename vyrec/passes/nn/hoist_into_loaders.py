@@ -15,25 +15,14 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import Pure
 
 from vyrec.dialects import exec, nn
-from vyrec.dialects.module import is_exact, setting, symbols
+from vyrec.dialects.module import Names, is_exact, setting, symbols
 from vyrec.dialects.text import show
-from vyrec.formats.catalogue import A8_FORMATS, BF16, F32, Q8_0
+from vyrec.dialects.traversal import children
+from vyrec.formats.catalogue import A8_FORMATS, F32
 from vyrec.formats.encoding import Format
-from vyrec.passes.exec.kernel_library import Names
-from vyrec.passes.nn.convert_weights import CONVERSIONS, must_keep_format
+from vyrec.passes.nn.weight_formats import CONVERSIONS, format_after, must_keep_format
 
 LEAVES = nn.WeightOp | nn.ConstantOp
-
-
-def format_after(stored: Format, value: SSAValue, exact: bool) -> Format:
-    """The format in which to keep new values of a weight that was kept in `stored`."""
-    shape = nn.shape_of(value)
-    if exact or len(shape) == 1 or must_keep_format(value):
-        return F32
-    if not stored.is_quantised:
-        return stored
-    # Rounding to fewer bits a second time would add as much error again, and undo any change of under half a step.
-    return Q8_0 if shape[-1] % Q8_0.weights == 0 else BF16
 
 
 def can_be_weight(value: SSAValue) -> bool:
@@ -71,7 +60,7 @@ class Hoister:
         self.module, self.names, self.loaders = module, Names(module), dict[str, str]()
 
     def hoist_all(self) -> None:
-        for program in [program for program in self.module.ops if isinstance(program, nn.ProgramOp)]:
+        for program in children(self.module, nn.ProgramOp):
             self.hoist(program)
 
     def hoist(self, program: nn.ProgramOp) -> None:

@@ -9,6 +9,8 @@ from xdsl.passes import ModulePass
 from vyrec.dialects import nn
 from vyrec.dialects.locations import layer_of
 from vyrec.dialects.module import symbols
+from vyrec.dialects.traversal import children
+from vyrec.passes.exec.sharing import STEP
 from vyrec.passes.nn.outputs import add_output
 
 
@@ -17,6 +19,6 @@ class OutputRouting(ModulePass):
     name = "output-routing"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        if isinstance(step := symbols(op).get("step"), nn.ProgramOp):
-            for route in [each for each in step.body.block.ops if isinstance(each, nn.RouteOp)]:
+        if isinstance(step := symbols(op).get(STEP), nn.ProgramOp):
+            for route in children(step, nn.RouteOp):
                 add_output(step, layer_of(route), route.experts)

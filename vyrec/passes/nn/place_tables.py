@@ -10,9 +10,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from vyrec.dialects import nn
-from vyrec.dialects.module import host_of
-from vyrec.passes.exec.kernel_library import Names
-from vyrec.passes.nn.place_experts import leave_mapped, move_to_host, new_host
+from vyrec.dialects.module import Names, host_of
+from vyrec.dialects.traversal import children
+from vyrec.passes.nn.offloading import leave_mapped, move_to_host, new_host
 from vyrec.passes.target import target_of
 from vyrec.targets.cpu.names import least_cpu
 
@@ -30,8 +30,8 @@ class PlaceTables(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         is_cpu = target_of(op).is_host
-        for program in [program for program in op.ops if isinstance(program, nn.ProgramOp)]:
-            for lookup in [lookup for lookup in program.body.block.ops if isinstance(lookup, nn.LookUpOp)]:
+        for program in children(op, nn.ProgramOp):
+            for lookup in children(program, nn.LookUpOp):
                 most_rows = program.largest.get(nn.shape_of(lookup.rows)[0], 0)
                 if (table := table_of(lookup)) is None or not (is_cpu or most_rows):
                     continue

@@ -21,10 +21,9 @@ from vyrec.dialects import nn
 from vyrec.dialects.graph import Graph
 from vyrec.dialects.locations import layer_number, layer_of
 from vyrec.errors import CompileError, ConfigError
-from vyrec.passes.exec.form_kernels import live_ops
 from vyrec.passes.exec.pages import lay_out_pages
-from vyrec.passes.exec.sharing import sharing_with
-from vyrec.passes.nn.place_experts import step_in
+from vyrec.passes.exec.sharing import sharing_with, step_in
+from vyrec.passes.nn.liveness import live_ops
 
 
 def owners_of(ops: list[Operation], starts: tuple[int, ...]) -> dict[Operation, int]:

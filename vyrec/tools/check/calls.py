@@ -9,7 +9,7 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from vyrec.dialects import nn
-from vyrec.dialects.rules.sizes import UNBOUNDED
+from vyrec.dialects.exec.sizes import UNBOUNDED
 from vyrec.reference.numbers import Array, decode
 from vyrec.tools.check.paths import Thresholds
 from vyrec.tools.check.samples import concrete, distribution, indices

@@ -10,12 +10,11 @@ from xdsl.ir import Block, SSAValue
 
 from vyrec.dialects import exec, nn, vec
 from vyrec.dialects.buffer import Buffer, Layout
-from vyrec.dialects.module import symbols
+from vyrec.dialects.exec.sizes import UNBOUNDED
+from vyrec.dialects.module import Names, symbols
 from vyrec.dialects.rules.calls import effects_of
 from vyrec.errors import CompileError, ConfigError
 from vyrec.formats.catalogue import U32
-from vyrec.passes.exec.kernel_library import Names
-from vyrec.passes.exec.predicates import LARGEST_SIZE
 from vyrec.targets.gpu import SMALL_BATCH
 from vyrec.tools.check.release_kernels import domains_by_name
 from vyrec.tools.check.samples import concrete
@@ -161,7 +160,7 @@ class LoneKernel:
         for _ in range(REPEATS):
             body.add_op(exec.DispatchOp.of(None, buffers[: self.reads], buffers[self.reads :], callee=self.name))
             body.add_op(exec.BarrierOp.of(None))
-        name, bounds = Names(self.module).fresh("alone"), [(size, LARGEST_SIZE) for size in sizes]
+        name, bounds = Names(self.module).fresh("alone"), [(size, UNBOUNDED) for size in sizes]
         interface = {"inputs": names[: self.reads], "outputs": names[self.reads :], "bounds": bounds}
         program = exec.ProgramOp.of(None, sym_name=name, **interface, body=body)
         called = {op.callee.data for op in self.op.walk() if isinstance(op, vec.CallOp)}

@@ -16,9 +16,9 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 
 from vyrec.dialects import alu, exec, loop, vec
+from vyrec.dialects.exec.sizes import dispatches_of
 from vyrec.dialects.module import symbols
 from vyrec.dialects.rules.calls import Kernel
-from vyrec.dialects.rules.sizes import dispatches_of
 from vyrec.dialects.shortcuts import operands_of, ops_inside
 
 Source = str | int

@@ -16,7 +16,7 @@ from vyrec.dialects.syntax import Int, Items, Op
 from vyrec.dialects.text import verify
 from vyrec.driver.compiler.manifest.programs import context_of
 from vyrec.errors import CompileError
-from vyrec.passes.exec.form_kernels import live_ops
+from vyrec.passes.nn.liveness import live_ops
 from vyrec.tools.check.fewer_heads import with_fewer_heads
 from vyrec.tools.check.layers import whole_layer
 from vyrec.tools.check.reference_ir import programs_of

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from vyrec.dialects import exec, nn
-from vyrec.dialects.rules.sizes import UNBOUNDED, dispatches_of, divided
+from vyrec.dialects.exec.sizes import UNBOUNDED, dispatches_of, divided
 from vyrec.reference.numbers import Array
 from vyrec.runtime.abi import EXPANDED_PAGES, LONGEST_PAGES, QUERIES_A_KEY
 from vyrec.tools.check.sequences import Reach

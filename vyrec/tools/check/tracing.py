@@ -20,9 +20,9 @@ from vyrec.backends.cpu.generate_workers.table import choose_table, table_of
 from vyrec.backends.dispatch_table import offset_of
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, Layout, aligned, layout_of
+from vyrec.dialects.module import Names
 from vyrec.driver.compiler.manifest.launches import condition_of, functions_of
 from vyrec.formats.catalogue import U32
-from vyrec.passes.exec.kernel_library import Names
 from vyrec.passes.exec.plan_memory import plan_weights
 from vyrec.reference.numbers import Array
 from vyrec.runtime.artifact import Artifact

@@ -10,9 +10,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.dialects import exec, nn, vec
 from vyrec.dialects.buffer import layout_of
+from vyrec.dialects.exec.sizes import UNBOUNDED, predicate_edges
 from vyrec.dialects.locations import layer_of
 from vyrec.dialects.module import symbols
-from vyrec.dialects.rules.sizes import UNBOUNDED, predicate_edges
 from vyrec.dialects.syntax import Items
 from vyrec.dialects.violation import Violation
 from vyrec.driver.compiler import compile_module

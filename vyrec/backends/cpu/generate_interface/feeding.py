@@ -14,7 +14,7 @@ from vyrec.backends.cpu.generate_workers.emitting import function, pointer_at
 from vyrec.dialects import nn, vec
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.dialects.vec_emitter import VecEmitter
-from vyrec.passes.exec.skip_outputs import WANTS
+from vyrec.passes.exec.predicates import WANTS
 from vyrec.runtime.abi import CHECKPOINT_INTERVAL, FIRST_ARGUMENT, SLOT_ENTRIES, STATE_ENTRIES
 
 EXPONENT = 0x7F80_0000

@@ -12,11 +12,11 @@ from xdsl.dialects.builtin import ModuleOp
 from vyrec.backends.cpu.generate_interface.paging import Paging
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import layout_of
+from vyrec.dialects.exec.sizes import largest_size
 from vyrec.dialects.module import setting
 from vyrec.errors import CompileError, ConfigError
 from vyrec.passes.exec.pages import has_only_windows
-from vyrec.passes.exec.plan_memory import largest_size
-from vyrec.passes.exec.skip_outputs import WANTS
+from vyrec.passes.exec.predicates import WANTS
 from vyrec.passes.target import target_of
 from vyrec.runtime.abi import FIRST_ARGUMENT, INPUTS, REMAINING, SLOT_ENTRIES, STATE_INPUTS, SlidingCache, counter_bytes
 from vyrec.targets import Cpu

@@ -16,7 +16,7 @@ from vyrec.dialects.module import is_exact
 from vyrec.dialects.shortcuts import ops_inside
 from vyrec.formats.catalogue import A16, F16, F32
 from vyrec.formats.encoding import Format
-from vyrec.passes.backend import KvSplits, Schedules, Variant, count_splits, entry_for
+from vyrec.passes.backend import KvSplits, Schedules, Variant, count_splits, entry_for, schedules_of
 from vyrec.passes.exec.sharing import steps_among
 from vyrec.passes.spaces import Space
 from vyrec.targets import Gpu
@@ -156,3 +156,8 @@ class GpuSchedules(Schedules):
         if delta_rule.suits_tensor_cores(width, gpu) and not self.has_only_wide_weights:
             return delta_rule.chunk_size(gpu), F16
         return (delta_rule.chunk_size(gpu), F32) if delta_rule.scan_bytes(width, gpu, staged=0) <= gpu.shared else None
+
+
+def gpu_schedules(module: ModuleOp) -> GpuSchedules:
+    assert isinstance(schedules := schedules_of(module), GpuSchedules)
+    return schedules

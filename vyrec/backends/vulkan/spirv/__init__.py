@@ -4,13 +4,13 @@ from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.backends.vulkan.spirv.rules import translate_kernel
 from vyrec.dialects import exec, vec
-from vyrec.dialects.module import setting
 from vyrec.errors import CompileError
-from vyrec.targets import Gpu, from_text
+from vyrec.passes.target import target_of
+from vyrec.targets import Gpu
 
 
 def translate(module: ModuleOp) -> dict[str, str]:
-    gpu = from_text(setting(module, "target"))
+    gpu = target_of(module)
     if not isinstance(gpu, Gpu):
         raise CompileError(f"the module was lowered for {gpu}, and SPIR-V is for GPUs. Emit llvm instead.")
     texts = {}

@@ -10,14 +10,11 @@ from xdsl.ir import SSAValue
 
 from vyrec.backends.vulkan.spirv.shader import Shader, held_as
 from vyrec.dialects import alu, matrix, vec
+from vyrec.dialects.alu import size_of
 from vyrec.errors import CompileError
 
 TILE_UNIT = 16
 """Vulkan wants the start and the stride of a cooperative matrix aligned to this."""
-
-
-def size_of(type: Any) -> int:
-    return alu.element_of(type).bitwidth // 8  # type: ignore[attr-defined]
 
 
 def unit_type(s: Shader, size: int) -> str:

@@ -10,6 +10,7 @@ from vyrec.backends.gpu.workgroups import check_launch
 from vyrec.backends.vulkan.spirv import memory
 from vyrec.backends.vulkan.spirv.shader import SUBGROUP, WORKGROUP, Shader, held_as
 from vyrec.dialects import alu, matrix, vec
+from vyrec.dialects.diagnostics import in_symbol
 from vyrec.dialects.shortcuts import operands_of, ops_of
 from vyrec.errors import CompileError
 from vyrec.targets.gpu import ARGUMENT_BYTES, Gpu
@@ -46,15 +47,13 @@ DOTS = {"dot4": "OpSUDot", "signed_dot4": "OpSDot"}
 
 def translate_kernel(function: vec.FunctionOp, gpu: Gpu) -> str:
     s, block = Shader(bool(gpu.f16_rte)), function.body.block
-    try:
+    with in_symbol(function.sym_name.data):
         void = s.scalar("void")
         s.body.append(f"%main = OpFunction {void} None {s.declare('kernel', f'OpTypeFunction {void}')}")
         s.start("%entry")
         check_launch(function, gpu)
         bind_arguments(s, block.args)
         translate(s, block)
-    except CompileError as error:
-        raise CompileError(f"@{function.sym_name.data}: {error}") from None
     s.body.append("OpFunctionEnd")
     s.sections["head"] = [
         '%glsl = OpExtInstImport "GLSL.std.450"',
@@ -159,7 +158,7 @@ def arithmetic(s: Shader, op: Any) -> str:
     operands = operands_of(op)
     kind, spellings = operands[0].type, ARITHMETIC[op.predicate.data if isinstance(op, alu.CompareOp) else type(op)]
     column = {"f32": 1, "bool": 2}.get(held_as(kind), 0)
-    if memory.size_of(kind) in (1, 2) or column >= len(spellings):
+    if alu.size_of(kind) in (1, 2) or column >= len(spellings):
         raise CompileError(f"{op.name} on {kind} has no form in SPIR-V")
     emit = s.let if spellings[column].startswith("Op") else s.extended
     result = emit(spellings[column], s.type(op.result.type), *map(s.names.__getitem__, operands))
@@ -184,7 +183,7 @@ def fma_f16(s: Shader, op: vec.FmaF16Op) -> str:
 
 
 def convert(s: Shader, op: alu.ConvertOp) -> str:
-    old, new = (memory.size_of(value.type) * 8 for value in (op.x, op.result))
+    old, new = (alu.size_of(value.type) * 8 for value in (op.x, op.result))
     from_float, to_float = alu.is_float(op.x.type), alu.is_float(op.result.type)
     x, type = s[op.x], s.type(op.result.type)
     if not (old and new):

@@ -1,6 +1,6 @@
 """Spell each layer in primitives. Later passes fuse them again, by rules that know nothing of layers."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,13 +12,13 @@ from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from vyrec.dialects import nn
 from vyrec.dialects.module import is_exact, kv_cache_of, setting
-from vyrec.formats.catalogue import F16, F32, U32
+from vyrec.formats.catalogue import F16, F32
 from vyrec.passes.nn.decompose.caches import CacheFormats
 from vyrec.passes.nn.decompose.latent import mla, nope_mla, pooled_indexer
 from vyrec.passes.nn.decompose.layers import experts, gqa, lm_head, mlp, moe, rotary_attention
 from vyrec.passes.nn.decompose.primitives import Primitives
 from vyrec.passes.nn.decompose.sparse import compressor, gated_pool, indexer, ngram_rows, window_attention, window_rows
-from vyrec.passes.patterns import emit, rewrite_graphs
+from vyrec.passes.patterns import rewrite_graphs
 
 DECOMPOSITIONS: dict[type[Operation], Callable[[Primitives, Any], SSAValue | tuple[SSAValue, ...]]] = {
     nn.GqaOp: gqa,

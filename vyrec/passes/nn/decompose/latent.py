@@ -5,7 +5,7 @@ from xdsl.ir import SSAValue
 from vyrec.dialects import nn
 from vyrec.formats.catalogue import F32
 from vyrec.passes.nn.absorb_mla import absorbed
-from vyrec.passes.nn.decompose.primitives import Primitives, paging
+from vyrec.passes.nn.decompose.primitives import Primitives, paging, slot_mapping
 from vyrec.passes.patterns import emit
 
 
@@ -58,8 +58,7 @@ def pooled_indexer(p: Primitives, op: nn.PooledIndexerOp) -> SSAValue:
     values, gates = (
         p.sliding_cache(p.split_heads(x, width), op, pool, 0, F32) for x in (keys, p.matmul(op.x, op.gate))
     )
-    open_block = {"positions": op.positions, "places": op.places, "slots": op.slots}
-    pooled = p.add(nn.PoolOp, tokens, 1, width, values=values, gates=gates, offsets=op.offsets, **open_block)
+    pooled = p.add(nn.PoolOp, tokens, 1, width, values=values, gates=gates, offsets=op.offsets, **slot_mapping(op))
     ranks = p.add(
         nn.IndexerScoresOp,
         *(tokens, max((p.context or op.context.data) // pool, 1)),

@@ -1,4 +1,4 @@
-"""The words in which layers are spelt."""
+"""A builder of the primitives into which layers decompose."""
 
 import operator
 from collections.abc import Callable, Hashable
@@ -11,6 +11,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 from vyrec.dialects import nn
 from vyrec.dialects.emitter import Value
 from vyrec.dialects.functions import gated
+from vyrec.dialects.nn.tensor import CACHE_PAGES
 from vyrec.formats.encoding import Format
 from vyrec.passes.nn.decompose.caches import CacheFormats, Rows
 from vyrec.passes.patterns import emit
@@ -75,7 +76,7 @@ class Primitives:
             if (paging(write), write.ratio.data) == (paging(layer), ratio) and write.is_before_in_block(layer):
                 return write.result
         _, heads, width = nn.shape_of(x)
-        type = nn.Tensor.of(["cache_pages", heads, nn.rows_in_page(ratio), width], self.cache_formats.of(rows, width))
+        type = nn.Tensor.of([CACHE_PAGES, heads, nn.rows_in_page(ratio), width], self.cache_formats.of(rows, width))
         cache = emit(self.rewriter, nn.CacheOp, type)
         return emit(self.rewriter, nn.CacheWriteOp, type, x=x, cache=cache, **paging(layer), ratio=ratio)
 
@@ -84,10 +85,14 @@ class Primitives:
     ) -> SSAValue:
         """A new sliding-window cache, once this step's rows `x` are in it."""
         _, heads, width = nn.shape_of(x)
-        type = nn.Tensor.of(["cache_pages", heads, nn.PAGE, width], format or self.cache_formats.of("plain", width))
+        type = nn.Tensor.of([CACHE_PAGES, heads, nn.PAGE, width], format or self.cache_formats.of("plain", width))
         cache = emit(self.rewriter, nn.CacheOp, type, sliding=(span, back), shared=shared)
         return emit(self.rewriter, nn.SlidingWriteOp, type, x=x, cache=cache, places=layer.places, slots=layer.slots)
 
 
 def paging(layer: Any) -> dict[str, SSAValue]:
     return {"positions": layer.positions, "tables": layer.tables, "pages": layer.pages}
+
+
+def slot_mapping(layer: Any) -> dict[str, SSAValue]:
+    return {"positions": layer.positions, "places": layer.places, "slots": layer.slots}

@@ -7,12 +7,8 @@ from xdsl.ir import SSAValue
 from vyrec.dialects import nn
 from vyrec.dialects.nn.sparse_layers import rows_in_blocks
 from vyrec.formats.catalogue import F32
-from vyrec.passes.nn.decompose.primitives import Primitives, paging
+from vyrec.passes.nn.decompose.primitives import Primitives, paging, slot_mapping
 from vyrec.passes.patterns import emit
-
-
-def in_sliding_cache(op: Any) -> dict[str, SSAValue]:
-    return {"positions": op.positions, "places": op.places, "slots": op.slots}
 
 
 def compressor(p: Primitives, op: nn.CompressorOp) -> SSAValue:
@@ -23,7 +19,7 @@ def compressor(p: Primitives, op: nn.CompressorOp) -> SSAValue:
         for weight in (op.value, op.gate)
     )
     pooled = p.add(
-        nn.PoolOp, *nn.shape_of(op.result), values=values, gates=gates, offsets=op.offsets, **in_sliding_cache(op)
+        nn.PoolOp, *nn.shape_of(op.result), values=values, gates=gates, offsets=op.offsets, **slot_mapping(op)
     )
     return p.rope(pooled, op, gain=op.gain, eps=op.eps)
 
@@ -32,7 +28,7 @@ def gated_pool(p: Primitives, op: nn.GatedPoolOp) -> SSAValue:
     (tokens, width), ratio = nn.shape_of(op.result), op.ratio.data
     values, gates = (p.sliding_cache(p.split_heads(x, width), op, ratio, 0, F32) for x in (op.values, op.gates))
     zeros = p.add(nn.ReshapeOp, ratio, width, x=p.add(nn.ConstantOp, ratio * width, values=(0,) * (ratio * width)))
-    pooled = p.add(nn.PoolOp, tokens, 1, width, values=values, gates=gates, offsets=zeros, **in_sliding_cache(op))
+    pooled = p.add(nn.PoolOp, tokens, 1, width, values=values, gates=gates, offsets=zeros, **slot_mapping(op))
     return p.join_heads(pooled)
 
 
@@ -81,7 +77,7 @@ def window_attention(p: Primitives, op: nn.WindowAttentionOp) -> SSAValue:
         p.split_heads(p.matmul(op.query_input, op.query), width), op, eps=None if op.plain_query.data else op.eps
     )
     recent = in_window(p, op, window_kv(p, op), shared=op.shared.data)
-    rows: dict[str, Any] = in_sliding_cache(op) | {"recent": recent}
+    rows: dict[str, Any] = slot_mapping(op) | {"recent": recent}
     if op.compressed is not None:
         rows |= paging(op) | {"rows": p.cached(op.compressed, op, op.ratio.data, "compressed"), "chosen": op.chosen}
     settings = {"scale": op.scale, "window": op.window, "ratio": op.ratio, "block": op.block}
@@ -94,4 +90,4 @@ def ngram_rows(p: Primitives, op: nn.NgramRowsOp) -> SSAValue:
     table = p.add(nn.ReshapeOp, *nn.shape_of(op.token_map), 1, x=op.token_map)
     own = p.add(nn.EmbedOp, *nn.shape_of(op.tokens), 1, table=table, tokens=op.tokens)
     ids = p.sliding_cache(p.split_heads(own, 1), op, 1, len(op.multipliers.data) - 1, F32)
-    return emit(p.rewriter, nn.HashNgramsOp, nn.tensor_of(op.result), ids=ids, **in_sliding_cache(op), **op.settings())
+    return emit(p.rewriter, nn.HashNgramsOp, nn.tensor_of(op.result), ids=ids, **slot_mapping(op), **op.settings())

@@ -16,17 +16,18 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from vyrec.dialects import nn
-from vyrec.dialects.module import is_exact, symbols
+from vyrec.dialects.module import is_exact
+from vyrec.dialects.traversal import children
 from vyrec.formats.indices import INDEX_FORMATS
 from vyrec.formats.multimodal import bare_name
 from vyrec.formats.open_files import changed
 from vyrec.formats.peft.adapter import open_adapter
-from vyrec.passes.nn.hoist_into_loaders import format_after
 from vyrec.passes.nn.merge_lora.converted_qwen import ConvertedQwen
 from vyrec.passes.nn.merge_lora.merger import Merger
 from vyrec.passes.nn.merge_lora.names import ParameterNames
 from vyrec.passes.nn.merge_lora.placements import Placement, placements_of, readers_of
 from vyrec.passes.nn.merge_lora.tensors import AdapterTensors
+from vyrec.passes.nn.weight_formats import format_after
 
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 
@@ -97,8 +98,8 @@ class MergeLora(ModulePass):
         tensors = AdapterTensors(open_adapter(Path(fsdecode(unquote_to_bytes(self.path)))))
         if self.digest not in ("", tensors.adapter.digest):
             raise changed(tensors.adapter.path.parent)
-        programs = [program for program in symbols(op).values() if isinstance(program, nn.ProgramOp)]
-        weights = [each for program in programs for each in program.body.block.ops if isinstance(each, nn.WeightOp)]
+        programs = children(op, nn.ProgramOp)
+        weights = [each for program in programs for each in children(program, nn.WeightOp)]
         names, sources = ParameterNames(), {bare_name(weight.source.data) for weight in weights}
         qwen = ConvertedQwen.among(each for program in programs for each in program.body.block.ops)
         for weight in (weight for weight in weights if not (weight.file or weight.inputs)):
