@@ -53,10 +53,13 @@ class Value:
     __mul__ = __rmul__ = binary(alu.MulOp)
     __sub__, __rsub__ = binary(alu.SubOp), binary(alu.SubOp, reflected=True)
     __truediv__, __rtruediv__ = binary(alu.DivOp), binary(alu.DivOp, reflected=True)
-    __floordiv__, __mod__ = binary(alu.DivOp), binary(alu.RemOp)
-    __and__, __xor__ = binary(alu.AndOp), binary(alu.XorOp)
+    __floordiv__, __rfloordiv__ = binary(alu.DivOp), binary(alu.DivOp, reflected=True)
+    __mod__, __rmod__ = binary(alu.RemOp), binary(alu.RemOp, reflected=True)
+    __and__ = __rand__ = binary(alu.AndOp)
     __or__ = __ror__ = binary(alu.OrOp)
-    __lshift__, __rshift__ = binary(alu.ShlOp), binary(alu.ShrOp)
+    __xor__ = __rxor__ = binary(alu.XorOp)
+    __lshift__, __rlshift__ = binary(alu.ShlOp), binary(alu.ShlOp, reflected=True)
+    __rshift__, __rrshift__ = binary(alu.ShrOp), binary(alu.ShrOp, reflected=True)
     min, max = binary(alu.MinOp), binary(alu.MaxOp)
 
     def __lt__(self, other: Any) -> Value:

@@ -38,3 +38,21 @@ vec.function @each_goes_as_far_as_it_can (%first: i64, %n: i64, %step: i64, %fla
   }
   vec.return %n
 }
+
+// The loop may be there to keep a divisor of 0 away.
+// CHECK-LABEL: @a_division_stays_unless_it_cannot_trap
+// CHECK: %half = alu.div
+// CHECK-NEXT: %ratio = alu.div
+// CHECK-NEXT: scf.for
+// CHECK-NEXT: %quotient = alu.div
+// CHECK-NEXT: %rest = alu.rem
+vec.function @a_division_stays_unless_it_cannot_trap (%first: i64, %n: i64, %step: i64, %x: f32) {
+  %two = alu.constant {value = 2} : i64
+  scf.for %i = %first to %n step %step : i64 {
+    %quotient = alu.div %step, %n : i64
+    %half = alu.div %n, %two : i64
+    %rest = alu.rem %step, %n : i64
+    %ratio = alu.div %x, %x : f32
+  }
+  vec.return %n
+}

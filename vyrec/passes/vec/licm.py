@@ -1,6 +1,7 @@
 """Move out of loops what does not change in them.
 
-This does what xDSL's pass of the same name does, in one sweep and without asking each pure op for its effects.
+This does what xDSL's pass of the same name does, in one sweep and without asking each pure op for its effects. A
+loop may run no iteration, as that of `only_if` does, so an integer division stays unless its divisor cannot be 0.
 """
 
 from dataclasses import dataclass
@@ -20,7 +21,10 @@ from xdsl.traits import (
     is_speculatable,
 )
 
+from vyrec.dialects import alu
 from vyrec.dialects.shortcuts import operands_of, ops_inside, ops_of
+
+DIVISIONS = (alu.DivOp, alu.ExactDivOp, alu.RemOp)
 
 
 @cache
@@ -31,7 +35,15 @@ def always_moves(kind: type[Operation]) -> bool | None:
     return True if kind.get_traits_of_type(MemoryEffect) == [Pure()] else None  # type: ignore[type-abstract]
 
 
+def may_trap(op: Operation) -> bool:
+    if not isinstance(op, DIVISIONS) or alu.is_float(op.results[0].type):
+        return False
+    return not (isinstance(divisor := op.operands[1].owner, alu.ConstantOp) and divisor.value.data)
+
+
 def can_move(op: Operation) -> bool:
+    if may_trap(op):
+        return False
     verdict = always_moves(type(op))
     return is_speculatable(op) and is_side_effect_free(op) if verdict is None else verdict
 
@@ -41,7 +53,9 @@ def hoist(loop: scf.ForOp, outer: Block) -> None:
     varying = set[SSAValue](body.args)
     for op in ops_of(body):
         is_invariant = varying.isdisjoint(operands_of(op)) and can_move(op)
-        if is_invariant and all(varying.isdisjoint(operands_of(inner)) for inner in ops_inside(op)):
+        if is_invariant and all(
+            varying.isdisjoint(operands_of(each)) and not may_trap(each) for each in ops_inside(op)
+        ):
             outer.insert_op_before(body.detach_op(op), loop)
         else:
             varying.update(op.results)
