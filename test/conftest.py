@@ -1,5 +1,4 @@
 import shutil
-from functools import lru_cache
 
 import pytest
 from click.testing import CliRunner
@@ -8,14 +7,13 @@ from support.targets import target  # noqa: F401 (a fixture)
 from support.tiny_runs import write_tiny
 
 import vyrec
-from vyrec.backends.cpu import machine_code
 from vyrec.cli import main
 from vyrec.driver.cache import cache_entry
 from vyrec.driver.loading.artifacts import DEFAULTS
 from vyrec.driver.sources.opening import open_source
 from vyrec.tools import roofline
 
-pytest_plugins = ["support.gpus", "support.fuzzing.report"]
+pytest_plugins = ["support.quick_runs", "support.gpus", "support.fuzzing.report"]
 
 
 def pytest_addoption(parser):
@@ -26,16 +24,14 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def session_cache(pytestconfig, tmp_path_factory):
+def session_cache(pytestconfig, run_folder):
     """Tests share their compiles with each other and among workers, but not with the user."""
-    base = tmp_path_factory.getbasetemp()
-    run = base.parent if hasattr(pytestconfig, "workerinput") else base
-    folder = pytestconfig.invocation_params.dir / (pytestconfig.getoption("--compile-cache") or run / "compile-cache")
+    folder = pytestconfig.invocation_params.dir / (
+        pytestconfig.getoption("--compile-cache") or run_folder / "compile-cache"
+    )
     folder.mkdir(parents=True, exist_ok=True)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VYREC_CACHE", str(folder))
-        # Different models share most of their kernels, down to the LLVM text.
-        patch.setattr(machine_code, "function_code", lru_cache(2048)(machine_code.function_code))
         yield folder
 
 
