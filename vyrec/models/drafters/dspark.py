@@ -45,7 +45,8 @@ class DsparkProgram(DraftProgram, StreamsStep):
         x = step.linear(taps, weights("taps", self.hidden, nn.shape_of(taps)[1]))
         x = step.apply(nn.RmsNormOp, x, gain=weights("taps_gain", self.hidden), eps=self.model.eps)
         for layer, kind in enumerate(self.model.stack, self.first_layer):
-            assert isinstance(attention := kind.attention, WindowAttention)
+            attention = kind.attention
+            assert isinstance(attention, WindowAttention)
             step.enter(layer, "attention")
             step.graph.add(
                 nn.WindowRowsOp,

@@ -38,7 +38,8 @@ class DsparkKeys(BaseModel):
 
     def describe(self, layer: Layer) -> Dspark:
         """`layer` has the model's own number of experts."""
-        assert isinstance(moe := layer.feed_forward, Moe)
+        moe = layer.feed_forward
+        assert isinstance(moe, Moe)
         experts, top_k = (
             self.dspark_n_routed_experts or moe.experts,
             self.dspark_num_experts_per_tok or moe.routing.top_k,

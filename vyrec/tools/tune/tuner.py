@@ -39,11 +39,13 @@ def tune(name: str, options: Options, seconds: float) -> Report:
     tuned.check_writable()
     untuned = replace(options, tuned=False)
     with load_model(name, untuned, progress=True, stand_in=SeededWeights(), adapts=False) as model:
-        assert model.compiled_from and not isinstance(source := model.compiled_from[0], ArtifactSource)
+        assert model.compiled_from
+        source, options = model.compiled_from
+        assert not isinstance(source, ArtifactSource)
         if model.checkpoint is None:
             notify(f"{name} has no weights, so it runs on seeded random ones.")
         budget, outcome, is_interrupted = Budget(seconds), Outcome(), False
-        options = replace(model.compiled_from[1], target=model.manifest.target)
+        options = replace(options, target=model.manifest.target)
         if not (tunables := Recompiler(source, options).tunables):
             raise ConfigError(f"{name} has no schedules left to choose. Tune a model, or IR text of the nn level.")
         stored = stored_for(tunables, replace(options, tuned=None))
