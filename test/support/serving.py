@@ -11,7 +11,7 @@ from threading import Semaphore, Thread
 import numpy as np
 from openai import OpenAI
 
-from vyrec.runtime.model import Fed
+from vyrec.runtime.results import Fed
 from vyrec.server.engine_thread import EngineThread
 from vyrec.server.listening import listen, server_for
 from vyrec.server.settings import Settings

@@ -7,7 +7,7 @@ import pytest
 from vyrec.cli import run
 from vyrec.engine.generation import generate
 from vyrec.errors import CheckpointError, ConfigError, ContextError, InputError
-from vyrec.runtime.model import Fed
+from vyrec.runtime.results import Fed
 from vyrec.text.tokenizer import Tokenizer
 from vyrec.text.vocabularies.byte_level import GPT2, byte_level_bpe, spell
 from vyrec.text.vocabulary import Vocabulary

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from vyrec.engine.model import EngineModel
 from vyrec.engine.requests import EngineRequest, Update
 from vyrec.runtime.device import Progress
-from vyrec.runtime.model import Fed
+from vyrec.runtime.results import Fed
 from vyrec.runtime.sequence import Sequence
 
 Chunks = dict[EngineRequest, list[int]]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Protocol
 
 from vyrec.runtime.device import Progress
-from vyrec.runtime.model import Fed
+from vyrec.runtime.results import Fed
 from vyrec.runtime.sequence import Sequence
 from vyrec.speculation.speculator import Speculator
 from vyrec.text.language_model import LanguageModel

@@ -11,7 +11,7 @@ import numpy as np
 from vyrec.engine.prefix_cache import Prefix
 from vyrec.runtime.candidates import Candidates
 from vyrec.runtime.disk_cache.restoration import Restoration
-from vyrec.runtime.model import Fed
+from vyrec.runtime.results import Fed
 from vyrec.runtime.sequence import Sequence
 from vyrec.speculation.matching import count_appeared
 from vyrec.speculation.speculator import Speculation, Speculator

@@ -53,6 +53,12 @@ class Pipeline(Executable, Protocol):
         """It has read the inputs when it returns. What it returns waits for the outputs."""
 
 
+@runtime_checkable
+class SharesMemory(Protocol):
+    def share_with(self, entry: Entry) -> Executable:
+        """The executable of a program that `shares` this one's memory. It lives, and takes turns, with this one."""
+
+
 class TransfersPages(Protocol):
     """An executable whose KV cache all lies in this process. `rows` has a row of bytes for each of the `pages`."""
 

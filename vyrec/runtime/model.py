@@ -3,9 +3,8 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
-from numbers import Integral
 from threading import RLock
-from typing import Any, NamedTuple, NoReturn, Self, overload
+from typing import Any, NoReturn, Self, overload
 
 import numpy as np
 
@@ -17,27 +16,17 @@ from vyrec.runtime.candidates import Candidates, LeftLogits
 from vyrec.runtime.device import Device, Executable, Progress
 from vyrec.runtime.forks import SHARED
 from vyrec.runtime.hybrid_cache import HybridCache, HybridCaches
-from vyrec.runtime.manifest import Buffer, Entry
+from vyrec.runtime.manifest import Buffer
 from vyrec.runtime.pages import PagePool, WindowPagePool
 from vyrec.runtime.relinking import Linked, Relinks
-from vyrec.runtime.requests import by_sequence, checked_ids, checked_inputs, checked_outputs, checked_remaining
+from vyrec.runtime.requests import checked_ids, checked_outputs, checked_remaining
+from vyrec.runtime.results import Fed, Logits, Outputs, by_sequence, fed_from, logits_of
+from vyrec.runtime.second_programs import SecondPrograms
 from vyrec.runtime.sequence import Sequence
-from vyrec.runtime.sharing import SharesMemory, Signature
-from vyrec.runtime.signature import check_signature, given_inputs, outputs_of
+from vyrec.runtime.signature import Signature
 from vyrec.runtime.step import Arrays, Segment, Step, step_of
 from vyrec.runtime.timeline import Timeline
 from vyrec.runtime.weights import StoredWeights, WeightSource
-
-Logits = dict[Sequence, np.ndarray]
-Outputs = dict[Sequence, Arrays]
-
-
-class Fed(NamedTuple):
-    """What `submit` gives for one sequence."""
-
-    rows: list[np.ndarray] | list[Candidates]
-    """The logits after its last token, or after each. There are none while tokens of its prompt remain."""
-    outputs: Arrays
 
 
 class TokenModel:
@@ -60,13 +49,12 @@ class TokenModel:
         self._step = Step(entry, self._executable, device.largest_output)
         pool = WindowPagePool if entry.only_windows else PagePool
         self._pages = pool(self._executable, entry.page_positions, budget.pages, budget.tokens)
-        self._sharers = {other.name: other for other in self.manifest.sharing(entry)}
-        self._callers: dict[str, Step] = {}
-        """Of those that have been called."""
-        self._new_hybrids = HybridCaches([entry, *self._sharers.values()], self._pages)
+        sharers = self.manifest.sharing(entry)
+        self._new_hybrids = HybridCaches([entry, *sharers], self._pages)
         self._context = budget.context
         self._invariant_tokens = (self._step.pipeline or entry).invariant_tokens
         self._token_limit = entry.limit_of("tokens") or self.vocab_size
+        self._second = SecondPrograms(sharers, self._executable, self._pages, device.largest_output, self._token_limit)
         self._lock = RLock()
         self._feeding: Collection[Sequence] = ()
         self._closed = False
@@ -95,7 +83,7 @@ class TokenModel:
     @property
     def programs(self) -> dict[str, Signature]:
         """The second programs that `call` runs, by name, each with its `inputs` and `outputs`."""
-        return {name: Signature(given_inputs(entry), outputs_of(entry)) for name, entry in self._sharers.items()}
+        return self._second.signatures
 
     @property
     def depth(self) -> int:
@@ -234,31 +222,9 @@ class TokenModel:
                 "model.call takes {sequence: inputs}, and as its start {sequence: position} for any of them."
             )
         with self._turn(inputs):
-            step = self._caller_of(program)
-            wanted = checked_outputs(step.outputs if outputs is None else outputs, step)
-            segments = {each: self._checked_call(step, each, given, start.get(each)) for each, given in inputs.items()}
-            cached = segments if step.entry.page_bytes else {}
-            try:
-                for sequence, segment in cached.items():
-                    sequence._rewind_program(program, segment.start)
-                    if segment.hybrid:
-                        # What it writes beyond the sequence's tokens is a draft, which the next feed takes back.
-                        segment.hybrid.hold(range(len(sequence), len(sequence) + 1))
-                        segment.hybrid.expect(segment.start, segment.start + len(segment.tokens))
-                    self._make_room(segment)
-                wait = step.start(list(segments.values()), all_logits, wanted, None)
-                results = wait() if wanted else {}  # Waiting for nothing would drain the ranks' pipeline.
-            except BaseException:
-                for sequence, segment in cached.items():
-                    sequence._rewind_program(program, segment.start)
-                raise
-            finally:
-                for segment in cached.values() if step.entry.shares_windows else ():
-                    assert segment.hybrid
-                    segment.hybrid.rewind(segment.start)
-            for sequence, segment in cached.items():
-                sequence._reached[program] = segment.start + len(segment.tokens) * (not step.entry.shares_windows)
-        return by_sequence(results, segments, step, all_logits)
+            for sequence in inputs:
+                self._check_own(sequence)
+            return self._second.call(program, inputs, start, all_logits, outputs, self._context, self._fill_windows)
 
     @contextmanager
     def profiling(self, timeline: Timeline | None = None) -> Iterator[np.ndarray]:
@@ -285,7 +251,7 @@ class TokenModel:
             if not self._closed:
                 self._check_idle()
                 self._closed = True
-                self._callers.clear()
+                self._second.close()
                 self._executable.close()
 
     def __reduce__(self) -> NoReturn:
@@ -355,7 +321,7 @@ class TokenModel:
                         segment.hybrid.settle()
                     every_row = all_logits or any(self._step.rows[name].per_token for name in wanted)
                     self._recompute(sequence, segment.hybrid, segment.start if every_row else end - 1, end)
-                self._make_room(segment)
+                self._pages.make_writable(segment.table, segment.start, segment.start + len(segment.tokens))
             wait = self._step.start(list(segments.values()), all_logits, wanted, progress, left_logits)
             results = wait() if waits else None
             for sequence, segment in segments.items():
@@ -369,27 +335,18 @@ class TokenModel:
         with self._turn(()):
             return logits.row(row)
 
-    def _make_room(self, segment: Segment) -> None:
-        pages, table, end = self._pages, segment.table, segment.start + len(segment.tokens)
-        pages.own(table, segment.start)
-        if end > len(table) * self._step.entry.page_positions:
-            pages.extend(table, end)
-
-    def _caller_of(self, program: str) -> Step:
-        if not isinstance(program, str) or program not in self._sharers:
-            cure = f"Use one of {', '.join(self._sharers)}." if self._sharers else "A family or a pass can add one."
-            raise InputError(f"The model has no second program {program!r:.60}. {cure}")
-        if program not in self._callers:
-            assert isinstance(self._executable, SharesMemory)
-            check_signature(entry := self._sharers[program])
-            self._callers[program] = Step(entry, self._executable.share_with(entry), self.device.largest_output)
-        return self._callers[program]
-
     def _catch_up(self, sequence: Sequence) -> None:
         """After a rewind. Missing windows wait for the next feed, which may be so long that it fills them anyway."""
         hybrid, length = sequence._hybrid, len(sequence)
         if hybrid and hybrid.length < length and not hybrid.lacks_windows_for(length):
             self._recompute(sequence, hybrid, length, length)
+
+    def _fill_windows(self, sequence: Sequence) -> HybridCache:
+        hybrid, length = sequence._hybrid, len(sequence)
+        assert hybrid
+        if hybrid.length < length or hybrid.lacks_windows_for(length):
+            self._recompute(sequence, hybrid, length, length)
+        return hybrid
 
     def _recompute(self, sequence: Sequence, hybrid: HybridCache, wanted: int, end: int) -> None:
         """Run the tokens whose sliding windows or recurrent state are gone. The other arguments are for `expect`."""
@@ -411,43 +368,8 @@ class TokenModel:
             raise InputError(f"{sequence!r:.60} is not a sequence of this model. Start one with model.sequence().")
         sequence._check_open()
 
-    def _checked_call(self, step: Step, sequence: Sequence, given: Any, start: Any) -> Segment:
-        self._check_own(sequence)
-        if sequence._aside:
-            sequence._rewind(len(sequence))
-        entry, (tokens, inputs) = step.entry, checked_inputs(given, step, self._token_limit)
-        end = self._end_of(sequence, entry.name)
-        if start is None:
-            start = end if entry.page_bytes else 0
-        if isinstance(start, bool) or not isinstance(start, Integral) or not 0 <= int(start) <= end:
-            raise InputError(f"@{entry.name} cannot start at {start!r:.60}. Give a position from 0 to {end}.")
-        start = int(start)
-        hybrid = (
-            self._lend_windows(sequence, entry, start) if entry.shares_windows else sequence._hybrids.get(entry.name)
-        )
-        if hybrid and (kept := hybrid.resumable(start)) < start:
-            raise InputError(f"@{entry.name} no longer has its window or state for position {start}. Start at {kept}.")
-        if start + len(tokens) > (context := min(self._context, entry.limit_of("positions") or self._context)):
-            raise ContextError(
-                f"@{entry.name} cannot take {len(tokens):,} tokens from position {start:,} on: the context holds "
-                f"{context:,}. Give fewer, or load the model with a larger context (--context)."
-            )
-        return Segment(tokens, start, sequence._table, hybrid, inputs)
-
     def _end_of(self, sequence: Sequence, program: str) -> int:
-        entry = self._caller_of(program).entry
-        return sequence._end_of(program, entry.own_cache) if entry.page_bytes else self._context
-
-    def _lend_windows(self, sequence: Sequence, entry: Entry, start: int) -> HybridCache:
-        """Earlier rows may belong to forks too, so nothing writes them again."""
-        if start != (length := len(sequence)):
-            raise InputError(
-                f"@{entry.name} shares the step's windows, so it starts after its tokens. Start at {length}."
-            )
-        assert (hybrid := sequence._hybrid)
-        if hybrid.length < length or hybrid.lacks_windows_for(length):
-            self._recompute(sequence, hybrid, length, length)
-        return hybrid.lent_to(entry)
+        return self._second.end_of(sequence, program, self._context)
 
     def _checked_segment(self, sequence: Sequence, tokens: Iterable[int]) -> Segment:
         self._check_own(sequence)
@@ -475,17 +397,3 @@ class TokenModel:
 def rewind(segments: dict[Sequence, Segment]) -> None:
     for sequence, segment in segments.items():
         sequence._rewind(segment.start)
-
-
-def logits_of(outputs: Outputs) -> Logits:
-    return {sequence: arrays[LOGITS] for sequence, arrays in outputs.items() if LOGITS in arrays}
-
-
-def fed_from(arrays: Arrays, all_rows: bool, fetches: Iterator[Callable[[], np.ndarray]]) -> Fed:
-    """`fetches` has one for each row of candidates, of this sequence and the later ones."""
-    if BEST_TOKENS in arrays:
-        tokens, logits = (np.atleast_2d(arrays.pop(name)) for name in (BEST_TOKENS, BEST_LOGITS))
-        return Fed(list(map(Candidates, tokens, logits, fetches)), arrays)
-    if LOGITS not in arrays:
-        return Fed([], arrays)
-    return Fed(list(arrays.pop(LOGITS)) if all_rows else [arrays.pop(LOGITS)], arrays)

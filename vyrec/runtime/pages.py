@@ -83,6 +83,12 @@ class PagePool:
                 table[index] = self._copy_of(shared)
                 self._give_back(shared)
 
+    def make_writable(self, table: "array[int]", start: int, end: int) -> None:
+        """Give the positions from `start` to `end` pages that no other table has."""
+        self.own(table, start)
+        if end > len(table) * self._page_positions:
+            self.extend(table, end)
+
     def trim(self, table: "array[int]", positions: int) -> None:
         """Take back the pages that `positions` do not need. Takes no lock: the garbage collector calls it."""
         while (len(table) - 1) * self._page_positions >= positions:

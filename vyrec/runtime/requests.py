@@ -1,5 +1,6 @@
-"""Checks what a caller hands to a feed or to a second program, and cuts the results apart by sequence."""
+"""Checks what a caller hands to a feed or to a second program."""
 
+import math
 import operator
 from collections.abc import Iterable, Mapping
 from numbers import Integral
@@ -32,8 +33,12 @@ def checked_ids(tokens: Any, limit: int) -> list[int]:
     return ids
 
 
+def is_count(value: Any, most: float = math.inf) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool) and 0 <= int(value) <= most
+
+
 def checked_count(count: Any, name: str) -> int:
-    if isinstance(count, bool) or not isinstance(count, Integral) or int(count) < 0:
+    if not is_count(count):
         raise InputError(f"{name} is {count!r:.60}. Give a number of tokens, from 0 up.")
     return int(count)
 
@@ -81,21 +86,3 @@ def checked_remaining(remaining: Any, segments: Mapping[Key, Segment], all_logit
         if count and all_logits:
             raise InputError("A chunk with tokens remaining gives no logits. Leave out remaining, or all_logits.")
     return remaining
-
-
-def by_sequence(results: Arrays, segments: Mapping[Key, Segment], step: Step, all_rows: bool) -> dict[Key, Arrays]:
-    """The rows of each. Without `all_rows`, the one row of an output like the logits loses its first axis.
-
-    A sequence with tokens remaining gets only the outputs that have a row for each token.
-    """
-    parts: dict[Key, Arrays] = {sequence: {} for sequence in segments}
-    for name, values in results.items():
-        if all_rows or step.rows[name].per_token:
-            end = 0
-            for sequence, segment in segments.items():
-                start, end = end, end + len(segment.tokens)
-                parts[sequence][name] = values[start:end]
-        else:
-            for row, sequence in enumerate([each for each, segment in segments.items() if not segment.remaining]):
-                parts[sequence][name] = values[row, ...]
-    return parts

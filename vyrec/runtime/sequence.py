@@ -4,7 +4,6 @@ import weakref
 from array import array
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from numbers import Integral
 from threading import RLock
 from typing import Any, Protocol, Self, cast, overload
 
@@ -15,7 +14,7 @@ from vyrec.runtime.device import Executable, Progress, TransfersPages
 from vyrec.runtime.hybrid_cache import HybridCache, HybridCaches
 from vyrec.runtime.manifest import STEP
 from vyrec.runtime.pages import PagePool
-from vyrec.runtime.requests import checked_count
+from vyrec.runtime.requests import checked_count, is_count
 from vyrec.runtime.step import Arrays
 
 
@@ -245,7 +244,7 @@ class Sequence:
     def _checked_length(self, length: int, action: str) -> int:
         self._model._check_idle()
         self._check_open()
-        if isinstance(length, bool) or not isinstance(length, Integral) or not 0 <= int(length) <= len(self):
+        if not is_count(length, len(self)):
             raise InputError(f"Cannot {action} {length!r}. Give a length from 0 to {len(self)}.")
         return int(length)
 

@@ -1,11 +1,21 @@
 """The buffers and sizes of the programs that run on a model's sequences."""
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
 from vyrec.errors import CompileError
 from vyrec.runtime.abi import INPUTS, LOGITS, SLOT_ENTRIES, STATE_INPUTS
 from vyrec.runtime.manifest import ARRAY_FORMATS, STEP, Buffer, Entry
 
 WANTS = "wants_"
 """Before an output's name, a size that is 0 in a call that can skip it, and otherwise 1."""
+
+
+class Signature(NamedTuple):
+    """What a caller gives to a second program, and what it gets."""
+
+    inputs: Mapping[str, Buffer]
+    outputs: Mapping[str, Buffer]
 
 
 def filled_inputs(entry: Entry) -> dict[str, str]:

@@ -12,7 +12,8 @@ import numpy as np
 
 from vyrec.formats.draft_tensors import MTP
 from vyrec.runtime.abi import CHECKPOINT_INTERVAL
-from vyrec.runtime.model import Outputs, TokenModel
+from vyrec.runtime.model import TokenModel
+from vyrec.runtime.results import Outputs
 from vyrec.runtime.sequence import Sequence
 from vyrec.speculation.drafter import Draft, DraftContext, Drafter
 

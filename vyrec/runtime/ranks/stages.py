@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from vyrec.errors import Error
-from vyrec.runtime.device import Executable
+from vyrec.runtime.device import Executable, SharesMemory
 from vyrec.runtime.manifest import STEP, Entry, Manifest
 from vyrec.runtime.ranks.ring import Ring
-from vyrec.runtime.sharing import SharesMemory
 from vyrec.runtime.timeline import Timeline
 
 MICRO_BATCHES_A_RANK = 4
