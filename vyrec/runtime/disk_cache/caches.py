@@ -9,6 +9,7 @@ import numpy as np
 
 from vyrec.runtime.abi import SlidingCache
 from vyrec.runtime.manifest import STEP, Entry
+from vyrec.runtime.recurrent_states import Table
 from vyrec.runtime.sequence import Sequence
 
 PIECE_BYTES = 8 << 20
@@ -111,15 +112,18 @@ class RecurrentState(WholePages):
         return position - 1
 
     def held_by(self, sequence: Sequence) -> list[range]:
-        assert (states := sequence._hybrids[self.program].states)
-        return [range(length - 1, length) for length in states.tables]
+        return [range(length - 1, length) for length in self._tables(sequence)]
 
     def size(self, positions: range) -> int:
         return self._size * len(positions)
 
     def _pages(self, sequence: Sequence, positions: range) -> list[int]:
-        assert (states := sequence._hybrids[self.program].states)
-        return states.tables[positions.stop].tolist()
+        return self._tables(sequence)[positions.stop].tolist()
+
+    def _tables(self, sequence: Sequence) -> dict[int, Table]:
+        states = sequence._hybrids[self.program].states
+        assert states
+        return states.tables
 
 
 class Window(Cache):

@@ -124,7 +124,8 @@ class GpuDevice:
     ) -> dict[str, CpuExecutable]:
         if not (host := artifact.host) or not (programs := artifact.manifest.offloaded_by(entry)):
             return {}
-        assert isinstance(cpu := from_text(host.manifest.target), Cpu)
+        cpu = from_text(host.manifest.target)
+        assert isinstance(cpu, Cpu)
         self.host.check_runs(cpu)
         check_host(programs, self.host)
         return self.host.load_together(host, [program.name for program in programs], weights, progress)
