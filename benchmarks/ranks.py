@@ -43,7 +43,7 @@ def speeds_of(model: Any, args: argparse.Namespace) -> dict[str, float]:
 def child(args: argparse.Namespace) -> None:
     """Leaves its figures in the folder `--child`."""
     import vyrec
-    from vyrec.runtime.ranks.ring import launched_ranks, mpi
+    from vyrec.runtime.ranks.job import launched_ranks, mpi
 
     load, rank = (vyrec.load_on_ranks, mpi().COMM_WORLD.rank) if launched_ranks() > 1 else (vyrec.load, 0)
     speeds = {}

@@ -21,7 +21,7 @@ import vyrec
 from vyrec.backends.cpu.generate_interface import features
 from vyrec.backends.cpu.generate_interface.interface import SEAL_AT, WEIGHTS_AT, Status
 from vyrec.cli import main
-from vyrec.runtime import weights
+from vyrec.runtime import pieces
 
 EXAMPLE = Path(__file__).parents[2] / "examples/c/decode.c"
 HIDDEN_STATES = EXAMPLE.parents[1] / "hidden-states/vyrec_hidden_states.py"
@@ -106,7 +106,7 @@ def folder(tiny, experts, tmp_path_factory):
     folder = tmp_path_factory.mktemp("libraries")
     compile_library(tiny, folder, "--context", 1000)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(weights, "PIECE_BYTES", 1)
+        patch.setattr(pieces, "PIECE_BYTES", 1)
         compile_library(experts, folder, "--prefix", "vyrec")  # The code's own names start so too.
     return folder
 

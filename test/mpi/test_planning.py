@@ -4,7 +4,7 @@ import json
 
 from support import write_hub
 
-from vyrec.runtime.ranks.stages import chunk_size
+from vyrec.runtime.ranks.chunks import chunk_size
 
 
 def test_a_tied_head_counts_for_the_last_rank(tmp_path, cli):
@@ -16,5 +16,5 @@ def test_a_tied_head_counts_for_the_last_rank(tmp_path, cli):
 def test_pieces_shrink_and_leave_no_crumb():
     chunks = []
     while left := 2048 - sum(chunks):
-        chunks.append(chunk_size(left, toll=36, ranks=2))
+        chunks.append(chunk_size(left, read_cost=36, ranks=2))
     assert chunks == [384, 352, 320, 256, 224, 192, 160, 96, 64]

@@ -13,7 +13,7 @@ from support.logits import TOKENS, assert_close, reference_logits
 from support.tiny_runs import VOCAB, write_tiny
 
 import vyrec
-from vyrec.runtime import machine, weights
+from vyrec.runtime import machine, pieces
 from vyrec.runtime.step import step_of
 
 LONG = np.random.default_rng(1).integers(0, VOCAB, 700).tolist()
@@ -195,7 +195,7 @@ def test_a_model_without_a_tokenizer_feeds(tmp_path, tiny_logits):
 
 
 def test_weights_may_load_in_many_pieces(tmp_path, monkeypatch):
-    monkeypatch.setattr(weights, "PIECE_BYTES", 1)
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 1)
     path = write_gguf(tmp_path / "m.gguf", "v2-lite", format="q8_0", split_kv=False)
     assert_close(vyrec.load(path, precision="exact").sequence().feed(TOKENS, all_logits=True), reference_logits(path))
 

@@ -11,7 +11,7 @@ from support.small_programs import Suite, tensor
 from support.tensors import generator
 
 from vyrec.dialects import nn
-from vyrec.runtime import weights
+from vyrec.runtime import pieces
 
 CT = "compressed-tensors"
 NAMES = {np.dtype(dtype): name for name, dtype in DTYPES.items()}
@@ -65,7 +65,7 @@ PRODUCTS = Suite({name: case.product for name, case in CASES.items() if case.res
 
 @pytest.mark.parametrize("name", CASES)
 def test_loaders_keep_every_value(monkeypatch, name, target="cpu"):
-    monkeypatch.setattr(weights, "PIECE_BYTES", 1)  # A panel at a time.
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 1)  # A panel at a time.
     case = CASES[name]
     with COPIES.load(name, target) as program:
         found = program.check(tokens=np.arange(case.shape[0]))["y"]

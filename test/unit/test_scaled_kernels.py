@@ -11,7 +11,7 @@ from support.small_programs import Suite, tensor
 from support.tensors import generator
 
 from vyrec.dialects import nn
-from vyrec.runtime import weights
+from vyrec.runtime import pieces
 
 
 class Case:
@@ -82,7 +82,7 @@ def loaded(suite, name, target, rows):
 
 @pytest.mark.parametrize("name", [*CASES, "without-panels"])
 def test_loading_keeps_every_value(target, name, monkeypatch):
-    monkeypatch.setattr(weights, "PIECE_BYTES", 1)  # So pieces start inside blocks.
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 1)  # So pieces start inside blocks.
     case = CASES.get(name, CASES["cut"])
     with COPIES.load(name, target) as program:
         assert_array_equal(program.check(tokens=np.arange(case.shape[0]))["y"], case.values)

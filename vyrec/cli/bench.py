@@ -15,7 +15,7 @@ from vyrec.driver.options import Options
 from vyrec.errors import ConfigError
 from vyrec.formats.kv_cache import DEFAULT_KV_CACHE
 from vyrec.runtime.machine import show_bytes
-from vyrec.runtime.ranks.ring import launched_ranks
+from vyrec.runtime.ranks.job import launched_ranks
 from vyrec.targets import from_text
 from vyrec.tools.bench.workload import Workload
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from vyrec.driver.options import Options
-from vyrec.runtime.ranks.ring import ending_together, launched_ranks, mpi
+from vyrec.runtime.ranks.job import ending_together, launched_ranks, mpi
 
 if TYPE_CHECKING:
     from vyrec.driver.loading.model import Model

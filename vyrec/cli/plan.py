@@ -14,7 +14,7 @@ from vyrec.driver.options import MOST_THREADS, Options, size
 from vyrec.errors import ConfigError
 from vyrec.formats.kv_cache import DEFAULT_KV_CACHE
 from vyrec.runtime.machine import show_bytes
-from vyrec.runtime.ranks.ring import launched_ranks, mpi
+from vyrec.runtime.ranks.job import launched_ranks, mpi
 from vyrec.tools.bench.workload import Workload
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from vyrec.cli.failures import SIGNALLED
 from vyrec.cli.options import JSON, source_and_options
 from vyrec.driver.options import Options
 from vyrec.errors import ConfigError
-from vyrec.runtime.ranks.ring import launched_ranks
+from vyrec.runtime.ranks.job import launched_ranks
 
 if TYPE_CHECKING:
     from vyrec.driver.tuned import Winner

@@ -105,6 +105,6 @@ class SmallerModelDrafter(Drafter):
 def likeliest(row: np.ndarray | Candidates, vocab_size: int) -> tuple[int, float]:
     """A token and its probability."""
     logits = np.where(row.tokens < vocab_size, row.logits, -np.inf) if isinstance(row, Candidates) else row[:vocab_size]
-    peak = logits[place := int(logits.argmax())]
-    total = float(np.exp(logits[logits > peak - NEGLIGIBLE] - peak).sum())
+    largest = logits[place := int(logits.argmax())]
+    total = float(np.exp(logits[logits > largest - NEGLIGIBLE] - largest).sum())
     return int(row.tokens[place]) if isinstance(row, Candidates) else place, 1 / max(total, 1)

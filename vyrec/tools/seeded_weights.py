@@ -20,7 +20,7 @@ from vyrec.formats.scaled import Scales
 from vyrec.reference.numbers import Array
 from vyrec.runtime.manifest import Weight
 from vyrec.runtime.manifest.weights import stored_among
-from vyrec.runtime.weights import Piece
+from vyrec.runtime.pieces import Piece
 from vyrec.tools.random_values import made_up_entries, made_up_indices, made_up_scales, random_blocks
 
 PERIOD, QUANTISED_PERIOD = 200_003, 8191

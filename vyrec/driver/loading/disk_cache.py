@@ -15,7 +15,7 @@ from vyrec.runtime.disk_cache.layout import make_private
 from vyrec.runtime.disk_cache.prefixes import DiskCache
 from vyrec.runtime.disk_cache.writer import Writer
 from vyrec.runtime.gpu.device import GpuDevice
-from vyrec.runtime.ranks.ring import launched_ranks
+from vyrec.runtime.ranks.job import launched_ranks
 from vyrec.speculation.smaller_model import SmallerModelDrafter
 from vyrec.targets import describe_cpu
 

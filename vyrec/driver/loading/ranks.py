@@ -31,8 +31,10 @@ from vyrec.runtime.budget import Budget, plan_budget
 from vyrec.runtime.cpu.topology import physical_cores
 from vyrec.runtime.machine import show_bytes
 from vyrec.runtime.manifest import Entry, Manifest
-from vyrec.runtime.ranks.ring import Ring, ending_together, gathered, mpi
-from vyrec.runtime.ranks.stages import Leader, Stages, follow, whole_programs
+from vyrec.runtime.ranks.job import ending_together, mpi
+from vyrec.runtime.ranks.leader import Leader
+from vyrec.runtime.ranks.ring import Ring, gathered
+from vyrec.runtime.ranks.stages import Stages, follow, whole_programs
 from vyrec.runtime.step import step_of
 from vyrec.runtime.weights import StoredWeights, WeightSource
 

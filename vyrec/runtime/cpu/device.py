@@ -70,10 +70,8 @@ class CpuDevice:
         self, artifact: Artifact, names: Sequence[str], weights: WeightSource | None, progress: Progress | None
     ) -> dict[str, CpuExecutable]:
         """Programs that take turns share their workers and their arena."""
-        workers, programs = (
-            Workers(Code(artifact.code), min(self.threads, machine.usable_cores())),
-            artifact.manifest.programs,
-        )
+        programs = artifact.manifest.programs
+        workers = Workers(Code(artifact.code), min(self.threads, machine.usable_cores()))
         loaded: dict[str, CpuExecutable] = {}
         try:
             for name in sorted(names, key=lambda name: -programs[name].arena_bytes):

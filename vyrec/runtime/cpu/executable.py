@@ -20,9 +20,10 @@ from vyrec.runtime.cpu.spans import SpanBuffer
 from vyrec.runtime.cpu.workers import Workers
 from vyrec.runtime.device import Progress
 from vyrec.runtime.manifest import Entry
+from vyrec.runtime.pieces import Piece, pieces
 from vyrec.runtime.relinking import Linked
 from vyrec.runtime.timeline import Call, Timeline
-from vyrec.runtime.weights import Piece, WeightSource, copy_stored, pieces
+from vyrec.runtime.weights import WeightSource, copy_stored
 
 FEW_TOKENS = 16
 """A model's step of no more is not worth the thread that would let Ctrl-C stop it."""

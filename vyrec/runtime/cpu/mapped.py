@@ -18,7 +18,8 @@ from vyrec.runtime import machine
 from vyrec.runtime.cpu.faults import FileMapping, guarding
 from vyrec.runtime.cpu.memory import address_of
 from vyrec.runtime.manifest import Weight
-from vyrec.runtime.weights import Piece, StoredWeights, WeightSource, inputs_of
+from vyrec.runtime.pieces import Piece
+from vyrec.runtime.weights import StoredWeights, WeightSource, inputs_of
 
 CALM_STEPS = 16
 """After so many without a read from disk, kernels stop asking for experts: that takes a tenth of a cached step."""

@@ -131,11 +131,8 @@ class Window(Cache):
 
     def __init__(self, entry: Entry, sliding: SlidingCache) -> None:
         super().__init__(entry, sliding.name)
-        self._sliding, self._number, self._page_rows = (
-            sliding,
-            entry.sliding_caches.index(sliding),
-            entry.page_positions,
-        )
+        self._sliding, self._page_rows = sliding, entry.page_positions
+        self._number = entry.sliding_caches.index(sliding)
         self._layouts = [layout for layout in entry.window_layouts if layout.sliding == sliding.name]
         self._starts = np.cumsum([0, *(layout.heads * layout.row_bytes for layout in self._layouts)]).tolist()
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from vyrec.runtime.gpu.memory import OVERREAD, Place, aligned
 from vyrec.runtime.manifest import Weight
-from vyrec.runtime.weights import Piece, WeightSource, copy_inputs, pieces
+from vyrec.runtime.pieces import Piece, pieces
+from vyrec.runtime.weights import WeightSource, copy_inputs
 
 Fill = Callable[[np.ndarray], object]
 """Writes from the start of some staging memory."""

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from vyrec.runtime.cpu.faults import libc
+from vyrec.formats.open_files import libc
 from vyrec.runtime.gpu.memory import Place
 from vyrec.runtime.large_arrays import LEAST_RECYCLED, MOST_RECYCLED
 

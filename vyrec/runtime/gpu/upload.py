@@ -18,7 +18,8 @@ from vyrec.runtime.gpu.queue import Commands, CopiesAhead, Copy
 from vyrec.runtime.helper_threads import HelperThreads
 from vyrec.runtime.machine import usable_cores
 from vyrec.runtime.manifest import Entry, Weight
-from vyrec.runtime.weights import PIECE_BYTES, WeightSource
+from vyrec.runtime.pieces import PIECE_BYTES
+from vyrec.runtime.weights import WeightSource
 
 BATCH_BYTES = 64 << 20
 LOADING_DEPTH, STREAMING_DEPTH = 2, 4

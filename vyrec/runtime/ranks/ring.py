@@ -1,61 +1,19 @@
 """Messages from each rank to the next. A wait in MPI would spin on a core, so nothing here blocks in it for long."""
 
-import os
-import socket
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from threading import Event, Lock, Thread
 from typing import TYPE_CHECKING, Any, TypeVar
-
-from vyrec.errors import ConfigError, Error
 
 if TYPE_CHECKING:
     from mpi4py import MPI
 
 Item = TypeVar("Item")
-LAUNCHERS_SIZES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE")
-"""Set by Open MPI, by MPICH, Intel MPI and Slurm's PMI-2, and by MVAPICH."""
 SHORTEST_NAP, LONGEST_NAP = 50e-6, 0.01
 BEAT_SECONDS, SILENCE_SECONDS = 1, 15
 BEAT, FAREWELL = "beat", "farewell"
-
-
-def launched_ranks() -> int:
-    """How many processes a launcher has started with this one."""
-    if os.environ.get("VYREC_NO_RANKS"):
-        return 1
-    names = (*LAUNCHERS_SIZES, *["SLURM_STEP_NUM_TASKS"] * ("PMIX_RANK" in os.environ))
-    return next((int(size) for name in names if (size := os.environ.get(name, "")).isdecimal()), 1)
-
-
-def mpi() -> Any:
-    try:
-        from mpi4py import MPI
-    except (ImportError, RuntimeError) as error:
-        raise ConfigError(
-            f"Several ranks need mpi4py and an MPI library: {str(error).splitlines()[0]}. "
-            "Install them with pip install 'vyrec[mpi]' and, on Debian, apt install openmpi-bin. "
-            "To run each process by itself, set VYREC_NO_RANKS=1."
-        ) from None
-    return MPI
-
-
-@contextmanager
-def ending_together() -> Iterator[None]:
-    """A rank that fails would wait for the others as it exits. This makes it end them instead."""
-    rank = mpi().COMM_WORLD.rank
-    from mpi4py.run import set_abort_status
-
-    try:
-        yield
-    except BaseException as error:
-        set_abort_status(1)
-        if rank and isinstance(error, Error) and not str(error).startswith("Rank "):
-            error.args = (f"rank {rank} on {socket.gethostname()}: {error}",)
-        raise
 
 
 def wait_for(is_ready: Callable[[], object]) -> None:
@@ -80,8 +38,8 @@ class Ring:
         self._inbox, self._sending = deque[Any](), deque["MPI.Request"]()
         self._turn, self._closed, self._hurry = Lock(), Event(), Event()
         self._was_heard = self._has_left = False
-        self._courier = Thread(target=self._keep_moving, name="vyrec-ring", daemon=True)
-        self._courier.start()
+        self._progress_thread = Thread(target=self._keep_moving, name="vyrec-ring", daemon=True)
+        self._progress_thread.start()
 
     def send(self, message: Any) -> None:
         with self._turn:
@@ -97,7 +55,7 @@ class Ring:
     def close(self) -> None:
         """Each rank calls it."""
         self._closed.set()
-        self._courier.join()
+        self._progress_thread.join()
         self.send(FAREWELL)
         self._move_until(lambda: self._has_left and not self._sending)
 

@@ -38,7 +38,8 @@ from vyrec.runtime.cpu.memory import allocate
 from vyrec.runtime.cpu.workers import Workers
 from vyrec.runtime.machine import usable_cores
 from vyrec.runtime.manifest import Entry
-from vyrec.runtime.weights import Piece, StoredWeights, WeightSource, pieces
+from vyrec.runtime.pieces import Piece, pieces
+from vyrec.runtime.weights import StoredWeights, WeightSource
 from vyrec.targets.cpu import host
 
 

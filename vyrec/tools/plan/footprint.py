@@ -8,7 +8,7 @@ from vyrec.formats.indices import INDEX_FORMATS
 from vyrec.runtime.budget import pages_for, window_pages
 from vyrec.runtime.device import Device
 from vyrec.runtime.manifest import Entry, Manifest, Weight
-from vyrec.runtime.weights import pieces
+from vyrec.runtime.pieces import pieces
 from vyrec.tools.plan.process_memory import ProcessMemory
 
 

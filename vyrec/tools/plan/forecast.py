@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vyrec.runtime.prefill_chunks import PrefillChunks, has_large_steps
-from vyrec.runtime.ranks.stages import chunk_size, joined, toll_of
+from vyrec.runtime.ranks.chunks import chunk_size, weight_read_cost
+from vyrec.runtime.ranks.stages import joined
 from vyrec.tools.bench.workload import Workload
 from vyrec.tools.plan.efficiency import efficiency_of
 from vyrec.tools.plan.step_time import Batch, Seconds, Stage, summed
@@ -46,7 +47,7 @@ def chunks_of(stages: list[Stage], start: int, end: int) -> Iterator[Batch]:
     while left := end - start:
         most = step.bounds["tokens"]
         if len(stages) > 1:
-            most = min(chunk_size(left, toll_of(step), len(stages)), most)
+            most = min(chunk_size(left, weight_read_cost(step), len(stages)), most)
         elif has_large_steps(step):
             most = PrefillChunks(step).next(most, left, None, start)
         chunk = range(start, min(start + most, end))

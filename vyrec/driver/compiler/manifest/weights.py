@@ -10,7 +10,7 @@ from vyrec.dialects.buffer import Layout, layout_of
 from vyrec.dialects.locations import layer_of
 from vyrec.errors import CompileError
 from vyrec.runtime.manifest import Entry, Manifest, Weight
-from vyrec.runtime.weights import pieces
+from vyrec.runtime.pieces import pieces
 
 
 def describe_cut(op: nn.WeightLike, shape: nn.Shape) -> dict[str, Any]:
