@@ -2,6 +2,7 @@
 
 import errno
 import os
+import resource
 import shutil
 import stat
 import subprocess
@@ -204,3 +205,15 @@ def test_a_search_opens_few_of_the_chats_that_follow_one_system_prompt(model, tm
     monkeypatch.setattr(Folder, "address_of", lambda *given: opened.add(given[2]) or address_of(*given))
     assert after_restart(model, tmp_path, chats[5][:150] + [9] * 30).restored_tokens == 150
     assert len(opened) <= 3
+
+
+def test_a_process_that_is_short_of_descriptors_drops_no_file(tmp_path):
+    folder, address = Folder(tmp_path, 1 << 20), Address("0" * 32, "", b"[]")
+    folder.write(address, np.arange(9, dtype=np.uint8), 1)
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (0, limits[1]))
+    try:
+        assert folder.read(address, 9) is None
+    finally:
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert folder.read(address, 9).tolist() == list(range(9))

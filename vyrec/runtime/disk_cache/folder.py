@@ -4,6 +4,7 @@ A file holds a line of header, its content and a checksum, and is named after it
 changes, so readers take no lock. Writers take turns.
 """
 
+import errno
 import logging
 import os
 import stat
@@ -30,6 +31,8 @@ from vyrec.runtime.disk_cache.layout import (
 from vyrec.runtime.publishing import locked
 
 LONGEST_HEADER, CHECKSUM_BYTES = 1 << 16, 4
+SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOMEM)
+"""These errors say nothing about a file."""
 
 log = logging.getLogger("vyrec.disk_cache")
 
@@ -63,12 +66,16 @@ class Folder:
         return None
 
     def read(self, address: Address, size: int) -> np.ndarray | None:
-        """Its `size` bytes of content. None if it is gone or damaged."""
+        """Its `size` bytes of content. None if it is gone or damaged, or cannot be opened just now."""
         content = np.empty(size, np.uint8)
-        with suppress(OSError), self._opened(address.group, address.name) as file:
-            file.seek(len(address.header) + 1)
-            if file.readinto(content.data) == size and file.read(CHECKSUM_BYTES + 1) == checksum(address, content):
-                return content
+        try:
+            with self._opened(address.group, address.name) as file:
+                file.seek(len(address.header) + 1)
+                if file.readinto(content.data) == size and file.read(CHECKSUM_BYTES + 1) == checksum(address, content):
+                    return content
+        except OSError as error:
+            if error.errno in SHORTAGES:
+                return None
         self._drop(address.group, address.name)
         return None
 
