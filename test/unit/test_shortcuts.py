@@ -11,6 +11,7 @@ from support import write_gguf
 from xdsl.dialects.builtin import ModuleOp, f32, i32, i64
 from xdsl.ir import Block, Operation, Region
 from xdsl.irdl.operations import VarIRConstruct, irdl_op_arg_definition
+from xdsl.parser import Parser
 from xdsl.transforms.dead_code_elimination import DeadCodeElimination
 from xdsl.transforms.loop_invariant_code_motion import LoopInvariantCodeMotionPass
 
@@ -87,6 +88,12 @@ def test_licm_and_dce_do_what_xdsl_s_do(untidy):
         own.apply(new_context(), ours)
         other.apply(new_context(), theirs)
         assert before != (before := show(ours)) == show(theirs)
+
+
+def test_types_are_read_as_xdsl_reads_them(untidy):
+    ours, theirs = parse(text := show(untidy)), Parser(new_context(), text).parse_module()
+    assert [op.result_types for op in ours.walk()] == [op.result_types for op in theirs.walk()]
+    assert show(ours) == text
 
 
 def test_a_valid_module_needs_no_full_check(untidy):

@@ -7,7 +7,7 @@ from typing import cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, ModuleOp, StringAttr
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Attribute, Operation, TypeAttribute
 from xdsl.utils.exceptions import ParseError, VerifyException
 from xdsl.utils.lexer import Input, Span, Token
 from xdsl.utils.mlir_lexer import MLIRToken, MLIRTokenKind, StringLiteral
@@ -17,6 +17,8 @@ from vyrec.dialects.shortcuts import OpenLexer, OpenParser
 from vyrec.dialects.upgrade import OLD_OPS, OP_NAMES, SETTING_NAMES, upgrade
 
 STRING = re.compile(r'"(?:[^"\\\n\v\f]|\\["nt\\]|\\[0-9A-Fa-f]{2})*+"')
+PLAIN_TYPE = re.compile(r"[if]\d+(?![\w$.])|(?:vector|!\w+\.\w+)<[\w\[\], ]*>")
+"""Its text says all: it holds no alias, string, comment or other type in brackets."""
 
 
 class Lexer(OpenLexer):
@@ -38,7 +40,7 @@ class LocatingParser(OpenParser):
 
     def __init__(self, context: Context, text: str, name: str) -> None:
         super().__init__(context, Lexer(Input(text, name)))
-        self.setting_names = dict[str, str]()
+        self.setting_names, self.types = dict[str, str](), dict[str, TypeAttribute | None]()
         self.file, self.line_starts = StringAttr(name), [0, *(found.end() for found in re.finditer("\n", text))]
 
     def parse_operation(self) -> Operation:
@@ -54,6 +56,16 @@ class LocatingParser(OpenParser):
         if not isinstance(op.location, FileLineColLoc):  # The text may state another, as `loc(...)`.
             op.location = FileLineColLoc(self.file, IntAttr(line), IntAttr(start - self.line_starts[line - 1] + 1))
         return op
+
+    def parse_optional_type(self) -> TypeAttribute | None:
+        """Types are most of a text, and few differ. Equal ones become one object, which also speeds up verifying."""
+        if not (spelling := PLAIN_TYPE.match(self.lexer.input.content, self.pos)):
+            return super().parse_optional_type()
+        if (known := self.types.get(spelling[0])) is None:
+            known = self.types[spelling[0]] = super().parse_optional_type()
+        else:
+            self.skip_to(spelling.end())
+        return known
 
     def op_named(self, name: str) -> type[Operation]:
         self.setting_names = SETTING_NAMES.get(name, {})  # An op's settings come before any op inside it.

@@ -194,6 +194,9 @@ class OpenParser(Parser):
     def op_named(self, name: str) -> type[Operation]:
         return super()._get_op_by_name(name)
 
+    def skip_to(self, position: int) -> None:
+        self._resume_from(position)
+
     def parse_alias(self) -> None:
         super()._parse_alias_def()
 
