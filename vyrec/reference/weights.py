@@ -91,7 +91,8 @@ def read_indices(op: nn.WeightOp, tensors: Tensors) -> Array:
 
 def computed(op: nn.WeightOp, tensors: Tensors) -> Array:
     """What its loader gives for whole tensors."""
-    assert isinstance(module := (op.parent_op() or op).parent_op(), ModuleOp)
+    module = (op.parent_op() or op).parent_op()
+    assert isinstance(module, ModuleOp)
     body = exec.loader_of(op, symbols(module)).body.block
     inputs = (np.asarray(read_weight(each.weight, tensors)) for each in exec.inputs_of(op))
     values, (*work, end) = dict[SSAValue, Any](zip(body.args, inputs, strict=True)), body.ops

@@ -29,8 +29,7 @@ class FindCandidates(BackendPass):
         step = symbols(module).get(STEP)
         if not isinstance(step, nn.ProgramOp) or LOGITS not in step.outputs.data or MAXIMA in step.outputs.data:
             return
-        assert (output := step.body.block.last_op)
-        logits = output.operands[step.outputs.data.index(LOGITS)]
+        logits = step.output.operands[step.outputs.data.index(LOGITS)]
         rows, *_, width = shape = nn.shape_of(logits)
         is_long = len(shape) == 2 and min(self.count, self.block) > 0 and width > self.count * self.block
         if not is_long or nn.format_of(logits) is not F32 or not isinstance(head := logits.owner, nn.NnOp):
@@ -39,6 +38,6 @@ class FindCandidates(BackendPass):
         maxima = nn.BlockMaximaOp.of(nn.Tensor.of([rows, -(-width // self.block)]), logits, block=self.block)
         blocks = nn.BestBlocksOp.of(indices, maxima.result)
         best = nn.BestValuesOp.of([values, indices], logits, blocks.result, block=self.block)
-        Rewriter.insert_op([inherit(op, head) for op in (maxima, blocks, best)], InsertPoint.before(output))
+        Rewriter.insert_op([inherit(op, head) for op in (maxima, blocks, best)], InsertPoint.before(step.output))
         for name, value in ((MAXIMA, maxima.result), (BEST_LOGITS, best.result), (BEST_TOKENS, best.places)):
             add_output(step, name, value)

@@ -1,10 +1,10 @@
 """Weights that are computed from others while a model loads."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import Attribute, Data, Operation
+from xdsl.ir import Attribute, Data, Operation, SSAValue
 from xdsl.irdl import irdl_attr_definition, irdl_op_definition, prop_def, region_def, traits_def
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
@@ -92,6 +92,11 @@ class LoaderOp(Op):
     body = region_def("single_block")
     traits = traits_def(IsolatedFromAbove(), SymbolOpInterface())
 
+    @property
+    def value(self) -> SSAValue:
+        """What it computes."""
+        return cast(nn.OutputOp, self.body.block.last_op).values[0]
+
     def verify_(self) -> None:
         *ops, end = list(self.body.block.ops) or [self]
         self.require(isinstance(end, nn.OutputOp) and len(end.operands) == 1, "the body must output one tensor")
@@ -120,8 +125,8 @@ def loader_of(weight: nn.WeightLike, symbols: Mapping[str, Operation]) -> Loader
     name = getattr(weight, "loader", None)
     loader = symbols.get(name.data) if name else None
     weight.require(isinstance(loader, LoaderOp), "with `inputs`, the `loader` must name an exec.loader")
-    assert isinstance(loader, LoaderOp) and (end := loader.body.block.last_op)
+    assert isinstance(loader, LoaderOp)
     takes = loader.body.block.arg_types == tuple(each.data.type for each in inputs_of(weight))
-    gives = nn.shape_of(end.operands[0]) == weight.stored.shape
+    gives = nn.shape_of(loader.value) == weight.stored.shape
     weight.require(takes and gives, f"@{loader.sym_name.data} must take the `inputs`, and give the shape of `stored`")
     return loader

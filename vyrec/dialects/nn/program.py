@@ -1,5 +1,7 @@
 """Programs: graphs of ops with named inputs and outputs."""
 
+from typing import cast
+
 from xdsl.dialects.builtin import StringAttr
 from xdsl.irdl import (
     irdl_op_definition,
@@ -56,12 +58,16 @@ class ProgramOp(ProgramLike):
     name = "nn.program"
     traits = traits_def(IsolatedFromAbove(), SymbolOpInterface())
 
+    @property
+    def output(self) -> "OutputOp":
+        """Its last op."""
+        return cast(OutputOp, self.body.block.last_op)
+
     def verify_(self) -> None:
         block = self.body.block
         self.require(len(block.args) == len(self.inputs.data), "each argument needs a name in `inputs`")
         self.require(isinstance(block.last_op, OutputOp), "the body must end in nn.output")
-        assert block.last_op is not None
-        self.require(len(block.last_op.operands) == len(self.outputs.data), "each output needs a name in `outputs`")
+        self.require(len(self.output.operands) == len(self.outputs.data), "each output needs a name in `outputs`")
         self.verify_interface()
         for argument in block.args:
             size = shape_of(argument)[0]

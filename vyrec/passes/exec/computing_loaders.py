@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from vyrec.dialects import exec, nn
@@ -70,13 +70,13 @@ class ComputationFormer:
         *_, tile = body.args
         for stand_in in [op for op in body.ops if isinstance(op, exec.WeightOp)]:
             leaf = tiled.leaves[int(stand_in.source.data)]
-            self.unpack(stand_in, leaf, inputs[leaf.input], len(parts))
+            self.unpack(body, stand_in, leaf, inputs[leaf.input], len(parts))
             parts.append((leaf.input, leaf.part))
         Rewriter.insert_op(scratch := exec.AllocOp.of(tile.type), InsertPoint.at_start(body))
         tile.replace_all_uses_with(scratch.result)
         body.erase_arg(tile)
         type = Buffer.of(nn.Tensor.of(layout_of(scratch.result).shape, packed.format), panels=packed.panels or ())
-        body.add_ops(self.pack(scratch.result, self.argument(scratch, "packed", type), stochastic=stochastic))
+        body.add_ops(self.pack(scratch.result, self.argument(body, "packed", type), stochastic=stochastic))
         named = [size for argument in body.args for size in layout_of(argument).shape if isinstance(size, str)]
         program.sym_name, program.outputs = StringAttr(name), Items(("packed",))
         program.inputs = Items(("matrix", "row_numbers", *self.names(inputs, parts)))
@@ -92,13 +92,12 @@ class ComputationFormer:
         return [f"{role}_{number}" for number, (input, _) in enumerate(parts) for role in roles(inputs[input])]
 
     @staticmethod
-    def argument(beside: Operation, name: str, type: Buffer) -> SSAValue:
-        assert (body := beside.parent)
+    def argument(body: Block, name: str, type: Buffer) -> SSAValue:
         argument = body.insert_arg(type, len(body.args))
         argument.name_hint = name
         return argument
 
-    def unpack(self, stand_in: exec.WeightOp, leaf: Leaf, weight: nn.WeightOp, number: int) -> None:
+    def unpack(self, body: Block, stand_in: exec.WeightOp, leaf: Leaf, weight: nn.WeightOp, number: int) -> None:
         """Replace it with a scratch buffer, which is filled from new arguments."""
         layout, format, scales = layout_of(stand_in.result), weight.stored.format, weight.scales
         transposed = weight.transposed.data and leaf.part == "matrix"
@@ -111,7 +110,7 @@ class ComputationFormer:
             if scales:
                 shape = [f"scale_rows_{number}", scales.shape(weight.stored.shape)[-1]]
                 buffers[f"scales_{number}"] = Buffer.of(nn.Tensor.of(shape, SCALE_FORMATS[scales.format]))
-        sources, ops = [self.argument(stand_in, *named) for named in buffers.items()], list[Operation]()
+        sources, ops = [self.argument(body, *named) for named in buffers.items()], list[Operation]()
         settings = {"transposed": transposed, "block": scales.block if scales else (), "grouping": grouping}
         if rounds(weight):
             rounded = exec.AllocOp.of(Buffer.of(nn.Tensor.of(layout.shape, nn.format_of(weight.result))))

@@ -35,8 +35,7 @@ def weight_buffer(op: nn.WeightOp) -> exec.WeightOp:
 
 class ProgramFormer:
     def __init__(self, graph: nn.ProgramOp, library: KernelLibrary) -> None:
-        assert graph.body.block.last_op is not None
-        self.graph, self.library, self.output = graph, library, graph.body.block.last_op
+        self.graph, self.library, self.output = graph, library, graph.output
         self.ops = live_ops(self.output)
         self.caches, self.paging = lay_out_pages(graph, [op for op in self.ops if isinstance(op, nn.CacheOp)])
         self.body = Block()

@@ -80,8 +80,7 @@ class TiledLoader:
     """The program takes the number of a matrix and those of some of its rows, and gives these rows as `tile`."""
 
     def __init__(self, loader: exec.LoaderOp, inputs: list[nn.WeightOp]) -> None:
-        assert (end := loader.body.block.last_op)
-        shape = nn.shape_of(result := end.operands[0])
+        shape = nn.shape_of(result := loader.value)
         self.inputs, self.leaves, self.graph = inputs, list[Leaf](), Graph(loader.sym_name.data, {})
         self.matrices = math.prod(shape[:-2])
         self.matrix = self.graph.input("matrix", nn.Tensor.of([1], U32))
@@ -134,7 +133,8 @@ class TiledLoader:
         return stand_in.result
 
     def computed(self, value: SSAValue, tile: Tile) -> SSAValue | None:
-        assert isinstance(op := value.owner, Op)
+        op = value.owner
+        assert isinstance(op, Op)
         shape = self.shape_of(value, tile)
         if isinstance(op, nn.ReshapeOp):
             source = self.tile_before(op, tile)

@@ -30,7 +30,8 @@ def narrowed(when: Items, size: str, least: int, most: int) -> Items | None:
 
 def add_size(program: exec.ProgramOp, size: str, bound: int) -> None:
     """One that no buffer gives. The stages of a pipeline take the same sizes, so all get it."""
-    assert (module := program.parent_op())
+    module = program.parent_op()
+    assert module
     for stage in children(module, exec.ProgramOp):
         if stage_of(stage)[0] == stage_of(program)[0]:
             stage.bounds = Items(tuple((stage.largest | {size: bound}).items()))

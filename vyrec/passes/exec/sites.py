@@ -30,7 +30,8 @@ class DispatchSite(Generic[Root]):
 
     @property
     def program(self) -> exec.ProgramOp:
-        assert isinstance(program := self.dispatch.parent_op(), exec.ProgramOp)
+        program = self.dispatch.parent_op()
+        assert isinstance(program, exec.ProgramOp)
         return program
 
     @property

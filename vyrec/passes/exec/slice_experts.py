@@ -74,7 +74,8 @@ class Slicer:
 
     def kernel(self, product: exec.DispatchOp, types: Mapping[int, Attribute], size: int) -> exec.KernelOp:
         if (key := (product.callee.data, size)) not in self.kernels:
-            assert isinstance(kernel := self.known[key[0]].clone(), exec.KernelOp)
+            kernel = self.known[key[0]].clone()
+            assert isinstance(kernel, exec.KernelOp)
             kernel.sym_name = StringAttr(self.library.names.fresh(f"{key[0]}_slice"))
             for number, type in types.items():
                 assert isinstance(type, Buffer)

@@ -144,7 +144,8 @@ class PlaceExperts(ModulePass):
         hot = {layer: self.hot[place * count :][:count] for place, layer in enumerate(self.host)}
         rewrite_graphs(module, PartExperts(moes, found := list[nn.ExpertsOp]()))
         for experts in found:
-            assert isinstance(program := experts.parent_op(), nn.ProgramOp)
+            program = experts.parent_op()
+            assert isinstance(program, nn.ProgramOp)
             batch, layer, stacks = program.largest["tokens"], layer_number(experts), stacks_of(experts)
             most_rows = min(self.stream_from - 1, batch) if self.stream_from else batch
             call = move_to_host(experts, {"x": "x", "experts": "experts"}, host, f"experts.{layer}", most_rows, STACKS)

@@ -64,15 +64,9 @@ def needed_by(values: list[SSAValue], owners: dict[Operation, int], rank: int) -
     return ops, list(taken)
 
 
-def ops_in(program: nn.ProgramOp) -> list[Operation]:
-    assert (output := program.body.block.last_op)
-    return live_ops(output)
-
-
 def stages_of(program: nn.ProgramOp, starts: tuple[int, ...], paging: dict[str, Attribute]) -> list[nn.ProgramOp]:
-    assert (output := program.body.block.last_op)
-    name, owners = program.sym_name.data, owners_of(ops := ops_in(program), starts)
-    given, stages = dict(zip(program.outputs.data, output.operands, strict=True)), list[nn.ProgramOp]()
+    name, owners = program.sym_name.data, owners_of(ops := live_ops(program.output), starts)
+    given, stages = dict(zip(program.outputs.data, program.output.operands, strict=True)), list[nn.ProgramOp]()
     for rank in reversed(range(len(starts) + 1)):
         kept = [op.result for op in ops if isinstance(op, nn.NnOp) and op.fills_shared_cache and owners.get(op) == rank]
         own, taken = needed_by([*given.values(), *kept], owners, rank)
@@ -102,13 +96,16 @@ class SplitLayers(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         if not self.starts:
             return
-        owners = owners_of(ops_in(step := step_in(op)), self.starts)
+        step = step_in(op)
+        owners = owners_of(live_ops(step.output), self.starts)
         layered = {rank for each, rank in owners.items() if layer_number(each) is not None}
         if list(self.starts) != sorted(self.starts) or len(layered) <= len(self.starts):
             raise ConfigError(f"split-layers: the starts {list(self.starts)} must rise, and leave each rank a layer.")
         # One rank numbers the slots and the pages of all.
         pagings = {
-            program: lay_out_pages(program, [cache for cache in ops_in(program) if isinstance(cache, nn.CacheOp)])[1]
+            program: lay_out_pages(
+                program, [cache for cache in live_ops(program.output) if isinstance(cache, nn.CacheOp)]
+            )[1]
             for program in sharing_with(step)
             if isinstance(program, nn.ProgramOp)
         }

@@ -159,5 +159,6 @@ class GpuSchedules(Schedules):
 
 
 def gpu_schedules(module: ModuleOp) -> GpuSchedules:
-    assert isinstance(schedules := schedules_of(module), GpuSchedules)
+    schedules = schedules_of(module)
+    assert isinstance(schedules, GpuSchedules)
     return schedules
