@@ -10,7 +10,7 @@ from unit.test_kernels import choices, sort_by_expert
 
 from vyrec.backends import choose_dots
 from vyrec.dialects import nn
-from vyrec.passes.vec.vectorise.methods import suitable
+from vyrec.passes.vec.vectorise.dots.methods import suitable
 
 
 def routed(g, case, **settings):

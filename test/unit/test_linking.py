@@ -8,7 +8,9 @@ from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.backends.cpu import llvm, machine_code
 from vyrec.backends.cpu.linking import GLOBAL, RODATA, STT_FUNC, link, sections_of, symbols_of
+from vyrec.dialects import vec
 from vyrec.dialects.module import configure
+from vyrec.dialects.traversal import children
 from vyrec.errors import CompileError
 from vyrec.formats.sources import open_checkpoint
 from vyrec.models import build_model
@@ -83,6 +85,6 @@ def test_kernels_have_the_bytes_and_functions_the_linkage_of_one_module(tiny, cp
     lower(module)
     apart = functions_in(machine_code.object_code(module))
     whole = functions_in(machine_code.function_code(llvm.translate(module), NAMED_CPUS[cpu]))
-    kernels = [op.sym_name.data for op in llvm.functions_of(module) if op.role.data == "kernel"]
+    kernels = [op.sym_name.data for op in children(module, vec.FunctionOp) if op.role.data == "kernel"]
     assert kernels and [apart[name] for name in kernels] == [whole[name] for name in kernels]
     assert {name: info for name, (info, _) in apart.items()} == {name: info for name, (info, _) in whole.items()}

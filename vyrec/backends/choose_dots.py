@@ -13,9 +13,9 @@ from vyrec.dialects.shortcuts import ops_inside
 from vyrec.dialects.syntax import Int, Items
 from vyrec.passes.backend import BackendPass
 from vyrec.passes.target import target_of
-from vyrec.passes.vec.vectorise import register_dots, warpgroup_dots
-from vyrec.passes.vec.vectorise.methods import Problem, suitable
-from vyrec.passes.vec.vectorise.tiles import Warps, can_tile, suit_warpgroups, usual_warps
+from vyrec.passes.vec.vectorise.dots.methods import Problem, suitable
+from vyrec.passes.vec.vectorise.tensor_cores import register_dots, warpgroup_dots
+from vyrec.passes.vec.vectorise.tensor_cores.tiles import Warps, can_tile, suit_warpgroups, usual_warps
 from vyrec.targets import Target
 
 

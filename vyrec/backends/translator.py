@@ -7,6 +7,9 @@ from pkgutil import resolve_name
 
 from xdsl.dialects.builtin import ModuleOp
 
+from vyrec.dialects import exec, vec
+from vyrec.dialects.traversal import children
+from vyrec.errors import CompileError
 from vyrec.passes.instruments import Instruments
 from vyrec.targets import Target, backend_of
 
@@ -31,3 +34,11 @@ class Translator(ABC):
 
 def translator_for(target: Target) -> Translator:
     return resolve_name(backend_of(target).translator)()
+
+
+def functions_of(module: ModuleOp, language: str) -> list[vec.FunctionOp]:
+    """Beside them, a module of the `vec` level holds only programs."""
+    for op in module.ops:
+        if not isinstance(op, vec.FunctionOp | exec.ProgramOp):
+            raise CompileError(f"{op.name} has no form in {language}; lower the module to vec first")
+    return children(module, vec.FunctionOp)

@@ -113,6 +113,9 @@ ErfOp = define(UnaryOp, "erf", "The error function of `x`.")
 SinOp = define(UnaryOp, "sin", "The sine of `x`.")
 CosOp = define(UnaryOp, "cos", "The cosine of `x`.")
 
+REDUCTIONS = {"add": AddOp, "max": MaxOp, "min": MinOp}
+"""By the `kind` of `loop.reduce` and `vec.reduce`."""
+
 
 @irdl_op_definition
 class FmaOp(BinaryOp):

@@ -20,7 +20,7 @@ from xdsl.irdl import (
 )
 from xdsl.traits import MemoryAllocEffect, MemoryReadEffect, MemoryWriteEffect, NoTerminator, Pure
 
-from vyrec.dialects.alu import element_of
+from vyrec.dialects.alu import REDUCTIONS, element_of
 from vyrec.dialects.block import BlockType, TilesType, block, broadcast, index
 from vyrec.dialects.buffer import Buffer, Layout, layout_of
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS
@@ -219,7 +219,7 @@ class ReduceOp(BlockOp):
     def verify_(self) -> None:
         BlockOp.verify_(self)
         (rows, columns), span = broadcast(self.operand_types), self.span.data
-        self.require(self.kind.data in ("add", "max", "min"), "the kind must be add, max or min")
+        self.require(self.kind.data in REDUCTIONS, "the kind must be add, max or min")
         self.require(not span or (span.bit_count() == 1 and columns % span == 0), "a span is a power of two in the row")
         self.require(not span or self.x.type == self.result.type, "with a span, the result has the type of x")
         self.require(span or broadcast(self.result_types) == (rows, 1), "gives one value a row")

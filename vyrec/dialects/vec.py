@@ -31,7 +31,7 @@ from xdsl.traits import (
     SymbolOpInterface,
 )
 
-from vyrec.dialects.alu import element_of, lanes_of
+from vyrec.dialects.alu import REDUCTIONS, element_of, lanes_of
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS
 from vyrec.dialects.shortcuts import IsolatedFromAbove, cached_by_identity
 from vyrec.dialects.syntax import Flag, Int, Items, Op, ops_in
@@ -416,7 +416,7 @@ class ReduceOp(LaneOp):
     kind = prop_def(StringAttr)
 
     def verify_(self) -> None:
-        self.require(self.kind.data in ("add", "max", "min"), "the kind must be add, max or min")
+        self.require(self.kind.data in REDUCTIONS, "the kind must be add, max or min")
         self.require(element_of(self.x.type) == self.result.type, "the result is one element")
 
 

@@ -29,20 +29,20 @@ def delta_chunks(k: Kernel, op: nn.DeltaChunksOp, result: Ref, mix: Ref, fade: R
             k.full(0.0, size, recurrence.wide),
             k.full(1.0, 1, recurrence.wide if recurrence.per_channel else 1),
         )
-        carry = [state := Variable(zeros), faded := Variable(ones), chunk_start := Variable(start)]
+        carry = [state := Variable(zeros), decay := Variable(ones), chunk_start := Variable(start)]
         for first, count in recurrence.runs(start, end, carry):
             recurrence.load(first, count, 0)
             for own in k.loop(0, count, carry):
                 token, of_row = first + own, start + rows
                 recurrence.advance(state, own, rows, of_row.equals(token).select(1.0, k.full(0.0)))
-                faded.value = faded.value * recurrence.decay(own)
-                result[token, head, KEYS, columns] = recurrence.keys[own, columns.whole] * faded.value
-                result[token, head, QUERIES, columns] = recurrence.queries[own, columns.whole] * faded.value
-                fade[token, head, columns if recurrence.per_channel else 0] = faded.value
+                decay.value = decay.value * recurrence.decay(own)
+                result[token, head, KEYS, columns] = recurrence.keys[own, columns.whole] * decay.value
+                result[token, head, QUERIES, columns] = recurrence.queries[own, columns.whole] * decay.value
+                fade[token, head, columns if recurrence.per_channel else 0] = decay.value
                 for _ in k.only_if((recurrence.targets[own] > 0) | token.equals(end - 1), carry):
                     in_chunk = columns.only((of_row >= chunk_start.value) & (of_row <= token))
                     result[of_row.min(end - 1), head, UPDATES, in_chunk] = state.value
-                    state.value, faded.value, chunk_start.value = zeros, ones, token + 1
+                    state.value, decay.value, chunk_start.value = zeros, ones, token + 1
             recurrence.store(mix, first, count, 0)
 
 
@@ -93,7 +93,7 @@ def delta_scan(
             result[tokens, head, outputs] = k.as_block(read)
             updates = k.gather(factors, indices).at(DEPTH, columns)
             change = k.dot(errors.at(rows, DEPTH), updates, size, k.zero_sums(together, wide))
-            faded = fade[last, head, columns if fade.shape[2] > 1 else 0]
-            state.value = columns.outside(state.value * faded + k.as_block(change), 0.0)
+            decay = fade[last, head, columns if fade.shape[2] > 1 else 0]
+            state.value = columns.outside(state.value * decay + k.as_block(change), 0.0)
             for _ in k.only_if((target := states.targets[last]) > 0):
                 states.write(target, state_rows, columns, state.value)

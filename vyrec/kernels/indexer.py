@@ -10,11 +10,11 @@ from vyrec.kernels.kv_context import GatheredKv, in_pages
 from vyrec.kernels.language import DEPTH, Columns, Kernel, Ref, ceil_div
 from vyrec.kernels.softmax import LOWEST
 
-HALVINGS = 17
+BISECTION_STEPS = 17
 """Twice nested, they take the range of float32 below its least step."""
 
 
-def rows_in_contest(
+def candidate_rows(
     op: nn.IndexerScoresOp | nn.TopKIndicesOp, candidates: Ref | None, token: Value, seen: Value
 ) -> tuple[Value, Callable[[Value], Value]]:
     """How many of the `seen` rows compete, and which row each of them is."""
@@ -45,7 +45,7 @@ def indexer_scores(
     height, together, tasks = k.tiling.rows[0], k.tiling.columns, k.tiling.run_tasks
     with k.grid(tokens, tasks) as (token, task):
         seen = (positions[token] + 1) // ratio
-        count, row_at = rows_in_contest(op, candidates, token, seen)
+        count, row_at = candidate_rows(op, candidates, token, seen)
         count, table = (seen > op.top_k.data).select(count, 0), tables[token]
         context = GatheredKv(k, count, lambda number: in_pages(pages, table, row_at(number), ratio), together)
         rows, weighted = k.rows(height), k.local(height, together)
@@ -111,7 +111,7 @@ class Scores:
         """How many scores exceed `high`, unless exactly `best` reach it."""
 
         def iterations() -> Iterator[Value]:
-            for _ in k.loop(0, HALVINGS, carry := [low, high, higher]):
+            for _ in k.loop(0, BISECTION_STEPS, carry := [low, high, higher]):
                 yield from k.only_if(low.value < high.value, carry)
 
         for _ in iterations():
@@ -146,7 +146,7 @@ def top_k_indices(
 ) -> None:
     with k.grid(result.shape[0]) as (token,):
         seen = (positions[token] + 1) // op.ratio.data
-        count, row_at = rows_in_contest(op, candidates, token, seen)
+        count, row_at = candidate_rows(op, candidates, token, seen)
         store_best(Scores(k, ranks, token, count), seen, result, row_at)
 
 

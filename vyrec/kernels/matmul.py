@@ -100,27 +100,27 @@ def routed_tiles(k: Kernel, result: Ref, order: Ref, runs: Ref) -> Iterator[Tile
         expert, start, end = expert_block(k, runs, count, number) if in_blocks else (runs[number, n] for n in range(3))
 
         def tile_of(places: Value) -> Tile:
-            # Lavapipe makes a loop's loads once more after its last iteration, and would follow a slot from outside.
-            slots = order[0, places.min(tokens * chosen - 1).max(0)]
-            return Tile((slots // chosen, slots % chosen), k.columns(column, outputs), (expert,))
+            # Lavapipe makes a loop's loads once more after its last iteration, and would follow a pair from outside.
+            pairs = order[0, places.min(tokens * chosen - 1).max(0)]
+            return Tile((pairs // chosen, pairs % chosen), k.columns(column, outputs), (expert,))
 
         yield from row_tiles(k, start, end, tile_of)
 
 
-def slot_tiles(k: Kernel, result: Ref, experts: Ref, count: int) -> Iterator[Tile]:
+def pair_tiles(k: Kernel, result: Ref, experts: Ref, count: int) -> Iterator[Tile]:
     """A task has one token and one of its experts."""
     tokens, chosen, outputs = result.shape
-    with product_grid(k, tokens, [chosen], outputs) as (token, slot, column):
-        expert = experts[token, slot].min(count - 1)
-        yield Tile((token, slot), k.columns(column, outputs), (expert,))
+    with product_grid(k, tokens, [chosen], outputs) as (token, pair, column):
+        expert = experts[token, pair].min(count - 1)
+        yield Tile((token, pair), k.columns(column, outputs), (expert,))
 
 
 def token_tiles(k: Kernel, result: Ref, experts: Ref, count: int) -> Iterator[Tile]:
     """A task has one token, and a row for each of its experts."""
     tokens, chosen, outputs = result.shape
     with product_grid(k, tokens, [], outputs) as (token, column):
-        slots = k.rows(chosen)
-        yield Tile((token, slots), k.columns(column, outputs), (experts[token, slots].min(count - 1),))
+        pairs = k.rows(chosen)
+        yield Tile((token, pairs), k.columns(column, outputs), (experts[token, pairs].min(count - 1),))
 
 
 def product(k: Kernel, op: nn.ProductOp, at: At, x: Ref, weight: Ref, **routing: Ref) -> Value:
@@ -160,7 +160,7 @@ def matmul(k: Kernel, op: nn.MatmulOp, x: Ref, weight: Ref, result: Ref, **routi
     if op.order is not None:
         tiles = routed_tiles(k, result, routing["order"], routing["runs"])
     elif op.experts is not None:
-        tiles = (token_tiles if result.is_summed else slot_tiles)(k, result, routing["experts"], weight.shape[0])
+        tiles = (token_tiles if result.is_summed else pair_tiles)(k, result, routing["experts"], weight.shape[0])
     else:
         tiles = dense_tiles(k, result)
     for tile in tiles:

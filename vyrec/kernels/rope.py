@@ -51,13 +51,13 @@ def hadamard(k: Kernel, columns: Columns, values: Value, size: int) -> Value:
 
 def rotated_row(k: Kernel, op: nn.RopeOp, row: At, wide: int, x: Ref, **operands: Ref) -> Blocks:
     """The blocks of one head."""
-    blocks, size = turned_pairs(k, op, row, wide, x, **operands), op.hadamard.data
+    blocks, size = rotated_pairs(k, op, row, wide, x, **operands), op.hadamard.data
     if size == 1:
         return blocks
     return ((at, hadamard(k, at, values, size)) for at, values in in_whole_groups(k, blocks, row, x.shape[-1], wide))
 
 
-def turned_pairs(k: Kernel, op: nn.RopeOp, row: At, wide: int, x: Ref, angles: Ref, gain: Ref | None = None) -> Blocks:
+def rotated_pairs(k: Kernel, op: nn.RopeOp, row: At, wide: int, x: Ref, angles: Ref, gain: Ref | None = None) -> Blocks:
     (token, head), width, rope_width = row, x.shape[-1], angles.shape[-1]
     factor = None if op.eps is None else inverse_rms(k, x, row, op.eps.data, wide)[0]
     nope_start, start = (rope_width, 0) if op.leading.data else (0, width - rope_width)

@@ -57,12 +57,12 @@ def sinkhorn(k: Kernel, op: nn.SinkhornOp, logits: Ref, result: Ref) -> None:
             result[token, streams + number] = entry.value
 
 
-def each_share(k: Kernel, one: Ref) -> Iterator[tuple[Value, Iterator[Columns]]]:
+def each_part(k: Kernel, one: Ref) -> Iterator[tuple[Value, Iterator[Columns]]]:
     """A token, and a loop over a task's blocks of one stream. `run_tasks` tasks divide them."""
     (tokens, width), parts = one.shape, k.tiling.run_tasks
     with k.grid(tokens, parts) as (token, part):
-        turns = k.loop(0, ceil_div(k.column_count(width) - part, parts))
-        yield token, (k.columns(turn * parts + part, width) for turn in turns)
+        iterations = k.loop(0, ceil_div(k.column_count(width) - part, parts))
+        yield token, (k.columns(n * parts + part, width) for n in iterations)
 
 
 def streams_of(whole: Ref, one: Ref) -> range:
@@ -71,7 +71,7 @@ def streams_of(whole: Ref, one: Ref) -> range:
 
 
 def repeat(k: Kernel, op: nn.RepeatOp, x: Ref, result: Ref) -> None:
-    for token, blocks in each_share(k, x):
+    for token, blocks in each_part(k, x):
         for columns in blocks:
             values = x[token, columns]
             for start in streams_of(result, x):
@@ -80,7 +80,7 @@ def repeat(k: Kernel, op: nn.RepeatOp, x: Ref, result: Ref) -> None:
 
 def join_streams(k: Kernel, op: nn.JoinStreamsOp, x: Ref, logits: Ref, result: Ref) -> None:
     starts = streams_of(x, result)
-    for token, blocks in each_share(k, result):
+    for token, blocks in each_part(k, result):
         weights = {start: sigmoid(logits[token, i]) + op.eps.data for i, start in enumerate(starts)}
         for columns in blocks:
             result[token, columns] = total(x[token, columns.shifted(start)] * weights[start] for start in starts)
@@ -103,7 +103,7 @@ def mix_block(k: Kernel, op: nn.MixStreamsOp, at: At, x: Ref, branch: Ref, mixin
 
 
 def mix_streams(k: Kernel, op: nn.MixStreamsOp, x: Ref, branch: Ref, mixing: Ref, result: Ref) -> None:
-    for token, blocks in each_share(k, branch):
+    for token, blocks in each_part(k, branch):
         weights = mixing_weights(mixing, token)
         for columns in blocks:
             store_mixed(x, branch, weights, result, token, columns)

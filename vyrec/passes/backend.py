@@ -57,10 +57,10 @@ class Variant(NamedTuple):
     tiling: Tiling
 
 
-def count_splits(attention: nn.AttentionOp, tasks: int, heads_a_task: int) -> int:
+def count_splits(attention: nn.AttentionOp, tasks: int, heads_per_task: int) -> int:
     """How many give one token about that many tasks."""
     heads, key_heads = nn.shape_of(attention.result)[1], nn.shape_of(attention.keys)[1]
-    return max(tasks // (key_heads * math.ceil(heads // key_heads / heads_a_task)), FEWEST_SPLITS)
+    return max(tasks // (key_heads * math.ceil(heads // key_heads / heads_per_task)), FEWEST_SPLITS)
 
 
 class Schedules(ABC):

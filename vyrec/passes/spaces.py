@@ -80,7 +80,7 @@ class Tunable:
         The name of the size that counts the rows is left out. So a layer has the same schedule, and the same bits,
         whether or not `hoist-take-rows` has narrowed it.
         """
-        text = repr((self.target, self.defaults, self.most_rows, self.first.root_at.data, *outline(self.first)))
+        text = repr((self.target, self.defaults, self.most_rows, self.first.root_at.data, *structure_of(self.first)))
         return hashlib.sha256(re.sub(r"\[outputs\b", "[tokens", text).encode()).hexdigest()[:32]
 
     def tilings(self, settings: Settings) -> tuple[Tiling, ...] | None:
@@ -95,7 +95,7 @@ class Tunable:
         return tilings is not None
 
 
-def outline(kernel: exec.KernelOp) -> Iterator[object]:
+def structure_of(kernel: exec.KernelOp) -> Iterator[object]:
     """What it computes, without names or locations."""
     numbers = dict[SSAValue, int]()
     for layout in map(layout_of, kernel.body.block.args):  # The size of a page depends on the model's other layers.

@@ -49,6 +49,12 @@ class Gpu(Target):
     has_exp = True
     widest_load = 16
 
+    lanes_per_processor = 2048
+    registers_per_processor = 65536
+    """Of 32 bits, which its resident workgroups share."""
+    operations_per_byte = 128
+    """What its tensor cores do while a byte goes to memory or comes from it."""
+
     def __post_init__(self) -> None:
         if self.lanes not in LANE_COUNTS or self.subgroups < 1 or self.shared < 16384:
             raise ConfigError(

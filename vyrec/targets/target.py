@@ -75,6 +75,11 @@ class Target:
         return False
 
     @property
+    def has_stack(self) -> bool:
+        """Whether a `vec.local` lies on the thread's own stack, where registers would spill anyway."""
+        return False
+
+    @property
     def has_byte_stores(self) -> bool:
         """Whether a store to shared memory may be narrower than a word."""
         return False

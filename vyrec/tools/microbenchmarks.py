@@ -14,7 +14,7 @@ from vyrec.dialects.emitter import Value, Variable
 from vyrec.dialects.module import configure
 from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.formats.catalogue import U32
-from vyrec.passes.vec.vectorise.product import CACHE_LINE
+from vyrec.passes.vec.vectorise.dots.product import CACHE_LINE
 from vyrec.targets import Target
 
 PREFETCH_BYTES = 8192

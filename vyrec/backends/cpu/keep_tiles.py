@@ -11,6 +11,7 @@ from xdsl.rewriter import InsertPoint, Rewriter
 
 from vyrec.dialects import amx, vec
 from vyrec.dialects.shortcuts import ops_inside
+from vyrec.dialects.traversal import children
 from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.passes.backend import BackendPass
 
@@ -42,6 +43,6 @@ class KeepTiles(BackendPass):
     name = "keep-tiles"
 
     def rewrite(self, module: ModuleOp) -> None:
-        for function in (op for op in module.ops if isinstance(op, vec.FunctionOp)):
+        for function in children(module, vec.FunctionOp):
             if changes := [op for op in ops_inside(function) if isinstance(op, amx.ConfigureOp | amx.ReleaseOp)]:
                 keep_tiles(function, changes)

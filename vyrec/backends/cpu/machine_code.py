@@ -7,9 +7,11 @@ from llvmlite import binding
 from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.backends.cpu.linking import link
-from vyrec.backends.cpu.llvm import cpu_of, functions_of, translate, translate_apart
-from vyrec.backends.cpu.llvm_targets import triple
+from vyrec.backends.cpu.llvm import cpu_of, translate, translate_apart
+from vyrec.backends.cpu.llvm.intrinsics import triple
 from vyrec.backends.llvm.code_generation import generate, generate_all
+from vyrec.dialects import vec
+from vyrec.dialects.traversal import children
 from vyrec.errors import CompileError
 from vyrec.targets import Cpu
 
@@ -34,7 +36,9 @@ def function_code(text: str, cpu: Cpu) -> bytes:
 def object_code(module: ModuleOp) -> bytes:
     """LLVM inlines nothing, so functions that are compiled apart get the instructions that `assembly` shows."""
     objects = generate_all(translate_apart(module), partial(function_code, cpu=cpu_of(module)))
-    return link(objects, exported={op.sym_name.data for op in functions_of(module) if op.role.data == "entry"})
+    return link(
+        objects, exported={op.sym_name.data for op in children(module, vec.FunctionOp) if op.role.data == "entry"}
+    )
 
 
 def assembly(module: ModuleOp) -> str:

@@ -45,13 +45,13 @@ def pace(task: Task, readers: Readers) -> None:
         count = before(top, alu.MulOp, task.iterations(rows), height)
         ends.append(before(top, alu.AddOp, ends[-1], count))
         first_height = before(top, alu.MaxOp, first_height, before(top, alu.MinOp, count, height))
-    a_row = before(top, alu.DivOp, loop.WHOLE_PANEL, before(top, alu.MaxOp, ends[-1], 1))
-    origin = before(top, alu.SubOp, loop.WHOLE_PANEL, before(top, alu.MulOp, first_height, a_row))
+    per_row = before(top, alu.DivOp, loop.WHOLE_PANEL, before(top, alu.MaxOp, ends[-1], 1))
+    origin = before(top, alu.SubOp, loop.WHOLE_PANEL, before(top, alu.MulOp, first_height, per_row))
     for (rows, dot), height, earlier in zip(readers, heights, ends, strict=False):
         number = before(dot, alu.SubOp, rows.body.block.args[0], rows.lb)
         done = before(dot, alu.AddOp, earlier, before(dot, alu.MulOp, number, height))
-        start = before(dot, alu.AddOp, origin, before(dot, alu.MulOp, done, a_row))
-        Rewriter.replace_op(dot, dot.but(ahead=start, pace=before(dot, alu.MulOp, a_row, height)))
+        start = before(dot, alu.AddOp, origin, before(dot, alu.MulOp, done, per_row))
+        Rewriter.replace_op(dot, dot.but(ahead=start, pace=before(dot, alu.MulOp, per_row, height)))
 
 
 @dataclass(frozen=True)

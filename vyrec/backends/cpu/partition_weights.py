@@ -14,6 +14,7 @@ from xdsl.traits import Pure
 from vyrec.dialects import alu, exec, loop
 from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.syntax import Items
+from vyrec.dialects.traversal import children, descendants
 from vyrec.errors import CompileError
 from vyrec.passes.backend import BackendPass
 
@@ -71,11 +72,11 @@ class PartitionWeights(BackendPass):
     name = "partition-weights"
 
     def rewrite(self, module: ModuleOp) -> None:
-        for kernel in (op for op in module.ops if isinstance(op, exec.KernelOp)):
+        for kernel in children(module, exec.KernelOp):
             if not isinstance(grid := kernel.body.block.last_op, loop.GridOp) or exec.STREAMS in kernel.attributes:
                 continue
             alike = defaultdict[Streams, set[int]](set)
-            for dot in (op for op in grid.walk() if isinstance(op, loop.DotOp)):
+            for dot in descendants(grid, loop.DotOp):
                 if streams := streamed_by(dot, grid):
                     alike[streams].add(kernel.body.block.args.index(dot.b))
             if alike:

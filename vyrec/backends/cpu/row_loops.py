@@ -11,6 +11,7 @@ from xdsl.traits import Pure
 
 from vyrec.dialects import alu, loop
 from vyrec.dialects.block import index
+from vyrec.dialects.traversal import children
 
 Readers = list[tuple[scf.ForOp, loop.DotOp]]
 """Products that read the same columns of weights, in order, each with its loop."""
@@ -53,8 +54,8 @@ def tasks_with(module: ModuleOp, is_wanted: Callable[[loop.DotOp], bool]) -> Ite
     """Of the wanted products, those whose columns and whose loop's bounds are known before the first such loop."""
     grids = [op for kernel in module.ops for body in kernel.regions for op in body.ops if isinstance(op, loop.GridOp)]
     for grid in grids:
-        loops = [op for op in grid.body.block.ops if isinstance(op, scf.ForOp)]
-        dots = [(rows, op) for rows in loops for op in rows.body.block.ops if isinstance(op, loop.DotOp)]
+        loops = children(grid, scf.ForOp)
+        dots = [(rows, op) for rows in loops for op in children(rows, loop.DotOp)]
         if not (dots := [(rows, dot) for rows, dot in dots if is_wanted(dot)]):
             continue
         task, alike = Task(grid, dots[0][0]), defaultdict[Hashable, Readers](list)

@@ -20,15 +20,15 @@ from vyrec.targets import Cpu
 PREFETCH_BYTES = 6144
 STREAM_BYTES, FEWEST_TASKS = 8192, 16
 """The shortest panel that a hardware prefetcher gets ahead in, and the tasks that wider ones must leave a token."""
-BLOCKS_A_SPLIT = 4
+BLOCKS_PER_SPLIT = 4
 """Of heads that meet one KV split while it is in the CPU's cache."""
 INDEXER_TASKS = 32
 """That score one token's KV rows."""
-TASKS_A_TOKEN, HEADS_A_TASK, MOST_SPLITS = 128, 8, 32
+TASKS_PER_TOKEN, HEADS_PER_TASK, MOST_SPLITS = 128, 8, 32
 """Of split-KV attention. They do not follow the count of threads, on which no result's bits may depend."""
 PAGES_AT_ONCE = 4
 """So many that merging the splits costs about a hundredth of the work."""
-STATE_ROWS_A_TASK, TOKENS_A_COPY = 64, 16
+STATE_ROWS_PER_TASK, TOKENS_PER_COPY = 64, 16
 """Of the delta rule. A chunk's operands stay in the first-level cache while the rows pass by."""
 
 
@@ -118,7 +118,7 @@ def for_attention(op: nn.HeadsAttendOp | nn.SparseAttentionOp, target: Cpu) -> T
     if in_integers:
         whole = max(whole, math.gcd(width, 2 * WIDEST_GROUP))
     keys = min(target.lanes, nn.PAGE)
-    blocks = BLOCKS_A_SPLIT if isinstance(op, nn.AttentionOp) and op.parts.data > 1 else 1
+    blocks = BLOCKS_PER_SPLIT if isinstance(op, nn.AttentionOp) and op.parts.data > 1 else 1
     tiling = Tiling(whole, (height,), blocks, dot_columns=columns, keys=keys, key_dot_columns=min(vectors, 4))
     if nn.format_of(op.keys) is FIXED16:  # With twice the instructions of floats, a loop's own few would show.
         tiling = replace(tiling, unroll=4)
@@ -144,9 +144,9 @@ def for_stream_logits(op: nn.StreamLogitsOp, target: Cpu) -> Tiling:
 def for_delta_rule(op: nn.DeltaRuleOp, target: Cpu) -> Tiling:
     """A token's steps on one row wait for each other, so a block has two rows even if they spill."""
     vectors, values = math.ceil(nn.shape_of(op.key)[2] / target.lanes), nn.shape_of(op.value)[2]
-    together = math.gcd(values, STATE_ROWS_A_TASK)
+    together = math.gcd(values, STATE_ROWS_PER_TASK)
     height = math.gcd(together, 1 << max(sums_in_registers(target) // vectors, 2).bit_length() - 1)
-    return Tiling(vectors * target.lanes, (height,), together, dot_columns=target.lanes, keys=TOKENS_A_COPY)
+    return Tiling(vectors * target.lanes, (height,), together, dot_columns=target.lanes, keys=TOKENS_PER_COPY)
 
 
 def for_delta_chunks(op: nn.DeltaChunksOp, target: Cpu) -> Tiling:
@@ -200,4 +200,4 @@ class CpuSchedules(Schedules):
         return Panels(2 * self.target.lanes, unit, grain)
 
     def kv_splits(self, attention: nn.AttentionOp) -> KvSplits:
-        return KvSplits(min(count_splits(attention, TASKS_A_TOKEN, HEADS_A_TASK), MOST_SPLITS), PAGES_AT_ONCE)
+        return KvSplits(min(count_splits(attention, TASKS_PER_TOKEN, HEADS_PER_TASK), MOST_SPLITS), PAGES_AT_ONCE)

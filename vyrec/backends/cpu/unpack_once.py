@@ -7,6 +7,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import BlockArgument
 from xdsl.rewriter import Rewriter
 
+from vyrec.backends.cpu.llvm import cpu_of
 from vyrec.backends.cpu.row_loops import Readers, Task, tasks_with
 from vyrec.dialects import alu, loop, nn
 from vyrec.dialects.block import block, broadcast, index
@@ -15,7 +16,6 @@ from vyrec.dialects.locations import inherit
 from vyrec.formats.catalogue import can_meet
 from vyrec.formats.encoding import Format, unpacked
 from vyrec.passes.backend import BackendPass
-from vyrec.passes.target import target_of
 from vyrec.targets import Cpu
 
 MOST_ROWS_IN_PLACE = 2
@@ -76,6 +76,6 @@ class UnpackOnce(BackendPass):
     name = "unpack-once"
 
     def rewrite(self, module: ModuleOp) -> None:
-        if isinstance(target := target_of(module), Cpu):
-            for task, groups in tasks_with(module, partial(repeats_unpacking, cpu=target)):
-                unpack_once(task, groups, target)
+        cpu = cpu_of(module)
+        for task, groups in tasks_with(module, partial(repeats_unpacking, cpu=cpu)):
+            unpack_once(task, groups, cpu)

@@ -9,18 +9,20 @@ from llvmlite import binding
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation
 
-from vyrec.backends.cuda.lanes import LaneFunction
-from vyrec.backends.cuda.rules import RULES
+from vyrec.backends.cuda.nvptx.lanes import LaneFunction
+from vyrec.backends.cuda.nvptx.rules import RULES
 from vyrec.backends.gpu.workgroups import check_launch
+from vyrec.backends.llvm.builder import module_text
 from vyrec.backends.llvm.code_generation import STAND_IN, generate, generate_all
-from vyrec.backends.translator import Translation, Translator
-from vyrec.dialects import exec, vec
-from vyrec.dialects.module import setting, symbols
-from vyrec.dialects.shortcuts import ops_inside
+from vyrec.backends.translator import Translation, Translator, functions_of
+from vyrec.dialects import vec
+from vyrec.dialects.diagnostics import in_symbol
+from vyrec.dialects.module import symbols
+from vyrec.dialects.traversal import descendants
 from vyrec.errors import CompileError
 from vyrec.passes.instruments import Instruments
+from vyrec.passes.target import target_of
 from vyrec.runtime.abi import entry_name
-from vyrec.targets import from_text
 from vyrec.targets.cuda import HOPPER, OLDEST, CudaGpu
 
 TRIPLE = "nvptx64-nvidia-cuda"
@@ -31,10 +33,11 @@ PTX_VERSION, WGMMA_VERSION = 78, 80
 def with_helpers(function: vec.FunctionOp, known: Mapping[str, Operation]) -> list[vec.FunctionOp]:
     found = [function]
     for caller in found:
-        for name in dict.fromkeys(op.callee.data for op in ops_inside(caller) if isinstance(op, vec.CallOp)):
+        for name in dict.fromkeys(op.callee.data for op in descendants(caller, vec.CallOp)):
             if not isinstance(helper := known.get(name), vec.FunctionOp) or helper.role.data != "helper":
                 raise CompileError(f"on a GPU, only a helper can be called, and @{name} is none")
-            found += [helper] * (helper not in found)
+            if helper not in found:
+                found.append(helper)
     return found
 
 
@@ -45,29 +48,24 @@ def llvm_text(function: vec.FunctionOp, known: Mapping[str, Operation], gpu: Cud
         raise CompileError(f"PTX cannot name @{odd.sym_name.data}. Use letters, digits and underscores.")
     texts = [LaneFunction(helper, gpu, RULES, globals).text(helper.sym_name.data) for helper in helpers]
     texts.append(LaneFunction(function, gpu, RULES, globals).text(STAND_IN))
-    return "\n\n".join([f'target triple = "{TRIPLE}"', *texts, "\n".join(globals.values())]) + "\n"
+    return module_text(TRIPLE, texts, globals)
 
 
-def launched(module: ModuleOp) -> Iterator[vec.FunctionOp]:
-    for op in module.ops:
-        if not isinstance(op, vec.FunctionOp | exec.ProgramOp):
-            raise CompileError(f"{op.name} has no form in PTX; lower the module to vec first")
-        if isinstance(op, vec.FunctionOp) and op.role.data != "helper":
-            yield op
+def launched(module: ModuleOp) -> list[vec.FunctionOp]:
+    return [op for op in functions_of(module, "PTX") if op.role.data != "helper"]
 
 
 def llvm_texts(module: ModuleOp, gpu: CudaGpu) -> Iterator[tuple[str, str]]:
     """A persistent kernel comes first, as it takes LLVM the longest."""
     known = symbols(module)
     for function in sorted(launched(module), key=lambda function: not function.kernels.data):
-        try:
-            yield function.sym_name.data, llvm_text(function, known, gpu)
-        except CompileError as error:
-            raise CompileError(f"@{function.sym_name.data}: {error}") from None
+        with in_symbol(function.sym_name.data):
+            text = llvm_text(function, known, gpu)
+        yield function.sym_name.data, text
 
 
 def translate(module: ModuleOp) -> dict[str, str]:
-    gpu = from_text(setting(module, "target"))
+    gpu = target_of(module)
     assert isinstance(gpu, CudaGpu)
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()

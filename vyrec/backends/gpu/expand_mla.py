@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from vyrec.backends.gpu.expanded_pages import most_pages, most_queries_a_key
+from vyrec.backends.gpu.expanded_pages import most_pages, most_queries_per_key
 from vyrec.backends.gpu.schedules import gpu_schedules
 from vyrec.backends.gpu.schedules.attention import suits_tensor_cores
 from vyrec.backends.gpu.schedules.sizes import narrowest
@@ -30,9 +30,6 @@ from vyrec.passes.exec.predicates import add_size, narrowed
 from vyrec.passes.exec.sites import DispatchSite, sites
 from vyrec.runtime.abi import EXPANDED_PAGES, LEAST_REUSE, QUERIES_A_KEY
 from vyrec.targets import Gpu
-
-OPERATIONS_A_BYTE = 128
-"""What tensor cores do while a byte goes to memory or comes from it."""
 
 
 class Absorbed(NamedTuple):
@@ -57,12 +54,13 @@ class Absorbed(NamedTuple):
         """Of an expanded position."""
         return nn.shape_of(self.key_up.op.x)[1] * sum(self.widths) * F16.size
 
-    def break_even(self) -> float:
-        """In queries a cached key. The projections of a new token cost both forms the same."""
+    def break_even(self, gpu: Gpu) -> float:
+        """In queries per cached key. The projections of a new token cost both forms the same."""
         rope = self.attention.op.rope_query
         plain = nn.operations_of_heads(self.key_up.op.x, rope, self.value_up.op.result)
         saved = self.attention.op.kv_operations() - plain
-        expanding = self.key_up.op.operations() + self.value_up.op.operations() + 2 * self.row_bytes * OPERATIONS_A_BYTE
+        traffic = 2 * self.row_bytes * gpu.operations_per_byte
+        expanding = self.key_up.op.operations() + self.value_up.op.operations() + traffic
         return max(math.ceil(expanding / saved), LEAST_REUSE) if saved > 0 else math.inf
 
 
@@ -77,7 +75,12 @@ def only_other_user(
 
 def is_by_head(site: DispatchSite | None) -> TypeGuard[DispatchSite[nn.MatmulOp]]:
     op = site and site.op
-    return isinstance(op, nn.MatmulOp) and len(nn.shape_of(op.weight)) == 3 and not op.slots() and not op.precise.data
+    return (
+        isinstance(op, nn.MatmulOp)
+        and len(nn.shape_of(op.weight)) == 3
+        and not op.expert_pairs()
+        and not op.precise.data
+    )
 
 
 def absorbed_forms(module: ModuleOp, gpu: Gpu) -> Iterator[Absorbed]:
@@ -153,9 +156,9 @@ class ExpandMla(BackendPass):
         forms = list(absorbed_forms(module, schedules.target))
         pages = most_pages(module, (nn.PAGE * form.row_bytes for form in forms))
         for program in children(module, exec.ProgramOp):
-            expander, most = Expander(library, schedules.target), most_queries_a_key(program.largest.get("tokens", 0))
+            expander, most = Expander(library, schedules.target), most_queries_per_key(program.largest.get("tokens", 0))
             for form in (form for form in forms if form.attention.program is program):
-                if pages and (least := form.break_even()) <= most:
+                if pages and (least := form.break_even(schedules.target)) <= most:
                     expander.expand(form, int(least))
             if expander.transposed:
                 add_size(program, QUERIES_A_KEY, UNBOUNDED)

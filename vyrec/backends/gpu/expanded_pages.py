@@ -19,6 +19,6 @@ def most_pages(module: ModuleOp, page_bytes: Iterable[int]) -> int:
     return min([longest, MOST_PAGES, *(MOST_BYTES // size for size in page_bytes)])
 
 
-def most_queries_a_key(tokens: int) -> int:
+def most_queries_per_key(tokens: int) -> int:
     """A step has the most where it starts a sequence, or follows its first few pages."""
     return tokens * (tokens + 2 * LEAST_CACHED) // (2 * LEAST_CACHED)

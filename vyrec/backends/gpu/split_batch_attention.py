@@ -11,7 +11,7 @@ from typing import NamedTuple
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from vyrec.backends.gpu.schedules import SEQUENCES_A_BATCH, GpuSchedules, attention, gpu_schedules
+from vyrec.backends.gpu.schedules import SEQUENCES_PER_BATCH, GpuSchedules, attention, gpu_schedules
 from vyrec.dialects import nn
 from vyrec.dialects.exec.sizes import UNBOUNDED
 from vyrec.dialects.syntax import Items
@@ -24,7 +24,7 @@ from vyrec.passes.exec.sites import sites
 from vyrec.runtime.abi import LONGEST_PAGES
 from vyrec.targets.gpu import SMALL_BATCH
 
-BATCHES = ((SEQUENCES_A_BATCH, attention.for_batch), (UNBOUNDED, attention.for_attention))
+BATCHES = ((SEQUENCES_PER_BATCH, attention.for_batch), (UNBOUNDED, attention.for_attention))
 """Each schedule, after the most tokens that it takes."""
 LEAST_PAGES = (8, 32)
 """For each, the context from which splits pay for their merge."""

@@ -12,8 +12,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from vyrec.backends.gpu.expanded_pages import most_pages, most_queries_a_key
-from vyrec.backends.gpu.schedules import SEQUENCES_A_BATCH, gpu_schedules
+from vyrec.backends.gpu.expanded_pages import most_pages, most_queries_per_key
+from vyrec.backends.gpu.schedules import SEQUENCES_PER_BATCH, gpu_schedules
 from vyrec.backends.gpu.schedules.attention import suits_tensor_cores
 from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import Buffer, layout_of
@@ -56,7 +56,7 @@ def readers(module: ModuleOp, gpu: Gpu) -> Iterator[DispatchSite]:
         if (is_whole or isinstance(op, nn.ExpandLatentsOp)) and site.is_prefill and quantised_caches(site):
             tokens, least = min(site.dispatch.when.data[0][2], program.largest.get("tokens", 0)), least_queries(site)
             can_run = narrowed(site.dispatch.when, QUERIES_A_KEY, least, UNBOUNDED)
-            if can_run and tokens > SEQUENCES_A_BATCH and least <= most_queries_a_key(tokens):
+            if can_run and tokens > SEQUENCES_PER_BATCH and least <= most_queries_per_key(tokens):
                 yield site
 
 

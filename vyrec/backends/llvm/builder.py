@@ -1,5 +1,7 @@
 """The lines of one LLVM function as they grow, and the names of its values."""
 
+from collections.abc import Iterable
+
 from xdsl.dialects.builtin import Float16Type, Float32Type, IntegerType, VectorType
 from xdsl.ir import Attribute, SSAValue
 
@@ -65,3 +67,7 @@ class Builder:
 
     def argument(self, value: SSAValue) -> tuple[str, str]:
         return self.spell(value.type), self.names[value]
+
+
+def module_text(triple: str, functions: Iterable[str], globals: dict[str, str]) -> str:
+    return "\n\n".join([f'target triple = "{triple}"', *functions, "\n".join(globals.values())]) + "\n"

@@ -64,10 +64,10 @@ class SplitExpertsOp(NnOp):
     traits = traits_def(RowWise())
 
     def verify_(self) -> None:
-        slots = self.sizes("experts", None, None, indices=True)
+        pairs = self.sizes("experts", None, None, indices=True)
         self.require(0 < self.hot.data < self.sizes("ranks", None)[0], "some experts must be hot, and not all")
         for name in ("result", "cold", "on_host"):
-            self.sizes(name, *slots, indices=True)
+            self.sizes(name, *pairs, indices=True)
 
     def accesses(self) -> dict[str, Access]:
         return super().accesses() | {"ranks": Gathered(by="experts", count=shape_of(self.experts)[1])}

@@ -36,7 +36,7 @@ class ProductOp(NnOp):
     def precise_operands(self) -> tuple[SSAValue, ...]:
         return (self.x, *self.matrices()) if self.precise.data else ()
 
-    def slots(self) -> Shape:
+    def expert_pairs(self) -> Shape:
         """`[T, K]` if each of `T` tokens meets `K` experts' matrices, and otherwise nothing."""
         return ()
 
@@ -46,10 +46,10 @@ class ProductOp(NnOp):
                 self.require(can_meet(format, format_of(matrix)), f"{format} cannot meet {matrix.type}")
 
     def accesses(self) -> dict[str, Access]:
-        if not (slots := self.slots()):
+        if not (pairs := self.expert_pairs()):
             return super().accesses()
         stacked = (name for name, value in self.named_operands().items() if value in self.matrices())
-        return super().accesses() | dict.fromkeys(stacked, Gathered(by="experts", count=slots[1]))
+        return super().accesses() | dict.fromkeys(stacked, Gathered(by="experts", count=pairs[1]))
 
     def _has_rows(self, operand: SSAValue) -> bool:
         return operand is self.x or operand not in self.matrices() and super()._has_rows(operand)
@@ -70,10 +70,10 @@ class TakeColumnsOp(NnOp):
 
     def verify_(self) -> None:
         *rows, width = shape_of(self.x)
-        slots = self.sizes("experts", None, None, indices=True)
-        self.sizes("columns", *[None, 1] * bool(slots), width, indices=True)
-        self.sizes("x", *(slots[: max(len(rows), 1)] or rows or [None]), width)
-        self.sizes("result", *(slots or rows), width)
+        pairs = self.sizes("experts", None, None, indices=True)
+        self.sizes("columns", *[None, 1] * bool(pairs), width, indices=True)
+        self.sizes("x", *(pairs[: max(len(rows), 1)] or rows or [None]), width)
+        self.sizes("result", *(pairs or rows), width)
 
     def accesses(self) -> dict[str, Access]:
         if self.experts is None:
@@ -103,19 +103,19 @@ class MatmulOp(ProductOp):
     experts = opt_operand_def(Tensor)
     irdl_options = OPTIONAL_OPERANDS
 
-    def slots(self) -> Shape:
+    def expert_pairs(self) -> Shape:
         self.require(self.order is None or self.experts is None, "takes only one of order and experts")
         return self.sizes("order", None, None, indices=True) or self.sizes("experts", None, None, indices=True)
 
     def verify_(self) -> None:
-        slots = self.slots()
+        pairs = self.expert_pairs()
         stacked = len(shape_of(self.weight)) > 2
         *stack, outputs, inputs = self.sizes("weight", *[None] * (2 + stacked))
         self.together("order", "runs")
-        self.require(stacked or not slots, "a routed weight must be a stack of matrices")
-        rows = slots or (shape_of(self.x)[0], *stack)
+        self.require(stacked or not pairs, "a routed weight must be a stack of matrices")
+        rows = pairs or (shape_of(self.x)[0], *stack)
         self.sizes("runs", *stack, 3, indices=True)
-        shared_input = slots and len(shape_of(self.x)) == 2
+        shared_input = pairs and len(shape_of(self.x)) == 2
         self.sizes("x", *(rows[:1] if shared_input else rows), inputs)
         self.sizes("result", *rows, outputs)
         self.verify_formats()
@@ -129,5 +129,5 @@ class MatmulOp(ProductOp):
             return super().domains()
         return super().domains() | {
             "order": SortedPairs(shape_of(self.weight)[0]),
-            "runs": ExpertOffsets(*self.slots()),
+            "runs": ExpertOffsets(*self.expert_pairs()),
         }

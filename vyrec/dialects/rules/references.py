@@ -18,13 +18,13 @@ def verify_host_call(call: DispatchOp, program: Operation | None) -> None:
 
 def verify_references(module: ModuleOp) -> None:
     """One table serves all; each op's verifier would search."""
-    known, hosted = symbols(module), symbols(host) if (host := host_of(module)) else {}
+    known, on_host = symbols(module), symbols(host) if (host := host_of(module)) else {}
     if host:
         verify_references(host)
     takes = {name: kernel.body.block.arg_types for name, kernel in known.items() if isinstance(kernel, KernelOp)}
     for op in (op for program in known.values() if isinstance(program, ProgramOp) for op in program.body.block.ops):
         if isinstance(op, DispatchOp) and op.host_rows.data:
-            verify_host_call(op, hosted.get(op.callee.data))
+            verify_host_call(op, on_host.get(op.callee.data))
         elif isinstance(op, DispatchOp):
             kernel = known.get(op.callee.data)
             op.require(kernel is not None and not isinstance(kernel, ProgramOp), f"@{op.callee.data} is no kernel")

@@ -188,7 +188,7 @@ class FormLoaders(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with without_host(op) as host:
-            hosted = weights_in(host) if host else []
-            form_loaders(op, {weight.twin: layout_of(weight.result) for weight in hosted if weight.twin})
+            on_host = weights_in(host) if host else []
+            form_loaders(op, {weight.twin: layout_of(weight.result) for weight in on_host if weight.twin})
             if host:
                 form_loaders(host, {})

@@ -138,8 +138,8 @@ class Fuser:
         if op.has_trait(nn.SumsRows):  # All of a token's outputs then meet in shared memory.
             fits = 4 * nn.shape_of(root.result)[1] * max(self.target.lanes, 32) <= self.target.shared_bytes // 2
             # A block's rows are then the token's experts, and a dot product takes its rows from `x`.
-            has_slots = "experts" in fusion.root.reads and len(nn.shape_of(root.x)) == 3
-            return fits and has_slots and len(fusion.sites) == 1
+            has_pairs = "experts" in fusion.root.reads and len(nn.shape_of(root.x)) == 3
+            return fits and has_pairs and len(fusion.sites) == 1
         return not any(type(each.op) is type(op) for each in fusion.sites)
 
     def take_producer(self, fusion: Fusion, name: str, buffer: SSAValue) -> None:
@@ -171,7 +171,7 @@ class Fuser:
         fits = x.format.row_bytes(x.shape[-1]) <= self.target.shared_bytes - RESERVED_BYTES
         fits &= x.format.is_quantised or x.format is F32
         # The input of experts is ready while their router still runs.
-        is_dense = name == "x" and not root.slots() and nn.shape_of(root.result)[-1] <= MOST_REPEATS
+        is_dense = name == "x" and not root.expert_pairs() and nn.shape_of(root.result)[-1] <= MOST_REPEATS
         return fits and is_dense and isinstance(op, nn.RmsNormOp | nn.ConvertOp) and only_multiplies_input(root)
 
     def is_latency_bound(self, site: DispatchSite) -> bool:

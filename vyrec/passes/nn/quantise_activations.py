@@ -175,7 +175,7 @@ class QuantiseActivations(ModulePass):
         if is_exact(op):
             return
         rewrite_graphs(op, RoundInput(target := target_of(op)))
-        if target.is_host:
+        if target.loads_unaligned:  # The keys' rows are transposed as they are loaded.
             rewrite_graphs(op, QuantiseQuery(target))
         if target.has_mma:
             rewrite_graphs(op, RoundQuery())

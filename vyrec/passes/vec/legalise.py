@@ -15,6 +15,7 @@ from xdsl.rewriter import Rewriter
 from vyrec.dialects import alu, vec
 from vyrec.dialects.emitter import Value
 from vyrec.dialects.shortcuts import ops_inside
+from vyrec.dialects.traversal import children
 from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.passes.target import target_of
 from vyrec.passes.vec import elementary
@@ -36,7 +37,7 @@ def quotient(e: VecEmitter, op: Any, x: Value, divisor: Value) -> Value:
 
 
 def butterfly(e: VecEmitter, op: vec.ReduceOp, x: Value) -> Value:
-    join = {"add": alu.AddOp, "max": alu.MaxOp, "min": alu.MinOp}[op.kind.data]
+    join = alu.REDUCTIONS[op.kind.data]
     for level in reversed(range(e.lanes.bit_length() - 1)):
         x = e.binary(join, x, e.swap_lanes(x, 1 << level))
     return e.pure(vec.FirstLaneOp, x.element, x)
@@ -86,7 +87,7 @@ class Legalise(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         target = target_of(op)
         functions = functions_for(target)
-        for function in [function for function in op.ops if isinstance(function, vec.FunctionOp)]:
+        for function in children(op, vec.FunctionOp):
             e = VecEmitter(function.body.block, target.lanes)
             tables = None if target.looks_up_in_registers else SharedTables(function, target)
             for illegal in ops_inside(function):

@@ -28,6 +28,7 @@ class Cpu(Target):
     runs_task_ranges = True
     index_bits = 64
     loads_unaligned = True
+    has_stack = True
     divides_exactly = True
     looks_up_in_registers = True
     keeps_subnormals = True

@@ -2,7 +2,8 @@
 
 from string import Template
 
-from vyrec.backends.cpu.generate_interface.interface import ALIGNMENT, MESSAGES, MOST_THREADS, Interface
+from vyrec.backends.cpu.generate_interface.interface import MESSAGES, MOST_THREADS, Interface
+from vyrec.dialects.buffer import ALIGNMENT
 
 BANNER = "/* A model compiled by vyrec."
 RECOMPUTING = " The next feed may first run up to {} of them again."

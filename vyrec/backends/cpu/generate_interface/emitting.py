@@ -5,9 +5,10 @@ from contextlib import ExitStack
 from xdsl.dialects.builtin import i64
 
 from vyrec.backends.cpu.generate_interface import interface as at
-from vyrec.backends.cpu.generate_interface.interface import ALIGNMENT, Interface, Status
+from vyrec.backends.cpu.generate_interface.interface import Interface, Status
 from vyrec.backends.cpu.generate_workers.emitting import pointer_at
 from vyrec.dialects import vec
+from vyrec.dialects.buffer import ALIGNMENT
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.runtime.abi import FIRST_ARGUMENT

@@ -96,7 +96,7 @@ def length(model: Interface) -> vec.FunctionOp:
     return export(e, model, "length", checks.result.value)
 
 
-def help_out(model: Interface, pool: vec.FunctionOp) -> vec.FunctionOp:
+def worker_loop(model: Interface, pool: vec.FunctionOp) -> vec.FunctionOp:
     """An engine starts with the workers' control block. The `pool` of older `vec` text takes no worker's number."""
     e = function(vec.pointer)
     arguments = [*e.arguments, e.scalar(ANY_WORKER)][: len(pool.body.block.args)]
@@ -105,4 +105,4 @@ def help_out(model: Interface, pool: vec.FunctionOp) -> vec.FunctionOp:
 
 def functions_of(model: Interface, pool: vec.FunctionOp) -> list[vec.FunctionOp]:
     exported = [build(model) for build in (check_cpu, init, stop, start, length, truncate, feed_outputs, feed)]
-    return [all_finite(), one_step(model), *exported, *listings(model), help_out(model, pool)]
+    return [all_finite(), one_step(model), *exported, *listings(model), worker_loop(model, pool)]

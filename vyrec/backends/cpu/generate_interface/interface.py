@@ -11,17 +11,18 @@ from xdsl.dialects.builtin import ModuleOp
 
 from vyrec.backends.cpu.generate_interface.paging import Paging
 from vyrec.dialects import exec, nn
-from vyrec.dialects.buffer import layout_of
+from vyrec.dialects.buffer import ALIGNMENT, layout_of
 from vyrec.dialects.exec.sizes import largest_size
 from vyrec.dialects.module import setting
+from vyrec.dialects.traversal import children
 from vyrec.errors import CompileError, ConfigError
 from vyrec.passes.exec.pages import has_only_windows
 from vyrec.passes.exec.predicates import WANTS
+from vyrec.passes.exec.sharing import STEP
 from vyrec.passes.target import target_of
 from vyrec.runtime.abi import FIRST_ARGUMENT, INPUTS, REMAINING, SLOT_ENTRIES, STATE_INPUTS, SlidingCache, counter_bytes
 from vyrec.targets import Cpu
 
-ALIGNMENT = 64
 MOST_THREADS = 1024
 
 # A file of weights is a header, the weights from the next page on, and the header's stamp again at the end. The stamp
@@ -215,13 +216,13 @@ def describe_interface(module: ModuleOp) -> Interface:
     cpu, context = target_of(module), setting(module, "context")
     if not isinstance(cpu, Cpu):
         raise CompileError("a C interface is for CPUs, and the target is a GPU. Use --target cpu.")
-    programs = [op for op in module.ops if isinstance(op, exec.ProgramOp)]
-    step = next((program for program in programs if program.sym_name.data == "step"), None)
+    programs = children(module, exec.ProgramOp)
+    step = next((program for program in programs if program.sym_name.data == STEP), None)
     if step is None or not is_whole_model(step):
         raise CompileError(f"a C interface needs a whole model: a program @step from {', '.join(INPUTS)} to logits.")
     if not context.isdecimal() or int(context) < 1:
         raise CompileError("the module does not say how long a sequence may be (vyrec.context). Give --context.")
-    memory = [op for op in step.body.block.ops if isinstance(op, exec.MemoryOp)]
+    memory = children(step, exec.MemoryOp)
     weights = [op for op in memory if isinstance(op, exec.WeightOp | exec.ConstantOp)]
     pages = (layout_of(op.result).byte_strides({})[0] for op in memory if isinstance(op, exec.CacheOp))
     arguments, names = range(len(step.inputs.data), len(step.body.block.args)), step.outputs.data

@@ -42,10 +42,10 @@ class Paging:
 
     @property
     def period_pages(self) -> int:
-        return self.checkpoint_starts[-1] + self._state_pages_a_period
+        return self.checkpoint_starts[-1] + self._state_pages_per_period
 
     @property
-    def _state_pages_a_period(self) -> int:
+    def _state_pages_per_period(self) -> int:
         return -(-self.state_pages * CHECKPOINT_INTERVAL // self.interval)
 
     @property
@@ -75,12 +75,12 @@ class Paging:
         return period * self.period_pages + self.fixed_pages
 
     def full_attention_page(self, number: Value) -> Value:
-        a_period = self.period // nn.PAGE
-        return self.first_page(number // a_period) + number % a_period if self.is_hybrid else number
+        per_period = self.period // nn.PAGE
+        return self.first_page(number // per_period) + number % per_period if self.is_hybrid else number
 
     def state_page(self, length: Value, copy: Value, number: Value) -> Value:
         """Of the state after `length` tokens: a checkpoint, or else one of the two copies."""
-        each, first_period = self._state_pages_a_period, (length - self.interval) // CHECKPOINT_INTERVAL
+        each, first_period = self._state_pages_per_period, (length - self.interval) // CHECKPOINT_INTERVAL
         lasting = self.first_page(first_period + number // each) + self.checkpoint_starts[-1] + number % each
         is_checkpoint = (length % self.interval).equals(0) & (length > 0)
         return is_checkpoint.select(lasting, copy * self.state_pages + number + self.ring_starts[-1])

@@ -19,6 +19,7 @@ from vyrec.backends.cpu.generate_workers.walk import finish, work
 from vyrec.backends.cpu.llvm import cpu_of
 from vyrec.dialects import exec, vec
 from vyrec.dialects.emitter import Variable
+from vyrec.dialects.traversal import children
 from vyrec.passes.backend import BackendPass
 from vyrec.runtime import abi
 from vyrec.runtime.abi import OPEN, RUN, START_BARRIER
@@ -50,7 +51,7 @@ def run(tables: list[list[int]]) -> vec.FunctionOp:
     return e.finish(abi.RUN_SYMBOL, role="entry")
 
 
-def help_out() -> vec.FunctionOp:
+def worker_loop() -> vec.FunctionOp:
     """`vyrec_help(control, worker)` joins each run once. It gives 1 after an idle while, or 0 if it was stopped."""
     e = function(vec.pointer, i64)
     control, worker = Words(e, e.arguments[0]), e.arguments[1]
@@ -81,11 +82,11 @@ class GenerateWorkers(BackendPass):
     lookahead: int | None = None
 
     def rewrite(self, module: ModuleOp) -> None:
-        functions = [function for function in module.ops if isinstance(function, vec.FunctionOp)]
+        functions = children(module, vec.FunctionOp)
         if any(function.role.data == "entry" for function in functions):
             return
         kernels = {function.sym_name.data: function for function in functions if function.role.data == "kernel"}
-        tables = [table_of(program, kernels) for program in module.ops if isinstance(program, exec.ProgramOp)]
+        tables = [table_of(program, kernels) for program in children(module, exec.ProgramOp)]
         room = cpu_of(module).l2 // 2 if self.lookahead is None else self.lookahead
         helpers = call_kernel(kernels), count_tasks(), drain(), prefetch(room), finish(), work()
-        module.body.block.add_ops([*helpers, run(tables), help_out()])
+        module.body.block.add_ops([*helpers, run(tables), worker_loop()])

@@ -7,7 +7,7 @@ they will go through the same cache.
 from xdsl.dialects.builtin import i64
 
 from vyrec.backends.cpu.generate_workers.emitting import Words, each_bit, function, pointer_at
-from vyrec.backends.cpu.generate_workers.queues import Share
+from vyrec.backends.cpu.generate_workers.queues import WorkerTasks
 from vyrec.backends.cpu.generate_workers.table import COVER, END, KERNEL, LENGTH, TASK_BYTES, WEIGHTS, TableRow
 from vyrec.dialects import vec
 from vyrec.dialects.emitter import Value, Variable
@@ -59,7 +59,7 @@ def prefetch(room: int) -> vec.FunctionOp:
     with e.when(moves):
         with e.when(cursor[TASKS].equals(UNCOUNTED) & row.stream(WEIGHTS).differs(0)):
             cursor[TASKS] = e.call("vyrec_count_tasks", pointer, cursor[ROW])
-        share, place, offset = Share(control, row, cursor[TASKS].max(0), worker), cursor[PLACE], cursor[OFFSET]
+        share, place, offset = WorkerTasks(control, row, cursor[TASKS].max(0), worker), cursor[PLACE], cursor[OFFSET]
         cover, task_bytes = row.stream(COVER), row.stream(TASK_BYTES)
         with e.when(place < share.size.min(cover)):
             length, first = (task_bytes - offset).min(STRETCH), share.task(place) % cover * task_bytes + offset

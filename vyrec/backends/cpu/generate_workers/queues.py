@@ -38,7 +38,7 @@ def node_of(control: Words, worker: Value) -> tuple[Value, Value]:
     return queue[abi.NODE_START], count.equals(0).select(control[abi.WORKERS], count)
 
 
-class Share:
+class WorkerTasks:
     """A worker's tasks. A node takes a slice of each matrix's columns, and its workers divide those tasks in order."""
 
     def __init__(self, control: Words, row: TableRow, tasks: Value, worker: Value) -> None:
@@ -96,7 +96,11 @@ def drain() -> vec.FunctionOp:
     seen = Variable(queue.atomic("load", claimed))
     with e.when(seen.value < end):
         row, is_profiled = TableRow(control, job[ROW]), control[abi.PROFILE].differs(0)
-        share, done, started = Share(control, row, job[TASKS], owner), Variable(e.scalar(0)), Variable(e.scalar(0))
+        share, done, started = (
+            WorkerTasks(control, row, job[TASKS], owner),
+            Variable(e.scalar(0)),
+            Variable(e.scalar(0)),
+        )
         with e.when(is_profiled, [started]):
             started.value = e.system("clock")
         for _ in e.repeat(lambda: (seen.value - base).max(0) < share.size, [seen, done]):

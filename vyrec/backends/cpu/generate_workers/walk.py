@@ -4,7 +4,16 @@ from xdsl.dialects.builtin import i64
 
 from vyrec.backends.cpu.generate_workers.emitting import Words, each_bit, function, relax
 from vyrec.backends.cpu.generate_workers.lookahead import CURSOR_BYTES, follow_worker, start_cursor
-from vyrec.backends.cpu.generate_workers.queues import BASE, JOB_BYTES, NUMBER, ROW, TASKS, Share, counter_of, node_of
+from vyrec.backends.cpu.generate_workers.queues import (
+    BASE,
+    JOB_BYTES,
+    NUMBER,
+    ROW,
+    TASKS,
+    WorkerTasks,
+    counter_of,
+    node_of,
+)
 from vyrec.backends.cpu.generate_workers.table import END, EVERY_ROW, KERNEL, LENGTH, OLDEST, WAITS, TableRow
 from vyrec.dialects import vec
 from vyrec.dialects.emitter import Value, Variable
@@ -22,12 +31,12 @@ def is_unfinished(control: Words, job: Words) -> Value:
 def steal(control: Words, job: Words, worker: Value) -> None:
     """From the next workers of its own node first, whose weights are near."""
     e, workers, (start, count) = control.e, control[WORKERS], node_of(control, worker)
-    turn = Variable(e.scalar(1))
-    for _ in e.repeat(lambda: (turn.value < workers) & is_unfinished(control, job), [turn]):
-        near = start + (worker - start + turn.value) % count
-        far = (start + count + (worker + turn.value) % (workers - count).max(1)) % workers
-        e.call("vyrec_drain", control.base, job.base, job.start, (turn.value < count).select(near, far), worker)
-        turn.value += 1
+    distance = Variable(e.scalar(1))
+    for _ in e.repeat(lambda: (distance.value < workers) & is_unfinished(control, job), [distance]):
+        near = start + (worker - start + distance.value) % count
+        far = (start + count + (worker + distance.value) % (workers - count).max(1)) % workers
+        e.call("vyrec_drain", control.base, job.base, job.start, (distance.value < count).select(near, far), worker)
+        distance.value += 1
 
 
 def finish() -> vec.FunctionOp:
@@ -72,7 +81,7 @@ def work() -> vec.FunctionOp:
         job[BASE] += job[TASKS]
         job[ROW], job[TASKS], job[NUMBER] = start.value, tasks, number.value
         e.call("vyrec_drain", control.base, jobs.base, job.start, worker, worker)
-        follow_worker(cursor, row, Share(control, row, tasks, worker).size)
+        follow_worker(cursor, row, WorkerTasks(control, row, tasks, worker).size)
         pending.value = (pending.value << 1 | (tasks > 0).to(i64, signed=False)) & EVERY_ROW
         start.value, number.value, total.value = start.value + row.fields[LENGTH], number.value + 1, total.value + tasks
     wait_for(pending.value)

@@ -22,8 +22,8 @@ from vyrec.passes.spaces import Space
 from vyrec.targets import Gpu
 from vyrec.targets.gpu import SMALL_BATCH
 
-HEADS_A_TASK = 16
-SEQUENCES_A_BATCH = 64
+HEADS_PER_TASK = 16
+SEQUENCES_PER_BATCH = 64
 """Up to so many tokens may well be of different sequences, so attention gives each its own tasks."""
 
 SCHEDULES: dict[type, Callable[[Any, Gpu], Tiling]] = {
@@ -73,7 +73,7 @@ FOR_DECODE: dict[type, Callable[[Any, Gpu], Tiling]] = {
     nn.StreamLogitsOp: rows.for_decode_stream_logits,
 }
 """For the ops that want another schedule in a small batch."""
-LONE_TOKENS = 2
+MOST_DECODE_TOKENS = 2
 FOR_SEVERAL: dict[type, Callable[[Any, Gpu, Tiling], Tiling]] = {
     nn.ProductOp: products.for_several,
     nn.MergeSplitsOp: attention.merge_for_several,
@@ -121,7 +121,7 @@ class GpuSchedules(Schedules):
             return []  # They only pay in large steps.
         batches: dict[int, Any] = products.batches(root, self.target) if isinstance(root, nn.ProductOp) else {}
         if isinstance(root, nn.HeadsAttendOp):
-            batches = {SEQUENCES_A_BATCH: attention.for_batch}
+            batches = {SEQUENCES_PER_BATCH: attention.for_batch}
         found = [Variant(most, f"upto{most}", self.chosen_by(choose, root)) for most, choose in batches.items()]
         return [*self.for_small_batches(root, bool(batches)), *found]
 
@@ -132,7 +132,7 @@ class GpuSchedules(Schedules):
         tiling = self.chosen_by(choose, root)
         widen = entry_for(root, FOR_SEVERAL) if self.target.has_resident_workgroups else None
         if widen and (several := widen(root, self.target, tiling)) != tiling:
-            return [Variant(LONE_TOKENS, "decode", tiling), Variant(SMALL_BATCH, f"upto{SMALL_BATCH}", several)]
+            return [Variant(MOST_DECODE_TOKENS, "decode", tiling), Variant(SMALL_BATCH, f"upto{SMALL_BATCH}", several)]
         return [Variant(SMALL_BATCH, "decode", tiling)]
 
     def space(self, root: Any, defaults: Sequence[Tiling], is_small: bool) -> Space | None:
@@ -146,7 +146,7 @@ class GpuSchedules(Schedules):
 
     def kv_splits(self, attention: nn.AttentionOp) -> KvSplits:
         """Only one page goes unsplit, as the first split would take it. So a token has the same bits either way."""
-        return KvSplits(count_splits(attention, self.target.processors, HEADS_A_TASK))
+        return KvSplits(count_splits(attention, self.target.processors, HEADS_PER_TASK))
 
     def delta_chunks(self, op: nn.DeltaRuleOp) -> tuple[int, Format] | None:
         """The size of a chunk and the format of its factors, unless the heads suit only the recurrent form."""

@@ -12,10 +12,10 @@ from vyrec.dialects import exec, nn
 from vyrec.dialects.exec import Tiling
 from vyrec.formats.catalogue import F16
 from vyrec.kernels.kv_context import Attends
-from vyrec.passes.vec.vectorise.tiles import EXCHANGED_SUMS, split_k_for
+from vyrec.passes.vec.vectorise.tensor_cores.tiles import EXCHANGED_SUMS, split_k_for
 from vyrec.targets import Gpu
 
-FEWEST_QUERIES, MOST_QUERIES, SUMS_A_LANE = 16, 32, 64
+FEWEST_QUERIES, MOST_QUERIES, SUMS_PER_LANE = 16, 32, 64
 RESIDENT_QUERIES, RESIDENT_WARPS = (64, 32, 16), 8
 FEW_SPLITS, ROOMY_BYTES = 16, 49152
 SPARE_BYTES = 12288
@@ -134,7 +134,7 @@ def for_attention(op: Attends, gpu: Gpu, shares_tiles: bool = True) -> Tiling:
     if not suits_tensor_cores(op, gpu):
         return on_vectors(op, gpu)
     group, columns = nn.shape_of(op.result)[1] // nn.shape_of(op.keys)[1], head_tile(op, gpu, 512)
-    fitting = power_of_two(SUMS_A_LANE * subgroups(gpu, 8) * gpu.lanes / columns)
+    fitting = power_of_two(SUMS_PER_LANE * subgroups(gpu, 8) * gpu.lanes / columns)
     has_own_pages = isinstance(op, nn.AttentionOp) and op.is_expanded  # Only more tokens can share the cost of a page.
     taller = scaled(2, gpu) if has_own_pages and gpu.shared >= ROOMY_BYTES else 1
     height = max(min(fitting, taller * MOST_QUERIES), gpu.matrix_rows, FEWEST_QUERIES)

@@ -24,7 +24,7 @@ REGISTER_TILES = ((128, REGISTER_DEPTH, 4, 1.9), (128, REGISTER_DEPTH, 8, 0.7), 
 WARPGROUP_TILES = ((128, REGISTER_DEPTH, 8, 0.7), (64, REGISTER_DEPTH, 8, 0.0))
 """With `wgmma`, a subgroup has half a panel."""
 NARROW, MANY_TASKS = 256, 4
-FEW_TOKENS, FEW_AN_EXPERT, SOME_AN_EXPERT = 128, 12, 48
+FEW_TOKENS, FEW_PER_EXPERT, SOME_PER_EXPERT = 128, 12, 48
 LONGEST_PANEL, FEW_TASKS, MOST_RUNS = 1 << 17, 16, 32
 MOST_AT_ONCE, SHORT_RUNS = 4, 16
 LOADS_IN_FLIGHT = 12
@@ -81,7 +81,7 @@ def for_small_batch(op: nn.ProductOp, gpu: Gpu) -> Tiling:
 def for_decode(op: nn.ProductOp, gpu: Gpu) -> Tiling:
     """A task has one panel of weights, and its subgroups divide the depth, and the experts if it has them all."""
     is_summed = any(consumer.has_trait(nn.SumsRows) for consumer in exec.consumers_of(op))
-    slots, format = op.slots()[1] if is_summed else 1, nn.format_of(op.x)
+    slots, format = op.expert_pairs()[1] if is_summed else 1, nn.format_of(op.x)
     tasks = math.prod(nn.shape_of(op.result)[1:]) / slots / narrowest(gpu)
     runs = max(nn.shape_of(op.x)[-1] // narrowest(gpu), 1)
     rows = max(ways for ways in range(1, subgroups(gpu, 32) + 1) if slots % ways == 0)
@@ -93,7 +93,7 @@ def for_decode(op: nn.ProductOp, gpu: Gpu) -> Tiling:
     else:
         most = split_k_in_waves(gpu, tasks, runs, rows)
         longest = scaled(6 if is_summed else 2 if tasks >= 8 * gpu.processors else 4, gpu)
-        if has_sibling(op) and op.slots():  # One round of loads for each matrix, if that fits the registers.
+        if has_sibling(op) and op.expert_pairs():  # One round of loads for each matrix, if that fits the registers.
             is_short = runs <= 8 * scaled(8, gpu)
             most, longest = (min(most, subgroups(gpu, 8)), scaled(8, gpu)) if is_short else (most, scaled(2, gpu))
     most = min(most, runs)
@@ -113,25 +113,25 @@ def for_several(op: nn.ProductOp, gpu: Gpu, lone: Tiling) -> Tiling:
     tasks, x = math.prod(nn.shape_of(op.result)[1:]) / narrowest(gpu), nn.tensor_of(op.x)
     copied = x.format.row_bytes(x.shape[-1]) if exec.is_produced(op.x) else 0
     fits = 2 * MOST_AT_ONCE * (copied + 4 * gpu.lanes * math.prod(lone.ways)) <= gpu.shared - table_bytes(op)
-    pays = x.format.is_quantised and not op.slots() and tasks * SMALL_BATCH > gpu.processors
+    pays = x.format.is_quantised and not op.expert_pairs() and tasks * SMALL_BATCH > gpu.processors
     return replace(lone, rows=(2,), task_rows=2) if fits and pays else lone
 
 
 def suits_tensor_cores(op: nn.ProductOp, gpu: Gpu) -> bool:
     rounds = not op.precise.data and nn.format_of(op.weight) is not F32
-    is_tiled = not exec.is_produced(op.x) and (is_grouped(op) or not op.slots())
+    is_tiled = not exec.is_produced(op.x) and (is_grouped(op) or not op.expert_pairs())
     return gpu.has_mma and rounds and is_tiled and nn.shape_of(op.weight)[-1] % 32 == 0 and subgroups(gpu, 8) >= 4
 
 
 def batches(op: nn.ProductOp, gpu: Gpu) -> dict[int, Callable[[nn.ProductOp, Gpu], Tiling]]:
     """By the most tokens, the schedules for steps in which too few meet each matrix to fill the usual tile."""
     if not suits_tensor_cores(op, gpu):
-        is_narrow = nn.shape_of(op.weight)[-2] <= NARROW and not op.slots()
+        is_narrow = nn.shape_of(op.weight)[-2] <= NARROW and not op.expert_pairs()
         return {FEW_TOKENS: for_decode} if is_narrow else {}
     if not is_grouped(op):
         return {FEW_TOKENS: for_few_rows}
-    tokens_a_row = nn.shape_of(op.weight)[0] / op.slots()[1]
-    few, some = (max(math.ceil(rows * tokens_a_row), FEW_TOKENS) for rows in (FEW_AN_EXPERT, SOME_AN_EXPERT))
+    tokens_per_row = nn.shape_of(op.weight)[0] / op.expert_pairs()[1]
+    few, some = (max(math.ceil(rows * tokens_per_row), FEW_TOKENS) for rows in (FEW_PER_EXPERT, SOME_PER_EXPERT))
     wants_half = some > few and not gpu.has_warpgroup_mma  # There, decoding the weights takes as long as a whole tile.
     return {few: for_few_rows} | ({some: partial(on_tensor_cores, height=TILE_ROWS // 2)} if wants_half else {})
 
@@ -190,7 +190,7 @@ def on_tensor_cores(op: nn.ProductOp, gpu: Gpu, height: int = TILE_ROWS) -> Tili
 
 
 def for_product(op: nn.ProductOp, gpu: Gpu) -> Tiling:
-    if exec.is_produced(op.x) or (op.slots() and not is_grouped(op)):
+    if exec.is_produced(op.x) or (op.expert_pairs() and not is_grouped(op)):
         return for_decode(op, gpu)
     if suits_tensor_cores(op, gpu):
         return on_tensor_cores(op, gpu)

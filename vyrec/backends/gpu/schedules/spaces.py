@@ -22,19 +22,20 @@ LOADS = (1, 2, 3, 4, 6, 8, 12, 16)
 """That a subgroup keeps in flight."""
 MOST_SUMS = 128
 """In a lane's registers."""
-LANES_A_PROCESSOR, REGISTERS_A_PROCESSOR, LEAST_SPARE_REGISTERS = 2048, 65536, 48
+LEAST_SPARE_REGISTERS = 48
+"""That a lane needs beside its sums."""
 
 
 def for_decode(op: nn.MatmulOp, gpu: Gpu, defaults: Sequence[Tiling]) -> Space:
     """`tokens` share a task in the variant for several."""
     lone, several, x = defaults[0], defaults[-1], nn.tensor_of(op.x)
-    runs, steps_a_run = max(x.shape[-1] // narrowest(gpu), 1), 32 // x.format.group if x.format.is_quantised else 0
+    runs, steps_per_run = max(x.shape[-1] // narrowest(gpu), 1), 32 // x.format.group if x.format.is_quantised else 0
     slots, _, split = lone.ways
 
     def build(split_k: int, loads: int, tokens: int, rows_inner: int) -> list[Tiling] | None:
         if slots * split_k > gpu.subgroups or split_k > runs:
             return None
-        unroll = steps_a_run * next(count for count in range(loads, 0, -1) if runs // split_k % count == 0)
+        unroll = steps_per_run * next(count for count in range(loads, 0, -1) if runs // split_k % count == 0)
         changed = replace(lone, ways=(slots, 1, split_k), unroll=unroll or lone.unroll, rows_inner=rows_inner)
         if tokens > 1 and products.for_several(op, gpu, changed) == changed:
             return None
@@ -43,7 +44,9 @@ def for_decode(op: nn.MatmulOp, gpu: Gpu, defaults: Sequence[Tiling]) -> Space:
     return Space(
         build,
         split_k=[split, *(each for each in SPLITS if split / 4 <= each <= 4 * split and runs % each == 0)],
-        loads=[lone.unroll // steps_a_run, *(n for n in LOADS if n <= scaled(LOADS[-1], gpu))] if steps_a_run else [1],
+        loads=[lone.unroll // steps_per_run, *(n for n in LOADS if n <= scaled(LOADS[-1], gpu))]
+        if steps_per_run
+        else [1],
         tokens=[several.task_rows, 1],
         rows_inner=[lone.rows_inner, 0],
     )
@@ -54,7 +57,7 @@ def for_product_on_tensor_cores(op: nn.ProductOp, gpu: Gpu, default: Tiling) -> 
 
     def build(rows: int, columns: int, warps: int, staged: int, occupancy: int, **fields: Any) -> Tiling | None:
         lanes, sums = warps * gpu.lanes, (1 + products.has_sibling(op)) * rows * columns // (warps * gpu.lanes)
-        has_registers = occupancy * lanes * (sums + LEAST_SPARE_REGISTERS) <= REGISTERS_A_PROCESSOR
+        has_registers = occupancy * lanes * (sums + LEAST_SPARE_REGISTERS) <= gpu.registers_per_processor
         if (
             sums > MOST_SUMS
             or warps > rows
@@ -62,7 +65,7 @@ def for_product_on_tensor_cores(op: nn.ProductOp, gpu: Gpu, default: Tiling) -> 
             or staged > max(inputs, default.staged)
         ):
             return None
-        if occupancy > 1 and not (has_registers and occupancy * lanes <= LANES_A_PROCESSOR):
+        if occupancy > 1 and not (has_registers and occupancy * lanes <= gpu.lanes_per_processor):
             return None
         if from_registers:  # Two K tiles of activations, for each share of a split-K.
             needed = 4 * rows * staged * max(warps * gpu.lanes // columns, 1)

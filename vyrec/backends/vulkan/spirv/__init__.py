@@ -2,8 +2,8 @@
 
 from xdsl.dialects.builtin import ModuleOp
 
+from vyrec.backends.translator import functions_of
 from vyrec.backends.vulkan.spirv.rules import translate_kernel
-from vyrec.dialects import exec, vec
 from vyrec.errors import CompileError
 from vyrec.passes.target import target_of
 from vyrec.targets import Gpu
@@ -13,10 +13,4 @@ def translate(module: ModuleOp) -> dict[str, str]:
     gpu = target_of(module)
     if not isinstance(gpu, Gpu):
         raise CompileError(f"the module was lowered for {gpu}, and SPIR-V is for GPUs. Emit llvm instead.")
-    texts = {}
-    for op in module.ops:
-        if isinstance(op, vec.FunctionOp):
-            texts[op.sym_name.data] = translate_kernel(op, gpu)
-        elif not isinstance(op, exec.ProgramOp):
-            raise CompileError(f"{op.name} has no form in SPIR-V; lower the module to vec first")
-    return texts
+    return {op.sym_name.data: translate_kernel(op, gpu) for op in functions_of(module, "SPIR-V")}

@@ -15,16 +15,17 @@ from vyrec.dialects.block import TilesType, broadcast, index
 from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.dialects.loop import WHOLE_PANEL
+from vyrec.dialects.traversal import descendants
 from vyrec.errors import CompileError
 from vyrec.formats.kv_cache import CacheFormat
 from vyrec.passes.vec.vectorise.affine import Index, IndexEmitter
-from vyrec.passes.vec.vectorise.copies import await_copies, copy_rows, prefetch_rows, publish
-from vyrec.passes.vec.vectorise.dot import accumulate, accumulate_tiles
+from vyrec.passes.vec.vectorise.dots.generator import accumulate, accumulate_tiles
+from vyrec.passes.vec.vectorise.dots.product import Product, flat
 from vyrec.passes.vec.vectorise.gather import Gathered
 from vyrec.passes.vec.vectorise.in_place import fetch, reader_of
 from vyrec.passes.vec.vectorise.memory import Memory
-from vyrec.passes.vec.vectorise.product import Product, flat
-from vyrec.passes.vec.vectorise.tiles import Tiles, can_tile
+from vyrec.passes.vec.vectorise.tensor_cores.copies import await_copies, copy_rows, prefetch_rows, publish
+from vyrec.passes.vec.vectorise.tensor_cores.tiles import Tiles, can_tile
 from vyrec.passes.vec.vectorise.unpacking import unpack
 from vyrec.passes.vec.vectorise.workgroup import Workgroup
 from vyrec.targets import Target
@@ -40,12 +41,11 @@ AFFINE: dict[type, Callable[[Index, Index], Index]] = {
     alu.RemOp: operator.mod,
     alu.MinOp: Index.min,
 }
-JOINS = {"add": alu.AddOp, "max": alu.MaxOp, "min": alu.MinOp}
 
 
 def named_sizes(kernel: exec.KernelOp) -> list[str]:
     in_types = [size for argument in kernel.body.block.args for size in layout_of(argument).shape[1:]]
-    asked = [op.named.data for op in kernel.walk() if isinstance(op, loop.SizeOp) and op.result.first_use]
+    asked = [op.named.data for op in descendants(kernel, loop.SizeOp) if op.result.first_use]
     return sorted({size for size in in_types + asked if isinstance(size, str)})
 
 
@@ -261,7 +261,7 @@ class KernelLowering:
 
     def reduce(self, op: loop.ReduceOp) -> Registers:
         e, span, type = self.e, op.span.data, op.x.type
-        join = partial(e.binary, JOINS[op.kind.data])
+        join = partial(e.binary, alu.REDUCTIONS[op.kind.data])
 
         def whole(vectors: list[Value]) -> Value:
             x = reduce(join, vectors)

@@ -117,10 +117,10 @@ def fetch(table: Memory, number: Index) -> None:
     assert mapped
     matrix = e.affine(0) if is_row else number
     with e.when(e.load(i32, table.base, (matrix * TABLE_ROW).value(), plus=IS_CACHED_AT).equals(0)):
-        for part, rows_a_block in zip(InPlace.of(table, matrix).parts, (1, mapped.block[0]), strict=False):
+        for part, rows_per_block in zip(InPlace.of(table, matrix).parts, (1, mapped.block[0]), strict=False):
             if is_row:
                 size = part.layout.byte_strides({})[0]
-                e.emit(vec.FetchOp, None, part.base, (number // rows_a_block * size).wide(), size=size)
+                e.emit(vec.FetchOp, None, part.base, (number // rows_per_block * size).wide(), size=size)
                 continue
             address = Value(e, part.base.ssa.owner.operands[0])  # type: ignore[union-attr]
             start = address & -ADVICE_BYTES

@@ -8,9 +8,9 @@ from vyrec.dialects.emitter import Value
 from vyrec.errors import CompileError
 from vyrec.formats.encoding import unpacked
 from vyrec.passes.vec.vectorise.affine import Index
-from vyrec.passes.vec.vectorise.integer_dots import groups, read_scales
+from vyrec.passes.vec.vectorise.dots.integer_dots import groups, read_scales
+from vyrec.passes.vec.vectorise.dots.product import Product, column_axis, has_whole_vectors, is_padded, moved, within
 from vyrec.passes.vec.vectorise.memory import Memory, Position, Reader
-from vyrec.passes.vec.vectorise.product import Product, column_axis, has_whole_vectors, is_padded, moved, within
 
 
 def unpack(p: Product, limit: Index | None, uses: Index, layout: Layout) -> Memory:

@@ -9,7 +9,7 @@ from vyrec.dialects import amx
 from vyrec.dialects.emitter import Value
 from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.passes.vec.vectorise.affine import Index
-from vyrec.passes.vec.vectorise.amx_tiles import (
+from vyrec.passes.vec.vectorise.dots.amx_tiles import (
     COLUMN_TILES,
     ROW_TILES,
     SUMS,
@@ -18,8 +18,8 @@ from vyrec.passes.vec.vectorise.amx_tiles import (
     configure,
     in_memory,
 )
+from vyrec.passes.vec.vectorise.dots.product import Accumulators, Product, column_axis, moved
 from vyrec.passes.vec.vectorise.memory import Position
-from vyrec.passes.vec.vectorise.product import Accumulators, Product, column_axis, moved
 
 STEP = amx.ROW_BYTES // 2
 """Inputs that one instruction takes."""
@@ -104,7 +104,7 @@ class Operands:
             for slot in p.count(count, []):
                 self.copy(slot, (first + slot) * STEP)
             for slot in p.count(count, []):
-                p.ask_ahead((first + slot) * STEP, STEP)
+                p.prefetch_ahead((first + slot) * STEP, STEP)
                 self.multiply(slot, (first + slot) * STEP)
         for _ in p.count(left.min(e.affine(1)), []):
             self.copy(e.affine(0), steps * STEP, left)

@@ -102,5 +102,5 @@ class LaneFunction(Function):
             whole = self.let(f"{insert} {type} {whole}, {element} {part}, {index}{number}")
         return whole
 
-    def as_halves(self, word: str) -> tuple[str, str]:
+    def as_f16_pair(self, word: str) -> tuple[str, str]:
         return "<2 x half>", self.let(f"bitcast i32 {word} to <2 x half>")

@@ -6,11 +6,11 @@ from vyrec.dialects import matrix
 from vyrec.dialects.emitter import Value
 from vyrec.errors import CompileError
 from vyrec.formats.catalogue import F16
-from vyrec.passes.vec.vectorise import warpgroup_dots
 from vyrec.passes.vec.vectorise.affine import Index
+from vyrec.passes.vec.vectorise.dots.product import Accumulators, Product, flat, moved
 from vyrec.passes.vec.vectorise.memory import Memory, Position
-from vyrec.passes.vec.vectorise.product import Accumulators, Product, flat, moved
-from vyrec.passes.vec.vectorise.tiles import UNIT, Tiles, in_shared
+from vyrec.passes.vec.vectorise.tensor_cores import warpgroup_dots
+from vyrec.passes.vec.vectorise.tensor_cores.tiles import UNIT, Tiles, in_shared
 from vyrec.targets import Target
 
 

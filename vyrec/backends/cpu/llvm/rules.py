@@ -1,22 +1,17 @@
-"""`vec` to LLVM IR text for a CPU, with a vector in a SIMD register."""
+"""The LLVM IR for each op on a CPU, where it differs from a GPU's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Attribute
 
-from vyrec.backends.cpu.llvm_builder import CpuBuilder
-from vyrec.backends.cpu.llvm_lookups import look_up
-from vyrec.backends.cpu.llvm_runs import load_words
-from vyrec.backends.cpu.llvm_targets import BASELINES, WILL_NEED, dot_instruction, probe_call, system_call, triple
-from vyrec.backends.cpu.llvm_tiles import TILE_RULES
+from vyrec.backends.cpu.llvm.amx import TILE_RULES
+from vyrec.backends.cpu.llvm.builder import CpuBuilder
+from vyrec.backends.cpu.llvm.intrinsics import BASELINES, WILL_NEED, dot_instruction, probe_call, system_call
+from vyrec.backends.cpu.llvm.lookups import look_up
+from vyrec.backends.cpu.llvm.transposing_loads import load_words
 from vyrec.backends.llvm.builder import spell, suffix
-from vyrec.backends.llvm.code_generation import STAND_IN
 from vyrec.backends.llvm.function import SHARED_RULES, Rules, symbol
-from vyrec.dialects import alu, exec, vec
-from vyrec.dialects.module import setting
-from vyrec.errors import CompileError
-from vyrec.targets import Cpu, from_text
+from vyrec.dialects import alu, vec
 
 
 class CpuFunction(CpuBuilder):
@@ -156,40 +151,3 @@ RULES: Rules = {
     vec.LookupOp: look_up,
 }
 RULES_APART: Rules = {**RULES, vec.CallOp: CpuFunction.call_outside}
-
-
-def cpu_of(module: ModuleOp) -> Cpu:
-    cpu = from_text(setting(module, "target"))
-    if not isinstance(cpu, Cpu):
-        raise CompileError(f"the module was lowered for {cpu}, and LLVM IR is for CPUs. Emit spirv or ptx instead.")
-    return cpu
-
-
-def functions_of(module: ModuleOp) -> Iterator[vec.FunctionOp]:
-    for op in module.ops:
-        if isinstance(op, vec.FunctionOp):
-            yield op
-        elif not isinstance(op, exec.ProgramOp):
-            raise CompileError(f"{op.name} has no form in LLVM; lower the module to vec first")
-
-
-def module_text(cpu: Cpu, functions: Sequence[str], globals: dict[str, str]) -> str:
-    return "\n\n".join([f'target triple = "{triple(cpu)}"', *functions, "\n".join(globals.values())]) + "\n"
-
-
-def translate(module: ModuleOp) -> str:
-    cpu, globals = cpu_of(module), dict[str, str]()
-    functions = [
-        CpuFunction(op, cpu, RULES, globals).text(op.sym_name.data, is_exported=op.role.data == "entry")
-        for op in functions_of(module)
-    ]
-    return module_text(cpu, functions, globals)
-
-
-def translate_apart(module: ModuleOp) -> Iterator[tuple[str, str]]:
-    """Each function's name, and a module that holds only that function."""
-    cpu = cpu_of(module)
-    for op in functions_of(module):
-        globals = dict[str, str]()
-        function = CpuFunction(op, cpu, RULES_APART, globals).text(STAND_IN, is_exported=True)
-        yield op.sym_name.data, module_text(cpu, [function], globals)

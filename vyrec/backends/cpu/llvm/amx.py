@@ -3,7 +3,7 @@
 import struct
 from collections.abc import Sequence
 
-from vyrec.backends.cpu.llvm_builder import CpuBuilder
+from vyrec.backends.cpu.llvm.builder import CpuBuilder
 from vyrec.backends.llvm.function import Rules
 from vyrec.dialects import amx
 from vyrec.dialects.syntax import Int

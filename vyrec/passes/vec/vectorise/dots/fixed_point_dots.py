@@ -8,10 +8,10 @@ from vyrec.dialects import vec
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.formats.catalogue import FIXED16
 from vyrec.passes.vec.vectorise.affine import Index
-from vyrec.passes.vec.vectorise.float_dots import ask_for_later_rows
-from vyrec.passes.vec.vectorise.integer_dots import in_order
+from vyrec.passes.vec.vectorise.dots.float_dots import prefetch_rows_ahead
+from vyrec.passes.vec.vectorise.dots.integer_dots import in_order
+from vyrec.passes.vec.vectorise.dots.product import CACHE_LINE, Accumulators, Product, flat, moved
 from vyrec.passes.vec.vectorise.memory import Position
-from vyrec.passes.vec.vectorise.product import CACHE_LINE, Accumulators, Product, flat, moved
 
 LINE = CACHE_LINE // FIXED16.size
 """Inputs in an iteration of a loop along them."""
@@ -39,7 +39,7 @@ def along(p: Product, columns: Sequence[Position]) -> list[list[Value]]:
     for iteration in p.count(p.depth // stride, flat(sums)):
         for first in range(0, stride, 2 * p.e.lanes):
             k = iteration * stride + first + lanes
-            ask_for_later_rows(p, columns if first % LINE == 0 else (), k)
+            prefetch_rows_ahead(p, columns if first % LINE == 0 else (), k)
             add_pairs(p, sums, k, [p.b.reader().word("value", moved(column, p.b_axis, k)) for column in columns])
     return [[total.value.to(f32) * UNIT for total in row] for row in sums]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from vyrec.backends.cuda.lanes import SHARED, LaneFunction
+from vyrec.backends.cuda.nvptx.lanes import SHARED, LaneFunction
 from vyrec.backends.llvm.function import Rules
 from vyrec.dialects import matrix
 from vyrec.errors import CompileError
@@ -95,7 +95,7 @@ def multiply(f: LaneFunction, op: matrix.MulOp) -> str:
 
 
 def fma(f: LaneFunction, op: matrix.FmaOp) -> str:
-    a, b = (list(map(f.as_halves, registers(f, factor))) for factor in (op.a, op.b))
+    a, b = (list(map(f.as_f16_pair, registers(f, factor))) for factor in (op.a, op.b))
     sums, results = [("float", value) for value in registers(f, op.addend)], list[str]()
     for half in (0, 1):
         operands = *b, *a[2 * half :][:2], *sums[4 * half :][:4]

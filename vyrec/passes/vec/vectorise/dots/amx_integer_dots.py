@@ -13,7 +13,7 @@ from vyrec.dialects.buffer import Layout, Panels
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.formats.encoding import unpacked
 from vyrec.passes.vec.vectorise.affine import Index
-from vyrec.passes.vec.vectorise.amx_tiles import (
+from vyrec.passes.vec.vectorise.dots.amx_tiles import (
     COLUMN_TILES,
     ROW_TILES,
     SUMS,
@@ -23,16 +23,16 @@ from vyrec.passes.vec.vectorise.amx_tiles import (
     configure,
     in_memory,
 )
-from vyrec.passes.vec.vectorise.integer_dots import add_scaled, read_scales
+from vyrec.passes.vec.vectorise.dots.integer_dots import add_scaled, read_scales
+from vyrec.passes.vec.vectorise.dots.product import Accumulators, Product
 from vyrec.passes.vec.vectorise.memory import Memory, Position
-from vyrec.passes.vec.vectorise.product import Accumulators, Product
 from vyrec.passes.vec.vectorise.unpacking import copy_group
 
-GROUPS_A_STAGE = 4
+GROUPS_PER_STAGE = 4
 """Their scales and offsets take half of the registers."""
-ROWS_AN_ITERATION = 2
+ROWS_PER_ITERATION = 2
 """Of the loop that scales."""
-HEIGHTS = range(amx.ROWS // 2, amx.ROWS + 1, ROWS_AN_ITERATION)
+HEIGHTS = range(amx.ROWS // 2, amx.ROWS + 1, ROWS_PER_ITERATION)
 PREFETCH_PARTS = 16
 
 
@@ -54,7 +54,7 @@ class Stages:
     def __init__(self, p: Product, sums: Rows) -> None:
         e, format, width = p.e, p.b.layout.format, len(p.vectors) * p.e.lanes
         self.p, self.e, self.sums, self.group = p, e, sums, format.group
-        self.groups = next(n for n in range(GROUPS_A_STAGE, 0, -1) if p.depth.is_multiple_of(n * format.group))
+        self.groups = next(n for n in range(GROUPS_PER_STAGE, 0, -1) if p.depth.is_multiple_of(n * format.group))
         self.inputs = self.groups * format.group
         self.rows, self.codes = RowTable(p, "codes"), Rows.local(e, amx.ROWS, self.inputs)
         self.products = Rows.local(e, self.groups * amx.ROWS, sums.stride)
@@ -82,10 +82,10 @@ class Stages:
             for start, place in zip(p.b_at(k + group * self.group), self.columns(step, group), strict=True):
                 copy_group(b, start, {}, self.weights, place)
 
-    def ask_ahead(self, step: Index, part: Index) -> None:
+    def prefetch_ahead(self, step: Index, part: Index) -> None:
         """All of a step's prefetches at once would wait for each other."""
         span = self.inputs // PREFETCH_PARTS
-        self.p.ask_ahead((step * PREFETCH_PARTS + part) * span, span)
+        self.p.prefetch_ahead((step * PREFETCH_PARTS + part) * span, span)
 
     def gather(self, stage: Stage, row: Index) -> None:
         for group in range(self.groups):
@@ -126,7 +126,7 @@ class Stages:
 
     def run(self) -> None:
         """The tiles share the rows evenly, so that each row of a stage can gather one of the next."""
-        p, e, together = self.p, self.e, ROWS_AN_ITERATION
+        p, e, together = self.p, self.e, ROWS_PER_ITERATION
         height = e.affine(len(p.rows)) if p.height is None else p.height.min(e.affine(len(p.rows)))
         tiles, steps = (height + (amx.ROWS - 1)) // amx.ROWS, p.depth // self.inputs
         iterations = e.affine((height.value() - 1) // (tiles * together).value().max(1) + 1)
@@ -146,13 +146,13 @@ class Stages:
                 b = self.weights.reader()
                 fields = [[read_scales(b, at, ()) for at in self.columns(step, group)] for group in range(self.groups)]
                 for iteration in p.count(iterations, []):
-                    self.ask_ahead(step, (tile * iterations + iteration).min(e.affine(PREFETCH_PARTS - 1)))
+                    self.prefetch_ahead(step, (tile * iterations + iteration).min(e.affine(PREFETCH_PARTS - 1)))
                     for row in (iteration * together + n for n in range(together)):
                         self.gather(following, row)
                         self.scale(stage, row, fields)
             done = (tiles * iterations).min(e.affine(PREFETCH_PARTS))
             for part in p.count(done * -1 + PREFETCH_PARTS, []):
-                self.ask_ahead(step, done + part)
+                self.prefetch_ahead(step, done + part)
 
 
 def by_groups(p: Product, sums: Accumulators) -> None:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from vyrec.dialects.emitter import Value
 from vyrec.passes.vec.vectorise.affine import Index
-from vyrec.passes.vec.vectorise.halves import RUN, Halves
+from vyrec.passes.vec.vectorise.dots.product import Product, moved
 from vyrec.passes.vec.vectorise.memory import Position, Reader
-from vyrec.passes.vec.vectorise.product import Product, moved
+from vyrec.passes.vec.vectorise.tensor_cores.f16_operands import RUN, F16Operand
 
 Staged = list[tuple[Index, list[Value], Value | None]]
 """Each access: its address in shared memory, its words, and whether they count, if they may not."""
@@ -28,7 +28,7 @@ class Run:
 class Side:
     """`lines` lines of `width` float16 values from byte `start` of shared memory, each along the source's axis."""
 
-    source: Halves
+    source: F16Operand
     start: int
     lines: int
     width: int

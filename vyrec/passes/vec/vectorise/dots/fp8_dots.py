@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.passes.vec.vectorise import fp8
 from vyrec.passes.vec.vectorise.affine import Index
+from vyrec.passes.vec.vectorise.dots.product import Accumulators, Product, flat
 from vyrec.passes.vec.vectorise.memory import Reader
-from vyrec.passes.vec.vectorise.product import Accumulators, Product, flat
 
 
 def pairs_of_blocks(
@@ -23,7 +23,7 @@ def pairs_of_blocks(
     for block in p.own(p.depth // stretch, flat(sums)):
         own = [[Variable(p.e.constant(0, total.value.type)) for total in row] for row in sums]
         for step in p.count(stretch // unrolled, flat(own)):
-            p.ask_ahead(first := block * stretch + step * unrolled, unrolled)
+            p.prefetch_ahead(first := block * stretch + step * unrolled, unrolled)
             a, b = Reader(p.a), Reader(p.b)
             for k in range(0, unrolled, 2):
                 yield own, a, first + k, [b.word("codes", at) for at in p.b_at(first + k)], k % 4 == 2

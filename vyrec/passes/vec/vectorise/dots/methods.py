@@ -9,7 +9,7 @@ from vyrec.dialects.buffer import Layout
 from vyrec.dialects.emitter import Value
 from vyrec.errors import CompileError
 from vyrec.formats.catalogue import A8_PAIRS, BF16, F32, FIXED16, can_meet
-from vyrec.passes.vec.vectorise import (
+from vyrec.passes.vec.vectorise.dots import (
     amx_float_dots,
     amx_integer_dots,
     cache_dots,
@@ -18,8 +18,8 @@ from vyrec.passes.vec.vectorise import (
     fp8_dots,
     integer_dots,
 )
+from vyrec.passes.vec.vectorise.dots.product import Accumulators, Product, column_axis, has_whole_vectors, is_padded
 from vyrec.passes.vec.vectorise.memory import Position
-from vyrec.passes.vec.vectorise.product import Accumulators, Product, column_axis, has_whole_vectors, is_padded
 from vyrec.targets import Target
 
 SOME_SIZE = 2**20

@@ -14,10 +14,10 @@ from vyrec.formats.catalogue import A8_PAIRS
 from vyrec.formats.encoding import Format, Multiplier
 from vyrec.passes.vec.vectorise.affine import Index
 from vyrec.passes.vec.vectorise.codebooks import BYTES, HALVES
+from vyrec.passes.vec.vectorise.dots.product import Accumulators, Product, flat, moved
+from vyrec.passes.vec.vectorise.dots.signed_dots import by_mmla, quad_from_run
 from vyrec.passes.vec.vectorise.in_place import InPlace
 from vyrec.passes.vec.vectorise.memory import Position, Reader
-from vyrec.passes.vec.vectorise.product import Accumulators, Product, flat, moved
-from vyrec.passes.vec.vectorise.signed_dots import by_mmla, quad_from_run
 from vyrec.targets import Target
 
 LARGEST_ACTIVATION = 127
@@ -91,7 +91,7 @@ def groups(p: Product, sums: Accumulators) -> Iterator[tuple[Index, Reader, Read
             b = p.b.reader()
             of_block = [read_scales(b, at, of_groups) for at in p.b_at(block * format.weights)]
             for start in range(0, format.weights, format.group):
-                p.ask_ahead(k := block * format.weights + start, format.group)
+                p.prefetch_ahead(k := block * format.weights + start, format.group)
                 yield k, p.a.reader(), b, of_block
             continue
         source, origins = p.b, p.b_at(block * format.weights)
@@ -101,7 +101,7 @@ def groups(p: Product, sums: Accumulators) -> Iterator[tuple[Index, Reader, Read
         # The groups whose runs have their codes in one word share the lookups.
         stride = math.gcd(max(format.group, 4 * format.span("codes")), format.weights)
         for iteration in p.count(format.weights // stride, flat(sums)):
-            p.ask_ahead(k := block * format.weights + iteration * stride, stride)
+            p.prefetch_ahead(k := block * format.weights + iteration * stride, stride)
             b = source.reader()
             yield from ((k + start, p.a.reader(), b, of_block) for start in range(0, stride, format.group))
 

@@ -15,11 +15,11 @@ from vyrec.dialects.emitter import Value, Variable
 from vyrec.formats.catalogue import F32, FIXED16, LARGEST_FIXED
 from vyrec.formats.encoding import Format
 from vyrec.formats.kv_cache import is_in_words
-from vyrec.passes.vec.vectorise import fixed_point_dots, integer_dots
 from vyrec.passes.vec.vectorise.affine import Index, IndexEmitter
+from vyrec.passes.vec.vectorise.dots import fixed_point_dots, integer_dots
+from vyrec.passes.vec.vectorise.dots.product import CACHE_LINE, Accumulators, Product, flat, moved
 from vyrec.passes.vec.vectorise.in_place import RUN, Transposed
 from vyrec.passes.vec.vectorise.memory import Memory, Position, Reader
-from vyrec.passes.vec.vectorise.product import CACHE_LINE, Accumulators, Product, flat, moved
 from vyrec.targets import Target
 
 LEAST_SCALE = 1e-30
@@ -68,13 +68,13 @@ def with_keys(p: Product, sums: Accumulators, target: Target) -> None:
     runs = [*range(0, format.size - RUN, RUN), format.size - RUN]
     for block in p.count(p.depth // format.weights, flat(sums)):
         blocks = p.b_at(k := block * format.weights)
-        ask_for_later_keys(p, block)
+        prefetch_keys_ahead(p, block)
         copy = transposed(p.b, blocks, runs)
         own = replace(p, rows=p.a_at(k), b=copy, vectors=blocks, depth=p.e.affine(format.weights), prefetch=0)
         integer_dots.by_groups(own, sums, target, has_mmla=target.has_mmla)
 
 
-def ask_for_later_keys(p: Product, block: Index) -> None:
+def prefetch_keys_ahead(p: Product, block: Index) -> None:
     """A vector's keys adjoin, and each block asks for its share of as many bytes, `prefetch` further on."""
     share = p.e.lanes * p.b.layout.format.size
     for vector in p.vectors if p.prefetch else ():

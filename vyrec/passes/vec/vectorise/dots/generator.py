@@ -8,10 +8,10 @@ from dataclasses import replace
 from vyrec.dialects import vec
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.errors import CompileError
-from vyrec.passes.vec.vectorise import float_dots, matrix_dots, resident_dots
 from vyrec.passes.vec.vectorise.affine import Index
-from vyrec.passes.vec.vectorise.methods import Across, Along, InParts, method_for
-from vyrec.passes.vec.vectorise.product import (
+from vyrec.passes.vec.vectorise.dots import float_dots
+from vyrec.passes.vec.vectorise.dots.methods import Across, Along, InParts, method_for
+from vyrec.passes.vec.vectorise.dots.product import (
     Accumulators,
     Product,
     column_axis,
@@ -21,6 +21,7 @@ from vyrec.passes.vec.vectorise.product import (
     moved,
     within,
 )
+from vyrec.passes.vec.vectorise.tensor_cores import matrix_dots, resident_dots
 from vyrec.targets import Target
 
 
@@ -36,7 +37,7 @@ def accumulate(p: Product, sums: Accumulators, limit: Index | None, columns: int
     if isinstance(method, InParts):
         method.add(p if limit is None else within(p, axis, limit), sums, together)
         return
-    parts = in_a_loop if target.is_host and has_equal_parts(p, axis, together) else unrolled
+    parts = rolled if target.has_stack and has_equal_parts(p, axis, together) else unrolled
     for narrow, totals in parts(p, sums, together):
         if step := staged_step(narrow, target, limit):
             matrix_dots.add_to_vectors(narrow, totals, target, step, axis, limit)
@@ -61,7 +62,7 @@ def has_equal_parts(p: Product, axis: int, together: int) -> bool:
     return adjoin and len(p.vectors) > together
 
 
-def in_a_loop(p: Product, sums: Accumulators, together: int) -> Iterator[tuple[Product, Accumulators]]:
+def rolled(p: Product, sums: Accumulators, together: int) -> Iterator[tuple[Product, Accumulators]]:
     """As `unrolled`, but their code is emitted once. The sums wait on the stack, where they would spill anyway."""
     e, axis, size = p.e, column_axis(p), 4 * p.e.lanes
     by_column = [total for column in zip(*sums, strict=True) for total in column]

@@ -10,12 +10,11 @@ from xdsl.ir import Attribute
 from vyrec.dialects import amx, vec
 from vyrec.dialects.emitter import Value
 from vyrec.passes.vec.vectorise.affine import Index, IndexEmitter
+from vyrec.passes.vec.vectorise.dots.product import Accumulators, Product, moved
 from vyrec.passes.vec.vectorise.memory import Memory, Position
-from vyrec.passes.vec.vectorise.product import Accumulators, Product, moved
 
 SUMS, ROW_TILES, COLUMN_TILES = ((0, 1), (2, 3)), (4, 5), (6, 7)
 """The numbers of the tiles."""
-TILE_BYTES = amx.ROWS * amx.ROW_BYTES
 
 
 @dataclass(frozen=True)

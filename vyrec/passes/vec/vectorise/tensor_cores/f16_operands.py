@@ -13,18 +13,18 @@ from vyrec.formats.catalogue import ACTIVATIONS
 from vyrec.formats.kv_cache import CacheFormat
 from vyrec.passes.vec.vectorise import fp8
 from vyrec.passes.vec.vectorise.codebooks import BYTES, HALVES
+from vyrec.passes.vec.vectorise.dots.product import moved
 from vyrec.passes.vec.vectorise.memory import Memory, Position, Reader
-from vyrec.passes.vec.vectorise.product import moved
 
 RUN = 8
-"""Halves in one access. Lines in shared memory are padded by as many, so that they start in different banks."""
+"""Values in one access. Lines in shared memory are padded by as many, so that they start in different banks."""
 COUNTING, COUNTING_BYTE = 1024, 0x64
 """From this float16 on, the low bits count whole numbers."""
 
 
 @dataclass(frozen=True)
-class Halves:
-    """Those of a buffer, along one `axis`."""
+class F16Operand:
+    """A buffer, read as float16 along one `axis`."""
 
     memory: Memory
     axis: int

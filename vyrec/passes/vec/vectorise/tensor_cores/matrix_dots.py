@@ -7,13 +7,13 @@ from vyrec.dialects import matrix, vec
 from vyrec.dialects.emitter import Variable
 from vyrec.errors import CompileError
 from vyrec.formats.catalogue import A16, F32
-from vyrec.passes.vec.vectorise import register_dots, staging, warpgroup_dots
 from vyrec.passes.vec.vectorise.affine import Index
-from vyrec.passes.vec.vectorise.halves import Halves, leading, trailing
+from vyrec.passes.vec.vectorise.dots.product import Accumulators, Product, flat, moved
 from vyrec.passes.vec.vectorise.memory import Reader
-from vyrec.passes.vec.vectorise.product import Accumulators, Product, flat, moved
-from vyrec.passes.vec.vectorise.staging import Side, Staged
-from vyrec.passes.vec.vectorise.tiles import UNIT, Tiles, can_tile, in_shared, split_k_for
+from vyrec.passes.vec.vectorise.tensor_cores import register_dots, staging, warpgroup_dots
+from vyrec.passes.vec.vectorise.tensor_cores.f16_operands import F16Operand, leading, trailing
+from vyrec.passes.vec.vectorise.tensor_cores.staging import Side, Staged
+from vyrec.passes.vec.vectorise.tensor_cores.tiles import UNIT, Tiles, can_tile, in_shared, split_k_for
 from vyrec.targets import Target
 
 FROM_REGISTERS = {module.METHOD: module.add_to_tiles for module in (register_dots, warpgroup_dots)}
@@ -54,11 +54,11 @@ def add_to_tiles(
     terms = list[Side]()
     for part in (leading, trailing) if p.terms == 2 and p.a.layout.format is F32 else (None,):
         start = terms[-1].end if terms else 0
-        terms.append(a := Side(Halves(p.a, -1, headroom, in_quads, term=part), start, layout.rows, step))
+        terms.append(a := Side(F16Operand(p.a, -1, headroom, in_quads, term=part), start, layout.rows, step))
     if along_depth:
-        b = Side(Halves(p.b, p.b_axis, in_quads=in_quads), a.end, layout.columns, step)
+        b = Side(F16Operand(p.b, p.b_axis, in_quads=in_quads), a.end, layout.columns, step)
     else:
-        b = Side(Halves(p.b, axis), a.end, step, layout.columns)
+        b = Side(F16Operand(p.b, axis), a.end, step, layout.columns)
     shared = p.workgroup.scratch("staging", b.end, UNIT)
     height, width, depth = target.matrix
     a_type = matrix.Fragment(matrix.Form("a", height, depth))

@@ -8,8 +8,8 @@ from xdsl.dialects.builtin import f32, i32
 from vyrec.dialects.emitter import Value, Variable
 from vyrec.dialects.vec_emitter import VecEmitter
 from vyrec.passes.vec.vectorise.affine import Index
+from vyrec.passes.vec.vectorise.dots.product import CACHE_LINE, Accumulators, Product, flat, moved
 from vyrec.passes.vec.vectorise.memory import Position, Reader
-from vyrec.passes.vec.vectorise.product import CACHE_LINE, Accumulators, Product, flat, moved
 
 
 def add_products(sums: Accumulators, inputs: Iterable[Value], weights: Iterable[Value]) -> None:
@@ -66,12 +66,12 @@ def along_bf16_pairs(p: Product, columns: Sequence[Position]) -> list[list[Value
     for iteration in p.count(p.depth // (2 * e.lanes), flat(sums)):
         a, b, k = p.a.reader(), p.b.reader(), iteration * (2 * e.lanes) + Index(e, {}, stride=2)
         weights = [b.word("value", moved(column, p.b_axis, k)) for column in columns]
-        ask_for_later_rows(p, columns, k)
+        prefetch_rows_ahead(p, columns, k)
         p.add_bf16_pairs(sums, a, k, weights)
     return [[total.value for total in row] for row in sums]
 
 
-def ask_for_later_rows(p: Product, columns: Sequence[Position], k: Index) -> None:
+def prefetch_rows_ahead(p: Product, columns: Sequence[Position], k: Index) -> None:
     format = p.b.layout.format
     is_plain = not format.is_quantised or (p.b.layout.mapped and format.has_float_quants)
     for column in columns if p.prefetch and is_plain else ():
@@ -96,7 +96,7 @@ def along(p: Product, columns: Sequence[Position]) -> list[list[Value]]:
     line = max(CACHE_LINE // format.size, e.lanes) if not format.is_quantised else e.lanes
     stride = line if p.prefetch and p.depth.is_multiple_of(line) else e.lanes
     for iteration in p.count(p.depth // stride, flat(sums)):
-        ask_for_later_rows(p, columns, iteration * stride + lanes)
+        prefetch_rows_ahead(p, columns, iteration * stride + lanes)
         for first in range(0, stride, e.lanes):
             step(iteration * stride + first + lanes)
     if not p.depth.is_multiple_of(e.lanes):

@@ -4,8 +4,8 @@ from xdsl.dialects.builtin import i32
 
 from vyrec.dialects.emitter import Value
 from vyrec.passes.vec.vectorise.affine import Index
+from vyrec.passes.vec.vectorise.dots.product import Product, moved
 from vyrec.passes.vec.vectorise.memory import Position, Reader
-from vyrec.passes.vec.vectorise.product import Product, moved
 
 VECTOR_BYTES = 16
 HALVES = (0, 1, 4, 5), (2, 3, 6, 7)
@@ -25,7 +25,7 @@ def quad_from_run(a: Reader, group: Position, step: int) -> Value:
 
 
 def by_mmla(p: Product, first: Index, a: Reader, b: Reader, flipped: int) -> list[list[Value]]:
-    """What `in_quads` gives, for as many rows as make pairs. Each instruction fills two rows by two columns."""
+    """What `by_dot4` gives, for as many rows as make pairs. Each instruction fills two rows by two columns."""
     e, pairs = p.e, range(0, len(p.rows) - 1, 2)
 
     def column_pairs(k: Index) -> list[Value]:

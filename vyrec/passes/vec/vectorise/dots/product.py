@@ -97,12 +97,12 @@ class Product:
         """Loops over whole strides of the depth. Each iteration gets `unroll` of them, and the last ones one."""
         steps = self.depth // stride
         for iteration in self.own(steps // self.unroll, carry):
-            self.ask_ahead(iteration * (self.unroll * stride), self.unroll * stride)
+            self.prefetch_ahead(iteration * (self.unroll * stride), self.unroll * stride)
             yield [(iteration * self.unroll + step) * stride for step in range(self.unroll)]
         for iteration in self.own(steps % self.unroll, carry):
             yield [(steps // self.unroll * self.unroll + iteration) * stride]
 
-    def ask_ahead(self, k: Index, span: int) -> None:
+    def prefetch_ahead(self, k: Index, span: int) -> None:
         """Prefetch as many bytes of each panel as `span` inputs take, from `prefetch` bytes past input `k`."""
         layout = self.b.layout
         if self.prefetch and isinstance(self.b, InPlace):
@@ -126,7 +126,7 @@ class Product:
             for line in range(0, size, CACHE_LINE):
                 self.b.prefetch(start + self.prefetch + line)
 
-    def ask_for_panel(self, column: Index, start: Index, size: int) -> None:
+    def prefetch_panel(self, column: Index, start: Index, size: int) -> None:
         """Has a GPU read `size` bytes into its L2 cache, from byte `start` of the panel that holds a column."""
         layout, matrix = self.b.layout, [index.uniform for index in self.vectors[0][:-2]]
         assert layout.panels

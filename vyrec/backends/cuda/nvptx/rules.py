@@ -5,8 +5,8 @@ from typing import Any
 
 from xdsl.dialects.builtin import f32, i32
 
-from vyrec.backends.cuda.fragments import FRAGMENT_RULES, parts
-from vyrec.backends.cuda.lanes import ALL_LANES, GLOBAL, LaneFunction
+from vyrec.backends.cuda.nvptx.fragments import FRAGMENT_RULES, parts
+from vyrec.backends.cuda.nvptx.lanes import ALL_LANES, GLOBAL, LaneFunction
 from vyrec.backends.gpu.workgroups import CACHE_LINE, SECTOR
 from vyrec.backends.llvm.function import SHARED_RULES, Rules, literal
 from vyrec.dialects import alu, simt, vec
@@ -166,7 +166,7 @@ def pack_f16(f: LaneFunction, op: vec.PackF16Op) -> str:
 
 
 def fma_f16(f: LaneFunction, op: vec.FmaF16Op) -> str:
-    halves = f.call("<2 x half>", "llvm.fma.v2f16", *(f.as_halves(f.names[operand]) for operand in op.operands))
+    halves = f.call("<2 x half>", "llvm.fma.v2f16", *(f.as_f16_pair(f.names[operand]) for operand in op.operands))
     return f.let(f"bitcast <2 x half> {halves} to i32")
 
 

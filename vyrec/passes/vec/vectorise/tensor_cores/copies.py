@@ -8,11 +8,11 @@ from vyrec.dialects import simt, vec
 from vyrec.dialects.emitter import Value
 from vyrec.errors import CompileError
 from vyrec.passes.vec.vectorise.affine import Index
-from vyrec.passes.vec.vectorise.halves import RUN, Halves
+from vyrec.passes.vec.vectorise.dots.product import moved
 from vyrec.passes.vec.vectorise.memory import Memory, Position, Reader
-from vyrec.passes.vec.vectorise.product import moved
-from vyrec.passes.vec.vectorise.staging import chosen
-from vyrec.passes.vec.vectorise.tiles import in_shared
+from vyrec.passes.vec.vectorise.tensor_cores.f16_operands import RUN, F16Operand
+from vyrec.passes.vec.vectorise.tensor_cores.staging import chosen
+from vyrec.passes.vec.vectorise.tensor_cores.tiles import in_shared
 from vyrec.passes.vec.vectorise.workgroup import Workgroup
 from vyrec.targets import Target
 
@@ -50,7 +50,7 @@ def start_copy(source: Memory, start: Index, shared: Value, address: Index, fill
 
 
 def copy_runs(
-    source: Halves, shared: Value, runs: Sequence[tuple[Position, Index, Value | None]], target: Target
+    source: F16Operand, shared: Value, runs: Sequence[tuple[Position, Index, Value | None]], target: Target
 ) -> None:
     """Each run has its position, its address in `shared`, and whether it is filled, if it may be zeros instead."""
     e, reader = source.memory.e, Reader(source.memory, in_words=True)
@@ -109,4 +109,4 @@ def copy_rows(
     for row, number, position in row_runs(workgroup, rows, width):
         address = local.cells("value", [row, number * RUN])[0].address
         runs.append((position, address, None if count is None else row.narrow() < count.narrow()))
-    copy_runs(Halves(source, -1), local.base, runs, target)
+    copy_runs(F16Operand(source, -1), local.base, runs, target)

@@ -1,6 +1,6 @@
 """`vec.load_words` on a CPU: a short load for each lane, and a transposition within each 128 bits."""
 
-from vyrec.backends.cpu.llvm_builder import CpuBuilder
+from vyrec.backends.cpu.llvm.builder import CpuBuilder
 from vyrec.dialects import alu, vec
 from vyrec.errors import CompileError
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from vyrec.backends.cpu.llvm_builder import CpuBuilder
-from vyrec.backends.cpu.llvm_targets import byte_permute, wide_permute
+from vyrec.backends.cpu.llvm.builder import CpuBuilder
+from vyrec.backends.cpu.llvm.intrinsics import byte_permute, wide_permute
 from vyrec.dialects import alu, vec
 
 MOST_REGISTERS = 32
@@ -28,7 +28,7 @@ def look_up(f: CpuBuilder, op: vec.LookupOp) -> str:
     elif (permute := wide_permute(f.cpu, lanes, width)) and len(table) <= MOST_REGISTERS * count:
         found = permuted(f, permute, table, parts, count, width)
     elif width == 16:
-        found = loaded_halves(f, table, parts, count)
+        found = loaded_i16(f, table, parts, count)
     else:
         addresses = f.let(f"getelementptr i{width}, ptr {in_memory(f, table, width)}, {type} {parts}")
         operands = (f"<{count} x ptr> align 1", addresses), (f"<{count} x i1>", "splat (i1 true)"), (type, "poison")
@@ -42,7 +42,7 @@ def in_memory(f: CpuBuilder, table: Sequence[int], width: int) -> str:
     return f.globals.setdefault(definition, f"{name} = {definition}").partition(" ")[0]
 
 
-def loaded_halves(f: CpuBuilder, table: Sequence[int], parts: str, count: int) -> str:
+def loaded_i16(f: CpuBuilder, table: Sequence[int], parts: str, count: int) -> str:
     """The indices reach general registers through the stack, four at a time. LLVM would extract each by a shuffle."""
     type, start, found = f"<{count} x i16>", in_memory(f, table, 16), "poison"
     f.allocas.append(f"  {(stack := f.fresh())} = alloca {type}, align 64")

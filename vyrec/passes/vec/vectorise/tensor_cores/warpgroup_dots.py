@@ -10,18 +10,18 @@ from vyrec.dialects.buffer import Layout
 from vyrec.dialects.emitter import Value
 from vyrec.errors import CompileError
 from vyrec.formats.catalogue import A16, F16
-from vyrec.passes.vec.vectorise import register_dots
 from vyrec.passes.vec.vectorise.affine import Index
-from vyrec.passes.vec.vectorise.halves import RUN, Halves
+from vyrec.passes.vec.vectorise.dots.product import Accumulators, Product, flat
 from vyrec.passes.vec.vectorise.memory import Memory, Reader
-from vyrec.passes.vec.vectorise.product import Accumulators, Product, flat
-from vyrec.passes.vec.vectorise.register_dots import SHARING, SIZE, Sweep
-from vyrec.passes.vec.vectorise.tiles import UNIT, Tiles, in_shared
+from vyrec.passes.vec.vectorise.tensor_cores import register_dots
+from vyrec.passes.vec.vectorise.tensor_cores.f16_operands import RUN, F16Operand
+from vyrec.passes.vec.vectorise.tensor_cores.register_dots import SHARING, SIZE, KLoop
+from vyrec.passes.vec.vectorise.tensor_cores.tiles import UNIT, Tiles, in_shared
 from vyrec.targets import Target
 
 METHOD = "wgmma"
 LINE = matrix.SWIZZLED_BYTES // 2
-"""Halves in a line of a swizzled matrix."""
+"""Values in a line of a swizzled matrix."""
 
 
 def suits(a: Layout, rows: int, warps: Sequence[int], depth: int, step: int, target: Target) -> bool:
@@ -49,7 +49,7 @@ def multiply(
         total.value = value
 
 
-class WarpgroupSweep(Sweep):
+class WarpgroupKLoop(KLoop):
     """The tensor cores want a lane's words of a K tile far apart, so the activations are transposed to match."""
 
     def through_shared_memory(self, target: Target) -> None:
@@ -59,10 +59,10 @@ class WarpgroupSweep(Sweep):
         shared = p.workgroup.scratch("activations", layout.rows * 2 * width, UNIT)
         local = Memory(e, shared, Layout((layout.rows, width), F16), {}, UNIT, is_swizzled=True)
         for stage in p.count(stages, flat(self.tiles)):
-            self.copy(Halves(rows, -1, A16.unit), places, stage * width, local)
+            self.copy(F16Operand(rows, -1, A16.unit), places, stage * width, local)
             e.emit(simt.ProxyFenceOp, None, shared, e.scalar(0))
             number, reader = stage * layout.splits + layout.split, Reader(p.b, in_words=True)
-            self.ask_ahead(number)
+            self.prefetch_ahead(number)
             for run in range(self.runs):
                 depths = [layout.split * self.step + (run + half * self.runs) * SIZE for half in (0, 1)]
                 weights = flat(self.weights(reader, number, run))
@@ -77,7 +77,7 @@ class WarpgroupSweep(Sweep):
     def copied_rows(self) -> list[Index]:
         return [share // self.runs % self.layout.rows for share in self.shares()]
 
-    def copy(self, source: Halves, places: Sequence[Index], start: Index, local: Memory) -> None:
+    def copy(self, source: F16Operand, places: Sequence[Index], start: Index, local: Memory) -> None:
         reader, loaded = Reader(source.memory, in_words=True), []
         for share, row, place in zip(self.shares(), self.copied_rows(), places, strict=True):
             run, tile = share % self.runs, share // (self.runs * self.layout.rows) * self.step
@@ -100,4 +100,4 @@ def add_to_tiles(
             f"the method '{METHOD}' needs Hopper, rows of floats, warps = [1, a multiple of 4, K], "
             f"and a depth of whole K tiles of {LINE} or more for each. Leave it out."
         )
-    WarpgroupSweep(p, tiles, layout, step, limit).through_shared_memory(target)
+    WarpgroupKLoop(p, tiles, layout, step, limit).through_shared_memory(target)

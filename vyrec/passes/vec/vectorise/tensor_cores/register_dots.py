@@ -17,12 +17,12 @@ from vyrec.dialects.nn.tensor import CACHE_PAGES
 from vyrec.errors import CompileError
 from vyrec.formats.catalogue import A16, F16
 from vyrec.passes.vec.vectorise.affine import Index
-from vyrec.passes.vec.vectorise.copies import LINE_RUNS, await_copies, copy_runs, row_runs
-from vyrec.passes.vec.vectorise.halves import RUN, Halves
+from vyrec.passes.vec.vectorise.dots.methods import is_contiguous
+from vyrec.passes.vec.vectorise.dots.product import Accumulators, Product, flat
 from vyrec.passes.vec.vectorise.memory import Memory, Reader
-from vyrec.passes.vec.vectorise.methods import is_contiguous
-from vyrec.passes.vec.vectorise.product import Accumulators, Product, flat
-from vyrec.passes.vec.vectorise.tiles import UNIT, Tiles, in_shared
+from vyrec.passes.vec.vectorise.tensor_cores.copies import LINE_RUNS, await_copies, copy_runs, row_runs
+from vyrec.passes.vec.vectorise.tensor_cores.f16_operands import RUN, F16Operand
+from vyrec.passes.vec.vectorise.tensor_cores.tiles import UNIT, Tiles, in_shared
 from vyrec.targets import Target
 
 METHOD = "mma_registers"
@@ -47,7 +47,7 @@ def fits(p: Product, target: Target, step: int) -> bool:
     return step >= SHARING * RUN
 
 
-class Sweep:
+class KLoop:
     """A subgroup's walk along the depth."""
 
     def __init__(self, p: Product, tiles: Accumulators, layout: Tiles, step: int, limit: Index | None) -> None:
@@ -63,13 +63,13 @@ class Sweep:
         """Of a lane's run in K tile `number`."""
         return number * self.step + (self.quarter * self.runs + run) * RUN
 
-    def ask_ahead(self, number: Index) -> None:
+    def prefetch_ahead(self, number: Index) -> None:
         """For the K tile that it takes `prefetch` tiles later."""
         if (p := self.p).prefetch:
             size = p.panel_bytes(self.step)
             later = (number + p.prefetch * self.layout.splits).min(p.e.affine(self.steps - 1))
             for column in self.columns:
-                p.ask_for_panel(column, later * size, size)
+                p.prefetch_panel(column, later * size, size)
 
     def fragments(self, role: str, low: list[Value], high: list[Value]) -> list[Value]:
         """Two, from a run of each half of their lines."""
@@ -78,13 +78,13 @@ class Sweep:
 
     def weights(self, reader: Reader, number: Index, run: int) -> list[list[Value]]:
         """Two fragments for each of the subgroup's columns of tiles."""
-        source, k = Halves(self.p.b, -1), self.start + self.depth_of(number, run)
+        source, k = F16Operand(self.p.b, -1), self.start + self.depth_of(number, run)
         halves = ([[*self.matrix, first + half + self.line, k] for half in (0, 8)] for first in self.columns)
         return [self.fragments("b", *(source.run(reader, at) for at in both)) for both in halves]
 
     def multiply(self, number: Index, activations: Runs) -> None:
         e, reader = self.p.e, Reader(self.p.b, in_words=True)
-        self.ask_ahead(number)
+        self.prefetch_ahead(number)
         for run in range(self.runs):
             rights = self.weights(reader, number, run)
             for down, row in enumerate(self.tiles):
@@ -110,7 +110,9 @@ class Sweep:
 
         def start_copy(stage: Index, slot: Index) -> None:
             runs = row_runs(p.workgroup, p.a_at(stage * width), width)
-            copy_runs(Halves(p.a, -1, A16.unit), shared, [(at, address(slot, *run), None) for *run, at in runs], target)
+            copy_runs(
+                F16Operand(p.a, -1, A16.unit), shared, [(at, address(slot, *run), None) for *run, at in runs], target
+            )
 
         def runs_in(slot: Index) -> Runs:
             first = (self.layout.split * SHARING + self.quarter) * self.runs
@@ -128,7 +130,7 @@ class Sweep:
         """Subgroups alternate along the depth, and read their activations where they are. None waits for another."""
         p, ways = self.p, self.layout.splits
         rows, offsets = self.offsets_of_rows(self.rows)
-        source, is_even = Halves(rows, -1, A16.unit), self.steps % ways == 0
+        source, is_even = F16Operand(rows, -1, A16.unit), self.steps % ways == 0
         unroll = math.gcd(p.unroll, self.steps // ways) if is_even else 1
         own_steps = self.steps if is_even else p.e.affine(self.steps + ways - 1) - self.layout.split
         for iteration in p.count(own_steps // (ways * unroll), flat(self.tiles)):
@@ -155,10 +157,10 @@ def add_to_tiles(
     p: Product, tiles: Accumulators, layout: Tiles, step: int, limit: Index | None, target: Target
 ) -> None:
     """Adds the product, in the unit of `A16`."""
-    sweep = Sweep(p, tiles, layout, step, limit)
-    if layout.splits == 1 or (layout.across.subgroups > 1 and sweep.steps % layout.splits == 0):
-        sweep.through_shared_memory(target)
+    k_loop = KLoop(p, tiles, layout, step, limit)
+    if layout.splits == 1 or (layout.across.subgroups > 1 and k_loop.steps % layout.splits == 0):
+        k_loop.through_shared_memory(target)
     elif splits_k(p.a.layout):
-        sweep.split_k()
+        k_loop.split_k()
     else:
         raise CompileError(f"with split-K, the method '{METHOD}' needs rows of floats. Give it warps = [1, N, 1].")

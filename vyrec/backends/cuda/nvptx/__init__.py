@@ -1,0 +1,1 @@
+"""`vec` to LLVM IR text for NVPTX, as one lane runs it."""

@@ -1,0 +1,1 @@
+"""The generator of dot products, and its methods in vector registers and in AMX tiles."""
