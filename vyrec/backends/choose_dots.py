@@ -1,6 +1,7 @@
 """Write down how each dot product is computed: its instructions, or its warps on tensor cores. A given choice stays."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp, StringAttr
@@ -48,27 +49,41 @@ def is_open(dot: loop.DotOp) -> bool:
     return not (isinstance(dot.result.type, TilesType) or dot.method.data or dot.warps.data)
 
 
-def choose(dot: loop.DotOp, target: Target) -> None:
+def from_registers(dot: loop.DotOp, target: Target, rows: int, columns: int) -> tuple[str, Warps] | None:
+    """A method that decodes weights straight into fragments, if one suits so many columns at once."""
+    if not register_dots.suits(layout_of(dot.b), dot.b_axis.data, dot.terms.data, target):
+        return None
+    a, subgroups, depth = layout_of(dot.a), ways_at(dot).rows, getattr(dot.depth.owner, "value", Int(1)).data
+
+    def warps_of_width(width: int) -> Warps:
+        across = min(columns // width, subgroups)
+        return Warps(1, across, subgroups // across)
+
+    warps = warps_of_width(register_dots.SIZE)
+    if warpgroup_dots.suits(a, rows, warps, depth, math.gcd(dot.staged.data, depth), target):
+        return warpgroup_dots.METHOD, warps
+    warps = warps_of_width(target.lanes)
+    return (register_dots.METHOD, warps) if warps.n == subgroups or register_dots.splits_k(a) else None
+
+
+def on_tensor_cores(dot: loop.DotOp, target: Target) -> tuple[str, Sequence[int]] | None:
+    """Its method and its warps. The method is empty if both sides pass through shared memory."""
     rows, columns = broadcast(dot.result_types)
-    if dot.staged.data:
-        at_once = min(max(dot.columns.data // target.lanes, 1) * target.lanes, columns) if dot.columns.data else columns
-        warps = warps_for(dot, target, rows, at_once) if columns % at_once == 0 else ()
-        if warps and register_dots.suits(layout_of(dot.b), dot.b_axis.data, dot.terms.data, target):
-            subgroups, depth = ways_at(dot).rows, getattr(dot.depth.owner, "value", Int(1)).data
-            grouped = 1, (across := min(at_once // register_dots.SIZE, subgroups)), subgroups // across
-            if warpgroup_dots.suits(layout_of(dot.a), rows, grouped, depth, math.gcd(dot.staged.data, depth), target):
-                dot.method, dot.warps = StringAttr(warpgroup_dots.METHOD), Items(grouped)
-                return
-            across = min(at_once // target.lanes, subgroups)
-            if across == subgroups or register_dots.splits_k(layout_of(dot.a)):
-                dot.method, dot.warps = StringAttr(register_dots.METHOD), Items((1, across, subgroups // across))
-                return
-        if warps and dot.staged.data % (target.matrix[2] * warps[2]) == 0:
-            dot.warps = Items(warps)
-            return
-    together = 1 if broadcast(dot.b_indices.types)[0] > 1 else rows // ways_at(dot).rows
-    problem = Problem(layout_of(dot.a), layout_of(dot.b), dot.b_axis.data, together, target)
-    dot.method = StringAttr(next(suitable(problem)))
+    at_once = min(max(dot.columns.data // target.lanes, 1) * target.lanes, columns) if dot.columns.data else columns
+    if not dot.staged.data or columns % at_once or not (warps := warps_for(dot, target, rows, at_once)):
+        return None
+    is_whole = dot.staged.data % (target.matrix[2] * warps[2]) == 0
+    return from_registers(dot, target, rows, at_once) or (("", warps) if is_whole else None)
+
+
+def in_vectors(dot: loop.DotOp, target: Target) -> str:
+    rows = 1 if broadcast(dot.b_indices.types)[0] > 1 else broadcast(dot.result_types)[0] // ways_at(dot).rows
+    return next(suitable(Problem(layout_of(dot.a), layout_of(dot.b), dot.b_axis.data, rows, target)))
+
+
+def choose(dot: loop.DotOp, target: Target) -> None:
+    method, warps = on_tensor_cores(dot, target) or (in_vectors(dot, target), ())
+    dot.method, dot.warps = StringAttr(method), Items(tuple(warps))
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,17 @@ class Panels:
         return iter((self.rows, self.unit))
 
 
+class PanelRow(NamedTuple):
+    """One of the rows that a panel interleaves."""
+
+    panels: Panels
+    number: Any
+
+    def offset(self, byte: Any, unit: int) -> Any:
+        """Of one of its bytes, where the rows alternate every `unit` bytes."""
+        return byte // unit * (self.panels.rows * unit) + self.number * unit + byte % unit
+
+
 @dataclass(frozen=True)
 class Mapped:
     """A matrix, or a stack of them, that stays in the mapped checkpoint. The buffer itself is a table of addresses.
@@ -170,45 +181,54 @@ class Layout:
             for piece in field.pieces:
                 yield Place(start + piece.byte(entry), piece.shift(entry), piece.width, is_trit=isinstance(piece, Trit))
             return
-        rows, unit = self.panels
-        panel, row = outer[-1] // rows, outer[-1] % rows
+        panel, row = outer[-1] // self.panels.rows, PanelRow(self.panels, outer[-1] % self.panels.rows)
         start = sum(i * stride for i, stride in zip((*outer[:-1], panel), strides[:-1], strict=True))
-
-        def interleaved(byte: Any, unit: int) -> Any:
-            return byte // unit * (rows * unit) + row * unit + byte % unit
-
         if not format.is_quantised:
-            yield Place(start + interleaved(column * format.size, unit), 0, field.width)
+            yield Place(start + row.offset(column * format.size, self.panels.unit), 0, field.width)
             return
-        starts, block_start = self.panel_fields[0], start + block * strides[-1]
-        start = block_start + starts[name] * rows
+        start += block * strides[-1]
         if self.has_signs_in(name):
-            word = start + interleaved(entry // 4 * 4, 4)
-            yield from (Place(word, n % 4 * 8 + n // 4 * 4 + entry % 4, 1, 4) for n in range(field.width))
-            return
-        if self.is_tight(name):
-            for piece in field.pieces:
-                size = math.ceil(field.count * piece.width / 8)
-                together, bit = math.gcd(size, 4), entry * piece.width
-                if (name, piece) == self.among_signs:
-                    word = block_start + starts["signs"] * rows + interleaved(bit // 4 * 4, 4)
-                    yield Place(word, 28 + bit % 4, piece.width, 4)
-                    continue
-                first = start + interleaved(bit // (8 * together) * together, together)
-                yield Place(first, bit % (8 * together), piece.width, together)
-                start += size * rows
-            return
-        if name != "codes":
+            yield from self._signs(start, row, entry)
+        elif self.is_tight(name):
+            yield from self._tight_entry(name, start, row, entry)
+        elif name == "codes":
+            yield from self._code(start, row, entry)
+        else:
             size = math.ceil(field.width / 8)
-            yield Place(start + interleaved(entry * size, size), 0, 8 * size)
-            return
-        if format.has_float_quants:
+            yield Place(self._field_start(name, start, row) + row.offset(entry * size, size), 0, 8 * size)
+
+    # Each of these takes the address of a block in a panel.
+
+    def _field_start(self, name: str, block: Any, row: PanelRow) -> Any:
+        return block + self.panel_fields[0][name] * row.panels.rows
+
+    def _signs(self, block: Any, row: PanelRow, entry: Any) -> Iterator[Place]:
+        word = self._field_start("signs", block, row) + row.offset(entry // 4 * 4, 4)
+        for n in range(self.format.fields["signs"].width):
+            yield Place(word, n % 4 * 8 + n // 4 * 4 + entry % 4, 1, 4)
+
+    def _tight_entry(self, name: str, block: Any, row: PanelRow, entry: Any) -> Iterator[Place]:
+        field, start = self.format.fields[name], self._field_start(name, block, row)
+        for piece in field.pieces:
+            size = math.ceil(field.count * piece.width / 8)
+            unit, bit = math.gcd(size, 4), entry * piece.width
+            if (name, piece) == self.among_signs:
+                word = self._field_start("signs", block, row) + row.offset(bit // 4 * 4, 4)
+                yield Place(word, 28 + bit % 4, piece.width, 4)
+            else:
+                yield Place(start + row.offset(bit // (8 * unit) * unit, unit), bit % (8 * unit), piece.width, unit)
+                start += size * row.panels.rows
+
+    def _code(self, block: Any, row: PanelRow, entry: Any) -> Iterator[Place]:
+        field, start = self.format.fields["codes"], self._field_start("codes", block, row)
+        if self.format.has_float_quants:
             entry = entry // 4 * 4 + entry % 2 * 2 + entry % 4 // 2
         for piece in field.pieces:
-            size, quads = field.count * piece.width // 8, 8 // piece.width
-            byte = entry // (4 * quads) * 4 + entry % 4
-            yield Place(start + interleaved(byte, min(unit, size)), entry // 4 % quads * piece.width, piece.width)
-            start += size * rows
+            size, per_byte = field.count * piece.width // 8, 8 // piece.width
+            byte = entry // (4 * per_byte) * 4 + entry % 4
+            address = start + row.offset(byte, min(row.panels.unit, size))
+            yield Place(address, entry // 4 % per_byte * piece.width, piece.width)
+            start += size * row.panels.rows
 
 
 @irdl_attr_definition

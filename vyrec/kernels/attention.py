@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from vyrec.dialects import nn
 from vyrec.dialects.emitter import Value
@@ -37,6 +37,15 @@ class Task:
     last: Value
     """Of its tokens."""
     head_tile: Value
+
+
+class QueryRows(NamedTuple):
+    """The token of each row of a block, its head among those of the key head, and the first and the last token."""
+
+    token: Value
+    head: Value
+    first: Value
+    last: Value
 
 
 def attend(k: Kernel, op: Attends, operands: dict[str, Ref], task: Task, split: KvSplit) -> Softmax:
@@ -79,48 +88,60 @@ def task_grid(k: Kernel, key_heads: int, chunks: Any, splits: list[int], *inner:
             yield list(indices)
 
 
+def check_schedule(tiling: Tiling, op: Attends) -> None:
+    is_gathered = isinstance(op, nn.SparseAttentionOp)
+    is_whole = op.pages and not is_gathered and not (isinstance(op, nn.AttentionSplitsOp) and op.window)
+    if tiling.task_rows > 1 and not (is_whole and tiling.keys and tiling.task_rows <= tiling.rows[0]):
+        raise CompileError("only whole, paged attention takes task_rows, with `keys` and no more of them than `rows`")
+    if tiling.resident and not tiling.staged:
+        raise CompileError("only attention on tensor cores (`staged`) can be `resident`")
+    if tiling.staged and not ((is_gathered or op.pages) and tiling.keys == nn.PAGE):
+        raise CompileError(f"only paged attention can use tensor cores (`staged`), with keys = {nn.PAGE}")
+
+
+def heads_of_token(k: Kernel, token: Value, part: Value, group: int) -> QueryRows:
+    """One part of the heads that share a key head."""
+    height = k.tiling.rows[0]
+    heads = part * height + k.rows(height)
+    return QueryRows(token, heads.min(group - 1) if group % height else heads, token, token)
+
+
+def heads_of_tokens(k: Kernel, tile: Value, tokens: Any, group: int) -> QueryRows:
+    """A tile of the heads of neighbouring tokens, whatever their count."""
+    height = k.tiling.rows[0]
+    start = tile * height
+    pairs = (start + k.rows(height)).min(tokens * group - 1)
+    return QueryRows(pairs // group, pairs % group, start // group, ((start + (height - 1)) // group).min(tokens - 1))
+
+
 def attention(k: Kernel, op: Attends, result: Ref, **operands: Ref) -> None:
     """The rows of both products are heads that share a key head, so all read the cache once.
 
-    With `task_rows` over 1, those of neighbouring tokens fill a block, whatever their count.
+    With `task_rows` over 1, those of neighbouring tokens fill a block.
     """
     if isinstance(op, nn.AttentionOp) and op.parts.data > 1:
         return attention_through_splits(k, op, result, operands)
+    check_schedule(k.tiling, op)
     tokens, all_heads, *splits, width = result.shape
-    key_heads, height, together = nn.shape_of(op.keys)[1], k.tiling.rows[0], k.tiling.task_rows
+    key_heads, mixes_tokens = nn.shape_of(op.keys)[1], k.tiling.task_rows > 1
     group, count = all_heads // key_heads, math.prod(splits)
-    is_gathered = isinstance(op, nn.SparseAttentionOp)
-    if together > 1 and (splits and op.window or is_gathered or not op.pages or together > height or not k.tiling.keys):
-        raise CompileError("only whole, paged attention takes task_rows, with `keys` and no more of them than `rows`")
-    if k.tiling.resident and not k.tiling.staged:
-        raise CompileError("only attention on tensor cores (`staged`) can be `resident`")
-    if k.tiling.staged and not ((is_gathered or op.pages) and k.tiling.keys == nn.PAGE):
-        raise CompileError(f"only paged attention can use tensor cores (`staged`), with keys = {nn.PAGE}")
     at_once = op.run.data if isinstance(op, nn.HeadsAttendOp) else 1
     chunks, parts = query_tiles(k.tiling, tokens, group)
     head_tiles = k.column_count(width) if k.tiling.staged else 1
     with task_grid(k, key_heads, chunks, splits, parts, head_tiles) as (key_head, chunk, *split, part, head_tile):
-        if together > 1:
-            start = (chunks - 1 - chunk) * height  # A prompt's last tokens have the most to do, so they go first.
-            pairs = (start + k.rows(height)).min(tokens * group - 1)
-            token, in_group = pairs // group, pairs % group
-            first, last = start // group, ((start + (height - 1)) // group).min(tokens - 1)
+        if mixes_tokens:  # A prompt's last tokens have the most to do, so they go first.
+            token, in_group, first, last = heads_of_tokens(k, chunks - 1 - chunk, tokens, group)
         else:
-            token = first = last = chunk
-            in_group = part * height + k.rows(height)
-            in_group = in_group.min(group - 1) if group % height else in_group
+            token, in_group, first, last = heads_of_token(k, chunk, part, group)
         heads = key_head * group + in_group
         task = Task(key_head, token, heads, first, last, head_tile)
         reads_whole_cache = isinstance(op, nn.HeadsAttendOp) and not (op.window or op.is_expanded)
-        if k.tiling.resident and together == 1 and reads_whole_cache:
+        if k.tiling.resident and not mixes_tokens and reads_whole_cache:
             numbers = (k.scalar(sum(split) * at_once + n * count * at_once) for n in range(k.tiling.prefetch))
             prefetch_pages(k, operands, key_head, token, numbers)
-        owns: Iterable[Value]
-        if splits and together > 1:  # Tiles split only in long contexts.
-            owns = split
-        else:  # A split past the end of the KV context has nothing to do.
-            stop = (split[0] + 1).min(splits_in_use(operands["positions"][token], count, at_once)) if splits else 1
-            owns = k.loop(split[0] if splits else 0, stop)
+        owns: Iterable[Value] = split or [k.scalar(0)]
+        if splits and not mixes_tokens:  # A split past the end of the KV context has nothing to do.
+            owns = k.loop(split[0], (split[0] + 1).min(splits_in_use(operands["positions"][token], count, at_once)))
         for own in owns:
             softmax = attend(k, op, operands, task, KvSplit(own, count, at_once))
             for columns, block in softmax.results():

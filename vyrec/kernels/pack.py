@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NoReturn
 
 from xdsl.dialects.builtin import f32
 
@@ -13,7 +14,7 @@ from vyrec.errors import CompileError
 from vyrec.formats.catalogue import MXFP4, NVFP4, NVFP4_BLOCKS
 from vyrec.formats.dither import DITHER_STEPS, dither
 from vyrec.formats.encoding import Format
-from vyrec.kernels.language import Kernel, Ref, Size, ceil_div
+from vyrec.kernels.language import Columns, Kernel, Ref, Size, ceil_div
 
 GROUP = 32
 """Inputs that one block covers. Their quants fill whole words of a panel, and whole bytes of a converted format."""
@@ -111,46 +112,66 @@ def to_fp8(k: Kernel, source: Source, packed: Ref, target: Value, first: Value) 
         packed.store("codes", (target, inputs), source.unscaled(inputs) * factor)
 
 
+def block_height(packed: Ref, group: int) -> int:
+    """The inputs that a loader stores at once: a `group` of quants, or one run of a panel."""
+    format, panels = packed.format, packed.layout.panels
+    return group if format.is_quantised else panels.unit // format.size if panels else 1
+
+
+def target_rows(k: Kernel, packed: Ref, columns: Columns) -> Value:
+    """A panel's spare rows repeat the last one, so that whole vectors can be stored."""
+    panels = packed.layout.panels
+    return columns.whole if panels and panels.rows % k.tiling.columns == 0 else columns
+
+
+def entries_of(k: Kernel, format: Format, field: str, first: Value, height: int) -> Value:
+    """An input for each of a field's entries, among `height` inputs from `first` on."""
+    span = min(format.span(field), height)
+    return first + k.rows(height // span) * span
+
+
+def refuse_format(format: Format) -> NoReturn:
+    raise CompileError(f"weights cannot be converted to {format}. Use one of {', '.join(QUANTISERS)}.")
+
+
+def convert_block(k: Kernel, source: Source, packed: Ref, target: Value, first: Value, height: int) -> None:
+    format, rows = packed.format, first + k.rows(height)
+    if not format.is_quantised:
+        packed[target, rows] = source.values(rows)
+        return
+    if format is MXFP4 and source.scales:  # MXFP4 has FP4's quants, but its codebook has them doubled.
+        scale, quants = source.scale(first) * 0.5, source.stored.load("codes", source.at(rows))
+    else:
+        scale, quants = QUANTISERS[format.name](k, values := source.values(rows))
+        quants = stochastic_quants(k, format, values, scale) if source.op.stochastic.data else quants
+    packed.store("scale", (target, first), scale)
+    packed.store("codes", (target, rows), quants)
+
+
 def pack(k: Kernel, op: exec.PackOp, stored: Ref, packed: Ref, scales: Ref | None = None) -> None:
     """A block's columns are rows of the matrix, as they are in a panel."""
-    outputs, inputs = packed.shape
-    format, panels = packed.format, packed.layout.panels
-    height = group_of(format) if format.is_quantised else panels.unit // format.size if panels else 1
-    height = format.weights if format.has_float_quants else height
+    (outputs, inputs), format = packed.shape, packed.format
+    group = format.weights if format.has_float_quants else group_of(format) if format.is_quantised else 1
+    height = block_height(packed, group)
     copies_fields = stored.format is format and not op.transposed.data
-    keeps_quants = scales is not None and (format.has_float_quants or format is MXFP4)
     adds_factor = scales is not None and stored.format is NVFP4 and format in NVFP4_BLOCKS and not op.transposed.data
-    keeps_quants |= adds_factor
-    if format.is_quantised and not (format.name in QUANTISERS or (copies_fields and panels) or keeps_quants):
-        raise CompileError(f"weights cannot be converted to {format}. Use one of {', '.join(QUANTISERS)}.")
-
+    keeps_quants = adds_factor or (scales is not None and (format.has_float_quants or format is MXFP4))
+    is_possible = format.name in QUANTISERS or keeps_quants or (copies_fields and packed.layout.panels)
+    if format.is_quantised and not is_possible:
+        refuse_format(format)
     with k.grid(k.column_count(outputs)) as (number,):
         columns = k.columns(number, outputs)
         lead = k.scalar(stored.shape[0] - (inputs if op.transposed.data else outputs)).max(0) if scales else 0
-        # A panel's spare rows repeat the last one, so that whole vectors can be stored.
-        source = Source(op, stored, scales, columns.min(outputs - 1), lead)
-        target = columns.whole if panels and panels.rows % k.tiling.columns == 0 else columns
+        source, target = Source(op, stored, scales, columns.min(outputs - 1), lead), target_rows(k, packed, columns)
         for step in k.loop(0, ceil_div(inputs, height)):
             first = step * height
             if adds_factor:
                 packed.store("factor", (target, first), source.scale(first))
             if copies_fields or adds_factor:
                 for field in stored.format.fields:
-                    span = min(format.span(field), height)
-                    entries = first + k.rows(height // span) * span
+                    entries = entries_of(k, format, field, first, height)
                     packed.store(field, (target, entries), stored.load(field, source.at(entries)))
-                continue
-            if format.has_float_quants:
+            elif format.has_float_quants:
                 to_fp8(k, source, packed, target, first)
-                continue
-            rows = first + k.rows(height)
-            if not format.is_quantised:
-                packed[target, rows] = source.values(rows)
-                continue
-            if keeps_quants:  # MXFP4 has FP4's quants, but its codebook has them doubled.
-                scale, quants = source.scale(first) * 0.5, stored.load("codes", source.at(rows))
             else:
-                scale, quants = QUANTISERS[format.name](k, values := source.values(rows))
-                quants = stochastic_quants(k, format, values, scale) if op.stochastic.data else quants
-            packed.store("scale", (target, first), scale)
-            packed.store("codes", (target, rows), quants)
+                convert_block(k, source, packed, target, first, height)

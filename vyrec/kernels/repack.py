@@ -6,10 +6,9 @@ from xdsl.dialects.builtin import f32
 
 from vyrec.dialects import exec
 from vyrec.dialects.emitter import Value
-from vyrec.errors import CompileError
 from vyrec.formats.packings import Fields
 from vyrec.kernels.language import Kernel, Ref, ceil_div
-from vyrec.kernels.pack import GROUP, QUANTISERS
+from vyrec.kernels.pack import GROUP, QUANTISERS, block_height, entries_of, refuse_format, target_rows
 
 FIELDS = {"codes": "quant", "scale": "scale", "scales": "scale", "zeros": "zero", "factor": "factor"}
 """What each field of a block takes from the checkpoint, unchanged."""
@@ -17,12 +16,12 @@ FIELDS = {"codes": "quant", "scale": "scale", "scales": "scale", "zeros": "zero"
 
 def repack(k: Kernel, op: exec.RepackOp, packed: Ref, **parts: Ref) -> None:
     """A block's columns are rows of the matrix, as they are in a panel."""
-    (outputs, inputs), format, panels, grouping = packed.shape, packed.format, packed.layout.panels, op.grouping
+    (outputs, inputs), format, grouping = packed.shape, packed.format, op.grouping
     transposed = op.transposed.data
     keeps_fields = format in grouping.block_formats() and not transposed and grouping.g_idx != "scattered"
     if format.is_quantised and not (format.name in QUANTISERS or keeps_fields):
-        raise CompileError(f"weights cannot be converted to {format}. Use one of {', '.join(QUANTISERS)}.")
-    height = min(GROUP, format.weights) if format.is_quantised else panels.unit // format.size if panels else 1
+        refuse_format(format)
+    height = block_height(packed, min(GROUP, format.weights))
 
     def read(role: str, *index: Any) -> Value:
         """No sizes of a call can lead outside a part."""
@@ -33,9 +32,7 @@ def repack(k: Kernel, op: exec.RepackOp, packed: Ref, **parts: Ref) -> None:
         columns = k.columns(number, outputs)
         stored_rows = parts["scales"].shape[grouping.tool.by_inputs]
         lead = k.scalar(stored_rows - (inputs if transposed else outputs)).max(0)
-        # A panel's spare rows repeat the last one, so that whole vectors can be stored.
-        own = columns.min(outputs - 1)
-        target = columns.whole if panels and panels.rows % k.tiling.columns == 0 else columns
+        own, target = columns.min(outputs - 1), target_rows(k, packed, columns)
 
         def fields(rows: Value) -> Fields:
             return Fields(grouping, read, rows + lead, own) if transposed else Fields(grouping, read, own + lead, rows)
@@ -44,8 +41,7 @@ def repack(k: Kernel, op: exec.RepackOp, packed: Ref, **parts: Ref) -> None:
             first = step * height
             if keeps_fields:
                 for field in format.fields:
-                    span = min(format.span(field), height)
-                    entries = first + k.rows(height // span) * span
+                    entries = entries_of(k, format, field, first, height)
                     packed.store(field, (target, entries), getattr(fields(entries), FIELDS[field]))
                 continue
             rows = first + k.rows(height)

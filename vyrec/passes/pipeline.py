@@ -104,35 +104,42 @@ PIPELINE: dict[str, tuple[ModulePass, ...]] = {
 }
 """With every back end's passes, each idle on other targets: a GPU's module may hold one for its host."""
 
+LOWERING_PASSES = (
+    MergeLora,
+    HoistIntoLoaders,
+    ConvertWeights,
+    Decompose,
+    AbsorbMla,
+    HoistIntoLoadersAgain,
+    SortActOrder,
+    FormKernels,
+    FormLoaders,
+    ChooseDevices,
+    PlanMemory,
+    ChooseSchedule,
+    Tile,
+    Vectorise,
+    Legalise,
+)
 REQUIRED = frozenset(
     {
-        *("merge-lora", "hoist-into-loaders", "hoist-into-loaders-again"),
-        *(
-            "convert-weights",
-            "decompose",
-            "absorb-mla",
-            "sort-act-order",
-            "form-kernels",
-            "form-loaders",
-            "plan-memory",
-        ),
-        *("choose-schedule", "tile", "vectorise", "legalise", "choose-devices"),
+        *(kind.name for kind in LOWERING_PASSES),
         *(name for passes in HOOKED.values() for name, pass_ in passes.items() if pass_.is_required),
         *(kind.name for own in LOWERINGS for kind in own.on_request),
     }
 )
 """These lower the IR. Every other pass only makes it faster, and can be off."""
 
-PLACING = ("merge-lora", "place-experts", "split-layers")
+PLACING = (MergeLora.name, PlaceExperts.name, SplitLayers.name)
 """These do nothing until they are given options, which the driver works out. Their errors are for users."""
 
-WITH_HOST = (*PLACING, "place-tables", "form-loaders", "fetch-rows")
+WITH_HOST = (*PLACING, PlaceTables.name, FormLoaders.name, FetchRows.name)
 """These get a GPU's module with its host's inside. Other passes get each by itself."""
 
 ON_REQUEST: dict[type[ModulePass], str] = {
-    CommonSubexpressionElimination: "dce",  # The emitters leave it nothing, but edited IR may need it.
-    Canonicalize: "legalise",
-    OutputRouting: "decompose",
+    CommonSubexpressionElimination: Dce.name,  # The emitters leave it nothing, but edited IR may need it.
+    Canonicalize: Legalise.name,
+    OutputRouting: Decompose.name,
     **{kind: after for own in LOWERINGS for kind, after in own.on_request.items()},
 }
 """These run only when they are asked for, each after the pass that is named."""

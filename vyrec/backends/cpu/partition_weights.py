@@ -73,7 +73,7 @@ class PartitionWeights(BackendPass):
 
     def rewrite(self, module: ModuleOp) -> None:
         for kernel in children(module, exec.KernelOp):
-            if not isinstance(grid := kernel.body.block.last_op, loop.GridOp) or exec.STREAMS in kernel.attributes:
+            if (grid := kernel.grid) is None or exec.STREAMS in kernel.attributes:
                 continue
             alike = defaultdict[Streams, set[int]](set)
             for dot in descendants(grid, loop.DotOp):

@@ -9,7 +9,7 @@ from xdsl.ir import Operation, OpResult, SSAValue
 from xdsl.rewriter import InsertPoint, Rewriter
 from xdsl.traits import Pure
 
-from vyrec.dialects import alu, loop
+from vyrec.dialects import alu, exec, loop
 from vyrec.dialects.block import index
 from vyrec.dialects.traversal import children
 
@@ -52,8 +52,7 @@ class Task:
 
 def tasks_with(module: ModuleOp, is_wanted: Callable[[loop.DotOp], bool]) -> Iterator[tuple[Task, list[Readers]]]:
     """Of the wanted products, those whose columns and whose loop's bounds are known before the first such loop."""
-    grids = [op for kernel in module.ops for body in kernel.regions for op in body.ops if isinstance(op, loop.GridOp)]
-    for grid in grids:
+    for grid in filter(None, (kernel.grid for kernel in children(module, exec.KernelOp))):
         loops = children(grid, scf.ForOp)
         dots = [(rows, op) for rows in loops for op in children(rows, loop.DotOp)]
         if not (dots := [(rows, dot) for rows, dot in dots if is_wanted(dot)]):

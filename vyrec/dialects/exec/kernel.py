@@ -20,6 +20,7 @@ from xdsl.traits import NoTerminator, SymbolOpInterface
 from vyrec.dialects import nn
 from vyrec.dialects.buffer import Buffer, layout_of
 from vyrec.dialects.exec.schedule import Schedule
+from vyrec.dialects.loop import GridOp
 from vyrec.dialects.nn.base import OPTIONAL_OPERANDS
 from vyrec.dialects.shortcuts import IsolatedFromAbove
 from vyrec.dialects.syntax import Flag, Int, Items, Op
@@ -55,6 +56,11 @@ class KernelOp(Op):
     def ops(self) -> list[Op]:
         """Those that say what an untiled kernel computes."""
         return [op for op in children(self, Op) if not isinstance(op, ReadOp | WriteOp)]
+
+    @property
+    def grid(self) -> GridOp | None:
+        """Once it is tiled."""
+        return last if isinstance(last := self.body.block.last_op, GridOp) else None
 
     @property
     def root(self) -> Op:

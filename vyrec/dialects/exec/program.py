@@ -1,6 +1,7 @@
 """Programs, and the dispatches and barriers that order their work."""
 
 from collections.abc import Iterator
+from typing import cast
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import SSAValue
@@ -65,6 +66,10 @@ class DispatchOp(Op):
     when = prop_def(Items, default_value=Items(()))
     host_rows = prop_def(Int, default_value=Int(0))
     irdl_options = (AttrSizedOperandSegments(as_property=True),)
+
+    @property
+    def program(self) -> ProgramOp:
+        return cast(ProgramOp, self.parent_op())
 
     def verify_(self) -> None:
         for limits in self.when.data:

@@ -71,31 +71,13 @@ class Schedule(Data[Tiling]):
             raise VerifyException("a schedule's rows are a list of heights")
         if not isinstance(tiling.ways, tuple) or len(tiling.ways) != 3:
             raise VerifyException("a schedule's ways are three counts: of rows, columns and depth")
-        counts = (
-            tiling.columns,
-            tiling.task_rows,
-            tiling.run_tasks,
-            tiling.terms,
-            tiling.occupancy,
-            tiling.unroll,
-            *tiling.rows,
-            *tiling.ways,
-        )
-        optional = (
-            tiling.dot_columns,
-            tiling.keys,
-            tiling.key_dot_columns,
-            tiling.prefetch,
-            tiling.staged,
-            tiling.row_columns,
-        )
-        others = tiling.staged_values, tiling.resident, tiling.rows_inner, tiling.task_columns, tiling.dot_rows
-        if any(type(size) is not int or size < 0 for size in (*counts, *optional, *others)) or 0 in counts:
-            raise VerifyException("a schedule's sizes are positive integers")
-        if (
-            max(*tiling.rows, tiling.dot_rows, tiling.unroll) > MOST_ROWS
-            or max(tiling.columns, tiling.keys) > MOST_COLUMNS
-        ):
+        for field in fields(Tiling):
+            value, least = getattr(tiling, field.name), 0 if field.default == 0 else 1
+            sizes = value if isinstance(field.default, tuple) else (value,)
+            if any(type(size) is not int or size < least for size in sizes):
+                raise VerifyException(f"a schedule's sizes are positive integers, but {field.name} is {value}")
+        height, width = max(*tiling.rows, tiling.dot_rows, tiling.unroll), max(tiling.columns, tiling.keys)
+        if height > MOST_ROWS or width > MOST_COLUMNS:
             raise VerifyException(
                 f"a schedule has at most {MOST_ROWS:,} rows or steps, and {MOST_COLUMNS:,} columns or keys"
             )

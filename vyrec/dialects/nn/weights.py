@@ -134,29 +134,41 @@ class WeightLike(Op):
         self.require(format.name not in QUANT_FORMATS, f"{format} would lose the scales")
 
     def verify_cut(self, shape: Shape) -> None:
-        stored = self.stored.shape
-        static = all(isinstance(size, int) for size in shape + stored)
+        static = all(isinstance(size, int) for size in shape + self.stored.shape)
         self.require(static and len(shape) <= 3, "a weight has one to three fixed sizes")
+        self._verify_picks(shape)
+        shape = self.whole_shape(shape)
+        self.require(len(shape) > 1 or not self.transposed.data, "a vector cannot be transposed")
+        self._verify_integers(shape)
+        self._verify_origin(shape)
+        self._verify_rows(shape)
+
+    def _verify_picks(self, shape: Shape) -> None:
         if self.picks or self.out_of:
             picks, count = self.picks.data if self.picks else (), self.out_of.data if self.out_of else 0
             fit = len(shape) == 3 and 0 < len(picks) <= shape[0] and all(pick in range(count) for pick in picks)
             self.require(fit, "`picks` lists matrices below `out_of`, and no more than the stack holds")
-            shape = self.whole_shape(shape)
-        self.require(len(shape) > 1 or not self.transposed.data, "a vector cannot be transposed")
+
+    def _verify_integers(self, shape: Shape) -> None:
+        stored = self.stored
         self.require(self.below.data >= 0, "`below` cannot be negative")
-        self.require(self.stored.format.is_integer or not self.below.data, "only a table of integers takes `below`")
-        is_table = self.stored.format is I32 and len(stored) == 1 and math.prod(shape[-2:]) == stored[0]
+        self.require(stored.format.is_integer or not self.below.data, "only a table of integers takes `below`")
+        is_table = stored.format is I32 and stored.shape == (math.prod(shape[-2:]),)
         self.require(is_table or not self.argsort.data, "`argsort` needs a vector in i32")
         is_simple = (len(shape) < 3 or self.argsort.data) and not self.transposed.data
-        self.require(is_simple or not self.stored.format.is_integer, "integers cannot be stacked or transposed")
-        matrices, rows, width = (1, 1, *shape)[-3:]
+        self.require(is_simple or not stored.format.is_integer, "integers cannot be stacked or transposed")
+
+    def _verify_origin(self, shape: Shape) -> None:
         if self.numbers:
-            fits = [type(number) for number in self.numbers.data] == [int] * matrices and not self.scales
+            fits = [type(number) for number in self.numbers.data] == [int] * math.prod(shape[:-2]) and not self.scales
             self.require(fits, "`numbers` needs an integer for each matrix, and no scales")
         self.require(self.file or not self.adapter, "`adapter` needs a `file`")
         if self.inputs:
             is_whole = self.stored == Tensor.of(shape, F32) and not (self.transposed.data or self.file)
             self.require(is_whole, "a computed weight has no file, and is `stored` in its own shape, in f32")
+
+    def _verify_rows(self, shape: Shape) -> None:
+        stored, (matrices, rows, width) = self.stored.shape, (1, 1, *shape)[-3:]
         if self.transposed.data:
             rows, width = width, rows
         self.require(width == stored[-1], f"rows of {width} cannot be cut from stored rows of {stored[-1]}")

@@ -219,5 +219,5 @@ def verify_accesses(module: ModuleOp) -> None:
     for kernel in module.ops:
         if isinstance(kernel, vec.FunctionOp):
             verify_at(kernel, {}, dispatched[kernel.sym_name.data])
-        elif isinstance(kernel, exec.KernelOp) and isinstance(kernel.body.block.last_op, loop.GridOp):
+        elif isinstance(kernel, exec.KernelOp) and kernel.grid:
             verify_tiled_kernel(kernel, dispatched[kernel.sym_name.data])

@@ -53,7 +53,7 @@ def verify_stores(grid: loop.GridOp, kernel: exec.KernelOp) -> None:
 def verify_task_races(module: ModuleOp) -> None:
     known = symbols(module)
     for holder in known.values():
-        if isinstance(holder, exec.KernelOp) and isinstance(grid := holder.body.block.last_op, loop.GridOp):
+        if isinstance(holder, exec.KernelOp) and (grid := holder.grid):
             verify_stores(grid, holder)
         elif isinstance(holder, exec.ProgramOp):
             for op in dispatches_of(holder):

@@ -13,14 +13,15 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.passes import ModulePass
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from vyrec.dialects import exec, loop, nn
+from vyrec.dialects import exec, nn
 from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.exec.sizes import UNBOUNDED, all_dispatches, ranges_of
 from vyrec.dialects.locations import layer_number
 from vyrec.dialects.module import Names
+from vyrec.dialects.syntax import Items
 from vyrec.dialects.traversal import children
 from vyrec.errors import CompileError
-from vyrec.passes.backend import Variant, schedules_of
+from vyrec.passes.backend import Schedules, Variant, schedules_of
 from vyrec.passes.exec.predicates import is_small_batch, narrowed
 from vyrec.passes.exec.tuning import TUNER, overridden, tunables
 from vyrec.targets.gpu import SMALL_BATCH
@@ -30,9 +31,7 @@ def check_row_offsets(kernel: exec.KernelOp, own: list[exec.DispatchOp]) -> None
     """On tensor cores, each lane finds its row of an input by an offset of 32 bits."""
     rows = nn.shape_of(kernel.root.results[0])[0]
     for dispatch in {dispatch.when.data: dispatch for dispatch in own}.values():
-        if isinstance(program := dispatch.parent_op(), exec.ProgramOp) and (
-            ranges := ranges_of(dispatch, program.largest)
-        ):
+        if ranges := ranges_of(dispatch, dispatch.program.largest):
             sizes = {name: values[-1] for name, values in ranges.items()}
             inputs = (layout for layout in map(layout_of, dispatch.reads) if layout.shape[0] == rows)
             if sizes.get(rows, 0) < UNBOUNDED and any(layout.size(sizes) >= 2**31 for layout in inputs):
@@ -43,8 +42,7 @@ def check_row_offsets(kernel: exec.KernelOp, own: list[exec.DispatchOp]) -> None
 
 
 def is_in_layer_of_step(dispatch: exec.DispatchOp) -> bool:
-    has_tokens = isinstance(program := dispatch.parent_op(), exec.ProgramOp) and "tokens" in program.largest
-    return has_tokens and layer_number(dispatch) is not None
+    return "tokens" in dispatch.program.largest and layer_number(dispatch) is not None
 
 
 def size_to_suit(kernel: exec.KernelOp, own: list[exec.DispatchOp]) -> Any:
@@ -54,6 +52,16 @@ def size_to_suit(kernel: exec.KernelOp, own: list[exec.DispatchOp]) -> Any:
     """
     rows = nn.shape_of(kernel.root.results[0])[0]
     return "tokens" if rows == "outputs" and all(map(is_in_layer_of_step, own)) else rows
+
+
+def predicate_within(dispatch: exec.DispatchOp, size: str, least: int, most: int) -> Items | None:
+    """Its predicate for a variant that takes this range of the size, or None if that variant never runs it."""
+    if is_small_batch(dispatch.when):  # Then its other sizes are small too.
+        if least == 1 and most >= SMALL_BATCH:
+            return dispatch.when
+        if least > SMALL_BATCH:
+            return None
+    return narrowed(dispatch.when, size, least, most)
 
 
 def add_variants(
@@ -66,27 +74,42 @@ def add_variants(
     size, kernels = size_to_suit(kernel, own), list[exec.KernelOp | None]()
     starts = [1, *(variant.most_rows + 1 for variant in variants)]
     for least, variant in reversed(list(zip_longest(starts, variants))):
-        most, runs = variant.most_rows if variant else UNBOUNDED, []
-        for dispatch in own:
-            is_small = is_small_batch(dispatch.when)  # Then its other sizes are small too.
-            if is_small and least == 1 and most >= SMALL_BATCH:
-                runs.append((dispatch, dispatch.when))
-            elif not (is_small and least > SMALL_BATCH) and (when := narrowed(dispatch.when, size, least, most)):
-                runs.append((dispatch, when))
-        twin = kernel
-        if variant and runs:
-            twin = kernel.clone()
-            twin.sym_name = StringAttr(names.fresh(f"{kernel.sym_name.data}_{variant.suffix}"))
-            twin.schedule = exec.Schedule(variant.tiling)
-            Rewriter.insert_op(twin, InsertPoint.after(kernel))
+        most = variant.most_rows if variant else UNBOUNDED
+        runs = {dispatch: when for dispatch in own if (when := predicate_within(dispatch, size, least, most))}
+        twin = rescheduled(kernel, variant, names) if variant and runs else kernel
         kernels.insert(0, twin if runs else None)
-        for dispatch, when in runs:
+        for dispatch, when in runs.items():
             Rewriter.insert_op(dispatch.but(callee=twin.sym_name, when=when), InsertPoint.before(dispatch))
-        if not variant:
-            is_replaced = bool(own) and not runs
-    for op in [*own, kernel] if is_replaced else own:
-        Rewriter.erase_op(op)
+    for dispatch in own:
+        Rewriter.erase_op(dispatch)
+    if own and kernels[-1] is None:
+        Rewriter.erase_op(kernel)
     return kernels
+
+
+def rescheduled(kernel: exec.KernelOp, variant: Variant, names: Names) -> exec.KernelOp:
+    twin = kernel.clone()
+    twin.sym_name = StringAttr(names.fresh(f"{kernel.sym_name.data}_{variant.suffix}"))
+    twin.schedule = exec.Schedule(variant.tiling)
+    Rewriter.insert_op(twin, InsertPoint.after(kernel))
+    return twin
+
+
+def schedule(kernel: exec.KernelOp, own: list[exec.DispatchOp], schedules: Schedules, names: Names) -> None:
+    root, target = kernel.root, schedules.target
+    usual = Variant(UNBOUNDED, "", overridden(root, target, schedules.tiling(root)))
+    kernel.schedule = exec.Schedule(usual.tiling)
+    if usual.tiling.staged:
+        check_row_offsets(kernel, own)
+    variants = [each._replace(tiling=overridden(root, target, each.tiling)) for each in schedules.variants(root)]
+    while variants and variants[-1].tiling == usual.tiling:
+        variants.pop()
+    if variants and isinstance(nn.shape_of(root.results[0])[0], int):
+        variants = []  # No predicate can tell fixed rows apart.
+    kernels = add_variants(kernel, variants, own, names) if variants else [kernel]
+    if tuner := TUNER.get():
+        for tunable in tunables(schedules, [*variants, usual], kernels):
+            tuner(tunable)
 
 
 @dataclass(frozen=True)
@@ -98,24 +121,6 @@ class ChooseSchedule(ModulePass):
         dispatches = defaultdict[str, list[exec.DispatchOp]](list)
         for dispatch in all_dispatches(op):
             dispatches[dispatch.callee.data].append(dispatch)
-        for kernel in [kernel for kernel in children(op, exec.KernelOp) if kernel.schedule is None]:
-            if isinstance(kernel.body.block.last_op, loop.GridOp):
-                continue
-            root = kernel.root
-            kernel.schedule = exec.Schedule(overridden(root, schedules.target, schedules.tiling(root)))
-            if kernel.schedule.data.staged:
-                check_row_offsets(kernel, dispatches[kernel.sym_name.data])
-            chosen = [
-                each._replace(tiling=overridden(root, schedules.target, each.tiling))
-                for each in schedules.variants(root)
-            ]
-            usual = Variant(UNBOUNDED, "", kernel.schedule.data)
-            while chosen and chosen[-1].tiling == usual.tiling:
-                chosen.pop()
-            if chosen and isinstance(nn.shape_of(root.results[0])[0], str):
-                kernels = add_variants(kernel, chosen, dispatches[kernel.sym_name.data], names)
-            else:
-                chosen, kernels = [], [kernel]
-            if tuner := TUNER.get():
-                for tunable in tunables(schedules, [*chosen, usual], kernels):
-                    tuner(tunable)
+        for kernel in children(op, exec.KernelOp):
+            if kernel.schedule is None and kernel.grid is None:
+                schedule(kernel, dispatches[kernel.sym_name.data], schedules, names)

@@ -20,13 +20,16 @@ from vyrec.dialects.buffer import layout_of
 from vyrec.dialects.shortcuts import operands_of, ops_of
 from vyrec.passes.target import target_of
 
+Dependencies = dict[exec.DispatchOp, list[exec.DispatchOp]]
+"""The dispatches that each one waits for, in the program's order."""
+
 
 def can_both_run(first: exec.DispatchOp, second: exec.DispatchOp) -> bool:
     pairs = ((one, other) for one in first.when.data for other in second.when.data if one[0] == other[0])
     return all(max(one[1], other[1]) <= min(one[2], other[2]) for one, other in pairs)
 
 
-def predecessors(dispatches: Iterable[exec.DispatchOp]) -> dict[exec.DispatchOp, list[exec.DispatchOp]]:
+def predecessors(dispatches: Iterable[exec.DispatchOp]) -> Dependencies:
     """A read waits for the writes of its buffer; a write also waits for the reads. A view counts as its root."""
     waits_for = {}
     readers, writers = (defaultdict[SSAValue, list[exec.DispatchOp]](list) for _ in range(2))
@@ -44,10 +47,9 @@ def streams_weights(dispatch: exec.DispatchOp) -> bool:
     return any(layout_of(buffer).panels for buffer in dispatch.reads)
 
 
-def phases_of(dispatches: Iterable[exec.DispatchOp], urgent_first: bool) -> list[list[exec.DispatchOp]]:
-    waits_for, phase_of = predecessors(dispatches), dict[exec.DispatchOp, int]()
-    long_work = defaultdict[int, list[exec.DispatchOp]](list)
-    prefetches = dict[SSAValue, exec.DispatchOp]()
+def earliest_phases(waits_for: Dependencies) -> dict[exec.DispatchOp, int]:
+    """The reader of what a prefetch asks for stays behind all that came before it."""
+    phase_of, prefetches = dict[exec.DispatchOp, int](), dict[SSAValue, exec.DispatchOp]()
     for dispatch, earlier in waits_for.items():
         phase = max((phase_of[other] + 1 for other in earlier), default=0)
         if not dispatch.writes:
@@ -55,20 +57,39 @@ def phases_of(dispatches: Iterable[exec.DispatchOp], urgent_first: bool) -> list
         elif any(set(prefetches[each].reads) <= set(dispatch.reads) for each in dispatch.reads if each in prefetches):
             phase = max([phase, *(late for other, late in phase_of.items() if can_both_run(dispatch, other))])
         phase_of[dispatch] = phase
-        if streams_weights(dispatch):
-            long_work[phase_of[dispatch]].append(dispatch)
-    deadlines, chains = dict[exec.DispatchOp, int](), defaultdict[exec.DispatchOp, int](int)
+    return phase_of
+
+
+def hide_latencies(phase_of: dict[exec.DispatchOp, int], waits_for: Dependencies) -> None:
+    """Delay each dispatch with slack to the first phase that streams weights, if its readers allow."""
+    streaming, deadlines = defaultdict[int, list[exec.DispatchOp]](list), dict[exec.DispatchOp, int]()
+    for dispatch in filter(streams_weights, phase_of):
+        streaming[phase_of[dispatch]].append(dispatch)
     for dispatch, earlier in reversed(waits_for.items()):
-        spare = range(phase_of[dispatch], deadlines.get(dispatch, 0))
-        hiding = (phase for phase in spare if any(can_both_run(dispatch, other) for other in long_work[phase]))
+        slack = range(phase_of[dispatch], deadlines.get(dispatch, 0))
+        hiding = (phase for phase in slack if any(can_both_run(dispatch, other) for other in streaming[phase]))
         phase_of[dispatch] = next(hiding, phase_of[dispatch])
         for other in earlier:
             deadlines[other] = min(deadlines.get(other, phase_of[dispatch]), phase_of[dispatch])
-            chains[other] = max(chains[other], chains[dispatch] + urgent_first)
+
+
+def critical_paths(waits_for: Dependencies) -> dict[exec.DispatchOp, int]:
+    """The length of the longest chain of dispatches that waits for each."""
+    lengths = dict.fromkeys(waits_for, 0)
+    for dispatch, earlier in reversed(waits_for.items()):
+        for other in earlier:
+            lengths[other] = max(lengths[other], lengths[dispatch] + 1)
+    return lengths
+
+
+def phases_of(dispatches: Iterable[exec.DispatchOp], urgent_first: bool) -> list[list[exec.DispatchOp]]:
+    waits_for = predecessors(dispatches)
+    hide_latencies(phase_of := earliest_phases(waits_for), waits_for)
+    urgency = critical_paths(waits_for) if urgent_first else {}
     phases = defaultdict[int, list[exec.DispatchOp]](list)
-    for dispatch, phase in phase_of.items():
-        phases[phase].append(dispatch)
-    return [sorted(phases[phase], key=lambda dispatch: -chains[dispatch]) for phase in sorted(phases)]
+    for dispatch in sorted(phase_of, key=lambda dispatch: -urgency.get(dispatch, 0)):
+        phases[phase_of[dispatch]].append(dispatch)
+    return [phases[phase] for phase in sorted(phases)]
 
 
 def hazards_are_visible(op: Operation) -> bool:

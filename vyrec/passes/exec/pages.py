@@ -23,6 +23,7 @@ from vyrec.passes.exec.sharing import CacheName, named_caches, sharing_with
 
 MOST_STATE_PAGES = 256
 """Beyond these, pages grow instead. A step lists the pages of each state that it reads or writes."""
+Buffers = dict[nn.CacheOp, exec.CacheOp]
 
 
 def with_rows(cache: nn.CacheOp, rows: int | None) -> nn.Tensor:
@@ -107,6 +108,11 @@ class Page:
             self._fit_states(graph, states)
         return {cache: self.offsets[name] for name, cache in named.items()}
 
+    def buffer(self, cache: nn.CacheOp, offset: int, rows: int | None = None, **kind: Any) -> exec.CacheOp:
+        _, *inner = strides_of(tensor := with_rows(cache, rows))
+        ratio = getattr(cache.result.get_user_of_unique_use(), "ratio", 1)
+        return exec.CacheOp.of(Buffer.of(tensor, [self.size, *inner]), offset=offset, ratio=ratio, **kind)
+
     def _fit_states(self, graph: nn.ProgramOp, states: Sequence[nn.CacheOp]) -> None:
         """Cut them into the fewest pages that need be no larger than those of the KV cache."""
         counts = range(1, MOST_STATE_PAGES + 1)
@@ -135,9 +141,7 @@ def shared_windows(step: nn.ProgramLike) -> tuple[dict[CacheName, exec.CacheOp],
     return {name: buffers[cache] for name, cache in named.items()}, cast(Items, paging["sliding_caches"]).data
 
 
-def in_windows_of(
-    step: nn.ProgramLike, graph: nn.ProgramOp, caches: Sequence[nn.CacheOp]
-) -> tuple[dict[nn.CacheOp, exec.CacheOp], list[Any]]:
+def in_windows_of(step: nn.ProgramLike, graph: nn.ProgramOp, caches: Sequence[nn.CacheOp]) -> tuple[Buffers, list[Any]]:
     """The buffers of a second program's `shared` caches, and the step's `sliding_caches` in which they lie."""
     (theirs, sliding_caches), buffers = shared_windows(step), {}
 
@@ -161,43 +165,54 @@ def in_windows_of(
     return buffers, [each for each in sliding_caches if each[0] in windows_by_input(graph, caches)]
 
 
-def lay_out_pages(
-    graph: nn.ProgramOp, caches: Sequence[nn.CacheOp]
-) -> tuple[dict[nn.CacheOp, exec.CacheOp], dict[str, Attribute]]:
-    """The buffer of each cache, and the program's attributes that describe its pages, which others may share."""
+def page_for(graph: nn.ProgramOp, caches: Sequence[nn.CacheOp]) -> tuple[Page, dict[nn.CacheOp, int]]:
+    """One with room for all programs that share it, and the offsets of this one's full-attention caches."""
     page, others = Page(), [program for program in sharing_with(graph) if program is not graph]
-    for formed in (program for program in others if isinstance(program, exec.ProgramOp)):
-        page.keep(formed)
+    for program in (formed := [program for program in others if isinstance(program, exec.ProgramOp)]):
+        page.keep(program)
     offsets = page.make_room(graph, caches)
     for later in (program for program in others if isinstance(program, nn.ProgramOp)):
         page.make_room(later, children(later, nn.CacheOp))
-    is_fixed = graph.sliding_caches.data or any(isinstance(program, exec.ProgramOp) for program in others)
-    if not (is_fixed or page.offsets or page.state_pages):
+    if not (graph.sliding_caches.data or formed or page.offsets or page.state_pages):
         page.size *= nn.PAGE  # Nothing else sizes it, and attention reads a head's slots fastest where they adjoin.
+    return page, offsets
 
-    def buffer(cache: nn.CacheOp, offset: int, rows: int | None = None, **kind: Any) -> exec.CacheOp:
-        _, *inner = strides_of(tensor := with_rows(cache, rows))
-        ratio = getattr(cache.result.get_user_of_unique_use(), "ratio", 1)
-        return exec.CacheOp.of(Buffer.of(tensor, [page.size, *inner]), offset=offset, ratio=ratio, **kind)
 
-    buffers, sliding_caches = {cache: buffer(cache, offset) for cache, offset in offsets.items()}, list[Any]()
-    slots = {sliding[0]: sliding[3] for sliding in graph.sliding_caches.data}
-    windows, step = [cache for cache in caches if cache.sliding.data], sharing_with(graph)[0]
-    if step is not graph and any(cache.shared.data for cache in windows):
-        if any(cache.recurrent.data for cache in caches):
-            raise CompileError(f"@{graph.sym_name.data} shares sliding windows, so it cannot have a recurrent state.")
-        shared, sliding_caches = in_windows_of(step, graph, windows)
-        buffers, windows = buffers | shared, []
-    for name, group in windows_by_input(graph, windows).items():
-        rows, offset = slots.get(name) or min(page.size // bytes_of(group, rows=1), nn.PAGE), 0
+def own_windows(page: Page, graph: nn.ProgramOp, caches: Sequence[nn.CacheOp]) -> tuple[Buffers, list[Any]]:
+    """The buffers of sliding-window caches that the program lays out itself, and its `sliding_caches`."""
+    buffers, sliding_caches = Buffers(), list[Any]()
+    stated_rows = {name: rows for name, _, _, rows in graph.sliding_caches.data}
+    for name, group in windows_by_input(graph, caches).items():
+        rows, offset = stated_rows.get(name) or min(page.size // bytes_of(group, rows=1), nn.PAGE), 0
         for cache in group:
-            buffers[cache] = buffer(cache, offset, rows, sliding=name, shared=cache.shared)
+            buffers[cache] = page.buffer(cache, offset, rows, sliding=name, shared=cache.shared)
             offset += bytes_of([cache], rows)
-        spans, backs = zip(*(cache.sliding.data for cache in group), strict=True)
-        sliding_caches.append((name, math.lcm(*spans), max(backs), rows))
-    pages, offset = page.state_pages.get(graph, graph.state_pages.data), 0
-    for cache in (cache for cache in caches if cache.recurrent.data):
-        buffers[cache] = buffer(cache, offset, state_rows(cache, pages), recurrent=True)
+        blocks, look_backs = zip(*(cache.sliding.data for cache in group), strict=True)
+        sliding_caches.append((name, math.lcm(*blocks), max(look_backs), rows))
+    return buffers, sliding_caches
+
+
+def state_buffers(page: Page, states: Sequence[nn.CacheOp], pages: int) -> Buffers:
+    buffers, offset = Buffers(), 0
+    for cache in states:
+        buffers[cache] = page.buffer(cache, offset, state_rows(cache, pages), recurrent=True)
         offset += state_bytes([cache], pages)
+    return buffers
+
+
+def lay_out_pages(graph: nn.ProgramOp, caches: Sequence[nn.CacheOp]) -> tuple[Buffers, dict[str, Attribute]]:
+    """The buffer of each cache, and the program's attributes that describe its pages, which others may share."""
+    (page, offsets), step = page_for(graph, caches), sharing_with(graph)[0]
+    windows = [cache for cache in caches if cache.sliding.data]
+    states = [cache for cache in caches if cache.recurrent.data]
+    if step is graph or not any(cache.shared.data for cache in windows):
+        buffers, sliding_caches = own_windows(page, graph, windows)
+    elif states:
+        raise CompileError(f"@{graph.sym_name.data} shares sliding windows, so it cannot have a recurrent state.")
+    else:
+        buffers, sliding_caches = in_windows_of(step, graph, windows)
+    state_pages = page.state_pages.get(graph, graph.state_pages.data)
+    buffers |= {cache: page.buffer(cache, offset) for cache, offset in offsets.items()}
+    buffers |= state_buffers(page, states, state_pages)
     sliding = Items(graph.sliding_caches.data or tuple(sliding_caches))
-    return buffers, {"sliding_caches": sliding, "state_pages": Int(pages)}
+    return buffers, {"sliding_caches": sliding, "state_pages": Int(state_pages)}

@@ -30,9 +30,7 @@ class DispatchSite(Generic[Root]):
 
     @property
     def program(self) -> exec.ProgramOp:
-        program = self.dispatch.parent_op()
-        assert isinstance(program, exec.ProgramOp)
-        return program
+        return self.dispatch.program
 
     @property
     def is_small_batch(self) -> bool:

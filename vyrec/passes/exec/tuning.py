@@ -1,6 +1,6 @@
 """How plugins and `vyrec tune` take part in the choice of schedules."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
@@ -57,7 +57,9 @@ def stated_space(root: Any, target: Target, tiling: exec.Tiling) -> Space | None
     return space
 
 
-def tunables(schedules: Schedules, variants: list[Variant], kernels: list[exec.KernelOp | None]) -> Iterator[Tunable]:
+def tunables(
+    schedules: Schedules, variants: list[Variant], kernels: Sequence[exec.KernelOp | None]
+) -> Iterator[Tunable]:
     """A token's bits are the same in any small batch, so a GPU's variants for those change together."""
     target, small = schedules.target, 1 + sum(variant.most_rows < SMALL_BATCH for variant in variants)
     ends = range(1 if target.is_batch_invariant else small, len(variants) + 1)

@@ -8,7 +8,7 @@ from xdsl.ir import Block
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from vyrec.dialects import exec, loop
+from vyrec.dialects import exec
 from vyrec.dialects.diagnostics import in_symbol
 from vyrec.dialects.locations import inherit
 from vyrec.dialects.traversal import children
@@ -37,6 +37,6 @@ class Tile(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for kernel in children(op, exec.KernelOp):
-            if not isinstance(kernel.body.block.last_op, loop.GridOp):
+            if kernel.grid is None:
                 with in_symbol(kernel.sym_name.data):
                     Rewriter.replace_op(kernel, tiled(kernel))

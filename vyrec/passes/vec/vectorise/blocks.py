@@ -52,8 +52,8 @@ def named_sizes(kernel: exec.KernelOp) -> list[str]:
 class KernelLowering:
     def __init__(self, kernel: exec.KernelOp, target: Target, alignments: Sequence[int]) -> None:
         self.kernel, self.target, self.names = kernel, target, named_sizes(kernel)
-        buffers, grid = kernel.body.block.args, kernel.body.block.last_op
-        if not isinstance(grid, loop.GridOp):
+        buffers, grid = kernel.body.block.args, kernel.grid
+        if grid is None:
             raise CompileError("a kernel must be tiled before it is vectorised")
         integer = {32: i32, 64: i64}[target.index_bits]
         lookups = {"permutes": target.looks_up_in_registers, "picks_bytes": target.has_fragment_layout}
