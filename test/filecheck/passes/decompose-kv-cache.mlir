@@ -6,12 +6,12 @@
 !i = !nn.tensor<[1], u32>
 
 // Only a CPU multiplies the keys as integers.
-// FLOATS-NOT: a8_32
+// FLOATS-NOT: a8_
 builtin.module attributes {vyrec.target = "avx2", vyrec.kv_cache = "q8_0"} {
   // CHECK-LABEL: @whole_blocks
   // CHECK-COUNT-2: nn.rope %x, %angles {pairs = "halves", hadamard = 32}
   // CHECK-COUNT-2: nn.cache : !nn.tensor<[cache_pages, 2, 64, 64], kv_q8_0_64>
-  // ROUNDED: %[[QUERY:.*]] = nn.rope {{.*}} : !nn.tensor<[1, 2, 64], a8_32>
+  // ROUNDED: %[[QUERY:.*]] = nn.rope {{.*}} : !nn.tensor<[1, 2, 64], a8_pairs>
   // ROUNDED: nn.attention %[[QUERY]],
   nn.program @whole_blocks {inputs = ["x", "angles", "i"], outputs = ["y"]} (%x: !x, %angles: !x, %i: !i) {
     %y = nn.rotary_attention %x, %angles, %i, %i, %i, %x, %x {pairs = "halves", scale = 0.5} : !x
