@@ -131,7 +131,7 @@ def strict_json(text):
 def test_a_mutated_request_is_answered_or_refused(served, path):
     assert served.fetch(path, BODIES[path]).status == 200
     statuses = Counter()
-    for seed in range(2 * CASES):
+    for seed in range(CASES):
         response = served.fetch(path, content := mutated_request(Random(seed), BODIES[path]))
         statuses[response.status] += 1
         assert response.status in (200, 400, 404), (seed, content, response.text)
@@ -145,3 +145,21 @@ def test_a_mutated_request_is_answered_or_refused(served, path):
         else:
             assert error_of(response, response.status)["message"]
     assert statuses[200] and statuses[400]
+
+
+def with_each_value_replaced(value, new):
+    for place in value if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else ():
+        for inner in (new, *with_each_value_replaced(value[place], new)):
+            (changed := value.copy())[place] = inner
+            yield changed
+
+
+@pytest.mark.parametrize("path", [f"{RESPONSES}/input_tokens", f"{MESSAGES}/count_tokens"])
+@pytest.mark.parametrize("new", [None, [{}], 1], ids=str)
+def test_any_one_value_may_have_the_wrong_type(served, path, new):
+    """Drawn mutations seldom reach a given field deep in the body."""
+    statuses = {
+        json.dumps(body): served.fetch(path, body).status for body in with_each_value_replaced(BODIES[path], new)
+    }
+    assert [body for body, status in statuses.items() if status not in (200, 400)] == []
+    assert 400 in statuses.values()
