@@ -13,9 +13,11 @@ from click.testing import CliRunner
 from lit.ShUtil import ShParser
 
 from vyrec.cli import main, opt
+from vyrec.passes.pipeline import PASSES, XDSL_SUMMARIES
 
 HERE = Path(__file__).parent
 LIT = Path(sysconfig.get_path("scripts")) / "lit"
+SPLIT = "// -----\n"
 
 
 @click.command(context_settings={"ignore_unknown_options": True})
@@ -53,12 +55,28 @@ def run_line(line):
         assert not redirects, f"only lit knows {redirects}"
 
 
-@pytest.mark.parametrize("name", sorted(str(path.relative_to(HERE)) for path in HERE.rglob("*.mlir")))
-def test_lit(name, tmp_path):
-    lines = re.findall(r"RUN: (.*)", (HERE / name).read_text())
+def run_file(path, scratch):
+    lines = re.findall(r"RUN: (.*)", path.read_text())
     assert lines
     for line in lines:
-        run_line(line.replace("%s", str(HERE / name)).replace("%t", str(tmp_path / "t")))
+        run_line(line.replace("%s", str(path)).replace("%t", str(scratch / "t")))
+
+
+@pytest.mark.parametrize("name", sorted(str(path.relative_to(HERE)) for path in HERE.rglob("*.mlir")))
+def test_lit(name, tmp_path):
+    run_file(HERE / name, tmp_path)
+
+
+@pytest.mark.parametrize("name", sorted(PASSES.keys() - XDSL_SUMMARIES.keys()))
+def test_each_pass_has_a_file_whose_checks_fail_without_it(name, tmp_path, monkeypatch):
+    """The chunks that expect an error are emptied: a pass must do more than refuse."""
+    chunks = (HERE / "passes" / f"{name}.mlir").read_text().split(SPLIT)
+    file = tmp_path / f"{name}.mlir"
+    file.write_text(SPLIT.join("" if "expected-error" in chunk else chunk for chunk in chunks))
+    run_file(file, tmp_path)
+    monkeypatch.setattr(PASSES[name], "apply", lambda *_: None)
+    with pytest.raises(AssertionError, match="filecheck ended with 1"):
+        run_file(file, tmp_path)
 
 
 @pytest.mark.parametrize("line", ["echo other | filecheck %s", "echo nn.nonsense | vyrec-opt | cat", "not echo"])

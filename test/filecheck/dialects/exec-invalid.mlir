@@ -82,3 +82,60 @@ exec.kernel @k {schedule = #exec.schedule<columns = 8, rows = 1>} () {}
 // -----
 // expected-error @+1 {{a schedule's sizes are positive integers}}
 exec.kernel @k {schedule = #exec.schedule<columns = 0>} () {}
+
+// -----
+exec.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{exec.alloc: the offset cannot be negative}}
+  %0 = exec.alloc {offset = -64} : !exec.buffer<[4], f32>
+}
+
+// -----
+exec.program @p {inputs = ["x"], outputs = []} (%x: !exec.buffer<[4], f32>) {
+  // expected-error @+1 {{exec.view: the offset cannot be negative}}
+  %0 = exec.view %x {offset = -4} : !exec.buffer<[4], f32>
+}
+
+// -----
+exec.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{exec.cache: ratio must be positive}}
+  %0 = exec.cache {ratio = 0} : !exec.buffer<[cache_pages, 1, 64, 8], f32>
+}
+
+// -----
+exec.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{exec.constant: values must be numbers}}
+  %0 = exec.constant {values = ["one"]} : !exec.buffer<[1], f32>
+}
+
+// -----
+exec.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{the grain of panels is 1 or 8 bits}}
+  %0 = exec.alloc : !exec.buffer<[32, 32], q8_0, panels [16, 4, 2]>
+}
+
+// -----
+exec.kernel @k () {}
+exec.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{exec.dispatch: a condition must look like}}
+  exec.dispatch @k[][] {when = [["tokens", 8]]}
+}
+
+// -----
+// expected-error @+1 {{exec.program: each of index_limits is an input's name and a number}}
+exec.program @p {inputs = [], outputs = [], index_limits = [["absent", 4]]} () {}
+
+// -----
+// expected-error @+1 {{a schedule's ways are three counts}}
+exec.kernel @k {schedule = #exec.schedule<columns = 8, ways = [1, 1]>} () {}
+
+// -----
+// expected-error @+1 {{a schedule's sizes are positive integers, but unroll is 0}}
+exec.kernel @k {schedule = #exec.schedule<columns = 8, unroll = 0>} () {}
+
+// -----
+// expected-error @+1 {{a schedule's sizes are positive integers, but keys is (4,)}}
+exec.kernel @k {schedule = #exec.schedule<columns = 8, keys = [4]>} () {}
+
+// -----
+// expected-error @+1 {{a schedule has at most 4,096 rows or steps}}
+exec.kernel @k {schedule = #exec.schedule<columns = 8, rows = [8192]>} () {}

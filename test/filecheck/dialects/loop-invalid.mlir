@@ -280,3 +280,117 @@ exec.kernel @k (%block: !loop.block<2x8xf32>) {
   // expected-error @+1 {{loop.swap_pairs: the distance is a power of two}}
   %0 = loop.swap_pairs %block {distance = 3} : !loop.block<2x8xf32>
 }
+
+// -----
+exec.kernel @k (%x: f32) {
+  // expected-error @+1 {{a block has at most 4,096 rows}}
+  %0 = loop.broadcast %x : !loop.block<8192x1xf32>
+}
+
+// -----
+exec.kernel @k (%x: f32) {
+  %block = loop.broadcast %x : !loop.block<1x8xf32>
+  // expected-error @+1 {{loop.spread: no block may enter}}
+  loop.spread () {
+    %0 = alu.abs %block : !loop.block<1x8xf32>
+  }
+}
+
+// -----
+exec.kernel @k () {
+  // expected-error @+1 {{loop.size: the name must be an identifier}}
+  %0 = loop.size {named = "two words"} : index
+}
+
+// -----
+exec.kernel @k () {
+  // expected-error @+1 {{loop.local: a swizzled matrix has a multiple of 8 rows}}
+  %0 = loop.local {swizzled = true} : !exec.buffer<[4, 64], f16>
+}
+
+// -----
+exec.kernel @k (%b: !exec.buffer<[4, 8], f32>, %at: !exec.buffer<[2, 3], u32>) {
+  // expected-error @+1 {{loop.gather: indices must be u32, with a row for each axis}}
+  %0 = loop.gather %b, %at : !exec.buffer<[3, 8], f32>
+}
+
+// -----
+exec.kernel @k (%b: !exec.buffer<[4, 8], f32, strides [4, 16]>, %at: !exec.buffer<[1, 3], u32>) {
+  // expected-error @+1 {{loop.gather: rows must be whole}}
+  %0 = loop.gather %b, %at : !exec.buffer<[3, 8], f32>
+}
+
+// -----
+exec.kernel @k (%b: !exec.buffer<[4, 8], f32>, %at: !exec.buffer<[1, 3], u32>) {
+  // expected-error @+1 {{loop.gather: the result has a row of the source for each index}}
+  %0 = loop.gather %b, %at : !exec.buffer<[4, 8], f32>
+}
+
+// -----
+exec.kernel @k (%x: !loop.block<1x8xindex>) {
+  // expected-error @+1 {{loop.scan: the result has the type of x}}
+  %0 = loop.scan %x : !loop.block<2x8xindex>
+}
+
+// -----
+exec.kernel @k (%x: !loop.block<1x8xf32>) {
+  // expected-error @+1 {{loop.scan: x must be rows of indices}}
+  %0 = loop.scan %x : !loop.block<1x8xf32>
+}
+
+// -----
+exec.kernel @k (%i: index, %m: !exec.buffer<[32, 32], f16>, %rows: !loop.block<16x1xindex>, %columns: !loop.block<1x16xindex>, %start: !loop.block<16x16xf32>) {
+  // expected-error @+1 {{loop.dot: terms must be 1 or 2}}
+  %0 = loop.dot %start, %i, %m[%rows, %i], %m[%columns, %i] {b_axis = 1, terms = 3} : !loop.block<16x16xf32>
+}
+
+// -----
+exec.kernel @k (%i: index, %m: !exec.buffer<[32, 32], f16>, %rows: !loop.block<16x1xindex>, %columns: !loop.block<1x16xindex>, %start: !loop.block<16x16xf32>) {
+  // expected-error @+1 {{loop.dot: `ahead` and `pace` come together}}
+  %0 = loop.dot %start, %i, %m[%rows, %i], %m[%columns, %i] ahead %i {b_axis = 1} : !loop.block<16x16xf32>
+}
+
+// -----
+exec.kernel @k (%i: index, %m: !exec.buffer<[32, 32], f16>, %rows: !loop.block<16x1xindex>, %columns: !loop.block<1x16xindex>) {
+  %start = loop.zero_tiles : !loop.tiles<16, 16>
+  // expected-error @+1 {{loop.dot: tiles get their warps from loop.zero_tiles}}
+  %0 = loop.dot %start, %i, %m[%rows, %i], %m[%columns, %i] {b_axis = 1, warps = [1, 1, 1]} : !loop.tiles<16, 16>
+}
+
+// -----
+exec.kernel @k (%i: index, %m: !exec.buffer<[32, 32], f16>, %rows: !loop.block<16x1xindex>, %columns: !loop.block<1x16xindex>) {
+  %start = loop.zero_tiles : !loop.tiles<16, 16>
+  // expected-error @+1 {{loop.dot: a product into tiles runs on tensor cores, and has no method}}
+  %0 = loop.dot %start, %i, %m[%rows, %i], %m[%columns, %i] {b_axis = 1, method = "fma"} : !loop.tiles<16, 16>
+}
+
+// -----
+exec.kernel @k (%i: index, %columns: !loop.block<1x16xindex>, %q: !exec.buffer<[32, 32], q8_0>) {
+  // expected-error @+1 {{loop.unpack: needs quantised panels}}
+  %0 = loop.unpack %i, %q[%columns, %i] : !exec.buffer<[16, 32], q8_0, panels [16, 4]>
+}
+
+// -----
+exec.kernel @k (%i: index, %columns: !loop.block<1x16xindex>, %q: !exec.buffer<[32, 32], q8_0, panels [16, 4]>) {
+  // expected-error @+1 {{loop.unpack: each axis needs an index}}
+  %0 = loop.unpack %i, %q[%columns] : !exec.buffer<[16, 32], q8_0, panels [16, 4]>
+}
+
+// -----
+exec.kernel @k (%i: index, %columns: !loop.block<1x16xindex>, %q: !exec.buffer<[32, 32], q8_0, panels [16, 4]>, %x: f32) {
+  // expected-error @+1 {{loop.unpack: indices must be of type index}}
+  %0 = loop.unpack %i, %q[%columns, %x] : !exec.buffer<[16, 32], q8_0, panels [16, 4]>
+}
+
+// -----
+exec.kernel @k (%i: index, %columns: !loop.block<1x16xindex>, %q: !exec.buffer<[32, 32], q8_0, panels [16, 4]>) {
+  // expected-error @+1 {{loop.unpack: only a loop.dot can read the result}}
+  %0 = loop.unpack %i, %q[%columns, %i] : !exec.buffer<[16, 32], q8_0, panels [16, 4]>
+  %1 = loop.load %0[%i, %i] : f32
+}
+
+// -----
+exec.kernel @k (%i: index, %columns: !loop.block<1x16xindex>, %b: !exec.buffer<[32, 32], f32>) {
+  // expected-error @+1 {{loop.prefetch: the indices must broadcast to a column}}
+  loop.prefetch %b[%columns, %i]
+}

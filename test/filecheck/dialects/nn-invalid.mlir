@@ -398,3 +398,106 @@ nn.program @p {inputs = ["x", "w", "y"], outputs = []} (%x: !x, %w: !nn.tensor<[
   %0 = nn.moe %x, %x, %w, %w, %w router_input %y {top_k = 1} : !x
   nn.output[]
 }
+
+// -----
+nn.program @p {inputs = ["q"], outputs = []} (%q: !nn.tensor<[2, 4, 8], f32>) {
+  // expected-error @+1 {{nn.attention: `expanded` needs pages, and no window}}
+  %0 = nn.attention %q, %q, %q {scale = 0.5, expanded = true} : !nn.tensor<[2, 4, 8], f32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = ["q"], outputs = []} (%q: !nn.tensor<[2, 4, 8], f32>) {
+  // expected-error @+1 {{nn.attention: parts need pages}}
+  %0 = nn.attention %q, %q, %q {scale = 0.5, parts = 2} : !nn.tensor<[2, 4, 8], f32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = ["q"], outputs = []} (%q: !nn.tensor<[2, 4, 8], f32>) {
+  // expected-error @+1 {{nn.attention_splits: needs pages}}
+  %0, %1 = nn.attention_splits %q, %q, %q {scale = 0.5} : !nn.tensor<[2, 4, 2, 8], f32>, !nn.tensor<[2, 4, 2, 2], f32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[2, 4], f32>) {
+  // expected-error @+1 {{nn.best_blocks: 5 blocks cannot be chosen from 4}}
+  %0 = nn.best_blocks %x : !nn.tensor<[2, 5], u32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = ["x", "b"], outputs = []} (%x: !nn.tensor<[2, 8], f32>, %b: !nn.tensor<[2, 2], u32>) {
+  // expected-error @+1 {{nn.best_values: the result must be f32}}
+  %0, %1 = nn.best_values %x, %b {block = 2} : !nn.tensor<[2, 2], f16>, !nn.tensor<[2, 2], u32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.concat: needs an input}}
+  %0 = nn.concat[] : !nn.tensor<[2, 4], f32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = ["x"], outputs = []} (%x: !nn.tensor<[2, 4], f32>) {
+  // expected-error @+1 {{nn.route: scoring must be one of softmax, sigmoid, sqrt_softplus}}
+  %0, %1 = nn.route %x {top_k = 1, scoring = "relu"} : !nn.tensor<[2, 1], f32>, !nn.tensor<[2, 1], u32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = ["x", "w", "e", "r"], outputs = []} (%x: !nn.tensor<[2, 4], f32>, %w: !nn.tensor<[3, 4, 4], f32>, %e: !nn.tensor<[2, 1], u32>, %r: !nn.tensor<[3, 3], u32>) {
+  // expected-error @+1 {{nn.matmul: takes only one of order and experts}}
+  %0 = nn.matmul %x, %w order %e runs %r experts %e : !nn.tensor<[2, 1, 4], f32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = ["x", "g"], outputs = []} (%x: !nn.tensor<[2, 2, 4], f32>, %g: !nn.tensor<[4], f32>) {
+  // expected-error @+1 {{nn.rope: gain needs eps}}
+  %0 = nn.rope %x, %x gain %g {pairs = "halves"} : !nn.tensor<[2, 2, 4], f32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = ["q", "w", "i"], outputs = []} (%q: !nn.tensor<[2, 1, 4], f32>, %w: !nn.tensor<[1, 4, 4], f32>, %i: !nn.tensor<[2, 1], u32>) {
+  // expected-error @+1 {{nn.latent_attention: chosen needs pages}}
+  %0 = nn.latent_attention %q, %q, %q, %q, %w, %w chosen %i {scale = 0.5} : !nn.tensor<[2, 1, 4], f32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = ["x", "g", "w", "m", "i"], outputs = []} (%x: !nn.tensor<[2, 4], f32>, %g: !nn.tensor<[4], f32>, %w: !nn.tensor<[1, 4, 4], f32>, %m: !nn.tensor<[4, 4], f32>, %i: !nn.tensor<[2], u32>) {
+  // expected-error @+1 {{nn.nope_mla: takes only one of query_down and query_input}}
+  %0 = nn.nope_mla %x, %m, %m, %g, %w, %w, %m query_down %m query_gain %g query_input %x, %i, %i, %i {scale = 0.5, eps = 0.5} : !nn.tensor<[2, 4], f32>
+  nn.output[]
+}
+
+// -----
+// expected-error @+1 {{nn.program: state_pages cannot be negative}}
+nn.program @p {inputs = [], outputs = [], state_pages = -1} () {
+  nn.output[]
+}
+
+// -----
+// expected-error @+1 {{nn.program: the body must end in nn.output}}
+nn.program @p {inputs = [], outputs = []} () {
+  %0 = alu.constant {value = 1.0} : f32
+  nn.yield %0
+}
+
+// -----
+// expected-error @+1 {{expected a tensor, got f32}}
+nn.program @p {inputs = ["x"], outputs = []} (%x: f32) {
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = ["x", "i"], outputs = []} (%x: !nn.tensor<[2, 4], f32>, %i: !nn.tensor<[2], u32>) {
+  // expected-error @+1 {{expected an integer of at most 64 bits}}
+  %0 = nn.take_rows %x, %i {back = 9223372036854775808} : !nn.tensor<[2, 4], f32>
+  nn.output[]
+}

@@ -106,3 +106,10 @@ vec.function @f (%x: !vec.ptr, %n: i32) {
   simt.await_inputs {only = [-1]}
   vec.return %n
 }
+
+// -----
+vec.function @f (%p: !vec.ptr, %n: i64) {
+  // expected-error @+1 {{simt.prefetch: the level is 1 or 2}}
+  simt.prefetch %p, %n {size = 64, level = 3}
+  vec.return %n
+}

@@ -146,3 +146,45 @@ vec.function @f (%x: i32, %n: i64) {
   %0 = vec.lookup %x {table = [1, 2], width = 8} : i32
   vec.return %n
 }
+
+// -----
+vec.function @f (%p: !vec.ptr, %x: vector<8xi32>, %n: i64) {
+  // expected-error @+1 {{vec.store_words: takes two or four words}}
+  vec.store_words %p, %n, %x[%x]
+  vec.return %n
+}
+
+// -----
+vec.function @f (%n: i64) {
+  // expected-error @+1 {{vec.probe: 'cpuid' at 0 numbers is unknown}}
+  %0 = vec.probe {kind = "cpuid"} : i64
+  vec.return %n
+}
+
+// -----
+vec.function @f (%n: i64) {
+  // expected-error @+1 {{vec.probe: expected registers 0 to 3}}
+  %0 = vec.probe {kind = "cpuid", at = [7, 0, 4]} : i64
+  vec.return %n
+}
+
+// -----
+vec.function @f (%x: vector<8xi32>, %n: i64) {
+  // expected-error @+1 {{vec.pin: the types differ}}
+  %0 = vec.pin %x : vector<8xf32>
+  vec.return %n
+}
+
+// -----
+vec.function @f (%x: vector<8xf32>, %n: i64) {
+  // expected-error @+1 {{vec.lookup: takes and gives i32}}
+  %0 = vec.lookup %x {table = [1]} : vector<8xf32>
+  vec.return %n
+}
+
+// -----
+vec.function @f (%x: vector<8xi32>, %n: i64) {
+  // expected-error @+1 {{vec.lookup: the table must hold integers}}
+  %0 = vec.lookup %x {table = [0.5]} : vector<8xi32>
+  vec.return %n
+}

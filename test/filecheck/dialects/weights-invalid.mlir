@@ -89,3 +89,115 @@ nn.program @p {inputs = [], outputs = []} () {
   %0 = nn.weight {source = "w", stored = !nn.tensor<[32, 64], int4>, scale_source = "s", scale_format = "f16", block = [1, 32], packing = "compressed-tensors"} : !nn.tensor<[32, 64], int4_64_f16>
   nn.output[]
 }
+
+// -----
+nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.weight: these need a `packing`}}
+  %0 = nn.weight {source = "w", stored = !nn.tensor<[32, 64], f32>, zero_points = true} : !nn.tensor<[32, 64], f32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.weight: a `packing` needs scales}}
+  %0 = nn.weight {source = "w", stored = !nn.tensor<[32, 64], f32>, packing = "gptq"} : !nn.tensor<[32, 64], f32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.weight: `below` cannot be negative}}
+  %0 = nn.weight {source = "w", stored = !nn.tensor<[32, 64], f32>, below = -1} : !nn.tensor<[32, 64], f32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.weight: `argsort` needs a vector in i32}}
+  %0 = nn.weight {source = "w", stored = !nn.tensor<[32, 64], f32>, argsort = true} : !nn.tensor<[32, 64], f32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.weight: `adapter` needs a `file`}}
+  %0 = nn.weight {source = "w", stored = !nn.tensor<[32, 64], f32>, adapter = "digest"} : !nn.tensor<[32, 64], f32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.weight: `numbers` needs an integer for each matrix}}
+  %0 = nn.weight {source = "w", stored = !nn.tensor<[32, 64], f32>, numbers = [0]} : !nn.tensor<[2, 32, 64], f32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.weight: these scales must be one for each matrix, in f32}}
+  %0 = nn.weight {source = "w", stored = !nn.tensor<[32, 64], f8_e4m3>, scale_source = "", scale_format = "f32", block = [32, 32]} : !nn.tensor<[32, 64], f32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.weight: a computed weight cannot be read in place}}
+  %0 = nn.weight {source = "w", stored = !nn.tensor<[32, 64], f32>, inputs = [#exec.input<all {source = "v", stored = !nn.tensor<[32, 64], f32>} : !nn.tensor<[32, 64], f32>>], loader = "l", place = "mapped"} : !nn.tensor<[32, 64], f32>
+  nn.output[]
+}
+
+// -----
+nn.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{nn.weight: a computed weight has no file}}
+  %0 = nn.weight {source = "w", stored = !nn.tensor<[32, 64], f32>, inputs = [#exec.input<all {source = "v", stored = !nn.tensor<[32, 64], f32>} : !nn.tensor<[32, 64], f32>>], loader = "l", file = "other"} : !nn.tensor<[32, 64], f32>
+  nn.output[]
+}
+
+// -----
+exec.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{exec.weight: a weight with `inputs` needs a loader}}
+  %0 = exec.weight {source = "w", stored = !nn.tensor<[32, 64], f32>, inputs = [#exec.input<all {source = "v", stored = !nn.tensor<[32, 64], f32>} : !nn.tensor<[32, 64], f32>>]} : !exec.buffer<[32, 64], f32>
+}
+
+// -----
+exec.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{exec.weight: each of `inputs` must be an #exec.input}}
+  %0 = exec.weight {source = "w", stored = !nn.tensor<[32, 64], f32>, inputs = [1], loader = "p"} : !exec.buffer<[32, 64], f32>
+}
+
+// -----
+exec.program @p {inputs = [], outputs = []} () {
+  // expected-error @+1 {{exec.weight: piece_rows cannot be negative}}
+  %0 = exec.weight {source = "w", stored = !nn.tensor<[32, 64], f32>, piece_rows = -1} : !exec.buffer<[32, 64], f32>
+}
+
+// -----
+// expected-error @+1 {{exec.loader: the body must output one tensor}}
+exec.loader @l (%w: !nn.tensor<[4], f32>) {
+  nn.output[%w, %w]
+}
+
+// -----
+// expected-error @+1 {{exec.loader: the body holds nn ops, and takes its weights as arguments}}
+exec.loader @l () {
+  %w = nn.weight {source = "w", stored = !nn.tensor<[4], f32>} : !nn.tensor<[4], f32>
+  nn.output[%w]
+}
+
+// -----
+exec.kernel @k (%b: !exec.buffer<[2, 3], f32>) {
+  // expected-error @+1 {{exec.pack: scales and a block of two sizes go together}}
+  exec.pack %b, %b scales %b
+}
+
+// -----
+exec.kernel @k (%b: !exec.buffer<[2, 3], f32>, %s: !exec.buffer<[2], f32>) {
+  // expected-error @+1 {{exec.pack: scales are a matrix}}
+  exec.pack %b, %b scales %s {block = [1, 3]}
+}
+
+// -----
+exec.kernel @k (%p: !exec.buffer<[8, 32], f32>, %q: !exec.buffer<[4, 8], i32>, %s: !exec.buffer<[1, 8], f16>) {
+  // expected-error @+1 {{exec.repack: format must be one of}}
+  exec.repack %p, %q, %s {packing = "gptq", format = "f32", group = 32}
+}
