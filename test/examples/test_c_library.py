@@ -347,7 +347,7 @@ def foreign(tmp_path_factory):
     folder = tmp_path_factory.mktemp("foreign")
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(features.BITS, "fma", {features.BASIC: (16,)})
-        patch.setitem(features.BITS, "neon", {features.HWCAP: (62,)})
+        patch.setitem(features.BITS, "neon", {("hwcap", ()): (62,)})
         compile_library(write_tiny(folder / "source", rms_norm_eps=0.5), folder)
     return Library(folder, "model")
 

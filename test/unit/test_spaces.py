@@ -1,6 +1,7 @@
 """The schedules that kernels state compile, and on a CPU give the default's bits."""
 
 from contextlib import closing
+from itertools import product
 from random import Random
 
 import pytest
@@ -37,6 +38,13 @@ def lowered(path, target, speculate="off", kv_cache="auto"):
     toolchain = Toolchain(options, tuned=(tunables := []).append)
     toolchain.lower(module := build_module(source, toolchain), "exec")
     return module, tunables
+
+
+def all_settings(space):
+    """Legal or not."""
+    choices = ([{}, *({name: value} for value in values[1:])] for name, values in space.knobs.items())
+    for chosen in product(*choices):
+        yield {name: value for each in chosen for name, value in each.items()}
 
 
 def covering(tunable):
@@ -78,7 +86,7 @@ def test_stated_schedules_keep_the_bits(tmp_path, pytestconfig, model, kind, nam
     """It tries all of a small space, and with --thorough of any."""
     module, tunables = lowered(MODELS[model](tmp_path), target, kv_cache="q8_0" if model == "q8_0-cache" else "auto")
     tunable = next(t for t in tunables if type(t.first.root) is kind and t.first.sym_name.data.startswith(name))
-    every = {tunable.tilings(each): each for each in tunable.space.all_settings() if each and tunable.tilings(each)}
+    every = {tunable.tilings(each): each for each in all_settings(tunable.space) if each and tunable.tilings(each)}
     expected = results(module, tunable, {})
     assert every
     assert all(each.any() for each in expected)
@@ -90,7 +98,7 @@ def test_stated_schedules_keep_the_bits(tmp_path, pytestconfig, model, kind, nam
 def test_the_variants_of_a_small_batch_share_their_order_of_sums(tmp_path):
     path = write_gguf(tmp_path / "m.gguf", "v3", format="q8_0", hidden_size=512, **ONE_MOE_LAYER)
     pairs = [each for each in lowered(path, "cuda sm=90 processors=4")[1] if len(each.defaults) > 1]
-    stated = [tilings for each in pairs for tilings in map(each.tilings, each.space.all_settings()) if tilings]
+    stated = [tilings for each in pairs for tilings in map(each.tilings, all_settings(each.space)) if tilings]
     assert len({lone.ways for lone, _ in stated}) > 2
     assert all(lone.ways == several.ways for lone, several in stated)
 

@@ -82,7 +82,7 @@ class PackOp(Op):
 
 @irdl_op_definition
 class LoadOp(vec.AccessOp):
-    """Reads a fragment from scratch memory, where its rows (or columns, if `transposed`) are `stride` bytes apart.
+    """Reads a fragment from shared memory, where its rows (or columns, if `transposed`) are `stride` bytes apart.
 
     If `swizzled`, bits 4 to 6 of each address are first XORed with the number of its line in the fragment.
     """
@@ -97,7 +97,7 @@ class LoadOp(vec.AccessOp):
 
 @irdl_op_definition
 class StoreOp(vec.AccessOp):
-    """Writes a fragment to scratch memory, with its rows `stride` bytes apart."""
+    """Writes a fragment to shared memory, with its rows `stride` bytes apart."""
 
     name = "matrix.store"
     value = operand_def(Fragment)

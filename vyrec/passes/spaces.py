@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import product
 from typing import Any
 
 from xdsl.ir import SSAValue
@@ -46,12 +45,6 @@ class Space:
             return None
         built = self.build(**{name: settings.get(name, values[0]) for name, values in self.knobs.items()})
         return None if built is None else (built,) if isinstance(built, Tiling) else tuple(built)
-
-    def all_settings(self) -> Iterator[Settings]:
-        """Legal or not."""
-        choices = ([{}, *({name: value} for value in values[1:])] for name, values in self.knobs.items())
-        for chosen in product(*choices):
-            yield {name: value for each in chosen for name, value in each.items()}
 
 
 @dataclass(frozen=True)

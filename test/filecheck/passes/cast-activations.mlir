@@ -5,15 +5,15 @@
 !w = !nn.tensor<[64, 64], q4_0>
 
 // PLAIN-NOT: a16
-// PLAIN: exec.program @only_many_tokens_take_halves
+// PLAIN: exec.program @only_prefill_takes_f16
 // PLAIN-NOT: a16
 builtin.module attributes {vyrec.target = "vulkan matrix_rows=16 matrix_columns=16 matrix_depth=16"} {
-  // CHECK-LABEL: exec.program @only_many_tokens_take_halves
+  // CHECK-LABEL: exec.program @only_prefill_takes_f16
   // CHECK: %[[MANY:.*]] = exec.alloc : !exec.buffer<[n, 64], a16>
   // CHECK: exec.dispatch @matmul{{.*}}[%[[MANY]], %w][%y] {{.*}} 2147483647]]}
   // CHECK: %[[FEW:.*]] = exec.alloc : !exec.buffer<[n, 64], a8_32>
   // CHECK: exec.dispatch @matmul{{.*}}[%[[FEW]], %w][%y] {when = {{.}}["n", 1,
-  nn.program @only_many_tokens_take_halves {inputs = ["x"], outputs = ["y"], bounds = [["n", 64]]} (%x: !x) {
+  nn.program @only_prefill_takes_f16 {inputs = ["x"], outputs = ["y"], bounds = [["n", 64]]} (%x: !x) {
     %w = nn.weight {source = "w", stored = !w} : !w
     %h = nn.rms_norm %x {eps = 0.5} : !bytes
     %y = nn.matmul %h, %w : !x

@@ -49,14 +49,14 @@ nn.program @moe_with_a_router_input {inputs = ["x", "other", "router", "gate", "
   nn.output[%y]
 }
 
-// CHECK-LABEL: @gqa_caches_halves
+// CHECK-LABEL: @gqa_caches_f16
 // CHECK-COUNT-2: nn.rope {{.*}} {pairs = "halves"}
 // CHECK-NEXT: nn.cache : !nn.tensor<[cache_pages, 1, 64, 4], f16>
 // CHECK-NEXT: %[[K:.*]] = nn.cache_write
 // CHECK-NEXT: nn.cache : !nn.tensor<[cache_pages, 1, 64, 4], f16>
 // CHECK-NEXT: %[[V:.*]] = nn.cache_write
 // CHECK-NEXT: nn.attention %{{.*}}, %[[K]], %[[V]] positions %i tables %i pages %i {scale = 0.5} : !nn.tensor<[1, 2, 4], f32>
-nn.program @gqa_caches_halves {inputs = ["x", "angles", "i", "w", "kv"], outputs = ["y"]} (%x: !x, %angles: !angles, %i: !i, %w: !w, %kv: !narrow) {
+nn.program @gqa_caches_f16 {inputs = ["x", "angles", "i", "w", "kv"], outputs = ["y"]} (%x: !x, %angles: !angles, %i: !i, %w: !w, %kv: !narrow) {
   %y = nn.gqa %x, %angles, %i, %i, %i, %w, %kv, %kv, %w {scale = 0.5, pairs = "halves"} : !x
   nn.output[%y]
 }

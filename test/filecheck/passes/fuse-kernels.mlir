@@ -83,14 +83,14 @@ nn.program @a_cache_write_computes_its_rows {inputs = ["x", "angles", "i"], outp
 }
 
 // Halves lie in different blocks, and attention must not wait until its cache has changed.
-// CHECK-LABEL: exec.program @only_neighbours_turn_in_a_block
+// CHECK-LABEL: exec.program @only_adjacent_pairs_rotate_in_a_block
 // CHECK: exec.dispatch @sparse_attention{{.*}} %angles][%y]
 // CHECK: exec.dispatch @sparse_attention
 // CHECK: exec.dispatch @rope{{.*}}[%in_halves]
 // CHECK: exec.dispatch @sparse_attention
 // CHECK: exec.dispatch @cache_write
 // CHECK: exec.dispatch @rope{{.*}}[%after_a_write]
-nn.program @only_neighbours_turn_in_a_block {inputs = ["x", "angles", "row", "i"], outputs = ["y", "in_halves", "after_a_write", "z"]}
+nn.program @only_adjacent_pairs_rotate_in_a_block {inputs = ["x", "angles", "row", "i"], outputs = ["y", "in_halves", "after_a_write", "z"]}
     (%x: !heads, %angles: !heads, %row: !nn.tensor<[1, 1, 4], f32>, %i: !i) {
   %c = nn.cache : !nn.tensor<[cache_pages, 1, 64, 4], f16>
   %0 = nn.sparse_attention %x, %i rows %c tables %i pages %i {scale = 0.5} : !heads

@@ -18,7 +18,7 @@ builtin.module attributes {vyrec.target = "vulkan"} {
     vec.return %n
   }
 
-  // A turn's store must also wait for the turn before.
+  // A store must also wait for the loads of the iteration before.
   // CHECK-LABEL: @loop
   // CHECK:      scf.for
   // CHECK-NEXT: vec.system {kind = "barrier"}

@@ -1,11 +1,11 @@
 // RUN: vyrec-opt %s -p pipeline-loads | filecheck %s
 // RUN: sed s/vulkan/avx2/ %s | vyrec-opt -p pipeline-loads | filecheck %s --check-prefix CPU
 
-// CPU: @a_turn_loads_for_the_next
+// CPU: @an_iteration_loads_for_the_next
 // CPU-NOT: iter_args
 builtin.module attributes {vyrec.target = "vulkan"} {
-  // The last turn loads its own data again, so nothing is read past the end.
-  // CHECK-LABEL: @a_turn_loads_for_the_next
+  // The last iteration loads its own data again, so nothing is read past the end.
+  // CHECK-LABEL: @an_iteration_loads_for_the_next
   // CHECK: %[[FIRST:.*]] = vec.load %device, %zero
   // CHECK-NEXT: scf.for {{.*}} iter_args(%[[NOW:.*]] = %[[FIRST]])
   // CHECK-NEXT: %[[NEXT:.*]] = alu.add %i, %one
@@ -15,7 +15,7 @@ builtin.module attributes {vyrec.target = "vulkan"} {
   // CHECK-NEXT: %[[LATER:.*]] = vec.load %device, %[[AHEAD]]
   // CHECK-NEXT: "barrier"
   // CHECK-NEXT: scf.yield %[[LATER]]
-  vec.function @a_turn_loads_for_the_next {role = "kernel"} (%device: !vec.ptr, %n: i32) {
+  vec.function @an_iteration_loads_for_the_next {role = "kernel"} (%device: !vec.ptr, %n: i32) {
     %shared = vec.local {size = 64} : !vec.ptr
     %zero = alu.constant {value = 0} : i32
     %one = alu.constant {value = 1} : i32

@@ -39,10 +39,10 @@ builtin.module attributes {vyrec.target = "vulkan"} {
     nn.output[%y]
   }
 
-  // CHECK-LABEL: exec.program @a_fixed_history
+  // CHECK-LABEL: exec.program @a_paged_cache
   // CHECK: exec.dispatch @attention_f32{{.*}} {when = {{.}}["n", 1,
   // CHECK-NOT: exec.dispatch
-  nn.program @a_fixed_history {inputs = ["q", "positions", "tables", "pages"], outputs = ["y"], bounds = [["n", 64]]} (%q: !q, %positions: !each, %tables: !each, %pages: !nn.tensor<[2], u32>) {
+  nn.program @a_paged_cache {inputs = ["q", "positions", "tables", "pages"], outputs = ["y"], bounds = [["n", 64]]} (%q: !q, %positions: !each, %tables: !each, %pages: !nn.tensor<[2], u32>) {
     %w = nn.weight {source = "w", stored = !w} : !w
     %cache = nn.cache : !cache
     %h = nn.matmul %q, %w : !q

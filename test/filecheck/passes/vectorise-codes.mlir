@@ -3,7 +3,7 @@
 !b = !exec.buffer<[n, 32], f32>
 
 builtin.module attributes {vyrec.target = "vulkan matrix_rows=16 matrix_columns=16 matrix_depth=16"} {
-  // Codes become halves under the exponent of 1024 (0x6400). One fma centres two of them, and another scales them.
+  // Codes become f16 under the exponent of 1024 (0x6400). One fma centres two of them, and another scales them.
   // CHECK-LABEL: @staged_codes_are_decoded_in_pairs
   // CHECK: %[[EXPONENT:.*]] = alu.constant {value = 1677747200}
   // CHECK: %[[COUNTS:.*]] = alu.xor %{{.*}}, %[[EXPONENT]]

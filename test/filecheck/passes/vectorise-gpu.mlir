@@ -51,7 +51,7 @@ builtin.module attributes {vyrec.target = "vulkan matrix_rows=16 matrix_columns=
     exec.write %2, %y
   }
 
-  // Each turn stages one slice and multiplies it.
+  // Each iteration stages one slice and multiplies it.
   // CHECK-LABEL: @staged_products_use_matrices
   // CHECK: %[[SHARED:.*]] = vec.local {{.*}} unit = 16}
   // CHECK: scf.for {{.*}} -> (!matrix.tile<sum, 16, 16>

@@ -1,4 +1,4 @@
-"""On a GPU, make a workgroup wait wherever it turns from writing some scratch memory to reading it, or back."""
+"""On a GPU, make a workgroup wait wherever it turns from writing some shared memory to reading it, or back."""
 
 from dataclasses import dataclass
 

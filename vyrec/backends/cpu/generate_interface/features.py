@@ -17,7 +17,6 @@ LAST_LEAF: Word = "cpuid", (0, 0, EAX)
 BASIC: Word = "cpuid", (1, 0, ECX)
 EXTENDED: Word = "cpuid", (7, 0, EBX)
 SAVED_REGISTERS: Word = "xcr0", ()
-HWCAP: Word = "hwcap", ()
 
 BITS: dict[str, dict[Word, tuple[int, ...]]] = {
     # The system must also save the wide registers. Bit 27 says that it can be asked, so that comes first.

@@ -24,7 +24,7 @@ def unit_type(s: Shader, size: int) -> str:
 def local(s: Shader, op: vec.LocalOp) -> str:
     unit, count = op.unit.data, -(-op.size.data // op.unit.data)
     if unit not in (4, 8, 16):
-        raise CompileError(f"a GPU's scratch memory cannot have units of {unit} bytes")
+        raise CompileError(f"a GPU's shared memory cannot have units of {unit} bytes")
     element = unit_type(s, unit)
     array = s.declare(f"{element[1:]}_array{count}", f"OpTypeArray {element} {s.constant(count)}")
     return s.variable(s.fresh("shared")[1:], "Workgroup", array)
@@ -63,7 +63,7 @@ def divided(s: Shader, value: SSAValue, divisor: int) -> str:
 
 
 def path_in_array(s: Shader, op: Any, size: int, unit: int, is_vector: bool) -> list[str]:
-    """The number of a unit of scratch memory, and for a smaller access that of a word in it."""
+    """The number of a unit of shared memory, and for a smaller access that of a word in it."""
     u32, spread = s.scalar("u32"), getattr(op, "spread", None)
     units, rest = [s.constant(op.plus.data // unit)], [s.constant(op.plus.data % unit)] if op.plus.data % unit else []
     for part in filter(None, (op.offset, spread)):
@@ -88,7 +88,7 @@ def locate(s: Shader, op: Any, size: int, is_vector: bool) -> tuple[str, str, st
     if isinstance(owner := op.base.owner, vec.LocalOp):
         unit, type = owner.unit.data, unit_type(s, size)
         if size not in (4, unit) or op.offset.type == i64:
-            raise CompileError(f"scratch memory in units of {unit} bytes takes only those or words, at i32 offsets")
+            raise CompileError(f"shared memory in units of {unit} bytes takes only those or words, at i32 offsets")
         path = path_in_array(s, op, size, unit, is_vector)
         return type, s.let("OpAccessChain", s.pointer("Workgroup", type), s[op.base], *path), "NonPrivatePointer"
     apart = lane_offset(s, op, size) if is_vector or getattr(op, "spread", None) else None
@@ -158,7 +158,7 @@ def tile_operands(s: Shader, op: matrix.LoadOp | matrix.StoreOp, transposed: boo
         or owner.unit.data != TILE_UNIT
         or op.stride.data % TILE_UNIT
     ):
-        raise CompileError(f"{op.name} needs scratch memory in units of {TILE_UNIT} bytes, and a stride of whole units")
+        raise CompileError(f"{op.name} needs shared memory in units of {TILE_UNIT} bytes, and a stride of whole units")
     _, pointer, operands = locate(s, op, TILE_UNIT, is_vector=False)
     return pointer, s.constant(int(transposed)), s.constant(op.stride.data // TILE_UNIT), operands
 
