@@ -69,10 +69,10 @@ def test_lit(name, tmp_path):
 
 @pytest.mark.parametrize("name", sorted(PASSES.keys() - XDSL_SUMMARIES.keys()))
 def test_each_pass_has_a_file_whose_checks_fail_without_it(name, tmp_path, monkeypatch):
-    """The chunks that expect an error are emptied: a pass must do more than refuse."""
+    """The chunks that expect an error are left out: a pass must do more than refuse."""
     chunks = (HERE / "passes" / f"{name}.mlir").read_text().split(SPLIT)
     file = tmp_path / f"{name}.mlir"
-    file.write_text(SPLIT.join("" if "expected-error" in chunk else chunk for chunk in chunks))
+    file.write_text(SPLIT.join(chunk for chunk in chunks if "expected-error" not in chunk))
     run_file(file, tmp_path)
     monkeypatch.setattr(PASSES[name], "apply", lambda *_: None)
     with pytest.raises(AssertionError, match="filecheck ended with 1"):

@@ -55,14 +55,6 @@ exec.program @p {inputs = ["x"], outputs = ["y"]} (%x: !b, %y: !b) {
 }
 
 // -----
-// CHECK: vyrec.target = "vulkan"
-// CHECK-NOT: vec.function
-// CHECK: -----
-builtin.module attributes {vyrec.target = "vulkan"} {
-  exec.program @p {inputs = [], outputs = []} () {}
-}
-
-// -----
 vec.function @k {role = "kernel"} (%x: !vec.ptr, %begin: i64, %end: i64) {
   vec.return %end
 }
@@ -88,4 +80,11 @@ vec.function @k {role = "kernel", sizes = ["n"]} (%n: i64, %begin: i64, %end: i6
 exec.program @p {inputs = [], outputs = []} () {
   // expected-error @+1 {{@p: @k needs the size 'n', which is not in `bounds`}}
   exec.dispatch @k[][]
+}
+
+// -----
+// CHECK: vyrec.target = "vulkan"
+// CHECK-NOT: vec.function
+builtin.module attributes {vyrec.target = "vulkan"} {
+  exec.program @p {inputs = [], outputs = []} () {}
 }
