@@ -1,4 +1,4 @@
-"""Time a yardstick on a GPU at the sizes that docs/performance.md lists, in tokens a second.
+"""Time a yardstick on a GPU at the sizes that docs/performance/gpu.md lists, in tokens a second.
 
     gpu.py flash.gguf --target cuda [WORK ...]
 

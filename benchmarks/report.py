@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Race vyrec against llama.cpp on each model of docs/performance.md, print the table, and draw the chart.
+"""Race vyrec against llama.cpp on each model of docs/performance/cpu.md, print the table, and draw the chart.
 
 Each result is saved as it arrives. A later run races only the rows that have none, so it resumes or just redraws.
 Needs matplotlib, and all that race.py needs.
