@@ -112,13 +112,18 @@ class ModelCases:
         self.is_gpu = drawn.build.is_gpu
         self.needs_check = not self.is_exact and Random(f"check {drawn.build.seed}").random() < CHECKED_SHARE
 
-    def run(self):
+    def write_plain(self):
+        """The model's files in float32, and any adapter."""
         drawn, drafter = self.drawn, self.options["speculate"]
         written = write_family(self.folder / "f32", drawn.family, drawn.variant, drawn.sizes, drafter, self.draw)
         if drawn.has_lora:
             lora = Lora(drawn.config, use_dora=(has_dora := self.draw.random() < 0.3))
             lora.adapt("o_proj|q_proj|" + ("up_proj" if has_dora else r"[12]\.up_proj"))
             self.options["lora"] = lora.write(self.folder / "lora")
+        return written
+
+    def run(self):
+        drawn, drafter, written = self.drawn, self.options["speculate"], self.write_plain()
         with guarding(drawn.build):
             for seed in range(1 if drawn.build.is_emulated else WEIGHT_SETS):
                 self.write(written, seed)
