@@ -153,9 +153,7 @@ def in_windows_of(step: nn.ProgramLike, graph: nn.ProgramOp, caches: Sequence[nn
 
     for name, cache in named_caches(graph, caches).items():
         if not cache.shared.data:
-            raise CompileError(
-                f"@{graph.sym_name.data} shares only some of its sliding windows. Share all, or none."
-            )
+            raise CompileError(f"@{graph.sym_name.data} shares only some of its sliding windows. Share all, or none.")
         if name not in theirs or not suits(theirs[name], cache):
             raise CompileError(
                 f"@{graph.sym_name.data} shares the sliding window of {name.layer}, but the step keeps none as wide "
