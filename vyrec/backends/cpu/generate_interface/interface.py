@@ -31,6 +31,8 @@ MOST_THREADS = 1024
 MAGIC = b"vyrec.w1"
 STAMP_AT, SEAL_AT, ORIGIN_AT = 8, 16, 24
 WEIGHTS_AT, TRAILER_BYTES = 4096, ALIGNMENT
+ALWAYS_STAMPED = ("below", "first_row", "row_step", "streamed", "transposed")
+"""The attributes that the first release stamped even at their defaults."""
 SEAL_SAMPLES, SEAL_FACTOR = 256, 0x100_0000_01B3
 # Bytes of an engine, after the workers' control block, and of a sequence. Both start with a tag once they are set up.
 ENGINE_TAG, BUSY, THREADS, ENGINE_ORIGIN, SLOTS = 512, 520, 528, 536, 576
@@ -262,5 +264,14 @@ def describe_interface(module: ModuleOp) -> Interface:
 
 
 def placement(op: exec.MemoryOp) -> list[str]:
-    """What a weight is, where it lies and in which layout. Its loader's name changes nothing."""
-    return [str(op.result.type), *(f"{key}={value}" for key, value in sorted(op.properties.items()) if key != "loader")]
+    """What a weight is, where it lies and in which layout. Its loader's name changes nothing.
+
+    Nor does a new attribute at its default, or it would lock out the files of weights that users have.
+    """
+    known = op.get_irdl_definition().properties
+    stamped = (
+        f"{key}={value}"
+        for key, value in sorted(op.properties.items())
+        if key in ALWAYS_STAMPED or (key != "loader" and value != known[key].default_value)
+    )
+    return [str(op.result.type), *stamped]
