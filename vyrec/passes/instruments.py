@@ -13,6 +13,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from vyrec.dialects.text import show
+from vyrec.dialects.upgrade import pass_name
 from vyrec.errors import ConfigError
 from vyrec.passes.dumps import Dump
 
@@ -39,6 +40,7 @@ class Instruments:
     _dump: Dump | None = field(init=False)
 
     def __post_init__(self) -> None:
+        self.before, self.after = (list(map(pass_name, names)) for names in (self.before, self.after))
         self._dump = Dump(self.folder) if self.folder else None
 
     def spare(self, *inputs: Path | int) -> None:
