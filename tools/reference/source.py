@@ -22,7 +22,7 @@ class Member(NamedTuple):
 
 def doc_of(thing: Any) -> str:
     """Its own docstring. One that it inherits, or that `dataclass` makes up, describes something else."""
-    doc = inspect.cleandoc(vars(thing).get("__doc__") or "")
+    doc = inspect.cleandoc(thing.__doc__ or "")
     return "" if doc.startswith(f"{thing.__name__}(") else doc
 
 

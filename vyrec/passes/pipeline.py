@@ -157,6 +157,6 @@ def level_of(name: str) -> str:
 
 def summary_of(kind: type[ModulePass]) -> str:
     """The first paragraph of its docstring, or of its module's."""
-    own = vars(kind).get("__doc__") or ""
+    own = kind.__doc__ or ""
     text = inspect.getdoc(inspect.getmodule(kind)) if not own or own.startswith(f"{kind.__name__}(") else own
     return XDSL_SUMMARIES.get(kind.name) or " ".join((text or "").partition("\n\n")[0].split())
