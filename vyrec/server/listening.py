@@ -4,6 +4,7 @@ import ipaddress
 import logging
 import signal
 import socket
+from types import FrameType
 
 import uvicorn
 
@@ -21,6 +22,14 @@ TCP_NOTSENT_LOWAT = 25
 """Linux's. Some builds of Python lack the name."""
 UNSENT_BYTES = 64 << 10
 """The kernel would take megabytes for a client that has stopped reading, and so hide it."""
+
+
+class Server(uvicorn.Server):
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        super().handle_exit(sig, frame)
+        if self.force_exit:  # From Python 3.12 on, asyncio's server does not close while a connection is open.
+            for connection in list(self.server_state.connections):
+                connection.loop.call_soon_threadsafe(connection.transport.abort)
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -54,7 +63,7 @@ def server_for(model: Model, engine: EngineThread, settings: Settings) -> uvicor
         access_log=False,
         timeout_keep_alive=IDLE_SECONDS,
     )
-    return uvicorn.Server(config)
+    return Server(config)
 
 
 def serve(model: Model, listener: socket.socket, settings: Settings) -> None:
