@@ -31,7 +31,7 @@ NOT_RUN = {
     "is not free to install": r"^claude$",
 }
 """Any other command is run."""
-OTHER_PROGRAMS_FLAGS = {"--card", "--fuzz-target", "--thorough", "--pdb", "--gpus"}
+OTHER_PROGRAMS_FLAGS = {"--card", "--fuzz", "--fuzz-target", "--thorough", "--pdb", "--gpus"}
 USUAL_ADDRESS = "127.0.0.1:8000"
 
 
