@@ -9,11 +9,14 @@ from support import write_gguf
 from support.logits import TOKENS, assert_close, reference_logits
 
 import vyrec
+from vyrec.backends.cpu.generate_interface.interface import describe_interface
 from vyrec.dialects.shortcuts import SEGMENTS
+from vyrec.dialects.text import parse
 from vyrec.dialects.upgrade import CURRENT_OPS, OLD_OPS
 from vyrec.runtime.artifact import read_artifact
 
-STORED = sorted((Path(__file__).parents[1] / "releases").glob("*/*"))
+RELEASES = Path(__file__).parents[1] / "releases"
+STORED = sorted(RELEASES.glob("*/*"))
 
 
 @pytest.mark.parametrize("stored", STORED, ids=lambda path: f"{path.parent.name}-{path.name}")
@@ -33,6 +36,12 @@ def test_costs_give_the_totals_that_older_manifests_list(stored):
         assert (new.weight_bytes, new.parameters) == (old["weight_bytes"], old["parameters"])
         assert new.operations == (0 if new.layer == "head" else old["operations"])
         assert sum(read.row_bytes for read in new.cache_reads) == sum(read[0] for read in old.get("cache_reads", ()))
+
+
+def test_weights_that_lie_as_before_keep_their_stamp():
+    """Libraries, their `vec` text and their files of weights hold it. The number is the one that 0.1.0 gives."""
+    module = parse(lzma.decompress((RELEASES / "3/exec.mlir.xz").read_bytes()).decode())
+    assert describe_interface(module).stamp == 3625709085726939673
 
 
 @pytest.mark.parametrize("name", sorted(OLD_OPS.keys() & CURRENT_OPS.keys()))
