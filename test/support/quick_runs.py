@@ -9,6 +9,8 @@ from contextlib import closing
 import pytest
 
 from vyrec.backends.cpu import machine_code
+from vyrec.cli import compile, opt
+from vyrec.runtime.garbage import without_collection
 
 MOST_WORKERS, PATIENCE = 8, 60
 
@@ -44,6 +46,15 @@ def settled_heap():
     gc.collect()
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def lasting_process():
+    """Here a command does not end its process, and `until_exit` would thaw the heap."""
+    with pytest.MonkeyPatch.context() as patch:
+        for command in (compile, opt):
+            patch.setattr(command, "until_exit", without_collection)
+        yield
 
 
 @pytest.fixture(scope="session", autouse=True)
