@@ -9,10 +9,10 @@ from openai import BadRequestError
 from openai.types import Completion, completion_create_params
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.chat import completion_create_params as chat_create_params
-from support.apis import ignored_fields
+from support.apis import CITY, ignored_fields
 from support.chat_tokenizers import CALLERS, ENCODER, chat_tokenizer
 from support.serving import CHAT, TEXT, ScriptedModel, asking, byte_tokenizer, serving
-from unit.test_server_replies import MARKERS, SCHEMA, SCRIPTS, TOOLS
+from unit.test_server_replies import MARKERS, SCRIPTS, TOOLS
 
 from vyrec.errors import CheckpointError, InputError
 from vyrec.server.bodies import ChatBody, CompletionBody
@@ -90,7 +90,7 @@ FULL_CHAT = {
     "tool_choice": allowing("required", "time"),
 }
 FULL_TEXT = SHARED | {"prompt": [[1, 2], "a"], "echo": True, "logprobs": 1}
-FULL_TEXT |= {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": SCHEMA}}}
+FULL_TEXT |= {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": CITY}}}
 ODD = [
     None,
     True,
@@ -142,7 +142,7 @@ def test_a_damaged_body_is_taken_or_gets_400(tmp_path, family):
 
 
 TEXT_PART = {"type": "text", "text": "a"}
-FUNCTION = {"type": "function", "name": "time", "description": "b", "parameters": SCHEMA, "strict": True}
+FUNCTION = {"type": "function", "name": "time", "description": "b", "parameters": CITY, "strict": True}
 CUSTOM = {"type": "custom", "name": "run", "format": {"type": "grammar", "syntax": "regex", "definition": "a"}}
 FULL_RESPONSE = {
     "instructions": "a",
