@@ -145,7 +145,7 @@ class ModelCases:
         shutil.rmtree(folder := self.folder / "stored", ignore_errors=True)
         folder.mkdir()
         stored = (folder, self.drawn.formats, seed)
-        self.source, plain = store(written.target, *stored, Random(self.drawn.build.seed))
+        self.source, plain = store(written.target, *stored, Random(self.drawn.build.seed), self.options["passes"][0])
         draft = written.draft and store(written.draft, *stored, Random(self.drawn.build.seed))[0]
         self.plain = written._replace(target=plain, draft=draft)
         self.options["draft"] = self.source if self.options["speculate"] == "model" else draft

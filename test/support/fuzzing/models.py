@@ -6,7 +6,7 @@ from random import Random
 from support import VARIANTS
 from support.fuzzing.builds import Build
 from support.fuzzing.families import CONFIGS, MEMBERS, draw_sizes, own_drafters, routed_layers
-from support.fuzzing.storage import GGUF_FORMATS, HUB_FORMATS, block_of
+from support.fuzzing.storage import GGUF_FORMATS, HUB_FORMATS, UNMAPPABLE, block_of
 from vyrec.driver.options import CONVERSIONS, EXPERT_CACHES
 from vyrec.formats.kv_cache import KV_CACHES
 
@@ -82,7 +82,8 @@ def draw_model(build):
     if is_plain and draw.random() < 0.15:
         options["weights"] = draw.choice(CONVERSIONS)
     has_lora = is_plain and variant in VARIANTS and variant != "v4" and draw.random() < 0.2
-    options["passes"] = draw_placement(draw, CONFIGS[variant] | sizes, build.is_gpu, can_map=not has_lora)
+    can_map = not has_lora and formats[0] not in UNMAPPABLE
+    options["passes"] = draw_placement(draw, CONFIGS[variant] | sizes, build.is_gpu, can_map)
     if "hot=" in options["passes"][0]:
         options["expert_cache"] = draw.choice(EXPERT_CACHES)
     options |= {"target": build.target, "precision": build.precision, "disable_passes": build.disabled}

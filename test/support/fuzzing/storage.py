@@ -20,6 +20,8 @@ from vyrec.formats.safetensors.schemes import READERS
 GGUF_FORMATS = (*WEIGHT_FORMATS, "f8_e4m3")
 HUB_FORMATS = (*DTYPES, *READERS, "fp4")
 """A dtype, a `quant_method`, or FP8 with experts in FP4."""
+UNMAPPABLE = ("awq", "gptq")
+"""Their experts cannot be read in place."""
 PROJECTION = re.compile(r"(?<!weights)(_proj(_with_mqa)?|\.w[123]|\.wq_[ab]|attn\.wkv|\.wo_b)\.weight$").search
 
 
@@ -56,7 +58,8 @@ def store_gguf(source, folder, formats, seed, draw):
     return path, path
 
 
-def draw_packer(draw, method):
+def draw_packer(draw, method, placement):
+    """One that the pass `placement` does not refuse."""
     if method == "modelopt" or (method == "compressed-tensors" and draw.random() < 0.3):
         return Nvfp4(method)
     if method == "awq":
@@ -66,13 +69,13 @@ def draw_packer(draw, method):
         draw.choice(["gptq", "gptq_v2"]) if is_gptq else method,
         bits=draw.choice([4, 4, 8]),
         group=group,
-        symmetric=draw.random() < 0.5,
-        act_order=group > 0 and draw.random() < 0.3,
+        symmetric=draw.random() < 0.5 or "mapped=" in placement,
+        act_order=group > 0 and draw.random() < 0.3 and not re.search("mapped=|hot=", placement),
         scales="f16" if is_gptq else draw.choice(["f16", "bf16"]),
     )
 
 
-def store_hub(source, folder, format, seed, draw):
+def store_hub(source, folder, format, seed, draw, placement):
     config = json.loads((source / "config.json").read_text())
     if "quantization_config" in config:
         return [shutil.copytree(source, folder / "model")] * 2
@@ -95,7 +98,7 @@ def store_hub(source, folder, format, seed, draw):
             fp4=lambda name: is_fp4 and ".experts." in name,
         )
     if format in READERS:
-        packer = draw_packer(draw, format)
+        packer = draw_packer(draw, format, placement)
         unit = 1 if format in ("modelopt", "compressed-tensors") else 8, max(getattr(packer, "group", 16), 32)
         return write_packed(folder, config, tensors, packer, chosen=lambda name: is_chosen(name, *unit))
     (path := folder / "model").mkdir()
@@ -107,8 +110,8 @@ def store_hub(source, folder, format, seed, draw):
     return path, path
 
 
-def store(source, folder, formats, seed, draw):
+def store(source, folder, formats, seed, draw, placement=""):
     """The checkpoint, and one with equal values for the reference. `seed` changes only the values."""
     if source.is_dir():
-        return store_hub(source, folder, formats[0], seed, draw)
+        return store_hub(source, folder, formats[0], seed, draw, placement)
     return store_gguf(source, folder, formats, seed, draw)
