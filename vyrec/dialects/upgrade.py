@@ -12,7 +12,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.irdl import irdl_op_definition, operand_def, opt_operand_def, opt_prop_def, prop_def, result_def
 from xdsl.rewriter import InsertPoint, Rewriter
 
-from vyrec.dialects import exec, nn, vec
+from vyrec.dialects import exec, loop, nn, vec
 from vyrec.dialects.emitter import Value
 from vyrec.dialects.functions import gated
 from vyrec.dialects.locations import inherit
@@ -42,6 +42,8 @@ OP_NAMES = {
 SETTING_NAMES = dict.fromkeys(("nn.cache", "exec.cache"), {"trail": "sliding"})
 SETTING_NAMES |= dict.fromkeys(("nn.program", "exec.program"), {"trails": "sliding_caches"})
 """By the name of their op."""
+GROWN_OPS = (nn.MoeOp, nn.RouteOp, nn.AttentionOp, nn.AttentionSplitsOp, nn.RotaryAttentionOp, nn.OffloadOp, loop.DotOp)
+"""They have gained optional operands, after those that they had."""
 MATMUL_NEEDS = {
     "gate_bias": "gate",
     "limit": "gate",
@@ -293,7 +295,8 @@ def is_generic_and_current(op: OldOp) -> bool:
 
 def add_absent_operands(op: Op) -> None:
     """The generic form of an earlier release has no count for the optional operands that came later."""
-    if isinstance(stored := op.properties.get(SEGMENTS), DenseArrayBase) and stored.elt_type == i32:
+    stored = op.properties.get(SEGMENTS, segment_sizes((1,) * len(op.operands)))  # With one optional, it had none.
+    if isinstance(stored, DenseArrayBase) and stored.elt_type == i32:
         sizes = tuple(map(int, stored.iter_values()))
         op.properties[SEGMENTS] = segment_sizes(sizes + (0,) * (len(op.get_irdl_definition().operands) - len(sizes)))
 
@@ -304,7 +307,7 @@ def upgrade(module: ModuleOp) -> None:
     for dot in (op for op in ops if isinstance(op, vec.DotOp)):
         if isinstance(kind_name := dot.properties.get("kind"), StringAttr) and kind_name.data in DOT_KINDS:
             dot.kind = StringAttr(DOT_KINDS[kind_name.data])
-    for op in (op for op in ops if isinstance(op, nn.MoeOp | nn.RouteOp)):
+    for op in (op for op in ops if isinstance(op, GROWN_OPS)):
         add_absent_operands(op)
     for old in (op for op in ops if isinstance(op, OldOp)):
         if old.name in CURRENT_OPS and is_generic_and_current(old):

@@ -70,3 +70,24 @@ nn.program @fewer_operand_counts {inputs = ["x", "router", "w"], outputs = []} (
   %2 = "nn.moe"(%x, %router, %w, %w, %w) <{top_k = #setting.int<2>, operandSegmentSizes = array<i32: 1, 1, 1, 1, 1, 0, 0, 0>}> : (!t, !w, !nn.tensor<[4, 4, 4], f32>, !nn.tensor<[4, 4, 4], f32>, !nn.tensor<[4, 4, 4], f32>) -> !t
   nn.output[]
 }
+
+// CHECK-LABEL: nn.program @fewer_counts_in_attention
+// CHECK-NEXT: nn.attention %q, %q, %q {scale = 0.5} :
+// CHECK-NEXT: nn.rotary_attention %x, %a, %i, %i, %i, %x, %x {scale = 0.5, pairs = "halves"} :
+nn.program @fewer_counts_in_attention {inputs = ["q", "x", "a", "i"], outputs = []}
+    (%q: !nn.tensor<[2, 1, 4], f32>, %x: !t, %a: !nn.tensor<[2, 2, 4], f32>, %i: !nn.tensor<[2], u32>) {
+  %0 = "nn.attention"(%q, %q, %q) <{scale = #setting.real<0.5>, operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0, 0, 0>}> : (!nn.tensor<[2, 1, 4], f32>, !nn.tensor<[2, 1, 4], f32>, !nn.tensor<[2, 1, 4], f32>) -> !nn.tensor<[2, 1, 4], f32>
+  %1 = "nn.rotary_attention"(%x, %a, %i, %i, %i, %x, %x) <{scale = #setting.real<0.5>, pairs = "halves"}> : (!t, !nn.tensor<[2, 2, 4], f32>, !nn.tensor<[2], u32>, !nn.tensor<[2], u32>, !nn.tensor<[2], u32>, !t, !t) -> !t
+  nn.output[]
+}
+
+// CHECK-LABEL: exec.kernel @fewer_counts_in_a_dot
+// CHECK: loop.dot %{{.*}}, %x[%{{.*}}], %x[%{{.*}}] {b_axis = 1} :
+exec.kernel @fewer_counts_in_a_dot (%x: !exec.buffer<[4, 4], f32>) {
+  %0 = alu.constant {value = 0} : index
+  %1 = alu.constant {value = 4} : index
+  %2 = alu.constant {value = 0.0} : !loop.block<4x4xf32>
+  %m = loop.range : !loop.block<4x1xindex>
+  %n = loop.range : !loop.block<1x4xindex>
+  %3 = "loop.dot"(%2, %1, %x, %m, %0, %x, %n, %0) <{b_axis = #setting.int<1>, operandSegmentSizes = array<i32: 1, 1, 1, 2, 1, 2, 0>}> : (!loop.block<4x4xf32>, index, !exec.buffer<[4, 4], f32>, !loop.block<4x1xindex>, index, !exec.buffer<[4, 4], f32>, !loop.block<1x4xindex>, index) -> !loop.block<4x4xf32>
+}
