@@ -168,3 +168,12 @@ def test_an_indexers_compiled_limit_is_not_blamed_on_memory(cli, tmp_path):
     lowered.write_text(cli("compile", source, "--context", 100, "--emit", "exec").stdout)
     assert "compiled for 100 tokens" in (report := cli("plan", lowered, "--context", 101).stdout)
     assert "does not fit" not in report
+
+
+def test_experts_that_are_placed_by_hand_still_count(cli, tmp_path):
+    def counts(*options):
+        plan = json.loads(cli("plan", folder, "--target", "cuda sm=86", "--json", *options).stdout)
+        return plan["parameters"], plan["active_parameters"]
+
+    folder = write_hub(tmp_path / "v3", "v3")
+    assert counts("--pass", "place-experts{host=2}") == counts()

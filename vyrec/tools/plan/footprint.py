@@ -1,7 +1,6 @@
 """What a step holds in memory, and what a token reads of that."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from vyrec.formats.indices import INDEX_FORMATS
@@ -49,13 +48,14 @@ def tables_of(manifest: Manifest, step: Entry) -> list[Weight]:
     return list({(weight.source, weight.first_row): weight for weight in weights if weight.is_table}.values())
 
 
-def count_parameters(step: Entry, tables: Iterable[Weight] = ()) -> int:
+def count_parameters(*entries: Entry) -> int:
     """Each stored tensor counts once, however many weights are cut from it or tied to it. Tables of indices do not."""
     return sum(
         {
             (weight.file, weight.source): math.prod(weight.stored_shape)
             * (weight.matrices if "{}" in weight.source else 1)
-            for weight in (*step.weights, *tables)
+            for entry in entries
+            for weight in entry.weights
             if weight.stored_format not in INDEX_FORMATS
         }.values()
     )

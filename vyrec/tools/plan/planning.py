@@ -120,7 +120,7 @@ def plan_for(
         weights=manifest.weights,
         kv_cache=manifest.kv_cache,
         context=context,
-        parameters=(parameters := count_parameters(step, tables)),
+        parameters=(parameters := count_parameters(step, *manifest.offloaded_by(step))),
         # A tied embedding's row is read twice.
         active_parameters=min(sum(dispatch.parameters for dispatch in step.dispatches), parameters),
         memory=replace(memory, tables_on_disk=sum(table.size for table in tables)),
