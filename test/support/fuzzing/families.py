@@ -135,6 +135,8 @@ def draw_sizes(draw, variant, block, is_strict):
     }
     drawn["candidate_block_size"] = (candidates := draw.randint(2, 9))
     drawn["candidate_topk_blocks"] = drawn["index_topk"] // candidates + draw.randint(2, 4)
+    if variant == "v4.1":  # Its experts are made in FP4, two to a byte.
+        drawn |= {key: drawn[key] + drawn[key] % 2 for key in ("hidden_size", "moe_intermediate_size")}
     if variant in QWEN3_5:
         drawn["head_dim"] = 8 * draw.randint(1, 9)  # A quarter of it is rotated.
     if "head_dim" not in config and "kv_lora_rank" not in config:
