@@ -11,6 +11,7 @@ before = set(sys.modules)
 from vyrec.cli import main
 main(["--help"], standalone_mode=False)
 added = (name for name in set(sys.modules) - before if name.split(".")[0] not in sys.stdlib_module_names)
+added = (name for name in added if name != "_missing_stdlib_info")  # Of Python 3.15, which does not list it.
 print(*{name if name.startswith("vyrec") else name.split(".")[0] for name in added}, file=sys.stderr)
 """
 

@@ -8,7 +8,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.metadata import entry_points
+from importlib.util import module_from_spec
 from pathlib import Path
 from traceback import extract_tb
 from types import ModuleType
@@ -93,7 +95,8 @@ class Plugin:
         """From its text, because Python's cached bytecode can miss a quick edit."""
         name = f"vyrec_plugin_{digest([self.name, self.digest])[:16]}"
         if name not in sys.modules:
-            sys.modules[name] = module = ModuleType(name)  # Dataclasses look their module up.
+            spec = ModuleSpec(name, SourceFileLoader(name, self.name), origin=self.name)
+            sys.modules[name] = module = module_from_spec(spec)  # Dataclasses look their module up.
             module.__file__, imported_as[self.name] = self.name, fingerprint(self.name)
             try:
                 exec(compile(Path(self.name).read_bytes(), self.name, "exec"), vars(module))

@@ -6,7 +6,6 @@ so prompts share the files of their common prefix, and a longer one adds only ne
 
 import hashlib
 import json
-import os
 import zlib
 from heapq import nlargest
 from typing import NamedTuple
@@ -15,6 +14,7 @@ import numpy as np
 
 from vyrec.runtime.disk_cache.folder import Folder
 from vyrec.runtime.disk_cache.layout import Address, label_of
+from vyrec.runtime.sequence import shared_length
 
 BLOCK = 256
 LABEL_TOKENS = 16
@@ -86,7 +86,7 @@ class Blocks:
         group, own = self._groups[block], self._label(block, BLOCK)
         names = self.folder.names(group)
         chosen = {name for name in names if own.startswith(label_of(name))}
-        chosen.update(nlargest(MOST_OPENED, set(names) - chosen, lambda name: len(os.path.commonprefix([name, own]))))
+        chosen.update(nlargest(MOST_OPENED, set(names) - chosen, lambda name: shared_length([*own], [*name])))
         addresses = filter(None, (self.folder.address_of(group, name) for name in sorted(chosen)))
         return [Stored(Part(*json.loads(address.header)), address) for address in addresses]
 
