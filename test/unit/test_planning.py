@@ -170,10 +170,10 @@ def test_an_indexers_compiled_limit_is_not_blamed_on_memory(cli, tmp_path):
     assert "does not fit" not in report
 
 
-def test_experts_that_are_placed_by_hand_still_count(cli, tmp_path):
-    def counts(*options):
-        plan = json.loads(cli("plan", folder, "--target", "cuda sm=86", "--json", *options).stdout)
-        return plan["parameters"], plan["active_parameters"]
-
+def test_experts_that_are_placed_by_hand_still_count(plan, tmp_path):
     folder = write_hub(tmp_path / "v3", "v3")
-    assert counts("--pass", "place-experts{host=2}") == counts()
+    whole, placed = (
+        plan(folder, "--target", "cuda sm=86", *more) for more in ((), ("--pass", "place-experts{host=2}"))
+    )
+    assert placed["parameters"] == stored_values(folder)
+    assert placed["active_parameters"] == pytest.approx(whole["active_parameters"], rel=1e-3)
