@@ -52,7 +52,8 @@ def run(adapter, n):
         launches=[launch], dispatches=[SimpleNamespace(weight_bytes=0)], buffers=["x"], bounds={"n": n}
     )
     with closing(VulkanContext(adapter, adapter.profile)) as context:
-        context.kernels.load(SimpleNamespace(code=code, manifest=SimpleNamespace(kernels=kernels)), [entry])
+        artifact = SimpleNamespace(code_of={"sum": code}.get, manifest=SimpleNamespace(kernels=kernels))
+        context.kernels.load(artifact, [entry])
         x, staging = context.device_buffer("x", 12), context.host_buffer("x", 12)
         (words := staging.bytes.view(np.uint32))[:] = 0, 10, 100
         binding = Plan(entry, kernels, {}).bind({"n": n}, [x.start.address])
