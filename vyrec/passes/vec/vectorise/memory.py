@@ -64,6 +64,11 @@ class Memory:
     stores_bytes: bool = False
     """Whether a store to shared memory may be narrower than a word."""
 
+    @staticmethod
+    def local(e: IndexEmitter, layout: Layout) -> "Memory":
+        """New scratch memory of the task's own."""
+        return Memory(e, e.emit(vec.LocalOp, vec.pointer, size=layout.size({})), layout, {})
+
     @property
     def is_shared(self) -> bool:
         """Whether this is a GPU's scratch memory, which is accessed only in words and in units of `alignment`."""

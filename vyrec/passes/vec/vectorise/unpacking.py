@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from vyrec.dialects import vec
 from vyrec.dialects.buffer import Layout
 from vyrec.dialects.emitter import Value
 from vyrec.errors import CompileError
@@ -20,7 +19,7 @@ def unpack(p: Product, limit: Index | None, uses: Index, layout: Layout) -> Memo
         raise CompileError("a loop.unpack needs a CPU, and columns that fill the vectors of panels")
     p = p if limit is None or is_padded(p, axis) else within(p, axis, limit)
     layout = replace(layout, format=unpacked(format))
-    copy = Memory(e, e.emit(vec.LocalOp, vec.pointer, size=layout.size({})), layout, p.b.sizes, permutes=True)
+    copy = replace(Memory.local(e, layout), sizes=p.b.sizes, permutes=True)
     with e.when(uses.value() > 0):
         for k, _, b, of_block in groups(p, []):
             for number, known in enumerate(of_block):

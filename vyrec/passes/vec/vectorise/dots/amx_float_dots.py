@@ -14,11 +14,10 @@ from vyrec.passes.vec.vectorise.dots.amx_tiles import (
     ROW_TILES,
     SUMS,
     Rows,
-    by_two_vectors,
     configure,
     in_memory,
 )
-from vyrec.passes.vec.vectorise.dots.product import Accumulators, Product, column_axis, moved
+from vyrec.passes.vec.vectorise.dots.product import Accumulators, Product, column_axis, moved, unrolled
 from vyrec.passes.vec.vectorise.memory import Position
 
 STEP = amx.ROW_BYTES // 2
@@ -116,7 +115,7 @@ def in_bf16(p: Product, sums: Accumulators) -> None:
         strip = replace(p, rows=p.rows[top : top + most])
         heights = min(len(strip.rows), amx.ROWS), max(len(strip.rows) - amx.ROWS, 1)
         configure(p.e, heights, amx.ROW_BYTES)
-        for narrow, totals in by_two_vectors(strip, sums[top : top + most]):
+        for narrow, totals in unrolled(strip, sums[top : top + most], len(COLUMN_TILES)):
             with in_memory(p.e, totals) as rows:
                 tiles = {
                     SUMS[row // amx.ROWS][vector]: rows.at(row, vector * amx.ROW_BYTES)

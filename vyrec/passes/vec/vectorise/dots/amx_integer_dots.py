@@ -19,12 +19,11 @@ from vyrec.passes.vec.vectorise.dots.amx_tiles import (
     SUMS,
     Rows,
     RowTable,
-    by_two_vectors,
     configure,
     in_memory,
 )
 from vyrec.passes.vec.vectorise.dots.integer_dots import add_scaled, read_scales
-from vyrec.passes.vec.vectorise.dots.product import Accumulators, Product
+from vyrec.passes.vec.vectorise.dots.product import Accumulators, Product, unrolled
 from vyrec.passes.vec.vectorise.memory import Memory, Position
 from vyrec.passes.vec.vectorise.unpacking import copy_group
 
@@ -61,7 +60,7 @@ class Stages:
         self.weights = p.b
         if not has_plain_bytes(p.b.layout):
             layout = Layout((width, self.inputs), unpacked(format), panels=Panels(width, 4))
-            self.weights = Memory(e, e.emit(vec.LocalOp, vec.pointer, size=layout.size({})), layout, {})
+            self.weights = Memory.local(e, layout)
 
     def columns(self, step: Index, group: int) -> list[Position]:
         """In `weights`, which may be a copy of this step's."""
@@ -156,7 +155,7 @@ class Stages:
 
 
 def by_groups(p: Product, sums: Accumulators) -> None:
-    for narrow, totals in by_two_vectors(p, sums):
+    for narrow, totals in unrolled(p, sums, len(COLUMN_TILES)):
         with in_memory(p.e, totals) as rows:
             Stages(narrow, rows).run()
     p.e.emit(amx.ReleaseOp, None)

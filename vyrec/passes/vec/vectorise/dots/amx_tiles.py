@@ -90,9 +90,3 @@ def in_memory(e: IndexEmitter, sums: Accumulators) -> Iterator[Rows]:
     yield rows
     for total, place in places:
         total.value = place.read(e.vector(f32))
-
-
-def by_two_vectors(p: Product, sums: Accumulators) -> Iterator[tuple[Product, Accumulators]]:
-    for first in range(0, len(p.vectors), 2):
-        part = slice(first, first + 2)
-        yield replace(p, vectors=p.vectors[part], masks=p.masks[part]), [row[part] for row in sums]

@@ -15,9 +15,9 @@ from vyrec.dialects.emitter import Value, Variable
 from vyrec.formats.catalogue import F32, FIXED16, LARGEST_FIXED
 from vyrec.formats.encoding import Format
 from vyrec.formats.kv_cache import is_in_words
-from vyrec.passes.vec.vectorise.affine import Index, IndexEmitter
+from vyrec.passes.vec.vectorise.affine import Index
 from vyrec.passes.vec.vectorise.dots import fixed_point_dots, integer_dots
-from vyrec.passes.vec.vectorise.dots.product import CACHE_LINE, Accumulators, Product, flat, moved
+from vyrec.passes.vec.vectorise.dots.product import CACHE_LINE, Accumulators, Product, flat, moved, unrolled
 from vyrec.passes.vec.vectorise.in_place import RUN, Transposed
 from vyrec.passes.vec.vectorise.memory import Memory, Position, Reader
 from vyrec.targets import Target
@@ -96,7 +96,7 @@ class ValueGroups:
         distinct = dict(zip(keys, own, strict=True))
         self.p, self.columns = p, [number * group for number in distinct.values()]
         self.of_vectors = [list(distinct).index(key) for key in keys]
-        self.copies = local(e, Layout((len(distinct), len(p.rows), extent), format))
+        self.copies = Memory.local(e, Layout((len(distinct), len(p.rows), extent), format))
 
     def at(self, group: int, row: int, k: Index) -> Position:
         return [self.p.e.affine(group), self.p.e.affine(row), k]
@@ -115,10 +115,6 @@ class ValueGroups:
         e = self.p.e
         for chunk in self.p.count((self.p.depth + (e.lanes - 1)) // e.lanes, carry):
             yield chunk * e.lanes + Index(e, {}, stride=1)
-
-
-def local(e: IndexEmitter, layout: Layout) -> Memory:
-    return Memory(e, e.emit(vec.LocalOp, vec.pointer, size=layout.size({})), layout, {})
 
 
 def with_values(p: Product, sums: Accumulators) -> None:
@@ -140,7 +136,7 @@ def with_values(p: Product, sums: Accumulators) -> None:
 def scale_in_fixed_point(p: Product, groups: ValueGroups) -> list[Value]:
     """Fills the copies, with scales as fractions of each group's largest. Gives those."""
     e, shape = p.e, (len(groups.columns), 1, p.b.layout.shape[-2])
-    scales, fractions = (local(e, Layout(shape, format)) for format in (F32, FIXED16))
+    scales, fractions = (Memory.local(e, Layout(shape, format)) for format in (F32, FIXED16))
     highest = [Variable(e.constant(LEAST_SCALE, e.vector(f32))) for _ in groups.columns]
     for k in groups.chunks(highest):
         for group, scale in enumerate(groups.scales(k)):
@@ -166,9 +162,8 @@ def with_values_in_pairs(p: Product, sums: Accumulators, together: int) -> None:
     """As `with_values`, with `a` in `fixed16`: two rows meet it in one instruction. An odd count takes one more."""
     groups = ValueGroups(p, FIXED16)
     units = scale_in_fixed_point(p, groups)
-    for first in range(0, len(p.vectors), together):
-        part = slice(first, first + together)
-        narrow = replace(p, vectors=p.vectors[part], masks=p.masks[part], depth=p.depth + 1)
+    for number, (narrow, part) in enumerate(unrolled(replace(p, depth=p.depth + 1), sums, together)):
+        own_groups = groups.of_vectors[number * together :][:together]
         own = fixed_point_dots.zeros(p, len(narrow.vectors))
         for steps in narrow.sweep(2, flat(own)):
             a, b = groups.copies.reader(), p.b.reader()
@@ -176,8 +171,8 @@ def with_values_in_pairs(p: Product, sums: Accumulators, together: int) -> None:
                 sides = zip(narrow.b_at(k), narrow.b_at(k + 1), narrow.masks, strict=True)
                 pairs = [b.level(even, mask) & 0xFFFF | b.level(odd, mask) << 16 for even, odd, mask in sides]
                 for row, totals in enumerate(own):
-                    for total, pair, group in zip(totals, pairs, groups.of_vectors[part], strict=True):
+                    for total, pair, group in zip(totals, pairs, own_groups, strict=True):
                         fixed_point_dots.add_pair(p, total, a.word("value", groups.at(group, row, k)), pair)
-        for totals, integers in zip(sums, own, strict=True):
-            for total, integer, group in zip(totals[part], integers, groups.of_vectors[part], strict=True):
+        for totals, integers in zip(part, own, strict=True):
+            for total, integer, group in zip(totals, integers, own_groups, strict=True):
                 total.value = integer.value.to(f32).fma(units[group], total.value)

@@ -19,6 +19,7 @@ from vyrec.passes.vec.vectorise.dots.product import (
     has_whole_vectors,
     is_padded,
     moved,
+    unrolled,
     within,
 )
 from vyrec.passes.vec.vectorise.tensor_cores import matrix_dots, resident_dots
@@ -44,13 +45,6 @@ def accumulate(p: Product, sums: Accumulators, limit: Index | None, columns: int
         else:
             narrow = narrow if limit is None else within(narrow, axis, limit)
             divided(narrow, totals, method, target)
-
-
-def unrolled(p: Product, sums: Accumulators, together: int) -> Iterator[tuple[Product, Accumulators]]:
-    """The product with `together` vectors of columns at a time, and their sums."""
-    for first in range(0, len(p.vectors), together):
-        part = slice(first, first + together)
-        yield replace(p, vectors=p.vectors[part], masks=p.masks[part]), [row[part] for row in sums]
 
 
 def has_equal_parts(p: Product, axis: int, together: int) -> bool:

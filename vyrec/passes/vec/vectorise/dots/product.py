@@ -138,6 +138,13 @@ class Product:
         return self.b.layout.byte_strides(self.b.sizes)[-1] * inputs // self.b.layout.format.weights
 
 
+def unrolled(p: Product, sums: Accumulators, together: int) -> Iterator[tuple[Product, Accumulators]]:
+    """The product with `together` vectors of columns at a time, and their sums."""
+    for first in range(0, len(p.vectors), together):
+        part = slice(first, first + together)
+        yield replace(p, vectors=p.vectors[part], masks=p.masks[part]), [row[part] for row in sums]
+
+
 def column_axis(p: Product) -> int:
     varying = [axis for axis, index in enumerate(p.vectors[0]) if not index.is_uniform]
     if len(varying) != 1 or any(v[varying[0]].stride != 1 or v[varying[0]].is_scattered for v in p.vectors):
