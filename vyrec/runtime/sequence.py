@@ -51,8 +51,8 @@ def release(pages: PagePool, table: "array[int]", hybrids: dict[str, HybridCache
         hybrid.settle()
 
 
-def shared_length(first: list | np.ndarray, second: list | np.ndarray) -> int:
-    """Of the prefix that two runs of tokens or characters have in common."""
+def shared_length(first: list[int] | np.ndarray, second: list[int] | np.ndarray) -> int:
+    """Of the prefix that two runs of tokens have in common."""
     length = min(len(first), len(second))
     differences = np.flatnonzero(np.not_equal(first[:length], second[:length]))
     return int(differences[0]) if len(differences) else length

@@ -8,13 +8,14 @@ import hashlib
 import json
 import zlib
 from heapq import nlargest
+from itertools import takewhile
+from operator import eq
 from typing import NamedTuple
 
 import numpy as np
 
 from vyrec.runtime.disk_cache.folder import Folder
 from vyrec.runtime.disk_cache.layout import Address, label_of
-from vyrec.runtime.sequence import shared_length
 
 BLOCK = 256
 LABEL_TOKENS = 16
@@ -61,6 +62,10 @@ class Stored(NamedTuple):
     address: Address
 
 
+def shared_characters(first: str, second: str) -> int:
+    return sum(takewhile(bool, map(eq, first, second)))
+
+
 class Blocks:
     """The groups of files that belong to one run of tokens."""
 
@@ -86,7 +91,7 @@ class Blocks:
         group, own = self._groups[block], self._label(block, BLOCK)
         names = self.folder.names(group)
         chosen = {name for name in names if own.startswith(label_of(name))}
-        chosen.update(nlargest(MOST_OPENED, set(names) - chosen, lambda name: shared_length([*own], [*name])))
+        chosen.update(nlargest(MOST_OPENED, set(names) - chosen, lambda name: shared_characters(name, own)))
         addresses = filter(None, (self.folder.address_of(group, name) for name in sorted(chosen)))
         return [Stored(Part(*json.loads(address.header)), address) for address in addresses]
 
