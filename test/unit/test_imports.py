@@ -15,6 +15,7 @@ ROOT = Path(vyrec.__file__).parent
 BELOW_THE_DRIVER = {
     "errors": set(),
     "registry": set(),
+    "helper_threads": set(),
     "formats": set(),
     "targets": set(),
     "dialects": {"formats"},
@@ -22,8 +23,8 @@ BELOW_THE_DRIVER = {
     "reference": {"dialects", "formats"},
     "kernels": {"dialects", "formats"},
     "passes": {"dialects", "formats", "kernels", "targets"},
-    "backends": {"dialects", "formats", "kernels", "targets", "passes"},
-    "runtime": {"formats", "targets"},
+    "backends": {"dialects", "formats", "kernels", "targets", "passes", "helper_threads"},
+    "runtime": {"formats", "targets", "helper_threads"},
     "text": {"formats"},
     "speculation": {"formats", "runtime"},
     "engine": {"runtime", "speculation", "text"},

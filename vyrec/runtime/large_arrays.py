@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from vyrec.runtime.helper_threads import HelperThreads
+from vyrec.helper_threads import HelperThreads
 from vyrec.runtime.machine import usable_cores
 
 LEAST_PART, MOST_THREADS = 1 << 20, 8

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from ctypes import string_at
 
 from llvmlite import binding
@@ -10,6 +10,7 @@ from llvmlite.binding import ffi
 
 from vyrec.backends.llvm.tidying import tidied
 from vyrec.errors import CompileError
+from vyrec.helper_threads import HelperThreads
 
 MOST_THREADS = 4
 """Modules are parsed and tidied one at a time, which cannot keep more busy."""
@@ -31,7 +32,7 @@ def generate(text: str, machine: binding.TargetMachine, *, as_object: bool) -> b
 
 def generate_all(modules: Iterable[tuple[str, str]], code_of: Callable[[str], bytes]) -> dict[str, bytes]:
     """`modules` gives names with their LLVM IR, and goes on while earlier ones compile. Equal texts compile once."""
-    threads = ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_THREADS), "vyrec-llvm")
+    threads = HelperThreads(min(os.cpu_count() or 1, MOST_THREADS), "vyrec-llvm")
     by_text, by_name = dict[str, Future[bytes]](), dict[str, Future[bytes]]()
     try:
         for name, text in modules:

@@ -7,8 +7,8 @@ from contextlib import ExitStack
 from typing import Self
 
 from vyrec.errors import DeviceError
+from vyrec.helper_threads import HelperThreads
 from vyrec.runtime.artifact import Artifact
-from vyrec.runtime.helper_threads import HelperThreads
 from vyrec.runtime.machine import usable_cores
 from vyrec.runtime.manifest import Entry, Kernel, Launch
 

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from vyrec.helper_threads import HelperThreads
 from vyrec.runtime.device import Progress
 from vyrec.runtime.gpu.batches import Batch, Part, Twin, batches, parts_of
 from vyrec.runtime.gpu.context import Context
 from vyrec.runtime.gpu.memory import Place
 from vyrec.runtime.gpu.plan import Plan
 from vyrec.runtime.gpu.queue import Commands, CopiesAhead, Copy
-from vyrec.runtime.helper_threads import HelperThreads
 from vyrec.runtime.machine import usable_cores
 from vyrec.runtime.manifest import Entry, Weight
 from vyrec.runtime.pieces import PIECE_BYTES
